@@ -1,0 +1,26 @@
+"""LearningMachine: train text models from a short config."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from learningmachine.errors import UserError
+
+if TYPE_CHECKING:
+    from learningmachine.machine import LearningMachine
+
+__version__ = "0.1.0"
+__all__ = ["LearningMachine", "UserError"]
+
+# In a checkout, layers/, problems/ and model_zoo/ sit beside this package, not inside it.
+if not (Path(__file__).parent / "layers").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+_HOMES = {"LearningMachine": "machine"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` loads neither NumPy nor torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

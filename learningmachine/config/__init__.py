@@ -1,0 +1,1 @@
+"""From a JSON or YAML file to a checked, frozen `Config`."""

@@ -1,0 +1,87 @@
+"""The resolved config that the rest of the engine reads."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from learningmachine.config.document import Document
+from learningmachine.config.sections import (
+    DataSection,
+    InputSection,
+    LayerEntry,
+    TargetSection,
+    TrainingSection,
+)
+from learningmachine.errors import located
+from learningmachine.options import options_of
+
+Section = TypeVar("Section")
+
+
+@dataclass(frozen=True)
+class Config:
+    """A config with its shorthand expanded and its template and defaults filled in."""
+
+    data: DataSection
+    inputs: dict[str, InputSection]
+    targets: dict[str, TargetSection]
+    architecture: list[LayerEntry]
+    training: TrainingSection
+    output: Path | None
+    document: Document
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        """Freeze a document that is already valid and in full form."""
+        value = document.value
+
+        def section(kind: type[Section], *path: Any) -> Section:
+            keys = value
+            for key in path:
+                keys = keys[key]
+            with located(document.where(*path)):
+                return _build(kind, keys)
+
+        return cls(
+            data=section(DataSection, "data"),
+            inputs={name: section(InputSection, "inputs", name) for name in value["inputs"]},
+            targets={name: section(TargetSection, "targets", name) for name in value["targets"]},
+            architecture=[
+                section(LayerEntry, "architecture", number)
+                for number in range(len(value["architecture"]))
+            ],
+            training=section(TrainingSection, "training"),
+            output=value.get("output"),
+            document=document,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """The full form, for storing. Of a path, only the file's name is kept."""
+        sections = ("data", "inputs", "targets", "architecture", "training")
+        return {name: _plain(getattr(self, name)) for name in sections}
+
+    def where(self, *path: str | int) -> str:
+        """The file, line and key at which a value was written."""
+        return self.document.where(*path)
+
+
+def _build(kind: type[Section], keys: dict[str, Any]) -> Section:
+    known = options_of(kind)
+    own = {key: value for key, value in keys.items() if key in known}
+    others = {key: value for key, value in keys.items() if key not in known}
+    return kind(others, **own) if others else kind(**own)  # type: ignore[call-arg]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        keys = dict(vars(value))
+        options = keys.pop("options", {})
+        if isinstance(value, LayerEntry):
+            keys = {key: item for key, item in keys.items() if item is not None}
+        return _plain(keys | options)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.name if isinstance(value, Path) else value

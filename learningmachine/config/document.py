@@ -1,0 +1,182 @@
+"""Parse JSON or YAML into plain values that remember the line each came from."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from learningmachine import limits
+from learningmachine.errors import UserError, quoted
+
+KeyPath = tuple[str | int, ...]
+
+# YAML 1.2's scalars, not PyYAML's older ones: `1e-3` is a number; `no`, `on` and `007` are text.
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value was written, and under which keys."""
+
+    origin: str
+    keys: KeyPath
+
+
+@dataclass
+class Document:
+    """A config as plain values, with the place of each for error messages."""
+
+    value: Any
+    places: dict[KeyPath, Place] = field(repr=False)
+
+    def where(self, *path: str | int) -> str:
+        """`file:line: key.key` for a value, or for the nearest written value that holds it."""
+        place = self._place(path)
+        keys = ".".join(map(str, place.keys))
+        return f"{place.origin}: {keys}" if keys else place.origin
+
+    def adopt(self, path: KeyPath, source: "Document", source_path: KeyPath) -> None:
+        """Record that the value at `path` was written at `source_path` in `source`."""
+        depth = len(source_path)
+        moved = {
+            path + old[depth:]: place
+            for old, place in source.places.items()
+            if old[:depth] == source_path
+        }
+        self.places |= {**moved, path: source._place(source_path)}
+
+    def _place(self, path: KeyPath) -> Place:
+        depth = next(n for n in range(len(path), -1, -1) if path[:n] in self.places)
+        place = self.places[path[:depth]]
+        return Place(place.origin, place.keys + path[depth:])
+
+
+def read_document(path: Path) -> Document:
+    """Read a config file: JSON if it is named so, and otherwise YAML."""
+    with path.open("rb") as file:
+        content = file.read(limits.CONFIG_BYTES + 1)
+    if len(content) > limits.CONFIG_BYTES:
+        raise UserError(
+            f"{path}: a config may hold {limits.CONFIG_BYTES:,} bytes at most. Is this a data file?"
+        )
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: this is not UTF-8 text. Save the config as UTF-8.") from None
+    parse = _parse_json if path.suffix.lower() == ".json" else parse_yaml
+    return parse(text, str(path))
+
+
+def document_from(value: Any, origin: str) -> Document:
+    """Copy a config that was given as Python values."""
+    with _within_depth(origin):
+        plain = json.loads(json.dumps(value, default=str))
+    return Document(plain, {(): Place(origin, ())})
+
+
+def parse_yaml(text: str, origin: str) -> Document:
+    """Parse YAML text. Tags are ignored, so nothing but plain values is ever built."""
+    try:
+        with _within_depth(origin):
+            root = yaml.compose(text, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        line = f":{mark.line + 1}" if mark else ""
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        raise UserError(
+            f"{origin}{line}: this is not valid YAML: {reason}."
+            " Check the brackets and quotes, and indent with spaces."
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line_number = text.count("\n", 0, error.position) + 1
+        raise UserError(f"{origin}:{line_number}: remove the control character here.") from None
+    builder = _Builder(origin)
+    return Document(builder.build(root, ()) if root else None, builder.places)
+
+
+def _parse_json(text: str, origin: str) -> Document:
+    try:
+        with _within_depth(origin):
+            value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{origin}:{error.lineno}: this is not valid JSON: {error.msg} (column {error.colno})."
+            " JSON allows no comments and no comma after the last item."
+        ) from None
+    # Apart from tabs, JSON is YAML, whose parser reports lines and lets us see repeated keys.
+    return Document(value, parse_yaml(text.replace("\t", " "), origin).places)
+
+
+def _too_deep(origin: str) -> UserError:
+    return UserError(f"{origin}: a config may be nested {limits.CONFIG_DEPTH} levels deep at most.")
+
+
+@contextmanager
+def _within_depth(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise _too_deep(origin) from None
+
+
+class _Builder:
+    """Turns YAML nodes into values, within the limits."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.places = {(): Place(origin, ())}
+        self._count = 0
+
+    places: dict[KeyPath, Place]
+
+    def build(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._count += 1
+        if self._count > limits.CONFIG_VALUES:
+            raise UserError(
+                f"{self.origin}: a config may hold {limits.CONFIG_VALUES:,} values at most,"
+                " with its aliases expanded."
+            )
+        if len(path) > limits.CONFIG_DEPTH:
+            raise _too_deep(self.origin)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._child(item, item, (*path, n)) for n, item in enumerate(node.value)]
+        return _scalar(node.value) if getattr(node, "style", None) is None else node.value
+
+    def _line(self, node: yaml.Node) -> str:
+        return f"{self.origin}:{node.start_mark.line + 1}"
+
+    def _child(self, marker: yaml.Node, node: yaml.Node, path: KeyPath) -> Any:
+        self.places[path] = Place(self._line(marker), path)
+        return self.build(node, path)
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise UserError(f"{self._line(key)}: a key must be text. Remove the brackets.")
+            if key.value in mapping:
+                first = self.places[*path, key.value].origin
+                raise UserError(
+                    f"{self._line(key)}: {quoted(key.value)} is repeated (first at {first})."
+                    " Keep one."
+                )
+            mapping[key.value] = self._child(key, value, (*path, key.value))
+        inherited = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
+        return inherited | mapping
+
+
+def _scalar(text: str) -> Any:
+    if text.lower() in _CONSTANTS:
+        return _CONSTANTS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text

@@ -1,0 +1,94 @@
+"""Take a config as it is written to its full form."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.config import Config
+from learningmachine.config.document import Document, KeyPath, document_from, read_document
+from learningmachine.config.overrides import COMMAND_LINE, apply_override
+from learningmachine.config.sections import DEFAULT_OPTIMIZER, ConfigFile
+from learningmachine.config.shorthand import expand_shorthand
+from learningmachine.config.templates import apply_template
+from learningmachine.config.validation import validate
+from learningmachine.errors import UserError
+from learningmachine.options import Schema, schema_of, with_defaults
+from learningmachine.registry import PROBLEMS
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    """Read, check and complete a config. `overrides` are `key=value`, as for `--set`."""
+    if isinstance(source, Mapping):
+        document, folder, name = document_from(dict(source), "config"), Path(), "model"
+    else:
+        path = Path(source)
+        document, folder, name = read_document(path), path.parent, path.stem
+    if not isinstance(document.value, dict):
+        raise UserError(
+            f"{document.where()}: a config is a mapping with the keys"
+            " problem, data, inputs and target."
+        )
+    schema = schema_of(ConfigFile)
+
+    # These name a part of the full form, which the file may lack or spell in shorthand.
+    late = [o for o in overrides if o.startswith(("architecture.", "inputs.", "targets."))]
+    for override in overrides:
+        if override not in late:
+            apply_override(document, override)
+    validate(document, schema)
+    expand_shorthand(document)
+    validate(document, schema)
+    apply_template(document)
+    for override in late:
+        apply_override(document, override)
+    validate(document, schema)
+
+    _fill_in(document.value)
+    if document.value.get("output") is None:
+        document.value["output"] = f"runs/{name}"
+    document.value = _Anchor(document, folder).paths(document.value, schema, ())
+    return Config.from_document(document)
+
+
+def _fill_in(config: dict[str, Any]) -> None:
+    for section in ("inputs", "targets"):
+        for name, keys in config[section].items():
+            config[section][name] = {"column": name, **(keys or {})}
+    for name, keys in config["targets"].items():
+        config["targets"][name] = with_defaults(PROBLEMS[keys["problem"]], keys)
+    config["training"].setdefault("optimizer", {}).setdefault("name", DEFAULT_OPTIMIZER)
+
+
+class _Anchor:
+    """Makes the schema's paths absolute: from the config's folder, or for `--set` from here."""
+
+    def __init__(self, document: Document, folder: Path) -> None:
+        self._document, self._folder = document, folder
+
+    def paths(self, value: Any, schema: Schema | bool, at: KeyPath) -> Any:
+        if isinstance(schema, bool):
+            return value
+        parts = schema.get("anyOf", []) + [
+            case["then"]
+            for case in schema.get("allOf", [])
+            if isinstance(value, dict) and _is_chosen(case["if"], value)
+        ]
+        value = functools.reduce(lambda done, part: self.paths(done, part, at), parts, value)
+        if isinstance(value, str) and schema.get("format") == "path":
+            typed_in_shell = self._document.where(*at).startswith(COMMAND_LINE)
+            folder = Path() if typed_in_shell else self._folder
+            return Path(os.path.abspath(folder / os.path.expanduser(value)))
+        if isinstance(value, list) and "items" in schema:
+            return [self.paths(item, schema["items"], (*at, n)) for n, item in enumerate(value)]
+        if isinstance(value, dict):
+            known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+            return {k: self.paths(v, known.get(k, others), (*at, k)) for k, v in value.items()}
+        return value
+
+
+def _is_chosen(condition: Schema, value: dict[str, Any]) -> bool:
+    return all(value.get(key) == rule["const"] for key, rule in condition["properties"].items())

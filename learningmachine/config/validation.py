@@ -1,0 +1,117 @@
+"""Check a document against a JSON Schema, and word each failure for the person who wrote it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+
+from learningmachine.config.document import Document, KeyPath
+from learningmachine.errors import quoted, raise_together, suggest
+from learningmachine.options import Schema
+
+_TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
+    {
+        "integer": lambda _, value: type(value) is int,
+        "number": lambda _, value: type(value) is int or _is_finite_float(value),
+    }
+)
+_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)  # type: ignore[no-untyped-call]
+
+_NOUNS = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "null": "null",
+    "number": "a number",
+    "object": "a mapping of keys to values",
+    "string": "text",
+}
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "minItems": "{} or more items",
+    "maxItems": "{} at most",
+}
+
+
+def validate(document: Document, schema: Schema) -> None:
+    """Raise one error that lists every mistake."""
+    mistakes = [
+        f"{document.where(*path)}: {message}"
+        for error in _Validator(schema).iter_errors(document.value)
+        for path, message in _explain(error, schema)
+    ]
+    raise_together(list(dict.fromkeys(mistakes)))
+
+
+def describe(schema: Schema) -> str:
+    """What a schema accepts, in words."""
+    if "anyOf" in schema:
+        return ", or ".join(dict.fromkeys(map(describe, schema["anyOf"])))
+    if "enum" in schema:
+        return " | ".join(map(str, schema["enum"]))
+    bounds = [text.format(schema[key]) for key, text in _BOUNDS.items() if key in schema]
+    noun = _NOUNS.get(schema.get("type", ""), "any value")
+    return f"{noun} ({', '.join(bounds)})" if bounds else noun
+
+
+def _is_finite_float(value: Any) -> bool:
+    return isinstance(value, float) and math.isfinite(value)
+
+
+def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, str]]:
+    path, value = tuple(error.absolute_path), error.instance
+    schema: Any = error.schema
+    match error.validator:
+        case "anyOf" if failures := _failures_of_the_branch_meant(error):
+            for failure in failures:
+                yield from _explain(failure, root)
+        case "additionalProperties":
+            for key in value:
+                if key not in schema["properties"]:
+                    yield (*path, key), _unknown_key(key, schema, root)
+        case "required":
+            for key in schema["required"]:
+                if key not in value:
+                    purpose = schema.get("properties", {}).get(key, {}).get("description", "")
+                    yield path, f"add the key {quoted(key)}. {purpose}".rstrip()
+        case "enum" if isinstance(value, str):
+            yield path, f"{quoted(value)} is not known. {suggest(value, schema['enum'])}"
+        case "minLength" | "minProperties":
+            yield path, "this must not be empty."
+        case "uniqueItems":
+            yield path, f"{quoted(value)} names something twice. Keep one."
+        case _:
+            hint = " Put it in quotes." if _is_unquoted_text(value, schema) else ""
+            yield path, f"expected {describe(schema)}, but found {quoted(value)}.{hint}"
+
+
+def _failures_of_the_branch_meant(error: ValidationError) -> list[ValidationError]:
+    """The branch of a union that the user meant is the first of the value's own type."""
+    branches: Any = error.validator_value
+    for number, branch in enumerate(branches):
+        if _TYPES.is_type(error.instance, branch["type"]) and branch["type"] != "integer":
+            return [failure for failure in error.context if failure.schema_path[0] == number]
+    return []
+
+
+def _is_unquoted_text(value: Any, schema: Schema) -> bool:
+    branches = schema.get("anyOf", [schema])
+    takes_text = any(b.get("type") == "string" and "enum" not in b for b in branches)
+    return takes_text and isinstance(value, int | float)
+
+
+def _unknown_key(key: str, schema: Schema, root: Schema) -> str:
+    owner = f" for {schema['title']}" if "title" in schema else ""
+    homes = [
+        f"under {quoted(name)}"
+        for name, section in root["properties"].items()
+        if key in section.get("properties", {})
+    ]
+    if key in root["properties"]:
+        homes.append("at the top level")
+    mend = f"It belongs {homes[0]}." if homes else suggest(key, schema["properties"])
+    return f"unknown key{owner}. {mend}"

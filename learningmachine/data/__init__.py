@@ -1,0 +1,1 @@
+"""Tables, tokens and flat arrays. Nothing here imports torch."""

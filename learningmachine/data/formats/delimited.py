@@ -1,0 +1,196 @@
+"""Tables with tabs, commas or semicolons between their cells."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from learningmachine import limits
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.table import Fault, fold, missing_column
+from learningmachine.errors import UserError, counted
+
+SEPARATORS = "\t,;"
+_NO_SEPARATOR = "\x1f"  # a one-column file is read as if by a separator that it does not hold
+_LINES_SAMPLED = 50
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+
+@dataclass(frozen=True)
+class _Layout:
+    header: list[str]
+    separator: str
+    csv_quoting: bool
+    first_line: int
+
+
+def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
+    """Find the header, and read the rows below it."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
+    head: list[str] = []
+    layout = _find_header(lines, head, request) or _without_header(head, request)
+    rows = chain(head[layout.first_line - 1 :], lines)
+    split = _split_csv if layout.csv_quoting else _split_lines
+    records = _fit_to_header(split(rows, layout, request), layout, request)
+    return Sheet(layout.header, records, decimal_comma=layout.separator == ";")
+
+
+def read_text(lines: Iterator[str], request: Request) -> Sheet:
+    """Plain text, in which each line is a row of the only input."""
+    if len(request.wanted.required) > 1:
+        raise UserError(
+            f"{request.source}: the format text gives one column, but"
+            f" {len(request.wanted.required)} are needed. Use a table with a header."
+        )
+    records = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(lines, 1))
+    return Sheet(request.wanted.required, records)
+
+
+def _separators(request: Request) -> str:
+    given = request.settings.separator or ""
+    return given + ("," if request.format == "csv" else "") + SEPARATORS
+
+
+def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
+    """The cells of one line, less the empty ones at its end."""
+    line = line.rstrip("\r\n")
+    try:
+        cells = next(csv.reader([line], delimiter=separator)) if csv_quoting else line.split(separator)
+    except csv.Error:
+        return []
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def _uses_csv_quoting(request: Request, separator: str, header_line: str = "") -> bool:
+    if request.settings.quoting != "auto":
+        return request.settings.quoting == "csv"
+    if any(map(_QUOTED_CELL.fullmatch, header_line.rstrip("\r\n").split(separator))):
+        return True
+    return request.format == "csv" if separator == _NO_SEPARATOR else separator != "\t"
+
+
+def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _Layout | None:
+    """The header is the first line that holds the wanted names, and it shows the separator."""
+    wanted = set(map(fold, request.wanted.required))
+    for line in islice(lines, limits.LINES_ABOVE_HEADER + 1):
+        head.append(line)
+        for separator in _separators(request):
+            header = _cells(line, separator)
+            if wanted <= set(map(fold, header)):
+                shown = separator if separator in line else _NO_SEPARATOR
+                return _Layout(header, shown, _uses_csv_quoting(request, shown, line), len(head) + 1)
+        if request.settings.columns and line.strip():
+            # Without a header every line is data, and one that repeats a name must not hide others.
+            head.extend(islice(lines, _LINES_SAMPLED))
+            break
+    return None
+
+
+def _without_header(head: list[str], request: Request) -> _Layout:
+    """Take the separator that gives most lines as many cells as `data.columns` names."""
+    if not request.settings.columns:
+        raise _no_header(head, request)
+
+    def fitting_lines(layout: _Layout) -> int:
+        rows = (_cells(line, layout.separator, layout.csv_quoting) for line in head)
+        return sum(len(cells) == len(layout.header) for cells in rows)
+
+    layouts = [
+        _Layout(columns, separator, _uses_csv_quoting(request, separator), first_line=1)
+        for columns in request.layouts()
+        for separator in (_separators(request) if len(columns) > 1 else _NO_SEPARATOR)
+    ]
+    if len(layouts[-1].header) == 1 and any("\t" in line for line in head):
+        return max(layouts[:-1] or layouts, key=fitting_lines)
+    return max(layouts, key=fitting_lines)
+
+
+def _no_header(head: list[str], request: Request) -> UserError:
+    wanted = request.wanted.required
+    candidates = [
+        (number, cells)
+        for number, line in enumerate(head, 1)
+        for separator in _separators(request)
+        if (cells := _cells(line, separator))
+    ]
+    if not candidates:
+        return UserError(f"{request.source}: the file is empty. It needs a header and rows.")
+
+    def missing(cells: list[str]) -> list[str]:
+        return [name for name in wanted if fold(name) not in map(fold, cells)]
+
+    number, cells = min(candidates, key=lambda c: (len(missing(c[1])), c[0], -len(c[1])))
+    message = f"{request.source}:{number}: {missing_column(missing(cells)[0], cells)}"
+    if missing(cells) == wanted:
+        message += (
+            "\nIf the file has no header, name its columns in data.columns."
+            " For another layout set data.separator, or data.format: `conll` for a token"
+            " a line, `text` for a text a line."
+        )
+    return UserError(message)
+
+
+Split = Iterator[tuple[int, list[str]]]
+
+
+def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
+    reader = csv.reader(lines, delimiter=layout.separator, strict=True)
+    number = layout.first_line
+    try:
+        for cells in reader:
+            yield number, cells
+            number = layout.first_line + reader.line_num
+    except csv.Error as error:
+        fault = "a quote opens in this row and does not close at the end of a cell"
+        if "field limit" in str(error):
+            fault += f", or a cell is past the limit of {limits.CELL_CHARACTERS:,} characters"
+        raise UserError(
+            f"{request.source}:{number}: {fault}. Close it and double any quote inside it,"
+            " or set `data.quoting: none` if quotes are plain text in this file."
+        ) from None
+
+
+def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
+    unquote = request.settings.quoting == "auto"
+    for number, line in enumerate(lines, layout.first_line):
+        cells = line.rstrip("\r\n").split(layout.separator)
+        yield number, list(map(_unquoted, cells)) if unquote and '""' in line else cells
+
+
+def _unquoted(cell: str) -> str:
+    """Doubled quotes inside show that a program quoted the cell; `"Hello"` stays as it is."""
+    if '""' in cell[1:-1] and _QUOTED_CELL.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return cell
+
+
+def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[Record]:
+    width = len(layout.header)
+    held_back: list[Record] = []  # empty lines are rows only between the rows of a single column
+    for number, cells in rows:
+        if not any(map(str.strip, cells)):
+            if width == 1 and (layout.csv_quoting and cells == [""]):
+                yield from [*held_back, (number, cells)]  # `""` is how CSV spells an empty row
+                held_back.clear()
+            elif width == 1:
+                held_back.append((number, cells[:1] or [""]))
+            continue
+        yield from held_back
+        held_back.clear()
+        if len(cells) == width:
+            yield number, cells
+        elif len(cells) > width and not any(map(str.strip, cells[width:])):
+            yield number, cells[:width]
+        else:
+            yield Fault(number, _wrong_width(cells, layout, request))
+
+
+def _wrong_width(cells: list[str], layout: _Layout, request: Request) -> str:
+    names = "data.columns" if layout.first_line == 1 else "the header"
+    reason = f"this row has {counted(len(cells), 'cell')}, but {names} has {len(layout.header)}."
+    if not layout.csv_quoting and any(cell.count('"') % 2 for cell in cells):
+        return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."
+    return reason

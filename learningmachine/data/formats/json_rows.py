@@ -1,0 +1,73 @@
+"""Rows as objects: JSON Lines, a JSON list, and Python dicts."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.table import Fault, fold, missing_column
+from learningmachine.errors import UserError, quoted
+
+
+def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
+    """One object a line."""
+    rows = ((number, _parse(line)) for number, line in enumerate(lines, 1) if line.strip())
+    return read_objects(rows, request)
+
+
+def read_json(lines: Iterator[str], request: Request) -> Sheet:
+    """A list of objects. Its rows are numbered from 1, in place of lines."""
+    value = _parse("".join(lines))
+    if isinstance(value, Fault):
+        raise UserError(
+            f"{request.source}:{value.line}: {value.reason}"
+            " If the file holds an object a line, set `data.format: jsonl`."
+        )
+    if not isinstance(value, list):
+        raise UserError(f"{request.source}: expected a list of objects, one for each row.")
+    return read_objects(enumerate(value, 1), request)
+
+
+def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
+    """Make a table of mappings. A key that a row lacks gives an empty cell, unless it is an input."""
+    header: list[str] = []
+    read = set(map(fold, request.wanted.inputs + request.wanted.labels))
+    slots: dict[Any, int] = {}
+
+    def slot_of(key: Any) -> int:
+        # Spellings of a column that is read share a slot; other keys are kept apart.
+        name = str(key)
+        twins = [n for n, old in enumerate(header) if fold(old) == fold(name) and fold(old) in read]
+        if not twins:
+            header.append(name)
+        return slots.setdefault(key, twins[0] if twins else len(header) - 1)
+
+    def record(number: int, row: Any) -> Record:
+        if isinstance(row, Fault):
+            return Fault(number, row.reason)
+        if not isinstance(row, Mapping):
+            return Fault(number, f"expected an object of columns, but found {quoted(row)}.")
+        cells = {slots[key] if key in slots else slot_of(key): cell for key, cell in row.items()}
+        if len(cells) < len(row):
+            return Fault(number, "a column appears twice, in different spellings. Keep one.")
+        present = {fold(header[slot]) for slot in cells}
+        for name in request.wanted.inputs:
+            if fold(name) not in present:
+                return Fault(number, missing_column(name, list(map(str, row))))
+        return number, [cells.get(slot) for slot in range(len(header))]
+
+    def records() -> Iterator[Record]:
+        yield from (record(number, row) for number, row in rows)
+        if not header:
+            header.extend(request.wanted.required)
+
+    return Sheet(header, records())
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=lambda name: None if name == "NaN" else name)
+    except json.JSONDecodeError as error:
+        return Fault(error.lineno, f"this is not valid JSON: {error.msg} (column {error.colno}).")
+    except (RecursionError, ValueError):
+        return Fault(1, "this JSON is nested too deeply, or holds a number that is too long.")

@@ -1,0 +1,49 @@
+"""What every format's reader takes and returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from learningmachine.config.sections import DataSection
+from learningmachine.data.table import Fault
+
+Record = tuple[int, list[Any]] | Fault
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that the caller reads. Labels are optional when it predicts."""
+
+    inputs: list[str]
+    labels: list[str]
+    labels_required: bool
+
+    @property
+    def required(self) -> list[str]:
+        """The columns that a file must have."""
+        return self.inputs + self.labels if self.labels_required else self.inputs
+
+
+@dataclass(frozen=True)
+class Request:
+    """A file to read."""
+
+    source: str
+    format: str
+    settings: DataSection
+    wanted: Wanted
+
+    def layouts(self) -> list[list[str]]:
+        """What `data.columns` may mean: every column, or to predict, those that are no label."""
+        columns = self.settings.columns or []
+        unlabelled = [name for name in columns if name not in self.wanted.labels]
+        return [columns] if self.wanted.labels_required else [columns, unlabelled]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A header, and each row with its line. Where rows name their cells, the header may grow."""
+
+    header: list[str]
+    records: Iterator[Record]
+    decimal_comma: bool = False

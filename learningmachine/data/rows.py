@@ -1,0 +1,96 @@
+"""Rows whose inputs are tokenised, and the windows that make examples of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.table import Table
+from learningmachine.data.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table, beside each input's parsed column."""
+
+    table: Table
+    fields: dict[str, Any]
+    inputs: Mapping[str, InputSection]
+
+    @staticmethod
+    def parse(table: Table, inputs: Mapping[str, InputSection]) -> tuple["Rows", dict[int, str]]:
+        """Parse the inputs, and give the reason for each row in which they are malformed."""
+        fields = {
+            name: Tokens.from_texts(table.texts(keys.column), keys.tokenizer, keys.lowercase)
+            for name, keys in inputs.items()
+        }
+        return Rows(table, fields, inputs), {}
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Array) -> "Rows":
+        fields = {name: field[rows] for name, field in self.fields.items()}
+        return Rows(self.table.take(rows.tolist()), fields, self.inputs)
+
+    def lengths(self, name: str) -> Array:
+        """The number of tokens in each row of a text input."""
+        tokens: Tokens = self.fields[name]
+        return tokens.ids.lengths
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Which tokens of which row each example holds. A row has one example or more, in order."""
+
+    rows: Array
+    starts: dict[str, Array]
+    stops: dict[str, Array]
+
+    @staticmethod
+    def over(rows: Rows) -> "Windows":
+        """Cover every token, with windows that overlap by at least a quarter."""
+        texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
+        sizes, slack, needed = {}, {}, np.ones(len(rows), dtype=np.int64)
+        for name in texts:
+            lengths, limit = rows.lengths(name), rows.inputs[name].max_length
+            sizes[name] = np.minimum(lengths, limit) if limit else lengths
+            slack[name] = lengths - sizes[name]
+            stride = max(1, (limit or 1) * 3 // 4)
+            needed = np.maximum(needed, 1 + -(-slack[name] // stride))
+        examples = Ragged.from_lengths(np.empty(needed.sum()), needed)
+        owners, gaps = examples.owners, np.maximum(needed - 1, 1)
+        starts = {name: slack[name][owners] * examples.positions // gaps[owners] for name in texts}
+        stops = {name: starts[name] + sizes[name][owners] for name in texts}
+        return Windows(owners, starts, stops)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sizes(self) -> Array:
+        """The number of tokens in each example, over all inputs."""
+        lengths = (self.stops[name] - self.starts[name] for name in self.starts)
+        return sum(lengths, np.zeros(len(self), dtype=np.int64))
+
+    def cut(self, name: str, per_token: Ragged) -> Ragged:
+        """Each example's part of something that follows the tokens of an input."""
+        return per_token.slices(self.rows, self.starts[name], self.stops[name])
+
+    def field(self, rows: Rows, name: str) -> Any:
+        """Each example's part of an input."""
+        field = rows.fields[name]
+        if name in self.starts:
+            return Tokens(field.words, self.cut(name, field.ids))
+        return field[self.rows]
+
+    def mean_by_row(self, per_example: Array) -> Array:
+        """Average the examples of each row."""
+        counts = np.bincount(self.rows)
+        if len(counts) == len(self):
+            return per_example
+        totals = np.add.reduceat(per_example, np.cumsum(counts) - counts)
+        return (totals.T / counts).T  # type: ignore[no-any-return]

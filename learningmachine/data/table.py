@@ -1,0 +1,134 @@
+"""A chunk of a user's table, with its cells as they were given."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.errors import UserError, listed, quoted, suggest
+
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+class Fault(NamedTuple):
+    """Why the row at a line cannot be used."""
+
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns of cells.
+
+    `lines` holds the line at which each row starts, and `faults` the lines that gave no row.
+    """
+
+    source: str
+    header: list[str]
+    columns: list[list[Any]]
+    lines: list[int]
+    faults: list[Fault] = field(default_factory=list)
+    decimal_comma: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a column."""
+        return find_column(self.header, name, self.source) is not None
+
+    def cells(self, name: str) -> list[Any]:
+        """A column's cells: text, or from JSON and data frames any value."""
+        index = find_column(self.header, name, self.source)
+        if index is None:
+            raise UserError(f"{self.source}: {missing_column(name, self.header)}")
+        return self.columns[index]
+
+    def texts(self, name: str) -> list[str]:
+        """A column's cells as text."""
+        return [cell if type(cell) is str else as_text(cell) for cell in self.cells(name)]
+
+    def numbers(self, name: str) -> tuple[Array, dict[int, str]]:
+        """A column's numbers, with NaN for empty cells, and the reason for each unreadable row."""
+        numbers, faults = np.full(len(self), np.nan), {}
+        for row, cell in enumerate(self.texts(name)):
+            text = cell.strip().replace("\N{MINUS SIGN}", "-")
+            if self.decimal_comma:
+                text = text.replace(",", ".")
+            if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+                numbers[row] = float(text)
+            elif text:
+                faults[row] = (
+                    f"column {quoted(name)} holds {quoted(cell)}, which is not a number."
+                    " Write it like 3.5, or leave the cell empty."
+                )
+        return numbers, faults
+
+    def take(self, rows: Iterable[int]) -> "Table":
+        """The table of some rows."""
+        rows = list(rows)
+        columns = [[column[row] for row in rows] for column in self.columns]
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows], faults=[])
+
+    def with_columns(self, added: dict[str, list[Any]]) -> "Table":
+        """Append columns. One that has the name of a new one is kept as `previous_NAME`."""
+        new = set(map(fold, added))
+        taken = new | set(map(fold, self.header))
+        header = []
+        for name in self.header:
+            if fold(name) in new:
+                while fold(name) in taken:
+                    name = f"previous_{name.strip()}"
+                taken.add(fold(name))
+            header.append(name)
+        return replace(self, header=header + list(added), columns=[*self.columns, *added.values()])
+
+
+def as_text(cell: Any) -> str:
+    """A cell as text. A list holds tokens, and each stays one token."""
+    if isinstance(cell, list | tuple | np.ndarray):
+        return " ".join(NO_BREAK_SPACE.join(as_text(t).split()) or NO_BREAK_SPACE for t in cell)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return "" if cell is None else str(cell)
+
+
+def fold(name: str) -> str:
+    """What stays of a name when case, accents' composition and outer spaces are ignored."""
+    return unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold()
+
+
+def find_column(header: Sequence[str], name: str, where: str) -> int | None:
+    """The index of the one column with this name."""
+    matches = [index for index, found in enumerate(header) if fold(found) == fold(name)]
+    if len(matches) > 1:
+        raise UserError(
+            f"{where}: the column {quoted(name)} appears {len(matches)} times. Rename all but one."
+        )
+    return matches[0] if matches else None
+
+
+def missing_column(name: str, header: Sequence[str]) -> str:
+    """Say that a column is missing, and list those found."""
+    hint = suggest(name, header)
+    mend = hint if hint.startswith("Did") else "Rename a column, or correct the name in the config."
+    return f"there is no column {quoted(name)}. The columns are {listed(header)}. {mend}"
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """Number repeated names, for formats in which a name is a key."""
+    names: dict[str, None] = {}
+    for name in header:
+        candidate, number = name, 1
+        while candidate in names or (number > 1 and candidate in header):
+            number += 1
+            candidate = f"{name}_{number}"
+        names[candidate] = None
+    return list(names)

@@ -1,0 +1,77 @@
+"""Cut text into tokens. Every token is a slice of the text as it was given."""
+
+import functools
+import re
+import unicodedata
+from itertools import chain
+
+from learningmachine.errors import import_extra
+
+# A no-break space joins, as its name says: corpora use it inside tokens such as "2 1/2".
+_BETWEEN_WHITESPACE = re.compile(r"(?:\S+|[\u00a0\u2007\u202f])+")
+# Scripts written without spaces, in which a character is the safest token: Thai, Lao, Myanmar,
+# Khmer, kana and Han.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\U00020000-\U0003ffff"
+)
+
+
+def split_on_whitespace(text: str) -> list[str]:
+    """The text's runs of anything but whitespace."""
+    return text.split() if text.isascii() else _BETWEEN_WHITESPACE.findall(text)
+
+
+def tokenize(text: str, tokenizer: str) -> list[str]:
+    """The tokens of a text, in order."""
+    match tokenizer:
+        case "whitespace":
+            return split_on_whitespace(text)
+        case "characters":
+            return _character_pattern().findall(text.strip())
+        case "jieba":
+            jieba = import_extra("jieba", "chinese", "The jieba tokenizer")
+            jieba.setLogLevel("WARNING")
+            return [token for token in jieba.cut(text) if token.strip()]
+        case _:
+            return _word_pattern(ascii_only=text.isascii()).findall(text)
+
+
+def token_offsets(text: str, tokenizer: str) -> list[tuple[int, int]]:
+    """Where each token starts and stops in the text."""
+    offsets, stop = [], len(text) - len(text.lstrip()) if tokenizer == "characters" else 0
+    for token in tokenize(text, tokenizer):
+        start = text.index(token, stop)
+        stop = start + len(token)
+        offsets.append((start, stop))
+    return offsets
+
+
+def normalize(token: str, lowercase: bool) -> str:
+    """One spelling for composed and decomposed accents, and for any run of whitespace."""
+    if token.isspace():
+        return " "
+    token = unicodedata.normalize("NFC", token)
+    return token.lower() if lowercase else token
+
+
+@functools.cache
+def _marks() -> str:
+    r"""What belongs to the character before it. `\w` leaves these out, and would split Hindi."""
+    code_points = map(chr, chain(range(0x300, 0x3100), range(0xA600, 0x12000)))
+    combining = "".join(c for c in code_points if unicodedata.category(c).startswith("M"))
+    hangul_vowels_and_finals, skin_tones = "\u1160-\u11ff", "\U0001f3fb-\U0001f3ff"
+    return combining + hangul_vowels_and_finals + skin_tones
+
+
+@functools.cache
+def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
+    number = r"\d+(?:[.,]\d+)+"
+    if ascii_only:  # the same tokens from a pattern that is several times quicker
+        return re.compile(rf"{number}|\w+|\S")
+    return re.compile(rf"{number}|(?:[^\W{_UNSPACED}][{_marks()}]*)+|\S[{_marks()}]*")
+
+
+@functools.cache
+def _character_pattern() -> re.Pattern[str]:
+    return re.compile(rf"\s+|\S[{_marks()}]*")

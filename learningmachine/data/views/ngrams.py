@@ -1,0 +1,139 @@
+"""Bags of weighted n-grams, and the overlap of two texts' bags."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.tokens import Tokens
+from learningmachine.data.views import tfidf
+from learningmachine.data.views.view import View
+from learningmachine.data.vocabulary import commonest
+from learningmachine.registry import VIEWS
+
+_COUNTERS = {"words": tfidf.word_ngrams, "characters": tfidf.character_ngrams}
+
+
+@dataclass(eq=False)
+class _TfIdf(View):
+    """Learns in how many training texts each n-gram occurs, for groups of n-gram sizes."""
+
+    padded = False
+
+    groups: Sequence[tuple[str, Sequence[int]]]
+    min_count: int = 1
+    max_ngrams: int | None = None
+
+    def __post_init__(self) -> None:
+        self._seen: list[Counter[str]] = [Counter() for _ in self.groups]
+        self._texts = 0
+        self.restore(self.fit([]))
+
+    def observe(self, *fields: Tokens) -> None:
+        for tokens in fields:
+            self._texts += len(tokens)
+            for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
+                seen.update(_COUNTERS[unit](tokens, sizes).documents())
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        kept = [commonest(seen, self.min_count, self.max_ngrams) for seen in self._seen]
+        groups = [{name: seen[name] for name in names} for seen, names in zip(self._seen, kept, strict=True)]
+        return {"texts": self._texts, "groups": groups}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._seen = [Counter() for _ in self.groups]
+
+    def _idf(self, documents: Sequence[int]) -> Array:
+        return tfidf.inverse_frequency(np.array(documents), self.state["texts"])
+
+
+@VIEWS.register("ngrams")
+@dataclass(eq=False)
+class NGrams(_TfIdf):
+    """A batch holds its distinct n-gram `ids`, and each example's `index` and `weights` from
+    its item of `offsets` on. Of two texts it holds their difference, then their product.
+    """
+
+    texts: int = 1
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._columns = [{name: n for n, name in enumerate(group)} for group in state["groups"]]
+        self._idfs = [self._idf(list(group.values())) for group in state["groups"]]
+
+    @property
+    def size(self) -> int:
+        """The number of ids."""
+        return max(1, self.texts * sum(map(len, self._columns)))
+
+    def encode(self, *fields: Tokens) -> Columns:
+        bags = [self._bags(tokens) for tokens in fields]
+        bag = sparse.hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr") if bags[1:] else bags[0]
+        ids = Ragged(bag.indices.astype(np.int32), bag.indptr.astype(np.int64))
+        return {"ids": ids, "weights": ids.with_values(bag.data.astype(np.float32))}
+
+    def collate(self, columns: Columns) -> Arrays:
+        used = np.zeros(self.size, dtype=bool)  # quicker than the sort of `np.unique`
+        used[columns["ids"].values] = True
+        ids = np.flatnonzero(used)
+        places = np.empty(self.size, dtype=np.int64)
+        places[ids] = np.arange(len(ids))
+        return {
+            "ids": ids,
+            "index": places[columns["ids"].values],
+            "weights": columns["weights"].values,
+            "offsets": columns["ids"].offsets[:-1],
+        }
+
+    def _bags(self, tokens: Tokens) -> Any:
+        parts = []
+        for (unit, sizes), known, idf in zip(self.groups, self._columns, self._idfs, strict=True):
+            counts = _COUNTERS[unit](tokens, sizes)
+            columns = np.array([known.get(name, -1) for name in counts.names], dtype=np.int64)
+            parts.append(tfidf.weighted(counts.in_columns(columns, len(known)), idf))
+        return sparse.hstack(parts, "csr")
+
+
+@VIEWS.register("overlap")
+@dataclass(eq=False)
+class SharedNGrams(_TfIdf):
+    """A batch holds `features`: how far two texts share n-grams, unseen ones included."""
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return 4 * len(self.groups) + 3
+
+    def encode(self, *fields: Tokens) -> Columns:
+        features = []
+        for (unit, sizes), known in zip(self.groups, self.state["groups"], strict=True):
+            both = [_COUNTERS[unit](tokens, sizes) for tokens in fields]
+            columns = {n: c for c, n in enumerate(dict.fromkeys(both[0].names + both[1].names))}
+            idf = self._idf([known.get(name, 0) for name in columns])
+            first, second = (
+                tfidf.weighted(
+                    counts.in_columns(np.array([columns[n] for n in counts.names], int), len(idf)),
+                    idf,
+                )
+                for counts in both
+            )
+            shared = (first * second).sign()
+            either = first.sign() + second.sign() - shared
+            features += [
+                (first * second).sum(axis=1),
+                (first * first * shared).sum(axis=1),  # the share of the first that the second has
+                (second * second * shared).sum(axis=1),
+                shared.sum(axis=1) / np.maximum(either.sum(axis=1), 1),
+            ]
+        lengths = [np.log1p(tokens.ids.lengths) for tokens in fields]
+        features += [lengths[0] / 4, lengths[1] / 4, abs(lengths[0] - lengths[1])]
+        return {"features": 4 * np.stack(features, axis=1).astype(np.float32) - 2}
+
+    def collate(self, columns: Columns) -> Arrays:
+        return columns

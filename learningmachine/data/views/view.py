@@ -1,0 +1,41 @@
+"""What every view does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.ragged import Arrays, Columns
+
+
+class View(ABC):
+    """Turns one input, or several together, into the arrays that a layer reads.
+
+    A view is a dataclass of its options. It learns from the training rows through `observe`
+    and `fit`, and what it learnt is plain JSON, which `restore` takes.
+    """
+
+    padded: ClassVar[bool] = True
+    """Whether a batch costs as much as its longest example, so that like lengths should meet."""
+
+    state: dict[str, Any]
+
+    @abstractmethod
+    def observe(self, *fields: Any) -> None:
+        """Count a chunk of training rows."""
+
+    @abstractmethod
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        """Return what was learnt from the rows observed, which came from `inputs`."""
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take on what `fit` returned."""
+        self.state = state
+
+    @abstractmethod
+    def encode(self, *fields: Any) -> Columns:
+        """Columns with an item for each example."""
+
+    @abstractmethod
+    def collate(self, columns: Columns) -> Arrays:
+        """Make one batch's columns into the keyword arguments of the layer's `forward`."""

@@ -1,0 +1,33 @@
+"""The words that a model knows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+
+PADDING, UNKNOWN = 0, 1
+RESERVED = 2
+
+
+def commonest(counts: Counter[str], min_count: int = 1, limit: int | None = None) -> list[str]:
+    """Words by falling count. Ties go by spelling, so that the order of rows does not matter."""
+    frequent = sorted(word for word, count in counts.items() if count >= min_count)
+    return sorted(frequent, key=counts.__getitem__, reverse=True)[:limit]
+
+
+class Vocabulary:
+    """Ids for words. The first two stand for padding and for any unknown word."""
+
+    def __init__(self, words: Iterable[str] = ()) -> None:
+        self.words = list(words)
+        self._ids = {word: number for number, word in enumerate(self.words, RESERVED)}
+
+    def __len__(self) -> int:
+        return RESERVED + len(self.words)
+
+    def ids(self, words: Sequence[str]) -> Array:
+        """The id of each word."""
+        find = self._ids.get
+        return np.array([find(word, UNKNOWN) for word in words], dtype=np.int32)

@@ -1,0 +1,179 @@
+"""Write a stream of `Table` chunks, so that every cell reads back as it was."""
+
+import csv
+import json
+import logging
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from learningmachine.data.table import Table, as_text, distinct_names
+from learningmachine.data.tokenizers import split_on_whitespace
+from learningmachine.errors import UserError, counted, listed, suggest
+from learningmachine.files import atomic
+
+log = logging.getLogger(__name__)
+
+WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll")
+
+_BREAKS_A_LINE = re.compile(r"[\t\r\n]")
+_RUNS_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+def output_format(path: Path) -> str:
+    """The format that a file's extension asks for."""
+    extension = path.suffix.lower().lstrip(".")
+    if extension not in (*WRITTEN_FORMATS, "txt", ""):
+        choices = [f".{name}" for name in WRITTEN_FORMATS]
+        raise UserError(f"{path}: this format cannot be written. {suggest(path.suffix, choices)}")
+    return extension if extension in WRITTEN_FORMATS else "tsv"
+
+
+def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
+    """Write a file whole or not at all. `raw` leaves CSV cells that a spreadsheet would run."""
+    format_name = output_format(path)
+    with atomic(path) as draft, _open(draft) as file:
+        if format_name != "tsv":
+            _write(tables, file, format_name, raw)
+            return
+        # The header says how the cells are quoted, so it is written when all have been seen.
+        with tempfile.TemporaryFile(dir=draft.parent) as spool, _open(spool.fileno()) as body:
+            header, multiline = [], False
+            for table in _with_one_header(tables):
+                header = table.header
+                multiline |= _write_tsv_rows(table, body)
+            body.seek(0)
+            file.write(_tsv_header(header, multiline))
+            shutil.copyfileobj(body, file)
+
+
+def write_stdout(tables: Iterable[Table], format_name: str, *, raw: bool = False) -> None:
+    """Write each chunk as soon as it comes."""
+    sys.stdout.flush()
+    with open(sys.stdout.fileno(), "w", closefd=False, **_TEXT) as file:
+        _write(_flushing(tables, file), file, format_name, raw)
+
+
+# JSON can hold half a surrogate pair, which UTF-8 cannot.
+_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+
+
+def _open(file: Path | int) -> TextIO:
+    opened: TextIO = open(file, "w+", closefd=isinstance(file, Path), **_TEXT)  # noqa: SIM115
+    return opened
+
+
+def _flushing(tables: Iterable[Table], file: TextIO) -> Iterator[Table]:
+    for table in tables:
+        yield table
+        file.flush()
+
+
+def _write(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -> None:
+    match format_name:
+        case "tsv":
+            _write_tsv(tables, file)
+        case "csv":
+            _write_csv(tables, file, raw)
+        case "conll":
+            file.writelines(_conll_sentence(row) for table in tables for row in _text_rows(table))
+        case "jsonl":
+            file.writelines(f"{row}\n" for row in _json_rows(tables))
+        case "json":
+            file.write("[")
+            file.writelines(f"{',' * bool(n)}\n{row}" for n, row in enumerate(_json_rows(tables)))
+            file.write("\n]\n")
+
+
+def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
+    header = None
+    for table in tables:
+        header = header or table.header
+        if new := [name for name in table.header if name not in header]:
+            raise UserError(
+                f"{table.source}: {listed(new)} first appears after the header was written."
+                " Give every row the same keys, or write .jsonl."
+            )
+        yield table
+
+
+def _cell_text(cell: Any) -> str:
+    nested = isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
+    return json.dumps(cell, ensure_ascii=False) if nested or isinstance(cell, dict) else as_text(cell)
+
+
+def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
+    columns = ([c if type(c) is str else _cell_text(c) for c in cells] for cells in table.columns)
+    return zip(*columns, strict=True)
+
+
+def _json_rows(tables: Iterable[Table]) -> Iterator[str]:
+    for table in tables:
+        names = distinct_names(table.header)
+        for row in zip(*table.columns, strict=True):
+            yield json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)
+
+
+def _quote(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def _tsv_header(header: list[str], multiline: bool) -> str:
+    """A quoted header tells the reader that cells may hold tabs and line breaks."""
+    quote = multiline or any(_BREAKS_A_LINE.search(name) or '"' in name for name in header)
+    return "\t".join(map(_quote, header) if quote else header) + "\n"
+
+
+def _write_tsv_rows(table: Table, file: TextIO) -> bool:
+    """Quote as little as CSV readers and ours allow. Return whether a cell spans cells or lines."""
+    multiline = False
+    for row in _text_rows(table):
+        joined = "".join(row)
+        multiline |= (breaks := bool(_BREAKS_A_LINE.search(joined)))
+        if breaks or '"' in joined:
+            row = tuple(_quote(c) if c[:1] == '"' or _BREAKS_A_LINE.search(c) else c for c in row)
+        file.write("\t".join(row) + "\n")
+    return multiline
+
+
+def _write_tsv(tables: Iterable[Table], file: TextIO) -> None:
+    """A stream cannot wait for its last row, so the first chunk decides the header's quoting."""
+    for number, table in enumerate(_with_one_header(tables)):
+        if number == 0:
+            multiline = any(map(_BREAKS_A_LINE.search, chain.from_iterable(_text_rows(table))))
+            file.write(_tsv_header(table.header, multiline))
+        _write_tsv_rows(table, file)
+
+
+def _write_csv(tables: Iterable[Table], file: TextIO, raw: bool) -> None:
+    writer, guarded = csv.writer(file), 0
+
+    def guard(cell: str) -> str:
+        nonlocal guarded
+        if raw or not _RUNS_IN_A_SPREADSHEET.match(cell) or _SIGNED_NUMBER.fullmatch(cell):
+            return cell
+        guarded += 1
+        return f"'{cell}"
+
+    for number, table in enumerate(_with_one_header(tables)):
+        rows = chain([table.header] if number == 0 else [], _text_rows(table))
+        writer.writerows(map(guard, row) for row in rows)
+    if guarded:
+        log.info(
+            "Put ' before %s that a spreadsheet would run as a formula. --raw turns this off.",
+            counted(guarded, "cell"),
+        )
+
+
+def _conll_sentence(row: tuple[str, ...]) -> str:
+    """A cell with a field for each token is spread over the lines; any other is repeated."""
+    columns = [split_on_whitespace(cell) for cell in row]
+    length = max(map(len, columns))
+    spread = [c if len(c) == length else [" ".join(c) or "_"] * length for c in columns]
+    return "".join("\t".join(fields) + "\n" for fields in zip(*spread, strict=True)) + "\n"

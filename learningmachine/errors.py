@@ -1,0 +1,73 @@
+"""The error for a user's mistake, and the phrases that its messages share."""
+
+import difflib
+import importlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+
+_MISTAKES_SHOWN = 5
+_NAMES_SHOWN = 20
+
+
+class UserError(Exception):
+    """A mistake in a config, a file or a command. The message says where, what and the mend."""
+
+
+def quoted(value: object) -> str:
+    """Show a user's value on one line, with its control characters escaped."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else f"{text[:70]}...{text[-1]}"
+
+
+def listed(names: Iterable[object], limit: int = _NAMES_SHOWN) -> str:
+    """Quote the first few names, and count the rest."""
+    names = list(names)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(map(quoted, names[:limit])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `2 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Name the nearest valid choice, or list the choices when none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
+        return f"Did you mean {quoted(by_folded[near[0]])}?"
+    if not by_folded:
+        return "Remove it."
+    return f"Choose from {listed(by_folded.values(), limit=40)}."
+
+
+def raise_together(mistakes: Sequence[str], mend: str = "") -> None:
+    """Report independent mistakes in one error, if there are any."""
+    if not mistakes:
+        return
+    lines = list(mistakes[:_MISTAKES_SHOWN])
+    if len(mistakes) > _MISTAKES_SHOWN:
+        lines.append(f"... and {len(mistakes) - _MISTAKES_SHOWN:,} more.")
+    raise UserError("\n".join([*lines, mend]).rstrip())
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put a place in front of the errors of code that does not know it."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f"{purpose} needs the package {quoted(module)}. Install it with `pip install {module}`,"
+            f' or with `pip install ".[{extra}]"` in the LearningMachine checkout.'
+        ) from None

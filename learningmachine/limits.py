@@ -1,0 +1,9 @@
+"""Sizes past which input is refused at once. docs/data.md lists them for users."""
+
+CONFIG_BYTES = 1_000_000
+CONFIG_DEPTH = 32
+CONFIG_VALUES = 100_000  # counted after YAML aliases are expanded
+CELL_CHARACTERS = 1_000_000
+LINES_ABOVE_HEADER = 100
+CLASSES = 10_000
+TAGS = 1_000

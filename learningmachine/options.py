@@ -1,0 +1,185 @@
+"""Options are stated once, as typed keyword-only parameters. This derives their JSON Schema."""
+
+import dataclasses
+import functools
+import inspect
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from learningmachine.registry import Registry
+
+Schema = dict[str, Any]
+
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+
+
+class Rule:
+    """JSON Schema keywords that narrow a type: `Annotated[int, Rule(minimum=1)]`."""
+
+    def __init__(self, **keywords: Any) -> None:
+        self._keywords = keywords
+
+    def keywords(self) -> Schema:
+        """The keywords to add to the type's schema."""
+        return self._keywords
+
+
+class Choice(Rule):
+    """A mapping that names a registry entry under `key`, beside that entry's own options.
+
+    Args:
+        registry: Where the name is looked up.
+        key: The key that holds the name.
+        shared: A dataclass of the keys that every entry takes.
+        default: The entry meant where no name is given.
+        required: Whether a name must be given.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        key: str = "name",
+        *,
+        shared: type | None = None,
+        default: str | None = None,
+        required: bool = True,
+    ) -> None:
+        self._registry, self._key, self._shared = registry, key, shared
+        self._default, self._required = default, required and default is None
+
+    def keywords(self) -> Schema:
+        shared = schema_of(self._shared)["properties"] if self._shared else {}
+        shared = {**shared, self._key: {"type": "string", "enum": list(self._registry)}}
+        cases = []
+        for name, entry in self._registry.items():
+            own = schema_of(entry)
+            named = {
+                "properties": {self._key: {"const": name}},
+                "required": [] if name == self._default else [self._key],
+            }
+            properties = {**own["properties"], **dict.fromkeys(shared, True)}
+            cases.append({"if": named, "then": {**own, "title": name, "properties": properties}})
+        return {
+            "properties": shared,
+            "required": [self._key] if self._required else [],
+            "allOf": cases,
+        }
+
+
+PositiveInt = Annotated[int, Rule(minimum=1)]
+Count = Annotated[int, Rule(minimum=0)]
+PositiveFloat = Annotated[float, Rule(exclusiveMinimum=0)]
+NonNegativeFloat = Annotated[float, Rule(minimum=0)]
+Fraction = Annotated[float, Rule(minimum=0, maximum=1)]
+Rate = Annotated[float, Rule(minimum=0, exclusiveMaximum=1)]
+Name = Annotated[str, Rule(minLength=1)]
+Names = Annotated[list[Name], Rule(minItems=1, uniqueItems=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One keyword-only parameter, as a user sees it."""
+
+    annotation: Any
+    default: Any
+    description: str
+
+    @property
+    def required(self) -> bool:
+        """Whether the option has no default."""
+        return self.default is inspect.Parameter.empty
+
+
+@functools.cache
+def options_of(component: Callable[..., Any]) -> dict[str, Option]:
+    """The keyword-only parameters of a class or function, described by its docstring's `Args`."""
+    described = _described_arguments(component)
+    return {
+        name: Option(parameter.annotation, parameter.default, described.get(name, ""))
+        for name, parameter in inspect.signature(component, eval_str=True).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+
+
+def with_defaults(component: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell out every option, so that a stored config outlives a change of default."""
+    options = options_of(component)
+    defaults = {name: option.default for name, option in options.items() if not option.required}
+    return {**defaults, **given}
+
+
+def summary_of(component: Callable[..., Any]) -> str:
+    """A component's docstring without its `Args` section."""
+    return (inspect.getdoc(component) or "").partition("\nArgs:\n")[0].strip()
+
+
+def schema_of(component: Callable[..., Any]) -> Schema:
+    """The JSON Schema of a mapping of `component`'s options."""
+    properties = {}
+    for name, option in options_of(component).items():
+        properties[name] = _schema_of_type(option.annotation)
+        if option.description:
+            properties[name]["description"] = option.description
+        if isinstance(option.default, (*_JSON_TYPES, tuple)):
+            properties[name]["default"] = option.default
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [name for name, option in options_of(component).items() if option.required],
+        "additionalProperties": False,
+    }
+
+
+def adapted(
+    foreign: Callable[..., Any], build: Callable[..., Any], *, without: set[str]
+) -> Callable[..., Any]:
+    """Give `build` the options of another library's class, less those that we supply."""
+    scope = vars(sys.modules[foreign.__module__])
+    parameters = inspect.signature(foreign, globals=scope, eval_str=True).parameters.values()
+    adapter: Any = functools.partial(build)
+    adapter.__doc__ = f"`{foreign.__module__}.{foreign.__name__}`"
+    adapter.__signature__ = inspect.Signature(
+        [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in without]
+    )
+    return typing.cast(Callable[..., Any], adapter)
+
+
+def _described_arguments(component: Callable[..., Any]) -> dict[str, str]:
+    described = {}
+    for owner in reversed(getattr(component, "__mro__", [component])):
+        section = inspect.cleandoc(owner.__doc__ or "").partition("\nArgs:\n")[2]
+        for name, text in re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE):
+            described[name] = " ".join(text.split())
+    return described
+
+
+def _schema_of_type(annotation: Any) -> Schema:
+    """An empty schema stands for a type that JSON cannot spell."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        schema = _schema_of_type(arguments[0])
+        for rule in arguments[1:]:
+            schema |= rule.keywords()
+        return schema
+    if origin in (types.UnionType, typing.Union):
+        branches = [schema for schema in map(_schema_of_type, arguments) if schema]
+        return branches[0] if len(branches) == 1 else {"anyOf": branches}
+    if origin is Literal:
+        return {"type": _JSON_TYPES[type(arguments[0])], "enum": list(arguments)}
+    if origin is tuple and arguments[-1] is not Ellipsis:
+        size = {"minItems": len(arguments), "maxItems": len(arguments)}
+        return {"type": "array", "items": _schema_of_type(arguments[0]), **size}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _schema_of_type(arguments[1]) or True}
+    if isinstance(origin, type) and issubclass(list, origin):
+        return {"type": "array", "items": _schema_of_type(arguments[0])}
+    if annotation is Path:
+        return {"type": "string", "minLength": 1, "format": "path"}
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        return schema_of(annotation)
+    return {"type": _JSON_TYPES[annotation]} if annotation in _JSON_TYPES else {}

@@ -1,0 +1,76 @@
+"""Class labels, and their ids."""
+
+import logging
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from learningmachine import limits
+from learningmachine.data.table import as_text
+from learningmachine.data.vocabulary import commonest
+from learningmachine.errors import UserError, listed, quoted, suggest
+
+log = logging.getLogger(__name__)
+
+NO_LABEL = -1
+
+
+class Labels:
+    """The labels of training, then those met since, whose ids no model can predict."""
+
+    def __init__(self, names: Sequence[str] = (), *, exact: bool = False) -> None:
+        self.names, self._exact = list(names), exact
+        self._ids = {self._key(name): number for number, name in enumerate(names)}
+
+    @staticmethod
+    def from_counts(spellings: Counter[str], column: str, *, exact: bool) -> "Labels":
+        """Make one label of spellings that differ only in case or outer spaces."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        key = Labels(exact=exact)._key
+        for spelling in commonest(spellings):
+            groups[key(spelling)].append(spelling)
+        if merged := [listed(group) for group in groups.values() if len(group) > 1]:
+            log.warning(
+                "Column %s: labels that differ only in case or outer spaces count as one: %s."
+                " To keep them apart, write `target: {column: %s, exact_labels: true}`.",
+                quoted(column),
+                "; ".join(merged[:5]),
+                column,
+            )
+        names = (group[0] if exact else group[0].strip() for group in groups.values())
+        return Labels(sorted(names), exact=exact)
+
+    def id_of(self, cell: Any) -> int:
+        """A cell's id: `NO_LABEL` if it is empty, and a new id if the label is new."""
+        text = as_text(cell)
+        if not text.strip():
+            return NO_LABEL
+        if isinstance(cell, float) and cell.is_integer() and self._key(text) not in self._ids:
+            text = str(int(cell))  # pandas makes floats of whole numbers in a column with gaps
+        return self._ids.setdefault(self._key(text), len(self._ids))
+
+    def known_id(self, label: Any) -> int:
+        """The id of a label that the config names."""
+        if not 0 <= (number := self.id_of(label)) < len(self.names):
+            raise UserError(
+                f"the training data has no label {quoted(label)}. {suggest(label, self.names)}"
+            )
+        return number
+
+    def unseen(self, cells: Iterable[Any]) -> set[str]:
+        """The labels among `cells` that training lacked."""
+        return {as_text(cell).strip() for cell in cells if self.id_of(cell) >= len(self.names)}
+
+    def _key(self, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
+        return name if self._exact else name.strip().casefold()
+
+
+def refuse_too_many(spellings: Counter[str], column: str) -> None:
+    """Stop early where a column of ids or free text was chosen as the target."""
+    if len(spellings) > limits.CLASSES:
+        raise UserError(
+            f"column {quoted(column)} holds more than {limits.CLASSES:,} different labels, which"
+            " is the limit. Choose a column of classes, or `problem: regression` for numbers."
+        )

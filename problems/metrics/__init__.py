@@ -1,0 +1,1 @@
+"""Metrics, each from statistics that add up over batches and processes."""

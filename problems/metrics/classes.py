@@ -1,0 +1,118 @@
+"""Metrics over classes: of rows in classification, and of tokens in tagging."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from learningmachine.data.ragged import Array, Ragged
+from learningmachine.problems.metrics.metric import joined, kept, metric, ratio
+from learningmachine.problems.problem import Outcome
+
+_ROWS, _ROWS_OR_TOKENS = ["classification"], ["classification", "tagging"]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """For each class: how often it was predicted rightly, was gold, and was predicted."""
+
+    hits: Array
+    gold: Array
+    predicted: Array
+
+    def __add__(self, other: "Tally") -> "Tally":
+        size = max(len(self.gold), len(other.gold))
+        ours, theirs = self._widened(size), other._widened(size)
+        return Tally(*(a + b for a, b in zip(ours, theirs, strict=True)))
+
+    def of_class(self, number: int) -> "Tally":
+        """The counts of one class."""
+        return Tally(*(counts[number] for counts in self._widened(number + 1)))
+
+    def pooled(self) -> "Tally":
+        """The counts of all classes together."""
+        return Tally(self.hits.sum(), self.gold.sum(), self.predicted.sum())
+
+    def _widened(self, size: int) -> list[Array]:
+        missing = np.zeros(max(0, size - len(self.gold)), dtype=np.int64)
+        return [np.concatenate([c, missing]) for c in (self.hits, self.gold, self.predicted)]
+
+
+def tally(outcome: Outcome) -> Tally:
+    """Count an outcome's classes."""
+    gold, predicted = (
+        part.values if isinstance(part, Ragged) else part for part in (outcome.gold, outcome.predicted)
+    )
+    size = max(gold.max(initial=0), predicted.max(initial=0)) + 1
+    return Tally(*(np.bincount(ids, minlength=size) for ids in (gold[gold == predicted], gold, predicted)))
+
+
+RATES: dict[str, Callable[[Tally], Any]] = {
+    "precision": lambda counts: ratio(counts.hits, counts.predicted),
+    "recall": lambda counts: ratio(counts.hits, counts.gold),
+    "f1": lambda counts: ratio(2 * counts.hits, counts.gold + counts.predicted),
+}
+
+
+def _register_averages(name: str, rate: Callable[[Tally], Any]) -> None:
+    @metric(name, _ROWS, tally, of_one_class=True)
+    def of_one_class(counts: Tally, number: int) -> Any:
+        return rate(counts.of_class(number))
+
+    @metric(f"micro_{name}", _ROWS_OR_TOKENS, tally)
+    def micro(counts: Tally) -> Any:
+        return rate(counts.pooled())
+
+    @metric(f"macro_{name}", _ROWS_OR_TOKENS, tally)
+    def macro(counts: Tally) -> Any:
+        occurs = counts.gold + counts.predicted > 0
+        return ratio(rate(counts)[occurs].sum(), occurs.sum())
+
+    @metric(f"weighted_{name}", _ROWS_OR_TOKENS, tally)
+    def weighted(counts: Tally) -> Any:
+        return ratio(rate(counts) @ counts.gold, counts.gold.sum())
+
+
+for _name, _rate in RATES.items():
+    _register_averages(_name, _rate)
+
+
+@metric("accuracy", _ROWS_OR_TOKENS, tally)
+def accuracy(counts: Tally) -> Any:
+    """The share of rows or tokens that are right."""
+    return counts.hits.sum() / counts.gold.sum()
+
+
+@metric("mcc", _ROWS_OR_TOKENS, tally)
+def matthews_correlation(counts: Tally) -> Any:
+    """Matthews' correlation coefficient, for any number of classes."""
+    gold, predicted = counts.gold.astype(float), counts.predicted.astype(float)
+    total = gold.sum()
+    spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - gold @ gold))
+    return ratio(counts.hits.sum() * total - gold @ predicted, spread)
+
+
+@metric("auc", _ROWS, kept, of_one_class=True)
+def auc(outcomes: list[Outcome], number: int) -> float:
+    """The area under the ROC curve of one class against the rest."""
+    return _area(joined(outcomes, "gold"), joined(outcomes, "probabilities"), number)
+
+
+@metric("mean_auc", _ROWS, kept)
+def mean_auc(outcomes: list[Outcome]) -> float:
+    """The mean of `auc` over the classes for which it is defined."""
+    gold, probabilities = joined(outcomes, "gold"), joined(outcomes, "probabilities")
+    areas = [_area(gold, probabilities, number) for number in range(probabilities.shape[1])]
+    defined = [area for area in areas if not math.isnan(area)]
+    return sum(defined) / len(defined) if defined else math.nan
+
+
+def _area(gold: Array, probabilities: Array, number: int) -> float:
+    from sklearn.metrics import roc_auc_score  # slow to import, and most runs do without
+
+    positive = gold == number
+    if positive.all() or not positive.any() or np.isnan(probabilities[:, number]).any():
+        return math.nan
+    return float(roc_auc_score(positive, probabilities[:, number]))

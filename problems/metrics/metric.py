@@ -1,0 +1,111 @@
+"""How a metric is declared, and the scoreboard that accumulates a target's metrics."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.errors import UserError, located, quoted, suggest
+from learningmachine.problems.problem import Outcome, Problem
+from learningmachine.registry import METRICS
+
+Statistic = Callable[[Outcome], Any]
+Score = TypeVar("Score", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`score` of a statistic. The statistics of two outcomes are merged by `+`."""
+
+    statistic: Statistic
+    score: Callable[..., Any]
+    higher_is_better: bool = True
+    of_one_class: bool = False
+    """Whether `score` also takes a class id: the positive one, or that of `name@LABEL`."""
+
+
+def metric(name: str, kinds: Sequence[str], statistic: Statistic, **traits: bool) -> Callable[[Score], Score]:
+    """Register the decorated function as the score of a metric, for some kinds of problem."""
+
+    def register(score: Score) -> Score:
+        for kind in kinds:
+            METRICS.register(f"{kind}/{name}")(Metric(statistic, score, **traits))
+        return score
+
+    return register
+
+
+def metrics_for(kind: str) -> dict[str, Metric]:
+    """The metrics of a kind of problem, by name."""
+    prefix = f"{kind}/"
+    return {key.removeprefix(prefix): METRICS[key] for key in METRICS if key.startswith(prefix)}
+
+
+def find_metric(name: str, kind: str) -> Metric:
+    """Look a metric up, or say which there are."""
+    metrics, (base, at, _) = metrics_for(kind), name.partition("@")
+    if base not in metrics:
+        raise UserError(f"{quoted(base)} is no metric for {kind}. {suggest(base, metrics)}")
+    if at and not metrics[base].of_one_class:
+        raise UserError(f"{quoted(base)} is not about one class. Remove the @ and the label.")
+    return metrics[base]
+
+
+def kept(outcome: Outcome) -> list[Outcome]:
+    """The statistic of metrics that rank rows, and so must keep them."""
+    return [outcome]
+
+
+def joined(outcomes: list[Outcome], part: str) -> Array:
+    """One part of the outcomes that were `kept`, for all their rows."""
+    return np.concatenate([getattr(outcome, part) for outcome in outcomes])
+
+
+def ratio(numerator: Any, denominator: Any) -> Any:
+    """A quotient that is 0 where the denominator is."""
+    return np.where(denominator == 0, 0.0, numerator / np.where(denominator == 0, 1, denominator))
+
+
+class Scoreboard:
+    """Accumulates some metrics of one target. No result depends on how rows were batched."""
+
+    def __init__(self, problem: Problem, names: Sequence[str]) -> None:
+        self.metrics = {name: find_metric(name, problem.kind) for name in names}
+        self._arguments: dict[str, tuple[int, ...]] = dict.fromkeys(names, ())
+        for name, found in self.metrics.items():
+            if found.of_one_class:
+                with located(name):
+                    self._arguments[name] = (problem.class_id(name.partition("@")[2] or None),)
+        self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
+        self._totals: list[Any] = []
+
+    def update(self, outcome: Outcome) -> None:
+        """Count the outcome of some rows."""
+        if len(outcome.gold):
+            self._add([statistic(outcome) for statistic in self._statistics])
+
+    def merge(self, other: "Scoreboard") -> None:
+        """Count everything that another scoreboard of the same metrics has counted."""
+        self._add(list(map(copy.copy, other._totals)))
+
+    def compute(self) -> dict[str, float]:
+        """The scores so far. One that is undefined for these rows is NaN."""
+        if not self._totals:
+            return dict.fromkeys(self.metrics, math.nan)
+        totals = dict(zip(self._statistics, self._totals, strict=True))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return {
+                name: float(found.score(totals[found.statistic], *self._arguments[name]))
+                for name, found in self.metrics.items()
+            }
+
+    def _add(self, statistics: list[Any]) -> None:
+        if not self._totals:
+            self._totals = statistics
+            return
+        for number, statistic in enumerate(statistics):
+            self._totals[number] += statistic

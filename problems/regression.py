@@ -1,0 +1,61 @@
+"""One number for each row."""
+
+from typing import Any
+
+import numpy as np
+
+from learningmachine.data.moments import Moments
+from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
+from learningmachine.registry import PROBLEMS
+
+_DIGITS_OF_THE_SPREAD = 6
+
+
+@PROBLEMS.register("regression")
+class Regression(Problem):
+    """Predict a number for each row."""
+
+    kind = "regression"
+    default_head = "Regressor"
+
+    def __init__(self, target: Target, /) -> None:
+        super().__init__(target)
+        self._seen = Moments.of(np.empty(0))
+
+    def default_metrics(self) -> list[str]:
+        return ["rmse", "pearson"]
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        return rows.table.numbers(self.column)[1]
+
+    def observe(self, rows: Rows) -> None:
+        values = self.gold(rows)
+        self._seen += Moments.of(values[~np.isnan(values)])
+
+    def fit(self) -> dict[str, Any]:
+        return self._seen.scaling()
+
+    def gold(self, rows: Rows) -> Array:
+        return rows.table.numbers(self.column)[0]
+
+    def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
+        known = ~np.isnan(gold[windows.rows])
+        values = np.where(known, gold[windows.rows], self.state["mean"])
+        return {"gold": values, "weight": known.astype(np.float32)}
+
+    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        known = labels["weight"] > 0
+        return Outcome(labels["gold"][known], outputs["value"][known])
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
+        return windows.mean_by_row(collected["value"])
+
+    def outcome(self, gold: Array, decoded: Array) -> Outcome:
+        known = ~np.isnan(gold)
+        return Outcome(gold[known], decoded[known])
+
+    def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        digits = _DIGITS_OF_THE_SPREAD - int(np.ceil(np.log10(self.state["spread"])))
+        return {"prediction": [round(value, digits) for value in decoded.tolist()]}

@@ -1,0 +1,213 @@
+"""The tagging problem."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.data.examples import evaluation_order
+from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tokenizers import split_on_whitespace
+from learningmachine.errors import UserError, counted, quoted, suggest
+from learningmachine.options import Name
+from learningmachine.problems.labels import NO_LABEL, Labels
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded
+from learningmachine.problems.tagging import chain, schemes
+from learningmachine.problems.tagging.schemes import Scheme
+from learningmachine.registry import PROBLEMS
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """Each row's best tags, and the scores that they were chosen by."""
+
+    tags: Ragged
+    scores: Ragged
+    moves: Array
+
+
+@PROBLEMS.register("tagging")
+class Tagging(Problem):
+    """Predict a tag for each token.
+
+    Args:
+        input: The text whose tokens are tagged. By default, the first.
+        scheme: How tags mark spans, or `plain` if they do not. By default the training tags tell.
+    """
+
+    kind = "tagging"
+    default_head = "CRF"
+
+    def __init__(
+        self, target: Target, /, *, input: Name | None = None, scheme: Scheme | Literal["auto"] = "auto"
+    ) -> None:
+        super().__init__(target)
+        if not target.texts:
+            raise UserError("tagging needs a text. Add one to the inputs.")
+        self.input = input or target.texts[0]
+        if self.input not in target.texts:
+            raise UserError(f"{quoted(input)} is not a text input. {suggest(input, target.texts)}")
+        self._given_scheme = scheme
+        self._detector = schemes.SchemeDetector()
+        self._odd_tags: dict[str, str] = {}
+        self.labels = Labels()
+
+    @property
+    def scheme(self) -> Scheme:
+        """The scheme that tags come in and go out in."""
+        return self.state.get("scheme", "BIO")  # type: ignore[no-any-return]
+
+    def class_id(self, label: object | None) -> int:
+        return self.labels.known_id(label)
+
+    def default_metrics(self) -> list[str]:
+        return ["accuracy"] if self.scheme == "plain" else ["span_f1", "accuracy"]
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        faults, marks_spans = {}, self.fitted and self.scheme != "plain"
+        for row, (tags, length) in enumerate(zip(self._tags(rows), rows.lengths(self.input), strict=True)):
+            if tags and len(tags) != length:
+                faults[row] = (
+                    f"this row has {counted(length, 'token')} but {counted(len(tags), 'tag')}."
+                    " Give each token one tag."
+                )
+            elif marks_spans and (odd := [t for t in tags if not schemes.is_span_tag(t)]):
+                faults[row] = _outside_the_scheme(odd[0], self.scheme)
+        return faults
+
+    def observe(self, rows: Rows) -> None:
+        for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
+            for tag in set(tags) - self._detector.tags:
+                if not schemes.is_span_tag(tag):
+                    self._odd_tags[tag] = f"line {line}"
+            self._detector.observe(tags)
+            if len(self._detector.tags) > limits.TAGS:
+                raise UserError(
+                    f"column {quoted(self.column)} holds more than {limits.TAGS:,} different tags,"
+                    " which is the limit. Is it the column of tags?"
+                )
+
+    def fit(self) -> dict[str, Any]:
+        scheme = self._detector.scheme() if self._given_scheme == "auto" else self._given_scheme
+        if scheme == "plain":
+            return {"scheme": scheme, "labels": sorted(self._detector.tags)}
+        for tag, place in self._odd_tags.items():
+            raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
+        types = {tag[2:] for tag in self._detector.tags if tag != schemes.OUTSIDE}
+        return {"scheme": scheme, "labels": schemes.bio_tags(sorted(types))}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.labels = Labels(state["labels"], exact=True)
+
+    def unseen(self, rows: Rows) -> set[str]:
+        return self.labels.unseen({tag for tags in self._learnt_tags(rows) for tag in tags})
+
+    def gold(self, rows: Rows) -> Ragged:
+        sentences = list(self._learnt_tags(rows))
+        distinct = sorted({tag for tags in sentences for tag in tags})
+        if self.scheme != "plain":  # a new type gets both of its ids, in BIO order
+            distinct = schemes.bio_tags(sorted({t[2:] for t in distinct if t != schemes.OUTSIDE}))
+        ids = {tag: self.labels.id_of(tag) for tag in distinct}
+        return Ragged.from_lists(
+            [
+                [ids[tag] for tag in tags] or [NO_LABEL] * length
+                for tags, length in zip(sentences, rows.lengths(self.input), strict=True)
+            ]
+        )
+
+    def encode(self, gold: Ragged, rows: Rows, windows: Windows) -> Columns:
+        tags = windows.cut(self.input, gold)
+        ids = tags.values.astype(np.int64)
+        if self.scheme != "plain":  # a window that starts inside a span opens it anew
+            ids -= (tags.positions == 0) & (ids > 0) & (ids % 2 == 0)
+        unlearnable = (ids == NO_LABEL) | (ids >= len(self.labels.names))
+        usable = np.bincount(tags.owners, unlearnable, minlength=len(tags)) == 0
+        ids[~usable[tags.owners]] = NO_LABEL
+        return {"gold": tags.with_values(ids), "weight": usable.astype(np.float32)}
+
+    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        paths = chain.best_paths(outputs["scores"], outputs["mask"], outputs["moves"])
+        lengths = (labels["gold"] != NO_LABEL).sum(axis=1)
+        return Outcome(Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths))
+
+    def collect(self, outputs: Arrays, step: Callable[[Arrays], Arrays]) -> Columns:
+        self._moves = outputs["moves"]  # a weight of the head, and so the same for every batch
+        return {"scores": Ragged.from_padded(outputs["scores"], outputs["mask"].sum(axis=1))}
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Tagged:
+        scores = _stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
+        tags = _per_token(scores, lambda _, s, mask: chain.best_paths(s, mask, self._moves), np.int64)
+        return Tagged(tags, scores, self._moves)
+
+    def outcome(self, gold: Ragged, decoded: Tagged) -> Outcome:
+        labelled = np.unique(gold.owners[gold.values != NO_LABEL])
+        return Outcome(gold[labelled], decoded.tags[labelled])
+
+    def render(self, decoded: Tagged, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        confidences = _confidences(decoded)
+        sentences = [[self.labels.names[tag] for tag in tags.tolist()] for tags in decoded.tags]
+        columns: dict[str, list[Any]] = {
+            "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
+            "confidence": rounded(np.array([row.min(initial=1) for row in confidences])),
+        }
+        if rendering.probabilities:
+            columns["token_confidences"] = list(map(rounded, confidences))
+        return columns
+
+    def _tags(self, rows: Rows) -> Iterator[list[str]]:
+        return map(split_on_whitespace, rows.table.texts(self.column))
+
+    def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
+        if self.scheme == "plain":
+            return self._tags(rows)
+        return (schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO") for tags in self._tags(rows))
+
+    def _in_given_scheme(self, tags: list[str]) -> list[str]:
+        if self.scheme in ("plain", "BIO"):
+            return tags
+        return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+
+
+def _outside_the_scheme(tag: str, scheme: str) -> str:
+    return (
+        f"{quoted(tag)} is no {scheme} tag. Write it as O, or with a prefix as in B-PER."
+        " If the tags mark no spans, give the target `scheme: plain`."
+    )
+
+
+def _stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ragged:
+    """Give each token the scores from the window in which it is furthest from an edge."""
+    if len(windows) == len(lengths):
+        return scores
+    merged = Ragged.from_lengths(scores.values, lengths)
+    owners, positions = scores.owners, scores.positions
+    tokens = merged.offsets[windows.rows[owners]] + windows.starts[name][owners] + positions
+    context = np.minimum(positions, scores.lengths[owners] - 1 - positions)
+    order = np.lexsort((-context, tokens))
+    _, best = np.unique(tokens[order], return_index=True)
+    return merged.with_values(scores.values[order[best]])
+
+
+def _per_token(scores: Ragged, infer: Callable[[Array, Array, Array], Array], dtype: type) -> Ragged:
+    """Run `infer(rows, scores, mask)` on batches of like length, and keep a value per token."""
+    values = np.empty(len(scores.values), dtype=dtype)
+    places = scores.with_values(np.arange(len(values)))
+    for rows in evaluation_order(scores.lengths):
+        batch = scores[rows]
+        values[places[rows].values] = infer(rows, batch.padded(), batch.mask())[batch.mask()]
+    return scores.with_values(values)
+
+
+def _confidences(decoded: Tagged) -> Ragged:
+    """The marginal probability of each chosen tag."""
+    moves = decoded.moves.astype(np.float64)
+
+    def chosen(rows: Array, scores: Array, mask: Array) -> Array:
+        marginals = chain.posterior(scores.astype(np.float64), mask, moves, np.ones(len(rows))).tags
+        return np.take_along_axis(marginals, decoded.tags[rows].padded()[..., None], 2)[..., 0]
+
+    return _per_token(decoded.scores, chosen, np.float64)
