@@ -3,7 +3,7 @@
 import difflib
 import importlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -43,14 +43,32 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"Choose from {listed(by_folded.values(), limit=40)}."
 
 
-def raise_together(mistakes: Sequence[str], mend: str = "") -> None:
-    """Report independent mistakes in one error, if there are any."""
-    if not mistakes:
-        return
-    lines = list(mistakes[:_MISTAKES_SHOWN])
-    if len(mistakes) > _MISTAKES_SHOWN:
-        lines.append(f"... and {len(mistakes) - _MISTAKES_SHOWN:,} more.")
-    raise UserError("\n".join([*lines, mend]).rstrip())
+class Mistakes:
+    """Independent mistakes, to be reported in one error. The first few are kept."""
+
+    def __init__(self, found: Iterable[str] = ()) -> None:
+        self.count = 0
+        self._shown: list[str] = []
+        self.add(found)
+
+    @property
+    def first(self) -> str:
+        """The first mistake."""
+        return self._shown[0]
+
+    def add(self, found: Iterable[str]) -> None:
+        """Note some more."""
+        for mistake in found:
+            self.count += 1
+            if self.count <= _MISTAKES_SHOWN:
+                self._shown.append(mistake)
+
+    def raise_any(self, mend: str = "") -> None:
+        """Raise the error, if there is a mistake."""
+        if self.count:
+            hidden = self.count - len(self._shown)
+            more = [f"... and {hidden:,} more."] if hidden else []
+            raise UserError("\n".join([*self._shown, *more, mend]).rstrip())
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +27,16 @@ class Rule:
     def keywords(self) -> Schema:
         """The keywords to add to the type's schema."""
         return self._keywords
+
+
+class OneOf(Rule):
+    """The name of a registry entry."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def keywords(self) -> Schema:
+        return {"enum": list(self._registry)}
 
 
 class Choice(Rule):
@@ -77,8 +87,16 @@ PositiveFloat = Annotated[float, Rule(exclusiveMinimum=0)]
 NonNegativeFloat = Annotated[float, Rule(minimum=0)]
 Fraction = Annotated[float, Rule(minimum=0, maximum=1)]
 Rate = Annotated[float, Rule(minimum=0, exclusiveMaximum=1)]
+Depth = Annotated[int, Rule(minimum=1, maximum=100)]
+Sizes = PositiveInt | Annotated[Sequence[PositiveInt], Rule(minItems=1)]
+ShortSizes = Annotated[Sequence[Annotated[PositiveInt, Rule(maximum=10)]], Rule(uniqueItems=True)]
 Name = Annotated[str, Rule(minLength=1)]
 Names = Annotated[list[Name], Rule(minItems=1, uniqueItems=True)]
+
+
+def as_list(option: Any) -> list[Any]:
+    """The items of an option that takes one value or several."""
+    return list(option) if isinstance(option, list | tuple) else [option]
 
 
 @dataclasses.dataclass(frozen=True)

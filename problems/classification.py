@@ -15,7 +15,13 @@ from learningmachine.registry import PROBLEMS
 
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
-    for pair in [("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos")]
+    for pair in [
+        ("0", "1"),
+        ("false", "true"),
+        ("no", "yes"),
+        ("negative", "positive"),
+        ("neg", "pos"),
+    ]
 }
 
 
@@ -118,5 +124,7 @@ class Classification(Problem):
                 columns[f"prediction_{rank}"] = names[ids].tolist()
                 columns[f"confidence_{rank}"] = rounded(decoded[np.arange(len(ids)), ids])
         if rendering.probabilities:
-            columns |= {f"confidence@{n}": rounded(p) for n, p in zip(names, decoded.T, strict=True)}
+            columns |= {
+                f"confidence@{n}": rounded(p) for n, p in zip(names, decoded.T, strict=True)
+            }
         return columns

@@ -9,6 +9,7 @@ import numpy as np
 
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.errors import UserError
 
 _DIGITS = 6
 
@@ -28,6 +29,10 @@ class Rendering:
 
     probabilities: bool = False
     top_k: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None and self.top_k < 1:
+            raise UserError(f"top-k must be 1 or more, but is {self.top_k}.")
 
 
 @dataclass(frozen=True)
@@ -144,10 +149,10 @@ class Problem(ABC):
 
 def rounded(probabilities: Array) -> list[Any]:
     """Probabilities as Python numbers, without the digits that are only rounding noise."""
-    return probabilities.astype(np.float64).round(_DIGITS).tolist()  # type: ignore[no-any-return]
+    return probabilities.astype(np.float64).round(_DIGITS).tolist()
 
 
 def softmax(scores: Array) -> Array:
     """Probabilities along the last axis."""
     powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+    return powers / powers.sum(axis=-1, keepdims=True)

@@ -28,7 +28,7 @@ class Config:
     targets: dict[str, TargetSection]
     architecture: list[LayerEntry]
     training: TrainingSection
-    output: Path | None
+    output: Path
     document: Document
 
     @classmethod
@@ -52,7 +52,7 @@ class Config:
                 for number in range(len(value["architecture"]))
             ],
             training=section(TrainingSection, "training"),
-            output=value.get("output"),
+            output=value.get("output", Path()),
             document=document,
         )
 

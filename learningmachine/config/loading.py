@@ -9,11 +9,11 @@ from typing import Any
 from learningmachine.config.config import Config
 from learningmachine.config.document import Document, KeyPath, document_from, read_document
 from learningmachine.config.overrides import COMMAND_LINE, apply_override
-from learningmachine.config.sections import DEFAULT_OPTIMIZER, ConfigFile
+from learningmachine.config.sections import DEFAULT_OPTIMIZER, ConfigFile, DataSection
 from learningmachine.config.shorthand import expand_shorthand
 from learningmachine.config.templates import apply_template
 from learningmachine.config.validation import validate
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, located
 from learningmachine.options import Schema, schema_of, with_defaults
 from learningmachine.registry import PROBLEMS
 
@@ -52,6 +52,26 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         document.value["output"] = f"runs/{name}"
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
     return Config.from_document(document)
+
+
+def with_paths(document: Document) -> Document:
+    """Make paths of the file names in a stored config's `data`, whose extensions still matter."""
+    data = _Anchor(document, Path()).paths(
+        document.value["data"], schema_of(DataSection), ("data",)
+    )
+    return Document(document.value | {"data": data}, document.places)
+
+
+def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSection:
+    """A stored model's way to read files, with changes. The rest of its config is settled."""
+    document = document_from({"data": config.as_json()["data"]}, config.where())
+    for override in overrides:
+        if not override.startswith("data."):
+            raise UserError(f"--set {override}: of a trained model, only `data` can be changed.")
+        apply_override(document, override)
+    validate(document, {"properties": {"data": schema_of(DataSection)}})
+    with located(document.where("data")):
+        return DataSection(**with_paths(document).value["data"])
 
 
 def _fill_in(config: dict[str, Any]) -> None:

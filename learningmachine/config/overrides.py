@@ -39,5 +39,7 @@ def _slot(parent: Any, key: str, dotted: str) -> Any:
         if isinstance(item, dict) and isinstance(item.get("id"), str):
             slots[item["id"]] = number
     if key not in slots:
-        raise UserError(f"--set {dotted}: the list has no item {quoted(key)}. {suggest(key, slots)}")
+        raise UserError(
+            f"--set {dotted}: the list has no item {quoted(key)}. {suggest(key, slots)}"
+        )
     return slots[key]

@@ -12,6 +12,7 @@ from learningmachine.options import (
     Name,
     Names,
     NonNegativeFloat,
+    OneOf,
     PositiveFloat,
     PositiveInt,
     Rule,
@@ -132,7 +133,7 @@ class TrainingSection:
 
     Args:
         epochs: Passes over the training data, at most.
-        batch_size: Examples in each step.
+        batch_size: Examples in each step. `auto` takes a 64th of the data, from 4 to 128.
         optimizer: A `torch.optim` class under `name`, with its own arguments. Adam by default.
         sparse_updates: On a CPU, let Adam update only those rows of a large table that the
             batch uses (lazy Adam).
@@ -147,7 +148,7 @@ class TrainingSection:
     """
 
     epochs: PositiveInt = 20
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt | Literal["auto"] = 32
     optimizer: Optimizer = field(default_factory=lambda: {"name": DEFAULT_OPTIMIZER})
     sparse_updates: bool = True
     lr_decay: Annotated[float, Rule(exclusiveMinimum=0, maximum=1)] = 1.0
@@ -163,11 +164,6 @@ class TrainingSection:
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
 _Target = Annotated[dict[str, Any], Choice(PROBLEMS, "problem", shared=TargetSection)]
 _Layer = Annotated[dict[str, Any], Choice(LAYERS, "layer", shared=LayerEntry, required=False)]
-
-
-class _OneOfProblems(Rule):
-    def keywords(self) -> dict[str, Any]:
-        return {"enum": list(PROBLEMS)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,7 +185,7 @@ class ConfigFile:
         output: The run folder. By default `runs/` and the config's name, beside the config.
     """
 
-    problem: Annotated[str, _OneOfProblems()] | None = None
+    problem: Annotated[str, OneOf(PROBLEMS)] | None = None
     data: DataSection
     inputs: Name | Names | _Inputs
     target: Name | dict[str, Any] | None = None

@@ -37,13 +37,17 @@ def _expand_target(document: Document) -> None:
     config = document.value
     for key, example in (("problem", "classification"), ("target", "label")):
         if key not in config:
-            raise UserError(f"{document.where()}: add the key {quoted(key)}, as in `{key}: {example}`.")
+            raise UserError(
+                f"{document.where()}: add the key {quoted(key)}, as in `{key}: {example}`."
+            )
     target = config.pop("target")
     if isinstance(target, str):
         target = {"column": target}
     name = target.get("column")
     if not isinstance(name, str):
-        raise UserError(f'{document.where("target")}: add "column", the name of the column to predict.')
+        raise UserError(
+            f'{document.where("target")}: add "column", the name of the column to predict.'
+        )
     document.adopt(("targets", name), document, ("target",))
     for key in _TARGET_KEYS:
         if key in config:

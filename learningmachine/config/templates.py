@@ -43,7 +43,11 @@ def _take_training(document: Document, template: Document) -> None:
 
 
 def _take_missing(
-    document: Document, path: KeyPath, own: dict[str, Any], template: Document, offered: dict[str, Any]
+    document: Document,
+    path: KeyPath,
+    own: dict[str, Any],
+    template: Document,
+    offered: dict[str, Any],
 ) -> None:
     for key in [key for key in offered if key not in own]:
         own[key] = offered[key]

@@ -7,7 +7,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from learningmachine.config.document import Document, KeyPath
-from learningmachine.errors import quoted, raise_together, suggest
+from learningmachine.errors import Mistakes, quoted, suggest
 from learningmachine.options import Schema
 
 _TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
@@ -16,7 +16,7 @@ _TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
         "number": lambda _, value: type(value) is int or _is_finite_float(value),
     }
 )
-_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)  # type: ignore[no-untyped-call]
+_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)
 
 _NOUNS = {
     "array": "a list",
@@ -44,7 +44,7 @@ def validate(document: Document, schema: Schema) -> None:
         for error in _Validator(schema).iter_errors(document.value)
         for path, message in _explain(error, schema)
     ]
-    raise_together(list(dict.fromkeys(mistakes)))
+    Mistakes(dict.fromkeys(mistakes)).raise_any()
 
 
 def describe(schema: Schema) -> str:

@@ -81,7 +81,7 @@ class Ragged:
     def mask(self) -> Array:
         """True where `padded` holds a real value."""
         lengths = self.lengths
-        return np.arange(lengths.max(initial=1)) < lengths[:, None]  # type: ignore[no-any-return]
+        return np.arange(lengths.max(initial=1)) < lengths[:, None]
 
     def _gather(self, starts: Array, lengths: Array) -> "Ragged":
         offsets = Ragged.from_lengths(self.values, lengths).offsets

@@ -93,4 +93,4 @@ class Windows:
         if len(counts) == len(self):
             return per_example
         totals = np.add.reduceat(per_example, np.cumsum(counts) - counts)
-        return (totals.T / counts).T  # type: ignore[no-any-return]
+        return (totals.T / counts).T

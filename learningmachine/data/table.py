@@ -77,6 +77,10 @@ class Table:
         columns = [[column[row] for row in rows] for column in self.columns]
         return replace(self, columns=columns, lines=[self.lines[row] for row in rows], faults=[])
 
+    def blank_row(self) -> "Table":
+        """The table of one row of empty cells."""
+        return replace(self, columns=[[""] for _ in self.header], lines=[0])
+
     def with_columns(self, added: dict[str, list[Any]]) -> "Table":
         """Append columns. One that has the name of a new one is kept as `previous_NAME`."""
         new = set(map(fold, added))

@@ -105,7 +105,9 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
 
 def _cell_text(cell: Any) -> str:
     nested = isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
-    return json.dumps(cell, ensure_ascii=False) if nested or isinstance(cell, dict) else as_text(cell)
+    return (
+        json.dumps(cell, ensure_ascii=False) if nested or isinstance(cell, dict) else as_text(cell)
+    )
 
 
 def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:

@@ -43,10 +43,13 @@ class Tally:
 def tally(outcome: Outcome) -> Tally:
     """Count an outcome's classes."""
     gold, predicted = (
-        part.values if isinstance(part, Ragged) else part for part in (outcome.gold, outcome.predicted)
+        part.values if isinstance(part, Ragged) else part
+        for part in (outcome.gold, outcome.predicted)
     )
     size = max(gold.max(initial=0), predicted.max(initial=0)) + 1
-    return Tally(*(np.bincount(ids, minlength=size) for ids in (gold[gold == predicted], gold, predicted)))
+    return Tally(
+        *(np.bincount(ids, minlength=size) for ids in (gold[gold == predicted], gold, predicted))
+    )
 
 
 RATES: dict[str, Callable[[Tally], Any]] = {

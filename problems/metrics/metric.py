@@ -28,7 +28,9 @@ class Metric:
     """Whether `score` also takes a class id: the positive one, or that of `name@LABEL`."""
 
 
-def metric(name: str, kinds: Sequence[str], statistic: Statistic, **traits: bool) -> Callable[[Score], Score]:
+def metric(
+    name: str, kinds: Sequence[str], statistic: Statistic, **traits: bool
+) -> Callable[[Score], Score]:
     """Register the decorated function as the score of a metric, for some kinds of problem."""
 
     def register(score: Score) -> Score:
@@ -73,7 +75,9 @@ def ratio(numerator: Any, denominator: Any) -> Any:
 class Scoreboard:
     """Accumulates some metrics of one target. No result depends on how rows were batched."""
 
-    def __init__(self, problem: Problem, names: Sequence[str]) -> None:
+    def __init__(self, problem: Problem, names: Sequence[str], *, bounded: bool = False) -> None:
+        if bounded:
+            names = [n for n in names if find_metric(n, problem.kind).statistic is not kept]
         self.metrics = {name: find_metric(name, problem.kind) for name in names}
         self._arguments: dict[str, tuple[int, ...]] = dict.fromkeys(names, ())
         for name, found in self.metrics.items():

@@ -21,8 +21,10 @@ def _span_lengths(tags: Ragged) -> Array:
     boundaries = np.flatnonzero((ids == 0) | (ids % 2 == 1))
     lengths = np.zeros(len(ids), dtype=np.int64)
     lengths[boundaries] = np.diff(boundaries, append=len(ids))
-    return lengths * (ids > 0)  # type: ignore[no-any-return]
+    return lengths * (ids > 0)
 
 
 for _name, _rate in RATES.items():
-    metric(f"span_{_name}", ["tagging"], span_tally)(lambda counts, rate=_rate: rate(counts.pooled()))
+    metric(f"span_{_name}", ["tagging"], span_tally)(
+        lambda counts, rate=_rate: rate(counts.pooled())
+    )

@@ -21,7 +21,7 @@ class Posterior(NamedTuple):
 
     log_partition: Any  # [batch]
     tags: Any  # [batch, time, tags]
-    moves: Any  # [tags + 1, tags + 1], summed over the batch with each row's weight
+    moves: Any  # [batch, tags + 1, tags + 1]
 
 
 def best_paths(scores: Array, mask: Array, moves: Array) -> Array:
@@ -41,7 +41,7 @@ def best_paths(scores: Array, mask: Array, moves: Array) -> Array:
     return paths
 
 
-def posterior(scores: Any, mask: Any, moves: Any, weights: Any, xp: ModuleType = np) -> Posterior:
+def posterior(scores: Any, mask: Any, moves: Any, xp: ModuleType = np) -> Posterior:
     """Forward-backward on float64 arrays of `xp`, which is NumPy or torch.
 
     On a CPU, steps are matrix products of scaled probabilities. On a device, and for extreme
@@ -50,7 +50,7 @@ def posterior(scores: Any, mask: Any, moves: Any, weights: Any, xp: ModuleType =
     scores = xp.where(mask[..., None], scores, 0.0)
     arithmetic = _Scaled if xp is np and _is_tame(scores, moves) else _InLogs
     with np.errstate(divide="ignore", under="ignore"):
-        return _forward_backward(scores, mask, moves, weights, arithmetic(moves[:-1, :-1], xp), xp)
+        return _forward_backward(scores, mask, moves, arithmetic(moves[:-1, :-1], xp), xp)
 
 
 def _is_tame(scores: Array, moves: Array) -> bool:
@@ -58,7 +58,7 @@ def _is_tame(scores: Array, moves: Array) -> bool:
 
 
 def _forward_backward(
-    scores: Any, mask: Any, moves: Any, weights: Any, chain: "_InLogs", xp: ModuleType
+    scores: Any, mask: Any, moves: Any, chain: "_InLogs", xp: ModuleType
 ) -> Posterior:
     time = scores.shape[1]
     forward = [scores[:, 0] + moves[-1, :-1]]
@@ -76,12 +76,11 @@ def _forward_backward(
     tags = xp.exp(before + after)
 
     ahead = xp.where(mask[:, 1:, None], (after + scores)[:, 1:], -np.inf)
-    weighted = tags * weights[:, None, None]
     is_last = mask.cumsum(1) == mask.sum(1)[:, None]
-    expected = xp.zeros_like(moves)
-    expected[:-1, :-1] = chain.pairs(before[:, :-1], ahead, weights)
-    expected[-1, :-1] = weighted[:, 0].sum(0)
-    expected[:-1, -1] = (weighted * is_last[..., None]).sum((0, 1))
+    expected = xp.zeros_like(moves + log_partition[:, None, None])
+    expected[:, :-1, :-1] = chain.pairs(before[:, :-1], ahead)
+    expected[:, -1, :-1] = tags[:, 0]
+    expected[:, :-1, -1] = (tags * is_last[..., None]).sum(1)
     return Posterior(log_partition * mask[:, 0], tags, expected)
 
 
@@ -106,13 +105,12 @@ class _InLogs:
     def retreat(self, logs: Any) -> Any:
         return self.total(logs[:, None, :] + self.moves, 2)
 
-    def pairs(self, before: Any, ahead: Any, weights: Any) -> Any:
-        """The expected number of each move."""
-        expected = self.xp.zeros_like(self.moves)
-        for step in range(before.shape[1]):
-            joint = self.xp.exp(before[:, step, :, None] + self.moves + ahead[:, step, None, :])
-            expected += (joint * weights[:, None, None]).sum(0)
-        return expected
+    def pairs(self, before: Any, ahead: Any) -> Any:
+        """The expected number of each move in each row."""
+        return sum(
+            self.xp.exp(before[:, step, :, None] + self.moves + ahead[:, step, None, :])
+            for step in range(before.shape[1])
+        )
 
 
 class _Scaled(_InLogs):
@@ -129,10 +127,10 @@ class _Scaled(_InLogs):
     def retreat(self, logs: Any) -> Any:
         return self._through(logs, self._factors.T)
 
-    def pairs(self, before: Any, ahead: Any, weights: Any) -> Any:
+    def pairs(self, before: Any, ahead: Any) -> Any:
         right, top = self.shifted(ahead, 2)
-        left = np.exp(before + top + self._top) * weights[:, None, None]
-        return (left.swapaxes(1, 2) @ right).sum(axis=0) * self._factors
+        left = np.exp(before + top + self._top)
+        return (left.swapaxes(1, 2) @ right) * self._factors
 
     def _through(self, logs: Array, factors: Array) -> Any:
         top = logs.max(axis=1, keepdims=True)

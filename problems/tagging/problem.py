@@ -1,5 +1,6 @@
 """The tagging problem."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -42,7 +43,12 @@ class Tagging(Problem):
     default_head = "CRF"
 
     def __init__(
-        self, target: Target, /, *, input: Name | None = None, scheme: Scheme | Literal["auto"] = "auto"
+        self,
+        target: Target,
+        /,
+        *,
+        input: Name | None = None,
+        scheme: Scheme | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
         if not target.texts:
@@ -53,12 +59,13 @@ class Tagging(Problem):
         self._given_scheme = scheme
         self._detector = schemes.SchemeDetector()
         self._odd_tags: dict[str, str] = {}
+        self._as_bio: Counter[str] = Counter()
         self.labels = Labels()
 
     @property
     def scheme(self) -> Scheme:
         """The scheme that tags come in and go out in."""
-        return self.state.get("scheme", "BIO")  # type: ignore[no-any-return]
+        return self.state.get("scheme", "BIO")
 
     def class_id(self, label: object | None) -> int:
         return self.labels.known_id(label)
@@ -68,7 +75,9 @@ class Tagging(Problem):
 
     def faults(self, rows: Rows) -> dict[int, str]:
         faults, marks_spans = {}, self.fitted and self.scheme != "plain"
-        for row, (tags, length) in enumerate(zip(self._tags(rows), rows.lengths(self.input), strict=True)):
+        for row, (tags, length) in enumerate(
+            zip(self._tags(rows), rows.lengths(self.input), strict=True)
+        ):
             if tags and len(tags) != length:
                 faults[row] = (
                     f"this row has {counted(length, 'token')} but {counted(len(tags), 'tag')}."
@@ -80,10 +89,12 @@ class Tagging(Problem):
 
     def observe(self, rows: Rows) -> None:
         for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
-            for tag in set(tags) - self._detector.tags:
+            for tag in set(tags) - self._detector.tags.keys():
                 if not schemes.is_span_tag(tag):
                     self._odd_tags[tag] = f"line {line}"
             self._detector.observe(tags)
+            if not self._odd_tags:
+                self._as_bio.update(_as_bio(tags))
             if len(self._detector.tags) > limits.TAGS:
                 raise UserError(
                     f"column {quoted(self.column)} holds more than {limits.TAGS:,} different tags,"
@@ -93,11 +104,13 @@ class Tagging(Problem):
     def fit(self) -> dict[str, Any]:
         scheme = self._detector.scheme() if self._given_scheme == "auto" else self._given_scheme
         if scheme == "plain":
-            return {"scheme": scheme, "labels": sorted(self._detector.tags)}
-        for tag, place in self._odd_tags.items():
-            raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
-        types = {tag[2:] for tag in self._detector.tags if tag != schemes.OUTSIDE}
-        return {"scheme": scheme, "labels": schemes.bio_tags(sorted(types))}
+            seen, labels = self._detector.tags, sorted(self._detector.tags)
+        else:
+            for tag, place in self._odd_tags.items():
+                raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
+            types = {tag[2:] for tag in self._as_bio if tag != schemes.OUTSIDE}
+            seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
+        return {"scheme": scheme, "labels": labels, "counts": [seen[tag] for tag in labels]}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -132,7 +145,9 @@ class Tagging(Problem):
     def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
         paths = chain.best_paths(outputs["scores"], outputs["mask"], outputs["moves"])
         lengths = (labels["gold"] != NO_LABEL).sum(axis=1)
-        return Outcome(Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths))
+        return Outcome(
+            Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths)
+        )
 
     def collect(self, outputs: Arrays, step: Callable[[Arrays], Arrays]) -> Columns:
         self._moves = outputs["moves"]  # a weight of the head, and so the same for every batch
@@ -140,7 +155,9 @@ class Tagging(Problem):
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Tagged:
         scores = _stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
-        tags = _per_token(scores, lambda _, s, mask: chain.best_paths(s, mask, self._moves), np.int64)
+        tags = _per_token(
+            scores, lambda _, s, mask: chain.best_paths(s, mask, self._moves), np.int64
+        )
         return Tagged(tags, scores, self._moves)
 
     def outcome(self, gold: Ragged, decoded: Tagged) -> Outcome:
@@ -164,12 +181,16 @@ class Tagging(Problem):
     def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
         if self.scheme == "plain":
             return self._tags(rows)
-        return (schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO") for tags in self._tags(rows))
+        return map(_as_bio, self._tags(rows))
 
     def _in_given_scheme(self, tags: list[str]) -> list[str]:
         if self.scheme in ("plain", "BIO"):
             return tags
         return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+
+
+def _as_bio(tags: list[str]) -> list[str]:
+    return schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO")
 
 
 def _outside_the_scheme(tag: str, scheme: str) -> str:
@@ -192,7 +213,9 @@ def _stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ra
     return merged.with_values(scores.values[order[best]])
 
 
-def _per_token(scores: Ragged, infer: Callable[[Array, Array, Array], Array], dtype: type) -> Ragged:
+def _per_token(
+    scores: Ragged, infer: Callable[[Array, Array, Array], Array], dtype: type
+) -> Ragged:
     """Run `infer(rows, scores, mask)` on batches of like length, and keep a value per token."""
     values = np.empty(len(scores.values), dtype=dtype)
     places = scores.with_values(np.arange(len(values)))
@@ -207,7 +230,7 @@ def _confidences(decoded: Tagged) -> Ragged:
     moves = decoded.moves.astype(np.float64)
 
     def chosen(rows: Array, scores: Array, mask: Array) -> Array:
-        marginals = chain.posterior(scores.astype(np.float64), mask, moves, np.ones(len(rows))).tags
+        marginals = chain.posterior(scores.astype(np.float64), mask, moves).tags
         return np.take_along_axis(marginals, decoded.tags[rows].padded()[..., None], 2)[..., 0]
 
     return _per_token(decoded.scores, chosen, np.float64)

@@ -1,5 +1,6 @@
 """Tag schemes. Whatever scheme the data has, spans are learnt and scored as BIO."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -30,7 +31,7 @@ class SchemeDetector:
     """Tells the scheme from the tags that it is shown."""
 
     def __init__(self) -> None:
-        self.tags: set[str] = set()
+        self.tags: Counter[str] = Counter()
         self._opened_by = {"B": 0, "I": 0}
 
     def observe(self, tags: Sequence[str]) -> None:

@@ -56,7 +56,9 @@ def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
     """The cells of one line, less the empty ones at its end."""
     line = line.rstrip("\r\n")
     try:
-        cells = next(csv.reader([line], delimiter=separator)) if csv_quoting else line.split(separator)
+        cells = (
+            next(csv.reader([line], delimiter=separator)) if csv_quoting else line.split(separator)
+        )
     except csv.Error:
         return []
     while cells and not cells[-1].strip():
@@ -81,7 +83,9 @@ def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _La
             header = _cells(line, separator)
             if wanted <= set(map(fold, header)):
                 shown = separator if separator in line else _NO_SEPARATOR
-                return _Layout(header, shown, _uses_csv_quoting(request, shown, line), len(head) + 1)
+                return _Layout(
+                    header, shown, _uses_csv_quoting(request, shown, line), len(head) + 1
+                )
         if request.settings.columns and line.strip():
             # Without a header every line is data, and one that repeats a name must not hide others.
             head.extend(islice(lines, _LINES_SAMPLED))

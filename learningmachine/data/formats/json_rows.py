@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.formats.squad import read_squad
 from learningmachine.data.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, quoted
 
@@ -16,13 +17,15 @@ def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
 
 
 def read_json(lines: Iterator[str], request: Request) -> Sheet:
-    """A list of objects. Its rows are numbered from 1, in place of lines."""
+    """A list of objects, or SQuAD. Its rows are numbered from 1, in place of lines."""
     value = _parse("".join(lines))
     if isinstance(value, Fault):
         raise UserError(
             f"{request.source}:{value.line}: {value.reason}"
             " If the file holds an object a line, set `data.format: jsonl`."
         )
+    if isinstance(value, dict) and "data" in value:
+        return read_squad(value["data"], request)
     if not isinstance(value, list):
         raise UserError(f"{request.source}: expected a list of objects, one for each row.")
     return read_objects(enumerate(value, 1), request)

@@ -48,13 +48,17 @@ class Characters(View):
         tokens = fields[0]
         words = list(map(self._shortened, tokens.words))
         lengths = np.array([len(word) for word in words], dtype=np.int32)
-        by_token = Ragged.from_lengths(self.vocabulary.ids("".join(words)), lengths)[tokens.ids.values]
+        by_token = Ragged.from_lengths(self.vocabulary.ids("".join(words)), lengths)[
+            tokens.ids.values
+        ]
         by_example = Ragged(by_token.values, by_token.offsets[tokens.ids.offsets])
         return {"characters": by_example, "lengths": tokens.mapped(lengths)}
 
     def collate(self, columns: Columns) -> Arrays:
         lengths = columns["lengths"]
-        by_slot = Ragged.from_lengths(columns["characters"].values, lengths.padded().ravel()).padded()
+        by_slot = Ragged.from_lengths(
+            columns["characters"].values, lengths.padded().ravel()
+        ).padded()
         as_bytes = by_slot.view(f"V{by_slot.strides[0]}").ravel()  # so that a row sorts as one item
         _, first, index = np.unique(as_bytes, return_index=True, return_inverse=True)
         mask = lengths.mask()

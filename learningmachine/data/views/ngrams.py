@@ -42,7 +42,10 @@ class _TfIdf(View):
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         kept = [commonest(seen, self.min_count, self.max_ngrams) for seen in self._seen]
-        groups = [{name: seen[name] for name in names} for seen, names in zip(self._seen, kept, strict=True)]
+        groups = [
+            {name: seen[name] for name in names}
+            for seen, names in zip(self._seen, kept, strict=True)
+        ]
         return {"texts": self._texts, "groups": groups}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -74,7 +77,11 @@ class NGrams(_TfIdf):
 
     def encode(self, *fields: Tokens) -> Columns:
         bags = [self._bags(tokens) for tokens in fields]
-        bag = sparse.hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr") if bags[1:] else bags[0]
+        bag = (
+            sparse.hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr")
+            if bags[1:]
+            else bags[0]
+        )
         ids = Ragged(bag.indices.astype(np.int32), bag.indptr.astype(np.int64))
         return {"ids": ids, "weights": ids.with_values(bag.data.astype(np.float32))}
 

@@ -71,7 +71,7 @@ def character_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Counts:
 
 def inverse_frequency(documents: Array, total: int) -> Array:
     """Smoothed IDF, from the number of texts that hold each n-gram."""
-    return (1 + np.log((1 + total) / (1 + documents))).astype(np.float32)  # type: ignore[no-any-return]
+    return (1 + np.log((1 + total) / (1 + documents))).astype(np.float32)
 
 
 def weighted(counts: Any, idf: Array) -> Any:

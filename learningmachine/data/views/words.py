@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.ragged import Arrays, Columns
 from learningmachine.data.tokens import Tokens
 from learningmachine.data.views.view import View
 from learningmachine.data.vocabulary import RESERVED, Vocabulary, commonest
@@ -22,7 +22,9 @@ _AFFIX_LENGTH = 3
 
 def shape_of(word: str) -> str:
     """`Xxx` for London, `dd.dd` for 1996.08: kinds of character, two of a run at most."""
-    kinds = ("X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word)
+    kinds = (
+        "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word
+    )
     return re.sub(r"(.)\1\1+", r"\1\1", "".join(kinds))
 
 
@@ -38,7 +40,10 @@ _FORMS: dict[str, Callable[[str], str]] = {
 @VIEWS.register("words")
 @dataclass(eq=False)
 class Words(View):
-    """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`."""
+    """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`.
+
+    The reserved ids always come first, so that each is its own index.
+    """
 
     form: Form = "word"
 
@@ -47,9 +52,9 @@ class Words(View):
         self.restore({"words": [], "counts": []})
 
     @property
-    def counts(self) -> Array:
-        """How often each id occurred in training."""
-        return np.array([0] * RESERVED + self.state["counts"])
+    def counts(self) -> list[int]:
+        """How often each word of the vocabulary occurred in training."""
+        return list(self.state["counts"])
 
     def observe(self, *fields: Tokens) -> None:
         self._seen.update(fields[0].counts(self._forms(fields[0])))
@@ -68,8 +73,9 @@ class Words(View):
         return {"ids": fields[0].mapped(self.vocabulary.ids(self._forms(fields[0])))}
 
     def collate(self, columns: Columns) -> Arrays:
-        ids, index = np.unique(columns["ids"].padded(), return_inverse=True)
-        return {"ids": ids.astype(np.int64), "index": index, "mask": columns["ids"].mask()}
+        padded = columns["ids"].padded()
+        ids = np.union1d(np.arange(RESERVED), padded)
+        return {"ids": ids, "index": np.searchsorted(ids, padded), "mask": columns["ids"].mask()}
 
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))

@@ -1,0 +1,1 @@
+"""Torch modules. They know nothing of files, configs or training."""

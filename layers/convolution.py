@@ -1,0 +1,80 @@
+"""Convolutions."""
+
+import torch
+from torch import nn
+
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.pooling import PoolKind, pool
+from learningmachine.layers.parts.windows import Convolution, Padding, Sliding
+from learningmachine.layers.specs import Seq, Vector
+from learningmachine.layers.value import Value
+from learningmachine.options import PositiveInt, Sizes, as_list
+from learningmachine.registry import LAYERS
+
+
+@LAYERS.register("Conv")
+class Conv(Layer):
+    """Mix each token with its neighbours.
+
+    Args:
+        dim: Features per token.
+        window: Tokens seen at once.
+        stride: Tokens from one window to the next.
+        padding: `same` gives a window for each token, and `valid` only those that lie within
+            the text. A number adds so many zero vectors at each end.
+        activation: The function applied to the features.
+        bias: Whether a learnt constant is added to each feature.
+    """
+
+    def __init__(
+        self,
+        x: Seq,
+        /,
+        *,
+        dim: PositiveInt = 128,
+        window: PositiveInt = 3,
+        stride: PositiveInt = 1,
+        padding: Padding = "same",
+        activation: ActivationName | None = "ReLU",
+        bias: bool = True,
+    ) -> None:
+        sliding = Sliding(window, stride, padding)
+        super().__init__(Seq(dim, (sliding.axis(x.axes[0]),)))
+        self.convolution = Convolution(x.width, dim, sliding, bias)
+        self.activation = activation_named(activation)
+
+    def forward(self, x: Value) -> Value:
+        convolved: Value = self.convolution(x)
+        return convolved.mapped(self.activation)
+
+
+@LAYERS.register("TextCNN")
+class TextCNN(Layer):
+    """Convolve with windows of several sizes, and pool each feature over the text.
+
+    Args:
+        dim: Features for each size of window.
+        windows: The sizes, in tokens.
+        activation: The function applied to the features.
+        pooling: How a feature is reduced over the text.
+    """
+
+    def __init__(
+        self,
+        x: Seq,
+        /,
+        *,
+        dim: PositiveInt = 100,
+        windows: Sizes = (3, 4, 5),
+        activation: ActivationName | None = "ReLU",
+        pooling: PoolKind = "max",
+    ) -> None:
+        sizes = as_list(windows)
+        super().__init__(Vector(dim * len(sizes)))
+        self.convolutions = nn.ModuleList(Convolution(x.width, dim, Sliding(n)) for n in sizes)
+        self.activation, self.pooling = activation_named(activation), pooling
+
+    def forward(self, x: Value) -> Value:
+        convolved = (convolve(x).mapped(self.activation) for convolve in self.convolutions)
+        return Value(torch.cat([pool(features, self.pooling) for features in convolved], -1))

@@ -1,0 +1,1 @@
+"""Heads: each owns the projection and the loss of one target."""

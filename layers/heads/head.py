@@ -1,0 +1,35 @@
+"""The base of every head."""
+
+from abc import abstractmethod
+
+from torch import Tensor, nn
+
+from learningmachine.errors import UserError, quoted
+from learningmachine.layers.specs import Seq
+
+Tensors = dict[str, Tensor]
+
+
+class Head(nn.Module):
+    """Ends the graph for one target.
+
+    It is built as a layer is, but takes the target's problem first, and the annotation of that
+    parameter says which problems it serves. `forward` gives the arrays that the problem decodes.
+    """
+
+    @abstractmethod
+    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
+        """Each example's `loss`, beside whatever else needs the labels to be computed."""
+
+    def weights(self, labels: Tensors) -> Tensor:
+        """What each example adds to the number that the summed loss is divided by."""
+        return labels["weight"]
+
+
+def require_tokens_of(text: str, x: Seq) -> None:
+    """Refuse a sequence that does not line up with the tokens that a head labels."""
+    if x.axes[0].name != text:
+        raise UserError(
+            f"it needs a vector for each token of {quoted(text)}, but its input follows"
+            f" {quoted(x.axes[0].name)}. Connect it to a layer that keeps those tokens."
+        )

@@ -1,0 +1,126 @@
+"""The losses that a head can be given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from learningmachine.errors import UserError, listed, located, quoted
+from learningmachine.options import (
+    Choice,
+    NonNegativeFloat,
+    OneOf,
+    Rule,
+    adapted,
+    as_list,
+)
+from learningmachine.problems.problem import Problem
+from learningmachine.registry import LOSSES
+
+Answer = Literal["class", "labels", "number"]
+PerItem = Callable[[Tensor, Tensor], Tensor]
+
+_SUPPLIED = {"weight", "pos_weight", "size_average", "reduce", "reduction", "ignore_index"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossEntry:
+    """The keys that every loss takes.
+
+    Args:
+        weight: This loss's factor, where a head has several.
+    """
+
+    weight: NonNegativeFloat = 1.0
+
+
+_Named = Annotated[dict[str, Any], Choice(LOSSES, shared=LossEntry)]
+Loss = Annotated[str, OneOf(LOSSES)] | _Named | Annotated[list[_Named], Rule(minItems=1)]
+ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | None
+
+
+def _register_from_torch(name: str, answer: Answer, prepare: Callable[[Tensor], Tensor]) -> None:
+    def build(**options: Any) -> dict[Answer, PerItem]:
+        loss = getattr(nn, name)(reduction="none", **options)
+        return {answer: lambda scores, gold: loss(prepare(scores), gold)}
+
+    LOSSES.register(name)(adapted(getattr(nn, name), build, without=_SUPPLIED))
+
+
+_register_from_torch("NLLLoss", "class", lambda scores: scores.log_softmax(-1))
+_register_from_torch("BCELoss", "labels", torch.sigmoid)
+_FROM_SCORES: dict[Answer, list[str]] = {
+    "class": ["CrossEntropyLoss", "MultiMarginLoss"],
+    "labels": ["BCEWithLogitsLoss"],
+    "number": ["MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"],
+}
+for _answer, _names in _FROM_SCORES.items():
+    for _name in _names:
+        _register_from_torch(_name, _answer, lambda scores: scores)
+
+
+@LOSSES.register("Focal")
+def focal(*, gamma: NonNegativeFloat = 2.0) -> dict[Answer, PerItem]:
+    """Cross-entropy that counts for less where the model is already right.
+
+    Args:
+        gamma: How much less. With 0 it is plain cross-entropy.
+    """
+
+    def focused(cross_entropy: Callable[..., Tensor]) -> PerItem:
+        def loss(scores: Tensor, gold: Tensor) -> Tensor:
+            surprise = cross_entropy(scores, gold, reduction="none")
+            return (-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma * surprise
+
+        return loss
+
+    return {
+        "class": focused(functional.cross_entropy),
+        "labels": focused(functional.binary_cross_entropy_with_logits),
+    }
+
+
+class Criterion:
+    """The weighted sum of a head's losses, for each item."""
+
+    def __init__(self, loss: Loss, answer: Answer) -> None:
+        self._terms: list[tuple[float, PerItem]] = []
+        for entry in as_list({"name": loss} if isinstance(loss, str) else loss):
+            options = dict(entry)
+            name, weight = options.pop("name"), options.pop("weight", LossEntry.weight)
+            if answer not in LOSSES[name]():
+                fitting = (other for other, build in LOSSES.items() if answer in build())
+                raise UserError(
+                    f"the loss {quoted(name)} does not suit this target."
+                    f" Choose from {listed(fitting)}."
+                )
+            try:
+                self._terms.append((weight, LOSSES[name](**options)[answer]))
+                _try_out(self._terms[-1][1], answer)
+            except (ValueError, RuntimeError) as error:
+                raise UserError(f"the loss {quoted(name)} refuses its options: {error}") from None
+
+    def __call__(self, scores: Tensor, gold: Tensor) -> Tensor:
+        return torch.stack([weight * loss(scores, gold) for weight, loss in self._terms]).sum(0)
+
+
+def _try_out(loss: PerItem, answer: Answer) -> None:
+    """Torch checks some arguments only when a loss is called."""
+    scores = torch.zeros(1, 2, device="cpu")
+    loss(scores, scores[:, 0].long() if answer == "class" else scores)
+
+
+def weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
+    """A factor for each class. `balanced` gives each class the same total in the training data."""
+    weights = [1.0] * len(problem.classes)
+    if problem.fitted and given == "balanced":
+        counts = problem.state["counts"]
+        weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
+    elif problem.fitted and isinstance(given, Mapping):
+        with located("class_weights"):
+            for label, weight in given.items():
+                weights[problem.class_id(label)] = weight
+    return torch.tensor(weights, dtype=torch.float32)

@@ -1,0 +1,1 @@
+"""Pieces that layers are made of. A config cannot name them."""

@@ -1,0 +1,22 @@
+"""Reduce an axis of positions, whatever its padding holds."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from learningmachine.layers.value import Value
+
+PoolKind = Literal["max", "mean", "sum", "first", "last"]
+
+
+def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
+    """Remove an axis. Where it has no real position the result is zero."""
+    count = x.mask.sum(axis)[..., None]
+    if kind == "max":
+        return torch.where(count > 0, x.filled(-torch.inf).max(axis).values, 0.0)
+    if kind in ("first", "last"):
+        wanted = 1 if kind == "first" else count.movedim(-1, axis)
+        x = Value(x.values, x.mask & (x.mask.cumsum(axis) == wanted))
+    total = x.filled().sum(axis)
+    return total / count.clamp(min=1) if kind == "mean" else total

@@ -1,0 +1,1 @@
+"""Layers that read an input, and turn it into vectors."""

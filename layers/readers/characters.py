@@ -1,0 +1,79 @@
+"""A vector for each word, from its spelling."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from learningmachine.data.views.characters import Characters
+from learningmachine.data.vocabulary import PADDING
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.table import Table
+from learningmachine.layers.parts.windows import Convolution, Sliding
+from learningmachine.layers.specs import Seq, Text
+from learningmachine.layers.value import Value
+from learningmachine.options import PositiveInt, Rate, Sizes, as_list
+from learningmachine.registry import LAYERS
+
+
+class _Speller(Layer):
+    """Encodes each distinct spelling of a batch once.
+
+    Args:
+        char_dim: Features per character.
+        max_characters: A longer word is read without its middle.
+        dropout: The share of the characters' features that training drops.
+    """
+
+    def __init__(
+        self, text: Text, width: int, char_dim: int, max_characters: int, dropout: float
+    ) -> None:
+        super().__init__(Seq(width, text.axes))
+        self.table = Table(len(text.request(Characters(max_characters)).vocabulary), char_dim)
+        self.drop = Drop(dropout)
+
+    def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
+        alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))
+        characters = Value(alphabet, spellings != PADDING, spellings)
+        if self.training and self.drop.p:
+            characters = characters.with_values(self.drop(characters.values))
+        return Value(self.encode(characters), mask, index)
+
+    @abstractmethod
+    def encode(self, characters: Value) -> Tensor:
+        """`[words, characters, char_dim]` to `[words, width]`."""
+
+
+@LAYERS.register("CharCNN")
+class CharCNN(_Speller):
+    """Convolve each token's characters, and keep each feature's maximum.
+
+    Args:
+        dim: Features per token, for each window.
+        window: Characters seen at once, or a list of such sizes.
+        activation: The function applied to the features.
+    """
+
+    def __init__(
+        self,
+        text: Text,
+        /,
+        *,
+        dim: PositiveInt = 50,
+        window: Sizes = 3,
+        activation: ActivationName | None = None,
+        char_dim: PositiveInt = 30,
+        max_characters: PositiveInt = 20,
+        dropout: Rate = 0.0,
+    ) -> None:
+        sizes = as_list(window)
+        super().__init__(text, dim * len(sizes), char_dim, max_characters, dropout)
+        self.convolutions = nn.ModuleList(Convolution(char_dim, dim, Sliding(n)) for n in sizes)
+        self.activation = activation_named(activation)
+
+    def encode(self, characters: Value) -> Tensor:
+        convolved = (convolve(characters).mapped(self.activation) for convolve in self.convolutions)
+        return torch.cat([pool(features, "max") for features in convolved], -1)

@@ -1,0 +1,135 @@
+"""Parse the command line. Commands import what they need, so that `--help` is quick."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from learningmachine import __version__
+from learningmachine.console import logging_to_console
+from learningmachine.errors import UserError
+
+USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    options = _parser().parse_args(arguments)
+    module, function = options.run.split(":")
+    try:
+        with logging_to_console():
+            getattr(importlib.import_module(f"learningmachine.cli.{module}"), function)(options)
+            sys.stdout.flush()
+    except UserError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        return CLOSED_PIPE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(
+            f"{place}{error.strerror or error}. Check the path, its rights and free space."
+        )
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return USER_MISTAKE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="learningmachine", description="Train text models from a short config."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add in (_add_train, _add_test, _add_predict, _add_datasets, _add_reference):
+        add(commands)
+    return parser
+
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def _command(commands: Commands, name: str, run: str, purpose: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"change keys of the config, as in {example}",
+    )
+
+
+def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
+    model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
+    parser.add_argument("--data", metavar="FILE", help=f"the rows; - is stdin (default: {default})")
+    _add_set(parser, "data.encoding=cp1252")
+
+
+def _add_train(commands: Commands) -> None:
+    parser = _command(commands, "train", "models:train", "train a model")
+    parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
+    _add_set(parser, "training.epochs=3")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
+    parser.add_argument("--force", action="store_true", help="replace the run in that folder")
+
+
+def _add_test(commands: Commands) -> None:
+    parser = _command(commands, "test", "models:test", "score a model on labelled rows")
+    _add_model_and_data(parser, "data.test")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+
+
+def _add_predict(commands: Commands) -> None:
+    parser = _command(commands, "predict", "models:predict", "add predictions to rows")
+    _add_model_and_data(parser, "data.predict")
+    parser.add_argument(
+        "--out", default="-", metavar="FILE", help="a .tsv, .csv, .jsonl, .json or .conll file"
+    )
+    parser.add_argument(
+        "--format", default="tsv", choices=["tsv", "csv", "jsonl", "json", "conll"],
+        help="the format of stdout, where rows go without --out",
+    )  # fmt: skip
+    parser.add_argument(
+        "--probabilities", action="store_true", help="add that of every class, or of every token"
+    )
+    parser.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes")
+    parser.add_argument(
+        "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
+    )
+
+
+def _add_datasets(commands: Commands) -> None:
+    parser = commands.add_parser("datasets", help="list and download public data sets")
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    _command(actions, "list", "datasets:list_all", "list the data sets")
+    get = _command(actions, "get", "datasets:get", "write a data set's tables and a config")
+    get.add_argument("name", metavar="NAME")
+    get.add_argument(
+        "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
+    )
+    get.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: data/NAME)")
+
+
+def _add_reference(commands: Commands) -> None:
+    _command(commands, "schema", "reference:schema", "print the JSON Schema of a config")
+    layers = _command(commands, "layers", "reference:layers", "list the layers, or describe one")
+    layers.add_argument("name", nargs="?", metavar="NAME")

@@ -1,0 +1,60 @@
+"""`train`, `test` and `predict`."""
+
+import dataclasses
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from learningmachine.config.loading import changed_data_section, load_config
+from learningmachine.config.sections import DataSection
+from learningmachine.data.reading import STANDARD_STREAM
+from learningmachine.data.writing import output_format, write_file, write_stdout
+from learningmachine.errors import UserError
+from learningmachine.files import to_json
+from learningmachine.machine import default_source
+from learningmachine.pipeline.model import Model
+from learningmachine.problems.problem import Rendering
+from learningmachine.storage.model_folder import load_model
+
+
+def train(options: Namespace) -> None:
+    """Train, and print the final scores."""
+    from learningmachine.training import run
+
+    config = load_config(options.conf, options.overrides)
+    if options.output:
+        config = dataclasses.replace(config, output=options.output)
+    print(to_json(run.train(config, force=options.force)[1], indent=2))
+
+
+def test(options: Namespace) -> None:
+    """Print a model's scores."""
+    model, source, settings = _open(options, "test")
+    scores = model.evaluate(source, settings)
+    width = max(map(len, scores))
+    lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
+    print(to_json(scores) if options.json else "\n".join(lines))
+
+
+def predict(options: Namespace) -> None:
+    """Write rows with their predictions."""
+    rendering, out = Rendering(options.probabilities, options.top_k), Path(options.out)
+    output_format(out)
+    model, source, settings = _open(options, "predict")
+    tables = model.predict(source, settings, rendering)
+    if options.out == STANDARD_STREAM:
+        write_stdout(tables, options.format, raw=options.raw)
+        return
+    given = os.fstat(0) if source == STANDARD_STREAM else os.stat(source)
+    if out.exists() and os.path.samestat(given, out.stat()):
+        raise UserError(f"{out}: this is the input file. Choose another name for --out.")
+    write_file(tables, out, raw=options.raw)
+
+
+def _open(options: Namespace, key: str) -> tuple[Model, str | Path, DataSection]:
+    config = load_config(options.conf, options.overrides) if options.conf else None
+    source = options.data or default_source(config, key)
+    if config:
+        return load_model(config.output), source, config.data
+    model = load_model(options.model)
+    return model, source, changed_data_section(model.codec.config, options.overrides)

@@ -1,0 +1,39 @@
+"""The log, on stderr."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SHOWN_IN_THE_BAR = "shown_in_the_bar"
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # writes around a progress bar
+
+        if not getattr(record, SHOWN_IN_THE_BAR, False):
+            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Send the product's log to a handler."""
+    logger = logging.getLogger("learningmachine")
+    level = logger.level
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def logging_to_console(*, unless_handled: bool = False) -> Iterator[None]:
+    """Show the log. With `unless_handled`, leave that to a program that set up its own logging."""
+    handled = unless_handled and logging.getLogger("learningmachine").hasHandlers()
+    with logging_to(logging.NullHandler() if handled else _Console()):
+        yield

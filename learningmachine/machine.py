@@ -1,0 +1,100 @@
+"""The Python API."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from learningmachine.config.config import Config
+from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.console import logging_to_console
+from learningmachine.data.reading import Source
+from learningmachine.errors import UserError, quoted
+from learningmachine.pipeline.model import Model
+from learningmachine.problems.problem import Rendering
+from learningmachine.storage.model_folder import load_model
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class LearningMachine:
+    """Trains the model that a config describes, scores it, and predicts with it.
+
+    Args:
+        config: The path of a JSON or YAML file, or the same as a dict. A dict's paths start from
+            the working directory.
+    """
+
+    def __init__(self, config: ConfigSource) -> None:
+        self._config = load_config(config)
+        self._model: Model | None = None
+        self._has_data = True
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Open a trained model."""
+        machine = cls.__new__(cls)
+        machine._model = load_model(Path(folder))
+        machine._config, machine._has_data = machine._model.codec.config, False
+        return machine
+
+    def train(self, *, force: bool = False) -> dict[str, Any]:
+        """Train, and return what `metrics.json` holds. `force` replaces an earlier run."""
+        from learningmachine.training.run import train
+
+        if not self._has_data:
+            raise UserError("A loaded model has no data to train on. Train from a config.")
+        with logging_to_console(unless_handled=True):
+            self._model, metrics = train(self._config, force=force)
+        return metrics
+
+    def evaluate(self, data: Source | None = None) -> dict[str, float]:
+        """Score a file, a DataFrame or a list of dicts. By default, the config's `data.test`."""
+        return self._trained().evaluate(self._source(data, "test"), self._config.data)
+
+    def predict(
+        self, data: Source | None = None, *, probabilities: bool = False, top_k: int | None = None
+    ) -> "DataFrame":
+        """Return the rows with their predictions. By default, those of `data.predict`.
+
+        Args:
+            data: A file, a DataFrame or a list of dicts.
+            probabilities: Add the probability of every class, or the confidence of every token.
+            top_k: Add the runners-up, to make so many classes in all.
+        """
+        import pandas as pd
+
+        source, rendering = self._source(data, "predict"), Rendering(probabilities, top_k)
+        frame = pd.concat(
+            pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
+            for table in self._trained().predict(source, self._config.data, rendering)
+        )
+        if not isinstance(source, pd.DataFrame):
+            return frame.reset_index(drop=True)
+        given = source.set_axis(frame.columns[: source.shape[1]], axis=1)  # its index and types
+        added = frame.iloc[:, source.shape[1] :]
+        return pd.concat(
+            [given.reset_index(drop=True), added.reset_index(drop=True)], axis=1
+        ).set_axis(source.index)
+
+    def _trained(self) -> Model:
+        if self._model is None:
+            self._model = load_model(self._config.output)
+        return self._model
+
+    def _source(self, data: Source | None, key: str) -> Source:
+        return (
+            default_source(self._config if self._has_data else None, key) if data is None else data
+        )
+
+
+def default_source(config: Config | None, key: str) -> Path:
+    """The file that a config names under `data`, for a call that names none."""
+    if config is None:
+        raise UserError("Say which data to use: a saved model does not know where any is.")
+    path: Path | None = getattr(config.data, key)
+    if path is None:
+        raise UserError(
+            f"{config.where('data')}: add the key {quoted(key)}, or pass the data to use."
+        )
+    return path

@@ -1,0 +1,1 @@
+"""The graph of layers: how it is wired, and how it runs."""

@@ -1,0 +1,93 @@
+"""The network that a config describes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from learningmachine.data.ragged import Arrays
+from learningmachine.errors import UserError
+from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.value import Value
+from learningmachine.network.wiring import Wiring
+from learningmachine.pipeline.codec import Codec
+
+_BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
+
+
+class Network(nn.Module):
+    """Runs the layers from the top down, and gives each target's outputs."""
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__()
+        wiring = Wiring(codec)
+        self.nodes = list(wiring.nodes.values())
+        self.layers = nn.Module()
+        # Ids are the user's, and `add_module` refuses such names as "training" and "type".
+        self.layers._modules.update(wiring.modules)
+        self.heads: dict[str, Head] = {n.target: self.layer(n.id) for n in self.nodes if n.target}
+
+    def layer(self, name: str) -> Any:
+        """The module of a layer."""
+        return self.layers._modules[name]
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
+
+    def forward(
+        self, inputs: Mapping[str, Tensors], labels: Mapping[str, Tensors] | None = None
+    ) -> dict[str, Tensors]:
+        """With labels, a target's outputs also hold each example's `loss` and `loss_weight`."""
+        values: dict[str, Value] = {}
+        outputs: dict[str, Tensors] = {}
+        for node in self.nodes:
+            layer = self.layer(node.owner)
+            if node.reads_data:
+                values[node.id] = layer(**inputs[node.id])
+            elif node.target is None:
+                values[node.id] = layer(*(values[source] for source in node.inputs))
+            else:
+                outputs[node.target] = layer(*(values[source] for source in node.inputs))
+        for target, given in (labels or {}).items():
+            head, own = self.heads[target], outputs[target]
+            own |= head.judge(own, given)
+            own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
+        return outputs
+
+
+def check_wiring(codec: Codec) -> None:
+    """Wire the network without its weights. The codec gets its views and the full architecture."""
+    with torch.device("meta"):
+        wiring = Wiring(codec)
+    codec.config = replace(codec.config, architecture=list(wiring.entries.values()))
+    sizes = {name: sum(p.numel() for p in m.parameters()) for name, m in wiring.modules.items()}
+    needed = sum(sizes.values()) * _BYTES_PER_TRAINED_WEIGHT
+    if hasattr(os, "sysconf") and needed > (memory := _memory()):
+        largest = max(sizes, key=sizes.__getitem__)
+        raise UserError(
+            f"{codec.config.where('architecture', list(wiring.nodes).index(largest))}: training"
+            f" {sum(sizes.values()):,} parameters takes {needed / 1e9:,.0f} GB, and the limit is"
+            f" this machine's {memory / 1e9:,.0f} GB. Make this layer smaller."
+        )
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def to_tensors(arrays: Mapping[str, Arrays], device: torch.device) -> dict[str, Tensors]:
+    """Put a batch's inputs or labels on a device."""
+    return {
+        name: {key: torch.from_numpy(array).to(device) for key, array in part.items()}
+        for name, part in arrays.items()
+    }
+
+
+def to_arrays(tensors: Tensors) -> Arrays:
+    """Bring a head's outputs back."""
+    return {key: tensor.numpy(force=True) for key, tensor in tensors.items()}

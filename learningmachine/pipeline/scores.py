@@ -1,0 +1,48 @@
+"""The loss and metrics of all targets, accumulated together."""
+
+import math
+
+import numpy as np
+
+from learningmachine.data.ragged import Arrays
+from learningmachine.pipeline.codec import Codec
+
+Scores = dict[str, float]
+
+
+class Scorecard:
+    """Sums that give the same scores however the rows were batched.
+
+    If it is `bounded`, it leaves out the metrics that must keep every row.
+    """
+
+    def __init__(self, codec: Codec, *, bounded: bool = False) -> None:
+        self._codec = codec
+        self.boards = codec.scoreboards(bounded=bounded)
+        self._losses = {target: np.zeros(2) for target in codec.problems}
+
+    def count_loss(self, target: str, outputs: Arrays) -> None:
+        """Count the loss of a batch."""
+        self._losses[target] += [outputs[key].sum(dtype=float) for key in ("loss", "loss_weight")]
+
+    def merge(self, other: "Scorecard") -> None:
+        """Count everything that another scorecard has counted."""
+        for target, board in self.boards.items():
+            board.merge(other.boards[target])
+            self._losses[target] += other._losses[target]
+
+    def compute(self) -> Scores:
+        """Each metric, then the loss: with several targets, each one's and their weighted sum."""
+        scores, losses = {}, []
+        for target, board in self.boards.items():
+            total, weight = self._losses[target].tolist()
+            own = board.compute() | {"loss": total / weight if weight else math.nan}
+            scores |= {self._codec.key(target, name): value for name, value in own.items()}
+            if weight:
+                losses.append(own["loss"] * self._codec.config.targets[target].weight)
+        return scores | {"loss": sum(losses) if losses else math.nan}
+
+
+def describe_scores(scores: Scores) -> str:
+    """`accuracy 0.9132  loss 0.3104`."""
+    return "  ".join(f"{name} {value:.4f}" for name, value in scores.items())

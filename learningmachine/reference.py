@@ -1,0 +1,68 @@
+"""The reference of keys and layers, in Markdown, from their signatures and docstrings."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from learningmachine.config import sections
+from learningmachine.config.validation import describe
+from learningmachine.network.sockets import sockets_of
+from learningmachine.options import schema_of, summary_of
+from learningmachine.problems.metrics.metric import metrics_for
+from learningmachine.registry import LAYERS, LOSSES, METRICS, PROBLEMS
+
+_SECTIONS = {
+    "Top level": sections.ConfigFile,
+    "`data`": sections.DataSection,
+    "`inputs.NAME`": sections.InputSection,
+    "`targets.NAME`": sections.TargetSection,
+    "`architecture` items": sections.LayerEntry,
+    "`training`": sections.TrainingSection,
+}
+
+
+def layer_reference(name: str) -> str:
+    """One layer: what it does, what it reads, and its options."""
+    sockets = sockets_of(LAYERS[name])
+    inputs = [" or ".join(kind.noun for kind in kinds) for kinds in sockets.kinds]
+    for position in range(sockets.required, len(inputs)):
+        how = "any more of" if sockets.last_repeats else "optionally"
+        inputs[position] = f"{how} {inputs[position]}"
+    return _entry(name, LAYERS[name], f"Reads {'; '.join(inputs)}.")
+
+
+def layers_page() -> str:
+    """docs/layers.md."""
+    losses = [_entry(name, loss) for name, loss in LOSSES.items()]
+    return _page("Layers", *map(layer_reference, LAYERS), "# Losses", *losses)
+
+
+def keys_page() -> str:
+    """docs/keys.md."""
+    problems = [_entry(f"`problem: {name}`", problem) for name, problem in PROBLEMS.items()]
+    kinds = dict.fromkeys(key.partition("/")[0] for key in METRICS)
+    metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for(kind))}`" for kind in kinds]
+    entries = [_entry(title, section) for title, section in _SECTIONS.items()]
+    return _page("Config keys", *entries, *problems, "## Metrics", "\n".join(metrics))
+
+
+def _page(title: str, *parts: str) -> str:
+    note = "`make reference` writes this page from the code."
+    return "\n\n".join([f"# {title}", note, *parts]) + "\n"
+
+
+def _entry(title: str, component: Callable[..., Any], *notes: str) -> str:
+    rows = [
+        f"| `{name}` | {describe(rule).replace(' | ', ', ')} | {_default(rule)} |"
+        f" {rule.get('description', '')} |"
+        for name, rule in schema_of(component)["properties"].items()
+    ]
+    table = "\n".join(["| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows])
+    return "\n\n".join([f"## {title}", summary_of(component), *notes, *([table] if rows else [])])
+
+
+def _default(rule: dict[str, Any]) -> str:
+    return "" if rule.get("default") in (None, "") else f"`{json.dumps(rule['default'])}`"
+
+
+PAGES = {"keys.md": keys_page, "layers.md": layers_page}

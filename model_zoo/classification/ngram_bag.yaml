@@ -1,0 +1,13 @@
+# A bag of word and character n-grams, weighted by TF-IDF: the default for one text.
+# It trains in seconds and copes with typos, but sees no word order beyond pairs.
+problem: classification
+data: {train: ../samples/requests.tsv}
+inputs:
+  text: {lowercase: true}
+target: intent
+architecture:
+  - {id: features, layer: NGramBag, dim: 128, dropout: 0.3}
+  - {layer: Dropout, p: 0.3}
+training:
+  batch_size: auto
+  optimizer: {name: Adam, lr: 0.003}

@@ -1,0 +1,17 @@
+# The n-grams that two texts share and differ in, beside measures of their overlap:
+# the default for a pair.
+problem: classification
+data: {train: ../samples/pairs.tsv}
+inputs:
+  first: {lowercase: true}
+  second: {lowercase: true}
+target: relation
+architecture:
+  - {id: bag, layer: NGramBag, input: [first, second], dim: 64, dropout: 0.3}
+  - {id: dropped, layer: Dropout, p: 0.3}
+  - {id: overlap, layer: Overlap, input: [first, second]}
+  - {id: features, layer: Concat, input: [dropped, overlap]}
+  - {layer: Linear, dim: 128}
+training:
+  batch_size: auto
+  optimizer: {name: Adam, lr: 0.002}
