@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, listed
 from learningmachine.layers.layer import Layer
-from learningmachine.layers.specs import Spec
+from learningmachine.layers.specs import Axis, Seq, Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Rule
 from learningmachine.registry import LAYERS
@@ -25,6 +25,20 @@ def common_spec(specs: Sequence[Spec]) -> Spec:
             " Reduce them to one vector each with Pool first."
         )
     return max(specs, key=lambda spec: len(spec.axes))
+
+
+def require_equal_widths(*specs: Spec) -> None:
+    """Refuse inputs that differ in their number of features."""
+    if len({spec.width for spec in specs}) > 1:
+        widths = " and ".join(str(spec.width) for spec in specs)
+        raise UserError(
+            f"its inputs must be equally wide, but have {widths} features. Put a Linear after one."
+        )
+
+
+def projection(width: int, wanted: int) -> nn.Module:
+    """A learnt map to another width, or nothing if it is the same."""
+    return nn.Identity() if width == wanted else nn.Linear(width, wanted, bias=False)
 
 
 def aligned(inputs: Sequence[Value]) -> tuple[list[Tensor], Value]:
@@ -51,6 +65,40 @@ class Concat(Layer):
     def forward(self, *inputs: Value) -> Value:
         features, positions = aligned(inputs)
         return positions.with_values(torch.cat(features, -1))
+
+
+@LAYERS.register("Join")
+class Join(Layer):
+    """Put the tokens of several texts one after another."""
+
+    def __init__(self, first: Seq, /, *others: Seq) -> None:
+        specs = [first, *others]
+        require_equal_widths(*specs)
+        limits = [spec.axes[0].limit or 0 for spec in specs]
+        name = " then ".join(spec.axes[0].name for spec in specs)
+        super().__init__(Seq(first.width, (Axis(name, sum(limits) if all(limits) else None),)))
+
+    def forward(self, *inputs: Value) -> Value:
+        values, mask = (
+            torch.cat([x.values for x in inputs], 1),
+            torch.cat([x.mask for x in inputs], 1),
+        )
+        places = torch.arange(mask.shape[1], device=mask.device)
+        order = (places + ~mask * mask.shape[1]).argsort(1)  # the padding goes last
+        return Value(values.take_along_dim(order[..., None], 1), mask.gather(1, order))
+
+
+@LAYERS.register("Residual")
+class Residual(Layer):
+    """Add a layer's output to an earlier one, which a learnt map makes as wide if it is not."""
+
+    def __init__(self, earlier: Spec, later: Spec, /) -> None:
+        super().__init__(common_spec([earlier, later]).with_width(later.width))
+        self.projection = projection(earlier.width, later.width)
+
+    def forward(self, earlier: Value, later: Value) -> Value:
+        (x, y), positions = aligned([earlier.mapped(self.projection), later])
+        return positions.with_values(x + y)
 
 
 Operation = Literal[
@@ -80,11 +128,8 @@ def compared_width(first: Spec, second: Spec, operations: Operations) -> int:
     """The number of features that `compare` gives. A width of 1 counts for each feature."""
     own = {"first": first.width, "second": second.width} | dict.fromkeys(_DISTANCES, 1)
     mixes = set(operations) - {"first", "second"}
-    if mixes and len({first.width, second.width} - {1}) > 1:
-        raise UserError(
-            f"its inputs must be equally wide, but have {first.width} and {second.width} features."
-            " Put a Linear after one of them."
-        )
+    if mixes and 1 not in (first.width, second.width):
+        require_equal_widths(first, second)
     return sum(own.get(name, max(first.width, second.width)) for name in operations)
 
 

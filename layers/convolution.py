@@ -6,8 +6,16 @@ from torch import nn
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.pooling import PoolKind, pool
-from learningmachine.layers.parts.windows import Convolution, Padding, Sliding
-from learningmachine.layers.specs import Seq, Vector
+from learningmachine.layers.parts.windows import (
+    Convolution,
+    GridConvolution,
+    Paddings,
+    PerAxis,
+    Sliding,
+    slid,
+    slidings,
+)
+from learningmachine.layers.specs import Grid, Seq, Vector
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Sizes, as_list
 from learningmachine.registry import LAYERS
@@ -15,11 +23,11 @@ from learningmachine.registry import LAYERS
 
 @LAYERS.register("Conv")
 class Conv(Layer):
-    """Mix each token with its neighbours.
+    """Mix each token with its neighbours, or in a grid each pair of tokens with its neighbours.
 
     Args:
-        dim: Features per token.
-        window: Tokens seen at once.
+        dim: Features per position.
+        window: Tokens seen at once. For a grid, this and the next two may be pairs.
         stride: Tokens from one window to the next.
         padding: `same` gives a window for each token, and `valid` only those that lie within
             the text. A number adds so many zero vectors at each end.
@@ -29,19 +37,23 @@ class Conv(Layer):
 
     def __init__(
         self,
-        x: Seq,
+        x: Seq | Grid,
         /,
         *,
         dim: PositiveInt = 128,
-        window: PositiveInt = 3,
-        stride: PositiveInt = 1,
-        padding: Padding = "same",
+        window: PerAxis = 3,
+        stride: PerAxis = 1,
+        padding: Paddings = "same",
         activation: ActivationName | None = "ReLU",
         bias: bool = True,
     ) -> None:
-        sliding = Sliding(window, stride, padding)
-        super().__init__(Seq(dim, (sliding.axis(x.axes[0]),)))
-        self.convolution = Convolution(x.width, dim, sliding, bias)
+        along = slidings(x, window, stride, padding)
+        super().__init__(slid(x, along, dim))
+        self.convolution = (
+            GridConvolution(x.width, dim, along, bias)
+            if isinstance(x, Grid)
+            else Convolution(x.width, dim, along[0], bias)
+        )
         self.activation = activation_named(activation)
 
     def forward(self, x: Value) -> Value:

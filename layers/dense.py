@@ -1,15 +1,17 @@
 """Layers that treat each position alone."""
 
 from itertools import pairwise
+from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.specs import Spec
 from learningmachine.layers.value import Value
-from learningmachine.options import Rate, Sizes, as_list
+from learningmachine.options import Depth, Rate, Sizes, as_list
 from learningmachine.registry import LAYERS
 
 
@@ -56,3 +58,70 @@ class Dropout(Layer):
 
     def forward(self, x: Value) -> Value:
         return x.with_values(self.drop(x.values)) if self.training else x
+
+
+@LAYERS.register("Activation")
+class Activation(Layer):
+    """Apply an activation function.
+
+    Args:
+        function: Its name in `torch.nn`.
+    """
+
+    def __init__(self, x: Spec, /, *, function: ActivationName = "ReLU") -> None:
+        super().__init__(x)
+        self.function = activation_named(function)
+
+    def forward(self, x: Value) -> Value:
+        return x.mapped(self.function)
+
+
+@LAYERS.register("Highway")
+class Highway(Layer):
+    """Let a learnt gate mix each feature with a transformed one.
+
+    Args:
+        num_layers: How many layers are stacked.
+        activation: The function applied to the transformed features.
+    """
+
+    def __init__(
+        self, x: Spec, /, *, num_layers: Depth = 1, activation: ActivationName | None = "ReLU"
+    ) -> None:
+        super().__init__(x)
+        self.linears = nn.ModuleList(nn.Linear(x.width, 2 * x.width) for _ in range(num_layers))
+        self.activation = activation_named(activation)
+
+    def forward(self, x: Value) -> Value:
+        return x.mapped(self._mixed)
+
+    def _mixed(self, values: Tensor) -> Tensor:
+        for linear in self.linears:
+            transformed, gate = linear(values).chunk(2, -1)
+            kept = gate.sigmoid()
+            values = kept * values + (1 - kept) * self.activation(transformed)
+        return values
+
+
+@LAYERS.register("Norm")
+class Norm(Layer):
+    """Normalise the features, and give each a learnt scale and shift.
+
+    Args:
+        kind: `layer` normalises each position alone. `batch` normalises each feature over the real
+            positions of a training batch, and predicts with the running means of those.
+    """
+
+    def __init__(self, x: Spec, /, *, kind: Literal["layer", "batch"] = "layer") -> None:
+        super().__init__(x)
+        self.norm = nn.LayerNorm(x.width) if kind == "layer" else nn.BatchNorm1d(x.width)
+
+    def forward(self, x: Value) -> Value:
+        norm = self.norm
+        if isinstance(norm, nn.LayerNorm):
+            return x.mapped(norm)
+        if self.training and len(real := x.values[x.mask]) > 1:  # one position has no spread
+            normalised = norm(real)
+            return x.with_values(x.values.to(normalised.dtype).index_put((x.mask,), normalised))
+        state = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
+        return x.mapped(lambda v: functional.batch_norm(v.flatten(0, -2), *state).view(v.shape))

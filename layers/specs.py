@@ -79,3 +79,15 @@ class Text(Input):
     """A column of text."""
 
     noun, reader = "a text input", "Embedding"
+
+
+class Category(Input):
+    """A column of names."""
+
+    noun, reader = "a category input", "Categories"
+
+
+class Number(Input):
+    """A column of numbers."""
+
+    noun, reader = "a number input", "Numbers"

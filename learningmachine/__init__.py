@@ -7,16 +7,36 @@ from typing import TYPE_CHECKING, Any
 from learningmachine.errors import UserError
 
 if TYPE_CHECKING:
+    from learningmachine.layers.layer import Layer
+    from learningmachine.layers.specs import Grid, Seq, Vector
+    from learningmachine.layers.value import Value
     from learningmachine.machine import LearningMachine
+    from learningmachine.plugins import register_layer, register_metric
 
 __version__ = "0.1.0"
-__all__ = ["LearningMachine", "UserError"]
+__all__ = [
+    "Grid",
+    "Layer",
+    "LearningMachine",
+    "Seq",
+    "UserError",
+    "Value",
+    "Vector",
+    "register_layer",
+    "register_metric",
+]
 
 # In a checkout, layers/, problems/ and model_zoo/ sit beside this package, not inside it.
 if not (Path(__file__).parent / "layers").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
-_HOMES = {"LearningMachine": "machine"}
+_HOMES = {
+    "LearningMachine": "machine",
+    "Layer": "layers.layer",
+    "Value": "layers.value",
+    **dict.fromkeys(["Vector", "Seq", "Grid"], "layers.specs"),
+    **dict.fromkeys(["register_layer", "register_metric"], "plugins"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The Python API."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +11,7 @@ from learningmachine.console import logging_to_console
 from learningmachine.data.reading import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.pipeline.model import Model
+from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 
@@ -31,8 +33,11 @@ class LearningMachine:
         self._has_data = True
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Open a trained model."""
+    def load(
+        cls, folder: str | os.PathLike[str], *, plugins: Iterable[str | os.PathLike[str]] = ()
+    ) -> Self:
+        """Open a trained model. It runs no code but that of the `plugins` named here."""
+        run_plugins(plugins)
         machine = cls.__new__(cls)
         machine._model = load_model(Path(folder))
         machine._config, machine._has_data = machine._model.codec.config, False
@@ -53,7 +58,14 @@ class LearningMachine:
         return self._trained().evaluate(self._source(data, "test"), self._config.data)
 
     def predict(
-        self, data: Source | None = None, *, probabilities: bool = False, top_k: int | None = None
+        self,
+        data: Source | None = None,
+        *,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        entities: bool = False,
+        tokenize: bool = False,
+        beam_size: int | None = None,
     ) -> "DataFrame":
         """Return the rows with their predictions. By default, those of `data.predict`.
 
@@ -61,10 +73,14 @@ class LearningMachine:
             data: A file, a DataFrame or a list of dicts.
             probabilities: Add the probability of every class, or the confidence of every token.
             top_k: Add the runners-up, to make so many classes in all.
+            entities: For tagging, add each span's text, type, offsets and confidence.
+            tokenize: For tagging, the text is raw: its punctuation is not yet set apart.
+            beam_size: For seq2seq, search with so many beams.
         """
         import pandas as pd
 
-        source, rendering = self._source(data, "predict"), Rendering(probabilities, top_k)
+        source = self._source(data, "predict")
+        rendering = Rendering(probabilities, top_k, entities, tokenize, beam_size)
         frame = pd.concat(
             pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
             for table in self._trained().predict(source, self._config.data, rendering)

@@ -50,6 +50,10 @@ class Labels:
             text = str(int(cell))  # pandas makes floats of whole numbers in a column with gaps
         return self._ids.setdefault(self._key(text), len(self._ids))
 
+    def name_of(self, number: int) -> str:
+        """The label of an id."""
+        return self.names[number] if number < len(self.names) else list(self._ids)[number]
+
     def known_id(self, label: Any) -> int:
         """The id of a label that the config names."""
         if not 0 <= (number := self.id_of(label)) < len(self.names):

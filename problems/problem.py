@@ -1,38 +1,67 @@
 """What every problem type does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from learningmachine import limits
+from learningmachine.config.sections import InputSection, TargetSection
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, quoted, suggest
+
+Step = Callable[[Arrays], Arrays]
 
 _DIGITS = 6
 
 
 @dataclass(frozen=True)
 class Target:
-    """A target's name and column, and the names of the config's text inputs."""
+    """What the config says of a target whatever its problem, and the config's inputs."""
 
     name: str
-    column: str
-    texts: Sequence[str]
+    keys: TargetSection
+    inputs: Mapping[str, InputSection]
+
+    @property
+    def texts(self) -> list[str]:
+        """The inputs that are texts of their own."""
+        return [
+            n for n, keys in self.inputs.items() if keys.type == "text" and not keys.aligned_with
+        ]
+
+    def text(self, name: str | None) -> str:
+        """The text that an option names, or else the first."""
+        if not self.texts:
+            raise UserError(f"{self.keys.problem} needs a text. Add one to the inputs.")
+        if name and name not in self.texts:
+            raise UserError(f"{quoted(name)} is not a text input. {suggest(name, self.texts)}")
+        return name or self.texts[0]
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """What to write beside `prediction` and `confidence`."""
+    """How to predict, and what to write beside `prediction` and `confidence`."""
 
     probabilities: bool = False
     top_k: int | None = None
+    entities: bool = False
+    tokenize: bool = False
+    beam_size: int | None = None
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
             raise UserError(f"top-k must be 1 or more, but is {self.top_k}.")
+        if self.beam_size is not None and not 1 <= self.beam_size <= limits.BEAM:
+            raise UserError(f"the beam size must be 1 to {limits.BEAM}, but is {self.beam_size}.")
+
+    @property
+    def asked(self) -> list[str]:
+        """The options that are set."""
+        return [name for name, value in vars(self).items() if value]
 
 
 @dataclass(frozen=True)
@@ -42,6 +71,7 @@ class Outcome:
     gold: Any
     predicted: Any
     probabilities: Any = None
+    groups: Any = None
 
 
 class Problem(ABC):
@@ -54,9 +84,14 @@ class Problem(ABC):
     kind: ClassVar[str]
     """Says which metrics and losses apply."""
     default_head: ClassVar[str]
+    renders: ClassVar[Sequence[str]] = ()
+    """The options of `Rendering` that apply."""
+    tokenised: ClassVar[bool] = False
+    """Whether a label that is a list holds tokens."""
+    advice_on_empty: ClassVar[str] = ""
 
     def __init__(self, target: Target, /) -> None:
-        self.name, self.column = target.name, target.column
+        self.name, self.column = target.name, target.keys.column
         self.state: dict[str, Any] = {}
 
     @property
@@ -65,9 +100,9 @@ class Problem(ABC):
         return bool(self.state)
 
     @property
-    def columns(self) -> list[str]:
-        """The columns that training reads."""
-        return [self.column]
+    def optional_columns(self) -> list[str]:
+        """The columns that are read beside the labels, where a file has them."""
+        return []
 
     @property
     def classes(self) -> list[str]:
@@ -114,6 +149,10 @@ class Problem(ABC):
         """The labels of these rows that training lacked."""
         return set()
 
+    def context(self, rows: Rows, windows: Windows) -> Columns:
+        """What the head is given beside its layers' values, with labels or without."""
+        return {}
+
     @abstractmethod
     def gold(self, rows: Rows) -> Any:
         """Each row's right answer, in the form that `encode` and `outcome` take."""
@@ -122,15 +161,19 @@ class Problem(ABC):
     def encode(self, gold: Any, rows: Rows, windows: Windows) -> Columns:
         """The head's labels for each example. `weight` is 0 where there is nothing to learn."""
 
+    def sizes(self, labels: Columns) -> Array | int:
+        """The positions that each example's labels add to those of its inputs."""
+        return 0
+
     def collate(self, columns: Columns) -> Arrays:
-        """One batch's labels. Sequences are padded with -1."""
+        """One batch's labels or context. Sequences are padded with -1."""
         return {k: c.padded(-1) if isinstance(c, Ragged) else c for k, c in columns.items()}
 
     @abstractmethod
     def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
         """The outcome of one training batch, for streaming metrics."""
 
-    def collect(self, outputs: Arrays, step: Callable[[Arrays], Arrays]) -> Columns:
+    def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
         """Keep an item for each example of a batch. `step` runs a head that generates."""
         return outputs
 
@@ -138,9 +181,17 @@ class Problem(ABC):
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Any:
         """Merge the examples of each row, and find the row's answer."""
 
+    def tune(self, validation: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+        """What to add to the state, from the gold and decoded answers of each validation chunk."""
+        return {}
+
     @abstractmethod
     def outcome(self, gold: Any, decoded: Any) -> Outcome:
         """Pair the answers of the rows that have a label."""
+
+    def spell(self, answers: Any) -> list[Any]:
+        """One side of an outcome as plain values, with labels by name."""
+        return answers.tolist() if isinstance(answers, np.ndarray) else list(answers)
 
     @abstractmethod
     def render(self, decoded: Any, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:

@@ -1,44 +1,58 @@
 """The head for classes."""
 
+import torch
 from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
-from learningmachine.problems.classification import Classification
+from learningmachine.problems.classification.multi import MultiLabel
+from learningmachine.problems.classification.single import Classification
 from learningmachine.registry import LAYERS
 
 
 @LAYERS.register("Classifier")
 class Classifier(Head):
-    """Score each class.
+    """Score each class, or with `multi_label` each label.
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
-        class_weights: A factor on the loss for each label that is named, or `balanced`.
+            By default CrossEntropyLoss, or with `multi_label` BCEWithLogitsLoss.
+        class_weights: A factor on the loss for each label that is named, or `balanced`. With
+            `multi_label`, it applies to the rows that have the label.
     """
 
     class_weights: Tensor
 
     def __init__(
         self,
-        problem: Classification,
+        problem: Classification | MultiLabel,
         x: Vector,
         /,
         *,
-        loss: Loss = "CrossEntropyLoss",
+        loss: Loss | None = None,
         class_weights: ClassWeights = None,
     ) -> None:
         super().__init__()
         self.projection = nn.Linear(x.width, len(problem.classes) or 1)
-        self.criterion = Criterion(loss, "class")
         weights = weights_of_classes(problem, class_weights)
         self.register_buffer("class_weights", weights, persistent=False)
+        if isinstance(problem, Classification):
+            self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
+            return
+        self.criterion = Criterion(loss or "BCEWithLogitsLoss", "labels")
+        if problem.fitted:  # start from each label's frequency, which is mostly far below a half
+            shares = (torch.tensor(problem.state["counts"]) + 1) / (problem.state["rows"] + 2)
+            self.projection.bias.data = shares.logit(eps=1e-6)
 
     def forward(self, x: Value) -> Tensors:
         return {"scores": self.projection(x.values)}
 
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
-        gold = labels["gold"].clamp(min=0)
-        return {"loss": self.criterion(outputs["scores"], gold) * self.class_weights[gold]}
+        scores, gold = outputs["scores"], labels["gold"]
+        if gold.dtype == torch.bool:
+            losses = self.criterion(scores, gold.to(scores.dtype))
+            return {"loss": (losses * torch.where(gold, self.class_weights, 1.0)).sum(1)}
+        gold = gold.clamp(min=0)
+        return {"loss": self.criterion(scores, gold) * self.class_weights[gold]}

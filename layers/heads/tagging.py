@@ -7,8 +7,12 @@ from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
 from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
+from learningmachine.layers.parts.attending import attention
+from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
+from learningmachine.options import Depth, PositiveInt
 from learningmachine.problems.tagging import chain, schemes
 from learningmachine.problems.tagging.problem import Tagging
 from learningmachine.registry import LAYERS
@@ -70,6 +74,48 @@ class Tagger(_TagScorer):
         return labels["weight"] * (labels["gold"] >= 0).sum(1)
 
 
+@LAYERS.register("TagDecoder")
+class TagDecoder(Tagger):
+    """Tag the tokens in order, with an LSTM that reads its last guess and attends to the text.
+
+    Args:
+        hidden_dim: The LSTM's features.
+        num_layers: How many of its layers are stacked.
+        tag_dim: Features per tag.
+    """
+
+    def __init__(
+        self,
+        problem: Tagging,
+        x: Seq,
+        /,
+        *,
+        hidden_dim: PositiveInt = 128,
+        num_layers: Depth = 1,
+        tag_dim: PositiveInt = 100,
+        loss: Loss = "CrossEntropyLoss",
+        class_weights: ClassWeights = None,
+    ) -> None:
+        states = num_layers * hidden_dim
+        features = x.with_width(states + x.width)
+        super().__init__(problem, features, loss=loss, class_weights=class_weights)
+        self.tags = Table(self.projection.out_features + 1, tag_dim)  # the last starts a text
+        self.lstm = nn.LSTM(tag_dim + 2 * x.width, hidden_dim, num_layers)
+        self.keys = nn.Linear(x.width, states)
+
+    def forward(self, x: Value) -> Tensors:
+        values, keys, context = x.values, self.keys(x.values), pool(x, "last")
+        tag = torch.full_like(x.mask[:, 0], self.projection.out_features, dtype=torch.long)
+        scores, state = [], None
+        for token in values.unbind(1):
+            _, state = self.lstm(torch.cat([self.tags(tag), context, token], 1)[None], state)
+            hidden = state[0].transpose(0, 1).flatten(1)
+            scores.append(self.projection(torch.cat([hidden, context], 1)))
+            tag = scores[-1].argmax(1)
+            context = (attention(hidden[:, None] @ keys.mT, x.mask[:, None]) @ values)[:, 0]
+        return {"scores": torch.stack(scores, 1), "mask": x.mask, "moves": self.moves()}
+
+
 @LAYERS.register("CRF")
 class CRF(_TagScorer):
     """Score whole sequences of tags, with a learnt score for each move that the scheme allows."""
@@ -95,8 +141,7 @@ class CRF(_TagScorer):
 
 def log_partition(scores: Tensor, mask: Tensor, moves: Tensor) -> Tensor:
     """The log of the summed weight of all paths, for each row. An empty row gives 0."""
-    result: Tensor = _LogPartition.apply(scores, mask, moves)
-    return result
+    return _LogPartition.apply(scores, mask, moves)  # type: ignore[no-untyped-call]
 
 
 class _LogPartition(torch.autograd.Function):

@@ -5,7 +5,7 @@ from typing import Literal
 from torch import nn
 
 ActivationName = Literal[
-    "ReLU", "GELU", "SiLU", "Tanh", "Sigmoid", "PReLU", "LeakyReLU", "ReLU6", "ELU", "SELU",
+    "ReLU", "GELU", "GELUTanh", "SiLU", "Tanh", "Sigmoid", "PReLU", "LeakyReLU", "ReLU6", "ELU", "SELU",
     "Hardtanh", "LogSigmoid", "Softplus", "Softshrink", "Softsign", "Tanhshrink",
     "Softmax", "LogSoftmax", "Softmin",
 ]  # fmt: skip
@@ -15,5 +15,7 @@ _ALONG_FEATURES = ("Softmax", "LogSoftmax", "Softmin")
 
 def activation_named(name: ActivationName | None) -> nn.Module:
     """The module for a name. None leaves values as they are."""
+    if name == "GELUTanh":
+        return nn.GELU(approximate="tanh")
     kind: type[nn.Module] = getattr(nn, name or "Identity")
     return kind(dim=-1) if name in _ALONG_FEATURES else kind()

@@ -20,3 +20,13 @@ def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
         x = Value(x.values, x.mask & (x.mask.cumsum(axis) == wanted))
     total = x.filled().sum(axis)
     return total / count.clamp(min=1) if kind == "mean" else total
+
+
+def pool_all(x: Value, kind: PoolKind) -> Tensor:
+    """Remove every axis of positions."""
+    return pool(Value(x.values.flatten(1, -2), x.mask.flatten(1)), kind)
+
+
+def pool_axis(x: Value, kind: PoolKind, axis: int) -> Value:
+    """Remove one of several axes of positions."""
+    return Value(pool(x, kind, axis), x.mask.any(axis))

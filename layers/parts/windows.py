@@ -1,17 +1,22 @@
 """Windows that slide along a text, and the convolution over them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learningmachine.layers.specs import Axis
+from learningmachine.errors import UserError
+from learningmachine.layers.specs import Axis, Spec
 from learningmachine.layers.value import Value
-from learningmachine.options import Count
+from learningmachine.options import Count, PositiveInt, Rule
 
-Padding = Literal["same", "valid"] | Count
+Padding = Literal["same", "valid"] | Annotated[Count, Rule(maximum=1000)]
+Paddings = Padding | tuple[Padding, Padding]
+_Size = Annotated[PositiveInt, Rule(maximum=1000)]
+PerAxis = _Size | tuple[_Size, _Size]
 
 
 @dataclass(frozen=True)
@@ -42,17 +47,49 @@ class Sliding:
         spare = (lengths + sum(self.margins) - self.size).clamp(min=0)
         return (spare // self.stride + 1) * (lengths > 0)
 
+    def pads(self, time: int) -> tuple[int, int]:
+        """The zeros that an axis needs before and after it."""
+        before, after = self.margins
+        return before, torch.sym_max(after, self.size - time - before)
+
+    def slide(self, x: Value, axis: int) -> Value:
+        """Put the windows along an axis, and their places along a new one before the features."""
+        pads = (0, 0) * (x.mask.dim() - 1 - axis) + self.pads(x.mask.shape[axis])
+        values = functional.pad(x.values, (0, 0, *pads)).unfold(axis, self.size, self.stride)
+        real = functional.pad(x.mask, pads).unfold(axis, self.size, self.stride)
+        return Value(values.transpose(-1, -2), real & self.mask(x.mask, axis)[..., None])
+
+    def mask(self, mask: Tensor, axis: int) -> Tensor:
+        """Which windows along an axis are real."""
+        time = mask.shape[axis]
+        count = (time + sum(self.pads(time)) - self.size) // self.stride + 1
+        windows = torch.arange(count, device=mask.device)
+        return (windows < self.count(mask.sum(axis))[..., None]).movedim(-1, axis)
+
     def taps(self, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For `[batch, time]` positions: the `[windows, size]` positions that windows cover,
         whether each is real in each row, and the mask of the windows.
         """
-        time, lengths = mask.shape[1], mask.sum(1)
-        count = torch.sym_max(time + sum(self.margins) - self.size, 0) // self.stride + 1
-        windows = torch.arange(count, device=mask.device)
+        windows = self.mask(mask, 1)
         offsets = torch.arange(self.size, device=mask.device) - self.margins[0]
-        places = windows[:, None] * self.stride + offsets
-        real = (places >= 0) & (places < lengths[:, None, None])
-        return places.clamp(0, time - 1), real, windows < self.count(lengths)[:, None]
+        places = torch.arange(windows.shape[1], device=mask.device)[:, None] * self.stride + offsets
+        real = (places >= 0) & (places < mask.sum(1)[:, None, None])
+        return places.clamp(0, mask.shape[1] - 1), real, windows
+
+
+def slidings(x: Spec, window: PerAxis, stride: PerAxis, padding: Paddings) -> list[Sliding]:
+    """The windows along each axis, from options that give one value for all or one for each."""
+    options = [
+        o if isinstance(o, list | tuple) else [o] * len(x.axes) for o in (window, stride, padding)
+    ]
+    if any(len(option) != len(x.axes) for option in options):
+        raise UserError("a pair of sizes needs a grid, but its input is a text. Give one size.")
+    return list(map(Sliding, *options))
+
+
+def slid(x: Spec, along: Sequence[Sliding], width: int) -> Spec:
+    """The spec of a value for each window."""
+    return Spec.over(tuple(map(Sliding.axis, along, x.axes)), width)
 
 
 class Convolution(nn.Module):
@@ -80,3 +117,18 @@ class Convolution(nn.Module):
             per_sample_weights=real.flatten(0, 1).to(products.dtype),
         )
         return Value(sums.view(*mask.shape, dim) + self.bias, mask)
+
+
+class GridConvolution(nn.Module):
+    """The convolution over pairs of tokens."""
+
+    def __init__(self, width: int, dim: int, along: Sequence[Sliding], bias: bool) -> None:
+        super().__init__()
+        self.rows, self.columns = along
+        size, stride = (self.rows.size, self.columns.size), (self.rows.stride, self.columns.stride)
+        self.convolution = nn.Conv2d(width, dim, size, stride, bias=bias)
+
+    def forward(self, x: Value) -> Value:
+        pads = (0, 0, *self.columns.pads(x.mask.shape[2]), *self.rows.pads(x.mask.shape[1]))
+        convolved = self.convolution(functional.pad(x.filled(), pads).permute(0, 3, 1, 2))
+        return Value(convolved.permute(0, 2, 3, 1), self.columns.mask(self.rows.mask(x.mask, 1), 2))

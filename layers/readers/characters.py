@@ -11,6 +11,7 @@ from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.recurrence import Recurrence
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.parts.windows import Convolution, Sliding
 from learningmachine.layers.specs import Seq, Text
@@ -77,3 +78,30 @@ class CharCNN(_Speller):
     def encode(self, characters: Value) -> Tensor:
         convolved = (convolve(characters).mapped(self.activation) for convolve in self.convolutions)
         return torch.cat([pool(features, "max") for features in convolved], -1)
+
+
+@LAYERS.register("CharLSTM")
+class CharLSTM(_Speller):
+    """Read each token's characters with an LSTM, and keep its final states.
+
+    Args:
+        hidden_dim: Features per direction.
+        bidirectional: Whether to read backwards too.
+    """
+
+    def __init__(
+        self,
+        text: Text,
+        /,
+        *,
+        hidden_dim: PositiveInt = 25,
+        bidirectional: bool = True,
+        char_dim: PositiveInt = 30,
+        max_characters: PositiveInt = 20,
+        dropout: Rate = 0.0,
+    ) -> None:
+        super().__init__(text, hidden_dim * (1 + bidirectional), char_dim, max_characters, dropout)
+        self.recurrence = Recurrence(char_dim, hidden_dim, bidirectional=bidirectional)
+
+    def encode(self, characters: Value) -> Tensor:
+        return self.recurrence.final(self.recurrence(characters))

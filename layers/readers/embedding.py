@@ -1,16 +1,22 @@
 """A vector for each word."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
 from learningmachine.data.views.words import Form, Words
-from learningmachine.data.vocabulary import RESERVED, UNKNOWN
+from learningmachine.data.vocabulary import RESERVED
+from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.noise import Forget
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq, Text
 from learningmachine.layers.value import Value
-from learningmachine.options import NonNegativeFloat, PositiveInt
+from learningmachine.options import Count, NonNegativeFloat, PositiveInt
 from learningmachine.registry import LAYERS
+
+_USUAL_DIM = 100
 
 
 @LAYERS.register("Embedding")
@@ -18,34 +24,52 @@ class Embedding(Layer):
     """Look up a learnt vector for each token.
 
     Args:
-        dim: Features per token.
+        dim: Features per token: by default 100, or as many as the `vectors` have.
         form: What is looked up: the word, its lower case, its shape (`Xxx` for London), or its
             first or last three letters.
         word_dropout: In training, a word seen n times is taken for unknown with probability
             `word_dropout / (word_dropout + n)`. This trains the unknown word's vector.
+        vectors: A file of GloVe, word2vec (text or `.bin`) or fastText `.vec` vectors to start
+            from. It may be a `.gz` or a `.zip`. The saved model does not need it.
+        freeze: Keep the file's vectors as they are. Words that it lacks are still learnt.
+        extra_words: Also know the file's first so many words, whether train has them or not.
     """
 
-    unknown_rates: Tensor
+    frozen: Tensor | None
 
     def __init__(
         self,
         text: Text,
         /,
         *,
-        dim: PositiveInt = 100,
+        dim: PositiveInt | None = None,
         form: Form = "word",
         word_dropout: NonNegativeFloat = 0.25,
+        vectors: Path | None = None,
+        freeze: bool = False,
+        extra_words: Count = 0,
     ) -> None:
-        super().__init__(Seq(dim, text.axes))
-        words = text.request(Words(form))
-        self.table = Table(len(words.vocabulary), dim)
-        rates = [0.0] * RESERVED + [word_dropout / (word_dropout + n) for n in words.counts]
-        self.register_buffer("unknown_rates", torch.tensor(rates), persistent=False)
+        if not vectors and (freeze or extra_words):
+            raise UserError("`freeze` and `extra_words` need a file of `vectors`. Name one.")
+        words = text.request(Words(form, vectors, extra_words))
+        width = words.width or dim or _USUAL_DIM
+        if dim and dim != width:
+            raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Remove `dim`.")
+        super().__init__(Seq(width, text.axes))
+        found = words.state.get("found", 0)
+        self.table = Table(len(words.vocabulary) - found * freeze, width)
+        self.register_buffer("frozen", torch.zeros(found, width) if freeze and found else None)
+        self.forget = Forget([0] * RESERVED + words.counts, word_dropout)
+        if words.pretrained is not None:
+            rows = self.table.weight.data[-found:] if self.frozen is None else self.frozen
+            rows.copy_(torch.from_numpy(words.pretrained))
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
-        if self.training:
-            forgotten = (
-                torch.rand(index.shape, device=index.device) < self.unknown_rates[ids][index]
-            )
-            index = index.masked_fill(forgotten, UNKNOWN)
-        return Value(self.table(ids), mask, index)
+        return Value(self._vectors(ids), mask, self.forget(index, ids))
+
+    def _vectors(self, ids: Tensor) -> Tensor:
+        if self.frozen is None:
+            return self.table(ids)
+        learnt = self.table.weight.shape[0]
+        frozen = self.frozen[(ids - learnt).clamp(min=0)]
+        return torch.where(ids[:, None] < learnt, self.table(ids * (ids < learnt)), frozen)

@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_train, _add_test, _add_predict, _add_datasets, _add_reference):
+    for add in (_add_train, _add_test, _add_predict, _add_zoo, _add_datasets, _add_reference):
         add(commands)
     return parser
 
@@ -82,6 +82,14 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
     model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
     parser.add_argument("--data", metavar="FILE", help=f"the rows; - is stdin (default: {default})")
     _add_set(parser, "data.encoding=cp1252")
+    parser.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run this file, whose layers or metrics the model uses",
+    )
 
 
 def _add_train(commands: Commands) -> None:
@@ -113,7 +121,26 @@ def _add_predict(commands: Commands) -> None:
     )
     parser.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes")
     parser.add_argument(
+        "--entities", action="store_true", help="tagging: add the spans, with their offsets"
+    )
+    parser.add_argument(
+        "--tokenize", action="store_true", help="tagging: the text is raw, not tokenised"
+    )
+    parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
+    parser.add_argument(
         "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
+    )
+
+
+def _add_zoo(commands: Commands) -> None:
+    parser = _command(commands, "zoo", "zoo:list_all", "list, show and copy the templates")
+    actions = parser.add_subparsers(metavar="ACTION")
+    _command(actions, "list", "zoo:list_all", "list the templates")
+    _command(actions, "show", "zoo:show", "print a template").add_argument("name", metavar="NAME")
+    copy = _command(actions, "copy", "zoo:copy", "copy a template and its sample data")
+    copy.add_argument("name", metavar="NAME")
+    copy.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
     )
 
 

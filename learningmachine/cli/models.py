@@ -13,6 +13,7 @@ from learningmachine.errors import UserError
 from learningmachine.files import to_json
 from learningmachine.machine import default_source
 from learningmachine.pipeline.model import Model
+from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 
@@ -38,7 +39,10 @@ def test(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     """Write rows with their predictions."""
-    rendering, out = Rendering(options.probabilities, options.top_k), Path(options.out)
+    rendering = Rendering(
+        **{f.name: getattr(options, f.name) for f in dataclasses.fields(Rendering)}
+    )
+    out = Path(options.out)
     output_format(out)
     model, source, settings = _open(options, "predict")
     tables = model.predict(source, settings, rendering)
@@ -52,6 +56,7 @@ def predict(options: Namespace) -> None:
 
 
 def _open(options: Namespace, key: str) -> tuple[Model, str | Path, DataSection]:
+    run_plugins(options.plugins)
     config = load_config(options.conf, options.overrides) if options.conf else None
     source = options.data or default_source(config, key)
     if config:

@@ -1,6 +1,7 @@
 """The resolved config that the rest of the engine reads."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,6 +29,7 @@ class Config:
     targets: dict[str, TargetSection]
     architecture: list[LayerEntry]
     training: TrainingSection
+    plugins: list[Path]
     output: Path
     document: Document
 
@@ -52,36 +54,38 @@ class Config:
                 for number in range(len(value["architecture"]))
             ],
             training=section(TrainingSection, "training"),
+            plugins=value.get("plugins", []),
             output=value.get("output", Path()),
             document=document,
         )
 
     def as_json(self) -> dict[str, Any]:
         """The full form, for storing. Of a path, only the file's name is kept."""
-        sections = ("data", "inputs", "targets", "architecture", "training")
-        return {name: _plain(getattr(self, name)) for name in sections}
+        sections = ("data", "inputs", "targets", "architecture", "training", "plugins")
+        return {name: as_plain(getattr(self, name)) for name in sections}
 
     def where(self, *path: str | int) -> str:
         """The file, line and key at which a value was written."""
         return self.document.where(*path)
 
 
-def _build(kind: type[Section], keys: dict[str, Any]) -> Section:
+def _build(kind: Callable[..., Section], keys: dict[str, Any]) -> Section:
     known = options_of(kind)
     own = {key: value for key, value in keys.items() if key in known}
     others = {key: value for key, value in keys.items() if key not in known}
-    return kind(others, **own) if others else kind(**own)  # type: ignore[call-arg]
+    return kind(others, **own) if others else kind(**own)
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
+    """Sections and options as JSON values."""
     if dataclasses.is_dataclass(value):
         keys = dict(vars(value))
         options = keys.pop("options", {})
         if isinstance(value, LayerEntry):
             keys = {key: item for key, item in keys.items() if item is not None}
-        return _plain(keys | options)
+        return as_plain(keys | options)
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: as_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_plain(item) for item in value]
     return value.name if isinstance(value, Path) else value

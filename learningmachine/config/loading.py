@@ -8,6 +8,7 @@ from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.config.document import Document, KeyPath, document_from, read_document
+from learningmachine.config.inputs import check_inputs
 from learningmachine.config.overrides import COMMAND_LINE, apply_override
 from learningmachine.config.sections import DEFAULT_OPTIMIZER, ConfigFile, DataSection
 from learningmachine.config.shorthand import expand_shorthand
@@ -15,6 +16,7 @@ from learningmachine.config.templates import apply_template
 from learningmachine.config.validation import validate
 from learningmachine.errors import UserError, located
 from learningmachine.options import Schema, schema_of, with_defaults
+from learningmachine.plugins import run_plugins
 from learningmachine.registry import PROBLEMS
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -32,13 +34,13 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
             f"{document.where()}: a config is a mapping with the keys"
             " problem, data, inputs and target."
         )
-    schema = schema_of(ConfigFile)
-
     # These name a part of the full form, which the file may lack or spell in shorthand.
     late = [o for o in overrides if o.startswith(("architecture.", "inputs.", "targets."))]
     for override in overrides:
         if override not in late:
             apply_override(document, override)
+    _run_plugins(document, folder)
+    schema = schema_of(ConfigFile)
     validate(document, schema)
     expand_shorthand(document)
     validate(document, schema)
@@ -48,6 +50,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     validate(document, schema)
 
     _fill_in(document.value)
+    check_inputs(document)
     if document.value.get("output") is None:
         document.value["output"] = f"runs/{name}"
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
@@ -72,6 +75,16 @@ def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSectio
     validate(document, {"properties": {"data": schema_of(DataSection)}})
     with located(document.where("data")):
         return DataSection(**with_paths(document).value["data"])
+
+
+def _run_plugins(document: Document, folder: Path) -> None:
+    """They come first, since the schema holds the layers that they register."""
+    schema = {"properties": {"plugins": schema_of(ConfigFile)["properties"]["plugins"]}}
+    validate(document, schema)
+    with located(document.where("plugins")):
+        run_plugins(
+            _Anchor(document, folder).paths(document.value, schema, ()).get("plugins") or []
+        )
 
 
 def _fill_in(config: dict[str, Any]) -> None:

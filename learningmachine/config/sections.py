@@ -20,7 +20,7 @@ from learningmachine.options import (
 from learningmachine.registry import LAYERS, OPTIMIZERS, PROBLEMS
 
 Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text"]
-Tokenizer = Literal["words", "whitespace", "characters", "jieba"]
+Tokenizer = Literal["words", "whitespace", "prose", "characters", "jieba"]
 
 DEFAULT_OPTIMIZER = "Adam"
 
@@ -71,6 +71,8 @@ class InputSection:
 
     Args:
         column: The column, if it is not named as the input is.
+        type: What the column holds. A category or a number may be missing.
+        aligned_with: For features such as POS tags: the text for whose every token this has one.
         tokenizer: How text is cut into tokens: `words` by default, `whitespace` for tagging.
         lowercase: Lower-case the text before any layer sees it.
         min_count: Words seen fewer times than this in train count as unknown.
@@ -79,6 +81,8 @@ class InputSection:
     """
 
     column: Name = ""
+    type: Literal["text", "category", "number"] = "text"
+    aligned_with: Name | None = None
     tokenizer: Tokenizer = "words"
     lowercase: bool = False
     min_count: PositiveInt = 1
@@ -95,12 +99,16 @@ class TargetSection:
         column: The column, if it is not named as the target is.
         metrics: What to report. The first metric of the first target picks the best model.
         weight: This target's share of the loss.
+        row_weights: A column of numbers that says how much each row counts in the loss.
+        group: A column whose equal rows are held out together, and ranked by `map` and `mrr`.
     """
 
     problem: str = ""
     column: Name = ""
     metrics: Names | None = None
     weight: NonNegativeFloat = 1.0
+    row_weights: Name | None = None
+    group: Name | None = None
     options: dict[str, Any] = field(default_factory=dict, kw_only=False)
 
 
@@ -182,6 +190,7 @@ class ConfigFile:
         template: The zoo entry to take the architecture and training settings from.
         architecture: The layers, from the top down.
         training: How to train.
+        plugins: Python files that register your own layers and metrics. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.
     """
 
@@ -195,4 +204,5 @@ class ConfigFile:
     template: Name | None = None
     architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
     training: TrainingSection | None = None
+    plugins: list[Path] | None = None
     output: Path | None = None

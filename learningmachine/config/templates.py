@@ -3,10 +3,17 @@
 from typing import Any
 
 from learningmachine import model_zoo
-from learningmachine.config.document import Document, KeyPath, read_document
+from learningmachine.config.document import Document, read_document
+from learningmachine.config.inputs import inputs_of_kind
 from learningmachine.config.sections import DEFAULT_OPTIMIZER
 from learningmachine.config.shorthand import expand_shorthand
 from learningmachine.errors import UserError, counted, located, quoted
+from learningmachine.options import as_list
+
+Entry = dict[str, Any]
+
+_JOINT = "features"
+"""Every template has a layer with this id, where the inputs that it does not read join in."""
 
 
 def apply_template(document: Document) -> None:
@@ -14,22 +21,29 @@ def apply_template(document: Document) -> None:
     config = document.value
     name = config.pop("template", None)
     problems = [target["problem"] for target in config["targets"].values()]
-    texts = _texts(config)
+    _keep_given_tokens(config)
     if name is not None or "architecture" not in config:
         with located(document.where("template")):
-            name = name or model_zoo.default_template(problems, len(texts))
-            template = read_document(model_zoo.find(name, problems[0]))
+            name = name or model_zoo.default_template(problems, len(inputs_of_kind(config, "text")))
+            template = read_document(model_zoo.find(name))
         expand_shorthand(template)
         _take_training(document, template)
         if "architecture" not in config:
             _take_architecture(document, template, name)
-    if "tagging" in problems:
-        for text in texts:
-            config["inputs"][text].setdefault("tokenizer", "whitespace")
 
 
-def _texts(config: dict[str, Any]) -> list[str]:
-    return [name for name, keys in config["inputs"].items() if keys.get("type", "text") == "text"]
+def _keep_given_tokens(config: dict[str, Any]) -> None:
+    """Text that has a tag, a feature or an alignment for each token is already tokenised."""
+    aligned = inputs_of_kind(config, "aligned")
+    given = aligned + [config["inputs"][name]["aligned_with"] for name in aligned]
+    for target in config["targets"].values():
+        if target["problem"] == "tagging" or target.get("alignments"):
+            given += (
+                [target["input"]] if target.get("input") else inputs_of_kind(config, "text")[:1]
+            )
+    for name in given:
+        if name in aligned + inputs_of_kind(config, "text"):
+            config["inputs"][name].setdefault("tokenizer", "whitespace")
 
 
 def _take_training(document: Document, template: Document) -> None:
@@ -39,25 +53,15 @@ def _take_training(document: Document, template: Document) -> None:
         offered_name = offered["optimizer"].get("name", DEFAULT_OPTIMIZER)
         if own["optimizer"].get("name", offered_name) == offered_name:
             own["optimizer"] = offered["optimizer"] | own["optimizer"]
-    _take_missing(document, ("training",), own, template, offered)
-
-
-def _take_missing(
-    document: Document,
-    path: KeyPath,
-    own: dict[str, Any],
-    template: Document,
-    offered: dict[str, Any],
-) -> None:
     for key in [key for key in offered if key not in own]:
         own[key] = offered[key]
-        document.adopt((*path, key), template, (*path, key))
+        document.adopt(("training", key), template, ("training", key))
 
 
 def _take_architecture(document: Document, template: Document, name: str) -> None:
-    """Put the user's text inputs, in order, in the places of the template's."""
-    config, theirs = document.value, _texts(template.value)
-    ours = _texts(config)
+    """Put the user's texts, in order, in the places of the template's, and add the other inputs."""
+    config = document.value
+    theirs, ours = inputs_of_kind(template.value, "text"), _texts_in_order(config)
     if len(ours) < len(theirs):
         raise UserError(
             f"{document.where('inputs')}: the template {quoted(name)} reads"
@@ -70,15 +74,57 @@ def _take_architecture(document: Document, template: Document, name: str) -> Non
         offered = {key: value for key, value in offered.items() if key != "column"}
         config["inputs"][our_name] = offered | config["inputs"][our_name]
 
-    architecture = template.value["architecture"]
-    architecture[0].setdefault("input", theirs[0])
-    for entry in architecture:
+    entries = _without_side_inputs(template.value)
+    for entry in entries:
         if entry.get("id") in config["inputs"]:
             renamed[entry["id"]] = f"{entry['id']}_layer"
         for key in entry.keys() & {"id", "reuse", "input"}:
-            if isinstance(entry[key], list):
-                entry[key] = [renamed.get(item, item) for item in entry[key]]
-            else:
-                entry[key] = renamed.get(entry[key], entry[key])
-    config["architecture"] = architecture
-    document.adopt(("architecture",), template, ("architecture",))
+            names = [renamed.get(item, item) for item in as_list(entry[key])]
+            entry[key] = names if isinstance(entry[key], list) else names[0]
+    if readers := _side_readers(config, ours[len(theirs) :]):
+        entries = _joined(entries, readers, renamed.get(_JOINT, _JOINT))
+    config["architecture"] = entries
+    document.adopt(("architecture",), document, ("template",))
+
+
+def _texts_in_order(config: dict[str, Any]) -> list[str]:
+    """The text that a target names as its own comes first."""
+    named = [target.get("input") for target in config["targets"].values()]
+    return sorted(inputs_of_kind(config, "text"), key=lambda name: name not in named)
+
+
+def _without_side_inputs(template: dict[str, Any]) -> list[Entry]:
+    dropped, kept = set(template["inputs"]) - set(inputs_of_kind(template, "text")), []
+    for entry in template["architecture"]:
+        if "input" in entry:
+            entry["input"] = [name for name in as_list(entry["input"]) if name not in dropped]
+        if entry.get("input") == []:
+            dropped.add(entry["id"])
+        else:
+            kept.append(entry)
+    return kept
+
+
+def _side_readers(config: dict[str, Any], texts: list[str]) -> list[Entry]:
+    bag = {"layer": "NGramBag", "dim": 64, "dropout": 0.1}
+    readers = [{"id": f"{name}_bag", "input": name, **bag} for name in texts]
+    for name in inputs_of_kind(config, "aligned"):
+        readers.append({"id": f"{name}_vectors", "layer": "Embedding", "input": name, "dim": 20})
+    for kind, layer in (("category", "Categories"), ("number", "Numbers")):
+        if names := inputs_of_kind(config, kind):
+            readers.append({"id": f"{kind}_vectors", "layer": layer, "input": names})
+    return readers
+
+
+def _joined(entries: list[Entry], readers: list[Entry], joint: str) -> list[Entry]:
+    place = next(number for number, entry in enumerate(entries) if entry.get("id") == joint)
+    own = entries[place] | {"id": f"text_{joint}"}
+    if not any(
+        entry["layer"] in ("Embedding", "CharCNN")
+        for entry in entries[: place + 1]
+        if "layer" in entry
+    ):
+        # There are no tokens to give a token's features to.
+        readers = [r | {"layer": "NGramBag"} if r["layer"] == "Embedding" else r for r in readers]
+    join = {"id": joint, "layer": "Concat", "input": [entry["id"] for entry in [own, *readers]]}
+    return [*entries[:place], own, *readers, join, *entries[place + 1 :]]

@@ -63,7 +63,8 @@ def _is_finite_float(value: Any) -> bool:
 
 
 def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, str]]:
-    path, value = tuple(error.absolute_path), error.instance
+    path = tuple(error.absolute_path)
+    value: Any = error.instance
     schema: Any = error.schema
     match error.validator:
         case "anyOf" if failures := _failures_of_the_branch_meant(error):

@@ -1,6 +1,7 @@
 """Rows whose inputs are tokenised, and the windows that make examples of them."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.ragged import Array, Ragged
-from learningmachine.data.table import Table
+from learningmachine.data.table import Table, as_name
+from learningmachine.data.tokenizers import normalize, token_offsets
 from learningmachine.data.tokens import Tokens
+from learningmachine.errors import counted, quoted
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,22 @@ class Rows:
     @staticmethod
     def parse(table: Table, inputs: Mapping[str, InputSection]) -> tuple["Rows", dict[int, str]]:
         """Parse the inputs, and give the reason for each row in which they are malformed."""
-        fields = {
-            name: Tokens.from_texts(table.texts(keys.column), keys.tokenizer, keys.lowercase)
-            for name, keys in inputs.items()
-        }
-        return Rows(table, fields, inputs), {}
+        fields: dict[str, Any] = {}
+        faults: dict[int, str] = {}
+        for name, keys in inputs.items():
+            if keys.type == "number":
+                fields[name], unreadable = table.numbers(keys.column)
+                faults |= unreadable
+            elif keys.type == "category":
+                names = (
+                    normalize(as_name(cell), keys.lowercase) for cell in table.cells(keys.column)
+                )
+                fields[name] = np.array(list(names), dtype=object)
+            else:
+                texts = table.texts(keys.column)
+                fields[name] = Tokens.from_texts(texts, keys.tokenizer, keys.lowercase)
+        rows = Rows(table, fields, inputs)
+        return rows, rows._misaligned() | faults
 
     def __len__(self) -> int:
         return len(self.table)
@@ -40,6 +54,28 @@ class Rows:
         """The number of tokens in each row of a text input."""
         tokens: Tokens = self.fields[name]
         return tokens.ids.lengths
+
+    def texts(self, name: str) -> list[str]:
+        """An input's cells, as they were given."""
+        return self.table.texts(self.inputs[name].column)
+
+    def offsets(self, name: str) -> Iterator[list[tuple[int, int]]]:
+        """For each row, where the tokens of a text input start and stop in its cell."""
+        # Questions about one passage tend to follow each other.
+        find = functools.lru_cache(maxsize=1)(token_offsets)
+        return (find(text, self.inputs[name].tokenizer) for text in self.texts(name))
+
+    def _misaligned(self) -> dict[int, str]:
+        faults = {}
+        for name, keys in self.inputs.items():
+            if keys.aligned_with:
+                own, wanted = self.lengths(name), self.lengths(keys.aligned_with)
+                for row in np.flatnonzero(own != wanted).tolist():
+                    faults[row] = (
+                        f"this row has {counted(wanted[row], 'token')}, but column"
+                        f" {quoted(keys.column)} has {own[row]}. Give each token one."
+                    )
+        return faults
 
 
 @dataclass(frozen=True)
@@ -56,7 +92,8 @@ class Windows:
         texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
         sizes, slack, needed = {}, {}, np.ones(len(rows), dtype=np.int64)
         for name in texts:
-            lengths, limit = rows.lengths(name), rows.inputs[name].max_length
+            leader = rows.inputs[name].aligned_with or name
+            lengths, limit = rows.lengths(name), rows.inputs[leader].max_length
             sizes[name] = np.minimum(lengths, limit) if limit else lengths
             slack[name] = lengths - sizes[name]
             stride = max(1, (limit or 1) * 3 // 4)

@@ -1,5 +1,7 @@
 """A chunk of a user's table, with its cells as they were given."""
 
+import contextlib
+import json
 import math
 import re
 import unicodedata
@@ -13,6 +15,7 @@ from learningmachine.data.ragged import Array
 from learningmachine.errors import UserError, listed, quoted, suggest
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_JSON_LIST = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -28,6 +31,7 @@ class Table:
     """Named columns of cells.
 
     `lines` holds the line at which each row starts, and `faults` the lines that gave no row.
+    In the columns named `tokenised`, a list stands for a text's tokens.
     """
 
     source: str
@@ -36,6 +40,7 @@ class Table:
     lines: list[int]
     faults: list[Fault] = field(default_factory=list)
     decimal_comma: bool = False
+    tokenised: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -102,6 +107,26 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, bool):
         return str(cell).lower()
     return "" if cell is None else str(cell)
+
+
+def as_name(cell: Any) -> str:
+    """A cell that names a category."""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)  # pandas makes floats of whole numbers in a column with gaps
+    return as_text(cell).strip()
+
+
+def as_items(cell: Any, separator: str | None) -> list[str] | None:
+    """The items of a list, of a list written as JSON, or between separators. None if empty."""
+    if isinstance(cell, str) and _JSON_LIST.fullmatch(cell):
+        with contextlib.suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    if isinstance(cell, list | tuple | np.ndarray):
+        return [text for text in map(as_text, cell) if text.strip()]
+    text = cell if isinstance(cell, str) else as_name(cell)
+    return [
+        item for item in (text.split(separator) if separator else [text]) if item.strip()
+    ] or None
 
 
 def fold(name: str) -> str:

@@ -27,6 +27,8 @@ def tokenize(text: str, tokenizer: str) -> list[str]:
     match tokenizer:
         case "whitespace":
             return split_on_whitespace(text)
+        case "prose":
+            return _prose_pattern().findall(text)
         case "characters":
             return _character_pattern().findall(text.strip())
         case "jieba":
@@ -70,6 +72,18 @@ def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
     if ascii_only:  # the same tokens from a pattern that is several times quicker
         return re.compile(rf"{number}|\w+|\S")
     return re.compile(rf"{number}|(?:[^\W{_UNSPACED}][{_marks()}]*)+|\S[{_marks()}]*")
+
+
+@functools.cache
+def _prose_pattern() -> re.Pattern[str]:
+    """Tokens as tagged corpora have them: U.S., well-known and @name stay whole."""
+    word = rf"(?:[^\W{_UNSPACED}][{_marks()}]*)+"
+    address = r"https?://\S*[\w/]"
+    clitic = r"(?<=\w)['’](?:s|re|ve|ll|d|m)\b"
+    joint = r"(?:[-.@&/]|(?<=\d)[,:](?=\d)|['’](?!(?:s|re|ve|ll|d|m)\b))"
+    return re.compile(
+        rf"{address}|(?:[^\W\d]\.){{2,}}|{clitic}|[@#]?{word}(?:{joint}{word})*|\S[{_marks()}]*"
+    )
 
 
 @functools.cache

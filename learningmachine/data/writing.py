@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from learningmachine.data.table import Table, as_text, distinct_names
+from learningmachine.data.table import Table, as_text, distinct_names, fold
 from learningmachine.data.tokenizers import split_on_whitespace
 from learningmachine.errors import UserError, counted, listed, suggest
 from learningmachine.files import atomic
@@ -103,15 +103,18 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
         yield table
 
 
-def _cell_text(cell: Any) -> str:
-    nested = isinstance(cell, list) and any(isinstance(item, list | dict) for item in cell)
-    return (
-        json.dumps(cell, ensure_ascii=False) if nested or isinstance(cell, dict) else as_text(cell)
-    )
+def _cell_text(cell: Any, tokenised: bool) -> str:
+    if isinstance(cell, dict) or (isinstance(cell, list) and not tokenised):
+        return json.dumps(cell, ensure_ascii=False)
+    return as_text(cell)
 
 
 def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
-    columns = ([c if type(c) is str else _cell_text(c) for c in cells] for cells in table.columns)
+    tokenised = set(map(fold, table.tokenised))
+    columns = (
+        [cell if type(cell) is str else _cell_text(cell, fold(name) in tokenised) for cell in cells]
+        for name, cells in zip(table.header, table.columns, strict=True)
+    )
     return zip(*columns, strict=True)
 
 

@@ -13,7 +13,7 @@ from learningmachine.errors import UserError
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.value import Value
 from learningmachine.network.wiring import Wiring
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.codec import Codec, context_of
 
 _BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 
@@ -52,7 +52,8 @@ class Network(nn.Module):
             elif node.target is None:
                 values[node.id] = layer(*(values[source] for source in node.inputs))
             else:
-                outputs[node.target] = layer(*(values[source] for source in node.inputs))
+                context = inputs.get(context_of(node.target), {})
+                outputs[node.target] = layer(*(values[name] for name in node.inputs), **context)
         for target, given in (labels or {}).items():
             head, own = self.heads[target], outputs[target]
             own |= head.judge(own, given)

@@ -1,5 +1,7 @@
 """Arrays to arrays, by torch."""
 
+from typing import Any
+
 import torch
 
 from learningmachine.data.examples import Batch
@@ -32,9 +34,11 @@ class TorchPredictor:
         outputs = self.network(to_tensors(batch.inputs, device), to_tensors(batch.labels, device))
         return {target: to_arrays(tensors) for target, tensors in outputs.items()}
 
+    @torch.inference_mode()
     def step(self, target: str, state: Arrays) -> Arrays:
         """One step of a head that generates."""
-        raise NotImplementedError
+        head: Any = self.network.heads[target]
+        return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
 
 
 def default_device() -> torch.device:

@@ -39,11 +39,14 @@ class Sockets:
     def check(self, layer: str, names: Sequence[str], specs: Sequence[Spec | Input]) -> None:
         """Raise an error for the wrong number or kind of inputs."""
         if not self.takes(len(specs)):
-            most = "more" if self.last_repeats else len(self.kinds)
-            wanted = f"{self.required} or {most} inputs"
+            wanted = counted(len(self.kinds), "input")
+            if self.last_repeats:
+                wanted = f"{self.required} or more inputs"
+            elif self.required < len(self.kinds):
+                wanted = f"{self.required} to {wanted}"
             raise UserError(
-                f"{layer} takes {counted(self.required, 'input') if most == self.required else wanted},"
-                f" but is given {len(specs)}. List them under `input`; Concat makes one of several."
+                f"{layer} takes {wanted}, but is given {len(specs)}."
+                " List them under `input`; Concat makes one of several."
             )
         for position, (name, spec) in enumerate(zip(names, specs, strict=True)):
             if not self.accepts(position, spec):

@@ -9,7 +9,7 @@ from torch import nn
 
 from learningmachine.config.sections import LayerEntry
 from learningmachine.errors import UserError, listed, located, quoted, suggest
-from learningmachine.layers.specs import Axis, Input, Spec, Text
+from learningmachine.layers.specs import Axis, Category, Input, Number, Spec, Text
 from learningmachine.network.sockets import Sockets, sockets_of
 from learningmachine.options import as_list, with_defaults
 from learningmachine.pipeline.codec import Codec
@@ -106,6 +106,8 @@ class Wiring:
             return [list(self.specs)[-1]]
         everything = list(self._config.inputs)
         fitting = [name for name in everything if sockets.accepts(0, self._input(name, None))]
+        if not sockets.takes(len(fitting)):  # then a text is meant, not features that follow it
+            fitting = [name for name in fitting if not self._config.inputs[name].aligned_with]
         if len(fitting) > 1 and not sockets.takes(len(fitting)):
             raise UserError(f"add `input`, to say which of {listed(fitting)} this layer reads.")
         return fitting or everything[:1]
@@ -118,7 +120,11 @@ class Wiring:
         return self.specs[source]
 
     def _input(self, name: str, supply: Any) -> Input:
-        return Text(name, (Axis(name, self._config.inputs[name].max_length),), supply)
+        keys = self._config.inputs[name]
+        if keys.type != "text":
+            return (Category if keys.type == "category" else Number)(name, (), supply)
+        leader = keys.aligned_with or name
+        return Text(name, (Axis(leader, self._config.inputs[leader].max_length),), supply)
 
     def _not_above(self, name: str, choices: list[str]) -> str:
         if name in self.nodes:
@@ -179,7 +185,7 @@ class Wiring:
         for name in self._config.inputs:
             if name not in read:
                 raise UserError(
-                    f"{self._config.where('inputs', name)}: no layer reads the input {quoted(name)}."
+                    f"{self._config.where('inputs', name)}: no layer reads this input."
                     " Name it under a layer's `input`, or remove it."
                 )
 

@@ -1,16 +1,19 @@
 """Everything of a model but its network: how rows become arrays, and arrays answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.data.examples import Collate, Examples, Part
 from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.ragged import Array
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.views.view import View
 from learningmachine.errors import UserError, located, quoted
-from learningmachine.problems.metrics.metric import Scoreboard, find_metric
+from learningmachine.problems.metrics.metric import Metric, Scoreboard, find_metric
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import PROBLEMS
 
@@ -54,14 +57,22 @@ class Codec:
     def wanted(self, *, labels: bool) -> Wanted:
         """The columns to read."""
         inputs = dict.fromkeys(keys.column for keys in self.config.inputs.values())
-        answers = dict.fromkeys(c for problem in self.problems.values() for c in problem.columns)
-        return Wanted(list(inputs), list(answers), labels)
+        targets = self.config.targets.values()
+        answers = dict.fromkeys(c for keys in targets for c in (keys.column, keys.group) if c)
+        optional = [
+            column for problem in self.problems.values() for column in problem.optional_columns
+        ]
+        optional += [keys.row_weights for keys in targets if keys.row_weights]
+        return Wanted(list(inputs), [c for c in answers if c not in inputs], labels, optional)
 
     def fit(self, chunks: Iterable[Rows]) -> None:
         """Learn vocabularies and labels from the training rows."""
         source = ""
         for rows in chunks:
             source = rows.table.source
+            for keys in self.config.targets.values():
+                if keys.row_weights:
+                    rows.table.cells(keys.row_weights)  # training must have the column
             with located(source):
                 for problem in self.problems.values():
                     problem.observe(rows)
@@ -85,23 +96,56 @@ class Codec:
             part, view = Part("inputs", name), self.views[reader.view]
             parts[part] = view.encode(*(fields[source] for source in reader.inputs))
             collators[part] = view.collate
-        for name, problem in self.problems.items() if labels else ():
-            part, gold[name] = Part("labels", name), problem.gold(rows)
-            parts[part] = problem.encode(gold[name], rows, windows)
-            collators[part] = problem.collate
+        sizes = windows.sizes
+        for name, problem in self.problems.items():
+            if context := problem.context(rows, windows):
+                part = Part("inputs", context_of(name))
+                parts[part], collators[part] = context, problem.collate
+            if labels:
+                part, gold[name] = Part("labels", name), problem.gold(rows)
+                parts[part], collators[part] = (
+                    problem.encode(gold[name], rows, windows),
+                    problem.collate,
+                )
+                parts[part]["weight"] *= self.row_weights(name, rows)[0][windows.rows]
+                sizes = sizes + problem.sizes(parts[part])
         columns = {(part, key): c for part, own in parts.items() for key, c in own.items()}
-        return Chunk(rows, windows, Examples(columns, collators, windows.sizes), gold)
+        return Chunk(rows, windows, Examples(columns, collators, sizes), gold)
 
-    def metric_names(self, target: str) -> Sequence[str]:
+    def row_weights(self, target: str, rows: Rows) -> tuple[Array, dict[int, str]]:
+        """How much each row counts in a target's loss, and the reason for each malformed row."""
+        column = self.config.targets[target].row_weights
+        if not column or not rows.table.has(column):
+            return np.ones(len(rows)), {}
+        weights, faults = rows.table.numbers(column)
+        for row in np.flatnonzero(weights < 0).tolist():
+            faults[row] = f"column {quoted(column)} holds {weights[row]:g}. Write 0 or more."
+        return np.nan_to_num(weights, nan=1), faults
+
+    def metrics(self, target: str) -> dict[str, Metric]:
         """The metrics that a target reports."""
-        return self.config.targets[target].metrics or self.problems[target].default_metrics()
+        keys, problem = self.config.targets[target], self.problems[target]
+        with located(self.config.where("targets", target, "metrics")):
+            metrics = {
+                n: find_metric(n, problem.kind) for n in keys.metrics or problem.default_metrics()
+            }
+            for name, metric in metrics.items():
+                if metric.by_group and not keys.group:
+                    raise UserError(
+                        f"{name} ranks the rows of each group. Name the column that groups them,"
+                        f" as in `target: {{column: {keys.column}, group: question}}`."
+                    )
+        return metrics
 
-    def scoreboards(self, *, bounded: bool = False) -> dict[str, Scoreboard]:
+    def scoreboards(
+        self, wanted: Callable[[Metric], bool] = lambda _: True
+    ) -> dict[str, Scoreboard]:
         """An empty scoreboard for each target."""
         boards = {}
         for name, problem in self.problems.items():
+            metrics = {key: metric for key, metric in self.metrics(name).items() if wanted(metric)}
             with located(self.config.where("targets", name, "metrics")):
-                boards[name] = Scoreboard(problem, self.metric_names(name), bounded=bounded)
+                boards[name] = Scoreboard(problem, metrics)
         return boards
 
     def key(self, target: str, name: str) -> str:
@@ -116,9 +160,9 @@ class Codec:
                     f"the column {quoted(keys.column)} is both an input and a target, so the model"
                     " would be given the answer. Remove it from the inputs."
                 )
-            target = Target(name, keys.column, list(self.config.inputs))
-            problem: Problem = PROBLEMS[keys.problem](target, **keys.options)
-        with located(self.config.where("targets", name, "metrics")):
-            for metric in keys.metrics or []:
-                find_metric(metric, problem.kind)
-        return problem
+            return PROBLEMS[keys.problem](Target(name, keys, self.config.inputs), **keys.options)
+
+
+def context_of(target: str) -> str:
+    """The key of a target's context among a batch's inputs. No layer's id holds a dot."""
+    return f"{target}.context"

@@ -2,11 +2,12 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection
+from learningmachine.config.sections import DataSection, InputSection
+from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.ragged import Array
 from learningmachine.data.reading import Source, read_tables
 from learningmachine.data.rows import Rows
@@ -18,13 +19,15 @@ from learningmachine.pipeline.codec import Codec
 log = logging.getLogger(__name__)
 
 
-def read_inputs(source: Source, settings: DataSection, codec: Codec) -> Iterator[Rows]:
+def read_inputs(
+    source: Source, settings: DataSection, wanted: Wanted, inputs: Mapping[str, InputSection]
+) -> Iterator[Rows]:
     """Rows to predict. Each must get its answer, so a malformed one is always an error."""
-    for table in read_tables(source, settings, codec.wanted(labels=False)):
+    for table in read_tables(source, settings, wanted):
         mistakes = Mistakes()
         _note(mistakes, table, table.faults)
         mistakes.raise_any()
-        rows, faults = Rows.parse(table, codec.config.inputs)
+        rows, faults = Rows.parse(table, inputs)
         _note(mistakes, table, (Fault(table.lines[row], why) for row, why in faults.items()))
         mistakes.raise_any()
         yield rows
@@ -62,14 +65,19 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
             raise UserError(f"{name}: column {column} is empty in every row. Fill in the labels.")
         if empty := total - labelled[target]:
             log.warning(
-                "%s: column %s is empty in %s, left out of its loss and scores.",
-                *(name, column, counted(empty, "row")),
+                "%s: column %s is empty in %s, left out of its loss and scores.%s",
+                *(name, column, counted(empty, "row"), problem.advice_on_empty),
             )
-        if unseen[target]:
-            log.warning(
-                "%s: column %s has labels that training lacked, which count as wrong: %s.",
-                *(name, column, listed(sorted(unseen[target]))),
-            )
+        warn_of_unseen(name, problem.column, unseen[target])
+
+
+def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
+    """Name the labels that training lacked, if there are any."""
+    if labels:
+        log.warning(
+            "%s: column %s has labels that training lacked, which count as wrong: %s.",
+            *(where, quoted(column), listed(sorted(labels))),
+        )
 
 
 def split_off_validation(chunks: list[Rows], codec: Codec) -> tuple[list[Rows], list[Rows]]:
@@ -79,6 +87,9 @@ def split_off_validation(chunks: list[Rows], codec: Codec) -> tuple[list[Rows], 
     for problem in reversed(codec.problems.values()):
         strata = _numbered(map(problem.strata, chunks), strata)
         units = _numbered(map(problem.units, chunks), units)
+    for keys in codec.config.targets.values():
+        if keys.group:
+            units = _numbered((rows.table.texts(keys.group) for rows in chunks), units)
     held = hold_out(strata, units, codec.config.training.seed)
     by_chunk = np.split(held, np.cumsum([len(rows) for rows in chunks])[:-1])
     pairs = list(zip(chunks, by_chunk, strict=True))
@@ -96,8 +107,8 @@ def _numbered(keys_by_chunk: Iterable[list[str] | None], otherwise: Array) -> Ar
 
 def _usable(table: Table, codec: Codec, mistakes: Mistakes) -> Rows:
     rows, faults = Rows.parse(table, codec.config.inputs)
-    for problem in codec.problems.values():
-        faults = problem.faults(rows) | faults
+    for target, problem in codec.problems.items():
+        faults = codec.row_weights(target, rows)[1] | problem.faults(rows) | faults
     _note(mistakes, table, [*table.faults, *(Fault(table.lines[r], w) for r, w in faults.items())])
     return rows[np.setdiff1d(np.arange(len(rows)), list(faults))] if faults else rows
 

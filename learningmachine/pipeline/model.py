@@ -3,16 +3,17 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection
+from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.ragged import Arrays, Columns, concatenate
 from learningmachine.data.reading import Source
-from learningmachine.data.table import Table
+from learningmachine.data.table import Table, as_name
+from learningmachine.errors import UserError
 from learningmachine.pipeline.codec import Chunk, Codec
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.scores import Scorecard, Scores
@@ -41,27 +42,51 @@ class Model:
         chunks = read_labelled(source, settings, self.codec)
         return self.score(self.codec.encode(rows, labels=True) for rows in chunks)
 
-    def score(self, chunks: Iterable[Chunk]) -> Scores:
-        """The scores on rows that are already encoded."""
+    def score(self, chunks: Iterable[Chunk], *, tune: bool = False) -> Scores:
+        """The scores on encoded rows. With `tune`, thresholds are first chosen on these rows."""
         card = Scorecard(self.codec)
-        for chunk in chunks:
-            for target, decoded in self.decode(chunk, card).items():
-                outcome = self.codec.problems[target].outcome(chunk.gold[target], decoded)
+        answers: Iterable[tuple[Chunk, dict[str, Any]]]
+        answers = ((chunk, self.decode(chunk, Rendering(), card)) for chunk in chunks)
+        if tune:
+            answers = list(answers)
+            for target, problem in self.codec.problems.items():
+                pairs = [(chunk.gold[target], decoded[target]) for chunk, decoded in answers]
+                problem.state = problem.state | problem.tune(pairs)
+        for chunk, decoded in answers:
+            for target, problem in self.codec.problems.items():
+                outcome = problem.outcome(chunk.gold[target], decoded[target])
+                if group := self.codec.config.targets[target].group:
+                    groups = np.array(
+                        list(map(as_name, chunk.rows.table.cells(group))), dtype=object
+                    )
+                    outcome = replace(outcome, groups=groups[problem.labelled(chunk.rows)])
                 card.boards[target].update(outcome)
         return card.compute()
 
     def predict(self, source: Source, settings: DataSection, how: Rendering) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""
-        for rows in read_inputs(source, settings, self.codec):
+        problems, inputs = self.codec.problems, self.codec.config.inputs
+        for option in how.asked:
+            if not any(option in problem.renders for problem in problems.values()):
+                kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems.values()))
+                raise UserError(
+                    f"{option.replace('_', '-')} does not apply to {kinds}. Leave it out."
+                )
+        if how.tokenize:
+            inputs = {name: _for_raw_text(keys) for name, keys in inputs.items()}
+        tokenised = [keys.column for keys in inputs.values()]
+        tokenised += [problem.column for problem in problems.values() if problem.tokenised]
+
+        for rows in read_inputs(source, settings, self.codec.wanted(labels=False), inputs):
             # A table with no rows still gets its header, from the answer to an empty row.
             asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
-            added = {}
-            for target, decoded in self.decode(self.codec.encode(asked, labels=False)).items():
-                columns = self.codec.problems[target].render(decoded, asked, how)
+            added: dict[str, list[Any]] = {}
+            for target, decoded in self.decode(self.codec.encode(asked, labels=False), how).items():
+                columns = problems[target].render(decoded, asked, how)
                 added |= {self.codec.key(target, k): c[: len(rows)] for k, c in columns.items()}
-            yield rows.table.with_columns(added)
+            yield replace(rows.table, tokenised=tokenised).with_columns(added)
 
-    def decode(self, chunk: Chunk, card: Scorecard | None = None) -> dict[str, Any]:
+    def decode(self, chunk: Chunk, how: Rendering, card: Scorecard | None = None) -> dict[str, Any]:
         """Each target's answers, in the order of the rows. The losses go to `card`."""
         collected: dict[str, list[Columns]] = defaultdict(list)
         batches = list(evaluation_order(chunk.examples.sizes))
@@ -70,7 +95,7 @@ class Model:
                 if card:
                     card.count_loss(target, outputs)
                 step = functools.partial(self.predictor.step, target)
-                collected[target].append(self.codec.problems[target].collect(outputs, step))
+                collected[target].append(self.codec.problems[target].collect(outputs, step, how))
         places = np.argsort(np.concatenate(batches))
         return {
             target: problem.decode(
@@ -80,3 +105,8 @@ class Model:
             )
             for target, problem in self.codec.problems.items()
         }
+
+
+def _for_raw_text(keys: InputSection) -> InputSection:
+    is_tokenised = keys.tokenizer == "whitespace" and not keys.aligned_with
+    return replace(keys, tokenizer="prose") if is_tokenised else keys

@@ -1,24 +1,23 @@
 """The loss and metrics of all targets, accumulated together."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from learningmachine.data.ragged import Arrays
 from learningmachine.pipeline.codec import Codec
+from learningmachine.problems.metrics.metric import Metric
 
 Scores = dict[str, float]
 
 
 class Scorecard:
-    """Sums that give the same scores however the rows were batched.
+    """Sums that give the same scores however the rows were batched."""
 
-    If it is `bounded`, it leaves out the metrics that must keep every row.
-    """
-
-    def __init__(self, codec: Codec, *, bounded: bool = False) -> None:
+    def __init__(self, codec: Codec, wanted: Callable[[Metric], bool] = lambda _: True) -> None:
         self._codec = codec
-        self.boards = codec.scoreboards(bounded=bounded)
+        self.boards = codec.scoreboards(wanted)
         self._losses = {target: np.zeros(2) for target in codec.problems}
 
     def count_loss(self, target: str, outputs: Arrays) -> None:
@@ -33,7 +32,8 @@ class Scorecard:
 
     def compute(self) -> Scores:
         """Each metric, then the loss: with several targets, each one's and their weighted sum."""
-        scores, losses = {}, []
+        scores: Scores = {}
+        losses = []
         for target, board in self.boards.items():
             total, weight = self._losses[target].tolist()
             own = board.compute() | {"loss": total / weight if weight else math.nan}

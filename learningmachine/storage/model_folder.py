@@ -11,31 +11,34 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from learningmachine import __version__
-from learningmachine.config.config import Config
+from learningmachine.config.config import Config, as_plain
 from learningmachine.config.document import document_from
 from learningmachine.config.loading import with_paths
 from learningmachine.data.ragged import Arrays
-from learningmachine.errors import UserError, located
+from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, to_json, write_text
 from learningmachine.pipeline.codec import Codec, Reader
 from learningmachine.pipeline.model import Model
-from learningmachine.registry import VIEWS
+from learningmachine.registry import LAYERS, VIEWS
 
 FORMAT_VERSION = 1
 DESCRIPTION, VOCABULARIES, WEIGHTS = "model.json", "vocabularies.json", "weights.safetensors"
 FILES = (DESCRIPTION, VOCABULARIES, WEIGHTS)
 
 
-def save_model(folder: Path, codec: Codec, weights: Arrays) -> None:
-    """Write a model. The description comes last, so a folder that has one is whole."""
-    save_weights(folder, weights)
-    states = {owner: view.state for owner, view in codec.views.items()}
-    write_text(folder / VOCABULARIES, json.dumps(states, separators=(",", ":")))
-    save_description(folder, codec)
+def save_model(folder: Path, codec: Codec, weights: Arrays, *, again: bool = False) -> None:
+    """Write a model. The description comes last, so a folder that has one is whole.
+
+    `again` says that the folder has this codec's vocabularies already.
+    """
+    _save_weights(folder, weights)
+    if not again:
+        states = {owner: view.state for owner, view in codec.views.items()}
+        write_text(folder / VOCABULARIES, json.dumps(states, separators=(",", ":")))
+    _save_description(folder, codec)
 
 
-def save_weights(folder: Path, weights: Arrays) -> None:
-    """Replace a model's weights."""
+def _save_weights(folder: Path, weights: Arrays) -> None:
     with atomic(folder / WEIGHTS) as draft:
         draft.touch()
         usual_mode = draft.stat().st_mode
@@ -43,8 +46,7 @@ def save_weights(folder: Path, weights: Arrays) -> None:
         draft.chmod(usual_mode)  # safetensors writes a file that only its owner can read
 
 
-def save_description(folder: Path, codec: Codec) -> None:
-    """Replace a model's config and labels."""
+def _save_description(folder: Path, codec: Codec) -> None:
     kinds = {kind: name for name, kind in VIEWS.items()}
     description = {
         "format_version": FORMAT_VERSION,
@@ -67,6 +69,12 @@ def load_model(folder: Path) -> Model:
     folder = find_model(folder)
     codec, weights = load_codec(folder), load_weights(folder)
     with _reading(folder / DESCRIPTION), located(str(folder)):
+        for entry in codec.config.architecture:
+            if entry.layer and entry.layer not in LAYERS and codec.config.plugins:
+                raise UserError(
+                    f"the layer {quoted(entry.layer)} comes from a plugin, and a saved model runs no"
+                    f" code by itself. If you trust {listed(codec.config.plugins)}, pass it with --plugin."
+                )
         return Model(codec, TorchPredictor.from_weights(codec, weights))
 
 
@@ -114,7 +122,7 @@ def load_weights(folder: Path) -> Arrays:
 
 
 def _options(view: Any) -> dict[str, Any]:
-    return {field.name: getattr(view, field.name) for field in dataclasses.fields(view)}
+    return {field.name: as_plain(getattr(view, field.name)) for field in dataclasses.fields(view)}
 
 
 @contextmanager

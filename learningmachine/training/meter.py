@@ -1,6 +1,7 @@
 """Scores of the training batches, as they stream by."""
 
 import time
+from operator import attrgetter
 
 from learningmachine.data.examples import Batch
 from learningmachine.data.ragged import Arrays
@@ -16,7 +17,7 @@ class Meter:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._recent, self._long = Scorecard(codec), Scorecard(codec, bounded=True)
+        self._recent, self._long = self._card("streams"), self._card("bounded")
         self._examples, self._since = 0, time.perf_counter()
 
     def count(self, batch: Batch, outputs: dict[str, Arrays]) -> None:
@@ -32,10 +33,13 @@ class Meter:
         """Examples a second and scores, since this was last called."""
         now, scores = time.perf_counter(), self._recent.compute()
         speed = self._examples / (now - self._since)
-        self._recent, self._examples, self._since = Scorecard(self._codec), 0, now
+        self._recent, self._examples, self._since = self._card("streams"), 0, now
         return speed, scores
 
     def take_long(self) -> Scores:
         """The scores since this was last called."""
-        scores, self._long = self._long.compute(), Scorecard(self._codec, bounded=True)
+        scores, self._long = self._long.compute(), self._card("bounded")
         return scores
+
+    def _card(self, trait: str) -> Scorecard:
+        return Scorecard(self._codec, attrgetter(trait))

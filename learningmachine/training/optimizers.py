@@ -13,7 +13,7 @@ from learningmachine.registry import OPTIMIZERS
 
 _SUPPLIED = {"params", "maximize", "capturable", "differentiable", "foreach", "fused"}
 _REFUSED = {
-    "LBFGS": "it needs the same loss again and again, and batches and dropout give another each time",
+    "LBFGS": "it needs the same loss again and again, which batches and dropout do not give",
     "SparseAdam": "it cannot train dense weights. Adam updates large tables sparsely by itself",
 }
 

@@ -7,7 +7,7 @@ from learningmachine.data.examples import Examples
 from learningmachine.errors import UserError, counted
 from learningmachine.network.network import check_wiring
 from learningmachine.pipeline.codec import Chunk, Codec
-from learningmachine.pipeline.corpus import read_labelled, split_off_validation
+from learningmachine.pipeline.corpus import read_labelled, split_off_validation, warn_of_unseen
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ def prepare(codec: Codec) -> Prepared:
     """Check the wiring, fit the codec to the training data, and encode every set."""
     config, data = codec.config, codec.config.data
     check_wiring(codec)
+    for target in codec.problems:
+        codec.metrics(target)
     if data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
     for key in ("train", "valid", "test"):
@@ -39,6 +41,8 @@ def prepare(codec: Codec) -> Prepared:
     codec.fit(train)
     check_wiring(codec)  # now with the real vocabularies and labels
     valid = list(read_labelled(data.valid, data, codec)) if data.valid else held
+    for problem in codec.problems.values():
+        warn_of_unseen("The held-out rows", problem.column, set().union(*map(problem.unseen, held)))
     if not valid:
         log.warning("There are too few rows to hold any out, so validation uses those of train.")
     test = list(read_labelled(data.test, data, codec)) if data.test else []

@@ -46,15 +46,17 @@ def train(config: Config, *, force: bool = False) -> tuple[Model, dict[str, Any]
         for record in with_progress(trainer.run()):
             if not isinstance(record, Validated):
                 continue
-            if record.best and metrics:
-                model_folder.save_weights(folder.model, weights_of(trainer.network))
-            elif record.best:
-                model_folder.save_model(folder.model, codec, weights_of(trainer.network))
             if record.best:
+                model_folder.save_model(
+                    folder.model, codec, weights_of(trainer.network), again=bool(metrics)
+                )
                 metrics = {"best_epoch": record.epoch, "valid": record.valid}
+                states = {name: problem.state for name, problem in codec.problems.items()}
             folder.add_to_history(dataclasses.asdict(record))
 
         load_weights(trainer.network, model_folder.load_weights(folder.model))
+        for name, problem in codec.problems.items():
+            problem.state = states[name]
         if data.test:
             metrics["test"] = model.score(data.test)
             log.info("Test: %s", describe_scores(metrics["test"]))
@@ -79,4 +81,6 @@ def assemble(codec: Codec, data: Prepared) -> tuple[Trainer, Model]:
         *(network.device, batches.size, stopper.metric),
     )
     parts = (batches, Updater(network, config), Meter(codec), stopper)
-    return Trainer(config, network, *parts, validate=lambda: model.score(data.valid)), model
+    return Trainer(
+        config, network, *parts, validate=lambda: model.score(data.valid, tune=True)
+    ), model

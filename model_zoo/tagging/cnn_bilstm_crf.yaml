@@ -1,4 +1,5 @@
 # CNN-BiLSTM-CRF, with each word's shape beside its spelling: the default for tagging.
+# The CRF is the head that a tagging target gets by default.
 problem: tagging
 data: {train: ../samples/requests.tsv}
 inputs: [text]
@@ -12,7 +13,7 @@ architecture:
   - {layer: BiLSTM, hidden_dim: 150}
   - {layer: Dropout, p: 0.4}
 training:
-  epochs: 20
+  epochs: 15
   optimizer: {name: Adam, lr: 0.003}
   lr_decay: 0.9
   clip_grad_norm: 5

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.ragged import Array, Ragged
-from learningmachine.problems.metrics.metric import joined, kept, metric, ratio
+from learningmachine.problems.metrics.metric import kept, metric, ratio
 from learningmachine.problems.problem import Outcome
 
-_ROWS, _ROWS_OR_TOKENS = ["classification"], ["classification", "tagging"]
+_SINGLE = ["classification", "tagging"]
+_ROWS, _ROWS_OR_TOKENS = ["classification", "multi_label"], [*_SINGLE, "multi_label"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def tally(outcome: Outcome) -> Tally:
         part.values if isinstance(part, Ragged) else part
         for part in (outcome.gold, outcome.predicted)
     )
+    if gold.ndim == 2:  # a row of flags for each row's labels
+        return Tally((gold & predicted).sum(axis=0), gold.sum(axis=0), predicted.sum(axis=0))
     size = max(gold.max(initial=0), predicted.max(initial=0)) + 1
     return Tally(
         *(np.bincount(ids, minlength=size) for ids in (gold[gold == predicted], gold, predicted))
@@ -82,13 +85,23 @@ for _name, _rate in RATES.items():
     _register_averages(_name, _rate)
 
 
-@metric("accuracy", _ROWS_OR_TOKENS, tally)
+@metric("accuracy", _SINGLE, tally)
 def accuracy(counts: Tally) -> Any:
     """The share of rows or tokens that are right."""
     return counts.hits.sum() / counts.gold.sum()
 
 
-@metric("mcc", _ROWS_OR_TOKENS, tally)
+def _wholly_right(outcome: Outcome) -> Array:
+    return np.array([(outcome.gold == outcome.predicted).all(axis=1).sum(), len(outcome.gold)])
+
+
+@metric("accuracy", ["multi_label"], _wholly_right)
+def subset_accuracy(counts: Array) -> Any:
+    """The share of rows whose labels are all right."""
+    return counts[0] / counts[1]
+
+
+@metric("mcc", _SINGLE, tally)
 def matthews_correlation(counts: Tally) -> Any:
     """Matthews' correlation coefficient, for any number of classes."""
     gold, predicted = counts.gold.astype(float), counts.predicted.astype(float)
@@ -100,22 +113,19 @@ def matthews_correlation(counts: Tally) -> Any:
 @metric("auc", _ROWS, kept, of_one_class=True)
 def auc(outcomes: list[Outcome], number: int) -> float:
     """The area under the ROC curve of one class against the rest."""
-    return _area(joined(outcomes, "gold"), joined(outcomes, "probabilities"), number)
+    from sklearn.metrics import roc_auc_score  # slow to import, and most runs do without
+
+    gold = (outcome.gold for outcome in outcomes)
+    positive = np.concatenate([ids == number if ids.ndim == 1 else ids[:, number] for ids in gold])
+    scores = np.concatenate([outcome.probabilities[:, number] for outcome in outcomes])
+    if positive.all() or not positive.any() or np.isnan(scores).any():
+        return math.nan
+    return float(roc_auc_score(positive, scores))
 
 
 @metric("mean_auc", _ROWS, kept)
 def mean_auc(outcomes: list[Outcome]) -> float:
     """The mean of `auc` over the classes for which it is defined."""
-    gold, probabilities = joined(outcomes, "gold"), joined(outcomes, "probabilities")
-    areas = [_area(gold, probabilities, number) for number in range(probabilities.shape[1])]
+    areas = [auc(outcomes, number) for number in range(outcomes[0].probabilities.shape[1])]
     defined = [area for area in areas if not math.isnan(area)]
     return sum(defined) / len(defined) if defined else math.nan
-
-
-def _area(gold: Array, probabilities: Array, number: int) -> float:
-    from sklearn.metrics import roc_auc_score  # slow to import, and most runs do without
-
-    positive = gold == number
-    if positive.all() or not positive.any() or np.isnan(probabilities[:, number]).any():
-        return math.nan
-    return float(roc_auc_score(positive, probabilities[:, number]))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from learningmachine.data.ragged import Array
-from learningmachine.errors import UserError, located, quoted, suggest
+from learningmachine.errors import UserError, import_extra, located, quoted, suggest
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import METRICS
 
@@ -26,10 +26,21 @@ class Metric:
     higher_is_better: bool = True
     of_one_class: bool = False
     """Whether `score` also takes a class id: the positive one, or that of `name@LABEL`."""
+    takes_problem: bool = False
+    by_group: bool = False
+    streams: bool = True
+    """Whether it is reported for the batches of training too."""
+    needs: tuple[str, str] | None = None
+    """An optional package, and the extra that installs it."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether it streams in memory that does not grow with the rows."""
+        return self.streams and self.statistic is not kept
 
 
 def metric(
-    name: str, kinds: Sequence[str], statistic: Statistic, **traits: bool
+    name: str, kinds: Sequence[str], statistic: Statistic, **traits: Any
 ) -> Callable[[Score], Score]:
     """Register the decorated function as the score of a metric, for some kinds of problem."""
 
@@ -52,6 +63,8 @@ def find_metric(name: str, kind: str) -> Metric:
     metrics, (base, at, _) = metrics_for(kind), name.partition("@")
     if base not in metrics:
         raise UserError(f"{quoted(base)} is no metric for {kind}. {suggest(base, metrics)}")
+    if needs := metrics[base].needs:
+        import_extra(*needs, f"The metric {base}")
     if at and not metrics[base].of_one_class:
         raise UserError(f"{quoted(base)} is not about one class. Remove the @ and the label.")
     return metrics[base]
@@ -75,11 +88,11 @@ def ratio(numerator: Any, denominator: Any) -> Any:
 class Scoreboard:
     """Accumulates some metrics of one target. No result depends on how rows were batched."""
 
-    def __init__(self, problem: Problem, names: Sequence[str], *, bounded: bool = False) -> None:
-        if bounded:
-            names = [n for n in names if find_metric(n, problem.kind).statistic is not kept]
-        self.metrics = {name: find_metric(name, problem.kind) for name in names}
-        self._arguments: dict[str, tuple[int, ...]] = dict.fromkeys(names, ())
+    def __init__(self, problem: Problem, metrics: dict[str, Metric]) -> None:
+        self.metrics = metrics
+        self._arguments: dict[str, tuple[Any, ...]] = {
+            name: (problem,) if found.takes_problem else () for name, found in metrics.items()
+        }
         for name, found in self.metrics.items():
             if found.of_one_class:
                 with located(name):

@@ -11,11 +11,12 @@ from learningmachine import limits
 from learningmachine.data.examples import evaluation_order
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tokenizers import split_on_whitespace
-from learningmachine.errors import UserError, counted, quoted, suggest
+from learningmachine.data.table import as_text
+from learningmachine.data.tokenizers import split_on_whitespace, tokenize
+from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
 from learningmachine.problems.labels import NO_LABEL, Labels
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
 from learningmachine.problems.tagging import chain, schemes
 from learningmachine.problems.tagging.schemes import Scheme
 from learningmachine.registry import PROBLEMS
@@ -41,6 +42,8 @@ class Tagging(Problem):
 
     kind = "tagging"
     default_head = "CRF"
+    renders = ("probabilities", "entities", "tokenize")
+    tokenised = True
 
     def __init__(
         self,
@@ -51,11 +54,7 @@ class Tagging(Problem):
         scheme: Scheme | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
-        if not target.texts:
-            raise UserError("tagging needs a text. Add one to the inputs.")
-        self.input = input or target.texts[0]
-        if self.input not in target.texts:
-            raise UserError(f"{quoted(input)} is not a text input. {suggest(input, target.texts)}")
+        self.input = target.text(input)
         self._given_scheme = scheme
         self._detector = schemes.SchemeDetector()
         self._odd_tags: dict[str, str] = {}
@@ -149,7 +148,7 @@ class Tagging(Problem):
             Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths)
         )
 
-    def collect(self, outputs: Arrays, step: Callable[[Arrays], Arrays]) -> Columns:
+    def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
         self._moves = outputs["moves"]  # a weight of the head, and so the same for every batch
         return {"scores": Ragged.from_padded(outputs["scores"], outputs["mask"].sum(axis=1))}
 
@@ -164,15 +163,30 @@ class Tagging(Problem):
         labelled = np.unique(gold.owners[gold.values != NO_LABEL])
         return Outcome(gold[labelled], decoded.tags[labelled])
 
+    def spell(self, answers: Ragged) -> list[Any]:
+        return [list(map(self.labels.name_of, tags.tolist())) for tags in answers]
+
     def render(self, decoded: Tagged, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
         confidences = _confidences(decoded)
-        sentences = [[self.labels.names[tag] for tag in tags.tolist()] for tags in decoded.tags]
+        sentences = self.spell(decoded.tags)
         columns: dict[str, list[Any]] = {
             "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
             "confidence": rounded(np.array([row.min(initial=1) for row in confidences])),
         }
         if rendering.probabilities:
-            columns["token_confidences"] = list(map(rounded, confidences))
+            columns["token_confidences"] = [" ".join(map(str, rounded(c))) for c in confidences]
+        if rendering.tokenize:
+            tokenizer = rows.inputs[self.input].tokenizer
+            columns["tagged_tokens"] = [
+                as_text(tokenize(t, tokenizer)) for t in rows.texts(self.input)
+            ]
+        if rendering.entities:
+            if self.scheme == "plain":
+                raise UserError(
+                    f"the tags of {quoted(self.name)} mark no spans, so there are no entities."
+                )
+            parts = (sentences, confidences, rows.texts(self.input), rows.offsets(self.input))
+            columns["entities"] = list(map(_entities, *parts))
         return columns
 
     def _tags(self, rows: Rows) -> Iterator[list[str]]:
@@ -187,6 +201,17 @@ class Tagging(Problem):
         if self.scheme in ("plain", "BIO"):
             return tags
         return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+
+
+def _entities(
+    tags: list[str], confidences: Array, text: str, offsets: list[tuple[int, int]]
+) -> list[dict[str, Any]]:
+    entities = []
+    for span in schemes.spans_of(tags):
+        start, end = offsets[span.start][0], offsets[span.stop - 1][1]
+        place = {"text": text[start:end], "type": span.type, "start": start, "end": end}
+        entities.append(place | {"confidence": min(rounded(confidences[span.start : span.stop]))})
+    return entities
 
 
 def _as_bio(tags: list[str]) -> list[str]:
@@ -217,7 +242,7 @@ def _per_token(
     scores: Ragged, infer: Callable[[Array, Array, Array], Array], dtype: type
 ) -> Ragged:
     """Run `infer(rows, scores, mask)` on batches of like length, and keep a value per token."""
-    values = np.empty(len(scores.values), dtype=dtype)
+    values: Array = np.empty(len(scores.values), dtype=dtype)
     places = scores.with_values(np.arange(len(values)))
     for rows in evaluation_order(scores.lengths):
         batch = scores[rows]

@@ -77,7 +77,7 @@ def spans_of(tags: Iterable[str]) -> list[Span]:
 def tags_of(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
     """Write spans in a scheme."""
     tags = [OUTSIDE] * length
-    last, single = {"BIOES": "ES", "BILOU": "LU"}.get(scheme, "IB")
+    last, single = {"BIOES": ("E", "S"), "BILOU": ("L", "U")}.get(scheme, ("I", "B"))
     for before, span in pairwise([Span(-1, -1, ""), *spans]):
         size = span.stop - span.start
         prefixes = single if size == 1 else "B" + "I" * (size - 2) + last

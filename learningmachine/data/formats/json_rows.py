@@ -32,9 +32,11 @@ def read_json(lines: Iterator[str], request: Request) -> Sheet:
 
 
 def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
-    """Make a table of mappings. A key that a row lacks gives an empty cell, unless it is an input."""
+    """Make a table of mappings. A row may lack any key but that of an input."""
     header: list[str] = []
-    read = set(map(fold, request.wanted.inputs + request.wanted.labels))
+    read = set(
+        map(fold, [*request.wanted.inputs, *request.wanted.labels, *request.wanted.optional])
+    )
     slots: dict[Any, int] = {}
 
     def slot_of(key: Any) -> int:

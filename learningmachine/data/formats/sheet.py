@@ -1,6 +1,6 @@
 """What every format's reader takes and returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ class Wanted:
     inputs: list[str]
     labels: list[str]
     labels_required: bool
+    optional: Sequence[str] = ()
 
     @property
     def required(self) -> list[str]:
@@ -34,10 +35,14 @@ class Request:
     wanted: Wanted
 
     def layouts(self) -> list[list[str]]:
-        """What `data.columns` may mean: every column, or to predict, those that are no label."""
+        """What `data.columns` may mean: every column, or only those that must be there."""
         columns = self.settings.columns or []
-        unlabelled = [name for name in columns if name not in self.wanted.labels]
-        return [columns] if self.wanted.labels_required else [columns, unlabelled]
+        spare = [
+            *self.wanted.optional,
+            *([] if self.wanted.labels_required else self.wanted.labels),
+        ]
+        fewest = [name for name in columns if name not in spare]
+        return [columns] if fewest == columns else [columns, fewest]
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,3 @@ class SharedNGrams(_TfIdf):
         lengths = [np.log1p(tokens.ids.lengths) for tokens in fields]
         features += [lengths[0] / 4, lengths[1] / 4, abs(lengths[0] - lengths[1])]
         return {"features": 4 * np.stack(features, axis=1).astype(np.float32) - 2}
-
-    def collate(self, columns: Columns) -> Arrays:
-        return columns

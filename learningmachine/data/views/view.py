@@ -36,6 +36,6 @@ class View(ABC):
     def encode(self, *fields: Any) -> Columns:
         """Columns with an item for each example."""
 
-    @abstractmethod
     def collate(self, columns: Columns) -> Arrays:
         """Make one batch's columns into the keyword arguments of the layer's `forward`."""
+        return columns

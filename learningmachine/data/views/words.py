@@ -1,19 +1,27 @@
 """An id for each token."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Arrays, Columns
+from learningmachine.data.formats.vectors import read_vectors, width_of_vectors
+from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.tokenizers import normalize
 from learningmachine.data.tokens import Tokens
 from learningmachine.data.views.view import View
 from learningmachine.data.vocabulary import RESERVED, Vocabulary, commonest
+from learningmachine.errors import UserError, counted
 from learningmachine.registry import VIEWS
+
+log = logging.getLogger(__name__)
 
 Form = Literal["word", "lowercase", "shape", "prefix", "suffix"]
 
@@ -42,12 +50,16 @@ _FORMS: dict[str, Callable[[str], str]] = {
 class Words(View):
     """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`.
 
-    The reserved ids always come first, so that each is its own index.
+    The reserved ids always come first, so that each is its own index. The words that the file of
+    `vectors` has come last.
     """
 
     form: Form = "word"
+    vectors: Path | None = None
+    extra_words: int = 0
 
     def __post_init__(self) -> None:
+        self.pretrained: Array | None = None  # only until the model has weights of its own
         self._seen: Counter[str] = Counter()
         self.restore({"words": [], "counts": []})
 
@@ -56,6 +68,11 @@ class Words(View):
         """How often each word of the vocabulary occurred in training."""
         return list(self.state["counts"])
 
+    @property
+    def width(self) -> int | None:
+        """The length of the file's vectors."""
+        return self.state.get("width") or (width_of_vectors(self.vectors) if self.vectors else None)
+
     def observe(self, *fields: Tokens) -> None:
         self._seen.update(fields[0].counts(self._forms(fields[0])))
 
@@ -63,7 +80,13 @@ class Words(View):
         # Inputs that share a vocabulary get the most generous of their limits.
         limits = [keys.max_vocab or len(self._seen) for keys in inputs]
         words = commonest(self._seen, min(keys.min_count for keys in inputs), max(limits))
-        return {"words": words, "counts": [self._seen[word] for word in words]}
+        found = self._look_up(self.vectors, words) if self.vectors else {}
+        words = [word for word in words if word not in found] + list(found)
+        state: dict[str, Any] = {"words": words, "counts": [self._seen[word] for word in words]}
+        if found:
+            self.pretrained = np.stack(list(found.values()))
+            state |= {"found": len(found), "width": self.pretrained.shape[1]}
+        return state
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -79,3 +102,32 @@ class Words(View):
 
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))
+
+    def _look_up(self, path: Path, words: list[str]) -> dict[str, Array]:
+        """A word that the file lacks takes the vector of a spelling in another case."""
+        lowered = {word.lower() for word in words}
+        entries: dict[str, Array] = {}
+        caseless: dict[str, Array] = {}
+
+        def wanted(word: str) -> bool:
+            return len(entries) < self.extra_words or normalize(word, lowercase=True) in lowered
+
+        for spelling, vector in read_vectors(path, wanted):
+            entries.setdefault(word := normalize(spelling, lowercase=False), vector)
+            caseless.setdefault(word.lower(), vector)
+        found = {w: entries.get(w, caseless[w.lower()]) for w in words if w.lower() in caseless}
+        if not found:
+            raise UserError(
+                f"{path}: none of its words occurs in the training data. Check the file."
+            )
+        log.info(
+            "%s has vectors for %s of %s (%.1f%%), which make up %.1f%% of the tokens.",
+            *(
+                path.name,
+                f"{len(found):,}",
+                counted(len(words), "word"),
+                100 * len(found) / len(words),
+            ),
+            100 * sum(self._seen[word] for word in found) / self._seen.total(),
+        )
+        return dict(islice(entries.items(), self.extra_words)) | found

@@ -11,7 +11,6 @@ from learningmachine.data.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.problems.labels import NO_LABEL, Labels, refuse_too_many
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded, softmax
-from learningmachine.registry import PROBLEMS
 
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
@@ -25,27 +24,14 @@ _POSITIVE_OF_PAIR = {
 }
 
 
-@PROBLEMS.register("classification")
 class Classification(Problem):
-    """Predict a class for each row.
-
-    Args:
-        positive_label: The class that `f1`, `precision`, `recall` and `auc` are about. It is
-            implied for the labels 0/1, false/true, no/yes, neg/pos and negative/positive.
-        exact_labels: Keep labels apart that differ only in case or outer spaces.
-    """
+    """Predicts one class for each row."""
 
     kind = "classification"
     default_head = "Classifier"
+    renders = ("probabilities", "top_k")
 
-    def __init__(
-        self,
-        target: Target,
-        /,
-        *,
-        positive_label: str | float | bool | None = None,
-        exact_labels: bool = False,
-    ) -> None:
+    def __init__(self, target: Target, positive_label: object | None, exact_labels: bool) -> None:
         super().__init__(target)
         self._positive_label, self._exact = positive_label, exact_labels
         self._seen: Counter[str] = Counter()
@@ -112,19 +98,28 @@ class Classification(Problem):
         probabilities = decoded[gold != NO_LABEL]
         return Outcome(gold[gold != NO_LABEL], probabilities.argmax(axis=1), probabilities)
 
+    def spell(self, answers: Array) -> list[Any]:
+        return list(map(self.labels.name_of, answers.tolist()))
+
     def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
-        names = np.array(self.classes, dtype=object)
         columns = {
-            "prediction": names[decoded.argmax(axis=1)].tolist(),
+            "prediction": self.spell(decoded.argmax(axis=1)),
             "confidence": rounded(decoded.max(axis=1)),
         }
-        if rendering.top_k:
-            ranked = np.argsort(-decoded, axis=1, kind="stable")[:, 1 : rendering.top_k]
-            for rank, ids in enumerate(ranked.T, 2):
-                columns[f"prediction_{rank}"] = names[ids].tolist()
-                columns[f"confidence_{rank}"] = rounded(decoded[np.arange(len(ids)), ids])
-        if rendering.probabilities:
-            columns |= {
-                f"confidence@{n}": rounded(p) for n, p in zip(names, decoded.T, strict=True)
-            }
-        return columns
+        return columns | class_columns(decoded, self.classes, rendering, first_rank=2)
+
+
+def class_columns(
+    probabilities: Array, classes: list[str], rendering: Rendering, first_rank: int
+) -> dict[str, list[Any]]:
+    """The likeliest classes from a rank on, and every class's probability, as they are asked."""
+    columns = {}
+    if rendering.top_k:
+        ranked = np.argsort(-probabilities, axis=1, kind="stable")
+        for rank, ids in enumerate(ranked[:, first_rank - 1 : rendering.top_k].T, first_rank):
+            columns[f"prediction_{rank}"] = [classes[number] for number in ids.tolist()]
+            columns[f"confidence_{rank}"] = rounded(probabilities[np.arange(len(ids)), ids])
+    if rendering.probabilities:
+        for name, column in zip(classes, probabilities.T, strict=True):
+            columns[f"confidence@{name}"] = rounded(column)
+    return columns

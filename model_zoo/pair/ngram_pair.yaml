@@ -1,5 +1,5 @@
-# The n-grams that two texts share and differ in, beside measures of their overlap:
-# the default for a pair.
+# The n-grams that two texts share and differ in: the default for a pair.
+# Overlap also measures words that training never saw.
 problem: classification
 data: {train: ../samples/pairs.tsv}
 inputs:

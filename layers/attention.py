@@ -1,0 +1,128 @@
+"""Attention from the tokens of one text to those of another."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from learningmachine.errors import UserError
+from learningmachine.layers.combining import common_spec, require_equal_widths
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.attending import attention
+from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.specs import Seq
+from learningmachine.layers.value import Value
+from learningmachine.options import PositiveInt, Rate
+from learningmachine.registry import LAYERS
+
+Score = Literal["dot", "bilinear", "match", "full", "trilinear"]
+
+_WIDTHS = {"attended": 1, "both": 2, "flow": 4}
+
+
+class _Projected(nn.Module):
+    """The product of two maps, which are one map if the widths allow."""
+
+    def __init__(
+        self, widths: tuple[int, int], dim: int, activation: nn.Module, full: bool
+    ) -> None:
+        super().__init__()
+        self.maps = nn.ModuleList(nn.Linear(w, dim, bias=not full) for w in dict.fromkeys(widths))
+        self.activation = activation
+        self.diagonal = nn.Parameter(torch.ones(dim)) if full else 1.0
+
+    def forward(self, x: Value, y: Value) -> Tensor:
+        left = x.mapped(lambda values: self.activation(self.maps[0](values)) * self.diagonal)
+        return left.values @ y.mapped(self.maps[-1]).mapped(self.activation).values.mT
+
+
+class _Bilinear(nn.Module):
+    def __init__(self, mapping: nn.Module) -> None:
+        super().__init__()
+        self.mapping = mapping
+
+    def forward(self, x: Value, y: Value) -> Tensor:
+        return x.mapped(self.mapping).values @ y.values.mT
+
+
+class _Trilinear(nn.Module):
+    """A linear function of two vectors and their product, without a vector for each pair."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(3 * width, 1)
+
+    def forward(self, x: Value, y: Value) -> Tensor:
+        of_x, of_y, of_product = self.linear.weight[0].chunk(3)
+        rows = (x.values @ of_x + self.linear.bias)[..., None]
+        return rows + (x.values * of_product + of_y) @ y.values.mT
+
+
+@LAYERS.register("Attention")
+class Attention(Layer):
+    """For each token of the first input, sum those of the second, weighted by how well they fit.
+
+    With one input, a text attends to itself. With four, the scores come from the last two, which
+    follow the same tokens as the first two.
+
+    Args:
+        score: `dot` is x·y; `bilinear` is x·Wy; `match` is f(x)·f(y) for a learnt layer f; `full`
+            is that with no bias and a learnt weight per feature; `trilinear` is w·[x, y, x*y].
+        output: The `attended` sum u; `both` directions, [βx, u], where β weighs x's tokens by
+            their best score; or bidirectional `flow`, [x, u, x*u, x*Σβx].
+        hidden_dim: The features of f. By default, as many as the input has.
+        activation: The function within f.
+        dropout: The share of the scores that training drops.
+    """
+
+    def __init__(
+        self,
+        x: Seq,
+        y: Seq | None = None,
+        x_keys: Seq | None = None,
+        y_keys: Seq | None = None,
+        /,
+        *,
+        score: Score = "dot",
+        output: Literal["attended", "both", "flow"] = "attended",
+        hidden_dim: PositiveInt | None = None,
+        activation: ActivationName | None = "ReLU",
+        dropout: Rate = 0.0,
+    ) -> None:
+        if x_keys and not y_keys:
+            raise UserError(
+                "it takes 1, 2 or 4 inputs, but is given 3. Add the second text's keys."
+            )
+        y = y or x
+        x_keys, y_keys = x_keys or x, y_keys or y
+        common_spec([x, x_keys])
+        common_spec([y, y_keys])
+        if output != "attended":
+            require_equal_widths(x, y)
+        if score in ("dot", "trilinear"):
+            require_equal_widths(x_keys, y_keys)
+        super().__init__(x.with_width(y.width * _WIDTHS[output]))
+        self.form, self.drop = output, Drop(dropout)
+        self.score: nn.Module = _Bilinear(nn.Identity())
+        if score == "bilinear":
+            self.score = _Bilinear(nn.Linear(x_keys.width, y_keys.width, bias=False))
+        elif score == "trilinear":
+            self.score = _Trilinear(x_keys.width)
+        elif score != "dot":
+            widths, dim = (x_keys.width, y_keys.width), hidden_dim or x_keys.width
+            self.score = _Projected(widths, dim, activation_named(activation), score == "full")
+
+    def forward(self, x: Value, y: Value | None = None, *keys: Value) -> Value:
+        y = y or x
+        scores = self.drop(self.score(*(keys or (x, y))))  # [batch, x's tokens, y's tokens]
+        attended = attention(scores, y.mask[:, None]) @ y.values
+        if self.form == "attended":
+            return x.with_values(attended)
+        best = pool(Value(scores.mT, y.mask), "max")
+        weighted = attention(best, x.mask)[..., None] * (own := x.values)
+        if self.form == "both":
+            return x.with_values(torch.cat([weighted, attended], -1))
+        summary = weighted.sum(1, keepdim=True)
+        return x.with_values(torch.cat([own, attended, own * attended, own * summary], -1))

@@ -1,0 +1,64 @@
+"""Layers that make and use a grid over the tokens of two texts."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from learningmachine.errors import UserError
+from learningmachine.layers.combining import Operations, common_spec, compare, compared_width
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.specs import Axis, Grid, Seq
+from learningmachine.layers.value import Value
+from learningmachine.registry import LAYERS
+
+
+@LAYERS.register("Interaction")
+class Interaction(Layer):
+    """Compare each token of one text with each token of another.
+
+    For a bilinear score, put a Linear with no bias or activation after the first input.
+
+    Args:
+        operations: What to put side by side for each pair, as in Compare.
+    """
+
+    def __init__(self, first: Seq, second: Seq, /, *, operations: Operations = ("dot",)) -> None:
+        super().__init__(Grid(compared_width(first, second, operations), first.axes + second.axes))
+        self.operations = operations
+
+    def forward(self, first: Value, second: Value) -> Value:
+        parts = [_pairwise(first.values, second.values, name) for name in self.operations]
+        return Value(torch.cat(parts, -1), first.mask[:, :, None] & second.mask[:, None])
+
+
+def _pairwise(x: Tensor, y: Tensor, operation: str) -> Tensor:
+    if operation in ("dot", "cosine") and x.shape[-1] == y.shape[-1]:  # with no vector per pair
+        if operation == "cosine":
+            x, y = functional.normalize(x, dim=-1), functional.normalize(y, dim=-1)
+        return (x @ y.mT)[..., None]
+    pairs = compare(x[:, :, None], y[:, None], [operation])  # type: ignore[list-item]
+    return pairs.expand(-1, x.shape[1], y.shape[1], -1)
+
+
+@LAYERS.register("MatrixProduct")
+class MatrixProduct(Layer):
+    """Sum the second input's tokens, with the weights that the first input gives them.
+
+    A grid of one feature gives a sum for each token of its first text. A sequence gives a sum for
+    each of its features.
+    """
+
+    def __init__(self, weights: Grid | Seq, x: Seq, /) -> None:
+        common_spec([Seq(1, weights.axes[-1:]), x])
+        if isinstance(weights, Grid) and weights.width != 1:
+            raise UserError(
+                f"the grid has {weights.width} features. Reduce them to 1 with a Linear."
+            )
+        axis = weights.axes[0] if isinstance(weights, Grid) else Axis("features", weights.width)
+        super().__init__(Seq(x.width, (axis,)))
+
+    def forward(self, weights: Value, x: Value) -> Value:
+        if weights.mask.dim() == 3:
+            return Value(weights.filled()[..., 0] @ x.values, weights.mask.any(2))
+        sums = weights.filled().mT @ x.values
+        return Value(sums, torch.ones_like(sums[..., 0], dtype=torch.bool))

@@ -1,0 +1,97 @@
+"""The transformer encoder."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from learningmachine.layers.combining import projection
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts import attending
+from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.specs import Seq
+from learningmachine.layers.value import Value
+from learningmachine.options import Depth, PositiveInt, Rate
+from learningmachine.registry import LAYERS
+
+
+class _Block(nn.Module):
+    def __init__(
+        self, attend: attending.MultiHead, feed: nn.Module, dropout: float, norm_first: bool
+    ) -> None:
+        super().__init__()
+        self.attend, self.feed, self.drop, self.norm_first = attend, feed, Drop(dropout), norm_first
+        self.norms = nn.ModuleList(nn.LayerNorm(attend.query.in_features) for _ in range(2))
+
+    def forward(self, x: Tensor, allowed: Tensor) -> Tensor:
+        def attend(values: Tensor) -> Tensor:
+            return self.attend(values, self.attend.keys_and_values(values), allowed)
+
+        for part, norm in zip((attend, self.feed), self.norms, strict=True):
+            x = x + self.drop(part(norm(x))) if self.norm_first else norm(x + self.drop(part(x)))
+        return x
+
+
+@LAYERS.register("Transformer")
+class Transformer(Layer):
+    """Let each token attend to the others, in a stack of transformer blocks.
+
+    Args:
+        dim: Features per token, if the input's are to be mapped to another number.
+        num_layers: How many blocks are stacked.
+        heads: Attention heads. Their number must divide the features.
+        hidden_dim: The features within a block's feed-forward part. By default, 4 times `dim`.
+        activation: The function within that part.
+        dropout: The share of each part's output that training drops.
+        attention_dropout: The share of the attention weights that training drops.
+        norm: Whether layer normalisation comes `before` each part, or `after` its sum.
+        positions: Whether to add sinusoids that tell the positions apart.
+        causal: A token sees no later one.
+        scaled: Divide scores by the root of a head's features.
+    """
+
+    def __init__(
+        self,
+        x: Seq,
+        /,
+        *,
+        dim: PositiveInt | None = None,
+        num_layers: Depth = 2,
+        heads: PositiveInt = 4,
+        hidden_dim: PositiveInt | None = None,
+        activation: ActivationName = "GELU",
+        dropout: Rate = 0.1,
+        attention_dropout: Rate = 0.0,
+        norm: Literal["before", "after"] = "before",
+        positions: bool = True,
+        causal: bool = False,
+        scaled: bool = True,
+    ) -> None:
+        width = dim or x.width
+        super().__init__(x.with_width(width))
+        self.projection, self.causal = projection(x.width, width), causal
+        # Without this, the sinusoids would drown vectors of length 1.
+        self.before_positions = nn.LayerNorm(width) if positions else None
+        self.blocks = nn.ModuleList(
+            _Block(
+                attending.MultiHead(width, heads, attention_dropout, scaled),
+                attending.feed_forward(
+                    width, hidden_dim or 4 * width, activation_named(activation)
+                ),
+                dropout,
+                norm_first=norm == "before",
+            )
+            for _ in range(num_layers)
+        )
+        self.last_norm = nn.LayerNorm(width) if norm == "before" else nn.Identity()
+
+    def forward(self, x: Value) -> Value:
+        values, time = x.mapped(self.projection).values, x.mask.shape[1]
+        if self.before_positions:
+            values = self.before_positions(values) + attending.sinusoids(0, time, values)
+        allowed = attending.with_first(x.mask)[:, None]
+        if self.causal:
+            allowed = allowed & attending.causal(time, time, values.device)
+        for block in self.blocks:
+            values = block(values, allowed)
+        return x.with_values(self.last_norm(values))

@@ -1,0 +1,106 @@
+"""Files of word vectors: GloVe, word2vec (text and binary) and fastText's `.vec`."""
+
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.errors import UserError, counted, listed
+
+Entries = Generator[tuple[str, Array], None, None]
+Filter = Callable[[str], bool]
+
+_HEADER = re.compile(r"([0-9]{1,12})\s+([1-9][0-9]{0,4})")
+_ENDS_IN_A_NUMBER = re.compile(r" -?[0-9]+\.[0-9]+(e-?[0-9]+)?$")
+_LONGEST_WORD = 10_000
+
+
+def width_of_vectors(path: Path) -> int:
+    """The length of a file's vectors."""
+    with closing(read_vectors(path, lambda _: True)) as entries:
+        for _, vector in entries:
+            return len(vector)
+    raise UserError(f"{path}: this file holds no vectors.")
+
+
+def read_vectors(path: Path, wanted: Filter) -> Entries:
+    """The words that are wanted, with their vectors. The file may be a `.gz` or a `.zip`."""
+    try:
+        file, name = _open(path)
+        with file:
+            read = _binary if name.lower().endswith(".bin") else _text
+            for place, word, vector in read(file, path, wanted):
+                if not np.isfinite(vector).all():
+                    raise UserError(f"{path}:{place}: this vector is not finite. Remove it.")
+                yield word, vector
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{path}: {reason}. Check the path and the file.") from None
+    except UnicodeError:
+        raise UserError(
+            f"{path}: this is not UTF-8 text. Save it so, or if it is in word2vec's binary"
+            " format, end its name in .bin."
+        ) from None
+
+
+def _open(path: Path) -> tuple[Any, str]:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path), path.stem
+    if path.suffix.lower() != ".zip":
+        return path.open("rb"), path.name
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        if len(names) != 1:
+            raise UserError(f"{path}: this holds {listed(names)}. Unpack the file that you want.")
+        return archive.open(names[0]), names[0]
+
+
+def _text(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
+    numbered = enumerate(io.TextIOWrapper(file, encoding="utf-8-sig"), 1)
+    lines = ((n, line.rstrip().replace("\t", " ")) for n, line in numbered if line.strip())
+    first = next(lines, None)
+    if first is None:
+        return
+    header = _HEADER.fullmatch(first[1])
+    width = int(header[2]) if header else max(1, len(first[1].split()) - 1)
+    for number, line in lines if header else chain([first], lines):
+        if line.count(" ") >= width and not wanted(line.partition(" ")[0]):
+            continue
+        word, *numbers = line.rsplit(None, width)  # a few of GloVe's words hold spaces
+        try:
+            vector = np.array(numbers, dtype=np.float32).reshape(width)
+            if _ENDS_IN_A_NUMBER.search(word):
+                raise ValueError(word)
+        except ValueError:
+            raise UserError(
+                f"{path}:{number}: expected a word and {counted(width, 'number')}, as in the"
+                " first line. Mend the line, or get the file again."
+            ) from None
+        yield number, word, vector
+
+
+def _binary(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
+    header = _HEADER.fullmatch(file.readline(100).decode("latin-1").strip())
+    if not header:
+        raise UserError(
+            f"{path}: this is not word2vec's binary format. Of fastText's files, use the .vec."
+        )
+    size = 4 * int(header[2])
+    for number in range(1, int(header[1]) + 1):
+        spelling = bytearray()
+        while (byte := file.read(1)) not in (b" ", b"") and len(spelling) < _LONGEST_WORD:
+            spelling += byte
+        if len(numbers := file.read(size)) < size or byte != b" ":
+            raise UserError(f"{path}: the file breaks off at vector {number}. Get it again.")
+        # word2vec cuts long words at a byte, which can be in the middle of a character.
+        if wanted(word := spelling.decode(errors="replace").lstrip("\n")):
+            yield number, word, np.frombuffer(numbers, dtype="<f4")

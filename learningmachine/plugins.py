@@ -1,0 +1,64 @@
+"""A user's own layers and metrics."""
+
+import runpy
+import traceback
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.problems.metrics.metric import kept, metric
+from learningmachine.problems.problem import Outcome, Problem
+from learningmachine.registry import LAYERS, METRICS
+
+Entry = TypeVar("Entry", bound=Callable[..., Any])
+
+_already_run: set[bytes] = set()
+
+
+def register_layer(name: str) -> Callable[[Entry], Entry]:
+    """Let configs use the decorated subclass of `Layer` as `layer: NAME`."""
+    len(LAYERS)  # our own layers first, so that a clash of names is laid at the plugin's door
+    return LAYERS.register(name)
+
+
+def register_metric(
+    name: str, problem: str, *, higher_is_better: bool = True
+) -> Callable[[Entry], Entry]:
+    """Let configs list the decorated function under `metrics`.
+
+    It takes a list of the gold answers and a list of the predicted ones, and returns a number.
+    `problem` is that of the config, or `multi_label`.
+    """
+    kinds = sorted({key.partition("/")[0] for key in METRICS})
+    if problem not in kinds:
+        raise UserError(f"there is no problem {quoted(problem)}. {suggest(problem, kinds)}")
+
+    def register(function: Entry) -> Entry:
+        def score(outcomes: list[Outcome], target: Problem) -> Any:
+            gold = [answer for outcome in outcomes for answer in target.spell(outcome.gold)]
+            return function(gold, [a for o in outcomes for a in target.spell(o.predicted)])
+
+        traits = {"higher_is_better": higher_is_better, "takes_problem": True, "streams": False}
+        metric(name, [problem], kept, **traits)(score)
+        return function
+
+    return register
+
+
+def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
+    """Run each file, unless the same code has run already."""
+    for path in map(Path, paths):
+        if not path.is_file():
+            raise UserError(f"there is no file {path}. Check the path.")
+        if (code := path.read_bytes()) in _already_run:
+            continue
+        try:
+            runpy.run_path(str(path), run_name=f"plugin_{path.stem}")
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            raise UserError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
+        _already_run.add(code)

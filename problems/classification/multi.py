@@ -1,0 +1,165 @@
+"""Any number of labels for each row."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.table import as_items
+from learningmachine.errors import UserError, listed, quoted
+from learningmachine.problems.classification.single import class_columns
+from learningmachine.problems.labels import Labels, refuse_too_many
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded
+
+_THRESHOLDS = np.linspace(0.02, 0.98, 49)
+_SMOOTHING = 0.05  # the best of a jagged curve is partly luck
+_ROWS_FOR_OWN_THRESHOLD = 10
+
+
+class LabelSets(NamedTuple):
+    """Each row's label ids, and whether the row is labelled at all."""
+
+    ids: Ragged
+    known: Array
+
+    def matrix(self, width: int) -> Array:
+        """`[rows, labels]`: at least so wide, and wider if there are labels that training lacked."""
+        matrix = np.zeros(
+            (len(self.ids), max(width, self.ids.values.max(initial=0) + 1)), dtype=bool
+        )
+        matrix[self.ids.owners, self.ids.values] = True
+        return matrix
+
+
+class MultiLabel(Problem):
+    """Predicts each label whose probability reaches that label's threshold."""
+
+    kind = "multi_label"
+    default_head = "Classifier"
+    renders = ("probabilities", "top_k")
+    advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
+
+    def __init__(self, target: Target, separator: str, exact: bool, empty_means_none: bool) -> None:
+        super().__init__(target)
+        self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
+        self._seen: Counter[str] = Counter()
+        self._rows = self._rows_with_none = 0
+        self.labels = Labels()
+
+    def class_id(self, label: object | None) -> int:
+        if label is None:
+            raise UserError(f"name one of {listed(self.classes)} after an @, as in f1@LABEL.")
+        return self.labels.known_id(label)
+
+    def default_metrics(self) -> list[str]:
+        return ["micro_f1", "macro_f1"]
+
+    def labelled(self, rows: Rows) -> Array:
+        return np.array([names is not None for names in self._names(rows)], dtype=bool)
+
+    def observe(self, rows: Rows) -> None:
+        for names in self._names(rows):
+            self._seen.update(set(names or []))
+            self._rows += names is not None
+            self._rows_with_none += names == []
+        refuse_too_many(self._seen, self.column)
+
+    def fit(self) -> dict[str, Any]:
+        if not self._seen:
+            raise UserError(f"column {quoted(self.column)} holds no label. Fill in the labels.")
+        labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
+        counts = np.bincount(list(map(labels.id_of, self._seen)), list(self._seen.values()))
+        return {
+            "labels": labels.names,
+            "counts": counts.astype(int).tolist(),
+            "rows": self._rows,
+            "at_least_one": not self._rows_with_none,
+            "thresholds": [0.5] * len(counts),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.labels = Labels(state["labels"], exact=self._exact)
+
+    def unseen(self, rows: Rows) -> set[str]:
+        return self.labels.unseen({name for names in self._names(rows) for name in names or []})
+
+    def gold(self, rows: Rows) -> LabelSets:
+        ids = [list(map(self.labels.id_of, names or [])) for names in self._names(rows)]
+        return LabelSets(Ragged.from_lists(ids), self.labelled(rows))
+
+    def encode(self, gold: LabelSets, rows: Rows, windows: Windows) -> Columns:
+        weights = gold.known[windows.rows].astype(np.float32)
+        return {"gold": gold.ids[windows.rows], "weight": weights}
+
+    def collate(self, columns: Columns) -> Arrays:
+        size = len(self.classes)
+        return columns | {
+            "gold": LabelSets(columns["gold"], columns["weight"]).matrix(size)[:, :size]
+        }
+
+    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        known = labels["weight"] > 0
+        probabilities = _sigmoid(outputs["scores"][known])
+        return Outcome(labels["gold"][known], self._chosen(probabilities), probabilities)
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
+        return windows.mean_by_row(_sigmoid(collected["scores"]))
+
+    def tune(self, validation: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
+        """Each label's threshold maximises its F1. Rare labels share the one for all labels."""
+        size = len(self.classes)
+        gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in validation])
+        probabilities = np.concatenate([decoded[sets.known] for sets, decoded in validation])
+        if not gold.any():
+            return {}
+        hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
+        totals = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS]) + gold.sum(
+            axis=0
+        )
+        own, shared = _best(hits, totals), _best(hits.sum(axis=1), totals.sum(axis=1))
+        thresholds = np.where(gold.sum(axis=0) >= _ROWS_FOR_OWN_THRESHOLD, own, shared)
+        return {"thresholds": thresholds.round(2).tolist()}
+
+    def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
+        matrix, probabilities = gold.matrix(len(self.classes))[gold.known], decoded[gold.known]
+        unseen = [(0, 0), (0, matrix.shape[1] - len(self.classes))]
+        return Outcome(matrix, np.pad(self._chosen(probabilities), unseen), probabilities)
+
+    def spell(self, answers: Array) -> list[Any]:
+        return [list(map(self.labels.name_of, np.flatnonzero(row).tolist())) for row in answers]
+
+    def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        chosen = self._chosen(decoded)
+        weakest = np.where(chosen, decoded, 1).min(axis=1)
+        columns = {
+            "prediction": list(map(self._separator.join, self.spell(chosen))),
+            "confidence": rounded(np.where(chosen.any(axis=1), weakest, 1 - decoded.max(axis=1))),
+        }
+        return columns | class_columns(decoded, self.classes, rendering, first_rank=1)
+
+    def _names(self, rows: Rows) -> list[list[str] | None]:
+        otherwise: list[str] | None = [] if self._empty_means_none else None
+        items = (as_items(cell, self._separator) for cell in rows.table.cells(self.column))
+        return [otherwise if names is None else list(map(str.strip, names)) for names in items]
+
+    def _chosen(self, probabilities: Array) -> Array:
+        margins = probabilities / np.array(self.state["thresholds"])
+        chosen = margins >= 1
+        if self.state["at_least_one"]:
+            chosen[np.arange(len(chosen)), margins.argmax(axis=1)] = True
+        return chosen
+
+
+def _sigmoid(scores: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -scores))
+
+
+def _best(hits: Array, totals: Array) -> Array:
+    """The threshold with the best F1 around it, and of equals the one nearest to a half."""
+    nearness = np.exp(-(((_THRESHOLDS[:, None] - _THRESHOLDS) / _SMOOTHING) ** 2))
+    smoothed = (nearness / nearness.sum(axis=1, keepdims=True)) @ (hits / np.maximum(totals, 1))
+    return _THRESHOLDS[(smoothed.T - 1e-6 * abs(_THRESHOLDS - 0.5)).argmax(axis=-1)]

@@ -1,0 +1,195 @@
+"""The reading comprehension problem."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.errors import UserError
+from learningmachine.options import Name, PositiveInt
+from learningmachine.problems.metrics.answers import answer_f1
+from learningmachine.problems.mrc.answers import START_COLUMN, Answers, read_answers
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
+from learningmachine.registry import PROBLEMS
+
+Gold = list[Answers | None]
+
+
+class Found(NamedTuple):
+    """Each row's best span, and the log-probabilities of it and of there being no answer."""
+
+    texts: list[str]
+    places: list[tuple[int, int]]
+    scores: Array
+    none_scores: Array
+
+
+@PROBLEMS.register("mrc")
+class Mrc(Problem):
+    """Find the answer to a question in a passage. The inputs are the question, then the passage.
+
+    Args:
+        max_answer_length: The most tokens that a predicted answer may have.
+        separator: What stands between several right answers in one cell.
+        empty_means_none: An empty cell says that the passage holds no answer.
+    """
+
+    kind = "mrc"
+    default_head = "Span"
+    advice_on_empty = " If they have no answer, give the target `empty_means_none: true`."
+
+    def __init__(
+        self,
+        target: Target,
+        /,
+        *,
+        max_answer_length: PositiveInt = 30,
+        separator: Name | None = None,
+        empty_means_none: bool = False,
+    ) -> None:
+        super().__init__(target)
+        if len(target.texts) < 2:
+            raise UserError("mrc needs two text inputs: the question, then the passage.")
+        self.passage = target.texts[1]
+        self._longest, self._separator = max_answer_length, separator
+        self._unlabelled = Answers([]) if empty_means_none else None
+        self._may_lack_answer = False
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return [START_COLUMN]
+
+    def default_metrics(self) -> list[str]:
+        return ["f1", "em"]
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        return {
+            n: str(read) for n, read in enumerate(self._read(rows)) if isinstance(read, UserError)
+        }
+
+    def labelled(self, rows: Rows) -> Array:
+        return np.array([answers is not None for answers in self.gold(rows)], dtype=bool)
+
+    def units(self, rows: Rows) -> list[str] | None:
+        return rows.texts(self.passage)
+
+    def observe(self, rows: Rows) -> None:
+        self._may_lack_answer |= Answers([]) in self.gold(rows)
+
+    def fit(self) -> dict[str, Any]:
+        return {"threshold": 0.0 if self._may_lack_answer else None}
+
+    def gold(self, rows: Rows) -> Gold:
+        return [None if isinstance(read, UserError) else read for read in self._read(rows)]
+
+    def encode(self, gold: Gold, rows: Rows, windows: Windows) -> Columns:
+        """Positions count from 1, and 0 stands for a window that does not hold the whole answer."""
+        spans = [
+            answers.tokens(offsets) if answers and answers.texts else (-1, -1)
+            for answers, offsets in zip(gold, rows.offsets(self.passage), strict=True)
+        ]
+        first, last = np.array(spans, dtype=np.int64)[windows.rows].T
+        start, stop = windows.starts[self.passage], windows.stops[self.passage]
+        inside = (start <= first) & (first <= last) & (last < stop)
+        known = np.array([answers is not None for answers in gold])[windows.rows]
+        return {
+            "gold": (np.stack([first, last], axis=1) - start[:, None] + 1) * inside[:, None],
+            "weight": known.astype(np.float32),
+        }
+
+    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        """A batch has no words, so each token's position stands in for it."""
+        best, known = self._best_spans(outputs), labels["weight"] > 0
+        spans = (best["span"] + 1) * self._answered(best["score"], best["none"])[:, None]
+        gold, predicted = (
+            [
+                " ".join(map(str, range(first, last + 1))) if first else ""
+                for first, last in part.tolist()
+            ]
+            for part in (labels["gold"][known], spans[known])
+        )
+        return Outcome([[text] for text in gold], predicted)
+
+    def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
+        return self._best_spans(outputs)
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Found:
+        firsts = np.flatnonzero(np.diff(windows.rows, prepend=-1))
+        best = np.lexsort((-collected["score"], windows.rows))[firsts]
+        spans = collected["span"][best] + windows.starts[self.passage][best, None]
+        places = [
+            (offsets[first][0], offsets[last][1]) if offsets else (0, 0)
+            for (first, last), offsets in zip(
+                spans.tolist(), rows.offsets(self.passage), strict=True
+            )
+        ]
+        texts = [text[a:b] for text, (a, b) in zip(rows.texts(self.passage), places, strict=True)]
+        none_scores = np.minimum.reduceat(collected["none"], firsts)
+        return Found(texts, places, collected["score"][best], none_scores)
+
+    def tune(self, validation: Sequence[tuple[Gold, Found]]) -> dict[str, Any]:
+        """Choose by how much the best span must beat no answer, for the best F1."""
+        cases = [
+            (margin, answer_f1(answers.texts, text) - answer_f1(answers.texts, ""))
+            for gold, found in validation
+            for answers, text, margin in zip(
+                gold, found.texts, found.scores - found.none_scores, strict=True
+            )
+            if answers is not None and text
+        ]
+        if self.state["threshold"] is None or not cases:
+            return {}
+        margins, gains = np.array(sorted(cases, key=lambda case: -case[0])).T
+        bounds = np.concatenate([[margins[0] + 1], margins, [margins[-1] - 1]])
+        totals = np.where(np.diff(bounds) < 0, np.concatenate([[0], np.cumsum(gains)]), -np.inf)
+        answered = totals.argmax()
+        return {"threshold": float(bounds[answered : answered + 2].mean())}
+
+    def outcome(self, gold: Gold, decoded: Found) -> Outcome:
+        pairs = [(a.texts, text) for a, text in zip(gold, self._texts(decoded), strict=True) if a]
+        return Outcome([texts for texts, _ in pairs], [text for _, text in pairs])
+
+    def render(self, decoded: Found, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        texts = self._texts(decoded)
+        places = [
+            p if text else (None, None) for p, text in zip(decoded.places, texts, strict=True)
+        ]
+        scores = np.where(list(map(bool, texts)), decoded.scores, decoded.none_scores)
+        return {
+            "prediction": texts,
+            "confidence": rounded(np.exp(scores)),
+            "prediction_start": [start for start, _ in places],
+            "prediction_end": [end for _, end in places],
+        }
+
+    def _read(self, rows: Rows) -> Iterator[Answers | UserError | None]:
+        table = rows.table
+        starts = table.cells(START_COLUMN) if table.has(START_COLUMN) else [None] * len(rows)
+        for cells in zip(rows.texts(self.passage), table.cells(self.column), starts, strict=True):
+            try:
+                yield read_answers(*cells, self._separator) or self._unlabelled
+            except UserError as fault:
+                yield fault
+
+    def _best_spans(self, outputs: Arrays) -> Columns:
+        starts, ends = outputs["starts"][:, 1:], outputs["ends"][:, 1:]
+        reach = min(self._longest, ends.shape[1])
+        ends = np.pad(ends, [(0, 0), (0, reach - 1)], constant_values=-np.inf)
+        scores = starts[..., None] + np.lib.stride_tricks.sliding_window_view(ends, reach, axis=1)
+        scores = scores.reshape(len(starts), -1)  # [batch, first token and further tokens]
+        first, further = np.divmod(scores.argmax(axis=1), reach)
+        return {
+            "span": np.stack([first, first + further], axis=1),
+            "score": scores.max(axis=1),
+            "none": outputs["starts"][:, 0] + outputs["ends"][:, 0],
+        }
+
+    def _answered(self, scores: Array, none_scores: Array) -> Array:
+        threshold = self.state["threshold"]
+        return scores - none_scores > (-np.inf if threshold is None else threshold)
+
+    def _texts(self, found: Found) -> list[str]:
+        answered = self._answered(found.scores, found.none_scores)
+        return [text if given else "" for text, given in zip(found.texts, answered, strict=True)]

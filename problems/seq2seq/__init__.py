@@ -1,0 +1,1 @@
+"""A sequence of tokens for each row."""

@@ -1,0 +1,222 @@
+"""The seq2seq problem."""
+
+import importlib.util
+import re
+from collections import Counter
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.config.sections import Tokenizer
+from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tokenizers import normalize, tokenize
+from learningmachine.data.vocabulary import RESERVED, UNKNOWN, Vocabulary, commonest
+from learningmachine.errors import UserError, counted, quoted
+from learningmachine.options import Name, NonNegativeFloat, PositiveInt, Rule
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
+from learningmachine.problems.seq2seq.search import EDGE, beam_search
+from learningmachine.registry import PROBLEMS
+
+Sequences = list[list[str]]
+
+STATE = "state."
+"""A head's outputs under this prefix are where the search starts."""
+
+_LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+
+
+class Generated(NamedTuple):
+    """Each row's tokens and their log-probability, and that of the gold ones if they were read."""
+
+    sequences: Sequences
+    scores: Array
+    gold_scores: Array | None
+
+
+@PROBLEMS.register("seq2seq")
+class Seq2Seq(Problem):
+    """Write a sequence of words or characters for each row.
+
+    Args:
+        input: The source: the text that can be copied from. By default, the first.
+        tokenizer: How the target is cut into tokens.
+        lowercase: Lower-case the target.
+        min_count: Tokens seen fewer times than this in train can only be copied.
+        max_vocab: Keep only this many of the commonest tokens.
+        max_length: The most tokens to write. By default, the length of the source plus that of
+            the longest target in train.
+        beam_size: The sequences that the search keeps. With 1 it is greedy.
+        length_penalty: Sequences compete by log-probability over length to this power.
+        alignments: A column that links source and target tokens, as in `0-0 2-1`, to guide the
+            decoder's attention. Positions count from 0, and the source's comes first.
+    """
+
+    kind = "seq2seq"
+    default_head = "Decoder"
+    renders = ("beam_size",)
+    tokenised = True
+
+    def __init__(
+        self,
+        target: Target,
+        /,
+        *,
+        input: Name | None = None,
+        tokenizer: Tokenizer = "whitespace",
+        lowercase: bool = False,
+        min_count: PositiveInt = 1,
+        max_vocab: PositiveInt = 20_000,
+        max_length: PositiveInt | None = None,
+        beam_size: Annotated[PositiveInt, Rule(maximum=limits.BEAM)] = 1,
+        length_penalty: Annotated[NonNegativeFloat, Rule(maximum=5)] = 0.0,
+        alignments: Name | None = None,
+    ) -> None:
+        super().__init__(target)
+        self.input, self.alignments = target.text(input), alignments
+        for name, keys in target.inputs.items():
+            if keys.max_length:
+                raise UserError(
+                    f"seq2seq reads texts whole. Remove max_length from {quoted(name)}."
+                )
+        self._tokenizer, self._lowercase = tokenizer, lowercase
+        self._min_count, self._max_vocab, self._max_length = min_count, max_vocab, max_length
+        self._beam_size, self._length_penalty = beam_size, length_penalty
+        self._seen: Counter[str] = Counter()
+        self._longest = 0
+        self.vocabulary = Vocabulary()
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return [self.alignments] if self.alignments else []
+
+    def default_metrics(self) -> list[str]:
+        return [
+            "exact_match",
+            "bleu" if importlib.util.find_spec("sacrebleu") else "token_error_rate",
+        ]
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        faults = {}
+        if any(map(rows.table.has, self.optional_columns)):
+            sizes = zip(rows.lengths(self.input), map(len, self.gold(rows)), strict=True)
+            for row, (links, (source, target)) in enumerate(
+                zip(self._links(rows), sizes, strict=True)
+            ):
+                for link in links:
+                    match = _LINK.fullmatch(link)
+                    if not match or int(match[1]) >= source or int(match[2]) >= target:
+                        faults[row] = (
+                            f"{quoted(link)} does not link one of the source's {counted(source, 'token')}"
+                            f" to one of the target's {target}. Write SOURCE-TARGET, counting from 0."
+                        )
+        return faults
+
+    def observe(self, rows: Rows) -> None:
+        if self.alignments:
+            rows.table.cells(self.alignments)  # training must have the column
+        for tokens in self.gold(rows):
+            self._seen.update(tokens)
+            self._longest = max(self._longest, len(tokens))
+
+    def fit(self) -> dict[str, Any]:
+        words = commonest(self._seen, self._min_count, self._max_vocab)
+        return {"words": words, "longest": self._longest}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.vocabulary = Vocabulary(state["words"])
+
+    def context(self, rows: Rows, windows: Windows) -> Columns:
+        return {"source": self._ids(sources := self._sources(rows), sources)}
+
+    def gold(self, rows: Rows) -> Sequences:
+        return self._tokens(rows.table.texts(self.column), self._tokenizer)
+
+    def encode(self, gold: Sequences, rows: Rows, windows: Windows) -> Columns:
+        ids = self._ids(gold, self._sources(rows))
+        ended = Ragged.from_lengths(np.insert(ids.values, ids.offsets[1:], EDGE), ids.lengths + 1)
+        columns = {"gold": ended, "weight": (ids.lengths > 0).astype(np.float32)}
+        if self.alignments:
+            links = self._links(rows)
+            pairs = [link.split("-") for row in links for link in row]
+            values = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+            columns["links"] = Ragged.from_lengths(values, list(map(len, links)))
+        return columns
+
+    def sizes(self, labels: Columns) -> Array:
+        return labels["gold"].lengths
+
+    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        """Each token is predicted from the gold ones before it."""
+        known = labels["weight"] > 0
+        gold, guesses = labels["gold"][known], outputs["guesses"][known]
+        lengths = (gold > EDGE).sum(axis=1)
+        ended = guesses[np.arange(len(gold)), lengths] == EDGE
+        return Outcome(
+            [ids.tolist() for ids in Ragged.from_padded(gold, lengths)],
+            [ids.tolist() for ids in Ragged.from_padded(guesses, lengths + ~ended)],
+            outputs["gold_score"][known],
+        )
+
+    def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
+        state = {key.removeprefix(STATE): a for key, a in outputs.items() if key.startswith(STATE)}
+        limits = (state["source"] >= 0).sum(axis=1) + self.state["longest"]
+        if self._max_length:
+            limits[:] = self._max_length
+        beam_size = rendering.beam_size or self._beam_size
+        ids, scores = beam_search(state, step, limits, beam_size, self._length_penalty)
+        return {"ids": ids, "score": scores} | {
+            k: outputs[k] for k in outputs.keys() & {"gold_score"}
+        }
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Generated:
+        words, size = self.vocabulary.words, len(self.vocabulary)
+        sequences = [
+            [words[n - RESERVED] if n < size else source[n - size] for n in ids.tolist()]
+            for ids, source in zip(collected["ids"], self._sources(rows), strict=True)
+        ]
+        return Generated(sequences, collected["score"], collected.get("gold_score"))
+
+    def outcome(self, gold: Sequences, decoded: Generated) -> Outcome:
+        known = [row for row, tokens in enumerate(gold) if tokens]
+        scores = None if decoded.gold_scores is None else decoded.gold_scores[known]
+        return Outcome(
+            [gold[row] for row in known], [decoded.sequences[row] for row in known], scores
+        )
+
+    def spell(self, answers: Sequences) -> list[Any]:
+        joint = "" if self._tokenizer in ("characters", "jieba") else " "
+        return list(map(joint.join, answers))
+
+    def render(self, decoded: Generated, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        return {
+            "prediction": self.spell(decoded.sequences),
+            "confidence": rounded(np.exp(decoded.scores)),
+        }
+
+    def _tokens(self, texts: list[str], tokenizer: str) -> Sequences:
+        return [
+            [normalize(t, self._lowercase) for t in tokenize(text, tokenizer)] for text in texts
+        ]
+
+    def _sources(self, rows: Rows) -> Sequences:
+        return self._tokens(rows.texts(self.input), rows.inputs[self.input].tokenizer)
+
+    def _links(self, rows: Rows) -> Sequences:
+        if not self.alignments or not rows.table.has(self.alignments):
+            return [[]] * len(rows)
+        return [cell.split() for cell in rows.table.texts(self.alignments)]
+
+    def _ids(self, sequences: Sequences, sources: Sequences) -> Ragged:
+        """Past the vocabulary's ids, one stands for the token at each position of the source."""
+        ids = self.vocabulary.ids([token for tokens in sequences for token in tokens])
+        ragged = Ragged.from_lengths(ids.astype(np.int64), list(map(len, sequences)))
+        unknown = np.flatnonzero(ids == UNKNOWN)
+        for place, row, position in zip(
+            unknown, ragged.owners[unknown], ragged.positions[unknown], strict=True
+        ):
+            if (token := sequences[row][position]) in sources[row]:
+                ragged.values[place] = len(self.vocabulary) + sources[row].index(token)
+        return ragged
