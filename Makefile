@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # Train on the sample data and predict.
 demo: .venv/installed
-	$(BIN)/python train.py --conf model_zoo/classification/ngram_bag.yaml --output runs/demo --force
+	$(BIN)/python train.py --conf model_zoo/text/ngram_bag.yaml --output runs/demo --force
 	printf 'text\nplay some jazz by nina please\nwill it snow in oslo tomorrow\n' \
 		| $(BIN)/python predict.py --model runs/demo --data -
 

@@ -1,5 +1,6 @@
 """The transformer encoder."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from torch import Tensor, nn
@@ -27,7 +28,8 @@ class _Block(nn.Module):
         def attend(values: Tensor) -> Tensor:
             return self.attend(values, self.attend.keys_and_values(values), allowed)
 
-        for part, norm in zip((attend, self.feed), self.norms, strict=True):
+        parts: list[Callable[[Tensor], Tensor]] = [attend, self.feed]
+        for part, norm in zip(parts, self.norms, strict=True):
             x = x + self.drop(part(norm(x))) if self.norm_first else norm(x + self.drop(part(x)))
         return x
 

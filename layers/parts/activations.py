@@ -5,8 +5,8 @@ from typing import Literal
 from torch import nn
 
 ActivationName = Literal[
-    "ReLU", "GELU", "GELUTanh", "SiLU", "Tanh", "Sigmoid", "PReLU", "LeakyReLU", "ReLU6", "ELU", "SELU",
-    "Hardtanh", "LogSigmoid", "Softplus", "Softshrink", "Softsign", "Tanhshrink",
+    "ReLU", "GELU", "GELUTanh", "SiLU", "Tanh", "Sigmoid", "PReLU", "LeakyReLU", "ReLU6", "ELU",
+    "SELU", "Hardtanh", "LogSigmoid", "Softplus", "Softshrink", "Softsign", "Tanhshrink",
     "Softmax", "LogSoftmax", "Softmin",
 ]  # fmt: skip
 

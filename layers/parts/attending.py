@@ -41,8 +41,11 @@ class MultiHead(nn.Module):
 
     def forward(self, x: Tensor, keys_and_values: Tensor, allowed: Tensor) -> Tensor:
         """`allowed` is `[batch or 1, queries or 1, keys]`, with some key for every query."""
+        keys, values = keys_and_values.chunk(2, -1)
         attended = functional.scaled_dot_product_attention(
-            *map(self._by_head, (self.query(x), *keys_and_values.chunk(2, -1))),
+            self._by_head(self.query(x)),
+            self._by_head(keys),
+            self._by_head(values),
             attn_mask=allowed[:, None],
             dropout_p=self.dropout * self.training,
             scale=self.scale,

@@ -72,8 +72,9 @@ def load_model(folder: Path) -> Model:
         for entry in codec.config.architecture:
             if entry.layer and entry.layer not in LAYERS and codec.config.plugins:
                 raise UserError(
-                    f"the layer {quoted(entry.layer)} comes from a plugin, and a saved model runs no"
-                    f" code by itself. If you trust {listed(codec.config.plugins)}, pass it with --plugin."
+                    f"the layer {quoted(entry.layer)} comes from a plugin, and a saved model runs"
+                    f" no code by itself. If you trust {listed(codec.config.plugins)}, pass it"
+                    " with --plugin."
                 )
         return Model(codec, TorchPredictor.from_weights(codec, weights))
 

@@ -26,7 +26,7 @@ class LabelSets(NamedTuple):
     known: Array
 
     def matrix(self, width: int) -> Array:
-        """`[rows, labels]`: at least so wide, and wider if there are labels that training lacked."""
+        """`[rows, labels]`: so wide, or wider if there are labels that training lacked."""
         matrix = np.zeros(
             (len(self.ids), max(width, self.ids.values.max(initial=0) + 1)), dtype=bool
         )

@@ -108,8 +108,9 @@ class Seq2Seq(Problem):
                     match = _LINK.fullmatch(link)
                     if not match or int(match[1]) >= source or int(match[2]) >= target:
                         faults[row] = (
-                            f"{quoted(link)} does not link one of the source's {counted(source, 'token')}"
-                            f" to one of the target's {target}. Write SOURCE-TARGET, counting from 0."
+                            f"{quoted(link)} does not link one of the source's"
+                            f" {counted(source, 'token')} to one of the target's {target}."
+                            " Write SOURCE-TARGET, counting from 0."
                         )
         return faults
 
