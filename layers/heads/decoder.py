@@ -59,7 +59,8 @@ class Decoder(Head):
         if copy or problem.alignments:
             require_tokens_of(problem.input, x)
         self.size = len(problem.vocabulary)
-        self.memory, self.table = projection(x.width, hidden_dim), Table(self.size, hidden_dim)
+        self.memory = projection(x.width, hidden_dim)
+        self.table = Table(self.size, hidden_dim, bound=1.0)
         self.core = (
             TransformerDecoder(hidden_dim, heads, num_layers, dropout)
             if kind == "transformer"

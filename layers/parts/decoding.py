@@ -99,7 +99,7 @@ class TransformerDecoder(nn.Module):
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         """Features of twice the width, the last attention's weights, and what changed."""
         scale, mask, pasts = x.shape[2] ** 0.5, attending.with_first(state["mask"]), []
-        x = self.drop(x * scale + attending.sinusoids(state["past"].shape[2], x.shape[1], x))
+        x = self.drop(x + attending.sinusoids(state["past"].shape[2], x.shape[1], x))
         for depth, block in enumerate(self.blocks):
             x, past = block(x, state["past"][:, depth], state["keys"][:, depth], mask)
             pasts.append(past)

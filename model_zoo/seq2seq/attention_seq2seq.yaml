@@ -4,7 +4,8 @@ data: {train: ../samples/dates.tsv}
 inputs: [date]
 target: iso
 architecture:
-  - {id: features, layer: Embedding, dim: 128}
+  - {id: features, layer: Embedding, input: date, dim: 128}
+  - {layer: Norm}
   - {layer: Dropout, p: 0.2}
   - {layer: BiLSTM, hidden_dim: 128}
   - {layer: Dropout, p: 0.2}

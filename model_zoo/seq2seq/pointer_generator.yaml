@@ -6,9 +6,10 @@ inputs:
   text: {min_count: 2}
 target: {column: command, min_count: 2, beam_size: 4}
 architecture:
-  - {id: words, layer: Embedding, dim: 128, word_dropout: 2}
-  - {id: shapes, layer: Embedding, form: shape, dim: 16}
+  - {id: words, layer: Embedding, input: text, dim: 128, word_dropout: 2}
+  - {id: shapes, layer: Embedding, input: text, form: shape, dim: 16}
   - {id: features, layer: Concat, input: [words, shapes]}
+  - {layer: Norm}
   - {layer: Dropout, p: 0.3}
   - {layer: BiLSTM, hidden_dim: 128}
   - {layer: Decoder, kind: GRU, hidden_dim: 128, dropout: 0.3, copy: true}

@@ -4,9 +4,9 @@ data: {train: ../samples/requests.tsv}
 inputs: [text]
 target: slots
 architecture:
-  - {id: words, layer: Embedding, form: lowercase, dim: 100, word_dropout: 1}
-  - {id: shapes, layer: Embedding, form: shape, dim: 20}
-  - {id: endings, layer: Embedding, form: suffix, dim: 30}
+  - {id: words, layer: Embedding, input: text, form: lowercase, dim: 100, word_dropout: 1}
+  - {id: shapes, layer: Embedding, input: text, form: shape, dim: 20}
+  - {id: endings, layer: Embedding, input: text, form: suffix, dim: 30}
   - {id: features, layer: Concat, input: [words, shapes, endings]}
   - {layer: Dropout, p: 0.4}
   - {layer: BiLSTM, hidden_dim: 150}

@@ -6,9 +6,9 @@ targets:
   slots: {problem: tagging}
   intent: {problem: classification}
 architecture:
-  - {id: words, layer: Embedding, form: lowercase, dim: 100, word_dropout: 1}
-  - {id: shapes, layer: Embedding, form: shape, dim: 20}
-  - {id: spellings, layer: CharCNN, dim: 50, window: [3, 5], activation: ReLU}
+  - {id: words, layer: Embedding, input: text, form: lowercase, dim: 100, word_dropout: 1}
+  - {id: shapes, layer: Embedding, input: text, form: shape, dim: 20}
+  - {id: spellings, layer: CharCNN, input: text, dim: 50, window: [3, 5], activation: ReLU}
   - {id: features, layer: Concat, input: [words, shapes, spellings]}
   - {layer: Dropout, p: 0.4}
   - {layer: BiLSTM, hidden_dim: 150}

@@ -4,9 +4,9 @@ data: {train: ../samples/requests.tsv}
 inputs: [text]
 target: slots
 architecture:
-  - {id: words, layer: Embedding, form: lowercase, dim: 100, word_dropout: 1}
-  - {id: shapes, layer: Embedding, form: shape, dim: 20}
-  - {id: spellings, layer: CharLSTM, hidden_dim: 32}
+  - {id: words, layer: Embedding, input: text, form: lowercase, dim: 100, word_dropout: 1}
+  - {id: shapes, layer: Embedding, input: text, form: shape, dim: 20}
+  - {id: spellings, layer: CharLSTM, input: text, hidden_dim: 32}
   - {id: features, layer: Concat, input: [words, shapes, spellings]}
   - {layer: Dropout, p: 0.4}
   - {layer: BiLSTM, hidden_dim: 150}

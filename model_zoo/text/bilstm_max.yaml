@@ -5,7 +5,7 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {id: features, layer: Embedding, dim: 200}
+  - {id: features, layer: Embedding, input: text, dim: 200}
   - {layer: Dropout, p: 0.3}
   - {layer: BiLSTM, hidden_dim: 128}
   - {layer: Pool, kind: max}

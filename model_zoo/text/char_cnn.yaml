@@ -5,7 +5,7 @@ inputs:
   text: {tokenizer: characters, lowercase: true}
 target: intent
 architecture:
-  - {layer: Embedding, dim: 32}
+  - {layer: Embedding, input: text, dim: 32}
   - {layer: Conv, dim: 128, window: 5}
   - {layer: SlidingPool, window: 2, stride: 2}
   - {layer: Conv, dim: 256, window: 3}

@@ -6,7 +6,7 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {layer: Embedding, dim: 200}
+  - {layer: Embedding, input: text, dim: 200}
   - {id: features, layer: Pool, kind: mean}
   - {layer: Dropout, p: 0.2}
   - {layer: Linear, dim: [200, 200]}

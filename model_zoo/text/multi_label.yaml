@@ -6,7 +6,7 @@ inputs:
   review: {lowercase: true}
 target: {column: topics, multi_label: true}
 architecture:
-  - {id: features, layer: NGramBag, dim: 128, dropout: 0.3}
+  - {id: features, layer: NGramBag, input: review, dim: 128, dropout: 0.3}
   - {layer: Dropout, p: 0.3}
 training:
   batch_size: auto

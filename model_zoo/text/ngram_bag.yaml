@@ -6,7 +6,7 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {id: features, layer: NGramBag, dim: 128, dropout: 0.3}
+  - {id: features, layer: NGramBag, input: text, dim: 128, dropout: 0.3}
   - {layer: Dropout, p: 0.3}
 training:
   batch_size: auto

@@ -5,7 +5,7 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {id: features, layer: Embedding, dim: 200}
+  - {id: features, layer: Embedding, input: text, dim: 200}
   - {id: words, layer: Dropout, p: 0.3}
   - {id: context, layer: Recurrent, cell: GRU, hidden_dim: 100}
   - {layer: Concat, input: [words, context]}

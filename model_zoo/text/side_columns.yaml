@@ -8,7 +8,7 @@ inputs:
   delivery_days: {type: number}
 target: stars
 architecture:
-  - {id: bag, layer: NGramBag, dim: 64}
+  - {id: bag, layer: NGramBag, input: review, dim: 64}
   - {id: categories, layer: Categories, input: shop}
   - {id: numbers, layer: Numbers, input: delivery_days}
   - {id: features, layer: Concat, input: [bag, categories, numbers]}

@@ -6,7 +6,7 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {layer: Embedding, dim: 200}
+  - {layer: Embedding, input: text, dim: 200}
   - {id: features, layer: TextCNN, windows: [3, 4, 5], dim: 100}
   - {layer: Dropout, p: 0.5}
 training:

@@ -1,0 +1,76 @@
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from learningmachine.cli.main import main
+from tests.support import trained
+
+# Test processes run side by side, and threads that outnumber the cores spin.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main(list(map(str, arguments)))
+        sys.stdout.flush()
+        return Result(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must end in one message and status 2, and returns the message."""
+
+    def run(*arguments):
+        result = cli(*arguments)
+        assert result.status == 2, result
+        assert result.err.count("error: ") == 1
+        assert not result.out
+        return result.err.partition("error: ")[2]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory):
+    """The run folder of a model that tells the intent of `text`."""
+    folder = tmp_path_factory.mktemp("classifier")
+    trained("classification", output=folder, epochs=3)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory):
+    """The run folder of a model that tags the slots of `text`."""
+    folder = tmp_path_factory.mktemp("tagger")
+    trained("tagging", output=folder, template="cnn_tagger", epochs=12)
+    return folder
+
+
+@pytest.fixture
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the raw public data sets are not in ../shared/data")
+    return folder

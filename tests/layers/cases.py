@@ -1,0 +1,115 @@
+"""Small networks around each registered layer, derived from its signature."""
+
+from learningmachine.layers.specs import Category, Grid, Number, Seq, Spec, Text, Vector
+from learningmachine.network.sockets import sockets_of
+from learningmachine.options import schema_of
+from learningmachine.registry import LAYERS
+
+COLUMNS = {
+    "a": ["the red fox ran over the old wall", "owls", "", "Rain fell in 1999", "the fox"],
+    "b": ["who ran", "what is the bird that hunts by night", "why", "", "who ran"],
+    "shop": ["x", "y", "", "x", "z"],
+    "days": [1, None, 3, 7, 2],
+    "label": ["p", "q", "q", "r", "p"],
+    "labels": ["p,q", "q", "p", "r,p", "q"],
+    "score": [1.5, -2, 0, 4, 1],
+    "tags": ["O B-A I-A O O O B-B I-B", "B-A", "", "B-B O O B-A", "O B-A"],
+    "answer": ["red fox", "owls", "", "1999", "fox"],
+    "words": ["ran fox", "owls hunt by night", "none", "1999", "fox"],
+}
+
+_INPUTS = {"a": {}, "b": {}, "shop": {"type": "category"}, "days": {"type": "number"}}
+_TARGETS = {
+    "Classification": {"problem": "classification", "column": "label"},
+    "MultiLabel": {"problem": "classification", "column": "labels", "multi_label": True},
+    "Regression": {"problem": "regression", "column": "score"},
+    "Tagging": {"problem": "tagging", "column": "tags", "input": "a"},
+    "Mrc": {"problem": "mrc", "column": "answer"},
+    "Seq2Seq": {"problem": "seq2seq", "column": "words", "input": "a"},
+}
+_FEEDERS = {
+    "seq": {"layer": "Embedding", "input": "a", "dim": 8},
+    "seq2": {"layer": "Embedding", "input": "a", "dim": 8, "form": "suffix"},
+    "other": {"layer": "Embedding", "input": "b", "dim": 8},
+    "wide": {"layer": "Embedding", "input": "b", "dim": 5},
+    "vector": {"layer": "Pool", "input": "seq", "kind": "mean"},
+    "vector2": {"layer": "Pool", "input": "other", "kind": "mean"},
+    "grid": {"layer": "Interaction", "input": ["seq", "other"]},
+}
+_USUAL = {
+    Spec: ["seq", "seq2"],
+    Seq: ["seq", "other"],
+    Vector: ["vector", "vector2"],
+    Grid: ["grid"],
+    Text: ["a", "b"],
+    Category: ["shop"],
+    Number: ["days"],
+}
+# Options that need other inputs than the usual ones.
+_NEEDS = {
+    ("Pool", "first"): ["grid"],
+    ("Pool", "second"): ["grid"],
+    ("Flatten", "second"): ["grid"],
+}
+_MORE = [
+    *(("Attention", ["seq", "other"], {"output": o}) for o in ("attended", "both", "flow")),
+    *(("Attention", ["seq", "wide"], {"score": s}) for s in ("bilinear", "match", "full")),
+    ("Attention", ["seq", "wide", "seq", "other"], {}),
+    ("Concat", ["seq", "vector2"], {}),
+    ("Concat", ["grid", "vector"], {}),
+    ("Compare", ["vector", "vector2"], {"operations": ["sum", "cosine", "euclidean", "chebyshev"]}),
+    ("Conv", ["seq"], {"window": 4, "stride": 2, "padding": "valid"}),
+    ("Conv", ["seq"], {"window": 2, "padding": 3}),
+    ("Conv", ["grid"], {"window": [2, 3], "stride": [2, 1], "padding": ["valid", 1]}),
+    ("SlidingPool", ["seq"], {"window": 3, "stride": 1, "padding": "valid", "kind": "mean"}),
+    ("SlidingPool", ["grid"], {"window": [3, 2], "stride": [1, 3], "padding": 1}),
+    ("Interaction", ["seq", "other"], {"operations": ["first", "product", "cosine", "manhattan"]}),
+    ("Join", ["seq", "other", "seq2"], {}),
+    ("MatrixProduct", ["seq", "seq2"], {}),
+    ("NGramBag", ["a", "b"], {}),
+    ("Norm", ["vector"], {"kind": "batch"}),
+    ("Norm", ["grid"], {"kind": "batch"}),
+    ("Recurrent", ["seq"], {"cell": "QRNN", "window": 2, "zoneout": 0.1, "num_layers": 2}),
+    ("Residual", ["wide", "other"], {}),
+    ("Span", ["seq", "vector2"], {}),
+    ("Decoder", ["seq"], {"kind": "transformer", "copy": True, "teacher_forcing": 0.5}),
+]
+
+
+def cases():
+    """Each layer with its defaults on each kind of input, and with each choice of each option."""
+    for name, layer in LAYERS.items():
+        sockets = sockets_of(layer)
+        later = [_USUAL[kinds[0]][-1] for kinds in sockets.kinds[1 : sockets.required]]
+        wirings = [[_USUAL[kind][0], *later] for kind in sockets.kinds[0]]
+        for inputs in wirings[: 1 if later else None]:
+            for problem in sockets.problems or [None]:
+                yield name, inputs, {}, problem
+        for option, rule in schema_of(layer)["properties"].items():
+            for value in _choices(option, rule):
+                yield name, _NEEDS.get((name, value), wirings[0]), {option: value}, None
+    yield from ((*case, None) for case in _MORE)
+
+
+def config_of(name, inputs, options, problem):
+    problem = problem or next(iter(sockets_of(LAYERS[name]).problems), None)
+    target = _TARGETS[problem.__name__ if problem else "Classification"]
+    architecture, read = [{"id": "tested", "layer": name, "input": inputs, **options}], set(inputs)
+    for feeder, entry in reversed(_FEEDERS.items()):
+        if feeder in read:
+            architecture.insert(0, {"id": feeder, **entry})
+            read |= set(entry["input"]) if isinstance(entry["input"], list) else {entry["input"]}
+    if name == "Span" and "b" not in read:  # the question must be read
+        architecture[:1] = [{"id": "seq", "layer": "WordMatch", "input": ["a", "b"]}]
+        read.add("b")
+    limit = {"max_length": 9} if name == "Flatten" else {}
+    used = {key: _INPUTS[key] or limit for key in ("b", "a", "shop", "days") if key in read}
+    return {"inputs": used, "targets": {"target": target}, "architecture": architecture}
+
+
+def _choices(option, rule):
+    if "activation" in option or option in ("loss", "freeze"):  # these have tests of their own
+        return []
+    if rule.get("type") == "boolean":
+        return [not rule["default"]]
+    return [value for value in rule.get("enum", []) if value != rule.get("default")]

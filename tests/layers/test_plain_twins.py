@@ -1,0 +1,118 @@
+"""Each fast kernel, and each loss, against torch's own."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.testing import assert_close
+
+from learningmachine import Seq, Value
+from learningmachine.layers.heads.losses import Criterion
+from learningmachine.layers.parts.noise import Drop, Forget
+from learningmachine.layers.parts.recurrence import Recurrence
+from learningmachine.layers.parts.windows import Convolution, Sliding
+from learningmachine.layers.specs import Axis
+from learningmachine.layers.transformer import Transformer
+
+LENGTHS = torch.tensor([7, 5, 6])
+MASK = torch.arange(7) < LENGTHS[:, None]
+
+
+@pytest.fixture
+def x():
+    torch.manual_seed(0)
+    return torch.randn(3, 7, 4, requires_grad=True)
+
+
+def assert_same_with_gradients(ours, theirs, x):
+    assert_close(ours, theirs)
+    direction = torch.randn_like(ours)
+    assert_close(*(torch.autograd.grad(side, x, direction) for side in (ours, theirs)))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("window", [(3, 1, "same"), (4, 1, "same"), (3, 2, "valid"), (2, 2, 2)])
+def test_convolution(x, window):
+    ours = Convolution(4, 5, Sliding(*window))
+    convolved = ours(Value(x, MASK))
+    kernel = ours.weight.permute(1, 2, 0)
+    rows = [
+        functional.conv1d(row[:n].T, kernel, ours.bias, *window[1:]).T
+        for row, n in zip(x, LENGTHS, strict=True)
+    ]
+    assert_same_with_gradients(convolved.values[convolved.mask], torch.cat(rows), x)
+
+
+def test_convolution_once_per_distinct_word(x):
+    table, index, ours = x[0], torch.randint(7, (3, 7)), Convolution(4, 5, Sliding(3))
+    sides = (
+        ours(value).filled() for value in (Value(table, MASK, index), Value(table[index], MASK))
+    )
+    assert_same_with_gradients(*sides, table)
+
+
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+def test_recurrence_equals_the_packed_one(x, cell):
+    ours = Recurrence(4, 5, cell, num_layers=2)
+    theirs = getattr(nn, cell)(4, 5, num_layers=2, bidirectional=True, batch_first=True)
+    theirs.load_state_dict(
+        {
+            f"{name[:-1]}{depth}{suffix}": weight
+            for suffix, stack in (("", ours.forwards), ("_reverse", ours.backwards))
+            for depth, layer in enumerate(stack)
+            for name, weight in layer.state_dict().items()
+        }
+    )
+    packed, last = theirs(pack_padded_sequence(x, LENGTHS, batch_first=True, enforce_sorted=False))
+    states = ours(Value(x, MASK))
+    assert_close(ours.final(states), torch.cat(list((last[0] if cell == "LSTM" else last)[-2:]), 1))
+    assert_same_with_gradients(states.filled(), pad_packed_sequence(packed, batch_first=True)[0], x)
+
+
+def test_transformer_block(x):
+    options = {"num_layers": 1, "heads": 2, "dropout": 0.0, "norm": "after", "positions": False}
+    ours = Transformer(Seq(4, (Axis("text"),)), **options)
+    theirs, block = (
+        nn.TransformerEncoderLayer(4, 2, 16, 0.0, "gelu", batch_first=True),
+        ours.blocks[0],
+    )
+    theirs.linear1, _, theirs.linear2 = block.feed
+    theirs.self_attn.out_proj = block.attend.output
+    for part in ("weight", "bias"):
+        stacked = [
+            getattr(linear, part) for linear in (block.attend.query, block.attend.keys_and_values)
+        ]
+        getattr(theirs.self_attn, f"in_proj_{part}").data = torch.cat(stacked).detach()
+    expected = theirs(x, src_key_padding_mask=~MASK)
+    assert_same_with_gradients(ours(Value(x, MASK)).values[MASK], expected[MASK], x)
+
+
+@pytest.mark.parametrize("p", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_and_keeps_the_mean(p):
+    torch.manual_seed(0)
+    dropped = Drop(p)(torch.ones(400_001))
+    assert (dropped == 0).float().mean() == pytest.approx(p, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
+
+
+def test_rare_words_are_forgotten_more_often():
+    torch.manual_seed(0)
+    ids = torch.arange(4).repeat(20_000, 1)
+    shares = (Forget([0, 0, 1, 9], 1.0)(ids) != ids).float().mean(0)
+    assert shares.tolist() == pytest.approx([0, 0, 0.5, 0.1], abs=0.01)
+
+
+def test_focal_and_weighted_sums_of_losses(x):
+    scores, gold = x[0], torch.tensor([0, 1, 2, 3, 0, 1, 2])
+    right = scores.softmax(1)[range(7), gold]
+    assert_close(
+        Criterion({"name": "Focal", "gamma": 2}, "class")(scores, gold),
+        -((1 - right) ** 2) * right.log(),
+    )
+    losses = [
+        {"name": "NLLLoss", "weight": 3},
+        {"name": "CrossEntropyLoss", "label_smoothing": 0.2},
+    ]
+    smoothed = functional.cross_entropy(scores, gold, reduction="none", label_smoothing=0.2)
+    assert_close(Criterion(losses, "class")(scores, gold), smoothed - 3 * right.log())

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from learningmachine import LearningMachine
+from learningmachine.config.loading import load_config
+from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.corpus import read_labelled, split_off_validation
+from tests.support import config_for, sample, stored, trained, write, write_lines
+
+FILLER = "Nothing else is said of it. "
+
+
+def read(rows, **keys):
+    codec = Codec(load_config(config_for("mrc", **keys)))
+    (rows,) = read_labelled(rows, codec.config.data, codec)
+    return codec, rows
+
+
+def as_squad(rows):
+    paragraphs = [
+        {
+            "context": row["passage"],
+            "qas": [
+                {
+                    "id": str(number),
+                    "question": row["question"],
+                    "is_impossible": not row["answer"],
+                    "answers": [{"text": row["answer"], "answer_start": int(row["answer_start"])}][
+                        : len(row["answer"])
+                    ],
+                }
+            ],
+        }
+        for number, row in enumerate(rows)
+    ]
+    return {"version": "v2.0", "data": [{"title": "Towns", "paragraphs": paragraphs}]}
+
+
+def test_a_window_is_positive_only_if_it_holds_the_whole_answer():
+    words = [f"w{n}" for n in range(20)]
+    row = {"question": "?", "passage": " ".join(words), "answer": "w6 w7 w8"}
+    codec, rows = read([row], inputs={"question": {}, "passage": {"max_length": 8}})
+    codec.fit([rows])
+    chunk = codec.encode(rows, labels=True)
+    gold = chunk.examples.batch(np.arange(3)).labels["answer"]["gold"]
+    assert chunk.windows.starts["passage"].tolist() == [0, 6, 12]
+    assert gold.tolist() == [[0, 0], [1, 3], [0, 0]]
+
+
+def test_the_answer_is_a_slice_of_a_long_raw_passage():
+    rows = sample("mrc").drop(columns="answer_start")
+    rows["passage"] = [FILLER * (n % 4) + text for n, text in enumerate(rows["passage"])]
+    inputs = {"question": {}, "passage": {"max_length": 24}}
+    machine = trained(
+        "mrc",
+        data={"train": write("rows.tsv", rows)},
+        inputs=inputs,
+        epochs=12,
+        training={"batch_size": 16},
+    )
+    passage = "Cafe\u0301\r\n" + FILLER * 20 + "The town lies at 70  metres. " + FILLER * 5
+    row = machine.predict([{"question": "How high does Kaos lie?", "passage": passage}]).iloc[0]
+    assert (
+        row["prediction"]
+        == passage[row["prediction_start"] : row["prediction_end"]]
+        == "70  metres"
+    )
+
+
+def test_squad_with_unanswerable_questions():
+    rows = sample("mrc").to_dict("records")
+    rows += [row | {"question": "Who is the mayor?", "answer": ""} for row in rows[::2]]
+    path = write("squad.json", as_squad(rows))
+    machine = trained("mrc", data={"train": path}, epochs=8, training={"batch_size": 8})
+    assert stored()["targets"]["answer"]["threshold"] not in (None, 0)
+    assert LearningMachine.load("run").evaluate(path)["em"] > 0.9
+    assert set(machine.predict(path)["prediction"][200:]) == {""}
+
+
+def test_any_of_several_answers_is_right():
+    row = {
+        "question": "Where?",
+        "passage": "In old Oslo.",
+        "answer": ["old Oslo", "Oslo"],
+        "answer_start": [3, 7],
+    }
+    table_row = row | {"answer": "old Oslo|Oslo", "answer_start": "3|7"}
+    nested = {
+        "question": "Where?",
+        "passage": row["passage"],
+        "answer": {"text": row["answer"], "answer_start": [3, 7]},
+    }
+    codec, rows = read([row, table_row, nested], target={"column": "answer", "separator": "|"})
+    assert codec.problems["answer"].gold(rows) == [(["old Oslo", "Oslo"], 3, 11)] * 3
+
+
+def test_passages_are_held_out_whole():
+    codec, rows = read(
+        [{"question": f"q{n}", "passage": f"p {n % 20}", "answer": "p"} for n in range(100)]
+    )
+    (kept,), (held,) = split_off_validation([rows], codec)
+    assert len(held) == 10
+    assert not set(kept.texts("passage")) & set(held.texts("passage"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (
+            {"answer_start": 2},
+            'at answer_start 2 the passage has " Osl", not the answer "Oslo", which first',
+        ),
+        ({"answer": "Lima"}, 'the answer "Lima" does not occur in the passage'),
+        ({"answer_start": "three"}, 'answer_start holds "three"'),
+    ],
+)
+def test_a_wrong_answer_offset(refused, cells, message):
+    row = {"question": "Where?", "passage": "In Oslo.", "answer": "Oslo"}
+    config = config_for("mrc", data={"train": write_lines("rows.jsonl", [row, row | cells])})
+    assert f"rows.jsonl:2: {message}" in refused("train", "--conf", write("c.json", config))
