@@ -44,6 +44,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     validate(document, schema)
     expand_shorthand(document)
     validate(document, schema)
+    check_inputs(document)
     apply_template(document)
     for override in late:
         apply_override(document, override)

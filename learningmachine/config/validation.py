@@ -110,7 +110,7 @@ def _unknown_key(key: str, schema: Schema, root: Schema) -> str:
     homes = [
         f"under {quoted(name)}"
         for name, section in root["properties"].items()
-        if key in section.get("properties", {})
+        if any(key in branch.get("properties", {}) for branch in section.get("anyOf", [section]))
     ]
     if key in root["properties"]:
         homes.append("at the top level")

@@ -65,8 +65,15 @@ def _open(path: Path) -> tuple[Any, str]:
 
 
 def _text(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
-    numbered = enumerate(io.TextIOWrapper(file, encoding="utf-8-sig"), 1)
-    lines = ((n, line.rstrip().replace("\t", " ")) for n, line in numbered if line.strip())
+    with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
+        numbered = enumerate(text, 1)
+        lines = ((n, line.rstrip().replace("\t", " ")) for n, line in numbered if line.strip())
+        yield from _parsed(lines, path, wanted)
+
+
+def _parsed(
+    lines: Iterator[tuple[int, str]], path: Path, wanted: Filter
+) -> Iterator[tuple[int, str, Array]]:
     first = next(lines, None)
     if first is None:
         return

@@ -1,0 +1,86 @@
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from learningmachine.data.examples import training_order
+from learningmachine.data.splitting import hold_out
+from learningmachine.data.tokenizers import token_offsets, tokenize
+from learningmachine.data.tokens import Tokens
+from learningmachine.data.views import tfidf
+from tests.support import sample, trained, write
+
+TOKENIZERS = ["words", "whitespace", "prose", "characters"]
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "text", "tokens"),
+    [
+        ("words", "Don't pay 3.50!", ["Don", "'", "t", "pay", "3.50", "!"]),
+        ("words", "हिन्दी 很好ok", ["हिन्दी", "很", "好", "ok"]),
+        ("prose", "U.S. well-known (@al's).", ["U.S.", "well-known", "(", "@al", "'s", ")", "."]),
+        ("whitespace", " a,\u3000b\u00a0c ", ["a,", "b\u00a0c"]),
+        ("characters", " e\u0301 b ", ["e\u0301", " ", "b"]),
+    ],
+)
+def test_tokens(tokenizer, text, tokens):
+    assert tokenize(text, tokenizer) == tokens
+
+
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+def test_composed_and_decomposed_accents_give_the_same_tokens(tokenizer):
+    forms = [unicodedata.normalize(form, "Crème brûlée, 한국 が") for form in ("NFC", "NFD")]
+    composed, decomposed = Tokens.from_texts(forms, tokenizer).ids
+    assert composed.tolist() == decomposed.tolist()
+
+
+@pytest.mark.parametrize("tokenizer", [*TOKENIZERS, "jieba"])
+def test_offsets_cover_all_but_whitespace_in_order(tokenizer):
+    chance = random.Random(0)
+    for _ in range(200):
+        text = "".join(chance.choices("ab1.'- \r\n\u0301\u200b好🦊", k=12))
+        pieces = [text[start:stop] for start, stop in token_offsets(text, tokenizer)]
+        assert "".join("".join(pieces).split()) == "".join(text.split())
+
+
+def test_word_ngrams_are_weighted_as_scikit_learn_does():
+    texts = sample("classification")["text"].tolist()
+    theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
+    expected = theirs.fit_transform(texts).toarray()
+    counts = tfidf.word_ngrams(Tokens.from_texts(texts, "whitespace"), [1, 2])
+    documents = np.array(list(map(counts.documents().get, counts.names)))
+    ours = tfidf.weighted(counts.matrix, tfidf.inverse_frequency(documents, len(texts))).toarray()
+    np.testing.assert_allclose(
+        ours, expected[:, [theirs.vocabulary_[n] for n in counts.names]], atol=1e-6
+    )
+
+
+def test_a_tenth_of_each_class_is_held_out_and_none_loses_its_only_row():
+    strata = np.repeat([0, 1, 2], [200, 50, 1])
+    held = hold_out(strata, np.arange(251), seed=0)
+    assert np.bincount(strata[held], minlength=3).tolist() == [20, 5, 0]
+    assert (held != hold_out(strata, np.arange(251), seed=1)).any()
+
+
+def test_an_epoch_has_each_example_once_among_its_like():
+    sizes = np.random.default_rng(0).integers(1, 100, size=5000)
+    first, again, second = (training_order(sizes, 32, 0, epoch) for epoch in (1, 1, 2))
+    assert sorted(np.concatenate(first)) == list(range(5000))
+    assert (
+        np.concatenate(first).tolist()
+        == np.concatenate(again).tolist()
+        != np.concatenate(second).tolist()
+    )
+    assert sum(len(batch) * sizes[batch].max() for batch in first) < 1.05 * sizes.sum()
+
+
+def test_vocabularies_come_from_train_only():
+    rows = sample("classification")
+    data = {"train": write("a.tsv", rows), "valid": write("b.tsv", rows.assign(text="zebra"))}
+    trained("classification", data=data | {"test": data["valid"]}, template="dan")
+    with open("run/model/vocabularies.json") as file:
+        vocabularies = file.read()
+    assert "oslo" in vocabularies
+    assert "zebra" not in vocabularies
