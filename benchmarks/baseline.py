@@ -16,7 +16,7 @@ from learningmachine.data.ragged import Ragged
 from learningmachine.data.rows import Rows
 from learningmachine.data.vocabulary import UNKNOWN, Vocabulary
 from learningmachine.pipeline.codec import Codec
-from learningmachine.pipeline.corpus import read_labelled, split_off_validation
+from learningmachine.pipeline.corpus import held_out, read_labelled
 from learningmachine.problems.tagging.schemes import spans_of
 
 Example = tuple[Tensor, Tensor, Tensor]  # word ids, character ids, labels
@@ -150,7 +150,11 @@ def train(job: str, keys: dict[str, Any]) -> tuple[float, float]:
     """Seconds of training per epoch, and the best validation score."""
     codec = Codec(config := load_config(keys))
     rows = list(read_labelled(config.data.train, config.data, codec))
-    rows, held = (rows, []) if config.data.valid else split_off_validation(rows, codec)
+    held = []
+    if not config.data.valid:
+        pairs = list(zip(rows, held_out(rows, codec), strict=True))
+        rows = [chunk[(~picked).nonzero()[0]] for chunk, picked in pairs]
+        held = [chunk[picked.nonzero()[0]] for chunk, picked in pairs]
     codec.fit(rows)
     held = held or list(read_labelled(config.data.valid, config.data, codec))
     counts = sum(

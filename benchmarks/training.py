@@ -1,5 +1,6 @@
 """Time the reference jobs beside plain PyTorch. Run it on an idle machine."""
 
+import logging
 import statistics
 import tempfile
 import time
@@ -8,26 +9,31 @@ from typing import Any
 from benchmarks import baseline
 from benchmarks.common import alone, dataset, machine, parser_for
 from benchmarks.jobs import DATASETS, config_of
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline.codec import Codec
-from learningmachine.training.preparation import prepare
-from learningmachine.training.records import Validated
-from learningmachine.training.run import assemble
+from learningmachine import Callback, LearningMachine
+
+
+class Stopwatch(Callback):
+    """Adds up the time of the steps, and leaves out that of validation."""
+
+    def __init__(self) -> None:
+        self.seconds, self._since = 0.0, 0.0
+
+    def on_start(self, run: Any) -> None:
+        self._since = time.perf_counter()
+
+    on_validation = on_start
+
+    def on_batch(self, run: Any) -> None:
+        self.seconds += time.perf_counter() - self._since
+        self.on_start(run)
 
 
 def train(job: str, keys: dict[str, Any]) -> tuple[float, float]:
-    """Seconds of training per epoch, streaming metrics included, and the best validation score."""
-    codec = Codec(load_config(keys))
-    trainer, _ = assemble(codec, prepare(codec))
-    seconds, scores, since = 0.0, [], time.perf_counter()
-    for record in trainer.run():
-        now = time.perf_counter()
-        if isinstance(record, Validated):
-            scores.append(next(iter(record.valid.values())))
-        else:
-            seconds += now - since
-        since = now
-    return seconds / len(scores), max(scores)
+    """Seconds per epoch, streaming metrics and checkpoints included, and the best valid score."""
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    with tempfile.TemporaryDirectory() as folder:
+        metrics = LearningMachine(keys | {"output": folder}).train(callbacks=[watch := Stopwatch()])
+    return watch.seconds / keys["training"]["epochs"], next(iter(metrics["valid"].values()))
 
 
 def main() -> None:

@@ -1,11 +1,25 @@
 """The base of every layer."""
 
+from collections.abc import Hashable, Sequence
+
 from torch import nn
 
 from learningmachine.layers.specs import Spec
 
+NamedAxes = dict[str, list[Sequence[Hashable]]]
 
-class Layer(nn.Module):
+
+class Component(nn.Module):
+    """A layer or a head."""
+
+    def named_axes(self) -> NamedAxes:
+        """For each tensor that is sized by the data: the word or label of each place on its first
+        axes. By these, weights find their places in a model of other data.
+        """
+        return {}
+
+
+class Layer(Component):
     """A node of the graph.
 
     The constructor's positional parameters are the specs of the layer's inputs, and their

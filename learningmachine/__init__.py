@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from learningmachine.layers.specs import Grid, Seq, Vector
     from learningmachine.layers.value import Value
     from learningmachine.machine import LearningMachine
-    from learningmachine.plugins import register_layer, register_metric
+    from learningmachine.plugins import register_callback, register_layer, register_metric
+    from learningmachine.training.watchers.callbacks import Callback
 
 __version__ = "0.1.0"
 __all__ = [
+    "Callback",
     "Grid",
     "Layer",
     "LearningMachine",
@@ -22,6 +24,7 @@ __all__ = [
     "UserError",
     "Value",
     "Vector",
+    "register_callback",
     "register_layer",
     "register_metric",
 ]
@@ -32,10 +35,11 @@ if not (Path(__file__).parent / "layers").is_dir():
 
 _HOMES = {
     "LearningMachine": "machine",
+    "Callback": "training.watchers.callbacks",
     "Layer": "layers.layer",
     "Value": "layers.value",
     **dict.fromkeys(["Vector", "Seq", "Grid"], "layers.specs"),
-    **dict.fromkeys(["register_layer", "register_metric"], "plugins"),
+    **dict.fromkeys(["register_callback", "register_layer", "register_metric"], "plugins"),
 }
 
 

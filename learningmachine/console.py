@@ -37,3 +37,25 @@ def logging_to_console(*, unless_handled: bool = False) -> Iterator[None]:
     handled = unless_handled and logging.getLogger("learningmachine").hasHandlers()
     with logging_to(logging.NullHandler() if handled else _Console()):
         yield
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[tuple[int, str]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append((record.levelno, record.getMessage()))
+
+
+@contextmanager
+def log_held_back() -> Iterator[list[tuple[int, str]]]:
+    """Show nothing of the log. Yield a list that gets each line's level and text."""
+    logger, notes = logging.getLogger("learningmachine"), _Notes()
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [], False
+    try:
+        with logging_to(notes):
+            yield notes.lines
+    finally:
+        logger.handlers, logger.propagate = before

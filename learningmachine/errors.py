@@ -15,6 +15,10 @@ class UserError(Exception):
     """A mistake in a config, a file or a command. The message says where, what and the mend."""
 
 
+class LostProcessError(RuntimeError):
+    """One of the processes that train together has ended, or does not answer."""
+
+
 def quoted(value: object) -> str:
     """Show a user's value on one line, with its control characters escaped."""
     text = json.dumps(value, ensure_ascii=False, default=str)

@@ -1,12 +1,13 @@
 """Writes that appear whole or not at all."""
 
+import hashlib
 import json
 import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,36 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Delete a folder that holds nothing."""
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed process was writing."""
+    for draft in folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+        remove(draft)
+
+
+def link(source: Path, path: Path) -> None:
+    """Give a file a second name, or else copy it. Files are only ever replaced, never changed."""
+    with atomic(path) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, draft)
+
+
+def digest_of(paths: Iterable[Path]) -> str:
+    """A hash of the contents of some files."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,19 +1,21 @@
 """The Python API."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.config.sections import Files
 from learningmachine.console import logging_to_console
-from learningmachine.data.reading import Source
+from learningmachine.data.sources import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.pipeline.model import Model
 from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
+from learningmachine.training.watchers.callbacks import Callback
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,7 +30,10 @@ class LearningMachine:
     """
 
     def __init__(self, config: ConfigSource) -> None:
+        from learningmachine.training.optimization.groups import try_out_settings
+
         self._config = load_config(config)
+        try_out_settings(self._config)
         self._model: Model | None = None
         self._has_data = True
 
@@ -43,14 +48,30 @@ class LearningMachine:
         machine._config, machine._has_data = machine._model.codec.config, False
         return machine
 
-    def train(self, *, force: bool = False) -> dict[str, Any]:
-        """Train, and return what `metrics.json` holds. `force` replaces an earlier run."""
-        from learningmachine.training.run import train
+    def train(
+        self,
+        *,
+        force: bool = False,
+        resume: bool | str | os.PathLike[str] = False,
+        devices: int = 1,
+        callbacks: Sequence[Callback] = (),
+    ) -> dict[str, Any]:
+        """Train, and return what `metrics.json` holds.
+
+        Args:
+            force: Replace an earlier run.
+            resume: Go on from the latest checkpoint, or from the one with this name or path.
+            devices: Train on so many GPUs, or processes on a CPU.
+            callbacks: Objects to call as training goes, after those of the config.
+        """
+        from learningmachine.training.run import Start, train
 
         if not self._has_data:
             raise UserError("A loaded model has no data to train on. Train from a config.")
         with logging_to_console(unless_handled=True):
-            self._model, metrics = train(self._config, force=force)
+            start = Start(force, resume if isinstance(resume, bool) else os.fspath(resume))
+            self._model = None
+            self._model, metrics = train(self._config, start, devices, callbacks)
         return metrics
 
     def evaluate(self, data: Source | None = None) -> dict[str, float]:
@@ -104,11 +125,11 @@ class LearningMachine:
         )
 
 
-def default_source(config: Config | None, key: str) -> Path:
+def default_source(config: Config | None, key: str) -> Files:
     """The file that a config names under `data`, for a call that names none."""
     if config is None:
         raise UserError("Say which data to use: a saved model does not know where any is.")
-    path: Path | None = getattr(config.data, key)
+    path: Files | None = getattr(config.data, key)
     if path is None:
         raise UserError(
             f"{config.where('data')}: add the key {quoted(key)}, or pass the data to use."

@@ -1,5 +1,6 @@
 """Options are stated once, as typed keyword-only parameters. This derives their JSON Schema."""
 
+import collections.abc
 import dataclasses
 import functools
 import inspect
@@ -46,7 +47,6 @@ class Choice(Rule):
         registry: Where the name is looked up.
         key: The key that holds the name.
         shared: A dataclass of the keys that every entry takes.
-        default: The entry meant where no name is given.
         required: Whether a name must be given.
     """
 
@@ -56,11 +56,10 @@ class Choice(Rule):
         key: str = "name",
         *,
         shared: type | None = None,
-        default: str | None = None,
         required: bool = True,
     ) -> None:
         self._registry, self._key, self._shared = registry, key, shared
-        self._default, self._required = default, required and default is None
+        self._required = required
 
     def keywords(self) -> Schema:
         shared = schema_of(self._shared)["properties"] if self._shared else {}
@@ -68,10 +67,7 @@ class Choice(Rule):
         cases = []
         for name, entry in self._registry.items():
             own = schema_of(entry)
-            named = {
-                "properties": {self._key: {"const": name}},
-                "required": [] if name == self._default else [self._key],
-            }
+            named = {"properties": {self._key: {"const": name}}, "required": [self._key]}
             properties = {**own["properties"], **dict.fromkeys(shared, True)}
             cases.append({"if": named, "then": {**own, "title": name, "properties": properties}})
         return {
@@ -157,7 +153,8 @@ def adapted(
     foreign: Callable[..., Any], build: Callable[..., Any], *, without: set[str]
 ) -> Callable[..., Any]:
     """Give `build` the options of another library's class, less those that we supply."""
-    scope = vars(sys.modules[foreign.__module__])
+    # Some names of annotations are imported only for type checkers.
+    scope = vars(collections.abc) | vars(sys.modules[foreign.__module__])
     parameters = inspect.signature(foreign, globals=scope, eval_str=True).parameters.values()
     adapter: Any = functools.partial(build)
     adapter.__doc__ = f"`{foreign.__module__}.{foreign.__name__}`"

@@ -1,4 +1,4 @@
-"""A user's own layers and metrics."""
+"""A user's own layers, metrics and callbacks."""
 
 import runpy
 import traceback
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from learningmachine.errors import UserError, quoted, suggest
 from learningmachine.problems.metrics.metric import kept, metric
 from learningmachine.problems.problem import Outcome, Problem
-from learningmachine.registry import LAYERS, METRICS
+from learningmachine.registry import CALLBACKS, LAYERS, METRICS
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
 
@@ -21,6 +21,11 @@ def register_layer(name: str) -> Callable[[Entry], Entry]:
     """Let configs use the decorated subclass of `Layer` as `layer: NAME`."""
     len(LAYERS)  # our own layers first, so that a clash of names is laid at the plugin's door
     return LAYERS.register(name)
+
+
+def register_callback(name: str) -> Callable[[Entry], Entry]:
+    """Let configs list the decorated subclass of `Callback` under `training.callbacks`."""
+    return CALLBACKS.register(name)
 
 
 def register_metric(

@@ -1,15 +1,16 @@
 """The reference of keys and layers, in Markdown, from their signatures and docstrings."""
 
+import inspect
 import json
 from collections.abc import Callable
 from typing import Any
 
-from learningmachine.config import sections
+from learningmachine.config import sections, training
 from learningmachine.config.validation import describe
 from learningmachine.network.sockets import sockets_of
 from learningmachine.options import schema_of, summary_of
 from learningmachine.problems.metrics.metric import metrics_for
-from learningmachine.registry import LAYERS, LOSSES, METRICS, PROBLEMS
+from learningmachine.registry import LAYERS, LOSSES, METRICS, PROBLEMS, SCHEDULERS
 
 _SECTIONS = {
     "Top level": sections.ConfigFile,
@@ -17,7 +18,11 @@ _SECTIONS = {
     "`inputs.NAME`": sections.InputSection,
     "`targets.NAME`": sections.TargetSection,
     "`architecture` items": sections.LayerEntry,
-    "`training`": sections.TrainingSection,
+    "`training`": training.TrainingSection,
+    "`training.groups` items": training.Group,
+    "`training.penalties` items": training.Penalty,
+    "`training.momentum_schedule`": training.MomentumSchedule,
+    "`training.checkpoints`": training.CheckpointsSection,
 }
 
 
@@ -43,6 +48,11 @@ def keys_page() -> str:
     kinds = dict.fromkeys(key.partition("/")[0] for key in METRICS)
     metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for(kind))}`" for kind in kinds]
     entries = [_entry(title, section) for title, section in _SECTIONS.items()]
+    entries += [
+        _entry(f"`scheduler: {{name: {name}}}`", build)
+        for name, build in SCHEDULERS.items()
+        if inspect.isfunction(build)  # torch documents its own
+    ]
     return _page("Config keys", *entries, *problems, "## Metrics", "\n".join(metrics))
 
 

@@ -50,7 +50,9 @@ class Registry(Mapping[str, Any]):
 
 LAYERS = Registry("layer", "layers")
 LOSSES = Registry("loss", "layers.heads.losses")
-OPTIMIZERS = Registry("optimizer", "training.optimizers")
+OPTIMIZERS = Registry("optimizer", "training.optimization.optimizers")
+SCHEDULERS = Registry("scheduler", "training.optimization.schedulers")
+CALLBACKS = Registry("callback", "training.watchers.callbacks")
 PROBLEMS = Registry("problem", "problems")
 VIEWS = Registry("view", "data.views")
 METRICS = Registry("metric", "problems.metrics")

@@ -41,6 +41,11 @@ class Labels:
         names = (group[0] if exact else group[0].strip() for group in groups.values())
         return Labels(sorted(names), exact=exact)
 
+    @property
+    def keys(self) -> list[str]:
+        """What tells the labels of training apart, however each is spelt."""
+        return list(map(self._key, self.names))
+
     def id_of(self, cell: Any) -> int:
         """A cell's id: `NO_LABEL` if it is empty, and a new id if the label is new."""
         text = as_text(cell)

@@ -88,6 +88,9 @@ class Problem(ABC):
     """The options of `Rendering` that apply."""
     tokenised: ClassVar[bool] = False
     """Whether a label that is a list holds tokens."""
+    tunes: ClassVar[bool] = False
+    """Whether `tune` has anything to choose, for which all answers must be kept."""
+
     advice_on_empty: ClassVar[str] = ""
 
     def __init__(self, target: Target, /) -> None:
@@ -116,6 +119,9 @@ class Problem(ABC):
     @abstractmethod
     def default_metrics(self) -> list[str]:
         """The metrics to report where the config names none."""
+
+    def inherit(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Keep what an earlier model learnt, beside what is about to be observed."""
 
     def faults(self, rows: Rows) -> dict[int, str]:
         """The reason for each row whose label is malformed."""

@@ -23,9 +23,13 @@ class Regression(Problem):
     def __init__(self, target: Target, /) -> None:
         super().__init__(target)
         self._seen = Moments.of(np.empty(0))
+        self._inherited: dict[str, Any] = {}
 
     def default_metrics(self) -> list[str]:
         return ["rmse", "pearson"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._inherited = state  # the weights were learnt at this scale
 
     def faults(self, rows: Rows) -> dict[int, str]:
         return rows.table.numbers(self.column)[1]
@@ -35,7 +39,7 @@ class Regression(Problem):
         self._seen += Moments.of(values[~np.isnan(values)])
 
     def fit(self) -> dict[str, Any]:
-        return self._seen.scaling()
+        return self._inherited or self._seen.scaling()
 
     def gold(self, rows: Rows) -> Array:
         return rows.table.numbers(self.column)[0]

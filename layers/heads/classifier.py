@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
+from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
 from learningmachine.problems.classification.multi import MultiLabel
@@ -35,6 +36,7 @@ class Classifier(Head):
         class_weights: ClassWeights = None,
     ) -> None:
         super().__init__()
+        self._labels = problem.labels.keys
         self.projection = nn.Linear(x.width, len(problem.classes) or 1)
         weights = weights_of_classes(problem, class_weights)
         self.register_buffer("class_weights", weights, persistent=False)
@@ -45,6 +47,9 @@ class Classifier(Head):
         if problem.fitted:  # start from each label's frequency, which is mostly far below a half
             shares = (torch.tensor(problem.state["counts"]) + 1) / (problem.state["rows"] + 2)
             self.projection.bias.data = shares.logit(eps=1e-6)
+
+    def named_axes(self) -> NamedAxes:
+        return {"projection.weight": [self._labels], "projection.bias": [self._labels]}
 
     def forward(self, x: Value) -> Tensors:
         return {"scores": self.projection(x.values)}

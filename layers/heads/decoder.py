@@ -9,6 +9,7 @@ from torch.nn import functional
 from learningmachine.data.vocabulary import UNKNOWN
 from learningmachine.layers.combining import projection
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
+from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.decoding import RecurrentDecoder, TransformerDecoder
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.table import Table
@@ -58,7 +59,7 @@ class Decoder(Head):
         super().__init__()
         if copy or problem.alignments:
             require_tokens_of(problem.input, x)
-        self.size = len(problem.vocabulary)
+        self.size, self._names = len(problem.vocabulary), problem.vocabulary.names
         self.memory = projection(x.width, hidden_dim)
         self.table = Table(self.size, hidden_dim, bound=1.0)
         self.core = (
@@ -71,6 +72,11 @@ class Decoder(Head):
         self.gate = nn.Linear(2 * hidden_dim, 1) if copy else None
         self.teacher_forcing, self.label_smoothing = teacher_forcing, label_smoothing
         self.alignment_weight = alignment_weight
+
+    def named_axes(self) -> NamedAxes:
+        return {
+            name: [self._names] for name in ("table.weight", "projection.weight", "projection.bias")
+        }
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
         memory = x.mapped(self.memory)

@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from learningmachine.errors import UserError, quoted
+from learningmachine.layers.layer import Component
 from learningmachine.layers.specs import Seq
 
 Tensors = dict[str, Tensor]
 
 
-class Head(nn.Module):
+class Head(Component):
     """Ends the graph for one target.
 
     It is built as a layer is, but takes the target's problem first, and the annotation of that

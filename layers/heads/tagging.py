@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
 from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
+from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.attending import attention
 from learningmachine.layers.parts.pooling import pool
 from learningmachine.layers.parts.table import Table
@@ -26,10 +27,14 @@ class _TagScorer(Head):
     def __init__(self, problem: Tagging, x: Seq) -> None:
         super().__init__()
         require_tokens_of(problem.input, x)
+        self._tags = problem.classes
         size = len(problem.classes) or 1
         self.projection = nn.Linear(x.width, size)
         allowed = torch.from_numpy(schemes.allowed_moves(size, problem.scheme))
         self.register_buffer("constraints", allowed.float().log(), persistent=False)
+
+    def named_axes(self) -> NamedAxes:
+        return {"projection.weight": [self._tags], "projection.bias": [self._tags]}
 
     def forward(self, x: Value) -> Tensors:
         return {"scores": self.projection(x.values), "mask": x.mask, "moves": self.moves()}
@@ -103,6 +108,9 @@ class TagDecoder(Tagger):
         self.lstm = nn.LSTM(tag_dim + 2 * x.width, hidden_dim, num_layers)
         self.keys = nn.Linear(x.width, states)
 
+    def named_axes(self) -> NamedAxes:
+        return super().named_axes() | {"tags.weight": [[*self._tags, None]]}
+
     def forward(self, x: Value) -> Tensors:
         values, keys, context = x.values, self.keys(x.values), pool(x, "last")
         tag = torch.full_like(x.mask[:, 0], self.projection.out_features, dtype=torch.long)
@@ -123,6 +131,9 @@ class CRF(_TagScorer):
     def __init__(self, problem: Tagging, x: Seq, /) -> None:
         super().__init__(problem, x)
         self.transitions = nn.Parameter(torch.zeros(self.constraints.shape))
+
+    def named_axes(self) -> NamedAxes:
+        return super().named_axes() | {"transitions": [[*self._tags, None]] * 2}
 
     def moves(self) -> Tensor:
         return self.transitions + self.constraints

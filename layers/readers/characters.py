@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from learningmachine.data.views.characters import Characters
 from learningmachine.data.vocabulary import PADDING
-from learningmachine.layers.layer import Layer
+from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
@@ -33,8 +33,12 @@ class _Speller(Layer):
         self, text: Text, width: int, char_dim: int, max_characters: int, dropout: float
     ) -> None:
         super().__init__(Seq(width, text.axes))
-        self.table = Table(len(text.request(Characters(max_characters)).vocabulary), char_dim)
+        self._alphabet = text.request(Characters(max_characters)).vocabulary
+        self.table = Table(len(self._alphabet), char_dim)
         self.drop = Drop(dropout)
+
+    def named_axes(self) -> NamedAxes:
+        return {"table.weight": [self._alphabet.names]}
 
     def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
         alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))

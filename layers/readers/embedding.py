@@ -8,7 +8,7 @@ from torch import Tensor
 from learningmachine.data.views.words import Form, Words
 from learningmachine.data.vocabulary import RESERVED
 from learningmachine.errors import UserError
-from learningmachine.layers.layer import Layer
+from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq, Text
@@ -56,6 +56,7 @@ class Embedding(Layer):
         if dim and dim != width:
             raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Remove `dim`.")
         super().__init__(Seq(width, text.axes))
+        self._words = words
         found = words.state.get("found", 0)
         self.table = Table(len(words.vocabulary) - found * freeze, width)
         self.register_buffer("frozen", torch.zeros(found, width) if freeze and found else None)
@@ -63,6 +64,10 @@ class Embedding(Layer):
         if words.pretrained is not None:
             rows = self.table.weight.data[-found:] if self.frozen is None else self.frozen
             rows.copy_(torch.from_numpy(words.pretrained))
+
+    def named_axes(self) -> NamedAxes:
+        names, learnt = self._words.vocabulary.names, len(self.table.weight)
+        return {"table.weight": [names[:learnt]], "frozen": [names[learnt:]]}
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
         return Value(self._vectors(ids), mask, self.forget(index, ids))

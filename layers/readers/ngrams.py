@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from learningmachine.data.views.ngrams import NGrams, SharedNGrams
 from learningmachine.errors import UserError
-from learningmachine.layers.layer import Layer
+from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Text, Vector
@@ -53,8 +53,12 @@ class NGramBag(Layer):
         _require_some(words, characters)
         groups = [("words", words), ("characters", characters)]
         ngrams = text.request(NGrams(groups, min_count, max_ngrams, texts=2 if other else 1))
+        self._ngrams = ngrams
         self.table = Table(ngrams.size, dim, _INITIAL_BOUND)
         self.drop = Drop(dropout)
+
+    def named_axes(self) -> NamedAxes:
+        return {"table.weight": [self._ngrams.names]}
 
     def forward(self, ids: Tensor, index: Tensor, weights: Tensor, offsets: Tensor) -> Value:
         vectors, weights = self.table(ids), self.drop(weights)

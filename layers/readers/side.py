@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from learningmachine.data.views.side import CategoryIds, ScaledNumbers
 from learningmachine.data.vocabulary import RESERVED
-from learningmachine.layers.layer import Layer
+from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Category, Number, Vector
@@ -33,9 +33,13 @@ class Categories(Layer):
     ) -> None:
         view = first.request(CategoryIds(1 + len(others)))
         super().__init__(Vector(dim * view.columns))
+        self._known = view.vocabularies
         counts = [[0] * RESERVED + list(column.values()) for column in view.state["counts"]]
         self.tables = nn.ModuleList(Table(len(column), dim) for column in counts)
         self.forgets = nn.ModuleList(Forget(column, value_dropout) for column in counts)
+
+    def named_axes(self) -> NamedAxes:
+        return {f"tables.{n}.weight": [known.names] for n, known in enumerate(self._known)}
 
     def forward(self, ids: Tensor) -> Value:
         columns = zip(self.tables, self.forgets, ids.unbind(1), strict=True)

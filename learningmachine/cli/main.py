@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from learningmachine import __version__
 from learningmachine.console import logging_to_console
-from learningmachine.errors import UserError
+from learningmachine.errors import LostProcessError, UserError
 
-USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except UserError as error:
         return _fail(str(error))
+    except LostProcessError as error:
+        return _fail(str(error), FAILED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
         return CLOSED_PIPE
@@ -39,9 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _fail(message: str) -> int:
+def _fail(message: str, status: int = USER_MISTAKE) -> int:
     print(f"error: {message}", file=sys.stderr)
-    return USER_MISTAKE
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -80,7 +82,13 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
     model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
-    parser.add_argument("--data", metavar="FILE", help=f"the rows; - is stdin (default: {default})")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help=f"the rows; - is stdin (default: {default})",
+    )
     _add_set(parser, "data.encoding=cp1252")
     parser.add_argument(
         "--plugin",
@@ -97,7 +105,15 @@ def _add_train(commands: Commands) -> None:
     parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
     _add_set(parser, "training.epochs=3")
     parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
-    parser.add_argument("--force", action="store_true", help="replace the run in that folder")
+    earlier = parser.add_mutually_exclusive_group()
+    earlier.add_argument("--force", action="store_true", help="replace the run in that folder")
+    earlier.add_argument(
+        "--resume", nargs="?", const=True, default=False, metavar="CHECKPOINT",
+        help="go on from its latest checkpoint, or from the one with this name or path",
+    )  # fmt: skip
+    parser.add_argument(
+        "--devices", type=int, default=1, metavar="N", help="use N GPUs, or N processes on a CPU"
+    )
 
 
 def _add_test(commands: Commands) -> None:

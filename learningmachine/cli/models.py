@@ -7,7 +7,7 @@ from pathlib import Path
 
 from learningmachine.config.loading import changed_data_section, load_config
 from learningmachine.config.sections import DataSection
-from learningmachine.data.reading import STANDARD_STREAM
+from learningmachine.data.sources import STANDARD_STREAM, Source, files_of
 from learningmachine.data.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
@@ -21,11 +21,14 @@ from learningmachine.storage.model_folder import load_model
 def train(options: Namespace) -> None:
     """Train, and print the final scores."""
     from learningmachine.training import run
+    from learningmachine.training.devices.forming import launched_rank
 
     config = load_config(options.conf, options.overrides)
     if options.output:
         config = dataclasses.replace(config, output=options.output)
-    print(to_json(run.train(config, force=options.force)[1], indent=2))
+    _, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
+    if not launched_rank():
+        print(to_json(metrics, indent=2))
 
 
 def test(options: Namespace) -> None:
@@ -49,13 +52,14 @@ def predict(options: Namespace) -> None:
     if options.out == STANDARD_STREAM:
         write_stdout(tables, options.format, raw=options.raw)
         return
-    given = os.fstat(0) if source == STANDARD_STREAM else os.stat(source)
-    if out.exists() and os.path.samestat(given, out.stat()):
-        raise UserError(f"{out}: this is the input file. Choose another name for --out.")
+    for file in files_of(source):
+        given = os.fstat(0) if str(file) == STANDARD_STREAM else file.stat()
+        if out.exists() and os.path.samestat(given, out.stat()):
+            raise UserError(f"{out}: this is the input file. Choose another name for --out.")
     write_file(tables, out, raw=options.raw)
 
 
-def _open(options: Namespace, key: str) -> tuple[Model, str | Path, DataSection]:
+def _open(options: Namespace, key: str) -> tuple[Model, Source, DataSection]:
     run_plugins(options.plugins)
     config = load_config(options.conf, options.overrides) if options.conf else None
     source = options.data or default_source(config, key)

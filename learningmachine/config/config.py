@@ -1,19 +1,22 @@
 """The resolved config that the rest of the engine reads."""
 
 import dataclasses
+import functools
+import operator
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from learningmachine.config.document import Document
+from learningmachine.config.document import Document, KeyPath
 from learningmachine.config.sections import (
     DataSection,
     InputSection,
     LayerEntry,
     TargetSection,
-    TrainingSection,
 )
+from learningmachine.config.training import TrainingSection
 from learningmachine.errors import located
 from learningmachine.options import options_of
 
@@ -39,11 +42,7 @@ class Config:
         value = document.value
 
         def section(kind: type[Section], *path: Any) -> Section:
-            keys = value
-            for key in path:
-                keys = keys[key]
-            with located(document.where(*path)):
-                return _build(kind, keys)
+            return _build(kind, document, path)
 
         return cls(
             data=section(DataSection, "data"),
@@ -69,11 +68,21 @@ class Config:
         return self.document.where(*path)
 
 
-def _build(kind: Callable[..., Section], keys: dict[str, Any]) -> Section:
-    known = options_of(kind)
+def _build(kind: Callable[..., Section], document: Document, path: KeyPath) -> Section:
+    keys, known = functools.reduce(operator.getitem, path, document.value), options_of(kind)
     own = {key: value for key, value in keys.items() if key in known}
     others = {key: value for key, value in keys.items() if key not in known}
-    return kind(others, **own) if others else kind(**own)
+    for key, value in own.items():
+        annotation = known[key].annotation
+        for inner in (annotation, *typing.get_args(annotation)):
+            if value is None or not (isinstance(inner, type) and dataclasses.is_dataclass(inner)):
+                continue
+            if isinstance(value, list):
+                own[key] = [_build(inner, document, (*path, key, n)) for n in range(len(value))]
+            else:
+                own[key] = _build(inner, document, (*path, key))
+    with located(document.where(*path)):
+        return kind(others, **own) if others else kind(**own)
 
 
 def as_plain(value: Any) -> Any:

@@ -8,11 +8,13 @@ from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.config.document import Document, KeyPath, document_from, read_document
+from learningmachine.config.inheriting import inherit
 from learningmachine.config.inputs import check_inputs
 from learningmachine.config.overrides import COMMAND_LINE, apply_override
-from learningmachine.config.sections import DEFAULT_OPTIMIZER, ConfigFile, DataSection
+from learningmachine.config.sections import ConfigFile, DataSection
 from learningmachine.config.shorthand import expand_shorthand
 from learningmachine.config.templates import apply_template
+from learningmachine.config.training import overlaid
 from learningmachine.config.validation import validate
 from learningmachine.errors import UserError, located
 from learningmachine.options import Schema, schema_of, with_defaults
@@ -45,7 +47,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     expand_shorthand(document)
     validate(document, schema)
     check_inputs(document)
-    apply_template(document)
+    _complete(document, folder)
     for override in late:
         apply_override(document, override)
     validate(document, schema)
@@ -88,13 +90,27 @@ def _run_plugins(document: Document, folder: Path) -> None:
         )
 
 
+def _complete(document: Document, folder: Path) -> None:
+    """Take what the config leaves out from a template, or from the model that it starts from."""
+    config, training = document.value, document.value["training"]
+    if training.get("max_steps") or training.get("max_seconds"):
+        training.setdefault("epochs", None)
+    if training.get("init_from") and not config.keys() & {"architecture", "template"}:
+        anchor = _Anchor(document, folder)
+        inherit(document, anchor.path(training["init_from"], ("training", "init_from")))
+    apply_template(document)
+    training["optimizer"] = overlaid({}, training.get("optimizer", {}))
+    for group in training.get("groups", []):
+        if group.get("optimizer"):
+            group["optimizer"] = overlaid(training["optimizer"], group["optimizer"])
+
+
 def _fill_in(config: dict[str, Any]) -> None:
     for section in ("inputs", "targets"):
         for name, keys in config[section].items():
             config[section][name] = {"column": name, **(keys or {})}
     for name, keys in config["targets"].items():
         config["targets"][name] = with_defaults(PROBLEMS[keys["problem"]], keys)
-    config["training"].setdefault("optimizer", {}).setdefault("name", DEFAULT_OPTIMIZER)
 
 
 class _Anchor:
@@ -102,6 +118,11 @@ class _Anchor:
 
     def __init__(self, document: Document, folder: Path) -> None:
         self._document, self._folder = document, folder
+
+    def path(self, value: str, at: KeyPath) -> Path:
+        typed_in_shell = self._document.where(*at).startswith(COMMAND_LINE)
+        folder = Path() if typed_in_shell else self._folder
+        return Path(os.path.abspath(folder / os.path.expanduser(value)))
 
     def paths(self, value: Any, schema: Schema | bool, at: KeyPath) -> Any:
         if isinstance(schema, bool):
@@ -113,9 +134,7 @@ class _Anchor:
         ]
         value = functools.reduce(lambda done, part: self.paths(done, part, at), parts, value)
         if isinstance(value, str) and schema.get("format") == "path":
-            typed_in_shell = self._document.where(*at).startswith(COMMAND_LINE)
-            folder = Path() if typed_in_shell else self._folder
-            return Path(os.path.abspath(folder / os.path.expanduser(value)))
+            return self.path(value, at)
         if isinstance(value, list) and "items" in schema:
             return [self.paths(item, schema["items"], (*at, n)) for n, item in enumerate(value)]
         if isinstance(value, dict):

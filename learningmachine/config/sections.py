@@ -5,35 +5,39 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from learningmachine.config.training import TrainingSection
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
     Choice,
-    Count,
     Name,
     Names,
     NonNegativeFloat,
     OneOf,
-    PositiveFloat,
     PositiveInt,
     Rule,
 )
-from learningmachine.registry import LAYERS, OPTIMIZERS, PROBLEMS
+from learningmachine.registry import LAYERS, PROBLEMS
 
 Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text"]
 Tokenizer = Literal["words", "whitespace", "prose", "characters", "jieba"]
 
-DEFAULT_OPTIMIZER = "Adam"
+Files = Path | Annotated[list[Path], Rule(minItems=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSection:
     """Where the data is and how to read it. Paths are relative to the config file.
 
+    A data set is a file, a pattern such as `part-*.tsv.gz`, or a list of those.
+
     Args:
         train: The rows to learn from.
         valid: The rows that pick the best model. Without it, a tenth of train is held out.
         test: The rows that the best model is scored on.
         predict: The default for `predict --data`.
+        monitor: Further data sets by name, which are scored at each validation.
+        hold_out: With false and no `valid`, the training rows pick the best model.
+        cache: The folder for encoded data, to share it among runs. By default, one in the run's.
         format: The files' format, where their extension does not tell it.
         columns: The names of the columns, for files with no header.
         separator: The character between cells, if it is no tab, comma or semicolon.
@@ -43,10 +47,13 @@ class DataSection:
         bad_rows: Whether a malformed row stops the run, or is left out and counted.
     """
 
-    train: Path | None = None
-    valid: Path | None = None
-    test: Path | None = None
-    predict: Path | None = None
+    train: Files | None = None
+    valid: Files | None = None
+    test: Files | None = None
+    predict: Files | None = None
+    monitor: dict[str, Files] | None = None
+    hold_out: bool = True
+    cache: Path | None = None
     format: Format | None = None
     columns: Names | None = None
     separator: str | None = None
@@ -132,43 +139,6 @@ class LayerEntry:
     options: dict[str, Any] = field(default_factory=dict, kw_only=False)
 
 
-Optimizer = Annotated[dict[str, Any], Choice(OPTIMIZERS, default=DEFAULT_OPTIMIZER)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingSection:
-    """How to train.
-
-    Args:
-        epochs: Passes over the training data, at most.
-        batch_size: Examples in each step. `auto` takes a 64th of the data, from 4 to 128.
-        optimizer: A `torch.optim` class under `name`, with its own arguments. Adam by default.
-        sparse_updates: On a CPU, let Adam update only those rows of a large table that the
-            batch uses (lazy Adam).
-        lr_decay: The learning rate is multiplied by this after each epoch.
-        minimum_lr: The decay stops at this rate.
-        epoch_start_lr_decay: The first epoch after which the rate decays.
-        clip_grad_norm: Scale the gradients down to this total norm.
-        patience: Stop after this many validations with no improvement. With null, never.
-        validate_every: Steps between validations. By default, one after each epoch.
-        report_every: Steps between reports of the rate, loss and scores.
-        seed: Fixes the initial weights, the order of batches and the held-out rows.
-    """
-
-    epochs: PositiveInt = 20
-    batch_size: PositiveInt | Literal["auto"] = 32
-    optimizer: Optimizer = field(default_factory=lambda: {"name": DEFAULT_OPTIMIZER})
-    sparse_updates: bool = True
-    lr_decay: Annotated[float, Rule(exclusiveMinimum=0, maximum=1)] = 1.0
-    minimum_lr: NonNegativeFloat = 0.0
-    epoch_start_lr_decay: PositiveInt = 1
-    clip_grad_norm: PositiveFloat | None = None
-    patience: PositiveInt | None = 3
-    validate_every: PositiveInt | None = None
-    report_every: PositiveInt = 100
-    seed: Annotated[Count, Rule(maximum=2**32 - 1)] = 0
-
-
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
 _Target = Annotated[dict[str, Any], Choice(PROBLEMS, "problem", shared=TargetSection)]
 _Layer = Annotated[dict[str, Any], Choice(LAYERS, "layer", shared=LayerEntry, required=False)]
@@ -190,7 +160,7 @@ class ConfigFile:
         template: The zoo entry to take the architecture and training settings from.
         architecture: The layers, from the top down.
         training: How to train.
-        plugins: Python files that register your own layers and metrics. They are run.
+        plugins: Python files that register your own layers, metrics and callbacks. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.
     """
 

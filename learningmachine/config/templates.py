@@ -5,13 +5,14 @@ from typing import Any
 from learningmachine import model_zoo
 from learningmachine.config.document import Document, read_document
 from learningmachine.config.inputs import inputs_of_kind
-from learningmachine.config.sections import DEFAULT_OPTIMIZER
 from learningmachine.config.shorthand import expand_shorthand
+from learningmachine.config.training import overlaid
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.options import as_list
 
 Entry = dict[str, Any]
 
+_RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler"}
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 
@@ -27,7 +28,7 @@ def apply_template(document: Document) -> None:
             name = name or model_zoo.default_template(problems, len(inputs_of_kind(config, "text")))
             template = read_document(model_zoo.find(name))
         expand_shorthand(template)
-        _take_training(document, template)
+        take_training(document, template)
         if "architecture" not in config:
             _take_architecture(document, template, name)
 
@@ -46,14 +47,13 @@ def _keep_given_tokens(config: dict[str, Any]) -> None:
             config["inputs"][name].setdefault("tokenizer", "whitespace")
 
 
-def _take_training(document: Document, template: Document) -> None:
+def take_training(document: Document, template: Document) -> None:
+    """Take the training settings that the config neither has nor rules out."""
     own, offered = document.value["training"], template.value["training"]
     if "optimizer" in own and "optimizer" in offered:
-        # One optimizer's arguments mean nothing to another.
-        offered_name = offered["optimizer"].get("name", DEFAULT_OPTIMIZER)
-        if own["optimizer"].get("name", offered_name) == offered_name:
-            own["optimizer"] = offered["optimizer"] | own["optimizer"]
-    for key in [key for key in offered if key not in own]:
+        own["optimizer"] = overlaid(offered["optimizer"], own["optimizer"])
+    displaced = {_RIVALS.get(key) for key in own}
+    for key in [key for key in offered if key not in own and key not in displaced]:
         own[key] = offered[key]
         document.adopt(("training", key), template, ("training", key))
 

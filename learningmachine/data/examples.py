@@ -1,18 +1,18 @@
 """Encoded examples, and batches of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Column, Columns, concatenate
+from learningmachine.data.ragged import Array, Arrays, Column, Columns
 
 Collate = Callable[[Columns], Arrays]
 
 _BATCHES_PER_POOL = 100
-_EVALUATION_TOKENS = 4096
+_EVALUATION_TOKENS, _EVALUATION_EXAMPLES = 4096, 512
 
 
 class Part(NamedTuple):
@@ -30,6 +30,11 @@ class Batch:
     inputs: dict[str, Arrays]
     labels: dict[str, Arrays]
 
+    def weightless(self) -> "Batch":
+        """A batch of no examples that a network can still run: none counts in any loss."""
+        labels = {name: own | {"weight": own["weight"] * 0} for name, own in self.labels.items()}
+        return Batch(0, self.inputs, labels)
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -39,14 +44,12 @@ class Examples:
     collators: Mapping[Part, Collate]
     sizes: Array
 
-    @staticmethod
-    def join(chunks: Sequence["Examples"]) -> "Examples":
-        """The examples of several chunks."""
-        columns = concatenate([chunk.columns for chunk in chunks])
-        return Examples(columns, chunks[0].collators, np.concatenate([c.sizes for c in chunks]))
-
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def __getitem__(self, indices: Array) -> "Examples":
+        columns = {key: column[indices] for key, column in self.columns.items()}
+        return Examples(columns, self.collators, self.sizes[indices])
 
     def batch(self, indices: Array) -> Batch:
         """Slice a batch out, with no Python work per token."""
@@ -70,10 +73,11 @@ def training_order(sizes: Array, batch_size: int, seed: int, epoch: int) -> list
     return [batches[number] for number in random.permutation(len(batches))]
 
 
-def evaluation_order(sizes: Array, max_examples: int = 512) -> Iterator[Array]:
-    """Batches of like length, longest first, each with a bounded number of padded tokens."""
+def evaluation_order(sizes: Array, batch_size: int | None = None) -> Iterator[Array]:
+    """Batches of like length, longest first. By default each has a bounded number of tokens."""
     order, start = np.argsort(-sizes, kind="stable"), 0
     while start < len(order):
-        count = int(np.clip(_EVALUATION_TOKENS // max(sizes[order[start]], 1), 1, max_examples))
+        fitting = _EVALUATION_TOKENS // max(sizes[order[start]], 1)
+        count = batch_size or int(np.clip(fitting, 1, _EVALUATION_EXAMPLES))
         yield order[start : start + count]
         start += count

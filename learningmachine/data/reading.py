@@ -1,13 +1,14 @@
 """Read any source of rows as a stream of `Table` chunks."""
 
-import os
+import gzip
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any
 
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
@@ -15,15 +16,11 @@ from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
+from learningmachine.data.sources import STANDARD_STREAM, Source, extension_of, files_of, name_of
 from learningmachine.data.table import Fault, Table
 from learningmachine.errors import UserError
+from learningmachine.options import as_list
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-Source = Union[str, os.PathLike[str], "DataFrame", Iterable[Mapping[str, Any]]]
-
-STANDARD_STREAM = "-"
 CHUNK_ROWS = 8192
 _PAUSE_SECONDS = 0.05
 
@@ -40,42 +37,58 @@ _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
 
 def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterator[Table]:
     """Yield at least one table, so that a header with no rows is still seen."""
-    live = isinstance(source, str | os.PathLike) and os.fspath(source) == STANDARD_STREAM
-    if isinstance(source, str | os.PathLike):
-        name = "<stdin>" if live else os.fspath(source)
-        request = Request(name, format_of(Path(source), settings), settings, wanted)
-        lines = _lines(sys.stdin.fileno() if live else name, request)
-        sheet = _READERS[request.format](lines, request)
-    else:
-        name, sheet = "<rows>", _read_in_memory(source, Request("<rows>", "", settings, wanted))
-
-    chunks = _as_they_arrive(sheet.records) if live else _in_chunks(sheet.records)
-    yield _table(name, sheet, next(chunks, []))
-    for records in chunks:
-        yield _table(name, sheet, records)
+    files = files_of(source)
+    if not files:
+        request = Request(name_of(source), "", settings, wanted)
+        yield from _tables(request, _read_in_memory(source, request), _in_chunks)
+    for file in files:
+        request = Request(name_of(file), format_of(file, settings), settings, wanted)
+        sheet = _READERS[request.format](_lines(file, request), request)
+        live = str(file) == STANDARD_STREAM
+        yield from _tables(request, sheet, _as_they_arrive if live else _in_chunks)
 
 
 def format_of(path: Path, settings: DataSection) -> str:
     """`data.format` is about files like the training file; others go by their extension."""
-    extension = path.suffix.lower().lstrip(".")
-    like_train = settings.train is None or settings.train.suffix.lower() == path.suffix.lower()
+    extension = extension_of(path)
+    like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
     if settings.format and (like_train or extension not in _READERS):
         return settings.format
     return extension if extension in _READERS else "tsv"
 
 
-def _lines(file: str | int, request: Request) -> Iterator[str]:
+def _tables(
+    request: Request, sheet: Sheet, chunked: Callable[[Iterator[Record]], Iterator[list[Record]]]
+) -> Iterator[Table]:
+    chunks = chunked(sheet.records)
+    yield _table(request.source, sheet, next(chunks, []))
+    for records in chunks:
+        yield _table(request.source, sheet, records)
+
+
+def _lines(file: Path, request: Request) -> Iterator[str]:
     encoding = request.settings.encoding
     try:
-        with open(file, encoding=encoding, newline="", closefd=isinstance(file, str)) as lines:
+        with _open(file, encoding=encoding, newline="") as lines:
             yield from lines
     except UnicodeError:
         raise UserError(
             f"{request.source}: this is not {encoding.removesuffix('-sig')} text. Save it as UTF-8,"
             " or name its encoding in data.encoding (such as cp1252 or utf-16)."
         ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(
+            f"{request.source}: this is not a whole gzip file ({error}). Get it again, or if it is"
+            " unpacked, take .gz off its name."
+        ) from None
     except OSError as error:
         raise UserError(f"{request.source}: {error.strerror}. Check the path.") from None
+
+
+def _open(file: Path, **text: Any) -> Any:
+    if str(file) == STANDARD_STREAM:
+        return open(sys.stdin.fileno(), closefd=False, **text)
+    return gzip.open(file, "rt", **text) if file.suffix.lower() == ".gz" else file.open(**text)
 
 
 def _read_in_memory(rows: Any, request: Request) -> Sheet:

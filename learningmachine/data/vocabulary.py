@@ -27,6 +27,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return RESERVED + len(self.words)
 
+    @property
+    def names(self) -> list[int | str]:
+        """What each id stands for. The reserved ones stand for themselves."""
+        return [*range(RESERVED), *self.words]
+
     def ids(self, words: Sequence[str]) -> Array:
         """The id of each word."""
         find = self._ids.get

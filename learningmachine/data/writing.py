@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -92,14 +93,20 @@ def _write(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -
 
 
 def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
+    """Put the columns of later files in the order of the first one's."""
     header = None
     for table in tables:
         header = header or table.header
-        if new := [name for name in table.header if name not in header]:
-            raise UserError(
-                f"{table.source}: {listed(new)} first appears after the header was written."
-                " Give every row the same keys, or write .jsonl."
-            )
+        if table.header != header:
+            ours, theirs = (distinct_names(list(map(fold, h))) for h in (header, table.header))
+            if new := [n for n, key in zip(table.header, theirs, strict=True) if key not in ours]:
+                raise UserError(
+                    f"{table.source}: {listed(new)} first appears after the header was written."
+                    " Give every row the same columns, or write .jsonl."
+                )
+            given = dict(zip(theirs, table.columns, strict=True))
+            columns = [given.get(key, [""] * len(table)) for key in ours]
+            table = replace(table, header=header, columns=columns)
         yield table
 
 

@@ -28,11 +28,19 @@ class Network(nn.Module):
         self.layers = nn.Module()
         # Ids are the user's, and `add_module` refuses such names as "training" and "type".
         self.layers._modules.update(wiring.modules)
-        self.heads: dict[str, Head] = {n.target: self.layer(n.id) for n in self.nodes if n.target}
+        self._heads = {node.target: node.id for node in self.nodes if node.target}
 
     def layer(self, name: str) -> Any:
         """The module of a layer."""
         return self.layers._modules[name]
+
+    def head(self, target: str) -> Head:
+        """The head of a target."""
+        return self.layer(self._heads[target])
+
+    def named_weights(self) -> dict[str, nn.Parameter]:
+        """The parameters, by names that start with their layer's id."""
+        return dict(self.layers.named_parameters())
 
     @property
     def device(self) -> torch.device:
@@ -44,18 +52,31 @@ class Network(nn.Module):
     ) -> dict[str, Tensors]:
         """With labels, a target's outputs also hold each example's `loss` and `loss_weight`."""
         values: dict[str, Value] = {}
+        for node in self.nodes:
+            if node.reads_data:
+                values[node.id] = self.layer(node.owner)(**inputs[node.id])
+            elif node.target is None:
+                values[node.id] = self.layer(node.owner)(*(values[name] for name in node.inputs))
+        device = next(iter(values.values())).stored.device.type
+        if not torch.is_autocast_enabled(device):
+            return self._run_heads(values, inputs, labels or {})
+        with torch.autocast(device, enabled=False):  # losses need the digits of float32
+            values = {name: value.mapped(torch.Tensor.float) for name, value in values.items()}
+            return self._run_heads(values, inputs, labels or {})
+
+    def _run_heads(
+        self, values: dict[str, Value], inputs: Mapping[str, Tensors], labels: Mapping[str, Tensors]
+    ) -> dict[str, Tensors]:
         outputs: dict[str, Tensors] = {}
         for node in self.nodes:
-            layer = self.layer(node.owner)
-            if node.reads_data:
-                values[node.id] = layer(**inputs[node.id])
-            elif node.target is None:
-                values[node.id] = layer(*(values[source] for source in node.inputs))
-            else:
-                context = inputs.get(context_of(node.target), {})
-                outputs[node.target] = layer(*(values[name] for name in node.inputs), **context)
-        for target, given in (labels or {}).items():
-            head, own = self.heads[target], outputs[target]
+            if node.target:
+                read, context = (
+                    map(values.get, node.inputs),
+                    inputs.get(context_of(node.target), {}),
+                )
+                outputs[node.target] = self.head(node.target)(*read, **context)
+        for target, given in labels.items():
+            head, own = self.head(target), outputs[target]
             own |= head.judge(own, given)
             own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
         return outputs

@@ -37,7 +37,7 @@ class TorchPredictor:
     @torch.inference_mode()
     def step(self, target: str, state: Arrays) -> Arrays:
         """One step of a head that generates."""
-        head: Any = self.network.heads[target]
+        head: Any = self.network.head(target)
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
 
 

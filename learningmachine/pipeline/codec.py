@@ -38,16 +38,44 @@ class Chunk:
 class Codec:
     """The problem of each target, and the view of each layer that reads data."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, ancestor: "Codec | None" = None) -> None:
+        """The words and labels of an `ancestor` are kept, beside those of the new data."""
+        self.config, self.ancestor = config, ancestor
         self.views: dict[str, View] = {}
         self.readers: dict[str, Reader] = {}
         self.problems = {name: self._problem(name) for name in config.targets}
+        for name, problem in self.problems.items():
+            earlier = ancestor.problems.get(name) if ancestor else None
+            if earlier and type(earlier) is type(problem):
+                problem.inherit(earlier.state)
 
     def supply(self, reader: str, owner: str, inputs: list[str], requested: View) -> View:
         """Give a layer its view: the one that it asks for, unless there is one already."""
         self.readers[reader] = Reader(owner, inputs)
+        earlier = self.ancestor.views.get(owner) if self.ancestor else None
+        if owner not in self.views and earlier and type(earlier) is type(requested):
+            requested.inherit(earlier.state)
         return self.views.setdefault(owner, requested)
+
+    @property
+    def collators(self) -> dict[Part, Collate]:
+        """How each part of the examples is made into a batch."""
+        collators: dict[Part, Collate] = {
+            Part("inputs", name): self.views[reader.view].collate
+            for name, reader in self.readers.items()
+        }
+        for name, problem in self.problems.items():
+            parts = (Part("inputs", context_of(name)), Part("labels", name))
+            collators |= dict.fromkeys(parts, problem.collate)
+        return collators
+
+    @property
+    def states(self) -> dict[str, dict[str, Any]]:
+        """What was learnt from the data."""
+        return {
+            "targets": {name: problem.state for name, problem in self.problems.items()},
+            "views": {owner: view.state for owner, view in self.views.items()},
+        }
 
     @property
     def padded(self) -> bool:
@@ -90,27 +118,20 @@ class Codec:
         """Cut rows into examples, and encode them for every layer and head."""
         windows = Windows.over(rows)
         parts, gold = {}, {}
-        collators: dict[Part, Collate] = {}
         fields = {name: windows.field(rows, name) for name in rows.fields}
         for name, reader in self.readers.items():
-            part, view = Part("inputs", name), self.views[reader.view]
-            parts[part] = view.encode(*(fields[source] for source in reader.inputs))
-            collators[part] = view.collate
+            view = self.views[reader.view]
+            parts[Part("inputs", name)] = view.encode(*(fields[source] for source in reader.inputs))
         sizes = windows.sizes
         for name, problem in self.problems.items():
-            if context := problem.context(rows, windows):
-                part = Part("inputs", context_of(name))
-                parts[part], collators[part] = context, problem.collate
+            parts[Part("inputs", context_of(name))] = problem.context(rows, windows)
             if labels:
-                part, gold[name] = Part("labels", name), problem.gold(rows)
-                parts[part], collators[part] = (
-                    problem.encode(gold[name], rows, windows),
-                    problem.collate,
-                )
-                parts[part]["weight"] *= self.row_weights(name, rows)[0][windows.rows]
-                sizes = sizes + problem.sizes(parts[part])
+                gold[name] = problem.gold(rows)
+                own = parts[Part("labels", name)] = problem.encode(gold[name], rows, windows)
+                own["weight"] *= self.row_weights(name, rows)[0][windows.rows]
+                sizes = sizes + problem.sizes(own)
         columns = {(part, key): c for part, own in parts.items() for key, c in own.items()}
-        return Chunk(rows, windows, Examples(columns, collators, sizes), gold)
+        return Chunk(rows, windows, Examples(columns, self.collators, sizes), gold)
 
     def row_weights(self, target: str, rows: Rows) -> tuple[Array, dict[int, str]]:
         """How much each row counts in a target's loss, and the reason for each malformed row."""

@@ -1,16 +1,19 @@
 """Read rows for a model, and deal with those that it cannot use."""
 
+import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.ragged import Array
-from learningmachine.data.reading import Source, read_tables
+from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows
+from learningmachine.data.sources import Source, name_of
 from learningmachine.data.splitting import hold_out
 from learningmachine.data.table import Fault, Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
@@ -35,11 +38,10 @@ def read_inputs(
 
 def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterator[Rows]:
     """Rows to train or score on. What is wrong with the file is reported at its end."""
-    mistakes, name, total = Mistakes(), "", 0
+    mistakes, name, total = Mistakes(), name_of(source), 0
     labelled: Counter[str] = Counter()
     unseen: dict[str, set[str]] = defaultdict(set)
     for table in read_tables(source, settings, codec.wanted(labels=True)):
-        name = table.source
         if table.faults and not len(table):
             _note(mistakes, table, table.faults)
             continue
@@ -80,29 +82,32 @@ def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
         )
 
 
-def split_off_validation(chunks: list[Rows], codec: Codec) -> tuple[list[Rows], list[Rows]]:
-    """Hold out a seeded tenth of the rows. Return the rest, and them."""
-    total = sum(map(len, chunks))
-    strata, units = np.zeros(total, dtype=np.int64), np.arange(total)
-    for problem in reversed(codec.problems.values()):
-        strata = _numbered(map(problem.strata, chunks), strata)
-        units = _numbered(map(problem.units, chunks), units)
-    for keys in codec.config.targets.values():
-        if keys.group:
-            units = _numbered((rows.table.texts(keys.group) for rows in chunks), units)
-    held = hold_out(strata, units, codec.config.training.seed)
-    by_chunk = np.split(held, np.cumsum([len(rows) for rows in chunks])[:-1])
-    pairs = list(zip(chunks, by_chunk, strict=True))
-    return (
-        [rows[np.flatnonzero(~picked)] for rows, picked in pairs if not picked.all()],
-        [rows[np.flatnonzero(picked)] for rows, picked in pairs if picked.any()],
-    )
+def held_out(chunks: Iterable[Rows], codec: Codec) -> list[Array]:
+    """Pick a seeded tenth of the rows. For each chunk, say which of its rows are picked."""
+    groups = [keys.group for keys in codec.config.targets.values() if keys.group]
+    problems = codec.problems.values()
+    sizes: list[int] = []
+    strata: list[Array] = []
+    units: list[Array] = []
+    for rows in chunks:
+        strata.append(_numbered((p.strata(rows) for p in problems), np.zeros(len(rows), int)))
+        keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
+        units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
+        sizes.append(len(rows))
+    held = hold_out(np.concatenate(strata), np.concatenate(units), codec.config.training.seed)
+    return np.split(held, np.cumsum(sizes)[:-1])
 
 
-def _numbered(keys_by_chunk: Iterable[list[str] | None], otherwise: Array) -> Array:
-    numbers: dict[str, int] = {}
-    ids = [numbers.setdefault(key, len(numbers)) for keys in keys_by_chunk for key in keys or []]
-    return np.array(ids) if ids else otherwise
+def _numbered(candidates: Iterable[list[str] | None], otherwise: Array) -> Array:
+    """Hash the first keys that there are, so that no text need stay in memory."""
+    keys = next(filter(None, candidates), None)
+    if not keys:
+        return otherwise
+    hashes = {
+        key: hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()
+        for key in set(keys)
+    }
+    return np.frombuffer(b"".join(map(hashes.__getitem__, keys)), "<i8")
 
 
 def _usable(table: Table, codec: Codec, mistakes: Mistakes) -> Rows:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.examples import Batch, evaluation_order
-from learningmachine.data.ragged import Arrays, Columns, concatenate
-from learningmachine.data.reading import Source
+from learningmachine.data.ragged import Array, Arrays, Columns, concatenate
+from learningmachine.data.sources import Source
 from learningmachine.data.table import Table, as_name
 from learningmachine.errors import UserError
 from learningmachine.pipeline.codec import Chunk, Codec
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
-from learningmachine.pipeline.scores import Scorecard, Scores
+from learningmachine.pipeline.scores import LOSS_KEYS, Scorecard, Scores
 from learningmachine.problems.problem import Rendering
 
 
@@ -32,10 +32,14 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Model:
-    """A codec, and the network that it feeds."""
+    """A codec, and the network that it feeds.
+
+    `share` maps a function over batches. Several processes can each take a part of them.
+    """
 
     codec: Codec
     predictor: Predictor
+    share: Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]] = map
 
     def evaluate(self, source: Source, settings: DataSection) -> Scores:
         """The scores on labelled rows."""
@@ -44,23 +48,25 @@ class Model:
 
     def score(self, chunks: Iterable[Chunk], *, tune: bool = False) -> Scores:
         """The scores on encoded rows. With `tune`, thresholds are first chosen on these rows."""
-        card = Scorecard(self.codec)
-        answers: Iterable[tuple[Chunk, dict[str, Any]]]
-        answers = ((chunk, self.decode(chunk, Rendering(), card)) for chunk in chunks)
-        if tune:
-            answers = list(answers)
-            for target, problem in self.codec.problems.items():
-                pairs = [(chunk.gold[target], decoded[target]) for chunk, decoded in answers]
-                problem.state = problem.state | problem.tune(pairs)
-        for chunk, decoded in answers:
-            for target, problem in self.codec.problems.items():
-                outcome = problem.outcome(chunk.gold[target], decoded[target])
-                if group := self.codec.config.targets[target].group:
-                    groups = np.array(
-                        list(map(as_name, chunk.rows.table.cells(group))), dtype=object
-                    )
-                    outcome = replace(outcome, groups=groups[problem.labelled(chunk.rows)])
-                card.boards[target].update(outcome)
+        card, problems = Scorecard(self.codec), self.codec.problems
+        waiting: dict[str, list[Any]] = {n: [] for n, p in problems.items() if tune and p.tunes}
+
+        def count(target: str, gold: Any, decoded: Any, groups: Array | None) -> None:
+            outcome = problems[target].outcome(gold, decoded)
+            card.boards[target].update(replace(outcome, groups=groups))
+
+        for chunk in chunks:
+            for target, decoded in self.decode(chunk, Rendering(), card).items():
+                answers = (chunk.gold[target], decoded, self._groups(target, chunk))
+                if target in waiting:
+                    waiting[target].append(answers)
+                else:
+                    count(target, *answers)
+        for target, kept in waiting.items():
+            problem = problems[target]
+            problem.state = problem.state | problem.tune([answers[:2] for answers in kept])
+            for answers in kept:
+                count(target, *answers)
         return card.compute()
 
     def predict(self, source: Source, settings: DataSection, how: Rendering) -> Iterator[Table]:
@@ -89,13 +95,13 @@ class Model:
     def decode(self, chunk: Chunk, how: Rendering, card: Scorecard | None = None) -> dict[str, Any]:
         """Each target's answers, in the order of the rows. The losses go to `card`."""
         collected: dict[str, list[Columns]] = defaultdict(list)
-        batches = list(evaluation_order(chunk.examples.sizes))
-        for indices in batches:
-            for target, outputs in self.predictor.run(chunk.examples.batch(indices)).items():
+        batch_size = self.codec.config.training.eval_batch_size
+        batches = list(evaluation_order(chunk.examples.sizes, batch_size))
+        for answers in self.share(lambda rows: self._run(chunk.examples.batch(rows), how), batches):
+            for target, (losses, columns) in answers.items():
                 if card:
-                    card.count_loss(target, outputs)
-                step = functools.partial(self.predictor.step, target)
-                collected[target].append(self.codec.problems[target].collect(outputs, step, how))
+                    card.count_loss(target, losses)
+                collected[target].append(columns)
         places = np.argsort(np.concatenate(batches))
         return {
             target: problem.decode(
@@ -105,6 +111,24 @@ class Model:
             )
             for target, problem in self.codec.problems.items()
         }
+
+    def _run(self, batch: Batch, how: Rendering) -> dict[str, tuple[Arrays, Columns]]:
+        """Each target's losses, and what it needs to decode."""
+        return {
+            target: (
+                {key: outputs[key] for key in LOSS_KEYS if key in outputs},
+                self.codec.problems[target].collect(
+                    outputs, functools.partial(self.predictor.step, target), how
+                ),
+            )
+            for target, outputs in self.predictor.run(batch).items()
+        }
+
+    def _groups(self, target: str, chunk: Chunk) -> Array | None:
+        if not (column := self.codec.config.targets[target].group):
+            return None
+        names = np.array(list(map(as_name, chunk.rows.table.cells(column))), dtype=object)
+        return names[self.codec.problems[target].labelled(chunk.rows)]
 
 
 def _for_raw_text(keys: InputSection) -> InputSection:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from learningmachine.pipeline.codec import Codec
 from learningmachine.problems.metrics.metric import Metric
 
 Scores = dict[str, float]
+
+LOSS_KEYS = ("loss", "loss_weight")
 
 
 class Scorecard:
@@ -22,13 +25,18 @@ class Scorecard:
 
     def count_loss(self, target: str, outputs: Arrays) -> None:
         """Count the loss of a batch."""
-        self._losses[target] += [outputs[key].sum(dtype=float) for key in ("loss", "loss_weight")]
+        self._losses[target] += [outputs[key].sum(dtype=float) for key in LOSS_KEYS]
 
-    def merge(self, other: "Scorecard") -> None:
-        """Count everything that another scorecard has counted."""
-        for target, board in self.boards.items():
-            board.merge(other.boards[target])
-            self._losses[target] += other._losses[target]
+    @property
+    def totals(self) -> dict[str, list[Any]]:
+        """What has been counted for each target."""
+        return {name: [self._losses[name], *board.totals] for name, board in self.boards.items()}
+
+    def merge(self, totals: dict[str, list[Any]]) -> None:
+        """Count the totals of another scorecard too."""
+        for target, (losses, *statistics) in totals.items():
+            self.boards[target].merge(statistics)
+            self._losses[target] += losses
 
     def compute(self) -> Scores:
         """Each metric, then the loss: with several targets, each one's and their weighted sum."""

@@ -3,63 +3,92 @@
 import logging
 import logging.handlers
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from learningmachine.console import logging_to
 from learningmachine.errors import UserError
-from learningmachine.files import to_json, write_text
-from learningmachine.storage import model_folder
+from learningmachine.files import remove_drafts, remove_if_empty, to_json, write_text
+from learningmachine.storage import cache, model_folder
+from learningmachine.storage.checkpoints import Checkpoint, Checkpoints
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """On a full disk, the next write of a model says so once."""
 
 
 class RunFolder:
     """Knows which files are a run's own, so that it never removes another."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.model = path, path / "model"
+        self.path, self.model, self.cache = path, path / "model", path / "cache"
+        self.checkpoints, self.events = Checkpoints(path / "checkpoints"), path / "tensorboard"
         self._metrics, self._history = path / "metrics.json", path / "history.jsonl"
         self._log = path / "train.log"
-        self._records: list[str] = []
-        # Lines wait here until the folder is ours, since a run that is refused writes nothing.
+        # Lines wait here until the run starts, since a run that is refused leaves nothing.
         self._log_lines = logging.handlers.MemoryHandler(capacity=1)
 
-    def refuse_if_used(self) -> None:
-        """Stop if the folder holds an earlier run's results."""
-        if any(file.exists() for file in self._results()):
-            raise UserError(
-                f"{self.path}: this folder already holds a run. Pass --force to replace it,"
-                " or choose another folder with --output."
-            )
-
     @contextmanager
-    def keeping_log(self) -> Iterator[None]:
-        """Copy the product's log to `train.log`."""
-        try:
-            with logging_to(self._log_lines):
-                yield
-        finally:
-            if self._log_lines.target:
-                self._log_lines.target.close()
-
-    def start(self) -> None:
-        """Remove an earlier run's files, and begin the log."""
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out, and copy the product's log to `train.log`."""
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
-        for file in self._results():
-            file.unlink(missing_ok=True)
-        log_file = logging.FileHandler(self._log, "w", encoding="utf-8", errors="backslashreplace")
+        lock = self.path / ".lock"
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(lock, blocking=False))
+            except Timeout:
+                raise UserError(
+                    f"{self.path}: another run is writing to this folder. Wait for it to end, or"
+                    " choose another folder with --output."
+                ) from None
+            stack.enter_context(logging_to(self._log_lines))
+            try:
+                yield
+            finally:
+                if self._log_lines.target:
+                    with suppress(OSError):
+                        self._log_lines.target.close()
+                elif created:
+                    cache.clear(self.cache)
+                    lock.unlink(missing_ok=True)
+                    for folder in created:
+                        remove_if_empty(folder)
+
+    def refuse_if_used(self, mend: str) -> None:
+        """Stop if the folder holds an earlier run's results."""
+        files = [*(self.model / name for name in model_folder.FILES), self._metrics, self._history]
+        if self.checkpoints.all() or any(file.exists() for file in files):
+            raise UserError(f"{self.path}: this folder already holds a run. {mend}")
+
+    def start(self, resumed: Checkpoint | None, cache_entry: Path) -> None:
+        """Put the folder back to how it was at a checkpoint, or else to nothing. Begin the log."""
+        for folder in (self.path, self.model, self.checkpoints.path):
+            remove_drafts(folder)
+        cache.clear(self.cache, keeping=cache_entry)
+        self._metrics.unlink(missing_ok=True)
+        self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
+        if resumed and resumed.best_model.exists():
+            model_folder.copy_model(resumed.best_model, self.model)
+        else:
+            model_folder.remove_model(self.model)
+            self._history.unlink(missing_ok=True)
+        if not resumed:
+            for events in self.events.glob("events.out.tfevents.*"):
+                events.unlink()
+        log_file = _LogFile(self._log, "a" if resumed else "w", "utf-8", errors="backslashreplace")
         log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._log_lines.setTarget(log_file)
         self._log_lines.flush()
 
-    def add_to_history(self, record: dict[str, Any]) -> None:
-        """Note one validation."""
-        self._records.append(to_json(record) + "\n")
-        write_text(self._history, "".join(self._records))
+    def write_history(self, lines: list[dict[str, Any]]) -> None:
+        """Store a line for each validation."""
+        write_text(self._history, "".join(to_json(line) + "\n" for line in lines))
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Store the final scores."""
         write_text(self._metrics, to_json(metrics, indent=2) + "\n")
-
-    def _results(self) -> list[Path]:
-        return [*(self.model / name for name in model_folder.FILES), self._metrics, self._history]

@@ -1,12 +1,29 @@
 """Scores of the training batches, as they stream by."""
 
-import time
+import dataclasses
 from operator import attrgetter
+from typing import Any
+
+import numpy as np
 
 from learningmachine.data.examples import Batch
+from learningmachine.data.moments import Moments
 from learningmachine.data.ragged import Arrays
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.scores import Scorecard, Scores
+from learningmachine.problems.metrics.classes import Tally
+from learningmachine.training.devices.team import Team
+
+_STATISTICS = {"tally": Tally, "moments": Moments}
+
+
+@dataclasses.dataclass
+class _Window:
+    card: Scorecard
+    steps: int = 0
+    examples: int = 0
+    seconds: float = 0.0
+    penalty: float = 0.0
 
 
 class Meter:
@@ -15,31 +32,71 @@ class Meter:
     The second can be a whole epoch, so it leaves out the metrics that must keep every row.
     """
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
-        self._recent, self._long = self._card("streams"), self._card("bounded")
-        self._examples, self._since = 0, time.perf_counter()
+    RECENT, LONG = "streams", "bounded"
 
-    def count(self, batch: Batch, outputs: dict[str, Arrays]) -> None:
-        """Count one batch."""
-        self._examples += batch.size
+    def __init__(self, codec: Codec, team: Team) -> None:
+        self._codec, self._team = codec, team
+        self._windows = {name: _Window(self._card(name)) for name in (self.RECENT, self.LONG)}
+
+    def count_batch(self, batch: Batch, outputs: dict[str, Arrays]) -> None:
+        """Count one of this process's batches."""
+        if not batch.size:
+            return
         for target, problem in self._codec.problems.items():
             outcome = problem.preview(outputs[target], batch.labels[target])
-            for card in (self._recent, self._long):
-                card.count_loss(target, outputs[target])
-                card.boards[target].update(outcome)
+            for window in self._windows.values():
+                window.card.count_loss(target, outputs[target])
+                window.card.boards[target].update(outcome)
 
-    def take_recent(self) -> tuple[float, Scores]:
-        """Examples a second and scores, since this was last called."""
-        now, scores = time.perf_counter(), self._recent.compute()
-        speed = self._examples / (now - self._since)
-        self._recent, self._examples, self._since = self._card("streams"), 0, now
-        return speed, scores
+    def count_step(self, examples: int, seconds: float, penalty: float) -> None:
+        """Count a step of all processes."""
+        for window in self._windows.values():
+            window.steps += 1
+            window.examples += examples
+            window.seconds += seconds
+            window.penalty += penalty
 
-    def take_long(self) -> Scores:
-        """The scores since this was last called."""
-        scores, self._long = self._long.compute(), self._card("bounded")
-        return scores
+    def take(self, name: str) -> tuple[float, Scores]:
+        """Examples a second and the scores of a window, which then starts anew."""
+        window, scores = self._windows[name], self._pooled(name).compute()
+        self._windows[name] = _Window(self._card(name))
+        if window.penalty:
+            scores["penalty"] = window.penalty / window.steps
+            scores["loss"] += scores["penalty"]
+        return window.examples / (window.seconds or 1), scores
 
-    def _card(self, trait: str) -> Scorecard:
-        return Scorecard(self._codec, attrgetter(trait))
+    def state_dict(self) -> dict[str, Any]:
+        """The long window of all processes, as plain values."""
+        totals = self._pooled(self.LONG).totals
+        card = {target: list(map(_as_plain, own)) for target, own in totals.items()}
+        return vars(self._windows[self.LONG]) | {"card": card}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on with a long window."""
+        counts = {key: count for key, count in state.items() if key != "card"}
+        window = self._windows[self.LONG] = _Window(self._card(self.LONG), **counts)
+        if self._team.leads:
+            window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
+
+    def _card(self, name: str) -> Scorecard:
+        return Scorecard(self._codec, attrgetter(name))
+
+    def _pooled(self, name: str) -> Scorecard:
+        card = self._card(name)
+        for totals in self._team.gather(self._windows[name].card.totals):
+            card.merge(totals)
+        return card
+
+
+def _as_plain(statistic: Any) -> Any:
+    for name, kind in _STATISTICS.items():
+        if isinstance(statistic, kind):
+            return {name: list(map(_as_plain, vars(statistic).values()))}
+    return np.asarray(statistic).tolist()
+
+
+def _from_plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        ((name, parts),) = value.items()
+        return _STATISTICS[name](*map(_from_plain, parts))
+    return np.array(value) if isinstance(value, list) else value

@@ -1,60 +1,168 @@
 """Everything that is read and checked before the first step."""
 
+import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from learningmachine.data.examples import Examples
+import numpy as np
+import safetensors.numpy
+
+import learningmachine.data
+import learningmachine.pipeline
+import learningmachine.problems
+from learningmachine.config.config import Config, as_plain
+from learningmachine.console import log_held_back
+from learningmachine.data.sources import files_of, name_of
 from learningmachine.errors import UserError, counted
+from learningmachine.files import digest_of, remove
 from learningmachine.network.network import check_wiring
-from learningmachine.pipeline.codec import Chunk, Codec
-from learningmachine.pipeline.corpus import read_labelled, split_off_validation, warn_of_unseen
+from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.corpus import held_out, read_labelled, warn_of_unseen
+from learningmachine.pipeline.stored_set import StoredSet
+from learningmachine.storage.cache import cached
+from learningmachine.storage.model_folder import save_arrays
 
 log = logging.getLogger(__name__)
+
+Key = tuple[str, ...]
+TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
+
+_FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """The encoded data of a run."""
+    """The encoded data of a run. With nothing to validate on, `valid` is `train`."""
 
-    train: Examples
-    valid: list[Chunk]
-    test: list[Chunk]
+    entry: Path
+    train: StoredSet
+    valid: StoredSet
+    test: StoredSet | None
+    monitored: dict[str, StoredSet]
 
 
-def prepare(codec: Codec) -> Prepared:
-    """Check the wiring, fit the codec to the training data, and encode every set."""
-    config, data = codec.config, codec.config.data
+def check(codec: Codec) -> dict[Key, str]:
+    """Check what needs no data, and return the hash of each data set."""
+    config = codec.config
     check_wiring(codec)
     for target in codec.problems:
         codec.metrics(target)
-    if data.train is None:
+    if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    for key in ("train", "valid", "test"):
-        if (path := getattr(data, key)) and not path.exists():
-            raise UserError(
-                f"{config.where('data', key)}: there is no file {path}."
-                " A path in a config starts from the config's folder."
-            )
+    for key, source in _sources(config).items():
+        for path in files_of(source):
+            if not path.is_file():
+                raise UserError(
+                    f"{config.where('data', *key)}: there is no file {path}."
+                    " A path in a config starts from the config's folder."
+                )
+    return {key: digest_of(files_of(source)) for key, source in _sources(config).items()}
 
-    train = list(read_labelled(data.train, data, codec))
-    train, held = (train, []) if data.valid else split_off_validation(train, codec)
-    codec.fit(train)
+
+def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
+    """Fit the codec to the training data and encode every set, unless the cache has them."""
+    built: list[Path] = []
+
+    def build(folder: Path) -> None:
+        built.append(folder)
+        with log_held_back() as lines:
+            findings = _build(codec, folder) | {"log": lines}
+        (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
+
+    entry = cached(cache, _settings(codec, digests), build)
+    findings = json.loads((entry / _FINDINGS).read_bytes())
+    if not built:
+        log.info("The data is encoded already, in %s", entry)
+    for level, line in findings["log"]:
+        log.log(level, "%s", line)
+    vectors = safetensors.numpy.load_file(entry / _VECTORS)
+    for owner, view in codec.views.items():
+        view.restore(findings["views"][owner])
+        view.pretrained = vectors.get(owner)
+    for name, problem in codec.problems.items():
+        problem.restore(findings["targets"][name])
+    check_wiring(codec)
+    sets = {tuple(key): StoredSet(entry / str(n), codec) for n, key in findings["sets"]}
+    monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
+    return Prepared(entry, sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST), monitored)
+
+
+def _sources(config: Config) -> dict[Key, Any]:
+    data = config.data
+    sources: dict[Key, Any] = {TRAIN: data.train, VALID: data.valid, TEST: data.test}
+    sources |= {("monitor", name): files for name, files in (data.monitor or {}).items()}
+    return {key: source for key, source in sources.items() if source}
+
+
+def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
+    """All that the encoded data follows from, this code included."""
+    config = codec.config
+    packages = (learningmachine.data, learningmachine.pipeline, learningmachine.problems)
+    code = sorted(path for package in packages for path in Path(*package.__path__).rglob("*.py"))
+    options = [getattr(view, name) for view in codec.views.values() for name in vars(view)]
+    files = [option for option in options if isinstance(option, Path) and option.is_file()]
+    return {
+        "code": digest_of([*code, Path(__file__)]),
+        "data": [(key, digests[key], name_of(files)) for key, files in _sources(config).items()],
+        "reading": as_plain(replace(config.data, predict=None, cache=None)),
+        "seed": None if config.data.valid else config.training.seed,
+        "inputs": as_plain(config.inputs),
+        "targets": as_plain(config.targets),
+        "views": [(owner, repr(view)) for owner, view in codec.views.items()],
+        "readers": codec.readers,
+        "files": digest_of(files),
+        "ancestor": codec.ancestor and codec.ancestor.states,
+    }
+
+
+def _build(codec: Codec, folder: Path) -> dict[str, Any]:
+    data, sources = codec.config.data, _sources(codec.config)
+    keys = list(dict.fromkeys([TRAIN, VALID, *sources]))
+    sets = {key: StoredSet(folder / str(number), codec) for number, key in enumerate(keys)}
+    holding_out = data.hold_out and not data.valid
+    if holding_out:
+        _split(codec, StoredSet(folder / "all", codec), sets[TRAIN], sets[VALID])
+        remove(folder / "all")
+        codec.fit(map(sets[TRAIN].parse, sets[TRAIN].tables()))
+        _warn_of_held_out(codec, sets[VALID])
+    else:
+        codec.fit(sets[TRAIN].adding(read_labelled(sources[TRAIN], data, codec)))
     check_wiring(codec)  # now with the real vocabularies and labels
-    valid = list(read_labelled(data.valid, data, codec)) if data.valid else held
-    for problem in codec.problems.values():
-        warn_of_unseen("The held-out rows", problem.column, set().union(*map(problem.unseen, held)))
-    if not valid:
-        log.warning("There are too few rows to hold any out, so validation uses those of train.")
-    test = list(read_labelled(data.test, data, codec)) if data.test else []
+    for key in list(sources)[1:]:
+        for rows in read_labelled(sources[key], data, codec):
+            sets[key].add(rows.table)
+    counts = {key: stored.rows_added for key, stored in sets.items()}
     log.info(
         "%s to train on, %s to validate%s, %s to test.",
-        counted(sum(map(len, train)), "row"),
-        f"{sum(map(len, valid)):,}",
-        " (held out of train)" if held else "",
-        f"{sum(map(len, test)):,}",
+        *(counted(counts[TRAIN], "row"), f"{counts[VALID]:,}"),
+        *(" (held out of train)" if holding_out else "", f"{counts.get(TEST, 0):,}"),
     )
-    return Prepared(
-        train=Examples.join([codec.encode(rows, labels=True).examples for rows in train]),
-        valid=[codec.encode(rows, labels=True) for rows in valid or train],
-        test=[codec.encode(rows, labels=True) for rows in test],
-    )
+    for key in filter(counts.get, keys):
+        sets[key].encode()
+    if counts[VALID]:
+        sets[TRAIN].drop_rows()
+    found = {owner: v.pretrained for owner, v in codec.views.items() if v.pretrained is not None}
+    save_arrays(folder / _VECTORS, found)
+    return codec.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
+
+
+def _split(codec: Codec, whole: StoredSet, train: StoredSet, valid: StoredSet) -> None:
+    chunks = read_labelled(_sources(codec.config)[TRAIN], codec.config.data, codec)
+    picks = held_out(whole.adding(chunks), codec)
+    for table, held in zip(whole.tables(), picks, strict=True):
+        for part, picked in ((train, ~held), (valid, held)):
+            if picked.any():
+                part.add(table.take(np.flatnonzero(picked).tolist()))
+
+
+def _warn_of_held_out(codec: Codec, held: StoredSet) -> None:
+    if not held.rows_added:
+        log.warning("There are too few rows to hold any out, so validation uses those of train.")
+    unseen: dict[str, set[str]] = {name: set() for name in codec.problems}
+    for rows in map(held.parse, held.tables()):
+        for name, problem in codec.problems.items():
+            unseen[name] |= problem.unseen(rows)
+    for name, problem in codec.problems.items():
+        warn_of_unseen("The held-out rows", problem.column, unseen[name])

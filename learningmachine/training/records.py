@@ -1,18 +1,26 @@
 """What the training loop tells of itself."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 
 from learningmachine.pipeline.scores import Scores
 
 
 @dataclass(frozen=True)
 class Stepped:
-    """The weights were updated, for the `batch`th of `batches` times in this epoch."""
+    """The weights were updated, for the `batch`th of `batches` times in this epoch.
+
+    `rates` has the rate of each optimizer. The gradients' norm is known only if something uses it.
+    """
 
     epoch: int
     step: int
     batch: int
     batches: int
+    loss: float
+    rates: dict[str, float]
+    gradient_norm: float | None
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,10 @@ class Reported:
 
 @dataclass(frozen=True)
 class Validated:
-    """The validation scores, and the training scores since the last validation."""
+    """The validation scores, and the training scores since the last validation.
+
+    While this record is handled, the network has the weights that were scored.
+    """
 
     epoch: int
     step: int
@@ -37,6 +48,39 @@ class Validated:
     train: Scores
     valid: Scores
     best: bool
+    examples_per_second: float
+    peak_memory_gb: float | None
+    peak_gpu_memory_gb: float | None
+    monitor: dict[str, Scores] | None
+    test: Scores | None
+
+    @property
+    def others(self) -> dict[str, Scores]:
+        """The scores of the further data sets, by the keys that name them."""
+        monitored = {f"monitor.{name}": scores for name, scores in (self.monitor or {}).items()}
+        return monitored | ({"test": self.test} if self.test else {})
+
+    def as_line(self) -> dict[str, Any]:
+        """Its line in the history."""
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
-Record = Stepped | Reported | Validated
+@dataclass(frozen=True)
+class EpochEnded:
+    """An epoch is over, and so is its validation."""
+
+    epoch: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Paused:
+    """All that belongs to a step is done, so the loop can be resumed from here."""
+
+    step: int
+    seconds: float
+    last: bool
+
+
+Record = Stepped | Reported | Validated | EpochEnded | Paused
+Records = Generator[Record, None, None]

@@ -1,86 +1,151 @@
 """A whole run: from a config to a folder with the best model and its scores."""
 
-import dataclasses
+import functools
 import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from learningmachine.config.config import Config
-from learningmachine.network.network import Network
-from learningmachine.network.predictor import (
-    TorchPredictor,
-    default_device,
-    load_weights,
-    weights_of,
-)
-from learningmachine.pipeline.codec import Codec
+from learningmachine.console import log_held_back
+from learningmachine.errors import UserError, import_extra, located
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import describe_scores
-from learningmachine.storage import model_folder
+from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training.batches import Batches
-from learningmachine.training.meter import Meter
-from learningmachine.training.preparation import Prepared, prepare
-from learningmachine.training.progress import with_progress
-from learningmachine.training.records import Validated
-from learningmachine.training.stopping import Stopper
+from learningmachine.training import resuming
+from learningmachine.training.assembly import assemble, codec_for
+from learningmachine.training.devices.forming import team_for
+from learningmachine.training.devices.team import Team
+from learningmachine.training.optimization.groups import try_out_settings
+from learningmachine.training.preparation import check, prepare
+from learningmachine.training.records import Records
 from learningmachine.training.trainer import Trainer
-from learningmachine.training.updater import Updater
+from learningmachine.training.watchers.callbacks import Callback, Run, callbacks_of, with_callbacks
+from learningmachine.training.watchers.progress import with_progress
+from learningmachine.training.watchers.samples import with_samples
+from learningmachine.training.watchers.saving import Saver
+from learningmachine.training.watchers.tensorboard import with_tensorboard
 
 log = logging.getLogger(__name__)
 
+Watcher = Callable[[Records], Records]
+Result = tuple[Model, dict[str, Any]]
 
-def train(config: Config, *, force: bool = False) -> tuple[Model, dict[str, Any]]:
+
+@dataclass(frozen=True)
+class Start:
+    """What to do about an earlier run. `resume` is true, or the name of a checkpoint."""
+
+    force: bool = False
+    resume: bool | str = False
+
+
+def train(
+    config: Config, start: Start, devices: int = 1, callbacks: Sequence[Callback] = ()
+) -> Result:
     """Train, and return the best model and what `metrics.json` holds."""
+    if start.force and start.resume:
+        raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
+    try_out_settings(config)
+    if config.training.tensorboard:
+        with located(config.where("training", "tensorboard")):
+            import_extra("tensorboard", "tensorboard", "This")
+    with team_for(config, devices) as team:
+        return take_part(config, team, start, callbacks)
+
+
+def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Callback]) -> Result:
+    """What each process of a run does."""
     folder = RunFolder(config.output)
-    if not force:
-        folder.refuse_if_used()
-    with folder.keeping_log():
-        codec = Codec(config)
-        data = prepare(codec)
-        trainer, model = assemble(codec, data)
-        folder.start()  # only now, so that a mistake in the config or data costs no earlier run
-
-        metrics: dict[str, Any] = {}
-        for record in with_progress(trainer.run()):
-            if not isinstance(record, Validated):
-                continue
-            if record.best:
-                model_folder.save_model(
-                    folder.model, codec, weights_of(trainer.network), again=bool(metrics)
-                )
-                metrics = {"best_epoch": record.epoch, "valid": record.valid}
-                states = {name: problem.state for name, problem in codec.problems.items()}
-            folder.add_to_history(dataclasses.asdict(record))
-
-        load_weights(trainer.network, model_folder.load_weights(folder.model))
-        for name, problem in codec.problems.items():
-            problem.state = states[name]
-        if data.test:
-            metrics["test"] = model.score(data.test)
-            log.info("Test: %s", describe_scores(metrics["test"]))
-        folder.write_metrics(metrics)
-        log.info("The model of epoch %d is in %s", metrics["best_epoch"], folder.model)
-    return model, metrics
+    if team.devices[0].type == "cuda":
+        torch.cuda.set_device(team.devices[0])
+    with folder.claimed() if team.leads else log_held_back():
+        checkpoint = _checkpoint(folder, start) if team.leads else None
+        codec = codec_for(config)
+        digests = check(codec)
+        settled = resuming.settled_by_config(codec.config, digests)
+        if checkpoint:
+            resuming.refuse_changes(checkpoint, settled, config)
+        team.largest(0)  # no other process writes to the cache before the leader has agreed
+        data = prepare(codec, digests, config.data.cache or folder.cache)
+        trainer, model = assemble(codec, data, team)
+        settled = resuming.with_parts(settled, trainer)
+        if checkpoint:
+            resuming.refuse_changes(checkpoint, settled, config)
+        resumed = resuming.resume(checkpoint, codec, trainer)
+        callbacks = [*callbacks_of(config.training), *callbacks] if team.leads else []
+        if team.leads:
+            _open(folder, checkpoint, trainer)
+        saver = Saver(folder, codec, trainer, settled, trainer.step if resumed else None)
+        _drain(trainer.run(), [saver.watch, *_watchers(trainer, model, callbacks, folder)])
+        return model, _conclude(folder, trainer, model)
 
 
-def assemble(codec: Codec, data: Prepared) -> tuple[Trainer, Model]:
-    """Build the loop's parts, and the model that they train."""
-    config = codec.config
-    torch.manual_seed(config.training.seed)
-    network = Network(codec).to(default_device())
-    model = Model(codec, TorchPredictor(network))
-    batches = Batches(data.train, config.training, by_length=codec.padded)
-    target, board = next(iter(codec.scoreboards().items()))
-    name, metric = next(iter(board.metrics.items()))
-    stopper = Stopper(codec.key(target, name), metric.higher_is_better, config.training.patience)
-    log.info(
-        "%s parameters on %s, in batches of %d. The best model is picked by %s.",
-        f"{sum(p.numel() for p in network.parameters()):,}",
-        *(network.device, batches.size, stopper.metric),
-    )
-    parts = (batches, Updater(network, config), Meter(codec), stopper)
-    return Trainer(
-        config, network, *parts, validate=lambda: model.score(data.valid, tune=True)
-    ), model
+def _checkpoint(folder: RunFolder, start: Start) -> Checkpoint | None:
+    if not start.resume:
+        if not start.force:
+            folder.refuse_if_used(
+                "Pass --resume to go on with it or --force to replace it, or choose another folder"
+                " with --output."
+            )
+        return None
+    checkpoint = folder.checkpoints.find(None if start.resume is True else start.resume)
+    if checkpoint.path.resolve().parent != folder.checkpoints.path.resolve():
+        folder.refuse_if_used("For another run's checkpoint, choose a new folder with --output.")
+    return checkpoint
+
+
+def _open(folder: RunFolder, checkpoint: Checkpoint | None, trainer: Trainer) -> None:
+    """This comes last, so that a mistake in the config or data costs no earlier run."""
+    folder.start(checkpoint, trainer.validator.data.entry)
+    if checkpoint:
+        log.info("Resuming after step %d, from %s", trainer.step, checkpoint.path)
+        folder.write_history(trainer.validator.history)
+
+
+def _watchers(
+    trainer: Trainer, model: Model, callbacks: Sequence[Callback], folder: RunFolder
+) -> Iterator[Watcher]:
+    if not trainer.team.leads:
+        return
+    yield with_progress
+    yield functools.partial(with_samples, trainer=trainer, model=model)
+    if trainer.settings.tensorboard:
+        yield functools.partial(with_tensorboard, trainer=trainer, folder=folder.events)
+    stop = functools.partial(setattr, trainer, "asked_to_stop", True)
+    run = Run(folder.path, trainer.learner.network, stop, trainer.epoch, trainer.step)
+    yield functools.partial(with_callbacks, callbacks=callbacks, run=run)
+
+
+def _drain(records: Records, watchers: list[Watcher]) -> None:
+    """Run the loop. However it ends, it and each watcher get to tidy up."""
+    with ExitStack() as stack:
+        stack.callback(records.close)
+        for watch in watchers:
+            records = watch(records)
+            stack.callback(records.close)
+        for _ in records:
+            pass
+
+
+def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, Any]:
+    """Go back to the best model, and score it on test."""
+    validator, team = trainer.validator, trainer.team
+    best, data = validator.ranked()[0], validator.data
+    snapshot = team.from_leader(lambda: resuming.Snapshot.read(folder.model))
+    snapshot.apply(model.codec, trainer.learner.network)
+    metrics = {"best_epoch": best["epoch"], "best_step": best["step"], "valid": best["valid"]}
+    if data.valid is data.train:
+        metrics["validated_on"] = "train"
+    if "monitor" in best:
+        metrics["monitor"] = best["monitor"]
+    if data.test:
+        metrics["test"] = validator.model.score(data.test)
+        log.info("Test: %s", describe_scores(metrics["test"]))
+    team.from_leader(lambda: folder.write_metrics(metrics))
+    log.info("The model of epoch %d is in %s", best["epoch"], folder.model)
+    return metrics

@@ -1,72 +1,120 @@
 """The training loop."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-import torch
-
-from learningmachine.config.config import Config
-from learningmachine.data.examples import Batch
-from learningmachine.errors import UserError
-from learningmachine.network.network import Network, to_arrays, to_tensors
-from learningmachine.pipeline.scores import Scores
+from learningmachine.config.training import TrainingSection
 from learningmachine.training.batches import Batches
+from learningmachine.training.devices.team import Team
+from learningmachine.training.learner import Learner
 from learningmachine.training.meter import Meter
-from learningmachine.training.records import Record, Reported, Stepped, Validated
-from learningmachine.training.stopping import Stopper
-from learningmachine.training.updater import Updater
+from learningmachine.training.records import EpochEnded, Paused, Records, Reported, Stepped
+from learningmachine.training.validation import Validator
 
 
 @dataclass
 class Trainer:
-    """Trains a network, and yields a record of each thing that happens."""
+    """Trains a network, and yields a record of each thing that happens.
 
-    config: Config
-    network: Network
+    The number of the step is its whole position: batches, dropout and schedules follow from it.
+    """
+
+    settings: TrainingSection
+    team: Team
     batches: Batches
-    updater: Updater
+    learner: Learner
     meter: Meter
-    stopper: Stopper
-    validate: Callable[[], Scores]
+    validator: Validator
+    step: int = 0
+    seconds: float = 0.0
+    asked_to_stop: bool = False
 
-    def run(self) -> Iterator[Record]:
-        """Train until the epochs or the patience run out."""
-        settings, step, started = self.config.training, 0, time.perf_counter()
-        for epoch in range(1, settings.epochs + 1):
-            for number, batch in enumerate(self.batches.of_epoch(epoch), 1):
-                step += 1
-                self._learn(batch, step)
-                yield Stepped(epoch, step, number, len(self.batches))
-                if step % settings.report_every == 0:
-                    yield Reported(epoch, step, self.updater.rate, *self.meter.take_recent())
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last step, from 1."""
+        return -(-self.step // self.batches.per_epoch)
 
-                is_last = step == settings.epochs * len(self.batches)
-                if is_last or step % (settings.validate_every or len(self.batches)) == 0:
-                    train, valid = self.meter.take_long(), self.validate()
-                    seconds, best = time.perf_counter() - started, self.stopper.observe(valid)
-                    yield Validated(epoch, step, self.updater.rate, seconds, train, valid, best)
-                    if self.stopper.exhausted:
-                        return
-            self.updater.end_epoch(epoch)
+    def run(self) -> Records:
+        """Train until a budget or the patience runs out."""
+        settings, per_epoch = self.settings, self.batches.per_epoch
+        self._started = time.perf_counter() - self.seconds
+        steps = self.batches.after(self.step)
+        if self.step == 0 and settings.validate_first:
+            yield from self._validate()
+        while True:
+            if last := self._is_over():
+                yield from self._validate()
+            yield Paused(self.step, self._clock(), last)
+            if last:
+                return
+            yield self._step(steps)
+            if self.step % settings.report_every == 0:
+                yield Reported(self.epoch, self.step, self._rate, *self.meter.take(Meter.RECENT))
+            if self.step % (settings.validate_every or per_epoch) == 0:
+                yield from self._validate()
+            if self.step % per_epoch == 0:
+                yield EpochEnded(self.epoch, self.step)
 
-    def _learn(self, batch: Batch, step: int) -> None:
-        if not self.network.training:
-            self.network.train()
-        device = self.network.device
-        outputs = self.network(to_tensors(batch.inputs, device), to_tensors(batch.labels, device))
-        loss = torch.stack(
-            [
-                own["loss"].sum() / own["loss_weight"].sum().clamp(min=1e-12) * keys.weight
-                for own, keys in ((outputs[name], k) for name, k in self.config.targets.items())
-            ]
-        ).sum()
-        if not math.isfinite(loss.item()):
-            raise UserError(
-                f"{self.config.where('training')}: the loss is not a finite number at step {step}."
-                " Lower the optimizer's lr, or set clip_grad_norm."
+    def state_dict(self) -> dict[str, Any]:
+        """All that resuming needs beside the weights. Every process must call it."""
+        self.learner.settle(self.step)
+        return {
+            "step": self.step,
+            "seconds": self.seconds,
+            "history": self.validator.history,
+            "meter": self.meter.state_dict(),
+            "updater": self.learner.updater.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go back to a pause."""
+        self.step, self.seconds = state["step"], state["seconds"]
+        self.validator.restore(state["history"])
+        self.meter.load_state_dict(state["meter"])
+        self.learner.updater.load_state_dict(state["updater"])
+
+    @property
+    def _rate(self) -> float:
+        return next(iter(self.learner.updater.rates.values()))
+
+    def _clock(self) -> float:
+        self.seconds = time.perf_counter() - self._started
+        return self.seconds
+
+    def _is_over(self) -> bool:
+        budget, last_step = self.settings.max_seconds, self.batches.last_step
+        out_of_time = bool(self.step and budget and self._clock() >= budget)
+        if self.team.largest(self.asked_to_stop or out_of_time):
+            return True
+        return self.validator.gives_up or (last_step is not None and self.step >= last_step)
+
+    def _step(self, steps: Iterator[Any]) -> Stepped:
+        started, updater, per_epoch = (
+            time.perf_counter(),
+            self.learner.updater,
+            self.batches.per_epoch,
+        )
+        updater.follow_schedules(self.step, self.step // per_epoch, self.validator.history)
+        self.step += 1
+        examples, rounds = next(steps)
+        loss, update = self.learner.learn(rounds, self.step, self.meter.count_batch)
+        self.meter.count_step(examples, time.perf_counter() - started, update.penalty)
+        place = (self.epoch, self.step, (self.step - 1) % per_epoch + 1, per_epoch)
+        return Stepped(*place, loss + update.penalty, updater.rates, update.gradient_norm)
+
+    def _validate(self) -> Records:
+        if self.validator.last_step == self.step:
+            return
+        self.learner.settle(self.step)
+        speed, train = self.meter.take(Meter.LONG)
+        with self.learner.updater.averaged():
+            yield self.validator.validate(
+                epoch=self.epoch,
+                step=self.step,
+                lr=self._rate,
+                seconds=self._clock(),
+                train=train,
+                examples_per_second=speed,
             )
-        loss.backward()
-        self.updater.step()
-        self.meter.count(batch, {target: to_arrays(own) for target, own in outputs.items()})

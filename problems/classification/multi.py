@@ -40,6 +40,7 @@ class MultiLabel(Problem):
     kind = "multi_label"
     default_head = "Classifier"
     renders = ("probabilities", "top_k")
+    tunes = True
     advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
 
     def __init__(self, target: Target, separator: str, exact: bool, empty_means_none: bool) -> None:
@@ -56,6 +57,9 @@ class MultiLabel(Problem):
 
     def default_metrics(self) -> list[str]:
         return ["micro_f1", "macro_f1"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(state["labels"])
 
     def labelled(self, rows: Rows) -> Array:
         return np.array([names is not None for names in self._names(rows)], dtype=bool)

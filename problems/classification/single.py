@@ -52,6 +52,9 @@ class Classification(Problem):
     def default_metrics(self) -> list[str]:
         return ["accuracy", "macro_f1"]
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(state["labels"])
+
     def strata(self, rows: Rows) -> list[str] | None:
         return list(map(fold, rows.table.texts(self.column)))
 

@@ -98,22 +98,22 @@ class Scoreboard:
                 with located(name):
                     self._arguments[name] = (problem.class_id(name.partition("@")[2] or None),)
         self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
-        self._totals: list[Any] = []
+        self.totals: list[Any] = []
 
     def update(self, outcome: Outcome) -> None:
         """Count the outcome of some rows."""
         if len(outcome.gold):
             self._add([statistic(outcome) for statistic in self._statistics])
 
-    def merge(self, other: "Scoreboard") -> None:
-        """Count everything that another scoreboard of the same metrics has counted."""
-        self._add(list(map(copy.copy, other._totals)))
+    def merge(self, totals: list[Any]) -> None:
+        """Count the totals of another scoreboard of the same metrics too."""
+        self._add(list(map(copy.copy, totals)))
 
     def compute(self) -> dict[str, float]:
         """The scores so far. One that is undefined for these rows is NaN."""
-        if not self._totals:
+        if not self.totals:
             return dict.fromkeys(self.metrics, math.nan)
-        totals = dict(zip(self._statistics, self._totals, strict=True))
+        totals = dict(zip(self._statistics, self.totals, strict=True))
         with np.errstate(divide="ignore", invalid="ignore"):
             return {
                 name: float(found.score(totals[found.statistic], *self._arguments[name]))
@@ -121,8 +121,8 @@ class Scoreboard:
             }
 
     def _add(self, statistics: list[Any]) -> None:
-        if not self._totals:
-            self._totals = statistics
+        if not self.totals:
+            self.totals = statistics
             return
         for number, statistic in enumerate(statistics):
-            self._totals[number] += statistic
+            self.totals[number] += statistic

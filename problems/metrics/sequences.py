@@ -8,7 +8,7 @@ import numpy as np
 from learningmachine.data.ragged import Array
 from learningmachine.errors import import_extra
 from learningmachine.problems.metrics.metric import kept, metric
-from learningmachine.problems.problem import Outcome, Problem
+from learningmachine.problems.problem import Outcome
 
 _KINDS = ["seq2seq"]
 
@@ -62,11 +62,12 @@ def perplexity(sums: Array) -> Any:
 
 
 def _register_from_sacrebleu(name: str, **options: Any) -> None:
-    @metric(name, _KINDS, kept, takes_problem=True, streams=False, needs=("sacrebleu", "bleu"))
-    def score(outcomes: list[Outcome], problem: Problem) -> float:
+    @metric(name, _KINDS, kept, streams=False, needs=("sacrebleu", "bleu"))
+    def score(outcomes: list[Outcome]) -> float:
+        # Spaces go between characters too, or a word would have no n-grams for BLEU to count.
         scorer = getattr(import_extra("sacrebleu", "bleu", name), name.upper())(**options)
-        gold = [text for outcome in outcomes for text in problem.spell(outcome.gold)]
-        predicted = [text for outcome in outcomes for text in problem.spell(outcome.predicted)]
+        gold = [" ".join(tokens) for outcome in outcomes for tokens in outcome.gold]
+        predicted = [" ".join(tokens) for outcome in outcomes for tokens in outcome.predicted]
         return min(scorer.corpus_score(predicted, [gold]).score / 100, 1.0)
 
 

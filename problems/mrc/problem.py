@@ -38,6 +38,7 @@ class Mrc(Problem):
 
     kind = "mrc"
     default_head = "Span"
+    tunes = True
     advice_on_empty = " If they have no answer, give the target `empty_means_none: true`."
 
     def __init__(

@@ -97,6 +97,10 @@ class Seq2Seq(Problem):
             "bleu" if importlib.util.find_spec("sacrebleu") else "token_error_rate",
         ]
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(dict.fromkeys(state["words"], self._min_count))
+        self._longest = state["longest"]
+
     def faults(self, rows: Rows) -> dict[int, str]:
         faults = {}
         if any(map(rows.table.has, self.optional_columns)):

@@ -59,6 +59,7 @@ class Tagging(Problem):
         self._detector = schemes.SchemeDetector()
         self._odd_tags: dict[str, str] = {}
         self._as_bio: Counter[str] = Counter()
+        self._inherited: dict[bool, list[str]] = {}
         self.labels = Labels()
 
     @property
@@ -71,6 +72,9 @@ class Tagging(Problem):
 
     def default_metrics(self) -> list[str]:
         return ["accuracy"] if self.scheme == "plain" else ["span_f1", "accuracy"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._inherited = {state["scheme"] == "plain": state["labels"]}
 
     def faults(self, rows: Rows) -> dict[int, str]:
         faults, marks_spans = {}, self.fitted and self.scheme != "plain"
@@ -102,12 +106,13 @@ class Tagging(Problem):
 
     def fit(self) -> dict[str, Any]:
         scheme = self._detector.scheme() if self._given_scheme == "auto" else self._given_scheme
+        inherited = self._inherited.get(scheme == "plain", [])
         if scheme == "plain":
-            seen, labels = self._detector.tags, sorted(self._detector.tags)
+            seen, labels = self._detector.tags, sorted({*self._detector.tags, *inherited})
         else:
             for tag, place in self._odd_tags.items():
                 raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
-            types = {tag[2:] for tag in self._as_bio if tag != schemes.OUTSIDE}
+            types = {tag[2:] for tag in (*self._as_bio, *inherited) if tag != schemes.OUTSIDE}
             seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
         return {"scheme": scheme, "labels": labels, "counts": [seen[tag] for tag in labels]}
 
@@ -149,15 +154,18 @@ class Tagging(Problem):
         )
 
     def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
-        self._moves = outputs["moves"]  # a weight of the head, and so the same for every batch
-        return {"scores": Ragged.from_padded(outputs["scores"], outputs["mask"].sum(axis=1))}
+        # The moves are a weight of the head, so the batch's first example carries them for all.
+        moves, lengths = outputs["moves"], outputs["mask"].sum(axis=1)
+        return {
+            "scores": Ragged.from_padded(outputs["scores"], lengths),
+            "moves": Ragged.from_lengths(moves[None], np.arange(len(lengths)) == 0),
+        }
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Tagged:
         scores = _stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
-        tags = _per_token(
-            scores, lambda _, s, mask: chain.best_paths(s, mask, self._moves), np.int64
-        )
-        return Tagged(tags, scores, self._moves)
+        moves = collected["moves"].values[0]
+        tags = _per_token(scores, lambda _, s, mask: chain.best_paths(s, mask, moves), np.int64)
+        return Tagged(tags, scores, moves)
 
     def outcome(self, gold: Ragged, decoded: Tagged) -> Outcome:
         labelled = np.unique(gold.owners[gold.values != NO_LABEL])

@@ -17,9 +17,10 @@ def assert_same_predictions(ours, expected):
 def test_it_overfits_a_toy_set(kind):
     toy = write("toy.tsv", sample(kind).head(16))
     training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every": 40}
-    metrics = LearningMachine(
-        config_for(kind, data={"train": toy, "valid": toy}, epochs=80, training=training)
-    ).train()
+    config = config_for(kind, data={"train": toy, "valid": toy}, epochs=80, training=training)
+    if kind == "regression":  # dropout keeps a number from ever being exact
+        config["architecture"] = [{"layer": "NGramBag", "dropout": 0}]
+    metrics = LearningMachine(config).train()
     name, best = next(iter(metrics["valid"].items()))
     assert best < 0.15 if name == "rmse" else best == 1
 
@@ -57,7 +58,7 @@ def test_the_seed_fixes_the_weights(kind):
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
 def test_every_template_trains_saves_loads_and_predicts(template):
     config = load_config(template, ["output=run", "training.epochs=2"])
-    model, _ = run.train(config)
+    model, _ = run.train(config, run.Start())
     rows = read_tsv(config.data.train).head(30)
     loaded = LearningMachine.load("run")
     assert loaded.evaluate(rows) == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)

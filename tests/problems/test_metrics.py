@@ -35,7 +35,7 @@ def score(kind, name, *parts):
             for p in parts
         )
         boards[number % 2].update(Outcome(*cut))
-    boards[0].merge(boards[1])
+    boards[0].merge(boards[1].totals)
     return boards[0].compute()[name]
 
 

@@ -4,7 +4,7 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.pipeline.codec import Codec
-from learningmachine.pipeline.corpus import read_labelled, split_off_validation
+from learningmachine.pipeline.corpus import held_out, read_labelled
 from tests.support import config_for, sample, stored, trained, write, write_lines
 
 FILLER = "Nothing else is said of it. "
@@ -98,7 +98,8 @@ def test_passages_are_held_out_whole():
     codec, rows = read(
         [{"question": f"q{n}", "passage": f"p {n % 20}", "answer": "p"} for n in range(100)]
     )
-    (kept,), (held,) = split_off_validation([rows], codec)
+    (picked,) = held_out([rows], codec)
+    kept, held = rows[(~picked).nonzero()[0]], rows[picked.nonzero()[0]]
     assert len(held) == 10
     assert not set(kept.texts("passage")) & set(held.texts("passage"))
 

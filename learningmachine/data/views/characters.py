@@ -32,6 +32,9 @@ class Characters(View):
         self._seen: Counter[str] = Counter()
         self.restore({"characters": []})
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(dict.fromkeys(state["characters"], _MIN_COUNT))
+
     def observe(self, *fields: Tokens) -> None:
         for word, count in fields[0].counts().items():
             for character in word:

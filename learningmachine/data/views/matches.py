@@ -36,6 +36,9 @@ class Matches(View):
         self._seen: Counter[str] = Counter()
         self._texts = 0
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen, self._texts = Counter(state["stems"]), state["texts"]
+
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             stems = Tokens.from_lists([list(map(_stem, tokens.words))])

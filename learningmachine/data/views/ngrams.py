@@ -16,6 +16,7 @@ from learningmachine.data.views.view import View
 from learningmachine.data.vocabulary import commonest
 from learningmachine.registry import VIEWS
 
+_COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has a bound
 _COUNTERS = {"words": tfidf.word_ngrams, "characters": tfidf.character_ngrams}
 
 
@@ -34,11 +35,19 @@ class _TfIdf(View):
         self._texts = 0
         self.restore(self.fit([]))
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._texts = state["texts"]
+        for seen, group in zip(self._seen, state["groups"], strict=False):
+            seen.update(group)
+
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             self._texts += len(tokens)
             for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
                 seen.update(_COUNTERS[unit](tokens, sizes).documents())
+                if self.max_ngrams and len(seen) > _COUNTED_PER_KEPT * self.max_ngrams:
+                    for name, _ in seen.most_common()[2 * self.max_ngrams :]:
+                        del seen[name]
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         kept = [commonest(seen, self.min_count, self.max_ngrams) for seen in self._seen]
@@ -74,6 +83,12 @@ class NGrams(_TfIdf):
     def size(self) -> int:
         """The number of ids."""
         return max(1, self.texts * sum(map(len, self._columns)))
+
+    @property
+    def names(self) -> list[tuple[int, int, str]]:
+        """What each id stands for."""
+        groups = list(enumerate(self._columns))
+        return [(part, n, name) for part in range(self.texts) for n, own in groups for name in own]
 
     def encode(self, *fields: Tokens) -> Columns:
         bags = [self._bags(tokens) for tokens in fields]

@@ -30,6 +30,10 @@ class CategoryIds(View):
         self._seen: list[Counter[str]] = [Counter() for _ in range(self.columns)]
         self.restore({"counts": [{}] * self.columns})
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        for seen, counts in zip(self._seen, state["counts"], strict=False):
+            seen.update(counts)
+
     def observe(self, *fields: Array) -> None:
         for seen, field in zip(self._seen, fields, strict=True):
             seen.update(field.tolist())
@@ -43,10 +47,10 @@ class CategoryIds(View):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._vocabularies = list(map(Vocabulary, state["counts"]))
+        self.vocabularies = list(map(Vocabulary, state["counts"]))
 
     def encode(self, *fields: Array) -> Columns:
-        ids = [known.ids(f.tolist()) for known, f in zip(self._vocabularies, fields, strict=True)]
+        ids = [known.ids(f.tolist()) for known, f in zip(self.vocabularies, fields, strict=True)]
         return {"ids": np.stack(ids, axis=1).astype(np.int64)}
 
 
@@ -61,13 +65,18 @@ class ScaledNumbers(View):
 
     def __post_init__(self) -> None:
         self._seen = [Moments.of(np.empty(0))] * self.columns
+        self._inherited: list[dict[str, float]] = []
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        if len(state["scalings"]) == self.columns:
+            self._inherited = state["scalings"]
 
     def observe(self, *fields: Array) -> None:
         for column, values in enumerate(fields):
             self._seen[column] += Moments.of(values[~np.isnan(values)])
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        return {"scalings": [seen.scaling() for seen in self._seen]}
+        return {"scalings": self._inherited or [seen.scaling() for seen in self._seen]}
 
     def encode(self, *fields: Array) -> Columns:
         pairs = zip(fields, self.state["scalings"], strict=True)

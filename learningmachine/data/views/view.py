@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Arrays, Columns
+from learningmachine.data.ragged import Array, Arrays, Columns
 
 
 class View(ABC):
@@ -19,6 +19,11 @@ class View(ABC):
     """Whether a batch costs as much as its longest example, so that like lengths should meet."""
 
     state: dict[str, Any]
+    pretrained: Array | None = None
+    """Vectors that `fit` found for a layer to start from. A stored model has no need of them."""
+
+    def inherit(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Keep what an earlier model learnt, beside what is about to be observed."""
 
     @abstractmethod
     def observe(self, *fields: Any) -> None:

@@ -59,7 +59,7 @@ class Words(View):
     extra_words: int = 0
 
     def __post_init__(self) -> None:
-        self.pretrained: Array | None = None  # only until the model has weights of its own
+        self._inherited: dict[str, Array] = {}
         self._seen: Counter[str] = Counter()
         self.restore({"words": [], "counts": []})
 
@@ -73,6 +73,13 @@ class Words(View):
         """The length of the file's vectors."""
         return self.state.get("width") or (width_of_vectors(self.vectors) if self.vectors else None)
 
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(dict(zip(state["words"], state["counts"], strict=True)))
+        if self.vectors and "found" in state:
+            self.state["width"] = state["width"]
+            blank = np.zeros(state["width"], np.float32)  # the earlier weights take its place
+            self._inherited = dict.fromkeys(state["words"][-state["found"] :], blank)
+
     def observe(self, *fields: Tokens) -> None:
         self._seen.update(fields[0].counts(self._forms(fields[0])))
 
@@ -80,7 +87,11 @@ class Words(View):
         # Inputs that share a vocabulary get the most generous of their limits.
         limits = [keys.max_vocab or len(self._seen) for keys in inputs]
         words = commonest(self._seen, min(keys.min_count for keys in inputs), max(limits))
-        found = self._look_up(self.vectors, words) if self.vectors else {}
+        found = self._inherited
+        if self.vectors and found and not self.vectors.exists():
+            log.info("There is no %s, so new words are learnt from the data.", self.vectors)
+        elif self.vectors:
+            found = found | self._look_up(self.vectors, words)
         words = [word for word in words if word not in found] + list(found)
         state: dict[str, Any] = {"words": words, "counts": [self._seen[word] for word in words]}
         if found:

@@ -12,12 +12,12 @@ from learningmachine.layers.parts.table import Table
 _LARGE_TABLE = 200_000  # below so many numbers, a dense fused update is the quicker
 
 
-def make_tables_sparse(network: nn.Module, optimizer: Optimizer) -> None:
+def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tensor]) -> None:
     """Have large tables give sparse gradients, if this optimizer and device gain by them."""
     if isinstance(optimizer, torch.optim.Adam):
         own = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         for table in network.modules():
-            if isinstance(table, Table) and table.weight in own:
+            if isinstance(table, Table) and table.weight in own - dense:
                 table.sparse = table.weight.is_cpu and table.weight.numel() >= _LARGE_TABLE
 
 

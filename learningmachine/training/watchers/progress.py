@@ -1,18 +1,18 @@
 """Show the loop's records: as a bar on a terminal, and as lines in the log."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tqdm import tqdm
 
 from learningmachine.console import SHOWN_IN_THE_BAR
 from learningmachine.pipeline.scores import describe_scores
-from learningmachine.training.records import Record, Reported, Stepped, Validated
+from learningmachine.training.records import Record, Records, Reported, Stepped, Validated
 
 log = logging.getLogger(__name__)
 
 
-def with_progress(records: Iterable[Record]) -> Iterator[Record]:
+def with_progress(records: Iterable[Record]) -> Records:
     """Pass records on, once each is shown."""
     with tqdm(unit="step", leave=False, disable=None, dynamic_ncols=True) as bar:
         for record in records:
@@ -37,4 +37,6 @@ def with_progress(records: Iterable[Record]) -> Iterator[Record]:
                         describe_scores(record.valid),
                         "  (best)" if record.best else "",
                     )
+                    for name, scores in record.others.items():
+                        log.info("  %s: %s", name, describe_scores(scores))
             yield record

@@ -1,0 +1,57 @@
+"""Start a network from the weights of another."""
+
+import logging
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from learningmachine.errors import UserError, listed, quoted
+from learningmachine.layers.layer import Component
+from learningmachine.network.network import Network
+
+log = logging.getLogger(__name__)
+
+Names = Sequence[Hashable]
+
+
+def transfer(source: Network, network: Network) -> None:
+    """Copy each layer that has the same id. New words and labels keep their fresh weights."""
+    theirs = dict(source.layers.named_children())
+    ours = [name for name, layer in network.layers.named_children() if layer.state_dict()]
+    shared = [name for name in ours if name in theirs]
+    if not shared:
+        raise UserError(
+            f"no layer has the id of one in this model, which has {listed(theirs)}. Use those"
+            " ids, or leave the architecture out to take the model's."
+        )
+    for name in shared:
+        if not _copy(source.layer(name), network.layer(name)):
+            raise UserError(
+                f"the layer {quoted(name)} has another kind or size in this model. Give it the same"
+                " options, or another id to start it afresh."
+            )
+    if fresh := [name for name in ours if name not in shared]:
+        log.info("The earlier model lacks these layers, which start afresh: %s.", listed(fresh))
+
+
+def _copy(source: Component, layer: Component) -> bool:
+    given, own = source.state_dict(), layer.state_dict()
+    their_axes, our_axes = source.named_axes(), layer.named_axes()
+    if type(source) is not type(layer) or given.keys() != own.keys():
+        return False
+    for key, tensor in own.items():
+        axes = list(zip(their_axes.get(key, []), our_axes.get(key, []), strict=True))
+        if given[key].shape[len(axes) :] != tensor.shape[len(axes) :]:
+            return False
+        _copy_by_name(given[key].to(tensor.device), tensor, axes)
+    return True
+
+
+def _copy_by_name(given: Tensor, tensor: Tensor, axes: list[tuple[Names, Names]]) -> None:
+    sources, places = [], []
+    for theirs, ours in axes:
+        known = {name: place for place, name in enumerate(theirs)}
+        places.append([place for place, name in enumerate(ours) if name in known])
+        sources.append([known[name] for name in ours if name in known])
+    tensor[np.ix_(*places)] = given[np.ix_(*sources)]

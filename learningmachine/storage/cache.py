@@ -1,0 +1,53 @@
+"""A folder of encoded data, with an entry for each combination of contents and settings."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from learningmachine.files import atomic, remove, remove_drafts, remove_if_empty
+
+_LISTING = "listing.json"
+_KEY_LENGTH = 24
+_OURS = re.compile(rf"[0-9a-f]{{{_KEY_LENGTH}}}(\.lock)?")
+
+
+def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
+    """The entry for some settings. Of the processes that ask at once, one builds it."""
+    key = hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest()[:_KEY_LENGTH]
+    entry = folder / key
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(entry.with_suffix(".lock")):
+        if not _is_whole(entry):
+            for leftover in (entry, *folder.glob(f".{key}.*")):
+                remove(leftover)
+            with atomic(entry) as draft:
+                draft.mkdir()
+                build(draft)
+                (draft / _LISTING).write_text(json.dumps(_sizes(draft)), encoding="ascii")
+    return entry
+
+
+def clear(folder: Path, keeping: Path | None = None) -> None:
+    """Remove the entries of a folder that no other run uses."""
+    remove_drafts(folder)
+    for path in list(folder.glob("*")):
+        if _OURS.fullmatch(path.name) and path != keeping:
+            remove(path)
+    remove_if_empty(folder)
+
+
+def _sizes(entry: Path) -> dict[str, int]:
+    files = (path for path in entry.rglob("*") if path.is_file() and path.name != _LISTING)
+    return {path.relative_to(entry).as_posix(): path.stat().st_size for path in files}
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return bool(json.loads((entry / _LISTING).read_bytes()) == _sizes(entry))
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,146 @@
+"""Checkpoint folders. Each is a model folder, with what it takes to go on training."""
+
+import json
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+
+from learningmachine.config.description import DESCRIPTION, refuse_later_format
+from learningmachine.data.ragged import Arrays
+from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.files import atomic, remove_if_empty, to_json, write_text
+from learningmachine.pipeline.codec import Codec
+from learningmachine.storage import model_folder
+
+FORMAT_VERSION = 1
+_NOTES, _STATE = "checkpoint.json", "state.pt"
+_PARTS = (_NOTES, _STATE, *model_folder.FILES)
+_NAME = re.compile(r"step-([0-9]+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One folder."""
+
+    path: Path
+
+    @property
+    def step(self) -> int:
+        """The steps before it, by its name."""
+        return int(self.path.name.removeprefix("step-"))
+
+    @property
+    def best_model(self) -> Path:
+        """The best model up to here, if there was a validation."""
+        return self.path / "best"
+
+    @property
+    def is_whole(self) -> bool:
+        """False for what is left of one that was being removed."""
+        return (self.path / _NOTES).exists()
+
+    def notes(self) -> dict[str, Any]:
+        """Its `step` and `seconds`, and the settings that were `settled` by then."""
+        path = self.path / _NOTES
+        try:
+            notes: dict[str, Any] = json.loads(path.read_bytes())
+            refuse_later_format(path, notes["format_version"], FORMAT_VERSION)
+        except (OSError, ValueError, LookupError, TypeError):
+            raise _damaged(path) from None
+        return notes
+
+    def state(self) -> dict[str, Any]:
+        """The state of the loop and its optimizers."""
+        path = self.path / _STATE
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():  # torch writes checksums, but does not check them
+                    raise _damaged(path)
+            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        except (OSError, RuntimeError, UnpicklingError, zipfile.BadZipFile):
+            raise _damaged(path) from None
+        return state
+
+    def remove(self) -> None:
+        """Remove its files, and no others."""
+        for name in (_NOTES, _STATE):
+            (self.path / name).unlink(missing_ok=True)
+        model_folder.remove_model(self.best_model)
+        model_folder.remove_model(self.path)
+
+
+class Checkpoints:
+    """The checkpoints of a run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def all(self) -> list[Checkpoint]:
+        """From the earliest to the latest."""
+        paths = (path for path in self.path.glob("step-*") if _NAME.fullmatch(path.name))
+        found = [Checkpoint(path) for path in paths if any((path / n).exists() for n in _PARTS)]
+        return sorted(found, key=lambda checkpoint: checkpoint.step)
+
+    def find(self, name: str | None) -> Checkpoint:
+        """The one with this name or path, or else the latest."""
+        known = {checkpoint.path.name: checkpoint for checkpoint in self.all()}
+        if name is not None and name not in known and Checkpoint(Path(name)).is_whole:
+            return Checkpoint(Path(name))
+        if not known:
+            raise UserError(
+                f"{self.path}: there is no checkpoint {f'{quoted(name)} ' if name else ''}to resume"
+                " from. Check the folder, or leave --resume out to start afresh."
+            )
+        if name is not None and name not in known:
+            raise UserError(
+                f"{self.path}: there is no checkpoint {quoted(name)}. {suggest(name, known)}"
+            )
+        return known[name or list(known)[-1]]
+
+    def write(
+        self,
+        codec: Codec,
+        weights: Arrays,
+        state: dict[str, Any],
+        notes: dict[str, Any],
+        best_model: Path,
+    ) -> Checkpoint:
+        """Write one, whole or not at all."""
+        checkpoint = Checkpoint(self.path / f"step-{notes['step']:08d}")
+        with atomic(checkpoint.path) as draft:
+            model_folder.save_model(draft, codec, weights, sibling=best_model)
+            if (best_model / DESCRIPTION).exists():
+                model_folder.copy_model(best_model, Checkpoint(draft).best_model)
+            _save_state(draft / _STATE, state)
+            notes = {"format_version": FORMAT_VERSION, **notes}
+            write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
+            checkpoint.remove()
+        return checkpoint
+
+    def remove_after(self, step: int) -> None:
+        """Remove those of later steps, the latest first."""
+        for checkpoint in reversed(self.all()):
+            if checkpoint.step > step:
+                checkpoint.remove()
+        remove_if_empty(self.path)
+
+
+def _save_state(path: Path, state: dict[str, Any]) -> None:
+    with atomic(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # torch's own failure to close hides a full disk
+            raise error.__context__ or error from None
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(
+        f"{path}: this file is missing or damaged, so training cannot go on from here. Name an"
+        " earlier checkpoint after --resume, or start a new run from this one's weights with"
+        " training.init_from."
+    )

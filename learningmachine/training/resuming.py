@@ -1,0 +1,122 @@
+"""Go on from a checkpoint, or refuse to."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.config import Config, as_plain
+from learningmachine.config.description import read_description
+from learningmachine.data.ragged import Arrays
+from learningmachine.errors import UserError, located, quoted
+from learningmachine.network.network import Network
+from learningmachine.network.predictor import load_weights
+from learningmachine.pipeline.codec import Codec
+from learningmachine.storage import model_folder
+from learningmachine.storage.checkpoints import Checkpoint
+from learningmachine.training.preparation import TRAIN, VALID, Key
+from learningmachine.training.trainer import Trainer
+
+_FILES = ("train", "valid", "test", "predict", "monitor", "cache")
+
+
+def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
+    """What a resumed run must share with its checkpoint, by the key that sets it."""
+    data, training = config.data, config.training
+    contents = {"train": digests[TRAIN], "valid": digests.get(VALID)}
+    same = ("seed", "batches_per_epoch", "best_metric", "best_direction")
+    return {
+        "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
+        "inputs": as_plain(config.inputs),
+        "targets": as_plain(config.targets),
+        "architecture": as_plain(config.architecture),
+        "training": {key: getattr(training, key) for key in same},
+    }
+
+
+def with_parts(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
+    """Add what is known only once the loop is built."""
+    training = {
+        "batch_size": trainer.batches.step_size,
+        "optimizer": trainer.learner.updater.layout,
+        "average_decay": bool(trainer.settings.average_decay),
+    }
+    return settled | {"training": settled["training"] | training}
+
+
+def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Config) -> None:
+    """Stop at the first setting that differs from the checkpoint's."""
+    if not (
+        change := _first_change(checkpoint.notes()["settled"], json.loads(json.dumps(settled)))
+    ):
+        return
+    path, before = change
+    if path in (("data", "train"), ("data", "valid")):
+        what = "these rows are not those that the checkpoint was trained with"
+    elif path[:2] == ("training", "optimizer"):
+        path, what = path[:2], "the checkpoint has the state of other optimizers or groups"
+    elif isinstance(before, dict | list) or path[-1] == "average_decay":
+        what = "this has changed since the checkpoint"
+    else:
+        what = f"this was {quoted(before)} at the checkpoint"
+    raise UserError(
+        f"{config.where(*path)}: {what}, so the run cannot be resumed. Change it back, or start a"
+        f" new run from these weights with `training.init_from: {checkpoint.path}`."
+    )
+
+
+def _first_change(old: Any, new: Any) -> tuple[tuple[Any, ...], Any] | None:
+    """A key that the checkpoint lacks below its sections is one that a later version added."""
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
+        pairs = [(key, old[key], new[key]) for key in new if key in old]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = list(zip(range(len(old)), old, new, strict=True))
+    else:
+        return None if old == new else ((), old)
+    for key, before, now in pairs:
+        if change := _first_change(before, now):
+            return (key, *change[0]), change[1]
+    return None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model's weights, and the thresholds that were chosen with them."""
+
+    weights: Arrays
+    targets: dict[str, Any]
+
+    @staticmethod
+    def read(folder: Path) -> "Snapshot":
+        """That of a model folder."""
+        return Snapshot(model_folder.load_weights(folder), read_description(folder)["targets"])
+
+    def apply(self, codec: Codec, network: Network) -> None:
+        """Put it into a model of the same data and architecture."""
+        load_weights(network, self.weights)
+        for name, problem in codec.problems.items():
+            problem.state = self.targets[name]
+
+
+def resume(checkpoint: Checkpoint | None, codec: Codec, trainer: Trainer) -> bool:
+    """Put every process back to the leader's checkpoint, if it has one."""
+
+    def read() -> tuple[Snapshot, dict[str, Any]] | None:
+        if not checkpoint:
+            return None
+        stored = model_folder.load_codec(checkpoint.path)
+        if model_folder.vocabularies_of(stored) != model_folder.vocabularies_of(codec):
+            raise UserError(
+                f"{checkpoint.path}: the data now gives other vocabularies, so the run cannot be"
+                " resumed. Put back the file of vectors and the init_from model that it began with."
+            )
+        if checkpoint.best_model.exists():
+            Snapshot.read(checkpoint.best_model)  # before it takes the place of a sound one
+        return Snapshot.read(checkpoint.path), checkpoint.state()
+
+    if not (found := trainer.team.from_leader(read)):
+        return False
+    with located(codec.config.where("architecture")):
+        found[0].apply(codec, trainer.learner.network)
+    trainer.load_state_dict(found[1])
+    return True

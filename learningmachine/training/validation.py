@@ -1,0 +1,76 @@
+"""Score the model in training, and keep the history of those scores."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.scores import Scores
+from learningmachine.training.preparation import Prepared
+from learningmachine.training.records import Validated
+from learningmachine.training.stopping import Stopper
+
+
+@dataclass
+class Validator:
+    """The best model and the patience that is left follow from the `history` alone."""
+
+    model: Model
+    data: Prepared
+    stopper: Stopper
+    history: list[dict[str, Any]] = field(default_factory=list)
+    gives_up: bool = False
+
+    @property
+    def scores(self) -> list[Scores]:
+        """Those of each validation."""
+        return [line["valid"] for line in self.history]
+
+    @property
+    def last_step(self) -> int | None:
+        """The step of the latest validation."""
+        return self.history[-1]["step"] if self.history else None
+
+    def ranked(self) -> list[dict[str, Any]]:
+        """The history, from the best validation on."""
+        return [self.history[place] for place in self.stopper.ranked(self.scores)]
+
+    def restore(self, history: list[dict[str, Any]]) -> None:
+        """Go on from an earlier history."""
+        self.history = history
+        self.gives_up = self.stopper.gives_up(self.scores)
+
+    def validate(self, **progress: Any) -> Validated:
+        """Score each set. `progress` is the rest of the record."""
+        model, data = self.model, self.data
+        valid = model.score(data.valid, tune=True)
+        best = self.stopper.ranked([*self.scores, valid])[0] == len(self.history)
+        tested = best and model.codec.config.training.test_each_best
+        record = Validated(
+            **progress,
+            valid=valid,
+            best=best,
+            monitor={name: model.score(rows) for name, rows in data.monitored.items()} or None,
+            test=model.score(data.test) if tested and data.test else None,
+            peak_memory_gb=_peak_memory(),
+            peak_gpu_memory_gb=_peak_gpu_memory(),
+        )
+        self.restore([*self.history, record.as_line()])
+        return record
+
+
+def _peak_memory() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 3)
+
+
+def _peak_gpu_memory() -> float | None:
+    if not torch.cuda.is_initialized():
+        return None
+    return round(torch.cuda.max_memory_allocated() / 1e9, 3)
