@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine
 
@@ -85,3 +86,53 @@ def script(name, *arguments, **options):
     """Run one of the root scripts in a process of its own."""
     command = [sys.executable, str(ROOT / name), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, **options)
+
+
+def weights(folder="run"):
+    """The weights of a run's best model, or of a checkpoint, by names that start with an id."""
+    path = next(Path(folder).glob("model/weights.safetensors"), Path(folder, "weights.safetensors"))
+    return {name.removeprefix("layers."): array for name, array in load_file(path).items()}
+
+
+def checkpoints(folder="run"):
+    return sorted(Path(folder, "checkpoints").glob("step-*"))
+
+
+def steady_history(folder="run"):
+    """The history, without what depends on the clock."""
+    varying = ("seconds", "examples_per_second", "peak_memory_gb", "peak_gpu_memory_gb")
+    return [{k: v for k, v in line.items() if k not in varying} for line in history(folder)]
+
+
+_WORDS = {"id": "words", "layer": "Embedding", "dim": 12, "word_dropout": 0}
+_ENCODER = {"id": "encoder", "layer": "BiLSTM", "hidden_dim": 6}
+_PLAIN = {
+    "mrc": [
+        {**_WORDS, "input": "question"},
+        {"id": "asked", "layer": "Pool"},
+        {"reuse": "words", "input": "passage"},
+        _ENCODER,
+        {"layer": "Span", "input": ["encoder", "asked"]},
+    ],
+    "seq2seq": [
+        _WORDS,
+        _ENCODER,
+        {"layer": "Decoder", "hidden_dim": 8, "dropout": 0, "copy": True},
+    ],
+}
+
+
+def plain_config(kind="classification", *, rows=45, output="run", **training):
+    """A small network that draws no random numbers, on a few rows, with 12 more to validate."""
+    table = sample(kind)
+    data = {"train": write("few.tsv", table[:rows]), "valid": write("held.tsv", table[-12:])}
+    architecture = _PLAIN.get(kind, [_WORDS, _ENCODER])
+    training = {"batch_size": 8, "patience": None, "device": "cpu"} | training
+    return config_for(kind, data=data, architecture=architecture, output=output, training=training)
+
+
+def start_training(*arguments, launcher=(), **options):
+    """Start `train.py` in a process group of its own."""
+    command = [sys.executable, *launcher, str(ROOT / "train.py"), *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen(command, start_new_session=True, **pipes, **options)

@@ -34,6 +34,13 @@ class EachBatch(nn.Module):
 class BatchPerDevice(nn.DataParallel[EachBatch]):
     """Torch would cut and join tensors along their first axis, which a batch's do not share."""
 
+    def __init__(self, module: EachBatch, devices: Sequence[torch.device]) -> None:
+        if devices[0].type == "cuda":
+            super().__init__(module, devices)
+        else:  # as torch sets it up with no GPU: the batches pass straight through
+            nn.Module.__init__(self)
+            self.module, self.device_ids = module, []
+
     def scatter(self, inputs: Any, kwargs: Any, device_ids: Sequence[Any]) -> Any:
         return [([batch],) for batch in inputs[0]], [{} for _ in inputs[0]]
 
@@ -57,7 +64,7 @@ class Parallel:
         if team.size > 1:
             self._module = DistributedDataParallel(each, find_unused_parameters=True)
             self._module.broadcast_buffers = False  # the few that change are shared when needed
-        elif len(team.devices) > 1 and team.devices[0].type == "cuda":
+        elif len(team.devices) > 1:
             self._module = BatchPerDevice(each, team.devices)
 
     def __call__(self, batches: Round) -> list[Outputs]:
