@@ -116,7 +116,7 @@ class LearningMachine:
 
     def _trained(self) -> Model:
         if self._model is None:
-            self._model = load_model(self._config.output)
+            self._model = load_model(self._config.output, self._config)
         return self._model
 
     def _source(self, data: Source | None, key: str) -> Source:

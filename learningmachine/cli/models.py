@@ -64,6 +64,6 @@ def _open(options: Namespace, key: str) -> tuple[Model, Source, DataSection]:
     config = load_config(options.conf, options.overrides) if options.conf else None
     source = options.data or default_source(config, key)
     if config:
-        return load_model(config.output), source, config.data
+        return load_model(config.output, config), source, config.data
     model = load_model(options.model)
     return model, source, changed_data_section(model.codec.config, options.overrides)

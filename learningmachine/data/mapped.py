@@ -26,7 +26,8 @@ def write_columns(folder: Path, chunks: Iterable[dict[Name, Column]]) -> None:
             values = column.values if ragged else column
             layout = {"dtype": values.dtype.str, "shape": values.shape[1:], "ragged": ragged}
             entry = index.setdefault(name, {"name": name, "file": len(index), **layout})
-            _append(folder / f"{entry['file']}.values", values.astype(entry["dtype"], copy=False))
+            assert layout.items() <= entry.items(), f"the chunks of {name} differ in layout"
+            _append(folder / f"{entry['file']}.values", values)
             if ragged:
                 offsets = column.offsets[1:] + ends[name] if name in ends else column.offsets
                 _append(folder / f"{entry['file']}.offsets", offsets.astype(np.int64))

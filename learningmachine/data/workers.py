@@ -5,22 +5,16 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from itertools import chain, islice
+from contextlib import ExitStack, suppress
+from itertools import chain, cycle, islice
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_AHEAD_PER_WORKER = 2
-
-_function: Callable[[Any], Any]
 
 
 def usable_cores() -> int:
@@ -31,47 +25,44 @@ def usable_cores() -> int:
 def in_workers(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
-    """`map`, a few items ahead of its reader.
+    """`map`, an item for each worker ahead of its reader.
 
-    Workers are forked, so that they need no copy of the vocabularies. Only Linux forks safely.
+    Workers are forked, so each has its own copy of `items` and needs none of the vocabularies.
+    Only Linux forks safely. Each has its own pipe, since a pool's shared one hangs for ever when
+    a worker is killed as it writes.
     """
     items = iter(items)
-    waiting: deque[Item] = deque()
     if workers and sys.platform == "linux" and not multiprocessing.current_process().daemon:
-        pool = ProcessPoolExecutor(
-            workers, multiprocessing.get_context("fork"), _start, (function,)
-        )
-        results: deque[Future[Result]] = deque()
-        try:
-            while True:
-                for item in islice(items, _AHEAD_PER_WORKER * workers - len(waiting)):
-                    waiting.append(item)
-                    results.append(pool.submit(_call, item))
-                if not results:
+        with ExitStack() as stack:
+            pipes: list[Connection] = []
+            for number in range(workers):
+                share = map(function, islice(items, number, None, workers))
+                _start(share, pipes, stack)
+            for item, pipe in zip(items, cycle(pipes)):
+                try:
+                    result = pipe.recv()
+                except (EOFError, OSError):  # killed, or its error is about to be met here too
+                    log.warning("A worker process has ended. The run goes on without workers.")
+                    items = chain([item], items)
                     break
-                yield results.popleft().result()
-                waiting.popleft()
-        except BrokenProcessPool:  # as when a job is told to end, and must still save
-            log.warning("A worker process was killed. The run goes on without workers.")
-        finally:
-            pool.shutdown(cancel_futures=True)
-    yield from map(function, chain(waiting, items))
+                yield result
+    yield from map(function, items)
 
 
-def _start(function: Callable[..., Any]) -> None:
-    global _function
-    _function = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+def _start(results: Iterator[Any], pipes: list[Connection], stack: ExitStack) -> None:
+    def work() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for pipe in pipes:  # so that sending fails, and the worker ends, once the parent is gone
+            pipe.close()
+        with suppress(Exception):
+            for result in results:
+                sending.send(result)
 
-
-def _end_with_the_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
-
-
-def _call(item: Any) -> Any:
-    return _function(item)
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+    pipes.append(stack.enter_context(receiving))
+    with sending:
+        process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        process.start()
+    stack.callback(process.join)
+    stack.callback(process.kill)

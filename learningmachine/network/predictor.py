@@ -1,12 +1,14 @@
 """Arrays to arrays, by torch."""
 
+import re
 from typing import Any
 
 import torch
 
+from learningmachine.config.config import Config
 from learningmachine.data.examples import Batch
 from learningmachine.data.ragged import Arrays
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.network.network import Network, to_arrays, to_tensors
 from learningmachine.pipeline.codec import Codec
 
@@ -18,12 +20,12 @@ class TorchPredictor:
         self.network = network
 
     @classmethod
-    def from_weights(cls, codec: Codec, weights: Arrays) -> "TorchPredictor":
+    def from_weights(cls, codec: Codec, weights: Arrays, device: torch.device) -> "TorchPredictor":
         """Build a stored model's network."""
         with torch.random.fork_rng(devices=[]):
             network = Network(codec)
         load_weights(network, weights)
-        return cls(network.to(default_device()))
+        return cls(network.to(device))
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> dict[str, Arrays]:
@@ -41,9 +43,21 @@ class TorchPredictor:
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
 
 
-def default_device() -> torch.device:
-    """CUDA, if there is one."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def devices_of(config: Config | None, count: int) -> list[torch.device]:
+    """So many devices, from the one that a config names on. By default CUDA, if there is one."""
+    name, gpus = config.training.device if config else "auto", torch.cuda.device_count()
+    with located(config.where("training", "device") if config else "CUDA"):
+        if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,3}))?", name)):
+            raise UserError(f"{quoted(name)} is not known. Write auto, cpu, cuda or cuda:0.")
+        if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+            return [torch.device("cpu")] * count
+        first = int(match[1] or 0)
+        if first + count > gpus:
+            raise UserError(
+                f"this run needs GPU {first + count - 1}, counted from 0, but torch finds"
+                f" {counted(gpus, 'GPU')}. Ask for fewer or others, or write `device: cpu`."
+            )
+    return [torch.device("cuda", first + number) for number in range(count)]
 
 
 def weights_of(network: Network) -> Arrays:

@@ -2,13 +2,11 @@
 
 import json
 import re
-import zipfile
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
-
-import torch
 
 from learningmachine.config.description import DESCRIPTION, refuse_later_format
 from learningmachine.data.ragged import Arrays
@@ -40,6 +38,11 @@ class Checkpoint:
         return self.path / "best"
 
     @property
+    def state_file(self) -> Path:
+        """The file with the state of the loop and its optimizers."""
+        return self.path / _STATE
+
+    @property
     def is_whole(self) -> bool:
         """False for what is left of one that was being removed."""
         return (self.path / _NOTES).exists()
@@ -51,20 +54,8 @@ class Checkpoint:
             notes: dict[str, Any] = json.loads(path.read_bytes())
             refuse_later_format(path, notes["format_version"], FORMAT_VERSION)
         except (OSError, ValueError, LookupError, TypeError):
-            raise _damaged(path) from None
+            raise damaged(path) from None
         return notes
-
-    def state(self) -> dict[str, Any]:
-        """The state of the loop and its optimizers."""
-        path = self.path / _STATE
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip():  # torch writes checksums, but does not check them
-                    raise _damaged(path)
-            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, RuntimeError, UnpicklingError, zipfile.BadZipFile):
-            raise _damaged(path) from None
-        return state
 
     def remove(self) -> None:
         """Remove its files, and no others."""
@@ -94,7 +85,7 @@ class Checkpoints:
         if not known:
             raise UserError(
                 f"{self.path}: there is no checkpoint {f'{quoted(name)} ' if name else ''}to resume"
-                " from. Check the folder, or leave --resume out to start afresh."
+                " from. Check the folder, or start afresh with --force."
             )
         if name is not None and name not in known:
             raise UserError(
@@ -106,7 +97,7 @@ class Checkpoints:
         self,
         codec: Codec,
         weights: Arrays,
-        state: dict[str, Any],
+        save_state: Callable[[Path], None],
         notes: dict[str, Any],
         best_model: Path,
     ) -> Checkpoint:
@@ -116,10 +107,13 @@ class Checkpoints:
             model_folder.save_model(draft, codec, weights, sibling=best_model)
             if (best_model / DESCRIPTION).exists():
                 model_folder.copy_model(best_model, Checkpoint(draft).best_model)
-            _save_state(draft / _STATE, state)
+            save_state(draft / _STATE)
             notes = {"format_version": FORMAT_VERSION, **notes}
             write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
             checkpoint.remove()
+            if checkpoint.path.exists():  # it holds files that are not ours
+                shutil.copytree(checkpoint.path, draft, symlinks=True, dirs_exist_ok=True)
+                shutil.rmtree(checkpoint.path)
         return checkpoint
 
     def remove_after(self, step: int) -> None:
@@ -130,15 +124,8 @@ class Checkpoints:
         remove_if_empty(self.path)
 
 
-def _save_state(path: Path, state: dict[str, Any]) -> None:
-    with atomic(path) as draft, draft.open("wb") as file:
-        try:
-            torch.save(state, file)
-        except RuntimeError as error:  # torch's own failure to close hides a full disk
-            raise error.__context__ or error from None
-
-
-def _damaged(path: Path) -> UserError:
+def damaged(path: Path) -> UserError:
+    """The error for a file of a checkpoint that cannot be read."""
     return UserError(
         f"{path}: this file is missing or damaged, so training cannot go on from here. Name an"
         " earlier checkpoint after --resume, or start a new run from this one's weights with"

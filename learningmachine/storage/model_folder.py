@@ -33,12 +33,14 @@ FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 
 def save_model(folder: Path, codec: Codec, weights: Arrays, sibling: Path | None = None) -> None:
     """Write a model. A `sibling` is another model of this codec, whose vocabularies will do."""
-    save_arrays(folder / WEIGHTS, weights)
     if sibling and (sibling / VOCABULARIES).exists():
         link(sibling / VOCABULARIES, folder / VOCABULARIES)
     else:
         write_text(folder / VOCABULARIES, vocabularies_of(codec))
-    _save_description(folder, codec)
+    # Thresholds belong to their weights, so neither is replaced until both are written.
+    with atomic(folder / DESCRIPTION) as draft:
+        draft.write_bytes(_description_of(codec).encode())
+        save_arrays(folder / WEIGHTS, weights)
 
 
 def copy_model(source: Path, folder: Path) -> None:
@@ -71,7 +73,7 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         draft.chmod(usual_mode)  # safetensors writes a file that only its owner can read
 
 
-def _save_description(folder: Path, codec: Codec) -> None:
+def _description_of(codec: Codec) -> str:
     kinds = {kind: name for name, kind in VIEWS.items()}
     description = {
         "format_version": FORMAT_VERSION,
@@ -84,14 +86,14 @@ def _save_description(folder: Path, codec: Codec) -> None:
         },
         "readers": {name: reader._asdict() for name, reader in codec.readers.items()},
     }
-    write_text(folder / DESCRIPTION, to_json(description, indent=1) + "\n")
+    return to_json(description, indent=1) + "\n"
 
 
-def load_model(folder: Path) -> Model:
-    """Open a model folder, or a run folder that holds one."""
-    from learningmachine.network.predictor import TorchPredictor  # the one import of torch
+def load_model(folder: Path, config: Config | None = None) -> Model:
+    """Open a model folder, or a run folder that holds one. A `config` can name the device."""
+    from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
 
-    folder = find_model(folder)
+    folder, (device,) = find_model(folder), devices_of(config, 1)
     codec, weights = load_codec(folder), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):
         for entry in codec.config.architecture:
@@ -101,7 +103,7 @@ def load_model(folder: Path) -> Model:
                     f" no code by itself. If you trust {listed(codec.config.plugins)}, pass it"
                     " with --plugin."
                 )
-        return Model(codec, TorchPredictor.from_weights(codec, weights))
+        return Model(codec, TorchPredictor.from_weights(codec, weights, device))
 
 
 def load_codec(folder: Path) -> Codec:

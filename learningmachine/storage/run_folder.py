@@ -74,10 +74,9 @@ class RunFolder:
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():
             model_folder.copy_model(resumed.best_model, self.model)
-        else:
+        if not resumed:
             model_folder.remove_model(self.model)
             self._history.unlink(missing_ok=True)
-        if not resumed:
             for events in self.events.glob("events.out.tfevents.*"):
                 events.unlink()
         log_file = _LogFile(self._log, "a" if resumed else "w", "utf-8", errors="backslashreplace")

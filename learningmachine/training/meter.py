@@ -1,7 +1,6 @@
 """Scores of the training batches, as they stream by."""
 
 import dataclasses
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ class Meter:
     The second can be a whole epoch, so it leaves out the metrics that must keep every row.
     """
 
-    RECENT, LONG = "streams", "bounded"
+    RECENT, LONG = "recent", "long"
 
     def __init__(self, codec: Codec, team: Team) -> None:
         self._codec, self._team = codec, team
@@ -79,7 +78,7 @@ class Meter:
             window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
 
     def _card(self, name: str) -> Scorecard:
-        return Scorecard(self._codec, attrgetter(name))
+        return Scorecard(self._codec, lambda m: m.bounded if name == self.LONG else m.streams)
 
     def _pooled(self, name: str) -> Scorecard:
         card = self._card(name)

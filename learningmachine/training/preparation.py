@@ -109,7 +109,9 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid else config.training.seed,
         "inputs": as_plain(config.inputs),
-        "targets": as_plain(config.targets),
+        "targets": as_plain(
+            {n: replace(t, metrics=None, weight=1) for n, t in config.targets.items()}
+        ),
         "views": [(owner, repr(view)) for owner, view in codec.views.items()],
         "readers": codec.readers,
         "files": digest_of(files),

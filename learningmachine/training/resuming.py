@@ -15,6 +15,7 @@ from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
 from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.training.preparation import TRAIN, VALID, Key
+from learningmachine.training.state_file import load_state
 from learningmachine.training.trainer import Trainer
 
 _FILES = ("train", "valid", "test", "predict", "monitor", "cache")
@@ -61,20 +62,21 @@ def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Conf
         what = f"this was {quoted(before)} at the checkpoint"
     raise UserError(
         f"{config.where(*path)}: {what}, so the run cannot be resumed. Change it back, or start a"
-        f" new run from these weights with `training.init_from: {checkpoint.path}`."
+        f" new run from these weights with `training.init_from: {checkpoint.path}`"
+        " and another --output."
     )
 
 
-def _first_change(old: Any, new: Any) -> tuple[tuple[Any, ...], Any] | None:
-    """A key that the checkpoint lacks below its sections is one that a later version added."""
-    if isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
+def _first_change(old: Any, new: Any, depth: int = 3) -> tuple[tuple[Any, ...], Any] | None:
+    """Down to the options of a layer, a key that only one side has is that of another version."""
+    if depth and isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
         pairs = [(key, old[key], new[key]) for key in new if key in old]
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+    elif depth and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         pairs = list(zip(range(len(old)), old, new, strict=True))
     else:
         return None if old == new else ((), old)
     for key, before, now in pairs:
-        if change := _first_change(before, now):
+        if change := _first_change(before, now, depth - 1):
             return (key, *change[0]), change[1]
     return None
 
@@ -112,7 +114,7 @@ def resume(checkpoint: Checkpoint | None, codec: Codec, trainer: Trainer) -> boo
             )
         if checkpoint.best_model.exists():
             Snapshot.read(checkpoint.best_model)  # before it takes the place of a sound one
-        return Snapshot.read(checkpoint.path), checkpoint.state()
+        return Snapshot.read(checkpoint.path), load_state(checkpoint.state_file)
 
     if not (found := trainer.team.from_leader(read)):
         return False

@@ -50,6 +50,12 @@ def train(
     """Train, and return the best model and what `metrics.json` holds."""
     if start.force and start.resume:
         raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
+    earlier = config.training.init_from
+    if earlier and earlier.resolve().is_relative_to(config.output.resolve()):
+        raise UserError(
+            f"{config.where('training', 'init_from')}: this model is in the run's own folder, where"
+            " the run would replace it. Choose another folder with --output."
+        )
     try_out_settings(config)
     if config.training.tensorboard:
         with located(config.where("training", "tensorboard")):
@@ -70,7 +76,7 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
         settled = resuming.settled_by_config(codec.config, digests)
         if checkpoint:
             resuming.refuse_changes(checkpoint, settled, config)
-        team.largest(0)  # no other process writes to the cache before the leader has agreed
+        team.wait()  # no other process writes to the cache before the leader has agreed
         data = prepare(codec, digests, config.data.cache or folder.cache)
         trainer, model = assemble(codec, data, team)
         settled = resuming.with_parts(settled, trainer)

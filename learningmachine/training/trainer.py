@@ -44,10 +44,10 @@ class Trainer:
         if self.step == 0 and settings.validate_first:
             yield from self._validate()
         while True:
-            if last := self._is_over():
-                yield from self._validate()
+            last = self._is_over()
             yield Paused(self.step, self._clock(), last)
-            if last:
+            if last:  # after the pause, since a run that is extended would not validate here
+                yield from self._validate()
                 return
             yield self._step(steps)
             if self.step % settings.report_every == 0:
@@ -71,7 +71,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go back to a pause."""
         self.step, self.seconds = state["step"], state["seconds"]
-        self.validator.restore(state["history"])
+        self.validator.set_history(state["history"])
         self.meter.load_state_dict(state["meter"])
         self.learner.updater.load_state_dict(state["updater"])
 

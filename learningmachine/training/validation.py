@@ -37,8 +37,8 @@ class Validator:
         """The history, from the best validation on."""
         return [self.history[place] for place in self.stopper.ranked(self.scores)]
 
-    def restore(self, history: list[dict[str, Any]]) -> None:
-        """Go on from an earlier history."""
+    def set_history(self, history: list[dict[str, Any]]) -> None:
+        """Take a history, and work out whether the patience has run out."""
         self.history = history
         self.gives_up = self.stopper.gives_up(self.scores)
 
@@ -57,7 +57,7 @@ class Validator:
             peak_memory_gb=_peak_memory(),
             peak_gpu_memory_gb=_peak_gpu_memory(),
         )
-        self.restore([*self.history, record.as_line()])
+        self.set_history([*self.history, record.as_line()])
         return record
 
 

@@ -93,3 +93,5 @@ def test_what_does_not_fit_is_refused():
     trained("classification", output="first")
     with pytest.raises(UserError, match=r'this model has 1 input \("text"\), but the config has 2'):
         LearningMachine(config_for("mrc", training=STILL))
+    with pytest.raises(UserError, match="in the run's own folder"):
+        trained("classification", output="first", training=STILL)

@@ -3,6 +3,7 @@
 import gzip
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +123,14 @@ def test_workers_keep_the_order_also_when_one_is_killed():
     numbers, pids = zip(*in_workers(work, range(20), 2), strict=True)
     assert numbers == tuple(range(20))
     assert pids[0] != parent == pids[7]
+
+
+def test_a_worker_that_is_killed_as_it_writes_causes_no_hang():
+    results = in_workers(lambda number: (os.getpid(), bytes([number]) * 10**6), range(4), 1)
+    worker, _ = next(results)
+    time.sleep(0.2)  # it is now stuck in the middle of its next result
+    os.kill(worker, signal.SIGKILL)
+    assert [content[0] for _, content in results] == [1, 2, 3]
 
 
 def test_counting_ngrams_in_bounded_memory_keeps_the_commonest(monkeypatch):

@@ -107,7 +107,7 @@ def test_a_signal_saves_first(name, status, cli):
 
 
 @pytest.mark.parametrize("rename", [7, 9, 14, 18])
-def test_a_kill_between_any_two_writes_loses_nothing(rename, cli):
+def test_a_kill_between_two_writes_loses_nothing(rename, cli):
     config = killable("multi_label")
     cli("train", "--conf", config, "--output", "whole")
     assert killed(config, f"SIGKILL rename {rename}") == -signal.SIGKILL
@@ -141,6 +141,27 @@ def test_a_finished_run_can_be_extended_or_left_as_it_is():
     assert LearningMachine(plain_config(epochs=2, lr_decay=0.5)).train(resume=True) == first
     LearningMachine(plain_config(epochs=4, lr_decay=0.5, device="auto")).train(resume=True)
     assert_same_run("run", "whole")
+
+
+def test_a_run_that_ended_between_validations_is_extended_exactly():
+    plateau = {"name": "ReduceLROnPlateau", "patience": 0, "threshold": 9}
+    settings = {"epochs": 9, "scheduler": plateau}
+    watched(max_steps=20, output="whole", **settings)
+    watched(max_steps=4, **settings)
+    for budget in (10, 10, 20):
+        LearningMachine(plain_config(max_steps=budget, **settings)).train(resume=True)
+    assert_same_run("run", "whole")
+
+
+def test_a_change_deep_in_an_option_is_refused():
+    def machine(loss):
+        config = plain_config()
+        head = {"layer": "Classifier", "loss": {"name": "Focal", **loss}}
+        return LearningMachine(config | {"architecture": [{"layer": "NGramBag"}, head]})
+
+    machine({}).train()
+    with pytest.raises(UserError, match="loss: this has changed"):
+        machine({"gamma": 9}).train(resume=True)
 
 
 def test_the_patience_that_was_used_stays_used():
@@ -266,6 +287,8 @@ def test_force_removes_checkpoints_but_not_the_users_files():
     note = write(checkpoints()[1] / "note.txt", "mine")
     watched()
     assert list(note.parent.iterdir()) == [note]
+    watched(epochs=2)
+    assert note.read_text() == "mine"
     LearningMachine(plain_config()).train(resume=True)
 
 

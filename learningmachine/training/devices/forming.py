@@ -13,7 +13,8 @@ from torch import distributed
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.errors import LostProcessError, UserError, counted, located, quoted
+from learningmachine.errors import LostProcessError, UserError
+from learningmachine.network.predictor import devices_of
 from learningmachine.training.devices.followers import Followers, ready_sign
 from learningmachine.training.devices.team import Team
 
@@ -37,17 +38,17 @@ def team_for(config: Config, devices: int) -> AbstractContextManager[Team]:
                 f"{config.where('training', 'strategy')}: data_parallel runs in one process."
                 " Remove this key, or start without torchrun."
             )
-        device = _devices(config, int(os.environ.get("LOCAL_RANK", 0)) + 1)[-1]
+        device = devices_of(config, int(os.environ.get("LOCAL_RANK", 0)) + 1)[-1]
         return _joined(config, Team([device], rank, int(os.environ["WORLD_SIZE"])), None)
     if together or devices == 1:
-        return nullcontext(Team(_devices(config, devices)))
-    return _leading(config, Team(_devices(config, devices)[:1], 0, devices))
+        return nullcontext(Team(devices_of(config, devices)))
+    return _leading(config, Team(devices_of(config, devices)[:1], 0, devices))
 
 
 def following(config: Config, scratch: Path, rank: int, size: int) -> AbstractContextManager[Team]:
     """The team of a process that the leader started."""
     ready_sign(scratch, rank).touch()
-    return _joined(config, Team([_devices(config, size)[rank]], rank, size), scratch)
+    return _joined(config, Team([devices_of(config, size)[rank]], rank, size), scratch)
 
 
 @contextmanager
@@ -89,19 +90,3 @@ def _joined(
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
-
-
-def _devices(config: Config, count: int) -> list[torch.device]:
-    name, gpus = config.training.device, torch.cuda.device_count()
-    with located(config.where("training", "device")):
-        if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,3}))?", name)):
-            raise UserError(f"{quoted(name)} is not known. Write auto, cpu, cuda or cuda:0.")
-        if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-            return [torch.device("cpu")] * count
-        first = int(match[1] or 0)
-        if first + count > gpus:
-            raise UserError(
-                f"this run needs GPU {first + count - 1}, counted from 0, but torch finds"
-                f" {counted(gpus, 'GPU')}. Ask for fewer or others, or write `device: cpu`."
-            )
-    return [torch.device("cuda", first + number) for number in range(count)]

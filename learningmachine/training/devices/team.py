@@ -24,6 +24,10 @@ class Team:
         """Whether this is the process that writes."""
         return self.rank == 0
 
+    def wait(self) -> None:
+        """Return once every process has come this far."""
+        self.total([0])
+
     def total(self, values: list[float]) -> list[float]:
         """The sum of each value over the processes."""
         return self._reduced(values, "SUM")

@@ -1,5 +1,6 @@
 """Store the best model, the history and the checkpoints as the loop goes."""
 
+import functools
 import logging
 import signal
 import threading
@@ -13,6 +14,7 @@ from learningmachine.pipeline.codec import Codec
 from learningmachine.storage.model_folder import save_model
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.records import Paused, Record, Records, Validated
+from learningmachine.training.state_file import save_state
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -76,7 +78,8 @@ class Saver:
             notes = {"step": pause.step, "seconds": pause.seconds, "settled": self.settled}
             with learner.updater.averaged():
                 weights = weights_of(learner.network)
-                self.folder.checkpoints.write(self.codec, weights, state, notes, self.folder.model)
+                save = functools.partial(save_state, state)
+                self.folder.checkpoints.write(self.codec, weights, save, notes, self.folder.model)
             self._remove_spare_checkpoints()
 
     def _remove_spare_checkpoints(self) -> None:
