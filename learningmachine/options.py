@@ -73,7 +73,7 @@ class Choice(Rule):
         return {
             "properties": shared,
             "required": [self._key] if self._required else [],
-            "allOf": cases,
+            **({"allOf": cases} if cases else {}),
         }
 
 

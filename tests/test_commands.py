@@ -30,7 +30,7 @@ def test_the_three_scripts():
     config = write("model.json", config_for("classification", data=data))
     metrics = json.loads(script("train.py", "--conf", config, "--set", "training.epochs=2").stdout)
     assert metrics == json.loads(Path("run/metrics.json").read_text())
-    assert list(metrics) == ["best_epoch", "valid", "test"]
+    assert list(metrics) == ["best_epoch", "best_step", "valid", "test"]
     assert [record["epoch"] for record in history()] == [1, 2]
     assert "Epoch 2" in Path("run/train.log").read_text()
     assert json.loads(script("test.py", "--conf", config, "--json").stdout) == pytest.approx(

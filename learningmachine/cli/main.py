@@ -132,8 +132,8 @@ def _add_predict(commands: Commands) -> None:
         "--out", default="-", metavar="FILE", help="a .tsv, .csv, .jsonl, .json or .conll file"
     )
     parser.add_argument(
-        "--format", default="tsv", choices=["tsv", "csv", "jsonl", "json", "conll"],
-        help="the format of stdout, where rows go without --out",
+        "--format", choices=["tsv", "csv", "jsonl", "json", "conll"],
+        help="the format of stdout, where rows go without --out (default: tsv)",
     )  # fmt: skip
     parser.add_argument(
         "--probabilities", action="store_true", help="add that of every class, or of every token"

@@ -3,8 +3,10 @@
 import dataclasses
 import os
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
+from learningmachine.config.config import Config
 from learningmachine.config.loading import changed_data_section, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.sources import STANDARD_STREAM, Source, files_of
@@ -33,7 +35,7 @@ def train(options: Namespace) -> None:
 
 def test(options: Namespace) -> None:
     """Print a model's scores."""
-    model, source, settings = _open(options, "test")
+    model, _, source, settings = _open(options, "test")
     scores = model.evaluate(source, settings)
     width = max(map(len, scores))
     lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
@@ -46,24 +48,42 @@ def predict(options: Namespace) -> None:
         **{f.name: getattr(options, f.name) for f in dataclasses.fields(Rendering)}
     )
     out = Path(options.out)
-    output_format(out)
-    model, source, settings = _open(options, "predict")
+    written = _written_format(options)
+    model, config, source, settings = _open(options, "predict")
+    if written == "conll":
+        model.require_a_tag_per_token(rendering)
     tables = model.predict(source, settings, rendering)
     if options.out == STANDARD_STREAM:
-        write_stdout(tables, options.format, raw=options.raw)
+        write_stdout(tables, written, raw=options.raw)
         return
-    for file in files_of(source):
-        given = os.fstat(0) if str(file) == STANDARD_STREAM else file.stat()
-        if out.exists() and os.path.samestat(given, out.stat()):
-            raise UserError(f"{out}: this is the input file. Choose another name for --out.")
+    _refuse_to_replace(out, source, "the input file")
+    for labelled in config.data.labelled_sets.values() if config else []:
+        _refuse_to_replace(out, labelled, "labelled data of the config")
     write_file(tables, out, raw=options.raw)
 
 
-def _open(options: Namespace, key: str) -> tuple[Model, Source, DataSection]:
+def _written_format(options: Namespace) -> str:
+    if options.out == STANDARD_STREAM:
+        return options.format or "tsv"
+    written = output_format(Path(options.out))
+    if options.format not in (None, written):
+        raise UserError(f"{options.out}: its extension sets the format. Leave --format out.")
+    return written
+
+
+def _refuse_to_replace(out: Path, source: Source, what: str) -> None:
+    for file in files_of(source) if out.exists() else []:
+        with suppress(FileNotFoundError):
+            given = os.fstat(0) if str(file) == STANDARD_STREAM else file.stat()
+            if os.path.samestat(given, out.stat()):
+                raise UserError(f"{out}: this is {what}. Choose another name for --out.")
+
+
+def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, DataSection]:
     run_plugins(options.plugins)
     config = load_config(options.conf, options.overrides) if options.conf else None
     source = options.data or default_source(config, key)
     if config:
-        return load_model(config.output, config), source, config.data
+        return load_model(config.output, config), config, source, config.data
     model = load_model(options.model)
-    return model, source, changed_data_section(model.codec.config, options.overrides)
+    return model, None, source, changed_data_section(model.codec.config, options.overrides)

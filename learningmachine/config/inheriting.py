@@ -24,9 +24,15 @@ def inherit(document: Document, folder: Path) -> None:
             keys = {"type": keys["type"]} | ({"lowercase": True} if keys["lowercase"] else {})
         config["inputs"][ours] = keys | config["inputs"][ours]
     for theirs, ours in targets.items():
-        if (keys := saved["targets"][theirs])["problem"] == config["targets"][ours]["problem"]:
-            same = {key: keys[key] for key in keys.keys() & {"tokenizer", "lowercase"}}
-            config["targets"][ours] = same | config["targets"][ours]
+        keys, own = saved["targets"][theirs], config["targets"][ours]
+        if keys["problem"] != own["problem"]:
+            raise UserError(
+                f"{document.where(*place)}: this is a {keys['problem']} model, so its architecture"
+                f" does not fit {own['problem']}. Write one in which the layers to copy have their"
+                f" ids: {listed(entry['id'] for entry in saved['architecture'])}."
+            )
+        same = {key: keys[key] for key in keys.keys() & {"tokenizer", "lowercase"}}
+        config["targets"][ours] = same | own
     for entry in saved["architecture"]:
         entry["input"] = [inputs.get(name, name) for name in as_list(entry["input"])]
         if "target" in entry:

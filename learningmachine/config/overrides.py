@@ -19,6 +19,8 @@ def apply_override(document: Document, override: str) -> None:
         slot = _slot(parent, key, dotted)
         if isinstance(parent, dict) and parent.get(slot) is None:
             parent[slot] = {}
+        if (*path, slot) == ("target",) and isinstance(parent[slot], str):
+            parent[slot] = {"column": parent[slot]}
         parent, path = parent[slot], (*path, slot)
     slot = _slot(parent, keys[-1], dotted)
     parent[slot], path = parse_yaml(text, f"--set {dotted}").value, (*path, slot)

@@ -61,6 +61,14 @@ class DataSection:
     encoding: Name = "utf-8-sig"
     bad_rows: Literal["error", "skip"] = "error"
 
+    @property
+    def labelled_sets(self) -> dict[tuple[str, ...], Files]:
+        """The files of each set that has labels, by the keys that name it."""
+        sets: dict[tuple[str, ...], Files | None]
+        sets = {("train",): self.train, ("valid",): self.valid, ("test",): self.test}
+        sets |= {("monitor", name): files for name, files in (self.monitor or {}).items()}
+        return {key: files for key, files in sets.items() if files}
+
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise UserError('separator must be one character. Write a tab as "\\t", in quotes.')

@@ -22,8 +22,8 @@ def transfer(source: Network, network: Network) -> None:
     shared = [name for name in ours if name in theirs]
     if not shared:
         raise UserError(
-            f"no layer has the id of one in this model, which has {listed(theirs)}. Use those"
-            " ids, or leave the architecture out to take the model's."
+            f"no layer has the id of one in this model, which has {listed(theirs)}. Give the"
+            " layers to copy their ids."
         )
     for name in shared:
         if not _copy(source.layer(name), network.layer(name)):
@@ -31,6 +31,7 @@ def transfer(source: Network, network: Network) -> None:
                 f"the layer {quoted(name)} has another kind or size in this model. Give it the same"
                 " options, or another id to start it afresh."
             )
+    log.info("These layers start from the earlier model: %s.", listed(shared))
     if fresh := [name for name in ours if name not in shared]:
         log.info("The earlier model lacks these layers, which start afresh: %s.", listed(fresh))
 

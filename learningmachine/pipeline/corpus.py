@@ -53,7 +53,9 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
         if len(rows) and (not mistakes.count or settings.bad_rows == "skip"):
             yield rows
 
-    if settings.bad_rows == "error" or not total:
+    if not total:
+        mistakes.raise_any("No row can be used. Check the config's columns, and their order.")
+    if settings.bad_rows == "error":
         mistakes.raise_any("Mend them, or set `data.bad_rows: skip` to leave them out.")
     if mistakes.count:
         log.warning(

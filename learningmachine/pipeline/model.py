@@ -92,6 +92,15 @@ class Model:
                 added |= {self.codec.key(target, k): c[: len(rows)] for k, c in columns.items()}
             yield replace(rows.table, tokenised=tokenised).with_columns(added)
 
+    def require_a_tag_per_token(self, how: Rendering) -> None:
+        """Refuse predictions that cannot be written with a line for each token."""
+        kinds = [problem.kind for problem in self.codec.problems.values()]
+        if "tagging" not in kinds or how.entities or how.tokenize:
+            raise UserError(
+                "CoNLL holds only the tags of text that is already tokenised, and no entities."
+                " Write .tsv or .jsonl."
+            )
+
     def decode(self, chunk: Chunk, how: Rendering, card: Scorecard | None = None) -> dict[str, Any]:
         """Each target's answers, in the order of the rows. The losses go to `card`."""
         collected: dict[str, list[Columns]] = defaultdict(list)

@@ -10,7 +10,7 @@ from typing import Any
 
 from learningmachine.config.description import DESCRIPTION, refuse_later_format
 from learningmachine.data.ragged import Arrays
-from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.errors import UserError, listed, quoted
 from learningmachine.files import atomic, remove_if_empty, to_json, write_text
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
@@ -89,7 +89,7 @@ class Checkpoints:
             )
         if name is not None and name not in known:
             raise UserError(
-                f"{self.path}: there is no checkpoint {quoted(name)}. {suggest(name, known)}"
+                f"{self.path}: there is no checkpoint {quoted(name)}. Choose from {listed(known)}."
             )
         return known[name or list(known)[-1]]
 

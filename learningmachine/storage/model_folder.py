@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from learningmachine.files import atomic, link, remove_if_empty, to_json, write_
 from learningmachine.pipeline.codec import Codec, Reader
 from learningmachine.pipeline.model import Model
 from learningmachine.registry import LAYERS, VIEWS
+
+log = logging.getLogger(__name__)
 
 VOCABULARIES, WEIGHTS = "vocabularies.json", "weights.safetensors"
 FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
@@ -95,6 +98,12 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
 
     folder, (device,) = find_model(folder), devices_of(config, 1)
     codec, weights = load_codec(folder), load_weights(folder)
+    for key in ("inputs", "targets") if config else ():
+        if config and config.as_json()[key] != codec.config.as_json()[key]:
+            log.warning(
+                "%s: these differ from those that %s was trained with, which are the ones in use.",
+                *(config.where(key), folder),
+            )
     with reading(folder / DESCRIPTION), located(str(folder)):
         for entry in codec.config.architecture:
             if entry.layer and entry.layer not in LAYERS and codec.config.plugins:

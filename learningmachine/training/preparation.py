@@ -12,7 +12,7 @@ import safetensors.numpy
 import learningmachine.data
 import learningmachine.pipeline
 import learningmachine.problems
-from learningmachine.config.config import Config, as_plain
+from learningmachine.config.config import as_plain
 from learningmachine.console import log_held_back
 from learningmachine.data.sources import files_of, name_of
 from learningmachine.errors import UserError, counted
@@ -51,14 +51,14 @@ def check(codec: Codec) -> dict[Key, str]:
         codec.metrics(target)
     if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    for key, source in _sources(config).items():
+    for key, source in config.data.labelled_sets.items():
         for path in files_of(source):
             if not path.is_file():
                 raise UserError(
                     f"{config.where('data', *key)}: there is no file {path}."
                     " A path in a config starts from the config's folder."
                 )
-    return {key: digest_of(files_of(source)) for key, source in _sources(config).items()}
+    return {key: digest_of(files_of(source)) for key, source in config.data.labelled_sets.items()}
 
 
 def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
@@ -89,13 +89,6 @@ def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
     return Prepared(entry, sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST), monitored)
 
 
-def _sources(config: Config) -> dict[Key, Any]:
-    data = config.data
-    sources: dict[Key, Any] = {TRAIN: data.train, VALID: data.valid, TEST: data.test}
-    sources |= {("monitor", name): files for name, files in (data.monitor or {}).items()}
-    return {key: source for key, source in sources.items() if source}
-
-
 def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
     """All that the encoded data follows from, this code included."""
     config = codec.config
@@ -105,7 +98,9 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
     return {
         "code": digest_of([*code, Path(__file__)]),
-        "data": [(key, digests[key], name_of(files)) for key, files in _sources(config).items()],
+        "data": [
+            (key, digests[key], name_of(files)) for key, files in config.data.labelled_sets.items()
+        ],
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid else config.training.seed,
         "inputs": as_plain(config.inputs),
@@ -120,7 +115,7 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
 
 
 def _build(codec: Codec, folder: Path) -> dict[str, Any]:
-    data, sources = codec.config.data, _sources(codec.config)
+    data, sources = codec.config.data, codec.config.data.labelled_sets
     keys = list(dict.fromkeys([TRAIN, VALID, *sources]))
     sets = {key: StoredSet(folder / str(number), codec) for number, key in enumerate(keys)}
     holding_out = data.hold_out and not data.valid
@@ -151,7 +146,7 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
 
 
 def _split(codec: Codec, whole: StoredSet, train: StoredSet, valid: StoredSet) -> None:
-    chunks = read_labelled(_sources(codec.config)[TRAIN], codec.config.data, codec)
+    chunks = read_labelled(codec.config.data.labelled_sets[TRAIN], codec.config.data, codec)
     picks = held_out(whole.adding(chunks), codec)
     for table, held in zip(whole.tables(), picks, strict=True):
         for part, picked in ((train, ~held), (valid, held)):
@@ -161,7 +156,9 @@ def _split(codec: Codec, whole: StoredSet, train: StoredSet, valid: StoredSet) -
 
 def _warn_of_held_out(codec: Codec, held: StoredSet) -> None:
     if not held.rows_added:
-        log.warning("There are too few rows to hold any out, so validation uses those of train.")
+        log.warning(
+            "No row can be held out, since each label needs one to train on. Validation uses train."
+        )
     unseen: dict[str, set[str]] = {name: set() for name in codec.problems}
     for rows in map(held.parse, held.tables()):
         for name, problem in codec.problems.items():

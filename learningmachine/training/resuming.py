@@ -1,6 +1,9 @@
 """Go on from a checkpoint, or refuse to."""
 
+import functools
 import json
+import logging
+import operator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,8 @@ from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.training.preparation import TRAIN, VALID, Key
 from learningmachine.training.state_file import load_state
 from learningmachine.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 _FILES = ("train", "valid", "test", "predict", "monitor", "cache")
 
@@ -112,6 +117,7 @@ def resume(checkpoint: Checkpoint | None, codec: Codec, trainer: Trainer) -> boo
                 f"{checkpoint.path}: the data now gives other vocabularies, so the run cannot be"
                 " resumed. Put back the file of vectors and the init_from model that it began with."
             )
+        _warn_of_changes(stored.config, codec.config)
         if checkpoint.best_model.exists():
             Snapshot.read(checkpoint.best_model)  # before it takes the place of a sound one
         return Snapshot.read(checkpoint.path), load_state(checkpoint.state_file)
@@ -122,3 +128,13 @@ def resume(checkpoint: Checkpoint | None, codec: Codec, trainer: Trainer) -> boo
         found[0].apply(codec, trainer.learner.network)
     trainer.load_state_dict(found[1])
     return True
+
+
+def _warn_of_changes(before: Config, config: Config) -> None:
+    """They may be meant, or come from a `--set` that was not repeated."""
+    old, new = before.as_json()["training"], config.as_json()["training"]
+    for key in new:
+        if change := _first_change(old[key], new[key], depth=1):
+            now = functools.reduce(operator.getitem, change[0], new[key])
+            name = ".".join(map(str, ("training", key, *change[0])))
+            log.warning("%s was %s, and is now %s.", name, quoted(change[1]), quoted(now))

@@ -142,6 +142,9 @@ def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, An
     """Go back to the best model, and score it on test."""
     validator, team = trainer.validator, trainer.team
     best, data = validator.ranked()[0], validator.data
+    log.info(
+        "Training ends at step %d: %s.", trainer.step, trainer.reason_to_end() or "it was stopped"
+    )
     snapshot = team.from_leader(lambda: resuming.Snapshot.read(folder.model))
     snapshot.apply(model.codec, trainer.learner.network)
     metrics = {"best_epoch": best["epoch"], "best_step": best["step"], "valid": best["valid"]}

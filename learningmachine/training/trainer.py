@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,6 +58,14 @@ class Trainer:
             if self.step % per_epoch == 0:
                 yield EpochEnded(self.epoch, self.step)
 
+    def reason_to_end(self) -> str | None:
+        """Which limit is reached, if any is."""
+        if self.step >= (self.batches.last_step or math.inf):
+            return "`epochs` or `max_steps` is reached"
+        if self.step and self.seconds >= (self.settings.max_seconds or math.inf):
+            return "`max_seconds` is reached"
+        return "the `patience` has run out" if self.validator.gives_up else None
+
     def state_dict(self) -> dict[str, Any]:
         """All that resuming needs beside the weights. Every process must call it."""
         self.learner.settle(self.step)
@@ -84,11 +93,8 @@ class Trainer:
         return self.seconds
 
     def _is_over(self) -> bool:
-        budget, last_step = self.settings.max_seconds, self.batches.last_step
-        out_of_time = bool(self.step and budget and self._clock() >= budget)
-        if self.team.largest(self.asked_to_stop or out_of_time):
-            return True
-        return self.validator.gives_up or (last_step is not None and self.step >= last_step)
+        self._clock()
+        return bool(self.team.largest(bool(self.asked_to_stop or self.reason_to_end())))
 
     def _step(self, steps: Iterator[Any]) -> Stepped:
         started, updater, per_epoch = (

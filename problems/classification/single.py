@@ -1,5 +1,7 @@
 """One class for each row."""
 
+import logging
+import re
 from collections import Counter
 from typing import Any
 
@@ -11,6 +13,8 @@ from learningmachine.data.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.problems.labels import NO_LABEL, Labels, refuse_too_many
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded, softmax
+
+log = logging.getLogger(__name__)
 
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
@@ -74,6 +78,10 @@ class Classification(Problem):
         counts = np.bincount(ids, list(self._seen.values())).astype(int)
         if self._positive_label is not None:
             self.labels.known_id(self._positive_label)
+        if doubt := _doubt(names, int(counts.sum())):
+            log.warning(
+                "Column %s has %s different labels. %s", quoted(self.column), len(names), doubt
+            )
         return {"labels": names, "counts": counts.tolist()}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -110,6 +118,17 @@ class Classification(Problem):
             "confidence": rounded(decoded.max(axis=1)),
         }
         return columns | class_columns(decoded, self.classes, rendering, first_rank=2)
+
+
+def _doubt(names: list[str], rows: int) -> str | None:
+    """Why these labels may not be classes."""
+    if sum("," in name and name.partition(",")[0] in names for name in names) > 1:
+        return "If a row can have several, give the target `multi_label: true`."
+    if sum(bool(re.fullmatch(r"-?[0-9]+\.[0-9]+", name)) for name in names) > 10:
+        return "For numbers, write `problem: regression`."
+    if len(names) > max(20, rows / 4):
+        return "That leaves few rows for each. Is it the right column, and the right problem?"
+    return None
 
 
 def class_columns(

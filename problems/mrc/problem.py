@@ -7,6 +7,7 @@ import numpy as np
 
 from learningmachine.data.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.table import fold
 from learningmachine.errors import UserError
 from learningmachine.options import Name, PositiveInt
 from learningmachine.problems.metrics.answers import answer_f1
@@ -53,6 +54,8 @@ class Mrc(Problem):
         super().__init__(target)
         if len(target.texts) < 2:
             raise UserError("mrc needs two text inputs: the question, then the passage.")
+        if fold(target.inputs[target.texts[1]].column) == "question":
+            raise UserError("mrc takes the question first, then the passage. Swap the inputs.")
         self.passage = target.texts[1]
         self._longest, self._separator = max_answer_length, separator
         self._unlabelled = Answers([]) if empty_means_none else None

@@ -269,7 +269,7 @@ def test_resuming_never_starts_afresh(cli, refused):
     assert "there is no checkpoint to resume" in refused("train", "--conf", config, "--resume")
     assert not Path("run").exists()
     cli("train", "--conf", config)
-    assert 'Did you mean "step-00000006"' in refused(
+    assert 'Choose from "step-00000006"' in refused(
         "train", "--conf", config, "--resume", "step-0006"
     )
 

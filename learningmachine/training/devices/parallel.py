@@ -62,6 +62,8 @@ class Parallel:
         each = EachBatch(network, team.devices[0].type, precision)
         self._module: nn.Module = each
         if team.size > 1:
+            # A plugin may leave parameters unused, and torch warns unless it finds one.
+            each.register_parameter("unused", nn.Parameter(torch.zeros(1, device=team.devices[0])))
             self._module = DistributedDataParallel(each, find_unused_parameters=True)
             self._module.broadcast_buffers = False  # the few that change are shared when needed
         elif len(team.devices) > 1:

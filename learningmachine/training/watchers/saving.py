@@ -42,7 +42,9 @@ class Saver:
                     if ending or team.largest(self._is_due(record)):
                         self._save_checkpoint(record)
                     if ending:
-                        log.info("Saved step %d. --resume goes on from there.", record.step)
+                        log.info(
+                            "Saved step %d. The same command with --resume goes on.", record.step
+                        )
                         raise (
                             KeyboardInterrupt
                             if ending == signal.SIGINT
