@@ -1,37 +1,74 @@
-"""Train the default model on each public data set, and report its test scores and time."""
+"""Test scores and times on the public data sets: classical, default and pretrained."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
+from benchmarks import classical
 from benchmarks.common import dataset, machine, parser_for
+from learningmachine.config.loading import load_config
 from learningmachine.datasets.catalog import catalog
 
-CONFIGS = {
-    config: name
-    for name, entry in catalog().items()
-    for config in entry.configs
-    if "test" in entry.files
+CONFIGS = {config: name for name, entry in catalog().items() for config in entry.configs}
+METRICS = {
+    "banking77": "accuracy",
+    "sst2": "accuracy",
+    "sick": "accuracy",
+    "sick_relatedness": "pearson",
+    "stsb": "pearson",
+    "goemotions": "macro_f1",
+    "conll2003": "span_f1",
+    "wnut17": "span_f1",
+    "snips": "slots.span_f1",
+    "xquad_en": "f1",
+    "scan": "exact_match",
+    "sigmorphon2017_german": "exact_match",
+    "sigmorphon2020_g2p_fre": "exact_match",
 }
+
+
+def cell(config: Path, column: str, seeds: int) -> str:
+    """The mean score, its range over the seeds, and the seconds of one whole command."""
+    started, metric = time.perf_counter(), METRICS[config.stem]
+    if column == "classical":
+        score = classical.score(load_config(config))
+        return f"{100 * score:.1f} ({time.perf_counter() - started:.0f} s)" if score else ""
+    if column != "default" and metric == "exact_match":
+        return ""  # these are tasks on characters and made-up commands
+    command = [sys.executable, "-m", "learningmachine", "train", "--conf", str(config), "--force"]
+    command += [] if column == "default" else ["--set", f"template={column}"]
+    runs = [
+        json.loads(subprocess.check_output([*command, "--set", f"training.seed={seed}"]))["test"]
+        for seed in range(seeds)
+    ]
+    scores = [100 * run[metric] for run in runs]
+    notes = [f"{min(scores):.1f} to {max(scores):.1f}"] * (seeds > 1)
+    notes += [f"ECE {statistics.mean(run['ece'] for run in runs):.3f}"] if "ece" in runs[0] else []
+    notes.append(f"{(time.perf_counter() - started) / seeds:.0f} s")
+    return f"{statistics.mean(scores):.1f} ({', '.join(notes)})"
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--configs", nargs="+", choices=CONFIGS, default=list(CONFIGS))
+    parser.add_argument("--configs", nargs="+", choices=METRICS, default=list(METRICS))
+    columns = ["classical", "default", "pretrained"]
+    parser.add_argument("--columns", nargs="+", default=columns, help="these, or any template")
+    parser.add_argument("--seeds", type=int, default=1, help="runs of ours, from seed 0 on")
     options = parser.parse_args()
 
-    print(f"{machine()}\n\n| Config | Test scores | Seconds |\n|---|---|---|")
+    print(f"{machine()}; seeds 0 to {options.seeds - 1}\n")
+    print(
+        f"| Set | Metric | {' | '.join(options.columns)} |\n{'|---' * (2 + len(options.columns))}|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.configs:
             config = dataset(CONFIGS[name], scratch, options.source) / f"{name}.yaml"
-            command = [sys.executable, "-m", "learningmachine", "train", "--conf", str(config)]
-            started = time.perf_counter()
-            printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            scores = json.loads(printed)["test"].items()
-            text = ", ".join(f"{key} {value:.4f}" for key, value in scores if "loss" not in key)
-            print(f"| {name} | {text} | {time.perf_counter() - started:.0f} |", flush=True)
+            cells = (cell(config, column, options.seeds) for column in options.columns)
+            print(f"| {name} | {METRICS[name]} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ NamedAxes = dict[str, list[Sequence[Hashable]]]
 class Component(nn.Module):
     """A layer or a head."""
 
+    def initialize(self) -> None:
+        """Fetch the weights that training starts from. A stored model has no need of them."""
+
     def named_axes(self) -> NamedAxes:
         """For each tensor that is sized by the data: the word or label of each place on its first
         axes. By these, weights find their places in a model of other data.
@@ -27,6 +30,9 @@ class Layer(Component):
     docstring's `Args` describe. `forward` takes a `Value` for each input; a layer that reads the
     config's inputs takes the arrays of the view that it requested, by name.
     """
+
+    constant = False
+    """Whether it reads data and never changes, so that its output can be computed once."""
 
     def __init__(self, output: Spec) -> None:
         super().__init__()

@@ -22,6 +22,7 @@ _SECTIONS = {
     "`training.groups` items": training.Group,
     "`training.penalties` items": training.Penalty,
     "`training.momentum_schedule`": training.MomentumSchedule,
+    "`training.teacher`": training.TeacherSection,
     "`training.checkpoints`": training.CheckpointsSection,
 }
 

@@ -21,6 +21,11 @@ def find(name: str) -> Path:
     return paths[name]
 
 
+def variant(name: str, problems: Sequence[str]) -> str:
+    """The template that a name means for some problems. Seq2seq needs a model with a decoder."""
+    return "pretrained_seq2seq" if name == "pretrained" and "seq2seq" in problems else name
+
+
 def default_template(problems: Sequence[str], texts: int) -> str:
     """The template for a config that names neither one nor an architecture."""
     otherwise = "ngram_pair" if texts == 2 else "ngram_bag"

@@ -1,12 +1,16 @@
 """Class labels, and their ids."""
 
+import functools
 import logging
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from learningmachine import limits
+from learningmachine.data.ragged import Array
 from learningmachine.data.table import as_text
 from learningmachine.data.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
@@ -14,6 +18,7 @@ from learningmachine.errors import UserError, listed, quoted, suggest
 log = logging.getLogger(__name__)
 
 NO_LABEL = -1
+_NEGLIGIBLE = 1e-5
 
 
 class Labels:
@@ -58,6 +63,24 @@ class Labels:
     def name_of(self, number: int) -> str:
         """The label of an id."""
         return self.names[number] if number < len(self.names) else list(self._ids)[number]
+
+    def named(self, probabilities: Array) -> list[dict[str, float]]:
+        """Each row's probabilities by label, without the negligible ones."""
+        kept = (np.flatnonzero(row > _NEGLIGIBLE).tolist() for row in probabilities)
+        pairs = zip(probabilities, kept, strict=True)
+        return [{self.names[n]: float(f"{row[n]:.4g}") for n in ids} for row, ids in pairs]
+
+    def matrix(self, named: Sequence[dict[str, float]]) -> Array:
+        """`[rows, labels]` from what `named` gave, perhaps for other labels."""
+        ids, matrix = (
+            functools.cache(self.id_of),
+            np.zeros((len(named), len(self.names)), np.float32),
+        )
+        for row, shares in zip(matrix, named, strict=True):
+            for name, share in shares.items():
+                if ids(name) < len(row):
+                    row[ids(name)] += share
+        return matrix
 
     def known_id(self, label: Any) -> int:
         """The id of a label that the config names."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import InputSection, TargetSection
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.ragged import Array, Arrays, Column, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, quoted, suggest
 
@@ -91,11 +91,14 @@ class Problem(ABC):
     tunes: ClassVar[bool] = False
     """Whether `tune` has anything to choose, for which all answers must be kept."""
 
+    teachable: ClassVar[bool] = False
     advice_on_empty: ClassVar[str] = ""
 
     def __init__(self, target: Target, /) -> None:
         self.name, self.column = target.name, target.keys.column
         self.state: dict[str, Any] = {}
+        self.pretrained: dict[str, Any] = {}
+        """The description of the pretrained model whose pieces the labels are in, if any."""
 
     @property
     def fitted(self) -> bool:
@@ -167,6 +170,14 @@ class Problem(ABC):
     def encode(self, gold: Any, rows: Rows, windows: Windows) -> Columns:
         """The head's labels for each example. `weight` is 0 where there is nothing to learn."""
 
+    def teach(self, decoded: Any) -> tuple[list[Any], list[Any]]:
+        """For a student: each row's answer as a label cell, and its soft answer as plain JSON."""
+        raise NotImplementedError(f"{self.kind} cannot be taught")
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Column:
+        """Each example's part of a teacher's soft answers."""
+        raise NotImplementedError(f"{self.kind} cannot be taught")
+
     def sizes(self, labels: Columns) -> Array | int:
         """The positions that each example's labels add to those of its inputs."""
         return 0
@@ -213,3 +224,13 @@ def softmax(scores: Array) -> Array:
     """Probabilities along the last axis."""
     powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def logarithm(probabilities: Array) -> Array:
+    """It is finite also where a probability was rounded to 0."""
+    return np.log(np.maximum(probabilities, 1e-37))
+
+
+def tempered(probabilities: Array, temperature: float) -> Array:
+    """Probabilities in the same order: flatter at a temperature above 1, and sharper below."""
+    return softmax(logarithm(probabilities) / temperature)

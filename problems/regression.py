@@ -19,6 +19,7 @@ class Regression(Problem):
 
     kind = "regression"
     default_head = "Regressor"
+    teachable = True
 
     def __init__(self, target: Target, /) -> None:
         super().__init__(target)
@@ -48,6 +49,12 @@ class Regression(Problem):
         known = ~np.isnan(gold[windows.rows])
         values = np.where(known, gold[windows.rows], self.state["mean"])
         return {"gold": values, "weight": known.astype(np.float32)}
+
+    def teach(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+        return decoded.tolist(), decoded.tolist()
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
+        return np.array(answers, dtype=np.float64)[windows.rows]
 
     def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
         known = labels["weight"] > 0

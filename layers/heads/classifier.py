@@ -4,7 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors
-from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
+from learningmachine.layers.heads.losses import (
+    ClassWeights,
+    Criterion,
+    Loss,
+    divergence,
+    weights_of_classes,
+)
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
@@ -36,7 +42,7 @@ class Classifier(Head):
         class_weights: ClassWeights = None,
     ) -> None:
         super().__init__()
-        self._labels = problem.labels.keys
+        self._labels, self._multi_label = problem.labels.keys, isinstance(problem, MultiLabel)
         self.projection = nn.Linear(x.width, len(problem.classes) or 1)
         weights = weights_of_classes(problem, class_weights)
         self.register_buffer("class_weights", weights, persistent=False)
@@ -56,8 +62,15 @@ class Classifier(Head):
 
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, gold = outputs["scores"], labels["gold"]
-        if gold.dtype == torch.bool:
+        if self._multi_label:
             losses = self.criterion(scores, gold.to(scores.dtype))
             return {"loss": (losses * torch.where(gold, self.class_weights, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
         return {"loss": self.criterion(scores, gold) * self.class_weights[gold]}
+
+    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+        scores = outputs["scores"]
+        if not self._multi_label:
+            return divergence(scores, soft, temperature)
+        either = torch.stack([scores, torch.zeros_like(scores)], 2)
+        return divergence(either, torch.stack([soft, 1 - soft], 2), temperature).sum(1)

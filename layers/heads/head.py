@@ -22,6 +22,10 @@ class Head(Component):
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
         """Each example's `loss`, beside whatever else needs the labels to be computed."""
 
+    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+        """Each example's loss against a teacher's soft answer."""
+        raise NotImplementedError(f"{type(self).__name__} cannot be taught")
+
     def weights(self, labels: Tensors) -> Tensor:
         """What each example adds to the number that the summed loss is divided by."""
         return labels["weight"]

@@ -124,3 +124,13 @@ def weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
             for label, weight in given.items():
                 weights[problem.class_id(label)] = weight
     return torch.tensor(weights, dtype=torch.float32)
+
+
+def divergence(scores: Tensor, soft: Tensor, temperature: float) -> Tensor:
+    """How far scores are from a teacher's probabilities, along the last axis.
+
+    The factor keeps the gradient's size the same at any temperature. Padding, at -1, adds nothing.
+    """
+    wanted = functional.normalize(soft.clamp(min=0) ** (1 / temperature), p=1, dim=-1)
+    found = (scores / temperature).log_softmax(-1)
+    return temperature**2 * functional.kl_div(found, wanted, reduction="none").sum(-1)

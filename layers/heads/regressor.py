@@ -1,6 +1,6 @@
 """The head for numbers."""
 
-from torch import nn
+from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.heads.losses import Criterion, Loss
@@ -31,3 +31,6 @@ class Regressor(Head):
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
         gold = (labels["gold"] - self.mean) / self.spread
         return {"loss": self.criterion(outputs["scaled"], gold.to(outputs["scaled"].dtype))}
+
+    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+        return self.judge(outputs, {"gold": soft})["loss"]

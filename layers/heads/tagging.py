@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
-from learningmachine.layers.heads.losses import ClassWeights, Criterion, Loss, weights_of_classes
+from learningmachine.layers.heads.losses import (
+    ClassWeights,
+    Criterion,
+    Loss,
+    divergence,
+    weights_of_classes,
+)
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.attending import attention
 from learningmachine.layers.parts.pooling import pool
@@ -38,6 +44,9 @@ class _TagScorer(Head):
 
     def forward(self, x: Value) -> Tensors:
         return {"scores": self.projection(x.values), "mask": x.mask, "moves": self.moves()}
+
+    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+        return divergence(outputs["scores"], soft, temperature).sum(1)
 
     def moves(self) -> Tensor:
         """The score of each move from tag to tag, as `chain` takes it."""

@@ -55,7 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_train, _add_test, _add_predict, _add_zoo, _add_datasets, _add_reference):
+    on_models = (_add_train, _add_test, _add_predict, _add_distill)
+    for add in (*on_models, _add_zoo, _add_datasets, _add_reference):
         add(commands)
     return parser
 
@@ -93,6 +94,10 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
         help=f"the rows; - is stdin (default: {default})",
     )
     _add_set(parser, "data.encoding=cp1252")
+    _add_plugins(parser)
+
+
+def _add_plugins(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin",
         dest="plugins",
@@ -104,7 +109,24 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def _add_train(commands: Commands) -> None:
-    parser = _command(commands, "train", "models:train", "train a model")
+    _add_run(_command(commands, "train", "models:train", "train a model"))
+
+
+def _add_distill(commands: Commands) -> None:
+    parser = _command(
+        commands, "distill", "distill:distill", "train a small model from a large one"
+    )
+    parser.add_argument(
+        "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
+    )
+    parser.add_argument(
+        "--unlabelled", type=Path, nargs="+", metavar="FILE", help="more rows, for it to label"
+    )
+    _add_plugins(parser)
+    _add_run(parser)
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
     _add_set(parser, "training.epochs=3")
     parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")

@@ -5,6 +5,7 @@ import os
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import changed_data_section, load_config
@@ -22,15 +23,20 @@ from learningmachine.storage.model_folder import load_model
 
 def train(options: Namespace) -> None:
     """Train, and print the final scores."""
+    if result := run_training(options, options.overrides):
+        print(to_json(result[1], indent=2))
+
+
+def run_training(options: Namespace, overrides: list[str]) -> tuple[Model, dict[str, Any]] | None:
+    """Train as the options say. Of the processes of torchrun, only the first gets the result."""
     from learningmachine.training import run
     from learningmachine.training.devices.forming import launched_rank
 
-    config = load_config(options.conf, options.overrides)
+    config = load_config(options.conf, overrides)
     if options.output:
         config = dataclasses.replace(config, output=options.output)
-    _, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
-    if not launched_rank():
-        print(to_json(metrics, indent=2))
+    result = run.train(config, run.Start(options.force, options.resume), options.devices)
+    return None if launched_rank() else result
 
 
 def test(options: Namespace) -> None:

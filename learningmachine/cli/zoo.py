@@ -12,7 +12,7 @@ def list_all(options: Namespace) -> None:
     """Print each template's name, kind and first line."""
     for path in model_zoo.templates():
         about = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{path.stem:24}{path.parent.name:9}{about}")
+        print(f"{path.stem:25}{path.parent.name:12}{about}")
 
 
 def show(options: Namespace) -> None:

@@ -11,6 +11,7 @@ from learningmachine.config.document import Document, KeyPath, document_from, re
 from learningmachine.config.inheriting import inherit
 from learningmachine.config.inputs import check_inputs
 from learningmachine.config.overrides import COMMAND_LINE, apply_override
+from learningmachine.config.pretrained import complete_layers, suit_training
 from learningmachine.config.sections import ConfigFile, DataSection
 from learningmachine.config.shorthand import expand_shorthand
 from learningmachine.config.templates import apply_template
@@ -47,10 +48,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     expand_shorthand(document)
     validate(document, schema)
     check_inputs(document)
-    _complete(document, folder)
-    for override in late:
-        apply_override(document, override)
-    validate(document, schema)
+    _complete(document, folder, late, schema)
 
     _fill_in(document.value)
     check_inputs(document)
@@ -90,19 +88,26 @@ def _run_plugins(document: Document, folder: Path) -> None:
         )
 
 
-def _complete(document: Document, folder: Path) -> None:
+def _complete(document: Document, folder: Path, late: list[str], schema: Schema) -> None:
     """Take what the config leaves out from a template, or from the model that it starts from."""
     config, training = document.value, document.value["training"]
+    optimizer_is_own = "optimizer" in training
     if training.get("max_steps") or training.get("max_seconds"):
         training.setdefault("epochs", None)
     if training.get("init_from") and not config.keys() & {"architecture", "template"}:
         anchor = _Anchor(document, folder)
         inherit(document, anchor.path(training["init_from"], ("training", "init_from")))
     apply_template(document)
+    for override in late:
+        apply_override(document, override)
+    validate(document, schema)
+    suit_training(document, optimizer_is_own)
+    complete_layers(config)
     training["optimizer"] = overlaid({}, training.get("optimizer", {}))
     for group in training.get("groups", []):
         if group.get("optimizer"):
             group["optimizer"] = overlaid(training["optimizer"], group["optimizer"])
+    validate(document, schema)
 
 
 def _fill_in(config: dict[str, Any]) -> None:
@@ -135,6 +140,8 @@ class _Anchor:
         value = functools.reduce(lambda done, part: self.paths(done, part, at), parts, value)
         if isinstance(value, str) and schema.get("format") == "path":
             return self.path(value, at)
+        if isinstance(value, str) and schema.get("format") == "name-or-folder":
+            return path if os.path.isdir(path := self.path(value, at)) else value
         if isinstance(value, list) and "items" in schema:
             return [self.paths(item, schema["items"], (*at, n)) for n, item in enumerate(value)]
         if isinstance(value, dict):

@@ -35,6 +35,7 @@ class DataSection:
         valid: The rows that pick the best model. Without it, a tenth of train is held out.
         test: The rows that the best model is scored on.
         predict: The default for `predict --data`.
+        unlabelled: Rows for `training.teacher` to label.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
         cache: The folder for encoded data, to share it among runs. By default, one in the run's.
@@ -51,6 +52,7 @@ class DataSection:
     valid: Files | None = None
     test: Files | None = None
     predict: Files | None = None
+    unlabelled: Files | None = None
     monitor: dict[str, Files] | None = None
     hold_out: bool = True
     cache: Path | None = None

@@ -12,7 +12,7 @@ from learningmachine.options import as_list
 
 Entry = dict[str, Any]
 
-_RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler"}
+_RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 
@@ -26,7 +26,7 @@ def apply_template(document: Document) -> None:
     if name is not None or "architecture" not in config:
         with located(document.where("template")):
             name = name or model_zoo.default_template(problems, len(inputs_of_kind(config, "text")))
-            template = read_document(model_zoo.find(name))
+            template = read_document(model_zoo.find(model_zoo.variant(name, problems)))
         expand_shorthand(template)
         take_training(document, template)
         if "architecture" not in config:
@@ -61,15 +61,17 @@ def take_training(document: Document, template: Document) -> None:
 def _take_architecture(document: Document, template: Document, name: str) -> None:
     """Put the user's texts, in order, in the places of the template's, and add the other inputs."""
     config = document.value
-    theirs, ours = inputs_of_kind(template.value, "text"), _texts_in_order(config)
+    theirs, ours = inputs_of_kind(template.value, "text"), texts_in_order(config)
     if len(ours) < len(theirs):
         raise UserError(
             f"{document.where('inputs')}: the template {quoted(name)} reads"
             f" {counted(len(theirs), 'text')}, but the config has {len(ours)}."
             " Add a text input, or choose another template."
         )
+    if not any("input" in entry for entry in template.value["architecture"]):
+        theirs = theirs * len(ours[:2])  # a layer that names no input reads a pair jointly
     renamed = dict(zip(theirs, ours, strict=False))
-    for their_name, our_name in renamed.items():
+    for their_name, our_name in zip(theirs, ours, strict=False):
         offered = template.value["inputs"][their_name]
         offered = {key: value for key, value in offered.items() if key != "column"}
         config["inputs"][our_name] = offered | config["inputs"][our_name]
@@ -87,7 +89,7 @@ def _take_architecture(document: Document, template: Document, name: str) -> Non
     document.adopt(("architecture",), document, ("template",))
 
 
-def _texts_in_order(config: dict[str, Any]) -> list[str]:
+def texts_in_order(config: dict[str, Any]) -> list[str]:
     """The text that a target names as its own comes first."""
     named = [target.get("input") for target in config["targets"].values()]
     return sorted(inputs_of_kind(config, "text"), key=lambda name: name not in named)
@@ -120,7 +122,7 @@ def _joined(entries: list[Entry], readers: list[Entry], joint: str) -> list[Entr
     place = next(number for number, entry in enumerate(entries) if entry.get("id") == joint)
     own = entries[place] | {"id": f"text_{joint}"}
     if not any(
-        entry["layer"] in ("Embedding", "CharCNN")
+        entry["layer"] in ("Embedding", "CharCNN", "Pretrained")
         for entry in entries[: place + 1]
         if "layer" in entry
     ):

@@ -9,6 +9,7 @@ from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
     Choice,
     Count,
+    Fraction,
     Name,
     Names,
     NonNegativeFloat,
@@ -140,11 +141,28 @@ class CheckpointsSection:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TeacherSection:
+    """A trained model whose outputs are learnt beside the labels. `distill` sets it.
+
+    Args:
+        model: Its folder.
+        weight: The share of the loss that its outputs have.
+        temperature: Above 1, both models' probabilities are flattened, so that the unlikely
+            classes count for more.
+    """
+
+    model: Path
+    weight: Fraction = 0.7
+    temperature: PositiveFloat = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingSection:
     """How to train.
 
     Args:
         epochs: Epochs to train, at most. With `max_steps` or `max_seconds`, no limit by default.
+        min_steps: Where the epochs hold fewer steps than this, train up to five times as many.
         max_steps: Steps to train, at most.
         max_seconds: Time to train, at most.
         batches_per_epoch: The steps of an epoch. By default, one pass over the data.
@@ -167,6 +185,7 @@ class TrainingSection:
         clip_grad_norm: Scale the gradients down to this total norm.
         clip_grad_value: Cut each gradient to this size.
         precision: The numbers that layers compute with in training. Weights stay float32.
+            `auto` takes bfloat16 where the hardware has it.
         average_decay: Validate and store a moving average of the weights, which keeps this share
             of itself at each step.
         patience: Stop after this many validations with no improvement. With null, never.
@@ -183,6 +202,7 @@ class TrainingSection:
         first_batch_checks: Warn of parameters that the first step cannot train.
         checkpoints: When to write a checkpoint, and which to keep.
         init_from: A trained model to start from.
+        teacher: A trained model to learn from.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA if there is one.
         strategy: How `--devices` are used: by a process each, or from one process.
         wait_seconds: How long a process waits for the others before it ends the run.
@@ -190,6 +210,7 @@ class TrainingSection:
     """
 
     epochs: PositiveInt | None = 20
+    min_steps: PositiveInt | None = None
     max_steps: PositiveInt | None = None
     max_seconds: PositiveFloat | None = None
     batches_per_epoch: PositiveInt | None = None
@@ -208,7 +229,7 @@ class TrainingSection:
     penalties: list[Penalty] = field(default_factory=list)
     clip_grad_norm: PositiveFloat | None = None
     clip_grad_value: PositiveFloat | None = None
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     average_decay: Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)] | None = None
     patience: PositiveInt | None = 3
     best_metric: Name | None = None
@@ -224,6 +245,7 @@ class TrainingSection:
     first_batch_checks: bool = True
     checkpoints: CheckpointsSection = field(default_factory=CheckpointsSection)
     init_from: Path | None = None
+    teacher: TeacherSection | None = None
     device: Name = "auto"
     strategy: Literal["distributed", "data_parallel"] = "distributed"
     wait_seconds: Annotated[PositiveFloat, Rule(maximum=10**7)] = 1800.0

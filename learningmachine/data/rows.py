@@ -88,20 +88,16 @@ class Windows:
 
     @staticmethod
     def over(rows: Rows) -> "Windows":
-        """Cover every token, with windows that overlap by at least a quarter."""
+        """Cover every token."""
         texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
-        sizes, slack, needed = {}, {}, np.ones(len(rows), dtype=np.int64)
-        for name in texts:
-            leader = rows.inputs[name].aligned_with or name
-            lengths, limit = rows.lengths(name), rows.inputs[leader].max_length
-            sizes[name] = np.minimum(lengths, limit) if limit else lengths
-            slack[name] = lengths - sizes[name]
-            stride = max(1, (limit or 1) * 3 // 4)
-            needed = np.maximum(needed, 1 + -(-slack[name] // stride))
-        examples = Ragged.from_lengths(np.empty(needed.sum()), needed)
-        owners, gaps = examples.owners, np.maximum(needed - 1, 1)
-        starts = {name: slack[name][owners] * examples.positions // gaps[owners] for name in texts}
-        stops = {name: starts[name] + sizes[name][owners] for name in texts}
+        lengths = [rows.lengths(name) for name in texts]
+        limits = [rows.inputs[rows.inputs[name].aligned_with or name].max_length for name in texts]
+        sizes = [
+            np.minimum(n, limit) if limit else n for n, limit in zip(lengths, limits, strict=True)
+        ]
+        owners, firsts = sliding_windows(lengths, sizes) if texts else (np.arange(len(rows)), [])
+        starts = dict(zip(texts, firsts, strict=True))
+        stops = {name: starts[name] + size[owners] for name, size in zip(texts, sizes, strict=True)}
         return Windows(owners, starts, stops)
 
     def __len__(self) -> int:
@@ -131,3 +127,13 @@ class Windows:
             return per_example
         totals = np.add.reduceat(per_example, np.cumsum(counts) - counts)
         return (totals.T / counts).T
+
+
+def sliding_windows(lengths: list[Array], sizes: list[Array]) -> tuple[Array, list[Array]]:
+    """Each window's row, and where it starts in each text. They overlap by at least a quarter."""
+    slacks = [length - size for length, size in zip(lengths, sizes, strict=True)]
+    strides = (np.maximum(1, size * 3 // 4) for size in sizes)
+    moves = np.max([-(-slack // by) for slack, by in zip(slacks, strides, strict=True)], axis=0)
+    windows = Ragged.from_lengths(np.empty(len(moves) + moves.sum()), moves + 1)
+    owners, gaps = windows.owners, np.maximum(moves, 1)
+    return owners, [slack[owners] * windows.positions // gaps[owners] for slack in slacks]

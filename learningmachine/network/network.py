@@ -15,6 +15,9 @@ from learningmachine.layers.value import Value
 from learningmachine.network.wiring import Wiring
 from learningmachine.pipeline.codec import Codec, context_of
 
+COMPUTED = "computed"
+"""Among the inputs of a layer that reads data: its output, if that is known already."""
+
 _BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 
 
@@ -28,6 +31,7 @@ class Network(nn.Module):
         self.layers = nn.Module()
         # Ids are the user's, and `add_module` refuses such names as "training" and "type".
         self.layers._modules.update(wiring.modules)
+        self._teacher = codec.config.training.teacher
         self._heads = {node.target: node.id for node in self.nodes if node.target}
 
     def layer(self, name: str) -> Any:
@@ -54,7 +58,12 @@ class Network(nn.Module):
         values: dict[str, Value] = {}
         for node in self.nodes:
             if node.reads_data:
-                values[node.id] = self.layer(node.owner)(**inputs[node.id])
+                own = inputs[node.id]
+                values[node.id] = (
+                    Value(own[COMPUTED], own.get("mask"))
+                    if COMPUTED in own
+                    else self.layer(node.owner)(**own)
+                )
             elif node.target is None:
                 values[node.id] = self.layer(node.owner)(*(values[name] for name in node.inputs))
         device = next(iter(values.values())).stored.device.type
@@ -78,6 +87,9 @@ class Network(nn.Module):
         for target, given in labels.items():
             head, own = self.head(target), outputs[target]
             own |= head.judge(own, given)
+            if self._teacher and "soft" in given:
+                imitation = head.imitate(own, given["soft"], self._teacher.temperature)
+                own["loss"] = own["loss"].lerp(imitation, self._teacher.weight)
             own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
         return outputs
 

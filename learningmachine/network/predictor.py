@@ -61,15 +61,24 @@ def devices_of(config: Config | None, count: int) -> list[torch.device]:
 
 
 def weights_of(network: Network) -> Arrays:
-    """The arrays to store."""
-    return to_arrays({name: tensor.contiguous() for name, tensor in network.state_dict().items()})
+    """The arrays to store. A tensor with several names is stored under the first."""
+    tensors = network.state_dict(keep_vars=True)
+    return to_arrays({name: tensors[name].contiguous() for name in _first_names(network).values()})
 
 
 def load_weights(network: Network, weights: Arrays) -> None:
     """Take on stored arrays."""
+    firsts = _first_names(network).items()
+    aliases = {name: weights[first] for name, first in firsts if first in weights}
     try:
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        network.load_state_dict({n: torch.from_numpy(a) for n, a in (weights | aliases).items()})
     except RuntimeError:
         raise UserError(
             "the weights do not fit the model's description. Copy the whole folder again."
         ) from None
+
+
+def _first_names(network: Network) -> dict[str, str]:
+    firsts: dict[int, str] = {}
+    tensors = network.state_dict(keep_vars=True)
+    return {name: firsts.setdefault(id(tensor), name) for name, tensor in tensors.items()}

@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 Names = Sequence[Hashable]
 
 
-def transfer(source: Network, network: Network) -> None:
-    """Copy each layer that has the same id. New words and labels keep their fresh weights."""
+def transfer(source: Network, network: Network) -> list[str]:
+    """Copy and name each layer that has the same id. New words and labels keep fresh weights."""
     theirs = dict(source.layers.named_children())
     ours = [name for name, layer in network.layers.named_children() if layer.state_dict()]
     shared = [name for name in ours if name in theirs]
@@ -34,6 +34,7 @@ def transfer(source: Network, network: Network) -> None:
     log.info("These layers start from the earlier model: %s.", listed(shared))
     if fresh := [name for name in ours if name not in shared]:
         log.info("The earlier model lacks these layers, which start afresh: %s.", listed(fresh))
+    return shared
 
 
 def _copy(source: Component, layer: Component) -> bool:

@@ -91,6 +91,7 @@ class Codec:
             column for problem in self.problems.values() for column in problem.optional_columns
         ]
         optional += [keys.row_weights for keys in targets if keys.row_weights]
+        optional += map(soft_column, self.problems if self.config.training.teacher else [])
         return Wanted(list(inputs), [c for c in answers if c not in inputs], labels, optional)
 
     def fit(self, chunks: Iterable[Rows]) -> None:
@@ -129,6 +130,10 @@ class Codec:
                 gold[name] = problem.gold(rows)
                 own = parts[Part("labels", name)] = problem.encode(gold[name], rows, windows)
                 own["weight"] *= self.row_weights(name, rows)[0][windows.rows]
+                if self.config.training.teacher and rows.table.has(soft_column(name)):
+                    own["soft"] = problem.encode_soft(
+                        rows.table.cells(soft_column(name)), rows, windows
+                    )
                 sizes = sizes + problem.sizes(own)
         columns = {(part, key): c for part, own in parts.items() for key, c in own.items()}
         return Chunk(rows, windows, Examples(columns, self.collators, sizes), gold)
@@ -187,3 +192,8 @@ class Codec:
 def context_of(target: str) -> str:
     """The key of a target's context among a batch's inputs. No layer's id holds a dot."""
     return f"{target}.context"
+
+
+def soft_column(target: str) -> str:
+    """The column that a teacher adds to the training rows. No user's file has such a name."""
+    return f"{target}\0soft"

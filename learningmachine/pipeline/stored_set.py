@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from learningmachine.data.examples import Batch, Examples, Part
+from learningmachine.data.examples import Batch, Collate, Examples, Part
 from learningmachine.data.mapped import MappedColumns, Name, write_columns
 from learningmachine.data.ragged import Array, Column
 from learningmachine.data.rows import Rows, Windows
@@ -27,6 +27,7 @@ class StoredSet:
         self._folder, self._codec = folder, codec
         self._chunks = len(list(folder.glob("*.rows")))
         self.rows_added = 0
+        self._maps: list[MappedColumns] = []
 
     def add(self, table: Table) -> None:
         """Store the columns that are read, of rows that have passed their checks."""
@@ -73,7 +74,7 @@ class StoredSet:
     def batch(self, indices: Array) -> Batch:
         """Some of the examples."""
         batch = self._examples.batch(indices)
-        self._mapped.release()
+        self._release()
         return batch
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -81,17 +82,28 @@ class StoredSet:
         for rows in map(self.parse, self.tables()):
             windows = Windows.over(rows)
             examples = self._examples[np.arange(start, start := start + len(windows))]
-            self._mapped.release()
+            self._release()
             gold = {name: problem.gold(rows) for name, problem in self._codec.problems.items()}
             yield Chunk(rows, windows, examples, gold)
 
-    @cached_property
-    def _mapped(self) -> MappedColumns:
-        return MappedColumns(self._folder)
+    def replace(self, part: Part, folder: Path, collate: Collate) -> None:
+        """Take a part of the examples from the columns in another folder."""
+        old = self._examples
+        columns = {name: column for name, column in old.columns.items() if name[0] != part}
+        columns |= {(part, key): column for (key,), column in self._map(folder).items()}
+        self._examples = Examples(columns, {**old.collators, part: collate}, old.sizes)
+
+    def _map(self, folder: Path) -> dict[Name, Column]:
+        self._maps.append(MappedColumns(folder))
+        return dict(self._maps[-1].columns)
+
+    def _release(self) -> None:
+        for mapped in self._maps:
+            mapped.release()
 
     @cached_property
     def _examples(self) -> Examples:
-        stored = dict(self._mapped.columns)
+        stored = self._map(self._folder)
         sizes = np.array(stored.pop(_SIZES))
         columns = {(Part(role, name), key): column for (role, name, key), column in stored.items()}
         return Examples(columns, self._codec.collators, sizes)

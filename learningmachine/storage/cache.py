@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,11 @@ def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
     return entry
 
 
-def clear(folder: Path, keeping: Path | None = None) -> None:
+def clear(folder: Path, keeping: Container[Path] = ()) -> None:
     """Remove the entries of a folder that no other run uses."""
     remove_drafts(folder)
     for path in list(folder.glob("*")):
-        if _OURS.fullmatch(path.name) and path != keeping:
+        if _OURS.fullmatch(path.name) and path not in keeping:
             remove(path)
     remove_if_empty(folder)
 

@@ -65,11 +65,11 @@ class RunFolder:
         if self.checkpoints.all() or any(file.exists() for file in files):
             raise UserError(f"{self.path}: this folder already holds a run. {mend}")
 
-    def start(self, resumed: Checkpoint | None, cache_entry: Path) -> None:
+    def start(self, resumed: Checkpoint | None, cache_entries: list[Path]) -> None:
         """Put the folder back to how it was at a checkpoint, or else to nothing. Begin the log."""
         for folder in (self.path, self.model, self.checkpoints.path):
             remove_drafts(folder)
-        cache.clear(self.cache, keeping=cache_entry)
+        cache.clear(self.cache, keeping=cache_entries)
         self._metrics.unlink(missing_ok=True)
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():

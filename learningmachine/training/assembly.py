@@ -20,6 +20,7 @@ from learningmachine.training.learner import Learner
 from learningmachine.training.meter import Meter
 from learningmachine.training.optimization.schedule import Course
 from learningmachine.training.optimization.updater import Updater
+from learningmachine.training.precomputing import precompute
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.stopping import Stopper
 from learningmachine.training.trainer import Trainer
@@ -41,6 +42,7 @@ def assemble(codec: Codec, data: Prepared, team: Team) -> tuple[Trainer, Model]:
     config, settings = codec.config, codec.config.training
     network = _network(codec).to(team.devices[0])
     model = Model(codec, TorchPredictor(network))
+    precompute(network, data)
     batches, stopper = (
         Batches(data.train, settings, team, by_length=codec.padded),
         Stopper.of(codec),
@@ -61,10 +63,14 @@ def assemble(codec: Codec, data: Prepared, team: Team) -> tuple[Trainer, Model]:
 def _network(codec: Codec) -> Network:
     config = codec.config
     torch.manual_seed(config.training.seed)
-    network = Network(codec)
+    network, copied = Network(codec), []
     if codec.ancestor and config.training.init_from:
         with located(config.where("training", "init_from")):
             earlier = Network(codec.ancestor)
             load_weights(earlier, model_folder.load_weights(find_model(config.training.init_from)))
-            transfer(earlier, network)
+            copied = transfer(earlier, network)
+    for number, node in enumerate(network.nodes):
+        if node.id == node.owner and node.id not in copied:
+            with located(config.where("architecture", number)):
+                network.layer(node.id).initialize()
     return network

@@ -13,6 +13,7 @@ from learningmachine.pipeline.stored_set import StoredSet
 from learningmachine.training.devices.team import Team
 
 _AUTO_BATCHES, _AUTO_SIZES = 64, (4, 128)
+_MOST_STRETCH = 5
 
 Round = list[Batch]
 """The batches that a process runs at once: one for each of its devices."""
@@ -36,7 +37,9 @@ class Batches:
     @property
     def last_step(self) -> int | None:
         """Where the epochs or the step budget end, if either does."""
-        limits = [(self._settings.epochs or 0) * self.per_epoch, self._settings.max_steps]
+        epochs, wanted = self._settings.epochs or 0, self._settings.min_steps or 0
+        epochs = int(np.clip(-(-wanted // self.per_epoch), epochs, _MOST_STRETCH * epochs))
+        limits = [epochs * self.per_epoch, self._settings.max_steps]
         return min(filter(None, limits), default=None)
 
     def after(self, step: int) -> Iterator[tuple[int, list[Round]]]:

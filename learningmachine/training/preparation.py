@@ -1,8 +1,11 @@
 """Everything that is read and checked before the first step."""
 
+import functools
 import json
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +15,27 @@ import safetensors.numpy
 import learningmachine.data
 import learningmachine.pipeline
 import learningmachine.problems
-from learningmachine.config.config import as_plain
+from learningmachine.config.config import Config, as_plain
+from learningmachine.config.description import find_model
+from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
+from learningmachine.data.rows import Rows
 from learningmachine.data.sources import files_of, name_of
-from learningmachine.errors import UserError, counted
+from learningmachine.errors import UserError, counted, located
 from learningmachine.files import digest_of, remove
 from learningmachine.network.network import check_wiring
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.corpus import held_out, read_labelled, warn_of_unseen
 from learningmachine.pipeline.stored_set import StoredSet
+from learningmachine.pipeline.teaching import taught_by, teach, unlabelled_rows
 from learningmachine.storage.cache import cached
-from learningmachine.storage.model_folder import save_arrays
+from learningmachine.storage.model_folder import FILES, load_codec, load_model, save_arrays
 
 log = logging.getLogger(__name__)
 
 Key = tuple[str, ...]
 TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
+UNLABELLED, TEACHER = ("unlabelled",), ("teacher",)
 
 _FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
 
@@ -36,11 +44,17 @@ _FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
 class Prepared:
     """The encoded data of a run. With nothing to validate on, `valid` is `train`."""
 
-    entry: Path
+    entries: list[Path]
     train: StoredSet
     valid: StoredSet
     test: StoredSet | None
     monitored: dict[str, StoredSet]
+
+    @property
+    def sets(self) -> list[StoredSet]:
+        """Each set, once."""
+        sets = [self.train, self.valid, self.test, *self.monitored.values()]
+        return list(dict.fromkeys(stored for stored in sets if stored))
 
 
 def check(codec: Codec) -> dict[Key, str]:
@@ -51,14 +65,35 @@ def check(codec: Codec) -> dict[Key, str]:
         codec.metrics(target)
     if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    for key, source in config.data.labelled_sets.items():
+    _check_teacher(codec)
+    for key, source in _sources(config).items():
         for path in files_of(source):
             if not path.is_file():
                 raise UserError(
                     f"{config.where('data', *key)}: there is no file {path}."
                     " A path in a config starts from the config's folder."
                 )
-    return {key: digest_of(files_of(source)) for key, source in config.data.labelled_sets.items()}
+    digests = {key: digest_of(files_of(source)) for key, source in _sources(config).items()}
+    if teacher := config.training.teacher:
+        digests[TEACHER] = digest_of(find_model(teacher.model) / name for name in FILES)
+    return digests
+
+
+def _check_teacher(codec: Codec) -> None:
+    config = codec.config
+    if teacher := config.training.teacher:
+        with located(config.where("training", "teacher")):
+            taught_by(load_codec(find_model(teacher.model)), codec)
+    elif config.data.unlabelled:
+        raise UserError(
+            f"{config.where('data', 'unlabelled')}: only a teacher can label these rows. Use the"
+            " command `distill`, or remove this key."
+        )
+
+
+def _sources(config: Config) -> dict[Key, Files]:
+    unlabelled = config.data.unlabelled
+    return config.data.labelled_sets | ({UNLABELLED: unlabelled} if unlabelled else {})
 
 
 def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
@@ -86,7 +121,7 @@ def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
     check_wiring(codec)
     sets = {tuple(key): StoredSet(entry / str(n), codec) for n, key in findings["sets"]}
     monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
-    return Prepared(entry, sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST), monitored)
+    return Prepared([entry], sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST), monitored)
 
 
 def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
@@ -98,9 +133,8 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
     return {
         "code": digest_of([*code, Path(__file__)]),
-        "data": [
-            (key, digests[key], name_of(files)) for key, files in config.data.labelled_sets.items()
-        ],
+        "contents": list(digests.items()),
+        "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid else config.training.seed,
         "inputs": as_plain(config.inputs),
@@ -109,6 +143,8 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
         ),
         "views": [(owner, repr(view)) for owner, view in codec.views.items()],
         "readers": codec.readers,
+        "given": [getattr(view, "state", None) for view in codec.views.values()],
+        "pieces": [problem.pretrained for problem in codec.problems.values()],
         "files": digest_of(files),
         "ancestor": codec.ancestor and codec.ancestor.states,
     }
@@ -119,13 +155,15 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
     keys = list(dict.fromkeys([TRAIN, VALID, *sources]))
     sets = {key: StoredSet(folder / str(number), codec) for number, key in enumerate(keys)}
     holding_out = data.hold_out and not data.valid
+    chunks = read_labelled(sources[TRAIN], data, codec)
     if holding_out:
-        _split(codec, StoredSet(folder / "all", codec), sets[TRAIN], sets[VALID])
-        remove(folder / "all")
-        codec.fit(map(sets[TRAIN].parse, sets[TRAIN].tables()))
+        chunks = _split(chunks, codec, folder / "all", sets[VALID])
+    if teacher := codec.config.training.teacher:
+        taught = functools.partial(teach, load_model(teacher.model), codec)
+        chunks = map(taught, chain(chunks, unlabelled_rows(codec)))
+    codec.fit(sets[TRAIN].adding(chunks))
+    if holding_out:
         _warn_of_held_out(codec, sets[VALID])
-    else:
-        codec.fit(sets[TRAIN].adding(read_labelled(sources[TRAIN], data, codec)))
     check_wiring(codec)  # now with the real vocabularies and labels
     for key in list(sources)[1:]:
         for rows in read_labelled(sources[key], data, codec):
@@ -145,13 +183,16 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
     return codec.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
 
 
-def _split(codec: Codec, whole: StoredSet, train: StoredSet, valid: StoredSet) -> None:
-    chunks = read_labelled(codec.config.data.labelled_sets[TRAIN], codec.config.data, codec)
+def _split(chunks: Iterable[Rows], codec: Codec, scratch: Path, valid: StoredSet) -> Iterator[Rows]:
+    """Add the held-out rows to `valid`, and yield the others."""
+    whole = StoredSet(scratch, codec)
     picks = held_out(whole.adding(chunks), codec)
     for table, held in zip(whole.tables(), picks, strict=True):
-        for part, picked in ((train, ~held), (valid, held)):
-            if picked.any():
-                part.add(table.take(np.flatnonzero(picked).tolist()))
+        if held.any():
+            valid.add(table.take(np.flatnonzero(held).tolist()))
+        if not held.all():
+            yield whole.parse(table.take(np.flatnonzero(~held).tolist()))
+    remove(scratch)
 
 
 def _warn_of_held_out(codec: Codec, held: StoredSet) -> None:

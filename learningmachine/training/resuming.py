@@ -17,26 +17,27 @@ from learningmachine.network.predictor import load_weights
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
 from learningmachine.storage.checkpoints import Checkpoint
-from learningmachine.training.preparation import TRAIN, VALID, Key
+from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
 from learningmachine.training.state_file import load_state
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-_FILES = ("train", "valid", "test", "predict", "monitor", "cache")
+_FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 
 
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
     """What a resumed run must share with its checkpoint, by the key that sets it."""
     data, training = config.data, config.training
-    contents = {"train": digests[TRAIN], "valid": digests.get(VALID)}
+    contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED)}
     same = ("seed", "batches_per_epoch", "best_metric", "best_direction")
     return {
         "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
         "inputs": as_plain(config.inputs),
         "targets": as_plain(config.targets),
         "architecture": as_plain(config.architecture),
-        "training": {key: getattr(training, key) for key in same},
+        "training": {key: getattr(training, key) for key in same}
+        | {"teacher": digests.get(TEACHER)},
     }
 
 
@@ -57,11 +58,11 @@ def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Conf
     ):
         return
     path, before = change
-    if path in (("data", "train"), ("data", "valid")):
+    if path in (("data", "train"), ("data", "valid"), ("data", "unlabelled")):
         what = "these rows are not those that the checkpoint was trained with"
     elif path[:2] == ("training", "optimizer"):
         path, what = path[:2], "the checkpoint has the state of other optimizers or groups"
-    elif isinstance(before, dict | list) or path[-1] == "average_decay":
+    elif isinstance(before, dict | list) or path[-1] in ("average_decay", "teacher"):
         what = "this has changed since the checkpoint"
     else:
         what = f"this was {quoted(before)} at the checkpoint"

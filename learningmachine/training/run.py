@@ -50,12 +50,7 @@ def train(
     """Train, and return the best model and what `metrics.json` holds."""
     if start.force and start.resume:
         raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
-    earlier = config.training.init_from
-    if earlier and earlier.resolve().is_relative_to(config.output.resolve()):
-        raise UserError(
-            f"{config.where('training', 'init_from')}: this model is in the run's own folder, where"
-            " the run would replace it. Choose another folder with --output."
-        )
+    _refuse_to_replace_models(config)
     try_out_settings(config)
     if config.training.tensorboard:
         with located(config.where("training", "tensorboard")):
@@ -91,6 +86,17 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
         return model, _conclude(folder, trainer, model)
 
 
+def _refuse_to_replace_models(config: Config) -> None:
+    teacher = config.training.teacher
+    models = {"init_from": config.training.init_from, "teacher": teacher.model if teacher else None}
+    for key, folder in models.items():
+        if folder and folder.resolve().is_relative_to(config.output.resolve()):
+            raise UserError(
+                f"{config.where('training', key)}: this model is in the run's own folder, where"
+                " the run would replace it. Choose another folder with --output."
+            )
+
+
 def _checkpoint(folder: RunFolder, start: Start) -> Checkpoint | None:
     if not start.resume:
         if not start.force:
@@ -107,7 +113,7 @@ def _checkpoint(folder: RunFolder, start: Start) -> Checkpoint | None:
 
 def _open(folder: RunFolder, checkpoint: Checkpoint | None, trainer: Trainer) -> None:
     """This comes last, so that a mistake in the config or data costs no earlier run."""
-    folder.start(checkpoint, trainer.validator.data.entry)
+    folder.start(checkpoint, trainer.validator.data.entries)
     if checkpoint:
         log.info("Resuming after step %d, from %s", trainer.step, checkpoint.path)
         folder.write_history(trainer.validator.history)

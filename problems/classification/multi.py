@@ -40,7 +40,7 @@ class MultiLabel(Problem):
     kind = "multi_label"
     default_head = "Classifier"
     renders = ("probabilities", "top_k")
-    tunes = True
+    tunes = teachable = True
     advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
 
     def __init__(self, target: Target, separator: str, exact: bool, empty_means_none: bool) -> None:
@@ -98,6 +98,12 @@ class MultiLabel(Problem):
     def encode(self, gold: LabelSets, rows: Rows, windows: Windows) -> Columns:
         weights = gold.known[windows.rows].astype(np.float32)
         return {"gold": gold.ids[windows.rows], "weight": weights}
+
+    def teach(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+        return self.spell(self._chosen(decoded)), self.labels.named(decoded)
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
+        return self.labels.matrix(answers)[windows.rows]
 
     def collate(self, columns: Columns) -> Arrays:
         size = len(self.classes)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,21 @@ from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.problems.labels import NO_LABEL, Labels, refuse_too_many
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded, softmax
+from learningmachine.problems.problem import (
+    Outcome,
+    Problem,
+    Rendering,
+    Target,
+    logarithm,
+    rounded,
+    softmax,
+    tempered,
+)
 
 log = logging.getLogger(__name__)
 
+_TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
+_SCORES_TO_TUNE_ON = 200_000
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
     for pair in [
@@ -34,6 +46,7 @@ class Classification(Problem):
     kind = "classification"
     default_head = "Classifier"
     renders = ("probabilities", "top_k")
+    tunes = teachable = True
 
     def __init__(self, target: Target, positive_label: object | None, exact_labels: bool) -> None:
         super().__init__(target)
@@ -54,7 +67,7 @@ class Classification(Problem):
         return self.labels.known_id(label)
 
     def default_metrics(self) -> list[str]:
-        return ["accuracy", "macro_f1"]
+        return ["accuracy", "macro_f1", "ece"]
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(state["labels"])
@@ -82,7 +95,7 @@ class Classification(Problem):
             log.warning(
                 "Column %s has %s different labels. %s", quoted(self.column), len(names), doubt
             )
-        return {"labels": names, "counts": counts.tolist()}
+        return {"labels": names, "counts": counts.tolist(), "temperature": 1.0}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -99,20 +112,41 @@ class Classification(Problem):
         known = (ids != NO_LABEL) & (ids < len(self.labels.names))
         return {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype(np.float32)}
 
+    def teach(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+        calibrated = tempered(decoded, self.state["temperature"])
+        return self.spell(decoded.argmax(axis=1)), self.labels.named(calibrated)
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
+        return self.labels.matrix(answers)[windows.rows]
+
     def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
         return self.outcome(labels["gold"], softmax(outputs["scores"]))
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
         return windows.mean_by_row(softmax(collected["scores"]))
 
+    def tune(self, validation: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+        """Choose the temperature at which the gold labels are likeliest."""
+        gold, decoded = (np.concatenate(side) for side in zip(*validation, strict=True))
+        rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.classes)))
+        rows = rows[:: max(1, len(rows) * len(self.classes) // _SCORES_TO_TUNE_ON)]
+        gold, decoded = gold[rows, None], decoded[rows]
+        # The prior keeps it finite where every row is right, and near 1 where rows are few.
+        costs = [
+            np.log(t) ** 2 - logarithm(np.take_along_axis(tempered(decoded, t), gold, 1)).sum()
+            for t in _TEMPERATURES
+        ]
+        return {"temperature": float(_TEMPERATURES[np.argmin(costs)])}
+
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
-        probabilities = decoded[gold != NO_LABEL]
+        probabilities = tempered(decoded[gold != NO_LABEL], self.state["temperature"])
         return Outcome(gold[gold != NO_LABEL], probabilities.argmax(axis=1), probabilities)
 
     def spell(self, answers: Array) -> list[Any]:
         return list(map(self.labels.name_of, answers.tolist()))
 
     def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        decoded = tempered(decoded, self.state["temperature"])
         columns = {
             "prediction": self.spell(decoded.argmax(axis=1)),
             "confidence": rounded(decoded.max(axis=1)),

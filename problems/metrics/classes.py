@@ -11,6 +11,7 @@ from learningmachine.data.ragged import Array, Ragged
 from learningmachine.problems.metrics.metric import kept, metric, ratio
 from learningmachine.problems.problem import Outcome
 
+_BANDS = 15
 _SINGLE = ["classification", "tagging"]
 _ROWS, _ROWS_OR_TOKENS = ["classification", "multi_label"], [*_SINGLE, "multi_label"]
 
@@ -108,6 +109,20 @@ def matthews_correlation(counts: Tally) -> Any:
     total = gold.sum()
     spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - gold @ gold))
     return ratio(counts.hits.sum() * total - gold @ predicted, spread)
+
+
+def _overconfidence(outcome: Outcome) -> Array:
+    """For each band of confidence: its sum less the rows that are right. Then the rows."""
+    confidences = outcome.probabilities.max(axis=1).astype(float)
+    bands = np.minimum(np.nan_to_num(confidences) * _BANDS, _BANDS - 1).astype(int)
+    excess = np.bincount(bands, confidences - (outcome.gold == outcome.predicted), _BANDS)
+    return np.append(excess, len(bands))
+
+
+@metric("ece", ["classification"], _overconfidence, higher_is_better=False, streams=False)
+def expected_calibration_error(sums: Array) -> Any:
+    """How far confidence is from accuracy, on average, in equally wide bands of confidence."""
+    return np.abs(sums[:-1]).sum() / sums[-1]
 
 
 @metric("auc", _ROWS, kept, of_one_class=True)

@@ -71,5 +71,5 @@ def _register_from_sacrebleu(name: str, **options: Any) -> None:
         return min(scorer.corpus_score(predicted, [gold]).score / 100, 1.0)
 
 
-_register_from_sacrebleu("bleu", force=True)
+_register_from_sacrebleu("bleu", force=True, effective_order=True)  # texts may all be short
 _register_from_sacrebleu("chrf")

@@ -9,6 +9,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import Tokenizer
+from learningmachine.data.pieces import Description, Pieces
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tokenizers import normalize, tokenize
@@ -86,6 +87,12 @@ class Seq2Seq(Problem):
         self._seen: Counter[str] = Counter()
         self._longest = 0
         self.vocabulary = Vocabulary()
+        self._pieces: Pieces | None = None
+
+    def write_pieces_of(self, description: Description) -> None:
+        """Learn and write in a pretrained model's subword pieces. Scores still count tokens."""
+        if description != self.pretrained:
+            self.pretrained, self._pieces = description, Pieces(description)
 
     @property
     def optional_columns(self) -> list[str]:
@@ -100,6 +107,8 @@ class Seq2Seq(Problem):
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(dict.fromkeys(state["words"], self._min_count))
         self._longest = state["longest"]
+        if "pretrained" in state:
+            self.write_pieces_of(state["pretrained"])
 
     def faults(self, rows: Rows) -> dict[int, str]:
         faults = {}
@@ -121,17 +130,23 @@ class Seq2Seq(Problem):
     def observe(self, rows: Rows) -> None:
         if self.alignments:
             rows.table.cells(self.alignments)  # training must have the column
-        for tokens in self.gold(rows):
-            self._seen.update(tokens)
-            self._longest = max(self._longest, len(tokens))
+        gold = self.gold(rows)
+        self._seen.update(token for tokens in gold for token in tokens if not self._pieces)
+        lengths = (
+            self._pieces.of_texts(self.spell(gold)).lengths if self._pieces else map(len, gold)
+        )
+        self._longest = int(max([self._longest, *lengths]))
 
     def fit(self) -> dict[str, Any]:
         words = commonest(self._seen, self._min_count, self._max_vocab)
-        return {"words": words, "longest": self._longest}
+        pretrained = {"pretrained": self.pretrained} if self.pretrained else {}
+        return {"words": words, "longest": self._longest, **pretrained}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.vocabulary = Vocabulary(state["words"])
+        if "pretrained" in state:
+            self.write_pieces_of(state["pretrained"])
 
     def context(self, rows: Rows, windows: Windows) -> Columns:
         return {"source": self._ids(sources := self._sources(rows), sources)}
@@ -140,7 +155,11 @@ class Seq2Seq(Problem):
         return self._tokens(rows.table.texts(self.column), self._tokenizer)
 
     def encode(self, gold: Sequences, rows: Rows, windows: Windows) -> Columns:
-        ids = self._ids(gold, self._sources(rows))
+        if self._pieces:
+            ids = self._pieces.of_texts(self.spell(gold))
+            ids = ids.with_values(ids.values.astype(np.int64) + RESERVED)
+        else:
+            ids = self._ids(gold, self._sources(rows))
         ended = Ragged.from_lengths(np.insert(ids.values, ids.offsets[1:], EDGE), ids.lengths + 1)
         columns = {"gold": ended, "weight": (ids.lengths > 0).astype(np.float32)}
         if self.alignments:
@@ -177,11 +196,7 @@ class Seq2Seq(Problem):
         }
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Generated:
-        words, size = self.vocabulary.words, len(self.vocabulary)
-        sequences = [
-            [words[n - RESERVED] if n < size else source[n - size] for n in ids.tolist()]
-            for ids, source in zip(collected["ids"], self._sources(rows), strict=True)
-        ]
+        sequences = self._written(collected["ids"], rows)
         return Generated(sequences, collected["score"], collected.get("gold_score"))
 
     def outcome(self, gold: Sequences, decoded: Generated) -> Outcome:
@@ -200,6 +215,18 @@ class Seq2Seq(Problem):
             "prediction": self.spell(decoded.sequences),
             "confidence": rounded(np.exp(decoded.scores)),
         }
+
+    def _written(self, sequences: Ragged, rows: Rows) -> Sequences:
+        if self._pieces:
+            texts = [
+                self._pieces.text_of((ids - RESERVED).clip(min=0).tolist()) for ids in sequences
+            ]
+            return self._tokens(texts, self._tokenizer)
+        words, size = self.vocabulary.words, len(self.vocabulary)
+        return [
+            [words[n - RESERVED] if n < size else source[n - size] for n in ids.tolist()]
+            for ids, source in zip(sequences, self._sources(rows), strict=True)
+        ]
 
     def _tokens(self, texts: list[str], tokenizer: str) -> Sequences:
         return [

@@ -1,5 +1,6 @@
 """The tagging problem."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Tagging(Problem):
     kind = "tagging"
     default_head = "CRF"
     renders = ("probabilities", "entities", "tokenize")
-    tokenised = True
+    tokenised = teachable = True
 
     def __init__(
         self,
@@ -146,6 +147,14 @@ class Tagging(Problem):
         ids[~usable[tags.owners]] = NO_LABEL
         return {"gold": tags.with_values(ids), "weight": usable.astype(np.float32)}
 
+    def teach(self, decoded: Tagged) -> tuple[list[Any], list[Any]]:
+        tags = [" ".join(self._in_given_scheme(tags)) for tags in self.spell(decoded.tags)]
+        return tags, list(map(self.labels.named, _marginals(decoded)))
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Ragged:
+        by_token = self.labels.matrix([token for row in answers for token in row])
+        return windows.cut(self.input, Ragged.from_lengths(by_token, rows.lengths(self.input)))
+
     def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
         paths = chain.best_paths(outputs["scores"], outputs["mask"], outputs["moves"])
         lengths = (labels["gold"] != NO_LABEL).sum(axis=1)
@@ -164,7 +173,8 @@ class Tagging(Problem):
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Tagged:
         scores = _stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
         moves = collected["moves"].values[0]
-        tags = _per_token(scores, lambda _, s, mask: chain.best_paths(s, mask, moves), np.int64)
+        best_paths = functools.partial(chain.best_paths, moves=moves)
+        tags = _per_token(scores, best_paths, np.empty(len(scores.values), dtype=np.int64))
         return Tagged(tags, scores, moves)
 
     def outcome(self, gold: Ragged, decoded: Tagged) -> Outcome:
@@ -246,24 +256,26 @@ def _stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ra
     return merged.with_values(scores.values[order[best]])
 
 
-def _per_token(
-    scores: Ragged, infer: Callable[[Array, Array, Array], Array], dtype: type
-) -> Ragged:
-    """Run `infer(rows, scores, mask)` on batches of like length, and keep a value per token."""
-    values: Array = np.empty(len(scores.values), dtype=dtype)
+def _per_token(scores: Ragged, infer: Callable[[Array, Array], Array], values: Array) -> Ragged:
+    """Fill `values` with `infer(scores, mask)` of each token, in batches of like length."""
     places = scores.with_values(np.arange(len(values)))
     for rows in evaluation_order(scores.lengths):
         batch = scores[rows]
-        values[places[rows].values] = infer(rows, batch.padded(), batch.mask())[batch.mask()]
+        values[places[rows].values] = infer(batch.padded(), batch.mask())[batch.mask()]
     return scores.with_values(values)
+
+
+def _marginals(decoded: Tagged) -> Ragged:
+    """The probability of each tag at each token."""
+    moves = decoded.moves.astype(np.float64)
+
+    def infer(scores: Array, mask: Array) -> Array:
+        return chain.posterior(scores.astype(np.float64), mask, moves).tags
+
+    return _per_token(decoded.scores, infer, np.empty_like(decoded.scores.values))
 
 
 def _confidences(decoded: Tagged) -> Ragged:
     """The marginal probability of each chosen tag."""
-    moves = decoded.moves.astype(np.float64)
-
-    def chosen(rows: Array, scores: Array, mask: Array) -> Array:
-        marginals = chain.posterior(scores.astype(np.float64), mask, moves).tags
-        return np.take_along_axis(marginals, decoded.tags[rows].padded()[..., None], 2)[..., 0]
-
-    return _per_token(decoded.scores, chosen, np.float64)
+    tags = decoded.tags.values
+    return decoded.tags.with_values(_marginals(decoded).values[np.arange(len(tags)), tags])

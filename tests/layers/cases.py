@@ -4,6 +4,7 @@ from learningmachine.layers.specs import Category, Grid, Number, Seq, Spec, Text
 from learningmachine.network.sockets import sockets_of
 from learningmachine.options import schema_of
 from learningmachine.registry import LAYERS
+from tests.tiny_models import tiny_model
 
 COLUMNS = {
     "a": ["the red fox ran over the old wall", "owls", "", "Rain fell in 1999", "the fox"],
@@ -32,6 +33,7 @@ _FEEDERS = {
     "seq2": {"layer": "Embedding", "input": "a", "dim": 8, "form": "suffix"},
     "other": {"layer": "Embedding", "input": "b", "dim": 8},
     "wide": {"layer": "Embedding", "input": "b", "dim": 5},
+    "fitting": {"layer": "Embedding", "input": "a", "dim": 16},
     "vector": {"layer": "Pool", "input": "seq", "kind": "mean"},
     "vector2": {"layer": "Pool", "input": "other", "kind": "mean"},
     "grid": {"layer": "Interaction", "input": ["seq", "other"]},
@@ -70,6 +72,7 @@ _MORE = [
     ("Norm", ["vector"], {"kind": "batch"}),
     ("Norm", ["grid"], {"kind": "batch"}),
     ("Recurrent", ["seq"], {"cell": "QRNN", "window": 2, "zoneout": 0.1, "num_layers": 2}),
+    *(("Pretrained", ["b", "a"], {"output": o, "window": 8}) for o in ("words", "pieces", "first")),
     ("Residual", ["wide", "other"], {}),
     ("Span", ["seq", "vector2"], {}),
     ("Decoder", ["seq"], {"kind": "transformer", "copy": True, "teacher_forcing": 0.5}),
@@ -95,6 +98,10 @@ def config_of(name, inputs, options, problem):
     problem = problem or next(iter(sockets_of(LAYERS[name]).problems), None)
     target = _TARGETS[problem.__name__ if problem else "Classification"]
     architecture, read = [{"id": "tested", "layer": name, "input": inputs, **options}], set(inputs)
+    if name.startswith("Pretrained"):
+        architecture[0]["model"] = tiny_model("t5" if "Decoder" in name else "bert")
+        inputs = ["fitting"] if "Decoder" in name else inputs
+        architecture[0]["input"], read = inputs, set(inputs)
     for feeder, entry in reversed(_FEEDERS.items()):
         if feeder in read:
             architecture.insert(0, {"id": feeder, **entry})

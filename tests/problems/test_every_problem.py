@@ -7,6 +7,7 @@ from learningmachine import LearningMachine, model_zoo
 from learningmachine.config.loading import load_config
 from learningmachine.training import run
 from tests.support import KINDS, config_for, read_tsv, sample, trained, weight_bytes, write
+from tests.tiny_models import without_downloads
 
 
 def assert_same_predictions(ours, expected):
@@ -57,7 +58,9 @@ def test_the_seed_fixes_the_weights(kind):
 
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
 def test_every_template_trains_saves_loads_and_predicts(template):
-    config = load_config(template, ["output=run", "training.epochs=2"])
+    config = load_config(
+        template, ["output=run", "training.epochs=2", *without_downloads(template)]
+    )
     model, _ = run.train(config, run.Start())
     rows = read_tsv(config.data.train).head(30)
     loaded = LearningMachine.load("run")
@@ -80,7 +83,10 @@ def test_every_template_works_on_other_columns_beside_side_columns(template):
     inputs |= {"note": {}, "city": {"type": "category"}, "age": {"type": "number"}}
     targets = {name: {"problem": t.problem, **t.options} for name, t in config.targets.items()}
     data = {"train": write("rows.tsv", rows)}
-    machine = trained("tagging", template=template.stem, data=data, inputs=inputs, targets=targets)
+    own = config_for("tagging", template=template.stem, data=data, inputs=inputs, targets=targets)
+    changes = [c.replace(".features.", ".0.") for c in without_downloads(template)]
+    run.train(load_config(own, changes), run.Start())
+    machine = LearningMachine.load("run")
     young, old = (machine.evaluate(rows.assign(age=age))["loss"] for age in (3, 9))
     assert young != old
 

@@ -19,6 +19,7 @@ from tests.support import (
     weights,
     write,
 )
+from tests.tiny_models import without_downloads
 
 STILL = {"init_from": "first", "optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1}
 TEMPLATES = [path for path in model_zoo.templates() if "ngram" not in path.read_text().lower()]
@@ -27,7 +28,8 @@ TEMPLATES = [path for path in model_zoo.templates() if "ngram" not in path.read_
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
 def test_before_it_learns_it_predicts_as_the_earlier_model(template):
     """Repeated rows give the words other counts, and so other ids."""
-    config = load_config(template, ["output=first", "training.max_steps=5", "data.hold_out=false"])
+    changes = ["output=first", "training.max_steps=5", "data.hold_out=false"]
+    config = load_config(template, changes + without_downloads(template))
     run.train(config, run.Start())
     rows = read_tsv(config.data.train)
     again = {

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from learningmachine import Callback, LearningMachine, UserError, model_zoo
 from learningmachine.training.stopping import Stopper
 from tests.support import KINDS, history, plain_config, sample, weight_bytes, write
+from tests.tiny_models import without_downloads
 from tests.training.runs import SGD, watched
 
 FROZEN = {"name": "SGD", "lr": 0}
@@ -32,6 +33,8 @@ def log():
         ({"epochs": 9, "max_steps": 8}, [(1, 6), (2, 8)]),
         ({"epochs": 2, "batches_per_epoch": 2}, [(1, 2), (2, 4)]),
         ({"epochs": 2, "batches_per_epoch": 10}, [(1, 10), (2, 20)]),
+        ({"min_steps": 13}, [(1, 6), (2, 12), (3, 18)]),
+        ({"min_steps": 999, "validate_every": 99}, [(5, 30)]),
         ({"validate_first": True}, [(0, 0), (1, 6)]),
         ({"epochs": 9, "patience": 2, "optimizer": FROZEN}, [(1, 6), (2, 12), (3, 18)]),
     ],
@@ -217,7 +220,8 @@ class Forgetful(Layer):
 
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
 def test_no_template_is_warned_of(template, cli):
-    result = cli("train", "--conf", template, "--set", "output=run", "training.max_steps=1")
+    changes = ["output=run", "training.max_steps=1", *without_downloads(template)]
+    result = cli("train", "--conf", template, "--set", *changes)
     assert result.status == 0
     assert "first_batch_checks" not in result.err
 

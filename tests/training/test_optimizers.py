@@ -53,7 +53,7 @@ def test_settings_are_checked_when_the_config_loads(settings, message):
         ({"penalties": [{"pattern": "decoder", "l1": 1}]}, "penalties.0: .* matches no"),
         ({"groups": [{"layers": "word"}]}, 'Did you mean "words"'),
         ({"groups": [{"layers": "pool"}]}, "has no parameters"),
-        ({"groups": [{"pattern": "."}, {"layers": "words"}]}, "groups.1: earlier groups"),
+        ({"groups": [{"pattern": "."}, {"layers": "words"}]}, "groups.1: .* earlier groups"),
         ({"groups": [{"pattern": ".", "frozen": True}]}, "every parameter is frozen"),
     ],
 )

@@ -59,6 +59,8 @@ class Parallel:
 
     def __init__(self, network: Network, team: Team, precision: str) -> None:
         self._devices = team.devices
+        if precision == "auto":
+            precision = "bfloat16" if _has_bfloat16(team.devices[0]) else "float32"
         each = EachBatch(network, team.devices[0].type, precision)
         self._module: nn.Module = each
         if team.size > 1:
@@ -79,3 +81,9 @@ class Parallel:
         if isinstance(self._module, DistributedDataParallel) and not wanted:
             return self._module.no_sync()
         return nullcontext()
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -61,7 +61,9 @@ def drives_of(network: Network, config: Config, course: Course) -> dict[str, Dri
         with located(config.where("training", "groups", number)):
             own = {name: rest.pop(name) for name in selected(network, group) if name in rest}
             if not own:
-                raise UserError("earlier groups take all of its parameters. Move it up.")
+                raise UserError(
+                    "its parameters are frozen, or earlier groups take them. Move it up."
+                )
         if group.frozen:
             for parameter in own.values():
                 parameter.requires_grad_(False)

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from learningmachine.layers.parts.table import Table
-
 _LARGE_TABLE = 200_000  # below so many numbers, a dense fused update is the quicker
 
 
@@ -17,7 +15,11 @@ def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tens
     if isinstance(optimizer, torch.optim.Adam):
         own = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         for table in network.modules():
-            if isinstance(table, Table) and table.weight in own - dense:
+            if (
+                isinstance(table, nn.Embedding)
+                and hasattr(table, "only_looked_up")
+                and table.weight in own - dense
+            ):
                 table.sparse = table.weight.is_cpu and table.weight.numel() >= _LARGE_TABLE
 
 

@@ -1,0 +1,102 @@
+"""A pretrained encoder."""
+
+from itertools import takewhile
+from typing import Annotated, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from learningmachine.data.views.subwords import Output, Subwords
+from learningmachine.errors import UserError, counted
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.pretrained import hub
+from learningmachine.layers.pretrained.hub import ModelName
+from learningmachine.layers.specs import Axis, Spec, Text
+from learningmachine.layers.value import Value
+from learningmachine.options import Count, Rule
+from learningmachine.registry import LAYERS
+
+
+@LAYERS.register("Pretrained")
+class Pretrained(Layer):
+    """Read a text, or a pair jointly, with a Hugging Face encoder.
+
+    Args:
+        model: Its name on the hub, or its folder. The saved model needs neither.
+        output: A vector for each word of the last text, from the mean of its pieces (`words`) or
+            from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
+            their `mean` or the `first`. With null, what the targets need.
+        freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
+        window: The most pieces that it reads at once, if the model can. A longer text is read in
+            overlapping windows.
+    """
+
+    def __init__(
+        self,
+        text: Text,
+        other: Text | None = None,
+        /,
+        *,
+        model: ModelName,
+        output: Output | None = None,
+        freeze: bool | Count = False,
+        window: Annotated[int, Rule(minimum=8)] = 512,
+    ) -> None:
+        view = text.request(Subwords(hub.short_name(model), output or "words", window))
+        if not view.state:
+            view.restore(hub.describe(model))
+        transformer = _encoder_of(hub.build(view.state, "AutoModel"))
+        axes = {"mean": (), "first": (), "pieces": (Axis(f"the pieces of {text.name}"),)}
+        width = transformer.config.hidden_size
+        super().__init__(Spec.over(axes.get(view.output, (other or text).axes), width))
+        self.transformer, self._model, self.constant = transformer, model, freeze is True
+        transformer.get_input_embeddings().only_looked_up = True
+        if freeze is not False:
+            for parameter in transformer.parameters() if self.constant else self._below(freeze):
+                parameter.requires_grad_(False)
+        self.train()
+
+    def initialize(self) -> None:
+        hub.load_weights(self.transformer, self._model, "AutoModel", _encoder_of)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.constant)
+
+    def forward(
+        self,
+        ids: Tensor,
+        types: Tensor,
+        attended: Tensor,
+        slots: Tensor,
+        shares: Tensor,
+        mask: Tensor,
+    ) -> Value:
+        typed = getattr(self.transformer.config, "type_vocab_size", 0) > 1
+        states = self.transformer(
+            input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
+        )[0]
+        sums = torch.zeros(mask.numel() + 1, self.output.width, device=ids.device).index_add(
+            0, slots.flatten(), (states * shares[..., None]).flatten(0, 1)
+        )[:-1]
+        return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
+
+    def _below(self, blocks: int) -> list[nn.Parameter]:
+        """The embeddings' parameters, and those of the first blocks."""
+        count = self.transformer.config.num_hidden_layers
+        stacks = (m for m in self.transformer.modules() if isinstance(m, nn.ModuleList))
+        stack: Any = next((modules for modules in stacks if len(modules) == count), [])
+        if blocks > len(stack):
+            raise UserError(
+                f"`freeze` is {blocks}, but this model has {counted(len(stack), 'block')} of its"
+                " own. Write a lower number, or true."
+            )
+        later = {parameter for block in stack[blocks:] for parameter in block.parameters()}
+        return list(takewhile(lambda p: p not in later, self.transformer.parameters()))
+
+
+def _encoder_of(model: Any) -> Any:
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    if hasattr(model, "pooler"):
+        model.pooler = None  # nothing reads it, and many models come without its weights
+    return model

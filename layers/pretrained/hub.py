@@ -1,0 +1,118 @@
+"""Get a Hugging Face model's description and weights. No code that comes with it is ever run."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from safetensors import SafetensorError
+from torch import nn
+
+from learningmachine.data.pieces import Description
+from learningmachine.errors import UserError, import_extra, listed, quoted
+from learningmachine.layers.parts.noise import Drop
+from learningmachine.options import Name, Rule
+
+ModelName = Annotated[Name, Rule(format="name-or-folder")]
+
+_OWN_CODE_ONLY = {"trust_remote_code": False}
+_NO_LIMIT = 10**6
+
+
+def short_name(model: str | Path) -> str:
+    """What a stored model keeps of a name or a folder."""
+    return model.name if isinstance(model, Path) else model
+
+
+def describe(model: str | Path) -> Description:
+    """Everything of a model but its weights."""
+    with _fetching(model) as transformers:
+        config = transformers.AutoConfig.from_pretrained(model, **_OWN_CODE_ONLY)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model, **_OWN_CODE_ONLY)
+    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
+        tokenizer.all_special_ids
+    ):
+        raise UserError(
+            f"{quoted(str(model))} has no tokenizer.json. Save its tokenizer beside it."
+        )
+    limit, positions = tokenizer.model_max_length, getattr(config, "max_position_embeddings", 0)
+    if 0 < positions < limit:
+        limit = positions - 2  # RoBERTa and its kin start counting at 2
+    return {
+        "name": short_name(model),
+        "config": _plain_settings(json.loads(config.to_json_string(use_diff=False))),
+        "tokenizer": tokenizer.backend_tokenizer.to_str(),
+        "limit": min(limit, _NO_LIMIT),
+        "unknown": tokenizer.unk_token_id or 0,
+        "padding": getattr(config, "pad_token_id", None) or 0,
+    }
+
+
+def build(description: Description, kind: str) -> Any:
+    """The model, with any weights. `kind` names one of transformers' Auto classes."""
+    with _fetching(description["name"]) as transformers:
+        config = transformers.AutoConfig.for_model(**_plain_settings(description["config"]))
+        model = getattr(transformers, kind).from_config(
+            config, dtype=torch.float32, **_OWN_CODE_ONLY
+        )
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is nn.Dropout:
+                setattr(module, name, Drop(child.p))  # several times as quick on a CPU
+    return model.train()
+
+
+def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> None:
+    """Give `part` the published weights. `find` picks the same part out of a whole model."""
+    with _fetching(model) as transformers:
+        whole, report = getattr(transformers, kind).from_pretrained(
+            model, dtype=torch.float32, output_loading_info=True, **_OWN_CODE_ONLY
+        )
+    named = dict(whole.named_parameters(remove_duplicate=False))
+    published = find(whole)
+    used = set(published.parameters())
+    if missing := sorted(key for key in report["missing_keys"] if named.get(key) in used):
+        raise UserError(
+            f"{quoted(str(model))} has no weights for {listed(missing, 3)}. Get it again."
+        )
+    part.load_state_dict(published.state_dict())
+
+
+def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Leave out local paths, and the keys that could name code to fetch."""
+    return {
+        key: _plain_settings(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not (key.startswith("_") or key == "auto_map" or "implementation" in key)
+    }
+
+
+@contextmanager
+def _fetching(model: str | Path) -> Iterator[Any]:
+    transformers = import_extra("transformers", "transformers", "A pretrained model")
+    reports = transformers.logging
+    level = reports.get_verbosity()
+    reports.set_verbosity(logging.ERROR)  # it lists every weight of a head that we leave out
+    hook = reports.set_tqdm_hook(_without_a_bar)
+    try:
+        yield transformers
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise UserError(
+                f"{quoted(str(model))} needs code of its own, which is never run. Choose a model of"
+                " a kind that transformers has."
+            ) from None
+        raise UserError(
+            f"the model {quoted(str(model))} cannot be loaded. Check its name on huggingface.co and"
+            f" the connection, or name a folder that holds it. ({str(error).splitlines()[0]})"
+        ) from None
+    finally:
+        reports.set_verbosity(level)
+        reports.set_tqdm_hook(hook)
+
+
+def _without_a_bar(make: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    return make(*arguments, **options | {"disable": True})

@@ -1,0 +1,79 @@
+"""Compute the output of a frozen encoder once, and keep it in the cache."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from learningmachine.data.examples import Part, evaluation_order
+from learningmachine.data.mapped import Name, write_columns
+from learningmachine.data.ragged import Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.network.network import COMPUTED, Network, to_tensors
+from learningmachine.network.wiring import Node
+from learningmachine.pipeline.stored_set import StoredSet
+from learningmachine.storage.cache import cached
+from learningmachine.training.preparation import Prepared
+
+log = logging.getLogger(__name__)
+
+_EXAMPLES_AT_ONCE = 1024
+
+
+def precompute(network: Network, data: Prepared) -> None:
+    """Have the sets give each constant layer's output in place of its input."""
+    for node in network.nodes:
+        layer = network.layer(node.owner)
+        if not (node.reads_data and layer.constant):
+            continue
+        weights = hashlib.sha256()
+        for tensor in layer.state_dict().values():
+            weights.update(tensor.numpy(force=True).tobytes())
+        source = data.entries[0]
+        build = functools.partial(_build, network, node, data.sets)
+        data.entries.append(
+            cached(source.parent, [source.name, node.id, weights.hexdigest()], build)
+        )
+        for number, stored in enumerate(data.sets):
+            stored.replace(Part("inputs", node.id), data.entries[-1] / str(number), _collate)
+
+
+def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) -> None:
+    log.info("The layer %s is frozen, so its output is computed once.", node.id)
+    total = sum(len(stored.sizes) for stored in sets)
+    with tqdm(total=total, unit="example", leave=False, disable=None) as bar:
+        for number, stored in enumerate(sets):
+            (folder / str(number)).mkdir()
+            write_columns(folder / str(number), _outputs(network, node, stored, bar.update))
+
+
+@torch.inference_mode()
+def _outputs(
+    network: Network, node: Node, stored: StoredSet, count: Callable[[int], Any]
+) -> Iterator[dict[Name, Column]]:
+    for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
+        batches = list(evaluation_order(stored.sizes[start : start + _EXAMPLES_AT_ONCE]))
+        parts = []
+        for indices in batches:
+            inputs = to_tensors(stored.batch(indices + start).inputs, network.device)[node.id]
+            value = network.layer(node.owner)(**inputs)
+            column = value.values.numpy(force=True)
+            if value.padding_mask is not None:
+                column = Ragged.from_padded(column, value.mask.sum(1).numpy(force=True))
+            parts.append({COMPUTED: column})
+            count(len(indices))
+        yield {(COMPUTED,): concatenate(parts)[COMPUTED][np.argsort(np.concatenate(batches))]}
+
+
+def _collate(columns: Columns) -> Arrays:
+    column = columns[COMPUTED]
+    return (
+        {COMPUTED: column.padded(), "mask": column.mask()}
+        if isinstance(column, Ragged)
+        else columns
+    )

@@ -1,0 +1,11 @@
+# RoBERTa-base, fine-tuned. It sees case, and takes eight times as long as `pretrained`.
+# It serves every problem but seq2seq, on one text or a pair. The model is downloaded at first use.
+problem: classification
+data: {train: ../samples/requests.tsv}
+inputs:
+  text: {max_length: 256}
+target: intent
+architecture:
+  - {id: features, layer: Pretrained, model: FacebookAI/roberta-base}
+training:
+  optimizer: {name: AdamW, lr: 0.00003}

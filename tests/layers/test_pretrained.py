@@ -1,0 +1,199 @@
+"""Pretrained encoders and decoders, against transformers' own results."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from learningmachine import Callback, LearningMachine, UserError
+from learningmachine.config.loading import load_config
+from learningmachine.data.tokens import Tokens
+from learningmachine.layers.pretrained.encoder import Pretrained
+from learningmachine.layers.specs import Axis, Text
+from tests.support import KINDS, config_for, sample, script, stored, weights, write
+from tests.tiny_models import ENCODERS, WRITERS, tiny_model
+from tests.training.runs import watched
+
+
+def encoded(kind, *texts, **options):
+    """The layer's output for rows of words, and the arrays that it was given."""
+    views = []
+    inputs = [
+        Text(f"t{n}", (Axis(f"t{n}"),), lambda v: views.append(v) or v) for n in range(len(texts))
+    ]
+    layer = Pretrained(*inputs, model=tiny_model(kind), **options).eval()
+    layer.initialize()
+    arrays = views[0].collate(views[0].encode(*map(Tokens.from_lists, texts)))
+    with torch.no_grad():
+        return layer(**{key: torch.from_numpy(array) for key, array in arrays.items()}), arrays
+
+
+def few(kind, architecture, **keys):
+    data = {"train": write("few.tsv", sample(kind)[:40])}
+    return config_for(kind, data=data, architecture=architecture, **keys)
+
+
+def encoder(kind="bert", **options):
+    return {"id": "encoder", "layer": "Pretrained", "model": tiny_model(kind), **options}
+
+
+@pytest.mark.parametrize("output", ["words", "first_pieces", "pieces", "mean", "first"])
+@pytest.mark.parametrize("pair", [False, True])
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_it_gives_what_transformers_gives(kind, pair, output):
+    texts = [["find", "me", "zebras"], ["play", "quixotic", "jazz"]][: 1 + pair]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model(kind))
+    spaced = [[f" {word}" for word in words] for words in texts]
+    pieces = tokenizer(
+        *spaced, is_split_into_words=True, return_token_type_ids=True, return_tensors="pt"
+    )
+    states = transformers.AutoModel.from_pretrained(tiny_model(kind))(**pieces)[0][0].detach()
+    owners = list(zip(pieces.sequence_ids(), pieces.word_ids(), strict=True))
+    words = [states[[owner == (int(pair), n) for owner in owners]] for n in range(3)]
+    assert max(map(len, words)) > 1
+    expected = {
+        "words": torch.stack([word.mean(0) for word in words]),
+        "first_pieces": torch.stack([word[0] for word in words]),
+        "pieces": states,
+        "mean": states.mean(0),
+        "first": states[0],
+    }
+    value, _ = encoded(kind, *([["a"] * 9, words] for words in texts), output=output)
+    found = value.values[1][value.mask[1]] if value.padding_mask is not None else value.values[1]
+    torch.testing.assert_close(found, expected[output], atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_every_word_gets_a_vector_however_long_or_odd(kind):
+    odd = ["\u200b", "</s>", "x" * 90, "🦊", "\ud83d", *["play", "jazz"] * 40]
+    value, arrays = encoded(kind, [["who"] * 50, [], ["a"]], [odd, [], ["b"]])
+    assert value.mask.sum(1).tolist() == [85, 0, 1]
+    assert (value.values[value.mask].norm(dim=1) > 1).all()
+    assert arrays["ids"].shape[1] == 32
+    assert len(set((arrays["ids"] == 1).sum(axis=1))) == 1  # only the marks are marks
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_line_is_a_whole_model_that_needs_no_download_later(kind):
+    shutil.copytree(tiny_model("t5" if kind == "seq2seq" else "bert"), "configs/mine")
+    config = few(kind, [{"layer": "Pretrained", "model": "mine"}], output=Path("run").absolute())
+    machine = LearningMachine(write("configs/m.json", config))
+    machine.train()
+    rows = sample(kind)[:5].copy()
+    rows.iloc[1], rows.iloc[2, :2] = "", "never seen " * 40
+    expected = machine.predict(rows)
+    shutil.rmtree("configs")
+    assert LearningMachine.load("run").predict(rows).equals(expected)
+    assert (
+        str(Path.cwd())
+        not in json.dumps(stored()) + Path("run/model/vocabularies.json").read_text()
+    )
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_pretrained_decoder_learns_and_searches_as_it_scores(kind):
+    toy = write("toy.tsv", sample("seq2seq")[:6])
+    training = {"optimizer": {"lr": 0.01}, "validate_every": 999, "precision": "float32"}
+    training |= {"batches_per_epoch": 400}
+    config = config_for("seq2seq", data={"train": toy, "valid": toy}, training=training)
+    machine = LearningMachine(config | {"architecture": [encoder(kind)]})
+    assert machine.train()["valid"]["exact_match"] >= 0.5
+    predicted = machine.predict(toy, beam_size=3)
+    right = predicted[predicted.prediction == predicted.iso]
+    pieces = transformers.AutoTokenizer.from_pretrained(tiny_model(kind))(list(right.iso)).input_ids
+    surprise = machine.evaluate(right)["loss"] * sum(map(len, pieces))
+    assert -np.log(right.confidence).sum() == pytest.approx(surprise, abs=1e-3)
+
+
+def test_it_wires_like_any_other_layer():
+    words = [
+        {"id": "words", "layer": "Embedding"},
+        {"layer": "Concat", "input": ["encoder", "words"]},
+    ]
+    LearningMachine(
+        few("tagging", [encoder(), *words, {"layer": "BiLSTM"}, {"layer": "CRF"}])
+    ).train()
+    assert "crf.transitions" in weights()
+    siamese = [encoder(input="text"), {"id": "again", "reuse": "encoder", "input": "command"}]
+    siamese.append({"layer": "Compare", "input": ["encoder", "again"]})
+    LearningMachine(few("classification", siamese, inputs=["text", "command"])).train(force=True)
+    assert {name.partition(".")[0] for name in weights()} == {"encoder", "classifier"}
+
+
+def test_with_no_training_section_it_gets_a_low_rate_with_warm_up_and_decay():
+    config = few("classification", [encoder()])
+    del config["training"]
+    spy = watched(config)
+    assert max(spy.rates) == pytest.approx(5e-5)
+    assert spy.rates[0] < spy.rates[2] > spy.rates[-1]
+    assert spy.change(2, "classifier").abs().max() > 30 * spy.change(2, "encoder").abs().max() > 0
+    own = load_config(config | {"training": {"optimizer": {"lr": 0.01}}}).training
+    assert (own.optimizer["lr"], own.groups) == (0.01, [])
+
+
+def test_freezing_up_to_a_block():
+    spy = watched(few("classification", [encoder(freeze=1)]))
+    parts = ("embeddings", "encoder.layer.0", "encoder.layer.1")
+    assert [spy.change(1, f"encoder.transformer.{part}").any() for part in parts] == [0, 0, 1]
+    with pytest.raises(UserError, match="`freeze` is 3, but this model has 2 blocks"):
+        watched(few("classification", [encoder(freeze=3)]))
+
+
+@pytest.mark.parametrize("kind", ["regression", "tagging"])
+def test_a_frozen_encoder_runs_once(kind):
+    class Tripwire(Callback):
+        def on_start(self, run):
+            run.network.layer("encoder").register_forward_hook(lambda *_: pytest.fail("it ran"))
+
+    config = few(kind, [encoder(freeze=True)], epochs=3)
+    config["data"]["test"] = "few.tsv"
+    metrics = LearningMachine(config).train(callbacks=[Tripwire()])
+    assert LearningMachine.load("run").evaluate("few.tsv") == pytest.approx(
+        metrics["test"], abs=1e-5
+    )
+    LearningMachine(config).train(resume=True)
+    assert Path("run/train.log").read_text().count("computed once") == 1
+
+
+def test_code_that_comes_with_a_model_is_never_run():
+    shutil.copytree(tiny_model(), "mine")
+    own = {"model_type": "mine", "auto_map": {"AutoConfig": "code.C", "AutoModel": "code.M"}}
+    write("mine/config.json", own)
+    write("mine/code.py", "open('ran', 'w')")
+    with pytest.raises(UserError, match="needs code of its own"):
+        LearningMachine(few("classification", [encoder(model="mine")])).train()
+    assert not Path("ran").exists()
+
+
+def test_clear_messages(monkeypatch):
+    config = write("m.json", few("classification", [encoder(model="nobody/nothing")]))
+    result = script("train.py", "--conf", config, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert result.returncode == 2
+    assert 'the model "nobody/nothing" cannot be loaded. Check its name' in result.stderr
+    with pytest.raises(UserError, match="has no decoder"):
+        LearningMachine(few("seq2seq", [encoder()])).train()
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(UserError, match="pip install transformers"):
+        LearningMachine(few("classification", [encoder()])).train()
+
+
+def test_a_real_model_learns_from_few_rows_and_predicts_offline():
+    try:
+        transformers.AutoConfig.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    rows = sample("classification")
+    data = {"train": write("train.tsv", rows[:60]), "test": write("test.tsv", rows[-100:])}
+    config = config_for("classification", data=data, template="pretrained", epochs=4)
+    config["training"] |= {"batch_size": 8, "validate_every": 99}
+    scores = LearningMachine(config).train()["test"]
+    assert scores["accuracy"] > 0.9
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "HF_HUB_CACHE": "empty"}
+    result = script("test.py", "--model", "run", "--data", "test.tsv", "--json", env=offline)
+    assert json.loads(result.stdout) == pytest.approx(scores)

@@ -1,0 +1,109 @@
+"""Tiny Hugging Face models with random weights, built on the spot."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+
+from tests.support import SAMPLES
+
+_FOLDER = tempfile.TemporaryDirectory()
+_MARKS = ["<pad>", "</s>", "<unk>", "<s>"]
+_SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+_ENCODER = _SIZES | {"intermediate_size": 32, "max_position_embeddings": 34}
+_ONE, _PAIR = "<s> $A </s>", "<s> $A </s> $B:1 </s>:1"
+
+# For each: the kind of pieces, the marks around one text and a pair, and the model's settings.
+_KINDS = {
+    "bert": ("WordPiece", _ONE, _PAIR, _ENCODER),
+    "roberta": ("BPE", _ONE, "<s> $A </s> </s> $B </s>", _ENCODER | {"type_vocab_size": 1}),
+    "xlm-roberta": ("Unigram", _ONE, "<s> $A </s> </s> $B </s>", _ENCODER),
+    "t5": (
+        "Unigram",
+        "$A </s>",
+        "$A </s> $B </s>",
+        _SIZES | {"d_ff": 32, "d_kv": 8, "num_decoder_layers": 2},
+    ),
+    "bart": (
+        "BPE",
+        _ONE,
+        "<s> $A </s> </s> $B </s>",
+        {
+            "d_model": 16,
+            "encoder_layers": 1,
+            "decoder_layers": 2,
+            "encoder_ffn_dim": 32,
+            "decoder_ffn_dim": 32,
+        },
+    ),
+}
+ENCODERS, WRITERS = ["bert", "roberta", "xlm-roberta"], ["t5", "bart"]
+
+
+@functools.cache
+def tiny_model(kind="bert"):
+    """The folder of a model and its tokenizer."""
+    pieces, one, pair, settings = _KINDS[kind]
+    tokenizer, folder = _tokenizer(pieces), Path(_FOLDER.name, kind)
+    marks = [(mark, number) for number, mark in enumerate(_MARKS)]
+    tokenizer.post_processor = processors.TemplateProcessing(one, pair, marks)
+    named = dict(zip(["pad_token", "eos_token", "unk_token", "bos_token"], _MARKS, strict=True))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **named).save_pretrained(
+        folder
+    )
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=500, **ids, **settings)
+    auto = transformers.AutoModelForSeq2SeqLM if kind in WRITERS else transformers.AutoModel
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        auto.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def _tokenizer(pieces):
+    options = {"vocab_size": 500, "special_tokens": _MARKS, "show_progress": False}
+    if pieces == "WordPiece":
+        tokenizer = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        tokenizer.normalizer = normalizers.BertNormalizer()
+        tokenizer.pre_tokenizer, trainer = (
+            pre_tokenizers.BertPreTokenizer(),
+            trainers.WordPieceTrainer(**options),
+        )
+    elif pieces == "BPE":
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer, tokenizer.decoder = (
+            pre_tokenizers.ByteLevel(False),
+            decoders.ByteLevel(),
+        )
+        trainer = trainers.BpeTrainer(
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), **options
+        )
+    else:
+        tokenizer = Tokenizer(models.Unigram())
+        tokenizer.pre_tokenizer, tokenizer.decoder = (
+            pre_tokenizers.Metaspace(),
+            decoders.Metaspace(),
+        )
+        trainer = trainers.UnigramTrainer(unk_token="<unk>", **options)
+    tokenizer.train([str(SAMPLES / name) for name in ("requests.tsv", "dates.tsv")], trainer)
+    return tokenizer
+
+
+def without_downloads(template):
+    """Overrides that put a tiny model in the place of a template's."""
+    if template.parent.name != "pretrained":
+        return []
+    return [
+        f"architecture.features.model={tiny_model('t5' if 'seq2seq' in template.stem else 'bert')}"
+    ]

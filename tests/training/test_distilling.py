@@ -1,0 +1,67 @@
+"""Learning from a teacher."""
+
+import re
+
+import pytest
+import torch
+
+from learningmachine import LearningMachine
+from learningmachine.layers.heads.losses import divergence
+from tests.support import config_for, sample, trained, write
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tagging"])
+def test_a_student_with_unlabelled_rows_beats_itself_alone(kind, cli):
+    rows, keys = sample(kind), {"template": "cnn_tagger"} if kind == "tagging" else {}
+    held = {"valid": write("valid.tsv", rows[300:340]), "test": write("test.tsv", rows[340:])}
+    data = {"train": write("all.tsv", rows[:300]), **held}
+    trained(kind, data=data, output="teacher", epochs=8, **keys)
+    data = {"train": write("few.tsv", rows[:20]), **held}
+    config = write("m.json", config_for(kind, data=data, epochs=8, **keys))
+    alone = next(iter(LearningMachine(config).train()["test"].values()))
+    more = write("more.tsv", rows[20:300].iloc[:, :1])
+    result = cli(
+        "distill", "--teacher", "teacher", "--conf", config, "--unlabelled", more, "--force"
+    )
+    table = re.findall(r"(teacher|student) +(\S+) +(\S+) +(\S+)", result.out)
+    for (_, score, size, speed), folder in zip(table, ["teacher", "run"], strict=True):
+        own = next(iter(LearningMachine.load(folder).evaluate("test.tsv").values()))
+        assert float(score) == pytest.approx(own, abs=1e-4)
+        assert float(size) > 0 < float(speed)
+    assert own < alone if kind == "regression" else own > alone
+
+
+def test_the_soft_answers_alone_can_teach(classifier):
+    rows = sample("classification")
+    shuffled = write(
+        "wrong.tsv", rows.assign(intent=rows.intent.sample(frac=1, random_state=0).values)
+    )
+    data = {"train": shuffled, "valid": write("right.tsv", rows)}
+    scores = []
+    for weight in (0, 1):
+        training = {"teacher": {"model": classifier, "weight": weight}}
+        machine = trained("classification", data=data, training=training)
+        scores.append(machine.evaluate(rows)["accuracy"])
+    assert scores[0] < 0.6 < 0.95 < scores[1]
+
+
+def test_the_divergence_is_least_at_the_teachers_probabilities():
+    soft = torch.tensor([[0.7, 0.2, 0.1], [-1, -1, -1]])
+    assert divergence(soft[:1].log().expand(2, 3), soft, 3).tolist() == pytest.approx(
+        [0, 0], abs=1e-5
+    )
+    expected = float((soft[0] * (3 * soft[0]).log()).sum())
+    assert divergence(torch.zeros(2, 3), soft, 1).tolist() == pytest.approx([expected, 0])
+
+
+def test_what_cannot_be_taught(classifier, tagger, refused):
+    def message(config, teacher=classifier):
+        return refused("distill", "--teacher", teacher, "--conf", write("m.json", config))
+
+    assert "Give them the same target" in message(config_for("tagging"))
+    assert "mrc cannot be distilled" in message(config_for("mrc"))
+    assert "no trained model here" in message(config_for("classification"), "nowhere")
+    data = config_for("tagging")["data"] | {"unlabelled": write("u.tsv", "text\nit's so\n")}
+    assert "only a teacher" in refused(
+        "train", "--conf", write("m.json", config_for("tagging", data=data))
+    )
