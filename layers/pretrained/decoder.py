@@ -64,7 +64,8 @@ class PretrainedDecoder(Head):
         hub.load_weights(self.transformer, self._model, _KIND, _without_encoder)
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
-        return {f"{STATE}memory": x.values, f"{STATE}mask": x.mask, f"{STATE}source": source}
+        mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros
+        return {f"{STATE}memory": x.filled(), f"{STATE}mask": mask, f"{STATE}source": source}
 
     def step(self, state: Tensors) -> Tensors:
         """Read each row's `token`. Give the next one's `log_probabilities`, and what changed."""

@@ -80,9 +80,10 @@ def test_weights_shift_the_learnt_prior(head, target, share):
         epochs=150,
         training={"optimizer": {"lr": 0.01}, "validate_every": 1000},
     )
-    assert machine.predict([{"text": "same"}], probabilities=True)["confidence@rare"][
-        0
-    ] == pytest.approx(share, abs=0.02)
+    predicted = machine.predict([{"text": "same"}], probabilities=True)
+    odds = predicted["confidence@rare"][0] / predicted["confidence@usual"][0]
+    odds **= stored()["targets"]["label"]["temperature"]
+    assert odds / (1 + odds) == pytest.approx(share, abs=0.02)
 
 
 def test_thresholds_are_chosen_on_validation_and_stored():
