@@ -29,7 +29,7 @@ _JOBS: dict[str, dict[str, Any]] = {
     "ner": {
         "problem": "tagging",
         "inputs": {"text": {"column": "tokens"}},
-        "target": "tags",
+        "target": {"column": "tags", "recall_bias": 0},  # as the baseline decodes
         "architecture": [
             {"id": "words", "layer": "Embedding", "dim": 100},
             {"id": "chars", "layer": "CharCNN", "dim": 50, "char_dim": 30, "window": 3},

@@ -1,15 +1,14 @@
 """The tagging problem."""
 
 import functools
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.examples import evaluation_order
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.table import as_text
@@ -17,19 +16,15 @@ from learningmachine.data.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
 from learningmachine.problems.labels import NO_LABEL, Labels
+from learningmachine.problems.metrics.classes import RATES
+from learningmachine.problems.metrics.spans import span_tally
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
 from learningmachine.problems.tagging import chain, schemes
+from learningmachine.problems.tagging.decoding import Lattice, stitched
 from learningmachine.problems.tagging.schemes import Scheme
 from learningmachine.registry import PROBLEMS
 
-
-@dataclass(frozen=True)
-class Tagged:
-    """Each row's best tags, and the scores that they were chosen by."""
-
-    tags: Ragged
-    scores: Ragged
-    moves: Array
+_RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 
 
 @PROBLEMS.register("tagging")
@@ -39,12 +34,14 @@ class Tagging(Problem):
     Args:
         input: The text whose tokens are tagged. By default, the first.
         scheme: How tags mark spans, or `plain` if they do not. By default the training tags tell.
+        recall_bias: Added to the score of every tag but O when the tags are chosen. More finds
+            more spans, and more wrong ones. `auto` takes the best for F1 on the validation rows.
     """
 
     kind = "tagging"
     default_head = "CRF"
     renders = ("probabilities", "entities", "tokenize")
-    tokenised = teachable = True
+    tokenised = tunes = teachable = True
 
     def __init__(
         self,
@@ -53,10 +50,11 @@ class Tagging(Problem):
         *,
         input: Name | None = None,
         scheme: Scheme | Literal["auto"] = "auto",
+        recall_bias: float | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
         self.input = target.text(input)
-        self._given_scheme = scheme
+        self._given_scheme, self._given_bias = scheme, recall_bias
         self._detector = schemes.SchemeDetector()
         self._odd_tags: dict[str, str] = {}
         self._as_bio: Counter[str] = Counter()
@@ -115,7 +113,9 @@ class Tagging(Problem):
                 raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
             types = {tag[2:] for tag in (*self._as_bio, *inherited) if tag != schemes.OUTSIDE}
             seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
-        return {"scheme": scheme, "labels": labels, "counts": [seen[tag] for tag in labels]}
+        bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
+        counts = [seen[tag] for tag in labels]
+        return {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -147,9 +147,9 @@ class Tagging(Problem):
         ids[~usable[tags.owners]] = NO_LABEL
         return {"gold": tags.with_values(ids), "weight": usable.astype(np.float32)}
 
-    def teach(self, decoded: Tagged) -> tuple[list[Any], list[Any]]:
-        tags = [" ".join(self._in_given_scheme(tags)) for tags in self.spell(decoded.tags)]
-        return tags, list(map(self.labels.named, _marginals(decoded)))
+    def teach(self, decoded: Lattice) -> tuple[list[Any], list[Any]]:
+        tags = [" ".join(self._in_given_scheme(tags)) for tags in self.spell(self._best(decoded))]
+        return tags, list(map(self.labels.named, decoded.marginals()))
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Ragged:
         by_token = self.labels.matrix([token for row in answers for token in row])
@@ -170,23 +170,33 @@ class Tagging(Problem):
             "moves": Ragged.from_lengths(moves[None], np.arange(len(lengths)) == 0),
         }
 
-    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Tagged:
-        scores = _stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
-        moves = collected["moves"].values[0]
-        best_paths = functools.partial(chain.best_paths, moves=moves)
-        tags = _per_token(scores, best_paths, np.empty(len(scores.values), dtype=np.int64))
-        return Tagged(tags, scores, moves)
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Lattice:
+        scores = stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
+        return Lattice(scores, collected["moves"].values[0])
 
-    def outcome(self, gold: Ragged, decoded: Tagged) -> Outcome:
-        labelled = np.unique(gold.owners[gold.values != NO_LABEL])
-        return Outcome(gold[labelled], decoded.tags[labelled])
+    def tune(self, validation: Sequence[tuple[Ragged, Lattice]]) -> dict[str, Any]:
+        """A tagger that has learnt its training names by heart is too shy of new ones."""
+        if self._given_bias != "auto" or self.scheme == "plain":
+            return {}
+
+        def merit(bias: float) -> float:
+            outcomes = (_paired(gold, decoded.best_tags(bias)) for gold, decoded in validation)
+            tally = functools.reduce(operator.add, map(span_tally, outcomes)).pooled()
+            luck = 0.1 / np.sqrt(1 + tally.gold.sum())  # a bias must gain more than this
+            return float(RATES["f1"](tally) - luck * bias)
+
+        return {"recall_bias": max(_RECALL_BIASES, key=merit)}
+
+    def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
+        return _paired(gold, self._best(decoded))
 
     def spell(self, answers: Ragged) -> list[Any]:
         return [list(map(self.labels.name_of, tags.tolist())) for tags in answers]
 
-    def render(self, decoded: Tagged, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
-        confidences = _confidences(decoded)
-        sentences = self.spell(decoded.tags)
+    def render(self, decoded: Lattice, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+        best = self._best(decoded)
+        chosen = decoded.marginals().values[np.arange(len(best.values)), best.values]
+        confidences, sentences = best.with_values(chosen), self.spell(best)
         columns: dict[str, list[Any]] = {
             "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
             "confidence": rounded(np.array([row.min(initial=1) for row in confidences])),
@@ -207,6 +217,9 @@ class Tagging(Problem):
             columns["entities"] = list(map(_entities, *parts))
         return columns
 
+    def _best(self, decoded: Lattice) -> Ragged:
+        return decoded.best_tags(self.state["recall_bias"])
+
     def _tags(self, rows: Rows) -> Iterator[list[str]]:
         return map(split_on_whitespace, rows.table.texts(self.column))
 
@@ -219,6 +232,11 @@ class Tagging(Problem):
         if self.scheme in ("plain", "BIO"):
             return tags
         return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+
+
+def _paired(gold: Ragged, predicted: Ragged) -> Outcome:
+    labelled = np.unique(gold.owners[gold.values != NO_LABEL])
+    return Outcome(gold[labelled], predicted[labelled])
 
 
 def _entities(
@@ -241,41 +259,3 @@ def _outside_the_scheme(tag: str, scheme: str) -> str:
         f"{quoted(tag)} is no {scheme} tag. Write it as O, or with a prefix as in B-PER."
         " If the tags mark no spans, give the target `scheme: plain`."
     )
-
-
-def _stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ragged:
-    """Give each token the scores from the window in which it is furthest from an edge."""
-    if len(windows) == len(lengths):
-        return scores
-    merged = Ragged.from_lengths(scores.values, lengths)
-    owners, positions = scores.owners, scores.positions
-    tokens = merged.offsets[windows.rows[owners]] + windows.starts[name][owners] + positions
-    context = np.minimum(positions, scores.lengths[owners] - 1 - positions)
-    order = np.lexsort((-context, tokens))
-    _, best = np.unique(tokens[order], return_index=True)
-    return merged.with_values(scores.values[order[best]])
-
-
-def _per_token(scores: Ragged, infer: Callable[[Array, Array], Array], values: Array) -> Ragged:
-    """Fill `values` with `infer(scores, mask)` of each token, in batches of like length."""
-    places = scores.with_values(np.arange(len(values)))
-    for rows in evaluation_order(scores.lengths):
-        batch = scores[rows]
-        values[places[rows].values] = infer(batch.padded(), batch.mask())[batch.mask()]
-    return scores.with_values(values)
-
-
-def _marginals(decoded: Tagged) -> Ragged:
-    """The probability of each tag at each token."""
-    moves = decoded.moves.astype(np.float64)
-
-    def infer(scores: Array, mask: Array) -> Array:
-        return chain.posterior(scores.astype(np.float64), mask, moves).tags
-
-    return _per_token(decoded.scores, infer, np.empty_like(decoded.scores.values))
-
-
-def _confidences(decoded: Tagged) -> Ragged:
-    """The marginal probability of each chosen tag."""
-    tags = decoded.tags.values
-    return decoded.tags.with_values(_marginals(decoded).values[np.arange(len(tags)), tags])
