@@ -5,13 +5,16 @@ from torch import nn
 
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.normalising import batch_normalised, batch_norms
 from learningmachine.layers.parts.pooling import PoolKind, pool
 from learningmachine.layers.parts.windows import (
     Convolution,
     GridConvolution,
+    Padding,
     Paddings,
     PerAxis,
     Sliding,
+    WindowSize,
     slid,
     slidings,
 )
@@ -70,6 +73,10 @@ class TextCNN(Layer):
         windows: The sizes, in tokens.
         activation: The function applied to the features.
         pooling: How a feature is reduced over the text.
+        stride: Tokens from one window to the next.
+        padding: As for Conv.
+        batch_norm: Normalise as Norm's kind `batch` does, before the activation.
+        bias: Whether a learnt constant is added to each feature.
     """
 
     def __init__(
@@ -81,12 +88,22 @@ class TextCNN(Layer):
         windows: Sizes = (3, 4, 5),
         activation: ActivationName | None = "ReLU",
         pooling: PoolKind = "max",
+        stride: WindowSize = 1,
+        padding: Padding = "same",
+        batch_norm: bool = False,
+        bias: bool = True,
     ) -> None:
         sizes = as_list(windows)
         super().__init__(Vector(dim * len(sizes)))
-        self.convolutions = nn.ModuleList(Convolution(x.width, dim, Sliding(n)) for n in sizes)
+        self.convolutions = nn.ModuleList(
+            Convolution(x.width, dim, Sliding(n, stride, padding), bias) for n in sizes
+        )
+        self.norms = batch_norms([dim] * len(sizes), batch_norm)
         self.activation, self.pooling = activation_named(activation), pooling
 
     def forward(self, x: Value) -> Value:
-        convolved = (convolve(x).mapped(self.activation) for convolve in self.convolutions)
+        convolved = (
+            batch_normalised(convolve(x), norm).mapped(self.activation)
+            for convolve, norm in zip(self.convolutions, self.norms, strict=True)
+        )
         return Value(torch.cat([pool(features, self.pooling) for features in convolved], -1))

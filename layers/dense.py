@@ -4,14 +4,17 @@ from itertools import pairwise
 from typing import Literal
 
 from torch import Tensor, nn
-from torch.nn import functional
 
-from learningmachine.layers.layer import Layer
+from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.parts.normalising import batch_normalised, batch_norms
 from learningmachine.layers.specs import Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, Rate, Sizes, as_list
+from learningmachine.problems.classification.multi import MultiLabel
+from learningmachine.problems.classification.single import Classification
+from learningmachine.problems.tagging.problem import Tagging
 from learningmachine.registry import LAYERS
 
 
@@ -23,6 +26,7 @@ class Linear(Layer):
         dim: The number of features, or a list of one for each layer of the stack.
         activation: The function applied after each layer.
         bias: Whether a learnt constant is added to each feature.
+        batch_norm: Normalise as Norm's kind `batch` does, before each activation.
     """
 
     def __init__(
@@ -33,15 +37,33 @@ class Linear(Layer):
         dim: Sizes = 128,
         activation: ActivationName | None = "ReLU",
         bias: bool = True,
+        batch_norm: bool = False,
     ) -> None:
         widths = [x.width, *as_list(dim)]
         super().__init__(x.with_width(widths[-1]))
-        self.stack = nn.Sequential()
-        for reads, gives in pairwise(widths):
-            self.stack.extend([nn.Linear(reads, gives, bias), activation_named(activation)])
+        self.linears = nn.ModuleList(nn.Linear(*pair, bias) for pair in pairwise(widths))
+        self.norms = batch_norms(widths[1:], batch_norm)
+        self.activations = nn.ModuleList(activation_named(activation) for _ in widths[1:])
 
     def forward(self, x: Value) -> Value:
-        return x.mapped(self.stack)
+        for linear, norm, function in zip(self.linears, self.norms, self.activations, strict=True):
+            x = batch_normalised(x.mapped(linear), norm).mapped(function)
+        return x
+
+
+@LAYERS.register("Projection")
+class Projection(Layer):
+    """Give each class or tag of a target a feature, for a later head with `projection: false`."""
+
+    def __init__(self, problem: Classification | MultiLabel | Tagging, x: Spec, /) -> None:
+        super().__init__(x.with_width(len(problem.classes) or 1))
+        self._labels, self.linear = problem.labels.keys, nn.Linear(x.width, self.output.width)
+
+    def named_axes(self) -> NamedAxes:
+        return {"linear.weight": [self._labels], "linear.bias": [self._labels]}
+
+    def forward(self, x: Value) -> Value:
+        return x.mapped(self.linear)
 
 
 @LAYERS.register("Dropout")
@@ -117,11 +139,6 @@ class Norm(Layer):
         self.norm = nn.LayerNorm(x.width) if kind == "layer" else nn.BatchNorm1d(x.width)
 
     def forward(self, x: Value) -> Value:
-        norm = self.norm
-        if isinstance(norm, nn.LayerNorm):
-            return x.mapped(norm)
-        if self.training and len(real := x.values[x.mask]) > 1:  # one position has no spread
-            normalised = norm(real)
-            return x.with_values(x.values.to(normalised.dtype).index_put((x.mask,), normalised))
-        state = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
-        return x.mapped(lambda v: functional.batch_norm(v.flatten(0, -2), *state).view(v.shape))
+        if isinstance(self.norm, nn.LayerNorm):
+            return x.mapped(self.norm)
+        return batch_normalised(x, self.norm)

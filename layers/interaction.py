@@ -1,5 +1,7 @@
 """Layers that make and use a grid over the tokens of two texts."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,18 +48,33 @@ class MatrixProduct(Layer):
 
     A grid of one feature gives a sum for each token of its first text. A sequence gives a sum for
     each of its features.
+
+    Args:
+        by: With `features`, a sequence gives a sum for each of its tokens instead, whose n-th
+            feature weighs the second input's n-th token.
     """
 
-    def __init__(self, weights: Grid | Seq, x: Seq, /) -> None:
-        common_spec([Seq(1, weights.axes[-1:]), x])
+    def __init__(
+        self, weights: Grid | Seq, x: Seq, /, *, by: Literal["tokens", "features"] = "tokens"
+    ) -> None:
+        by_features = by == "features" and isinstance(weights, Seq)
+        if not by_features:
+            common_spec([Seq(1, weights.axes[-1:]), x])
         if isinstance(weights, Grid) and weights.width != 1:
             raise UserError(
                 f"the grid has {weights.width} features. Reduce them to 1 with a Linear."
             )
-        axis = weights.axes[0] if isinstance(weights, Grid) else Axis("features", weights.width)
+        keeps_tokens = by_features or isinstance(weights, Grid)
+        axis = weights.axes[0] if keeps_tokens else Axis("features", weights.width)
         super().__init__(Seq(x.width, (axis,)))
+        self.by_features = by_features
 
     def forward(self, weights: Value, x: Value) -> Value:
+        if self.by_features:
+            missing = weights.values.shape[2] - x.mask.shape[1]
+            return weights.with_values(
+                weights.values @ functional.pad(x.filled(), (0, 0, 0, missing))
+            )
         if weights.mask.dim() == 3:
             return Value(weights.filled()[..., 0] @ x.values, weights.mask.any(2))
         sums = weights.filled().mT @ x.values

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.heads.head import Head, Tensors, scorer
 from learningmachine.layers.heads.losses import (
     ClassWeights,
     Criterion,
@@ -26,8 +26,10 @@ class Classifier(Head):
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
             By default CrossEntropyLoss, or with `multi_label` BCEWithLogitsLoss.
-        class_weights: A factor on the loss for each label that is named, or `balanced`. With
-            `multi_label`, it applies to the rows that have the label.
+        class_weights: How much each label counts in the loss: by name, as a list from the
+            commonest label on, or `balanced`. With `multi_label`, it is a factor on the rows that
+            have the label.
+        projection: With false, its input holds the scores already.
     """
 
     class_weights: Tensor
@@ -40,17 +42,19 @@ class Classifier(Head):
         *,
         loss: Loss | None = None,
         class_weights: ClassWeights = None,
+        projection: bool = True,
     ) -> None:
         super().__init__()
         self._labels, self._multi_label = problem.labels.keys, isinstance(problem, MultiLabel)
-        self.projection = nn.Linear(x.width, len(problem.classes) or 1)
+        self.projection = scorer(problem, x, len(problem.classes), projection)
         weights = weights_of_classes(problem, class_weights)
         self.register_buffer("class_weights", weights, persistent=False)
         if isinstance(problem, Classification):
             self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
             return
         self.criterion = Criterion(loss or "BCEWithLogitsLoss", "labels")
-        if problem.fitted:  # start from each label's frequency, which is mostly far below a half
+        if problem.fitted and isinstance(self.projection, nn.Linear):
+            # Start from each label's frequency, which is mostly far below a half.
             shares = (torch.tensor(problem.state["counts"]) + 1) / (problem.state["rows"] + 2)
             self.projection.bias.data = shares.logit(eps=1e-6)
 
@@ -67,6 +71,11 @@ class Classifier(Head):
             return {"loss": (losses * torch.where(gold, self.class_weights, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
         return {"loss": self.criterion(scores, gold) * self.class_weights[gold]}
+
+    def weights(self, labels: Tensors) -> Tensor:
+        if self._multi_label:
+            return labels["weight"]
+        return labels["weight"] * self.class_weights.to(labels["gold"].device)[labels["gold"]]
 
     def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
         scores = outputs["scores"]

@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError, counted, quoted
 from learningmachine.layers.layer import Component
-from learningmachine.layers.specs import Seq
+from learningmachine.layers.specs import Seq, Spec
+from learningmachine.problems.problem import Problem
 
 Tensors = dict[str, Tensor]
 
@@ -38,3 +39,15 @@ def require_tokens_of(text: str, x: Seq) -> None:
             f"it needs a vector for each token of {quoted(text)}, but its input follows"
             f" {quoted(x.axes[0].name)}. Connect it to a layer that keeps those tokens."
         )
+
+
+def scorer(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
+    """A learnt map to so many scores, or nothing where the input holds them already."""
+    if learnt:
+        return nn.Linear(x.width, size or 1)
+    if size and x.width != size:
+        raise UserError(
+            f"with no projection it needs {counted(size, 'feature')} for {quoted(problem.name)},"
+            f" but its input has {x.width}. Let it project, or change the layer before it."
+        )
+    return nn.Identity()

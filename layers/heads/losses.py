@@ -1,5 +1,6 @@
 """The losses that a head can be given."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -20,7 +21,7 @@ from learningmachine.options import (
 from learningmachine.problems.problem import Problem
 from learningmachine.registry import LOSSES
 
-Answer = Literal["class", "labels", "number"]
+Answer = Literal["class", "labels", "scaled", "number"]
 PerItem = Callable[[Tensor, Tensor], Tensor]
 
 _SUPPLIED = {"weight", "pos_weight", "size_average", "reduce", "reduction", "ignore_index"}
@@ -39,41 +40,50 @@ class LossEntry:
 
 _Named = Annotated[dict[str, Any], Choice(LOSSES, shared=LossEntry)]
 Loss = Annotated[str, OneOf(LOSSES)] | _Named | Annotated[list[_Named], Rule(minItems=1)]
-ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | None
+ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | list[NonNegativeFloat] | None
 
 
-def _register_from_torch(name: str, answer: Answer, prepare: Callable[[Tensor], Tensor]) -> None:
+def _register_from_torch(name: str, prepared: dict[Answer, Callable[[Tensor], Tensor]]) -> None:
     def build(**options: Any) -> dict[Answer, PerItem]:
         loss = getattr(nn, name)(reduction="none", **options)
-        return {answer: lambda scores, gold: loss(prepare(scores), gold)}
+
+        def of(prepare: Callable[[Tensor], Tensor], scores: Tensor, gold: Tensor) -> Tensor:
+            if name == "BCELoss":  # it raises on what is no probability
+                gold = gold.clamp(0, 1)
+            return loss(prepare(scores), gold)
+
+        return {answer: functools.partial(of, prepare) for answer, prepare in prepared.items()}
 
     LOSSES.register(name)(adapted(getattr(nn, name), build, without=_SUPPLIED))
 
 
-_register_from_torch("NLLLoss", "class", lambda scores: scores.log_softmax(-1))
-_register_from_torch("BCELoss", "labels", torch.sigmoid)
-_FROM_SCORES: dict[Answer, list[str]] = {
-    "class": ["CrossEntropyLoss", "MultiMarginLoss"],
-    "labels": ["BCEWithLogitsLoss"],
-    "number": ["MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"],
+_register_from_torch("NLLLoss", {"class": lambda scores: scores.log_softmax(-1)})
+_register_from_torch("BCELoss", {"labels": torch.sigmoid, "number": lambda p: p.clamp(0, 1)})
+_FROM_SCORES: dict[tuple[Answer, ...], list[str]] = {
+    ("class",): ["CrossEntropyLoss", "MultiMarginLoss"],
+    ("labels", "number"): ["BCEWithLogitsLoss"],
+    ("scaled", "number"): ["MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"],
+    ("number",): ["PoissonNLLLoss", "KLDivLoss", "SoftMarginLoss", "HingeEmbeddingLoss"],
 }
-for _answer, _names in _FROM_SCORES.items():
+for _answers, _names in _FROM_SCORES.items():
     for _name in _names:
-        _register_from_torch(_name, _answer, lambda scores: scores)
+        _register_from_torch(_name, dict.fromkeys(_answers, lambda scores: scores))
 
 
 @LOSSES.register("Focal")
-def focal(*, gamma: NonNegativeFloat = 2.0) -> dict[Answer, PerItem]:
+def focal(*, gamma: NonNegativeFloat = 2.0, detached: bool = False) -> dict[Answer, PerItem]:
     """Cross-entropy that counts for less where the model is already right.
 
     Args:
         gamma: How much less. With 0 it is plain cross-entropy.
+        detached: Take the factor for a constant, through which no gradient flows.
     """
 
     def focused(cross_entropy: Callable[..., Tensor]) -> PerItem:
         def loss(scores: Tensor, gold: Tensor) -> Tensor:
             surprise = cross_entropy(scores, gold, reduction="none")
-            return (-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma * surprise
+            factor = (-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma
+            return (factor.detach() if detached else factor) * surprise
 
         return loss
 
@@ -92,6 +102,8 @@ class Criterion:
             options = dict(entry)
             name, weight = options.pop("name"), options.pop("weight", LossEntry.weight)
             if answer not in LOSSES[name]():
+                if answer == "scaled" and "number" in LOSSES[name]():
+                    raise UserError(f"the loss {quoted(name)} needs `scaled: false`. Add it.")
                 fitting = (other for other, build in LOSSES.items() if answer in build())
                 raise UserError(
                     f"the loss {quoted(name)} does not suit this target."
@@ -119,6 +131,10 @@ def weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
     if problem.fitted and given == "balanced":
         counts = problem.state["counts"]
         weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
+    elif problem.fitted and isinstance(given, list):
+        ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
+        for number, weight in zip(ranked, given, strict=False):
+            weights[number] = weight
     elif problem.fitted and isinstance(given, Mapping):
         with located("class_weights"):
             for label, weight in given.items():

@@ -1,8 +1,8 @@
 """The head for numbers."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.heads.head import Head, Tensors, scorer
 from learningmachine.layers.heads.losses import Criterion, Loss
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
@@ -12,17 +12,30 @@ from learningmachine.registry import LAYERS
 
 @LAYERS.register("Regressor")
 class Regressor(Head):
-    """Predict a number. It learns in units of the target's spread, so any scale trains alike.
+    """Predict a number.
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
+        projection: With false, its input is the number already.
+        scaled: Learn in units of the target's spread, so that any scale trains alike. Losses for
+            probabilities, signs and counts need false.
     """
 
-    def __init__(self, problem: Regression, x: Vector, /, *, loss: Loss = "MSELoss") -> None:
+    def __init__(
+        self,
+        problem: Regression,
+        x: Vector,
+        /,
+        *,
+        loss: Loss = "MSELoss",
+        projection: bool = True,
+        scaled: bool = True,
+    ) -> None:
         super().__init__()
-        self.projection = nn.Linear(x.width, 1)
-        self.criterion = Criterion(loss, "number")
-        self.mean, self.spread = problem.state.get("mean", 0.0), problem.state.get("spread", 1.0)
+        self.projection = scorer(problem, x, int(problem.fitted), projection)
+        self.criterion = Criterion(loss, "scaled" if scaled else "number")
+        scale = problem.state if scaled else {}
+        self.mean, self.spread = scale.get("mean", 0.0), scale.get("spread", 1.0)
 
     def forward(self, x: Value) -> Tensors:
         scaled = self.projection(x.values)[:, 0]

@@ -1,9 +1,9 @@
 """The head for answers that are a part of the passage."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
+from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.parts.attending import IMPOSSIBLE
 from learningmachine.layers.parts.pooling import pool
 from learningmachine.layers.specs import Seq, Vector
@@ -18,6 +18,10 @@ class Span(Head):
 
     Given a vector of the question too, it adds a bilinear score of the token and that vector.
     Its loss is the cross-entropy of both ends.
+
+    Args:
+        projection: With false, its input holds the two scores already. It then always answers,
+            and learns nothing from a text that does not hold the answer.
     """
 
     def __init__(
@@ -26,24 +30,39 @@ class Span(Head):
         passage: Seq,
         question: Vector | None = None,
         /,
+        *,
+        projection: bool = True,
     ) -> None:
         super().__init__()
         require_tokens_of(problem.passage, passage)
-        self.projection = nn.Linear(passage.width, 2, bias=False)
+        self.projection = (
+            nn.Linear(passage.width, 2, bias=False)
+            if projection
+            else scorer(problem, passage, 2 * problem.fitted, learnt=False)
+        )
         self.asking = nn.Linear(question.width, 2 * passage.width) if question else None
-        self.no_answer = nn.Linear(passage.width, 2)
+        self.no_answer = nn.Linear(passage.width, 2) if projection else None
 
     def forward(self, passage: Value, question: Value | None = None) -> Tensors:
         scores = self.projection(passage.values)  # [batch, time, start and end]
         if self.asking and question:
             scores = scores + passage.values @ self.asking(question.values).unflatten(1, (-1, 2))
         scores = scores.masked_fill(~passage.mask[..., None], IMPOSSIBLE)
-        scores = torch.cat([self.no_answer(pool(passage, "max"))[:, None], scores], 1)
+        if self.no_answer:
+            none = self.no_answer(pool(passage, "max"))
+        else:
+            none = torch.full_like(scores[:, 0], IMPOSSIBLE)
+        scores = torch.cat([none[:, None], scores], 1)
         starts, ends = scores.mT.log_softmax(2).unbind(1)
         return {"starts": starts, "ends": ends}
 
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
         first, last = labels["gold"].split(1, dim=1)
-        return {
-            "loss": -(outputs["starts"].gather(1, first) + outputs["ends"].gather(1, last))[:, 0]
-        }
+        losses = -(outputs["starts"].gather(1, first) + outputs["ends"].gather(1, last))[:, 0]
+        return {"loss": losses * self._learnable(labels)}
+
+    def weights(self, labels: Tensors) -> Tensor:
+        return labels["weight"] * self._learnable(labels)
+
+    def _learnable(self, labels: Tensors) -> Tensor:
+        return (labels["gold"][:, 0] > 0) | bool(self.no_answer)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
+from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.heads.losses import (
     ClassWeights,
     Criterion,
@@ -30,12 +30,12 @@ class _TagScorer(Head):
 
     constraints: Tensor
 
-    def __init__(self, problem: Tagging, x: Seq) -> None:
+    def __init__(self, problem: Tagging, x: Seq, projection: bool) -> None:
         super().__init__()
         require_tokens_of(problem.input, x)
         self._tags = problem.classes
         size = len(problem.classes) or 1
-        self.projection = nn.Linear(x.width, size)
+        self.projection = scorer(problem, x, len(problem.classes), projection)
         allowed = torch.from_numpy(schemes.allowed_moves(size, problem.scheme))
         self.register_buffer("constraints", allowed.float().log(), persistent=False)
 
@@ -59,8 +59,9 @@ class Tagger(_TagScorer):
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
-        class_weights: A factor on the loss for each tag that is named, or `balanced`. Span tags
-            are named as in BIO.
+        class_weights: How much each tag counts in the loss: by its name in BIO, as a list from the
+            commonest tag on, or `balanced`.
+        projection: With false, its input holds the scores already.
     """
 
     class_weights: Tensor
@@ -73,8 +74,9 @@ class Tagger(_TagScorer):
         *,
         loss: Loss = "CrossEntropyLoss",
         class_weights: ClassWeights = None,
+        projection: bool = True,
     ) -> None:
-        super().__init__(problem, x)
+        super().__init__(problem, x, projection)
         self.criterion = Criterion(loss, "class")
         weights = weights_of_classes(problem, class_weights)
         self.register_buffer("class_weights", weights, persistent=False)
@@ -85,7 +87,8 @@ class Tagger(_TagScorer):
         return {"loss": (losses * self.class_weights[gold] * (labels["gold"] >= 0)).sum(1)}
 
     def weights(self, labels: Tensors) -> Tensor:
-        return labels["weight"] * (labels["gold"] >= 0).sum(1)
+        gold = labels["gold"]
+        return labels["weight"] * (self.class_weights.to(gold.device)[gold] * (gold >= 0)).sum(1)
 
 
 @LAYERS.register("TagDecoder")
@@ -113,7 +116,8 @@ class TagDecoder(Tagger):
         states = num_layers * hidden_dim
         features = x.with_width(states + x.width)
         super().__init__(problem, features, loss=loss, class_weights=class_weights)
-        self.tags = Table(self.projection.out_features + 1, tag_dim)  # the last starts a text
+        self._start = len(self.constraints) - 1  # the id that stands before a text
+        self.tags = Table(self._start + 1, tag_dim)
         self.lstm = nn.LSTM(tag_dim + 2 * x.width, hidden_dim, num_layers)
         self.keys = nn.Linear(x.width, states)
 
@@ -122,7 +126,7 @@ class TagDecoder(Tagger):
 
     def forward(self, x: Value) -> Tensors:
         values, keys, context = x.values, self.keys(x.values), pool(x, "last")
-        tag = torch.full_like(x.mask[:, 0], self.projection.out_features, dtype=torch.long)
+        tag = torch.full_like(x.mask[:, 0], self._start, dtype=torch.long)
         scores, state = [], None
         for token in values.unbind(1):
             _, state = self.lstm(torch.cat([self.tags(tag), context, token], 1)[None], state)
@@ -135,10 +139,14 @@ class TagDecoder(Tagger):
 
 @LAYERS.register("CRF")
 class CRF(_TagScorer):
-    """Score whole sequences of tags, with a learnt score for each move that the scheme allows."""
+    """Score whole sequences of tags, with a learnt score for each move that the scheme allows.
 
-    def __init__(self, problem: Tagging, x: Seq, /) -> None:
-        super().__init__(problem, x)
+    Args:
+        projection: With false, its input holds the scores already.
+    """
+
+    def __init__(self, problem: Tagging, x: Seq, /, *, projection: bool = True) -> None:
+        super().__init__(problem, x, projection)
         self.transitions = nn.Parameter(torch.zeros(self.constraints.shape))
 
     def named_axes(self) -> NamedAxes:

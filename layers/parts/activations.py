@@ -7,7 +7,7 @@ from torch import nn
 ActivationName = Literal[
     "ReLU", "GELU", "GELUTanh", "SiLU", "Tanh", "Sigmoid", "PReLU", "LeakyReLU", "ReLU6", "ELU",
     "SELU", "Hardtanh", "LogSigmoid", "Softplus", "Softshrink", "Softsign", "Tanhshrink",
-    "Softmax", "LogSoftmax", "Softmin",
+    "CELU", "Mish", "Hardshrink", "Softmax", "LogSoftmax", "Softmin",
 ]  # fmt: skip
 
 _ALONG_FEATURES = ("Softmax", "LogSoftmax", "Softmin")

@@ -15,8 +15,8 @@ from learningmachine.options import Count, PositiveInt, Rule
 
 Padding = Literal["same", "valid"] | Annotated[Count, Rule(maximum=1000)]
 Paddings = Padding | tuple[Padding, Padding]
-_Size = Annotated[PositiveInt, Rule(maximum=1000)]
-PerAxis = _Size | tuple[_Size, _Size]
+WindowSize = Annotated[PositiveInt, Rule(maximum=1000)]
+PerAxis = WindowSize | tuple[WindowSize, WindowSize]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from learningmachine.data.views.characters import Characters
 from learningmachine.data.vocabulary import PADDING
+from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
 from learningmachine.layers.parts.recurrence import Recurrence
 from learningmachine.layers.parts.table import Table
-from learningmachine.layers.parts.windows import Convolution, Sliding
+from learningmachine.layers.parts.windows import Convolution, Padding, Sliding
 from learningmachine.layers.specs import Seq, Text
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Rate, Sizes, as_list
@@ -57,8 +58,10 @@ class CharCNN(_Speller):
     """Convolve each token's characters, and keep each feature's maximum.
 
     Args:
-        dim: Features per token, for each window.
+        dim: Features per token, for each window. This and `stride` may list one for each.
         window: Characters seen at once, or a list of such sizes.
+        stride: Characters from one window to the next.
+        padding: As for Conv.
         activation: The function applied to the features.
     """
 
@@ -67,16 +70,27 @@ class CharCNN(_Speller):
         text: Text,
         /,
         *,
-        dim: PositiveInt = 50,
+        dim: Sizes = 50,
         window: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Padding = "same",
         activation: ActivationName | None = None,
         char_dim: PositiveInt = 30,
         max_characters: PositiveInt = 20,
         dropout: Rate = 0.0,
     ) -> None:
-        sizes = as_list(window)
-        super().__init__(text, dim * len(sizes), char_dim, max_characters, dropout)
-        self.convolutions = nn.ModuleList(Convolution(char_dim, dim, Sliding(n)) for n in sizes)
+        options = list(map(as_list, (dim, window, stride)))
+        count = max(map(len, options))
+        if any(len(option) not in (1, count) for option in options):
+            raise UserError(
+                "the lists differ in length. Give each window one item, or all the same."
+            )
+        dims, sizes, strides = (option * (count // len(option)) for option in options)
+        super().__init__(text, sum(dims), char_dim, max_characters, dropout)
+        self.convolutions = nn.ModuleList(
+            Convolution(char_dim, width, Sliding(size, step, padding))
+            for width, size, step in zip(dims, sizes, strides, strict=True)
+        )
         self.activation = activation_named(activation)
 
     def encode(self, characters: Value) -> Tensor:

@@ -5,13 +5,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from learningmachine.data.views.byte_pairs import BytePairs
 from learningmachine.data.views.words import Form, Words
 from learningmachine.data.vocabulary import RESERVED
 from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
 from learningmachine.layers.parts.table import Table
-from learningmachine.layers.specs import Seq, Text
+from learningmachine.layers.specs import Axis, Seq, Text
 from learningmachine.layers.value import Value
 from learningmachine.options import Count, NonNegativeFloat, PositiveInt
 from learningmachine.registry import LAYERS
@@ -31,8 +32,11 @@ class Embedding(Layer):
             `word_dropout / (word_dropout + n)`. This trains the unknown word's vector.
         vectors: A file of GloVe, word2vec (text or `.bin`) or fastText `.vec` vectors to start
             from. It may be a `.gz` or a `.zip`. The saved model does not need it.
+        binary: The file is in word2vec's binary format, whatever its name.
         freeze: Keep the file's vectors as they are. Words that it lacks are still learnt.
         extra_words: Also know the file's first so many words, whether train has them or not.
+        merges: A file of byte-pair merges. Words are cut by them, and each piece is looked up.
+        max_pieces: With `merges`, cut a text off after so many pieces.
     """
 
     frozen: Tensor | None
@@ -46,16 +50,25 @@ class Embedding(Layer):
         form: Form = "word",
         word_dropout: NonNegativeFloat = 0.25,
         vectors: Path | None = None,
+        binary: bool = False,
         freeze: bool = False,
         extra_words: Count = 0,
+        merges: Path | None = None,
+        max_pieces: PositiveInt | None = None,
     ) -> None:
         if not vectors and (freeze or extra_words):
             raise UserError("`freeze` and `extra_words` need a file of `vectors`. Name one.")
-        words = text.request(Words(form, vectors, extra_words))
+        if max_pieces and not merges:
+            raise UserError("`max_pieces` needs a file of `merges`. Name one.")
+        view, axes = Words(form, vectors, extra_words, binary), text.axes
+        if merges:
+            view = BytePairs(form, vectors, extra_words, binary, merges, max_pieces)
+            axes = (Axis(f"the pieces of {text.name}", max_pieces),)
+        words = text.request(view)
         width = words.width or dim or _USUAL_DIM
         if dim and dim != width:
             raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Remove `dim`.")
-        super().__init__(Seq(width, text.axes))
+        super().__init__(Seq(width, axes))
         self._words = words
         found = words.state.get("found", 0)
         self.table = Table(len(words.vocabulary) - found * freeze, width)

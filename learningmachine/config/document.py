@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ from learningmachine import limits
 from learningmachine.errors import UserError, quoted
 
 KeyPath = tuple[str | int, ...]
+Repeated = Callable[[str], None] | None
+"""What to tell of a repeated key, whose last value then counts. With None it is an error."""
 
 # YAML 1.2's scalars, not PyYAML's older ones: `1e-3` is a number; `no`, `on` and `007` are text.
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -38,7 +40,7 @@ class Document:
 
     def where(self, *path: str | int) -> str:
         """`file:line: key.key` for a value, or for the nearest written value that holds it."""
-        place = self._place(path)
+        place = self.place(path)
         keys = ".".join(map(str, place.keys))
         return f"{place.origin}: {keys}" if keys else place.origin
 
@@ -50,9 +52,10 @@ class Document:
             for old, place in source.places.items()
             if old[:depth] == source_path
         }
-        self.places |= {**moved, path: source._place(source_path)}
+        self.places |= {**moved, path: source.place(source_path)}
 
-    def _place(self, path: KeyPath) -> Place:
+    def place(self, path: KeyPath) -> Place:
+        """Where a value was written, or else the nearest value that holds it."""
         depth = next(n for n in range(len(path), -1, -1) if path[:n] in self.places)
         place = self.places[path[:depth]]
         return Place(place.origin, place.keys + path[depth:])
@@ -60,6 +63,12 @@ class Document:
 
 def read_document(path: Path) -> Document:
     """Read a config file: JSON if it is named so, and otherwise YAML."""
+    parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
+    return parse(read_config_text(path), str(path))
+
+
+def read_config_text(path: Path) -> str:
+    """The text of a config file."""
     with path.open("rb") as file:
         content = file.read(limits.CONFIG_BYTES + 1)
     if len(content) > limits.CONFIG_BYTES:
@@ -67,11 +76,9 @@ def read_document(path: Path) -> Document:
             f"{path}: a config may hold {limits.CONFIG_BYTES:,} bytes at most. Is this a data file?"
         )
     try:
-        text = content.decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path}: this is not UTF-8 text. Save the config as UTF-8.") from None
-    parse = _parse_json if path.suffix.lower() == ".json" else parse_yaml
-    return parse(text, str(path))
 
 
 def document_from(value: Any, origin: str) -> Document:
@@ -81,7 +88,7 @@ def document_from(value: Any, origin: str) -> Document:
     return Document(plain, {(): Place(origin, ())})
 
 
-def parse_yaml(text: str, origin: str) -> Document:
+def parse_yaml(text: str, origin: str, repeated: Repeated = None) -> Document:
     """Parse YAML text. Tags are ignored, so nothing but plain values is ever built."""
     try:
         with _within_depth(origin):
@@ -97,11 +104,12 @@ def parse_yaml(text: str, origin: str) -> Document:
     except yaml.reader.ReaderError as error:
         line_number = text.count("\n", 0, error.position) + 1
         raise UserError(f"{origin}:{line_number}: remove the control character here.") from None
-    builder = _Builder(origin)
+    builder = _Builder(origin, repeated)
     return Document(builder.build(root, ()) if root else None, builder.places)
 
 
-def _parse_json(text: str, origin: str) -> Document:
+def parse_json(text: str, origin: str, repeated: Repeated = None) -> Document:
+    """Parse JSON text."""
     try:
         with _within_depth(origin):
             value = json.loads(text)
@@ -111,7 +119,7 @@ def _parse_json(text: str, origin: str) -> Document:
             " JSON allows no comments and no comma after the last item."
         ) from None
     # Apart from tabs, JSON is YAML, whose parser reports lines and lets us see repeated keys.
-    return Document(value, parse_yaml(text.replace("\t", " "), origin).places)
+    return Document(value, parse_yaml(text.replace("\t", " "), origin, repeated).places)
 
 
 def _too_deep(origin: str) -> UserError:
@@ -129,8 +137,8 @@ def _within_depth(origin: str) -> Iterator[None]:
 class _Builder:
     """Turns YAML nodes into values, within the limits."""
 
-    def __init__(self, origin: str) -> None:
-        self.origin = origin
+    def __init__(self, origin: str, repeated: Repeated) -> None:
+        self.origin, self._repeated = origin, repeated
         self.places = {(): Place(origin, ())}
         self._count = 0
 
@@ -165,10 +173,10 @@ class _Builder:
                 raise UserError(f"{self._line(key)}: a key must be text. Remove the brackets.")
             if key.value in mapping:
                 first = self.places[*path, key.value].origin
-                raise UserError(
-                    f"{self._line(key)}: {quoted(key.value)} is repeated (first at {first})."
-                    " Keep one."
-                )
+                fault = f"{self._line(key)}: {quoted(key.value)} is repeated (first at {first})."
+                if not self._repeated:
+                    raise UserError(f"{fault} Keep one.")
+                self._repeated(fault)
             mapping[key.value] = self._child(key, value, (*path, key.value))
         inherited = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
         return inherited | mapping

@@ -5,11 +5,13 @@ from typing import Any
 from learningmachine.config.document import Document
 from learningmachine.errors import UserError, quoted, suggest
 
+_OF_WHOLE_TEXTS = ("max_length", "truncate", "stop_words")
+_OF_TOKENS = ("aligned_with", "clean", "tokenizer", *_OF_WHOLE_TEXTS)
 _KEYS_THAT_DO_NOT_APPLY = {
     "text": (),
-    "aligned": ("max_length",),
-    "category": ("aligned_with", "tokenizer", "max_length"),
-    "number": ("aligned_with", "tokenizer", "max_length", "lowercase", "min_count", "max_vocab"),
+    "aligned": _OF_WHOLE_TEXTS,
+    "category": _OF_TOKENS,
+    "number": (*_OF_TOKENS, "lowercase", "min_count", "max_vocab"),
 }
 
 
@@ -23,7 +25,7 @@ def check_inputs(document: Document) -> None:
     texts = inputs_of_kind(document.value, "text")
     for name, keys in document.value["inputs"].items():
         for key in _KEYS_THAT_DO_NOT_APPLY[_kind(keys)]:
-            if keys.get(key) is not None:
+            if keys.get(key):
                 raise UserError(
                     f"{document.where('inputs', name, key)}: this key means nothing for"
                     f" {_kind(keys)} inputs. Remove it."

@@ -25,9 +25,11 @@ from learningmachine.registry import PROBLEMS
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) -> Config:
     """Read, check and complete a config. `overrides` are `key=value`, as for `--set`."""
-    if isinstance(source, Mapping):
+    if isinstance(source, Document):
+        document, folder, name = source, Path(), "model"
+    elif isinstance(source, Mapping):
         document, folder, name = document_from(dict(source), "config"), Path(), "model"
     else:
         path = Path(source)
@@ -36,6 +38,11 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         raise UserError(
             f"{document.where()}: a config is a mapping with the keys"
             " problem, data, inputs and target."
+        )
+    if "tool_version" in document.value:
+        raise UserError(
+            f"{document.where()}: this is a NeuronBlocks config, which only `train`, `test` and"
+            " `predict` run as it is. Rewrite it with `learningmachine convert`."
         )
     # These name a part of the full form, which the file may lack or spell in shorthand.
     late = [o for o in overrides if o.startswith(("architecture.", "inputs.", "targets."))]

@@ -9,6 +9,7 @@ from learningmachine.config.training import TrainingSection
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
     Choice,
+    Fraction,
     Name,
     Names,
     NonNegativeFloat,
@@ -20,6 +21,7 @@ from learningmachine.registry import LAYERS, PROBLEMS
 
 Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text"]
 Tokenizer = Literal["words", "whitespace", "prose", "characters", "jieba"]
+Cleaning = Literal["trim", "half_width", "fix_unicode"]
 
 Files = Path | Annotated[list[Path], Rule(minItems=1)]
 
@@ -41,11 +43,13 @@ class DataSection:
         cache: The folder for encoded data, to share it among runs. By default, one in the run's.
         format: The files' format, where their extension does not tell it.
         columns: The names of the columns, for files with no header.
+        skip_header: The first line of each table is a header, whose names `columns` replaces.
         separator: The character between cells, if it is no tab, comma or semicolon.
         quoting: `csv` lets a quoted cell hold separators and line breaks; with `none`, quotes
             are text; `auto` decides by the header.
         encoding: The files' text encoding, by its Python name.
-        bad_rows: Whether a malformed row stops the run, or is left out and counted.
+        bad_rows: Whether a malformed row stops the run, or is left out and counted. A number is the
+            largest share of a data set that may be left out.
     """
 
     train: Files | None = None
@@ -58,10 +62,11 @@ class DataSection:
     cache: Path | None = None
     format: Format | None = None
     columns: Names | None = None
+    skip_header: bool = False
     separator: str | None = None
     quoting: Literal["auto", "csv", "none"] = "auto"
     encoding: Name = "utf-8-sig"
-    bad_rows: Literal["error", "skip"] = "error"
+    bad_rows: Literal["error", "skip"] | Fraction = "error"
 
     @property
     def labelled_sets(self) -> dict[tuple[str, ...], Files]:
@@ -72,6 +77,8 @@ class DataSection:
         return {key: files for key, files in sets.items() if files}
 
     def __post_init__(self) -> None:
+        if self.skip_header and not self.columns:
+            raise UserError("`skip_header` needs `columns`, the names to use. Add them.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise UserError('separator must be one character. Write a tab as "\\t", in quotes.')
         try:
@@ -90,21 +97,33 @@ class InputSection:
         column: The column, if it is not named as the input is.
         type: What the column holds. A category or a number may be missing.
         aligned_with: For features such as POS tags: the text for whose every token this has one.
+        clean: Changes to the text before it is cut, in order: `trim` its outer spaces, make
+            full-width letters `half_width`, or `fix_unicode` that was decoded wrongly. Offsets and
+            answers then refer to the cleaned text.
         tokenizer: How text is cut into tokens: `words` by default, `whitespace` for tagging.
         lowercase: Lower-case the text before any layer sees it.
+        stop_words: Tokens to leave out, as they are spelt: a list, `english` or `chinese`.
         min_count: Words seen fewer times than this in train count as unknown.
         max_vocab: Keep only this many of the commonest words.
         max_length: Longer texts go through overlapping windows of this many tokens.
+        truncate: In place of windows, cut a text off at `max_length`.
     """
 
     column: Name = ""
     type: Literal["text", "category", "number"] = "text"
     aligned_with: Name | None = None
+    clean: list[Cleaning] | None = None
     tokenizer: Tokenizer = "words"
     lowercase: bool = False
+    stop_words: Literal["english", "chinese"] | Names | None = None
     min_count: PositiveInt = 1
     max_vocab: PositiveInt | None = None
-    max_length: Annotated[int, Rule(minimum=2)] | None = None
+    max_length: PositiveInt | None = None
+    truncate: bool = False
+
+    def __post_init__(self) -> None:
+        if self.truncate and not self.max_length:
+            raise UserError("`truncate` needs a `max_length`. Add one.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +135,8 @@ class TargetSection:
         column: The column, if it is not named as the target is.
         metrics: What to report. The first metric of the first target picks the best model.
         weight: This target's share of the loss.
+        reduction: Whether a step learns from the mean of its losses, or from their sum. The loss
+            that is reported is the mean.
         row_weights: A column of numbers that says how much each row counts in the loss.
         group: A column whose equal rows are held out together, and ranked by `map` and `mrr`.
     """
@@ -124,6 +145,7 @@ class TargetSection:
     column: Name = ""
     metrics: Names | None = None
     weight: NonNegativeFloat = 1.0
+    reduction: Literal["mean", "sum"] = "mean"
     row_weights: Name | None = None
     group: Name | None = None
     options: dict[str, Any] = field(default_factory=dict, kw_only=False)
@@ -138,7 +160,7 @@ class LayerEntry:
         layer: The kind of layer.
         reuse: In place of `layer`: an earlier layer to apply again, with the same weights.
         input: The inputs or earlier layers that this one reads. By default, the layer above.
-        target: For a head, the target that it predicts.
+        target: For a head or a Projection, the target that it serves.
     """
 
     id: Name | None = None

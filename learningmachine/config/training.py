@@ -173,8 +173,8 @@ class TrainingSection:
             hold 4,096 tokens.
         workers: Processes that make batches ahead of their use.
         optimizer: A `torch.optim` class under `name`, with its own arguments. Adam by default.
-        sparse_updates: On a CPU, let Adam update only those rows of a large table that the
-            batch uses (lazy Adam).
+        sparse_updates: On a CPU, update only those rows of a large table that the batch uses: with
+            Adam (lazy Adam), and with SGD where that changes nothing.
         lr_decay: The learning rate is multiplied by this after each epoch.
         minimum_lr: The decay stops at this rate.
         epoch_start_lr_decay: The first epoch after which the rate decays.

@@ -43,7 +43,7 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         yield from _tables(request, _read_in_memory(source, request), _in_chunks)
     for file in files:
         request = Request(name_of(file), format_of(file, settings), settings, wanted)
-        sheet = _READERS[request.format](_lines(file, request), request)
+        sheet = _READERS[request.format](lines_of(file, settings), request)
         live = str(file) == STANDARD_STREAM
         yield from _tables(request, sheet, _as_they_arrive if live else _in_chunks)
 
@@ -66,23 +66,24 @@ def _tables(
         yield _table(request.source, sheet, records)
 
 
-def _lines(file: Path, request: Request) -> Iterator[str]:
-    encoding = request.settings.encoding
+def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
+    """A file's lines, with their ends."""
+    encoding, name = settings.encoding, name_of(file)
     try:
         with _open(file, encoding=encoding, newline="") as lines:
             yield from lines
     except UnicodeError:
         raise UserError(
-            f"{request.source}: this is not {encoding.removesuffix('-sig')} text. Save it as UTF-8,"
+            f"{name}: this is not {encoding.removesuffix('-sig')} text. Save it as UTF-8,"
             " or name its encoding in data.encoding (such as cp1252 or utf-16)."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(
-            f"{request.source}: this is not a whole gzip file ({error}). Get it again, or if it is"
+            f"{name}: this is not a whole gzip file ({error}). Get it again, or if it is"
             " unpacked, take .gz off its name."
         ) from None
     except OSError as error:
-        raise UserError(f"{request.source}: {error.strerror}. Check the path.") from None
+        raise UserError(f"{name}: {error.strerror}. Check the path.") from None
 
 
 def _open(file: Path, **text: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
+from learningmachine.data.cleaning import cleaned, stop_words_of
 from learningmachine.data.ragged import Array, Ragged
 from learningmachine.data.table import Table, as_name
 from learningmachine.data.tokenizers import normalize, token_offsets
@@ -38,8 +39,8 @@ class Rows:
                 )
                 fields[name] = np.array(list(names), dtype=object)
             else:
-                texts = table.texts(keys.column)
-                fields[name] = Tokens.from_texts(texts, keys.tokenizer, keys.lowercase)
+                texts = cleaned(table.texts(keys.column), keys.clean)
+                fields[name] = Tokens.from_texts(texts, keys)
         rows = Rows(table, fields, inputs)
         return rows, rows._misaligned() | faults
 
@@ -56,14 +57,20 @@ class Rows:
         return tokens.ids.lengths
 
     def texts(self, name: str) -> list[str]:
-        """An input's cells, as they were given."""
-        return self.table.texts(self.inputs[name].column)
+        """An input's cells, as they were given unless it has them cleaned."""
+        return cleaned(self.table.texts(self.inputs[name].column), self.inputs[name].clean)
 
     def offsets(self, name: str) -> Iterator[list[tuple[int, int]]]:
-        """For each row, where the tokens of a text input start and stop in its cell."""
-        # Questions about one passage tend to follow each other.
-        find = functools.lru_cache(maxsize=1)(token_offsets)
-        return (find(text, self.inputs[name].tokenizer) for text in self.texts(name))
+        """For each row, where the tokens of a text input start and stop in its text."""
+        keys = self.inputs[name]
+        unwanted = stop_words_of(keys.stop_words)
+
+        @functools.lru_cache(maxsize=1)  # questions about one passage tend to follow each other
+        def find(text: str) -> list[tuple[int, int]]:
+            offsets = token_offsets(text, keys.tokenizer)
+            return [(start, stop) for start, stop in offsets if text[start:stop] not in unwanted]
+
+        return map(find, self.texts(name))
 
     def _misaligned(self) -> dict[int, str]:
         faults = {}
@@ -88,13 +95,13 @@ class Windows:
 
     @staticmethod
     def over(rows: Rows) -> "Windows":
-        """Cover every token."""
+        """Cover every token that is not cut off."""
         texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
-        lengths = [rows.lengths(name) for name in texts]
-        limits = [rows.inputs[rows.inputs[name].aligned_with or name].max_length for name in texts]
-        sizes = [
-            np.minimum(n, limit) if limit else n for n, limit in zip(lengths, limits, strict=True)
-        ]
+        lengths, sizes = [], []
+        for name in texts:
+            keys, length = rows.inputs[rows.inputs[name].aligned_with or name], rows.lengths(name)
+            sizes.append(np.minimum(length, keys.max_length) if keys.max_length else length)
+            lengths.append(sizes[-1] if keys.truncate else length)
         owners, firsts = sliding_windows(lengths, sizes) if texts else (np.arange(len(rows)), [])
         starts = dict(zip(texts, firsts, strict=True))
         stops = {name: starts[name] + size[owners] for name, size in zip(texts, sizes, strict=True)}

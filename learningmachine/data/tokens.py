@@ -7,6 +7,8 @@ from itertools import chain
 
 import numpy as np
 
+from learningmachine.config.sections import InputSection
+from learningmachine.data.cleaning import stop_words_of
 from learningmachine.data.ragged import Array, Ragged
 from learningmachine.data.tokenizers import normalize, tokenize
 
@@ -19,9 +21,12 @@ class Tokens:
     ids: Ragged
 
     @staticmethod
-    def from_texts(texts: Sequence[str], tokenizer: str, lowercase: bool = False) -> "Tokens":
-        """Tokenise texts."""
-        return Tokens.from_lists([tokenize(text, tokenizer) for text in texts], lowercase)
+    def from_texts(texts: Sequence[str], keys: InputSection) -> "Tokens":
+        """Tokenise texts that are clean."""
+        rows = [tokenize(text, keys.tokenizer) for text in texts]
+        if unwanted := stop_words_of(keys.stop_words):
+            rows = [[token for token in row if token not in unwanted] for row in rows]
+        return Tokens.from_lists(rows, keys.lowercase)
 
     @staticmethod
     def from_lists(rows: Sequence[Sequence[str]], lowercase: bool = False) -> "Tokens":

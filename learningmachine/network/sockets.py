@@ -10,18 +10,20 @@ from typing import Any
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.layers.heads.head import Head
 from learningmachine.layers.specs import Input, Seq, Spec, Vector
+from learningmachine.problems.problem import Problem
 
 Kinds = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Sockets:
-    """The kinds that each input may have, and for a head the problems that it serves."""
+    """The kinds that each input may have, and the problems that the layer serves, if any."""
 
     kinds: list[Kinds]
     required: int
     last_repeats: bool
     problems: Kinds
+    is_head: bool
 
     @property
     def reads_data(self) -> bool:
@@ -80,12 +82,14 @@ def sockets_of(layer: type) -> Sockets:
         for parameter in inspect.signature(layer, eval_str=True).parameters.values()
         if parameter.kind is not parameter.KEYWORD_ONLY
     ]
-    problems = _kinds(parameters.pop(0)) if issubclass(layer, Head) else ()
+    serves_a_target = issubclass(_kinds(parameters[0])[0], Problem)
+    problems = _kinds(parameters.pop(0)) if serves_a_target else ()
     return Sockets(
         kinds=list(map(_kinds, parameters)),
         required=sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters),
         last_repeats=parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL,
         problems=problems,
+        is_head=issubclass(layer, Head),
     )
 
 

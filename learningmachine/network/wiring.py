@@ -66,9 +66,10 @@ class Wiring:
                 _require_same_weights(module, self.modules[owner], entry.reuse)
             else:
                 self.modules[name] = module
-        if not target:
+        if not sockets.is_head:
             self.specs[name] = module.output
-        self.nodes[name] = Node(name, owner, inputs, target, sockets.reads_data)
+        predicts = target if sockets.is_head else None
+        self.nodes[name] = Node(name, owner, inputs, predicts, sockets.reads_data)
         self.entries[name] = replace(
             entry, id=name, input=inputs, target=target, options={} if entry.reuse else options
         )
@@ -146,7 +147,8 @@ class Wiring:
             raise UserError(
                 f"there is no target {quoted(entry.target)}. {suggest(entry.target, problems)}"
             )
-        open_targets = [n for n in self._without_head() if entry.target in (None, n)]
+        candidates = self._without_head() if sockets.is_head else problems
+        open_targets = [n for n in candidates if entry.target in (None, n)]
         if not open_targets:
             raise UserError("its target has a head already. Keep one head for each target.")
         for name in open_targets:

@@ -50,13 +50,19 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
         for target, problem in codec.problems.items():
             labelled[target] += int(problem.labelled(rows).sum())
             unseen[target] |= problem.unseen(rows) if problem.fitted else set()
-        if len(rows) and (not mistakes.count or settings.bad_rows == "skip"):
+        if len(rows) and (not mistakes.count or settings.bad_rows != "error"):
             yield rows
 
     if not total:
         mistakes.raise_any("No row can be used. Check the config's columns, and their order.")
     if settings.bad_rows == "error":
         mistakes.raise_any("Mend them, or set `data.bad_rows: skip` to leave them out.")
+    share = mistakes.count / max(1, mistakes.count + total)
+    if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
+        mistakes.raise_any(
+            f"{share:.0%} of the rows are bad, and at most {settings.bad_rows:.0%} may be left out."
+            " Check the config's columns, and mend the rows."
+        )
     if mistakes.count:
         log.warning(
             "Left out %s. The first: %s", counted(mistakes.count, "bad row"), mistakes.first

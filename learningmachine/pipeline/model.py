@@ -11,6 +11,7 @@ import numpy as np
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.ragged import Array, Arrays, Columns, concatenate
+from learningmachine.data.rows import Rows
 from learningmachine.data.sources import Source
 from learningmachine.data.table import Table, as_name
 from learningmachine.errors import UserError
@@ -84,13 +85,17 @@ class Model:
         tokenised += [problem.column for problem in problems.values() if problem.tokenised]
 
         for rows in read_inputs(source, settings, self.codec.wanted(labels=False), inputs):
-            # A table with no rows still gets its header, from the answer to an empty row.
-            asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
-            added: dict[str, list[Any]] = {}
-            for target, decoded in self.decode(self.codec.encode(asked, labels=False), how).items():
-                columns = problems[target].render(decoded, asked, how)
-                added |= {self.codec.key(target, k): c[: len(rows)] for k, c in columns.items()}
-            yield replace(rows.table, tokenised=tokenised).with_columns(added)
+            yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, how))
+
+    def answer(self, rows: Rows, how: Rendering) -> dict[str, list[Any]]:
+        """The columns that a prediction adds to some rows."""
+        # A table with no rows still gets its header, from the answer to an empty row.
+        asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
+        added: dict[str, list[Any]] = {}
+        for target, decoded in self.decode(self.codec.encode(asked, labels=False), how).items():
+            columns = self.codec.problems[target].render(decoded, asked, how)
+            added |= {self.codec.key(target, k): c[: len(rows)] for k, c in columns.items()}
+        return added
 
     def require_a_tag_per_token(self, how: Rendering) -> None:
         """Refuse predictions that cannot be written with a line for each token."""

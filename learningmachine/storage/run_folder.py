@@ -15,20 +15,32 @@ from learningmachine.files import remove_drafts, remove_if_empty, to_json, write
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.checkpoints import Checkpoint, Checkpoints
 
+LOG = Path("train.log")
+
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         """On a full disk, the next write of a model says so once."""
 
 
+def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
+    """A handler that writes to a file, or with no path to nowhere."""
+    if path is None:
+        return logging.NullHandler()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = _LogFile(path, "a" if append else "w", "utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return handler
+
+
 class RunFolder:
     """Knows which files are a run's own, so that it never removes another."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, log: Path | None = LOG) -> None:
         self.path, self.model, self.cache = path, path / "model", path / "cache"
         self.checkpoints, self.events = Checkpoints(path / "checkpoints"), path / "tensorboard"
         self._metrics, self._history = path / "metrics.json", path / "history.jsonl"
-        self._log = path / "train.log"
+        self._log = log and path / log
         # Lines wait here until the run starts, since a run that is refused leaves nothing.
         self._log_lines = logging.handlers.MemoryHandler(capacity=1)
 
@@ -79,9 +91,7 @@ class RunFolder:
             self._history.unlink(missing_ok=True)
             for events in self.events.glob("events.out.tfevents.*"):
                 events.unlink()
-        log_file = _LogFile(self._log, "a" if resumed else "w", "utf-8", errors="backslashreplace")
-        log_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        self._log_lines.setTarget(log_file)
+        self._log_lines.setTarget(log_file(self._log, append=bool(resumed)))
         self._log_lines.flush()
 
     def write_history(self, lines: list[dict[str, Any]]) -> None:

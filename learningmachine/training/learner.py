@@ -78,7 +78,10 @@ class Learner:
         targets = self._config.targets
         weights = [sum(self._weight(target, batch) for batch in batches) for target in targets]
         totals = zip(targets.items(), self._team.total(weights), strict=True)
-        return {name: keys.weight / total if total else 0.0 for (name, keys), total in totals}
+        return {
+            name: keys.weight / (total if keys.reduction == "mean" else 1) if total else 0.0
+            for (name, keys), total in totals
+        }
 
     def _weight(self, target: str, batch: Batch) -> float:
         labels: dict[str, Tensor] = {

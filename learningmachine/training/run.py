@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from learningmachine.errors import UserError, import_extra, located
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import describe_scores
 from learningmachine.storage.checkpoints import Checkpoint
-from learningmachine.storage.run_folder import RunFolder
+from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training import resuming
 from learningmachine.training.assembly import assemble, codec_for
 from learningmachine.training.devices.forming import team_for
@@ -38,10 +39,14 @@ Result = tuple[Model, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Start:
-    """What to do about an earlier run. `resume` is true, or the name of a checkpoint."""
+    """What to do about an earlier run. `resume` is true, or the name of a checkpoint.
+
+    `log` is the file for the log, from the run's folder.
+    """
 
     force: bool = False
     resume: bool | str = False
+    log: Path | None = LOG
 
 
 def train(
@@ -61,7 +66,7 @@ def train(
 
 def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Callback]) -> Result:
     """What each process of a run does."""
-    folder = RunFolder(config.output)
+    folder = RunFolder(config.output, start.log)
     if team.devices[0].type == "cuda":
         torch.cuda.set_device(team.devices[0])
     with folder.claimed() if team.leads else log_held_back():

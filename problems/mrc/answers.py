@@ -26,20 +26,29 @@ class Answers(NamedTuple):
         return first, bisect_left(offsets, self.stop, key=lambda offset: offset[0]) - 1
 
 
-def read_answers(passage: str, answer: Any, start: Any, separator: str | None) -> Answers | None:
+def read_answers(
+    passage: str, answer: Any, start: Any, end: Any, separator: str | None
+) -> Answers | None:
     """Parse a row's cells. None means that the row is not labelled."""
     if isinstance(answer, Mapping):
         answer, start = answer.get("text"), answer.get(START_COLUMN)
-    texts, starts = as_items(answer, separator), _starts(start, separator)
+    texts, starts = as_items(answer, separator), _offsets(start, separator)
     if not texts:
         return Answers([]) if texts == [] or starts == [-1] else None
     if len(starts) > len(texts):
         raise UserError(f"there are {len(starts)} starts for {len(texts)} answers. Give each one.")
+    if starts and (ends := _offsets(end, separator)):
+        if not 0 <= starts[0] < ends[0] <= len(passage):
+            raise UserError(
+                f"the answer runs from {starts[0]} to {ends[0]}, and the passage has"
+                f" {len(passage)} characters. Count from 0, and end after the last character."
+            )
+        return Answers(texts, starts[0], ends[0])
     places = [_checked(passage, text, at) for text, at in zip(texts, starts, strict=False)]
     return Answers(texts, *(places[0] if places else _search(passage, texts[0].strip())))
 
 
-def _starts(cell: Any, separator: str | None) -> list[int]:
+def _offsets(cell: Any, separator: str | None) -> list[int]:
     try:
         listed = json.loads(cell) if isinstance(cell, str) and cell.startswith("[") else cell
         numbers = [float(item) for item in as_items(listed, separator) or []]
@@ -48,7 +57,7 @@ def _starts(cell: Any, separator: str | None) -> list[int]:
     except (ValueError, RecursionError):
         pass
     raise UserError(
-        f"{START_COLUMN} holds {quoted(cell)}. Write the number of characters before the answer."
+        f"{quoted(cell)} is no offset. Write the number of characters before that place."
     )
 
 
@@ -63,7 +72,7 @@ def _checked(passage: str, text: str, start: int) -> tuple[int, int]:
     found = passage[start : start + len(text)] if start >= 0 else ""
     place = f"first occurs at {passage.find(text)}" if text in passage else "does not occur in it"
     raise UserError(
-        f"at {START_COLUMN} {start} the passage has {quoted(found)}, not the answer {quoted(text)},"
+        f"at offset {start} the passage has {quoted(found)}, not the answer {quoted(text)},"
         f" which {place}. Count characters from 0."
     )
 

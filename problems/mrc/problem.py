@@ -1,5 +1,6 @@
 """The reading comprehension problem."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,9 @@ class Mrc(Problem):
         max_answer_length: The most tokens that a predicted answer may have.
         separator: What stands between several right answers in one cell.
         empty_means_none: An empty cell says that the passage holds no answer.
+        start_column: The column that says where the answer starts, if a file has it.
+        end_column: A column that says where it ends. Training then learns that part of the
+            passage, whatever the answer's text is.
     """
 
     kind = "mrc"
@@ -50,6 +54,8 @@ class Mrc(Problem):
         max_answer_length: PositiveInt = 30,
         separator: Name | None = None,
         empty_means_none: bool = False,
+        start_column: Name = START_COLUMN,
+        end_column: Name | None = None,
     ) -> None:
         super().__init__(target)
         if len(target.texts) < 2:
@@ -59,11 +65,11 @@ class Mrc(Problem):
         self.passage = target.texts[1]
         self._longest, self._separator = max_answer_length, separator
         self._unlabelled = Answers([]) if empty_means_none else None
-        self._may_lack_answer = False
+        self._may_lack_answer, self._places = False, (start_column, end_column)
 
     @property
     def optional_columns(self) -> list[str]:
-        return [START_COLUMN]
+        return [column for column in self._places if column]
 
     def default_metrics(self) -> list[str]:
         return ["f1", "em"]
@@ -169,11 +175,14 @@ class Mrc(Problem):
         }
 
     def _read(self, rows: Rows) -> Iterator[Answers | UserError | None]:
-        table = rows.table
-        starts = table.cells(START_COLUMN) if table.has(START_COLUMN) else [None] * len(rows)
-        for cells in zip(rows.texts(self.passage), table.cells(self.column), starts, strict=True):
+        table, read = rows.table, functools.partial(read_answers, separator=self._separator)
+        places = (
+            table.cells(column) if column and table.has(column) else [None] * len(rows)
+            for column in self._places
+        )
+        for cells in zip(rows.texts(self.passage), table.cells(self.column), *places, strict=True):
             try:
-                yield read_answers(*cells, self._separator) or self._unlabelled
+                yield read(*cells) or self._unlabelled
             except UserError as fault:
                 yield fault
 

@@ -54,6 +54,11 @@ class Tagging(Problem):
     ) -> None:
         super().__init__(target)
         self.input = target.text(input)
+        if target.inputs[self.input].truncate or target.inputs[self.input].stop_words:
+            raise UserError(
+                f"each token of {quoted(self.input)} needs its tag. Remove that input's `truncate`"
+                " and `stop_words`."
+            )
         self._given_scheme, self._given_bias = scheme, recall_bias
         self._detector = schemes.SchemeDetector()
         self._odd_tags: dict[str, str] = {}

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from learningmachine.config.sections import InputSection
 from learningmachine.data.examples import training_order
 from learningmachine.data.splitting import hold_out
 from learningmachine.data.tokenizers import token_offsets, tokenize
@@ -32,7 +33,7 @@ def test_tokens(tokenizer, text, tokens):
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
 def test_composed_and_decomposed_accents_give_the_same_tokens(tokenizer):
     forms = [unicodedata.normalize(form, "Crème brûlée, 한국 が") for form in ("NFC", "NFD")]
-    composed, decomposed = Tokens.from_texts(forms, tokenizer).ids
+    composed, decomposed = Tokens.from_texts(forms, InputSection(tokenizer=tokenizer)).ids
     assert composed.tolist() == decomposed.tolist()
 
 
@@ -49,7 +50,9 @@ def test_word_ngrams_are_weighted_as_scikit_learn_does():
     texts = sample("classification")["text"].tolist()
     theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
     expected = theirs.fit_transform(texts).toarray()
-    counts = tfidf.word_ngrams(Tokens.from_texts(texts, "whitespace"), [1, 2])
+    counts = tfidf.word_ngrams(
+        Tokens.from_texts(texts, InputSection(tokenizer="whitespace")), [1, 2]
+    )
     documents = np.array(list(map(counts.documents().get, counts.names)))
     ours = tfidf.weighted(counts.matrix, tfidf.inverse_frequency(documents, len(texts))).toarray()
     np.testing.assert_allclose(

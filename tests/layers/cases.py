@@ -34,9 +34,15 @@ _FEEDERS = {
     "other": {"layer": "Embedding", "input": "b", "dim": 8},
     "wide": {"layer": "Embedding", "input": "b", "dim": 5},
     "fitting": {"layer": "Embedding", "input": "a", "dim": 16},
+    "matches": {"layer": "WordMatch", "input": ["a", "b"]},
     "vector": {"layer": "Pool", "input": "seq", "kind": "mean"},
     "vector2": {"layer": "Pool", "input": "other", "kind": "mean"},
     "grid": {"layer": "Interaction", "input": ["seq", "other"]},
+    "weightless": {"layer": "WordMatch", "input": ["b", "a"]},
+    "classes": {"layer": "Projection", "input": "vector"},
+    "tags": {"layer": "Projection", "input": "seq"},
+    "number": {"layer": "Linear", "input": "vector", "dim": 1},
+    "two": {"layer": "Linear", "input": "matches", "dim": 2},
 }
 _USUAL = {
     Spec: ["seq", "seq2"],
@@ -52,6 +58,11 @@ _NEEDS = {
     ("Pool", "first"): ["grid"],
     ("Pool", "second"): ["grid"],
     ("Flatten", "second"): ["grid"],
+    ("Classifier", False): ["classes"],
+    ("Regressor", False): ["number"],
+    ("Tagger", False): ["tags"],
+    ("CRF", False): ["tags"],
+    ("Span", False): ["two"],
 }
 _MORE = [
     *(("Attention", ["seq", "other"], {"output": o}) for o in ("attended", "both", "flow")),
@@ -68,6 +79,8 @@ _MORE = [
     ("Interaction", ["seq", "other"], {"operations": ["first", "product", "cosine", "manhattan"]}),
     ("Join", ["seq", "other", "seq2"], {}),
     ("MatrixProduct", ["seq", "seq2"], {}),
+    ("MatrixProduct", ["seq", "other"], {"by": "features"}),
+    ("CharCNN", ["a"], {"dim": [3, 4], "window": [2, 5], "stride": 2, "padding": "valid"}),
     ("NGramBag", ["a", "b"], {}),
     ("Norm", ["vector"], {"kind": "batch"}),
     ("Norm", ["grid"], {"kind": "batch"}),
@@ -84,6 +97,7 @@ def cases():
     for name, layer in LAYERS.items():
         sockets = sockets_of(layer)
         later = [_USUAL[kinds[0]][-1] for kinds in sockets.kinds[1 : sockets.required]]
+        later = ["weightless"] if name == "Align" else later  # it takes only its positions
         wirings = [[_USUAL[kind][0], *later] for kind in sockets.kinds[0]]
         for inputs in wirings[: 1 if later else None]:
             for problem in sockets.problems or [None]:

@@ -7,13 +7,14 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
-from learningmachine import Seq, Value
 from learningmachine.layers.heads.losses import Criterion
 from learningmachine.layers.parts.noise import Drop, Forget
 from learningmachine.layers.parts.recurrence import Recurrence
 from learningmachine.layers.parts.windows import Convolution, Sliding
-from learningmachine.layers.specs import Axis
+from learningmachine.layers.positions import Boundaries
+from learningmachine.layers.specs import Axis, Seq
 from learningmachine.layers.transformer import Transformer
+from learningmachine.layers.value import Value
 
 LENGTHS = torch.tensor([7, 5, 6])
 MASK = torch.arange(7) < LENGTHS[:, None]
@@ -116,3 +117,15 @@ def test_focal_and_weighted_sums_of_losses(x):
     ]
     smoothed = functional.cross_entropy(scores, gold, reduction="none", label_smoothing=0.2)
     assert_close(Criterion(losses, "class")(scores, gold), smoothed - 3 * right.log())
+
+
+def test_boundaries_stand_right_around_each_text():
+    x = Value(torch.randn(3, 4, 2), torch.arange(4) < torch.tensor([[4], [0], [2]]))
+    add = Boundaries(spec := Seq(2, (Axis("text"),)))
+    remove = Boundaries(add.output, action="remove")
+    marked = add(x)
+    for row in range(3):
+        wanted = torch.cat([add.vectors[:1], x.values[row][x.mask[row]], add.vectors[1:]])
+        assert torch.equal(marked.values[row][marked.mask[row]], wanted)
+    assert torch.equal(remove(marked).filled(), x.filled())
+    assert remove.output == spec

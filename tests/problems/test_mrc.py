@@ -109,10 +109,10 @@ def test_passages_are_held_out_whole():
     [
         (
             {"answer_start": 2},
-            'at answer_start 2 the passage has " Osl", not the answer "Oslo", which first',
+            'at offset 2 the passage has " Osl", not the answer "Oslo", which first',
         ),
         ({"answer": "Lima"}, 'the answer "Lima" does not occur in the passage'),
-        ({"answer_start": "three"}, 'answer_start holds "three"'),
+        ({"answer_start": "three"}, '"three" is no offset'),
     ],
 )
 def test_a_wrong_answer_offset(refused, cells, message):

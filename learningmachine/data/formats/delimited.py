@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from learningmachine import limits
@@ -29,7 +29,11 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     """Find the header, and read the rows below it."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     head: list[str] = []
-    layout = _find_header(lines, head, request) or _without_header(head, request)
+    if request.settings.skip_header:
+        head.extend(islice(lines, _LINES_SAMPLED))
+        layout = replace(_without_header(head[1:], request), first_line=2)
+    else:
+        layout = _find_header(lines, head, request) or _without_header(head, request)
     rows = chain(head[layout.first_line - 1 :], lines)
     split = _split_csv if layout.csv_quoting else _split_lines
     records = _fit_to_header(split(rows, layout, request), layout, request)
@@ -193,7 +197,8 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
 
 
 def _wrong_width(cells: list[str], layout: _Layout, request: Request) -> str:
-    names = "data.columns" if layout.first_line == 1 else "the header"
+    named = layout.first_line == 1 or request.settings.skip_header
+    names = "the config's list of columns" if named else "the header"
     reason = f"this row has {counted(len(cells), 'cell')}, but {names} has {len(layout.header)}."
     if not layout.csv_quoting and any(cell.count('"') % 2 for cell in cells):
         return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."

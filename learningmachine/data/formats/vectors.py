@@ -24,20 +24,20 @@ _ENDS_IN_A_NUMBER = re.compile(r" -?[0-9]+\.[0-9]+(e-?[0-9]+)?$")
 _LONGEST_WORD = 10_000
 
 
-def width_of_vectors(path: Path) -> int:
+def width_of_vectors(path: Path, binary: bool = False) -> int:
     """The length of a file's vectors."""
-    with closing(read_vectors(path, lambda _: True)) as entries:
+    with closing(read_vectors(path, lambda _: True, binary)) as entries:
         for _, vector in entries:
             return len(vector)
     raise UserError(f"{path}: this file holds no vectors.")
 
 
-def read_vectors(path: Path, wanted: Filter) -> Entries:
+def read_vectors(path: Path, wanted: Filter, binary: bool = False) -> Entries:
     """The words that are wanted, with their vectors. The file may be a `.gz` or a `.zip`."""
     try:
         file, name = _open(path)
         with file:
-            read = _binary if name.lower().endswith(".bin") else _text
+            read = _binary if binary or name.lower().endswith(".bin") else _text
             for place, word, vector in read(file, path, wanted):
                 if not np.isfinite(vector).all():
                     raise UserError(f"{path}:{place}: this vector is not finite. Remove it.")

@@ -57,6 +57,7 @@ class Words(View):
     form: Form = "word"
     vectors: Path | None = None
     extra_words: int = 0
+    binary: bool = False
 
     def __post_init__(self) -> None:
         self._inherited: dict[str, Array] = {}
@@ -71,7 +72,9 @@ class Words(View):
     @property
     def width(self) -> int | None:
         """The length of the file's vectors."""
-        return self.state.get("width") or (width_of_vectors(self.vectors) if self.vectors else None)
+        if "width" in self.state or not self.vectors:
+            return self.state.get("width")
+        return width_of_vectors(self.vectors, self.binary)
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(dict(zip(state["words"], state["counts"], strict=True)))
@@ -123,7 +126,7 @@ class Words(View):
         def wanted(word: str) -> bool:
             return len(entries) < self.extra_words or normalize(word, lowercase=True) in lowered
 
-        for spelling, vector in read_vectors(path, wanted):
+        for spelling, vector in read_vectors(path, wanted, self.binary):
             entries.setdefault(word := normalize(spelling, lowercase=False), vector)
             caseless.setdefault(word.lower(), vector)
         found = {w: entries.get(w, caseless[w.lower()]) for w in words if w.lower() in caseless}

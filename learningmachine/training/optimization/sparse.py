@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 _LARGE_TABLE = 200_000  # below so many numbers, a dense fused update is the quicker
+_LOST_IN_ROUNDING = 2**-25  # a decay by less than this share changes no float32
 
 
 def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tensor]) -> None:
     """Have large tables give sparse gradients, if this optimizer and device gain by them."""
-    if isinstance(optimizer, torch.optim.Adam):
+    if isinstance(optimizer, torch.optim.Adam) or _leaves_unused_rows_alone(optimizer):
         own = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         for table in network.modules():
             if (
@@ -21,6 +22,13 @@ def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tens
                 and table.weight in own - dense
             ):
                 table.sparse = table.weight.is_cpu and table.weight.numel() >= _LARGE_TABLE
+
+
+def _leaves_unused_rows_alone(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, torch.optim.SGD) and all(
+        not group["momentum"] and group["lr"] * group["weight_decay"] < _LOST_IN_ROUNDING
+        for group in optimizer.param_groups
+    )
 
 
 @contextmanager
