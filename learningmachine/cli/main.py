@@ -12,19 +12,23 @@ from typing import TypeAlias
 from learningmachine import __version__
 from learningmachine.console import logging_to_console
 from learningmachine.errors import LostProcessError, UserError
+from learningmachine.neuronblocks import flags
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = (
+        flags.parse(arguments) if flags.is_meant(arguments) else _parser().parse_args(arguments)
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     module, function = options.run.split(":")
     try:
         with logging_to_console():
-            getattr(importlib.import_module(f"learningmachine.cli.{module}"), function)(options)
+            getattr(importlib.import_module(f"learningmachine.{module}"), function)(options)
             sys.stdout.flush()
     except UserError as error:
         return _fail(str(error))
@@ -56,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     on_models = (_add_train, _add_test, _add_predict, _add_distill)
-    for add in (*on_models, _add_zoo, _add_datasets, _add_reference):
+    for add in (*on_models, _add_zoo, _add_datasets, _add_convert, _add_reference):
         add(commands)
     return parser
 
@@ -109,12 +113,12 @@ def _add_plugins(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_train(commands: Commands) -> None:
-    _add_run(_command(commands, "train", "models:train", "train a model"))
+    _add_run(_command(commands, "train", "cli.models:train", "train a model"))
 
 
 def _add_distill(commands: Commands) -> None:
     parser = _command(
-        commands, "distill", "distill:distill", "train a small model from a large one"
+        commands, "distill", "cli.distill:distill", "train a small model from a large one"
     )
     parser.add_argument(
         "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
@@ -142,13 +146,13 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_test(commands: Commands) -> None:
-    parser = _command(commands, "test", "models:test", "score a model on labelled rows")
+    parser = _command(commands, "test", "cli.models:test", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
 
 def _add_predict(commands: Commands) -> None:
-    parser = _command(commands, "predict", "models:predict", "add predictions to rows")
+    parser = _command(commands, "predict", "cli.models:predict", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
     parser.add_argument(
         "--out", default="-", metavar="FILE", help="a .tsv, .csv, .jsonl, .json or .conll file"
@@ -174,11 +178,13 @@ def _add_predict(commands: Commands) -> None:
 
 
 def _add_zoo(commands: Commands) -> None:
-    parser = _command(commands, "zoo", "zoo:list_all", "list, show and copy the templates")
+    parser = _command(commands, "zoo", "cli.zoo:list_all", "list, show and copy the templates")
     actions = parser.add_subparsers(metavar="ACTION")
-    _command(actions, "list", "zoo:list_all", "list the templates")
-    _command(actions, "show", "zoo:show", "print a template").add_argument("name", metavar="NAME")
-    copy = _command(actions, "copy", "zoo:copy", "copy a template and its sample data")
+    _command(actions, "list", "cli.zoo:list_all", "list the templates")
+    _command(actions, "show", "cli.zoo:show", "print a template").add_argument(
+        "name", metavar="NAME"
+    )
+    copy = _command(actions, "copy", "cli.zoo:copy", "copy a template and its sample data")
     copy.add_argument("name", metavar="NAME")
     copy.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
@@ -188,8 +194,8 @@ def _add_zoo(commands: Commands) -> None:
 def _add_datasets(commands: Commands) -> None:
     parser = commands.add_parser("datasets", help="list and download public data sets")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    _command(actions, "list", "datasets:list_all", "list the data sets")
-    get = _command(actions, "get", "datasets:get", "write a data set's tables and a config")
+    _command(actions, "list", "cli.datasets:list_all", "list the data sets")
+    get = _command(actions, "get", "cli.datasets:get", "write a data set's tables and a config")
     get.add_argument("name", metavar="NAME")
     get.add_argument(
         "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
@@ -197,7 +203,21 @@ def _add_datasets(commands: Commands) -> None:
     get.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: data/NAME)")
 
 
+def _add_convert(commands: Commands) -> None:
+    run = "neuronblocks.converting:convert"
+    parser = _command(commands, "convert", run, "rewrite a NeuronBlocks config as one of ours")
+    parser.add_argument(
+        "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .yaml or .json file (default: stdout)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
 def _add_reference(commands: Commands) -> None:
-    _command(commands, "schema", "reference:schema", "print the JSON Schema of a config")
-    layers = _command(commands, "layers", "reference:layers", "list the layers, or describe one")
+    _command(commands, "schema", "cli.reference:schema", "print the JSON Schema of a config")
+    layers = _command(
+        commands, "layers", "cli.reference:layers", "list the layers, or describe one"
+    )
     layers.add_argument("name", nargs="?", metavar="NAME")

@@ -1,0 +1,151 @@
+"""The keys of a NeuronBlocks config outside its architecture, with their defaults there."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from learningmachine.config.document import KeyPath
+from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.neuronblocks.reading import Keys, Source
+from learningmachine.options import Count, Name, Names, NonNegativeFloat, PositiveInt, Rule
+
+PROBLEMS = {
+    "classification": "classification",
+    "regression": "regression",
+    "sequence_tagging": "tagging",
+    "mrc": "mrc",
+}
+
+Header = Annotated[dict[str, Count], Rule(minProperties=1)]
+Entries = Annotated[list[dict[str, Any]], Rule(minItems=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Top:
+    license: Any = None
+    model_description: Any = None
+    tool_version: str = "1.1.0"
+    language: str = "english"
+    architecture: Annotated[Entries, Rule(minItems=2)]
+    loss: dict[str, Any] | None = None
+    metrics: list[Name] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    dataset_type: Name
+    tagging_scheme: str | None = None
+    use_cache: bool = True
+    file_with_col_header: bool = False
+    file_header: Header
+    predict_file_header: Header | None = None
+    model_inputs: Annotated[dict[str, Names], Rule(minProperties=1)]
+    target: Names
+    positive_label: str | float | None = None
+    add_start_end_for_seq: bool | None = False
+    pretrained_emb_type: str = "glove"
+    pretrained_emb_binary_or_text: str = "text"
+    involve_all_words_in_pretrained_emb: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paths:
+    train_data_path: str | None = None
+    valid_data_path: str | None = None
+    test_data_path: str | None = None
+    predict_data_path: str | None = None
+    pre_trained_emb: str | None = None
+    pretrained_model_path: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    save_base_dir: str | None = None
+    model_name: Name = "model.nb"
+    train_log_name: Name = "train.log"
+    test_log_name: Name = "test.log"
+    predict_log_name: Name = "predict.log"
+    predict_output_name: Name = "predict.tsv"
+    predict_fields: list[Name] | None = None
+    cache_dir: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    batch_size: PositiveInt = 1
+    max_epoch: PositiveInt | None = None
+    batch_num_to_show_results: PositiveInt = 10
+    steps_per_validation: PositiveInt | None = None
+    lr_decay: float = 1
+    minimum_lr: NonNegativeFloat = 0
+    epoch_start_lr_decay: Count = 1
+    clip_grad_norm_max_norm: float = -1
+    use_gpu: bool = False
+    cpu_num_workers: int = -1
+    chunk_size: int = 0
+    tokenizer: str | None = None
+    text_preprocessing: list[Literal["unicode_fix", "DBC2SBC", "remove_stopwords"]] | None = None
+    max_lengths: dict[str, PositiveInt] | None = None
+    fixed_lengths: dict[str, PositiveInt] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    name: Name
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    min_word_frequency: Count = 3
+    max_vocabulary: PositiveInt | None = None
+    max_building_lines: int = 0
+
+
+class Project:
+    """The sections of a config. The keys that flags replace are in `changes`, by section."""
+
+    def __init__(self, source: Source, changes: dict[type, dict[str, Any]]) -> None:
+        self.source, self._changes = source, changes
+        self.places: dict[type, KeyPath] = {Top: ()}
+        self.top = source.section(Top, ())
+        self.inputs = self._section(Inputs, Top, "inputs")
+        self.paths = self._section(Paths, Inputs, "data_paths")
+        self.outputs = self._section(Outputs, Top, "outputs")
+        self.training = self._section(Training, Top, "training_params")
+        self.optimizer = self._section(Optimizer, Training, "optimizer")
+        self.vocabulary = self._section(Vocabulary, Training, "vocabulary")
+        self.problem = self.chosen(Inputs, "dataset_type", self.inputs.dataset_type, PROBLEMS)
+        self.columns = self._in_order("file_header")
+        self.predict_columns = self._in_order("predict_file_header") or self.columns
+        if not self.top.tool_version.startswith("1.1."):
+            source.warn(("tool_version",), "this is read as a config of version 1.1.")
+
+    def place(self, section: type, *keys: str | int) -> KeyPath:
+        """The path of a section's key."""
+        return (*self.places[section], *keys)
+
+    def fault(self, section: type, key: str, text: str) -> UserError:
+        """The error for a section's key."""
+        return UserError(f"{self.source.where(*self.place(section, key))}: {text}")
+
+    def chosen(self, section: type, key: str, name: str, choices: dict[str, str]) -> str:
+        """What a name, in any case, stands for."""
+        if name.lower() not in choices:
+            raise self.fault(section, key, f"{quoted(name)} is not known. {suggest(name, choices)}")
+        return choices[name.lower()]
+
+    def require_column(self, key: str, column: str) -> None:
+        """Refuse a name under a key of `inputs` that the files do not have."""
+        if column not in self.columns:
+            hint = suggest(column, self.columns)
+            raise self.fault(Inputs, key, f"file_header has no column {quoted(column)}. {hint}")
+
+    def _section(self, kind: type[Keys], parent: type, name: str) -> Keys:
+        self.places[kind] = self.source.inside(self.places[parent], name)
+        return kind(**self.source.options(kind, self.places[kind]) | self._changes.get(kind, {}))
+
+    def _in_order(self, key: str) -> list[str]:
+        header = getattr(self.inputs, key) or {}
+        if sorted(header.values()) != list(range(len(header))):
+            raise self.fault(Inputs, key, "list every column once, and number them from 0.")
+        return sorted(header, key=header.__getitem__)

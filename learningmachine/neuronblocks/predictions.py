@@ -1,0 +1,120 @@
+"""Predictions as NeuronBlocks writes them: each line as it came, and then the fields."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from learningmachine.config.sections import DataSection
+from learningmachine.data.reading import lines_of, read_tables
+from learningmachine.data.rows import Rows
+from learningmachine.data.sources import Source
+from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
+from learningmachine.files import atomic
+from learningmachine.neuronblocks.keys import Outputs, Project
+from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.model import Model
+from learningmachine.problems.problem import Rendering
+
+log = logging.getLogger(__name__)
+
+_OF_A_LABEL = "confidence@"
+_LINES_SAMPLED = 50
+
+
+def fields_of(project: Project, codec: Codec | None = None) -> list[str]:
+    """The columns to write. With a fitted codec, labels are checked and spelt as it has them."""
+    classifies = project.problem == "classification"
+    known = ["prediction", "confidence"] if classifies else ["prediction"]
+    fields = list(
+        known if project.outputs.predict_fields is None else project.outputs.predict_fields
+    )
+    for number, name in enumerate(fields):
+        try:
+            if not (classifies and name.startswith(_OF_A_LABEL)) and name not in known:
+                raise UserError(f"{quoted(name)} is no field here. {suggest(name, known)}")
+            if codec and name not in known:
+                (problem,) = codec.problems.values()
+                label = problem.class_id(name.removeprefix(_OF_A_LABEL))
+                fields[number] = _OF_A_LABEL + problem.classes[label]
+        except UserError as error:
+            raise project.fault(Outputs, "predict_fields", str(error)) from None
+    return fields
+
+
+def layout_of(project: Project, path: Path, settings: DataSection) -> DataSection:
+    """A file to predict has the predict header's columns, unless it is as wide as the test file."""
+    widths = [
+        line.rstrip().count("\t") + 1 for line in islice(lines_of(path, settings), _LINES_SAMPLED)
+    ]
+    layouts = (project.predict_columns, project.columns)
+    return replace(settings, columns=max(layouts, key=lambda names: widths.count(len(names))))
+
+
+def write_predictions(
+    project: Project, model: Model, path: Path, settings: DataSection, out: Path
+) -> None:
+    """A malformed row keeps its place, with its fields empty."""
+    fields, faults = fields_of(project, model.codec), Mistakes()
+    answers, answered = _answers(model, path, settings, fields, faults), 0
+    with atomic(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        upcoming = next(answers, None)
+        for number, line in enumerate(lines_of(path, settings), 1):
+            if upcoming and upcoming[0] == number:
+                cells, upcoming, answered = upcoming[1], next(answers, None), answered + 1
+            elif number == 1 and settings.skip_header:
+                file.write(line.rstrip("\r\n") + "\n")
+                continue
+            elif line.strip():
+                cells = [""] * len(fields)
+            else:
+                continue
+            file.write("\t".join([line.rstrip(), *cells]) + "\n")
+        if not answered:
+            faults.raise_any("No row can be used. Check the config's header of columns.")
+    if faults.count:
+        log.warning(
+            "No prediction for %s. The first: %s", counted(faults.count, "bad row"), faults.first
+        )
+    log.info("The predictions are in %s", out)
+
+
+def converse(project: Project, model: Model) -> None:
+    """Ask for each column, and print the fields, until the user types `exit`."""
+    fields = fields_of(project, model.codec)
+    columns = [name for name in project.predict_columns if name not in project.inputs.target]
+    while True:
+        row = {}
+        for column in columns:
+            print(f"{column} (or exit): ", end="", file=sys.stderr, flush=True)
+            if not (line := sys.stdin.readline()) or line.strip().lower() == "exit":
+                return
+            row[column] = line.strip()
+        faults = Mistakes()
+        for _, cells in _answers(model, [row], DataSection(), fields, faults):
+            print(*cells, sep="\t", flush=True)
+        if faults.count:
+            log.warning("%s", faults.first)
+
+
+def _answers(
+    model: Model, source: Source, settings: DataSection, fields: list[str], faults: Mistakes
+) -> Iterator[tuple[int, list[str]]]:
+    """The line and the fields of each row that is well formed."""
+    how = Rendering(probabilities=any(name.startswith(_OF_A_LABEL) for name in fields))
+    for table in read_tables(source, settings, model.codec.wanted(labels=False)):
+        rows, bad = Rows.parse(table, model.codec.config.inputs)
+        reasons = sorted([*table.faults, *((table.lines[row], why) for row, why in bad.items())])
+        faults.add(f"{table.source}:{line}: {why}" for line, why in reasons)
+        rows = rows[np.setdiff1d(np.arange(len(rows)), list(bad))] if bad else rows
+        columns = model.answer(rows, how)
+        for row, line in enumerate(rows.table.lines):
+            yield line, [_as_text(columns[name][row]) for name in fields]
+
+
+def _as_text(value: str | float) -> str:
+    return value if isinstance(value, str) else str(np.float32(value))
