@@ -1,7 +1,8 @@
 """Templates: configs of known architectures, which run as they are on the sample data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from learningmachine.errors import UserError, quoted, suggest
 
@@ -26,7 +27,10 @@ def variant(name: str, problems: Sequence[str]) -> str:
     return "pretrained_seq2seq" if name == "pretrained" and "seq2seq" in problems else name
 
 
-def default_template(problems: Sequence[str], texts: int) -> str:
+def default_template(targets: Sequence[Mapping[str, Any]], texts: int) -> str:
     """The template for a config that names neither one nor an architecture."""
+    problems = [target["problem"] for target in targets]
     otherwise = "ngram_pair" if texts == 2 else "ngram_bag"
+    if texts != 2 and all(target.get("multi_label") for target in targets):
+        otherwise = "multi_label"
     return next((name for problem, name in _DEFAULTS.items() if problem in problems), otherwise)

@@ -13,8 +13,10 @@ from learningmachine.layers.pretrained import hub
 from learningmachine.layers.pretrained.hub import ModelName
 from learningmachine.layers.specs import Axis, Spec, Text
 from learningmachine.layers.value import Value
-from learningmachine.options import Count, Rule
+from learningmachine.options import Count, Rate, Rule
 from learningmachine.registry import LAYERS
+
+_ATTENTION_DROPOUTS = {"attention_probs_dropout_prob", "attention_dropout", "attn_pdrop"}
 
 
 @LAYERS.register("Pretrained")
@@ -29,6 +31,7 @@ class Pretrained(Layer):
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows.
+        attention_dropout: In place of the model's own. On a CPU, 0 saves much time.
     """
 
     def __init__(
@@ -41,15 +44,20 @@ class Pretrained(Layer):
         output: Output | None = None,
         freeze: bool | Count = False,
         window: Annotated[int, Rule(minimum=8)] = 512,
+        attention_dropout: Rate | None = None,
     ) -> None:
         view = text.request(Subwords(hub.short_name(model), output or "words", window))
         if not view.state:
             view.restore(hub.describe(model))
-        transformer = _encoder_of(hub.build(view.state, "AutoModel"))
+        settings = dict(view.state["config"])
+        if attention_dropout is not None:
+            settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
+        transformer = _encoder_of(hub.build(view.state | {"config": settings}, "AutoModel"))
         axes = {"mean": (), "first": (), "pieces": (Axis(f"the pieces of {text.name}"),)}
         width = transformer.config.hidden_size
         super().__init__(Spec.over(axes.get(view.output, (other or text).axes), width))
         self.transformer, self._model, self.constant = transformer, model, freeze is True
+        self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
         if freeze is not False:
             for parameter in transformer.parameters() if self.constant else self._below(freeze):
@@ -71,6 +79,9 @@ class Pretrained(Layer):
         shares: Tensor,
         mask: Tensor,
     ) -> Value:
+        # On a CPU, the fused kernel's backward pass is several times slower than plain products.
+        plain = self.training and ids.is_cpu
+        self.transformer.config._attn_implementation = "eager" if plain else self._kernel
         typed = getattr(self.transformer.config, "type_vocab_size", 0) > 1
         states = self.transformer(
             input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})

@@ -34,6 +34,8 @@ class Config:
     training: TrainingSection
     plugins: list[Path]
     output: Path
+    template: str | None
+    """The template that the architecture is from."""
     document: Document
 
     @classmethod
@@ -55,6 +57,7 @@ class Config:
             training=section(TrainingSection, "training"),
             plugins=value.get("plugins", []),
             output=value.get("output", Path()),
+            template=value.get("template"),
             document=document,
         )
 

@@ -25,12 +25,14 @@ def apply_template(document: Document) -> None:
     _keep_given_tokens(config)
     if name is not None or "architecture" not in config:
         with located(document.where("template")):
-            name = name or model_zoo.default_template(problems, len(inputs_of_kind(config, "text")))
+            texts = len(inputs_of_kind(config, "text"))
+            name = name or model_zoo.default_template(list(config["targets"].values()), texts)
             template = read_document(model_zoo.find(model_zoo.variant(name, problems)))
         expand_shorthand(template)
         take_training(document, template)
         if "architecture" not in config:
             _take_architecture(document, template, name)
+            config["template"] = model_zoo.variant(name, problems)
 
 
 def _keep_given_tokens(config: dict[str, Any]) -> None:

@@ -51,6 +51,8 @@ def assemble(codec: Codec, data: Prepared, team: Team) -> tuple[Trainer, Model]:
     learner = Learner(network, Updater(network, config, course), config, team)
     validator = Validator(replace(model, share=team.map), data, stopper)
     count = team.size * len(team.devices)
+    if config.template:
+        log.info("The network is the template %s. `zoo show` prints it.", config.template)
     log.info(
         "%s parameters on %s%s, in steps of %d examples. The best model is picked by %s%s.",
         f"{sum(p.numel() for p in network.parameters()):,}",

@@ -7,11 +7,13 @@ inputs:
   second: {lowercase: true}
 target: relation
 architecture:
-  - {id: bag, layer: NGramBag, input: [first, second], dim: 64, dropout: 0.3}
+  - {id: bag, layer: NGramBag, input: [first, second], dim: 64, dropout: 0.5}
   - {id: dropped, layer: Dropout, p: 0.3}
   - {id: overlap, layer: Overlap, input: [first, second]}
   - {id: features, layer: Concat, input: [dropped, overlap]}
   - {layer: Linear, dim: 128}
 training:
   batch_size: auto
-  optimizer: {name: Adam, lr: 0.002}
+  optimizer: {name: Adam, lr: 0.003}
+  average_decay: 0.99
+  patience: 5

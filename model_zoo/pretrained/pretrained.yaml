@@ -6,6 +6,9 @@ inputs:
   text: {max_length: 256}
 target: intent
 architecture:
-  - {id: features, layer: Pretrained, model: sentence-transformers/all-MiniLM-L6-v2}
+  - id: features
+    layer: Pretrained
+    model: sentence-transformers/all-MiniLM-L6-v2
+    attention_dropout: 0
 training:
   optimizer: {name: AdamW, lr: 0.0001}

@@ -6,6 +6,9 @@ inputs:
   text: {max_length: 256}
 target: intent
 architecture:
-  - {id: features, layer: Pretrained, model: FacebookAI/roberta-base}
+  - id: features
+    layer: Pretrained
+    model: FacebookAI/roberta-base
+    attention_dropout: 0
 training:
   optimizer: {name: AdamW, lr: 0.00003}

@@ -1,4 +1,4 @@
-# The n-gram bag, for rows that have any number of labels.
+# The n-gram bag, held back so that rare labels count: the default for several labels a row.
 # Each label's threshold is chosen on the validation rows.
 problem: classification
 data: {train: ../samples/reviews.tsv}
@@ -6,8 +6,10 @@ inputs:
   review: {lowercase: true}
 target: {column: topics, multi_label: true}
 architecture:
-  - {id: features, layer: NGramBag, input: review, dim: 128, dropout: 0.3}
+  - {id: features, layer: NGramBag, input: review, dim: 128, dropout: 0.6, min_count: 2}
   - {layer: Dropout, p: 0.3}
+  - {layer: Classifier, class_weights: balanced}
 training:
   batch_size: auto
-  optimizer: {name: Adam, lr: 0.003}
+  optimizer: {name: Adam, lr: 0.002}
+  average_decay: 0.99
