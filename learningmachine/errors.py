@@ -89,7 +89,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
+        package = module.partition(".")[0]
         raise UserError(
-            f"{purpose} needs the package {quoted(module)}. Install it with `pip install {module}`,"
-            f' or with `pip install ".[{extra}]"` in the LearningMachine checkout.'
+            f"{purpose} needs the package {quoted(package)}. Install it with"
+            f' `pip install {package}`, or with `pip install ".[{extra}]"` in the LearningMachine'
+            " checkout."
         ) from None

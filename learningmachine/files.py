@@ -86,4 +86,6 @@ def to_json(value: Any, indent: int | None = None) -> str:
 def _without_nan(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_nan, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -87,6 +87,7 @@ class LearningMachine:
         entities: bool = False,
         tokenize: bool = False,
         beam_size: int | None = None,
+        explain: bool = False,
     ) -> "DataFrame":
         """Return the rows with their predictions. By default, those of `data.predict`.
 
@@ -97,11 +98,12 @@ class LearningMachine:
             entities: For tagging, add each span's text, type, offsets and confidence.
             tokenize: For tagging, the text is raw: its punctuation is not yet set apart.
             beam_size: For seq2seq, search with so many beams.
+            explain: For classes and numbers, add the words that drove the prediction.
         """
         import pandas as pd
 
         source = self._source(data, "predict")
-        rendering = Rendering(probabilities, top_k, entities, tokenize, beam_size)
+        rendering = Rendering(probabilities, top_k, entities, tokenize, beam_size, explain)
         frame = pd.concat(
             pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
             for table in self._trained().predict(source, self._config.data, rendering)

@@ -24,6 +24,8 @@ _SECTIONS = {
     "`training.momentum_schedule`": training.MomentumSchedule,
     "`training.teacher`": training.TeacherSection,
     "`training.checkpoints`": training.CheckpointsSection,
+    "`tune`": sections.TuneSection,
+    "`tune.space` ranges": sections.Range,
 }
 
 

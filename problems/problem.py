@@ -12,8 +12,12 @@ from learningmachine.config.sections import InputSection, TargetSection
 from learningmachine.data.ragged import Array, Arrays, Column, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.problems.labels import Labels
 
 Step = Callable[[Arrays], Arrays]
+
+Mark = tuple[int, int, str]
+"""The characters from one offset up to another, and their label."""
 
 _DIGITS = 6
 
@@ -51,6 +55,7 @@ class Rendering:
     entities: bool = False
     tokenize: bool = False
     beam_size: int | None = None
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
@@ -96,6 +101,7 @@ class Problem(ABC):
 
     def __init__(self, target: Target, /) -> None:
         self.name, self.column = target.name, target.keys.column
+        self.labels = Labels()
         self.state: dict[str, Any] = {}
         self.pretrained: dict[str, Any] = {}
         """The description of the pretrained model whose pieces the labels are in, if any."""
@@ -154,9 +160,17 @@ class Problem(ABC):
         """Take on what `fit` returned."""
         self.state = state
 
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        """Each row's classes or tags, as they are written, where the problem has such."""
+        return [[]] * len(rows)
+
     def unseen(self, rows: Rows) -> set[str]:
         """The labels of these rows that training lacked."""
-        return set()
+        return self.labels.unseen(name for names in self.labels_in(rows) for name in names)
+
+    def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        """For each row whose label can be read but not learnt as it stands: why, and the mend."""
+        return {}
 
     def context(self, rows: Rows, windows: Windows) -> Columns:
         """What the head is given beside its layers' values, with labels or without."""
@@ -213,6 +227,26 @@ class Problem(ABC):
     @abstractmethod
     def render(self, decoded: Any, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
         """The columns of a prediction file."""
+
+    def support(self, decoded: Any, of: Any, rows: Array) -> Array:
+        """How far each answer backs the one that `of` has for its item of `rows`."""
+        raise NotImplementedError(f"{self.kind} cannot be explained")
+
+    @abstractmethod
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        """For a report: a rule that needs no model, and its outcome on the same rows."""
+
+    def is_right(self, gold: Any, predicted: Any) -> bool:
+        """Whether a prediction is wholly right. Here and below, answers are as `spell` has them."""
+        return bool(gold == predicted)
+
+    def parts(self, answer: Any) -> dict[Any, str]:
+        """The labels in an answer, by their places. Those at one place can be confused."""
+        return {}
+
+    def marks(self, answer: Any, row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
+        """Where an answer stands in the inputs of one row."""
+        return {}
 
 
 def rounded(probabilities: Array) -> list[Any]:

@@ -19,6 +19,7 @@ class Regression(Problem):
 
     kind = "regression"
     default_head = "Regressor"
+    renders = ("explain",)
     teachable = True
 
     def __init__(self, target: Target, /) -> None:
@@ -70,3 +71,9 @@ class Regression(Problem):
     def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
         digits = _DIGITS_OF_THE_SPREAD - int(np.ceil(np.log10(self.state["spread"])))
         return {"prediction": [round(value, digits) for value in decoded.tolist()]}
+
+    def support(self, decoded: Array, of: Array, rows: Array) -> Array:
+        return decoded
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        return "the mean of train", Outcome(outcome.gold, np.full(len(rows), self.state["mean"]))

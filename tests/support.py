@@ -37,7 +37,11 @@ def config_for(kind, *, epochs=1, training=None, **keys):
         del config["problem"]
     else:
         config["target"] = target
-    return config | {"output": "run", "training": {"epochs": epochs, **(training or {})}} | keys
+    return (
+        config
+        | {"output": "run", "training": {"epochs": epochs, "report": False, **(training or {})}}
+        | keys
+    )
 
 
 def trained(kind, **keys):

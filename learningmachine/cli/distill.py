@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from learningmachine.cli.models import run_training
+from learningmachine.cli.models import config_of
 from learningmachine.config.description import find_model
 from learningmachine.config.sections import DataSection, Files
 from learningmachine.pipeline.model import Model
@@ -14,6 +14,8 @@ from learningmachine.pipeline.teaching import taught_by
 from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import FILES, load_model
+from learningmachine.training import run
+from learningmachine.training.devices.forming import launched_rank
 
 
 def distill(options: Namespace) -> None:
@@ -21,9 +23,10 @@ def distill(options: Namespace) -> None:
     run_plugins(options.plugins)
     keys = {"training.teacher.model": options.teacher, "data.unlabelled": options.unlabelled}
     given = [f"{key}={json.dumps(value, default=str)}" for key, value in keys.items() if value]
-    if not (result := run_training(options, [*options.overrides, *given])):
+    config = config_of(options, options.conf, [*options.overrides, *given])
+    student, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
+    if launched_rank():
         return
-    student, metrics = result
     config, metric = student.codec.config, next(iter(metrics["valid"]))
     sets = config.data.labelled_sets
     name = next(name for name in ("test", "valid", "train") if (name,) in sets)

@@ -1,15 +1,12 @@
-"""Parse the command line. Commands import what they need, so that `--help` is quick."""
+"""Run a command. Commands import what they need, so that `--help` is quick."""
 
-import argparse
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TypeAlias
 
-from learningmachine import __version__
+from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
 from learningmachine.errors import LostProcessError, UserError
 from learningmachine.neuronblocks import flags
@@ -21,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     options = (
-        flags.parse(arguments) if flags.is_meant(arguments) else _parser().parse_args(arguments)
+        flags.parse(arguments)
+        if flags.is_meant(arguments)
+        else command_parser().parse_args(arguments)
     )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
@@ -51,173 +50,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _fail(message: str, status: int = USER_MISTAKE) -> int:
     print(f"error: {message}", file=sys.stderr)
     return status
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="learningmachine", description="Train text models from a short config."
-    )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    on_models = (_add_train, _add_test, _add_predict, _add_distill)
-    for add in (*on_models, _add_zoo, _add_datasets, _add_convert, _add_reference):
-        add(commands)
-    return parser
-
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-
-def _command(commands: Commands, name: str, run: str, purpose: str) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-    parser.set_defaults(run=run)
-    return parser
-
-
-def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
-    parser.add_argument(
-        "--set",
-        dest="overrides",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help=f"change keys of the config, as in {example}",
-    )
-
-
-def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
-    model = parser.add_mutually_exclusive_group(required=True)
-    model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
-    model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
-    parser.add_argument(
-        "--data",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help=f"the rows; - is stdin (default: {default})",
-    )
-    _add_set(parser, "data.encoding=cp1252")
-    _add_plugins(parser)
-
-
-def _add_plugins(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="run this file, whose layers or metrics the model uses",
-    )
-
-
-def _add_train(commands: Commands) -> None:
-    _add_run(_command(commands, "train", "cli.models:train", "train a model"))
-
-
-def _add_distill(commands: Commands) -> None:
-    parser = _command(
-        commands, "distill", "cli.distill:distill", "train a small model from a large one"
-    )
-    parser.add_argument(
-        "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
-    )
-    parser.add_argument(
-        "--unlabelled", type=Path, nargs="+", metavar="FILE", help="more rows, for it to label"
-    )
-    _add_plugins(parser)
-    _add_run(parser)
-
-
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
-    _add_set(parser, "training.epochs=3")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
-    earlier = parser.add_mutually_exclusive_group()
-    earlier.add_argument("--force", action="store_true", help="replace the run in that folder")
-    earlier.add_argument(
-        "--resume", nargs="?", const=True, default=False, metavar="CHECKPOINT",
-        help="go on from its latest checkpoint, or from the one with this name or path",
-    )  # fmt: skip
-    parser.add_argument(
-        "--devices", type=int, default=1, metavar="N", help="use N GPUs, or N processes on a CPU"
-    )
-
-
-def _add_test(commands: Commands) -> None:
-    parser = _command(commands, "test", "cli.models:test", "score a model on labelled rows")
-    _add_model_and_data(parser, "data.test")
-    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
-
-
-def _add_predict(commands: Commands) -> None:
-    parser = _command(commands, "predict", "cli.models:predict", "add predictions to rows")
-    _add_model_and_data(parser, "data.predict")
-    parser.add_argument(
-        "--out", default="-", metavar="FILE", help="a .tsv, .csv, .jsonl, .json or .conll file"
-    )
-    parser.add_argument(
-        "--format", choices=["tsv", "csv", "jsonl", "json", "conll"],
-        help="the format of stdout, where rows go without --out (default: tsv)",
-    )  # fmt: skip
-    parser.add_argument(
-        "--probabilities", action="store_true", help="add that of every class, or of every token"
-    )
-    parser.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes")
-    parser.add_argument(
-        "--entities", action="store_true", help="tagging: add the spans, with their offsets"
-    )
-    parser.add_argument(
-        "--tokenize", action="store_true", help="tagging: the text is raw, not tokenised"
-    )
-    parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
-    parser.add_argument(
-        "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
-    )
-
-
-def _add_zoo(commands: Commands) -> None:
-    parser = _command(commands, "zoo", "cli.zoo:list_all", "list, show and copy the templates")
-    actions = parser.add_subparsers(metavar="ACTION")
-    _command(actions, "list", "cli.zoo:list_all", "list the templates")
-    _command(actions, "show", "cli.zoo:show", "print a template").add_argument(
-        "name", metavar="NAME"
-    )
-    copy = _command(actions, "copy", "cli.zoo:copy", "copy a template and its sample data")
-    copy.add_argument("name", metavar="NAME")
-    copy.add_argument(
-        "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
-    )
-
-
-def _add_datasets(commands: Commands) -> None:
-    parser = commands.add_parser("datasets", help="list and download public data sets")
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-    _command(actions, "list", "cli.datasets:list_all", "list the data sets")
-    get = _command(actions, "get", "cli.datasets:get", "write a data set's tables and a config")
-    get.add_argument("name", metavar="NAME")
-    get.add_argument(
-        "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
-    )
-    get.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: data/NAME)")
-
-
-def _add_convert(commands: Commands) -> None:
-    run = "neuronblocks.converting:convert"
-    parser = _command(commands, "convert", run, "rewrite a NeuronBlocks config as one of ours")
-    parser.add_argument(
-        "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
-    )
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .yaml or .json file (default: stdout)"
-    )
-    parser.add_argument("--force", action="store_true", help="replace that file")
-
-
-def _add_reference(commands: Commands) -> None:
-    _command(commands, "schema", "cli.reference:schema", "print the JSON Schema of a config")
-    layers = _command(
-        commands, "layers", "cli.reference:layers", "list the layers, or describe one"
-    )
-    layers.add_argument("name", nargs="?", metavar="NAME")

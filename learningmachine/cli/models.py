@@ -1,42 +1,73 @@
 """`train`, `test` and `predict`."""
 
 import dataclasses
+import logging
 import os
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.config.loading import changed_data_section, load_config
+from learningmachine.config.loading import (
+    ConfigSource,
+    changed_data_section,
+    load_config,
+    reading_keys,
+)
 from learningmachine.config.sections import DataSection
+from learningmachine.config.writing import config_text
 from learningmachine.data.sources import STANDARD_STREAM, Source, files_of
 from learningmachine.data.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
-from learningmachine.files import to_json
+from learningmachine.files import to_json, write_text
+from learningmachine.inspection.proposing import Proposal, propose
 from learningmachine.machine import default_source
 from learningmachine.pipeline.model import Model
 from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 
+log = logging.getLogger(__name__)
+
 
 def train(options: Namespace) -> None:
     """Train, and print the final scores."""
-    if result := run_training(options, options.overrides):
-        print(to_json(result[1], indent=2))
-
-
-def run_training(options: Namespace, overrides: list[str]) -> tuple[Model, dict[str, Any]] | None:
-    """Train as the options say. Of the processes of torchrun, only the first gets the result."""
+    from learningmachine.search.folds import cross_validate
     from learningmachine.training import run
     from learningmachine.training.devices.forming import launched_rank
 
-    config = load_config(options.conf, overrides)
-    if options.output:
-        config = dataclasses.replace(config, output=options.output)
-    result = run.train(config, run.Start(options.force, options.resume), options.devices)
-    return None if launched_rank() else result
+    if bool(options.target) != bool(options.data):
+        raise UserError(
+            "--data and --target go together, in place of --conf. Pass both or neither."
+        )
+    proposal = _proposal(options) if options.data else None
+    config = config_of(options, proposal.config if proposal else options.conf, options.overrides)
+    start = run.Start(options.force, options.resume)
+    if options.folds is None:
+        scores = run.train(config, start, options.devices)[1]
+    else:
+        scores = cross_validate(config, options.folds, start, options.devices)
+    if launched_rank():  # of the processes of torchrun, only the first speaks
+        return
+    if proposal and not (path := config.output / "config.yaml").exists():
+        write_text(
+            path, config_text(proposal.config | {"output": config.output}, path, proposal.comments)
+        )
+    print(to_json(scores, indent=2))
+
+
+def config_of(options: Namespace, source: ConfigSource, overrides: list[str]) -> Config:
+    """A config, with the run folder that the options name."""
+    config = load_config(source, overrides)
+    return dataclasses.replace(config, output=options.output or config.output)
+
+
+def _proposal(options: Namespace) -> Proposal:
+    reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
+    proposal = propose(options.data, options.target, options.problem, reading)
+    log.info("%s", config_text(proposal.config, None, proposal.comments))
+    proposal.config["output"] = Path("runs", options.data.name.partition(".")[0])
+    return proposal
 
 
 def test(options: Namespace) -> None:

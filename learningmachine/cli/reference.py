@@ -12,8 +12,13 @@ from learningmachine.registry import LAYERS
 
 def schema(options: Namespace) -> None:
     """Print the JSON Schema, which editors can check a config with."""
+    print(schema_text(), end="")
+
+
+def schema_text() -> str:
+    """The JSON Schema of a config."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print(json.dumps(dialect | schema_of(ConfigFile), indent=1))
+    return json.dumps(dialect | schema_of(ConfigFile), indent=1) + "\n"
 
 
 def layers(options: Namespace) -> None:

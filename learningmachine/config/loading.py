@@ -85,6 +85,19 @@ def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSectio
         return DataSection(**with_paths(document).value["data"])
 
 
+def reading_keys(overrides: Sequence[str]) -> dict[str, Any]:
+    """The keys under `data` that some overrides set, to read a table that has no config yet."""
+    document = document_from({"data": {}}, COMMAND_LINE)
+    for override in overrides:
+        if not override.startswith("data."):
+            raise UserError(
+                f"--set {override}: here only `data` can be set. Edit the config for the rest."
+            )
+        apply_override(document, override)
+    validate(document, {"properties": {"data": schema_of(DataSection)}})
+    return dict(with_paths(document).value["data"])
+
+
 def _run_plugins(document: Document, folder: Path) -> None:
     """They come first, since the schema holds the layers that they register."""
     schema = {"properties": {"plugins": schema_of(ConfigFile)["properties"]["plugins"]}}

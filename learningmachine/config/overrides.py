@@ -14,6 +14,8 @@ def apply_override(document: Document, override: str) -> None:
     keys = dotted.strip().split(".")
     if not equals or not all(keys):
         raise UserError(f"--set {quoted(override)}: write KEY=VALUE, as in training.epochs=3.")
+    if keys[:2] == ["tune", "space"] and keys[2:]:  # whose keys have dots of their own
+        keys[2:] = [".".join(keys[2:])]
     parent, path = document.value, KeyPath()
     for key in keys[:-1]:
         slot = _slot(parent, key, dotted)

@@ -14,12 +14,13 @@ from learningmachine.options import (
     Names,
     NonNegativeFloat,
     OneOf,
+    PositiveFloat,
     PositiveInt,
     Rule,
 )
 from learningmachine.registry import LAYERS, PROBLEMS
 
-Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text"]
+Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text", "xlsx", "parquet"]
 Tokenizer = Literal["words", "whitespace", "prose", "characters", "jieba"]
 Cleaning = Literal["trim", "half_width", "fix_unicode"]
 
@@ -40,8 +41,10 @@ class DataSection:
         unlabelled: Rows for `training.teacher` to label.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
+        fold: `[N, K]` takes the N-th of K parts out of train, in place of test. `--folds` sets it.
         cache: The folder for encoded data, to share it among runs. By default, one in the run's.
         format: The files' format, where their extension does not tell it.
+        sheet: The sheet of an .xlsx file, where several have the columns.
         columns: The names of the columns, for files with no header.
         skip_header: The first line of each table is a header, whose names `columns` replaces.
         separator: The character between cells, if it is no tab, comma or semicolon.
@@ -59,8 +62,10 @@ class DataSection:
     unlabelled: Files | None = None
     monitor: dict[str, Files] | None = None
     hold_out: bool = True
+    fold: tuple[PositiveInt, PositiveInt] | None = None
     cache: Path | None = None
     format: Format | None = None
+    sheet: Name | None = None
     columns: Names | None = None
     skip_header: bool = False
     separator: str | None = None
@@ -73,10 +78,13 @@ class DataSection:
         """The files of each set that has labels, by the keys that name it."""
         sets: dict[tuple[str, ...], Files | None]
         sets = {("train",): self.train, ("valid",): self.valid, ("test",): self.test}
+        sets |= {("test",): None} if self.fold else {}
         sets |= {("monitor", name): files for name, files in (self.monitor or {}).items()}
         return {key: files for key, files in sets.items() if files}
 
     def __post_init__(self) -> None:
+        if self.fold and (self.fold[1] < 2 or self.fold[0] > self.fold[1]):
+            raise UserError("`fold` is a part and the number of parts, as in [1, 5]. Correct it.")
         if self.skip_header and not self.columns:
             raise UserError("`skip_header` needs `columns`, the names to use. Add them.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -171,6 +179,41 @@ class LayerEntry:
     options: dict[str, Any] = field(default_factory=dict, kw_only=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Range:
+    """The numbers that a search may try for a key. They are whole if both ends are.
+
+    Args:
+        low: The lowest.
+        high: The highest.
+        log: Try each order of magnitude as often as the others.
+    """
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise UserError("`low` must not be above `high`, and with `log` it must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneSection:
+    """What the command `tune` searches. Other commands pass over it.
+
+    Args:
+        trials: Stop when the study has so many, over all workers. By default 20, or with `seconds`
+            no limit.
+        seconds: Stop this command after so much time.
+        space: For each key, written as for `--set`: a list of choices, or a range.
+    """
+
+    trials: PositiveInt | None = None
+    seconds: PositiveFloat | None = None
+    space: dict[str, Range | Annotated[list[Any], Rule(minItems=1)]] | None = None
+
+
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
 _Target = Annotated[dict[str, Any], Choice(PROBLEMS, "problem", shared=TargetSection)]
 _Layer = Annotated[dict[str, Any], Choice(LAYERS, "layer", shared=LayerEntry, required=False)]
@@ -192,6 +235,7 @@ class ConfigFile:
         template: The zoo entry to take the architecture and training settings from.
         architecture: The layers, from the top down.
         training: How to train.
+        tune: The settings for `tune` to search.
         plugins: Python files that register your own layers, metrics and callbacks. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.
     """
@@ -206,5 +250,6 @@ class ConfigFile:
     template: Name | None = None
     architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
     training: TrainingSection | None = None
+    tune: TuneSection | None = None
     plugins: list[Path] | None = None
     output: Path | None = None

@@ -200,6 +200,7 @@ class TrainingSection:
         histogram_every: Steps between TensorBoard's histograms of parameters and activations.
         callbacks: Callbacks that a plugin registers: names, or mappings of `name` and options.
         first_batch_checks: Warn of parameters that the first step cannot train.
+        report: Write `report.html` at the end.
         checkpoints: When to write a checkpoint, and which to keep.
         init_from: A trained model to start from.
         teacher: A trained model to learn from.
@@ -243,6 +244,7 @@ class TrainingSection:
     histogram_every: PositiveInt | None = None
     callbacks: list[_Callback] = field(default_factory=list)
     first_batch_checks: bool = True
+    report: bool = True
     checkpoints: CheckpointsSection = field(default_factory=CheckpointsSection)
     init_from: Path | None = None
     teacher: TeacherSection | None = None

@@ -14,7 +14,9 @@ from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
+from learningmachine.data.formats.excel import read_excel
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
+from learningmachine.data.formats.parquet import read_parquet
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.sources import STANDARD_STREAM, Source, extension_of, files_of, name_of
 from learningmachine.data.table import Fault, Table
@@ -33,6 +35,7 @@ _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
     "conll": read_conll,
     "conllu": read_conll,
 }
+_BINARY_READERS = {"xlsx": read_excel, "parquet": read_parquet}
 
 
 def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterator[Table]:
@@ -43,7 +46,10 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         yield from _tables(request, _read_in_memory(source, request), _in_chunks)
     for file in files:
         request = Request(name_of(file), format_of(file, settings), settings, wanted)
-        sheet = _READERS[request.format](lines_of(file, settings), request)
+        if request.format in _BINARY_READERS:
+            sheet = _BINARY_READERS[request.format](file, request)
+        else:
+            sheet = _READERS[request.format](lines_of(file, settings), request)
         live = str(file) == STANDARD_STREAM
         yield from _tables(request, sheet, _as_they_arrive if live else _in_chunks)
 
@@ -52,9 +58,10 @@ def format_of(path: Path, settings: DataSection) -> str:
     """`data.format` is about files like the training file; others go by their extension."""
     extension = extension_of(path)
     like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
-    if settings.format and (like_train or extension not in _READERS):
+    known = extension in _READERS or extension in _BINARY_READERS
+    if settings.format and (like_train or not known):
         return settings.format
-    return extension if extension in _READERS else "tsv"
+    return extension if known else "tsv"
 
 
 def _tables(

@@ -13,6 +13,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+from learningmachine.data.formats.excel import write_excel
+from learningmachine.data.formats.parquet import write_parquet
 from learningmachine.data.table import Table, as_text, distinct_names, fold
 from learningmachine.data.tokenizers import split_on_whitespace
 from learningmachine.errors import UserError, counted, listed, suggest
@@ -20,7 +22,7 @@ from learningmachine.files import atomic
 
 log = logging.getLogger(__name__)
 
-WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll")
+WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll", "xlsx", "parquet")
 
 _BREAKS_A_LINE = re.compile(r"[\t\r\n]")
 _RUNS_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]")
@@ -39,6 +41,13 @@ def output_format(path: Path) -> str:
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
     """Write a file whole or not at all. `raw` leaves CSV cells that a spreadsheet would run."""
     format_name = output_format(path)
+    if format_name in ("xlsx", "parquet"):
+        with atomic(path) as draft:
+            if format_name == "xlsx":
+                write_excel(_sheet_rows(tables), draft, path)
+            else:
+                write_parquet(_with_one_header(tables), draft)
+        return
     with atomic(path) as draft, _open(draft) as file:
         if format_name != "tsv":
             _write(tables, file, format_name, raw)
@@ -112,7 +121,7 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
 
 def _cell_text(cell: Any, tokenised: bool) -> str:
     if isinstance(cell, dict) or (isinstance(cell, list) and not tokenised):
-        return json.dumps(cell, ensure_ascii=False)
+        return json.dumps(cell, ensure_ascii=False, default=str)
     return as_text(cell)
 
 
@@ -125,11 +134,20 @@ def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
     return zip(*columns, strict=True)
 
 
+def _sheet_rows(tables: Iterable[Table]) -> Iterator[Iterable[Any]]:
+    for number, table in enumerate(_with_one_header(tables)):
+        if number == 0:
+            yield table.header
+        for cells, texts in zip(zip(*table.columns, strict=True), _text_rows(table), strict=True):
+            pairs = zip(cells, texts, strict=True)
+            yield (cell if isinstance(cell, int | float | None) else text for cell, text in pairs)
+
+
 def _json_rows(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
         names = distinct_names(table.header)
         for row in zip(*table.columns, strict=True):
-            yield json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)
+            yield json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False, default=str)
 
 
 def _quote(cell: str) -> str:

@@ -14,7 +14,7 @@ from learningmachine.data.ragged import Array
 from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows
 from learningmachine.data.sources import Source, name_of
-from learningmachine.data.splitting import hold_out
+from learningmachine.data.splitting import hold_out, in_fold
 from learningmachine.data.table import Fault, Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.pipeline.codec import Codec
@@ -90,8 +90,8 @@ def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
         )
 
 
-def held_out(chunks: Iterable[Rows], codec: Codec) -> list[Array]:
-    """Pick a seeded tenth of the rows. For each chunk, say which of its rows are picked."""
+def held_out(chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None) -> list[Array]:
+    """Pick a fold of the rows, or else a tenth. Say which they are in each chunk."""
     groups = [keys.group for keys in codec.config.targets.values() if keys.group]
     problems = codec.problems.values()
     sizes: list[int] = []
@@ -102,7 +102,10 @@ def held_out(chunks: Iterable[Rows], codec: Codec) -> list[Array]:
         keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
         units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
         sizes.append(len(rows))
-    held = hold_out(np.concatenate(strata), np.concatenate(units), codec.config.training.seed)
+    by = (np.concatenate(strata), np.concatenate(units), codec.config.training.seed)
+    held = in_fold(*by, fold) if fold else hold_out(*by)
+    if fold and (held.all() or not held.any()):
+        raise UserError(f"The rows, or their groups, are too few for {fold[1]} folds. Use fewer.")
     return np.split(held, np.cumsum(sizes)[:-1])
 
 

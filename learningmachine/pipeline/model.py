@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,8 +17,19 @@ from learningmachine.data.table import Table, as_name
 from learningmachine.errors import UserError
 from learningmachine.pipeline.codec import Chunk, Codec
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
+from learningmachine.pipeline.explaining import explanations
 from learningmachine.pipeline.scores import LOSS_KEYS, Scorecard, Scores
 from learningmachine.problems.problem import Rendering
+
+_ROWS_KEPT = 10_000
+
+
+class Answered(NamedTuple):
+    """Some rows, with each target's right answers and the model's."""
+
+    rows: Rows
+    gold: dict[str, Any]
+    decoded: dict[str, Any]
 
 
 class Predictor(Protocol):
@@ -47,8 +58,13 @@ class Model:
         chunks = read_labelled(source, settings, self.codec)
         return self.score(self.codec.encode(rows, labels=True) for rows in chunks)
 
-    def score(self, chunks: Iterable[Chunk], *, tune: bool = False) -> Scores:
-        """The scores on encoded rows. With `tune`, thresholds are first chosen on these rows."""
+    def score(
+        self, chunks: Iterable[Chunk], *, tune: bool = False, keep: list[Answered] | None = None
+    ) -> Scores:
+        """The scores on encoded rows. With `tune`, thresholds are first chosen on these rows.
+
+        The answers of the first chunks go to `keep`.
+        """
         card, problems = Scorecard(self.codec), self.codec.problems
         waiting: dict[str, list[Any]] = {n: [] for n, p in problems.items() if tune and p.tunes}
 
@@ -57,8 +73,11 @@ class Model:
             card.boards[target].update(replace(outcome, groups=groups))
 
         for chunk in chunks:
-            for target, decoded in self.decode(chunk, Rendering(), card).items():
-                answers = (chunk.gold[target], decoded, self._groups(target, chunk))
+            answered = Answered(chunk.rows, chunk.gold, self.decode(chunk, Rendering(), card))
+            if keep is not None and sum(len(earlier.rows) for earlier in keep) < _ROWS_KEPT:
+                keep.append(answered)
+            for target, decoded in answered.decoded.items():
+                answers = (chunk.gold[target], decoded, self.groups(target, chunk.rows))
                 if target in waiting:
                     waiting[target].append(answers)
                 else:
@@ -91,11 +110,24 @@ class Model:
         """The columns that a prediction adds to some rows."""
         # A table with no rows still gets its header, from the answer to an empty row.
         asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
-        added: dict[str, list[Any]] = {}
-        for target, decoded in self.decode(self.codec.encode(asked, labels=False), how).items():
-            columns = self.codec.problems[target].render(decoded, asked, how)
-            added |= {self.codec.key(target, k): c[: len(rows)] for k, c in columns.items()}
-        return added
+        problems = self.codec.problems
+
+        def decode(some: Rows) -> dict[str, Any]:
+            return self.decode(self.codec.encode(some, labels=False), how)
+
+        decoded = decode(asked)
+        columns = {
+            name: problem.render(decoded[name], asked, how) for name, problem in problems.items()
+        }
+        if how.explain:
+            explained = {name: p for name, p in problems.items() if "explain" in p.renders}
+            for name, column in explanations(asked, decoded, explained, decode).items():
+                columns[name]["explanation"] = column
+        return {
+            self.codec.key(target, name): column[: len(rows)]
+            for target, own in columns.items()
+            for name, column in own.items()
+        }
 
     def require_a_tag_per_token(self, how: Rendering) -> None:
         """Refuse predictions that cannot be written with a line for each token."""
@@ -138,11 +170,12 @@ class Model:
             for target, outputs in self.predictor.run(batch).items()
         }
 
-    def _groups(self, target: str, chunk: Chunk) -> Array | None:
+    def groups(self, target: str, rows: Rows) -> Array | None:
+        """The group of each labelled row, if the target has groups."""
         if not (column := self.codec.config.targets[target].group):
             return None
-        names = np.array(list(map(as_name, chunk.rows.table.cells(column))), dtype=object)
-        return names[self.codec.problems[target].labelled(chunk.rows)]
+        names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
+        return names[self.codec.problems[target].labelled(rows)]
 
 
 def _for_raw_text(keys: InputSection) -> InputSection:

@@ -37,7 +37,7 @@ class StoredSet:
         header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
         table = replace(table, header=header, columns=columns, faults=[])
         self._folder.mkdir(exist_ok=True)
-        self._file(self._chunks).write_text(json.dumps(vars(table)), encoding="ascii")
+        self._file(self._chunks).write_text(json.dumps(vars(table), default=str), encoding="ascii")
         self._chunks += 1
         self.rows_added += len(table)
 

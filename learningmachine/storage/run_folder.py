@@ -1,5 +1,6 @@
 """The folder that a training run writes."""
 
+import json
 import logging
 import logging.handlers
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from learningmachine.config.description import read_description, reading, refuse_later_format
 from learningmachine.console import logging_to
 from learningmachine.errors import UserError
 from learningmachine.files import remove_drafts, remove_if_empty, to_json, write_text
@@ -16,6 +18,7 @@ from learningmachine.storage import cache, model_folder
 from learningmachine.storage.checkpoints import Checkpoint, Checkpoints
 
 LOG = Path("train.log")
+_EVIDENCE_VERSION = 1
 
 
 class _LogFile(logging.FileHandler):
@@ -40,6 +43,7 @@ class RunFolder:
         self.path, self.model, self.cache = path, path / "model", path / "cache"
         self.checkpoints, self.events = Checkpoints(path / "checkpoints"), path / "tensorboard"
         self._metrics, self._history = path / "metrics.json", path / "history.jsonl"
+        self.report, self._evidence = path / "report.html", path / "report.json"
         self._log = log and path / log
         # Lines wait here until the run starts, since a run that is refused leaves nothing.
         self._log_lines = logging.handlers.MemoryHandler(capacity=1)
@@ -82,7 +86,8 @@ class RunFolder:
         for folder in (self.path, self.model, self.checkpoints.path):
             remove_drafts(folder)
         cache.clear(self.cache, keeping=cache_entries)
-        self._metrics.unlink(missing_ok=True)
+        for result in (self._metrics, self._evidence, self.report):
+            result.unlink(missing_ok=True)
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():
             model_folder.copy_model(resumed.best_model, self.model)
@@ -101,3 +106,24 @@ class RunFolder:
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Store the final scores."""
         write_text(self._metrics, to_json(metrics, indent=2) + "\n")
+
+    def write_evidence(self, evidence: dict[str, Any]) -> None:
+        """Store what the report shows of the rows, so that it can be drawn again without them."""
+        write_text(self._evidence, to_json({"format_version": _EVIDENCE_VERSION} | evidence) + "\n")
+
+    def results(self) -> dict[str, Any]:
+        """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
+        if not self._history.is_file():
+            raise UserError(
+                f"{self.path}: there is no run here. Name a folder with a history.jsonl."
+            )
+        with reading(self._history):
+            results: dict[str, Any] = {
+                "history": list(map(json.loads, self._history.read_bytes().splitlines()))
+            }
+        for name, path in (("metrics", self._metrics), ("evidence", self._evidence)):
+            with reading(path):
+                stored = json.loads(path.read_bytes()) if path.exists() else {}
+                refuse_later_format(path, stored.get("format_version", 1), _EVIDENCE_VERSION)
+            results[name] = stored
+        return results | {"config": read_description(self.model)["config"]}

@@ -37,12 +37,15 @@ def codec_for(config: Config) -> Codec:
     return Codec(config, ancestor)
 
 
-def assemble(codec: Codec, data: Prepared, team: Team) -> tuple[Trainer, Model]:
+def assemble(
+    codec: Codec, data: Prepared, team: Team, *, precomputed: bool = True
+) -> tuple[Trainer, Model]:
     """The loop, and the model that it trains."""
     config, settings = codec.config, codec.config.training
     network = _network(codec).to(team.devices[0])
     model = Model(codec, TorchPredictor(network))
-    precompute(network, data)
+    if precomputed:
+        precompute(network, data)
     batches, stopper = (
         Batches(data.train, settings, team, by_length=codec.padded),
         Stopper.of(codec),

@@ -136,7 +136,7 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
         "contents": list(digests.items()),
         "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
-        "seed": None if config.data.valid else config.training.seed,
+        "seed": None if config.data.valid and not config.data.fold else config.training.seed,
         "inputs": as_plain(config.inputs),
         "targets": as_plain(
             {n: replace(t, metrics=None, weight=1) for n, t in config.targets.items()}
@@ -152,12 +152,14 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
 
 def _build(codec: Codec, folder: Path) -> dict[str, Any]:
     data, sources = codec.config.data, codec.config.data.labelled_sets
-    keys = list(dict.fromkeys([TRAIN, VALID, *sources]))
+    keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources]))
     sets = {key: StoredSet(folder / str(number), codec) for number, key in enumerate(keys)}
     holding_out = data.hold_out and not data.valid
     chunks = read_labelled(sources[TRAIN], data, codec)
+    if data.fold:
+        chunks = _split(chunks, codec, folder / "folds", sets[TEST], data.fold)
     if holding_out:
-        chunks = _split(chunks, codec, folder / "all", sets[VALID])
+        chunks = _split(chunks, codec, folder / "all", sets[VALID], None)
     if teacher := codec.config.training.teacher:
         taught = functools.partial(teach, load_model(teacher.model), codec)
         chunks = map(taught, chain(chunks, unlabelled_rows(codec)))
@@ -183,13 +185,19 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
     return codec.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
 
 
-def _split(chunks: Iterable[Rows], codec: Codec, scratch: Path, valid: StoredSet) -> Iterator[Rows]:
-    """Add the held-out rows to `valid`, and yield the others."""
+def _split(
+    chunks: Iterable[Rows],
+    codec: Codec,
+    scratch: Path,
+    held_set: StoredSet,
+    fold: tuple[int, int] | None,
+) -> Iterator[Rows]:
+    """Add the held-out rows to a set, and yield the others."""
     whole = StoredSet(scratch, codec)
-    picks = held_out(whole.adding(chunks), codec)
+    picks = held_out(whole.adding(chunks), codec, fold)
     for table, held in zip(whole.tables(), picks, strict=True):
         if held.any():
-            valid.add(table.take(np.flatnonzero(held).tolist()))
+            held_set.add(table.take(np.flatnonzero(held).tolist()))
         if not held.all():
             yield whole.parse(table.take(np.flatnonzero(~held).tolist()))
     remove(scratch)

@@ -13,8 +13,11 @@ import torch
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, import_extra, located
+from learningmachine.network.outline import outline_of
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import describe_scores
+from learningmachine.reports.evidence import evidence_of
+from learningmachine.reports.page import write_report
 from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training import resuming
@@ -163,9 +166,16 @@ def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, An
         metrics["validated_on"] = "train"
     if "monitor" in best:
         metrics["monitor"] = best["monitor"]
+    answers = [] if data.test else validator.best_answers
     if data.test:
-        metrics["test"] = validator.model.score(data.test)
+        metrics["test"] = validator.model.score(data.test, keep=answers)
         log.info("Test: %s", describe_scores(metrics["test"]))
+    elif not answers:  # the best validation came before the run was resumed
+        validator.model.score(data.valid, keep=answers)
     team.from_leader(lambda: folder.write_metrics(metrics))
     log.info("The model of epoch %d is in %s", best["epoch"], folder.model)
+    if team.leads and trainer.settings.report:
+        folder.write_evidence(evidence_of(model, answers, outline_of(model.codec)))
+        write_report([folder.path], folder.report)
+        log.info("Its report is %s", folder.report)
     return metrics

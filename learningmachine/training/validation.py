@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.model import Answered, Model
 from learningmachine.pipeline.scores import Scores
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.records import Validated
@@ -22,6 +22,8 @@ class Validator:
     stopper: Stopper
     history: list[dict[str, Any]] = field(default_factory=list)
     gives_up: bool = False
+    best_answers: list[Answered] = field(default_factory=list)
+    """Those of the best validation, if it was in this process."""
 
     @property
     def scores(self) -> list[Scores]:
@@ -45,8 +47,10 @@ class Validator:
     def validate(self, **progress: Any) -> Validated:
         """Score each set. `progress` is the rest of the record."""
         model, data = self.model, self.data
-        valid = model.score(data.valid, tune=True)
+        answers: list[Answered] = []
+        valid = model.score(data.valid, tune=True, keep=answers)
         best = self.stopper.ranked([*self.scores, valid])[0] == len(self.history)
+        self.best_answers = answers if best else self.best_answers
         tested = best and model.codec.config.training.test_each_best
         record = Validated(
             **progress,
@@ -54,14 +58,15 @@ class Validator:
             best=best,
             monitor={name: model.score(rows) for name, rows in data.monitored.items()} or None,
             test=model.score(data.test) if tested and data.test else None,
-            peak_memory_gb=_peak_memory(),
+            peak_memory_gb=peak_memory(),
             peak_gpu_memory_gb=_peak_gpu_memory(),
         )
         self.set_history([*self.history, record.as_line()])
         return record
 
 
-def _peak_memory() -> float | None:
+def peak_memory() -> float | None:
+    """The most GB that this process has held."""
     if sys.platform == "win32":
         return None
     import resource

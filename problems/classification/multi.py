@@ -12,7 +12,7 @@ from learningmachine.data.table import as_items
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.classification.single import class_columns
 from learningmachine.problems.labels import Labels, refuse_too_many
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, rounded
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, logarithm, rounded
 
 _THRESHOLDS = np.linspace(0.02, 0.98, 49)
 _SMOOTHING = 0.05  # the best of a jagged curve is partly luck
@@ -39,7 +39,7 @@ class MultiLabel(Problem):
 
     kind = "multi_label"
     default_head = "Classifier"
-    renders = ("probabilities", "top_k")
+    renders = ("probabilities", "top_k", "explain")
     tunes = teachable = True
     advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
 
@@ -48,7 +48,6 @@ class MultiLabel(Problem):
         self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
         self._seen: Counter[str] = Counter()
         self._rows = self._rows_with_none = 0
-        self.labels = Labels()
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -88,8 +87,8 @@ class MultiLabel(Problem):
         super().restore(state)
         self.labels = Labels(state["labels"], exact=self._exact)
 
-    def unseen(self, rows: Rows) -> set[str]:
-        return self.labels.unseen({name for names in self._names(rows) for name in names or []})
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [names or [] for names in self._names(rows)]
 
     def gold(self, rows: Rows) -> LabelSets:
         ids = [list(map(self.labels.id_of, names or [])) for names in self._names(rows)]
@@ -150,6 +149,20 @@ class MultiLabel(Problem):
             "confidence": rounded(np.where(chosen.any(axis=1), weakest, 1 - decoded.max(axis=1))),
         }
         return columns | class_columns(decoded, self.classes, rendering, first_rank=1)
+
+    def support(self, decoded: Array, of: Array, rows: Array) -> Array:
+        odds = logarithm(decoded) - logarithm(1 - decoded)
+        return (odds * self._chosen(of)[rows]).sum(axis=1)
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        shares = np.tile(
+            np.array(self.state["counts"]) / self.state["rows"], (len(outcome.gold), 1)
+        )
+        chosen = np.arange(outcome.gold.shape[1]) == shares.argmax(axis=1)[:, None]
+        return "the commonest label", Outcome(outcome.gold, chosen, shares)
+
+    def parts(self, answer: list[str]) -> dict[Any, str]:
+        return {name: name for name in answer}
 
     def _names(self, rows: Rows) -> list[list[str] | None]:
         otherwise: list[str] | None = [] if self._empty_means_none else None

@@ -45,14 +45,13 @@ class Classification(Problem):
 
     kind = "classification"
     default_head = "Classifier"
-    renders = ("probabilities", "top_k")
+    renders = ("probabilities", "top_k", "explain")
     tunes = teachable = True
 
     def __init__(self, target: Target, positive_label: object | None, exact_labels: bool) -> None:
         super().__init__(target)
         self._positive_label, self._exact = positive_label, exact_labels
         self._seen: Counter[str] = Counter()
-        self.labels = Labels()
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -101,8 +100,10 @@ class Classification(Problem):
         super().restore(state)
         self.labels = Labels(state["labels"], exact=self._exact)
 
-    def unseen(self, rows: Rows) -> set[str]:
-        return self.labels.unseen(rows.table.cells(self.column))
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [
+            [] if self.labels.id_of(c) == NO_LABEL else [c] for c in rows.table.cells(self.column)
+        ]
 
     def gold(self, rows: Rows) -> Array:
         return np.array(list(map(self.labels.id_of, rows.table.cells(self.column))), dtype=np.int64)
@@ -152,6 +153,19 @@ class Classification(Problem):
             "confidence": rounded(decoded.max(axis=1)),
         }
         return columns | class_columns(decoded, self.classes, rendering, first_rank=2)
+
+    def support(self, decoded: Array, of: Array, rows: Array) -> Array:
+        chosen = np.arange(decoded.shape[1]) == of.argmax(axis=1)[rows, None]
+        odds = logarithm(decoded[chosen]) - logarithm((decoded * ~chosen).sum(axis=1))
+        return odds / self.state["temperature"]
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        counts = np.array(self.state["counts"])
+        shares = np.tile(counts / counts.sum(), (len(outcome.gold), 1))
+        return "the commonest class", Outcome(outcome.gold, shares.argmax(axis=1), shares)
+
+    def parts(self, answer: str) -> dict[Any, str]:
+        return {0: answer}
 
 
 def _doubt(names: list[str], rows: int) -> str | None:

@@ -13,7 +13,15 @@ from learningmachine.errors import UserError
 from learningmachine.options import Name, PositiveInt
 from learningmachine.problems.metrics.answers import answer_f1
 from learningmachine.problems.mrc.answers import START_COLUMN, Answers, read_answers
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
+from learningmachine.problems.problem import (
+    Mark,
+    Outcome,
+    Problem,
+    Rendering,
+    Step,
+    Target,
+    rounded,
+)
 from learningmachine.registry import PROBLEMS
 
 Gold = list[Answers | None]
@@ -94,6 +102,17 @@ class Mrc(Problem):
     def gold(self, rows: Rows) -> Gold:
         return [None if isinstance(read, UserError) else read for read in self._read(rows)]
 
+    def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        gold = self.gold(rows)
+        first, last = self.encode(gold, rows, windows)["gold"].T
+        reachable = np.bincount(windows.rows, (first > 0) & (last - first < self._longest))
+        return {
+            row: "this answer is cut off by a window, or longer than the model may give."
+            " Raise the passage's `max_length`, or the target's `max_answer_length`."
+            for row, answers in enumerate(gold)
+            if answers and answers.texts and not reachable[row]
+        }
+
     def encode(self, gold: Gold, rows: Rows, windows: Windows) -> Columns:
         """Positions count from 1, and 0 stands for a window that does not hold the whole answer."""
         spans = [
@@ -173,6 +192,22 @@ class Mrc(Problem):
             "prediction_start": [start for start, _ in places],
             "prediction_end": [end for _, end in places],
         }
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        if self.state["threshold"] is not None:
+            return "no answer", Outcome(outcome.gold, [""] * len(rows))
+        starts = [" ".join(text.split()[:3]) for text in rows.texts(self.passage)]
+        return "the passage's first three words", Outcome(outcome.gold, starts)
+
+    def is_right(self, gold: list[str], predicted: str) -> bool:
+        return answer_f1(gold, predicted) == 1
+
+    def marks(self, answer: Any, row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
+        (given,), (passage,) = self.gold(row), row.texts(self.passage)
+        if gold:
+            return {self.passage: [(given.start, given.stop, "")] if given and answer else []}
+        start = passage.find(answer)
+        return {self.passage: [(start, start + len(answer), "")] if answer else []}
 
     def _read(self, rows: Rows) -> Iterator[Answers | UserError | None]:
         table, read = rows.table, functools.partial(read_answers, separator=self._separator)

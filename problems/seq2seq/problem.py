@@ -148,6 +148,14 @@ class Seq2Seq(Problem):
         if "pretrained" in state:
             self.write_pieces_of(state["pretrained"])
 
+    def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        return {
+            row: f"this target has {counted(len(tokens), 'token')}, and predictions are cut off at"
+            f" {self._max_length}. Raise the target's `max_length`."
+            for row, tokens in enumerate(self.gold(rows))
+            if self._max_length and len(tokens) > self._max_length
+        }
+
     def context(self, rows: Rows, windows: Windows) -> Columns:
         return {"source": self._ids(sources := self._sources(rows), sources)}
 
@@ -215,6 +223,10 @@ class Seq2Seq(Problem):
             "prediction": self.spell(decoded.sequences),
             "confidence": rounded(np.exp(decoded.scores)),
         }
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        copies = self._tokens(rows.texts(self.input), self._tokenizer)
+        return "a copy of the source", Outcome(outcome.gold, copies, np.full(len(rows), np.nan))
 
     def _written(self, sequences: Ragged, rows: Rows) -> Sequences:
         if self._pieces:

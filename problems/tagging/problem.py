@@ -18,7 +18,15 @@ from learningmachine.options import Name
 from learningmachine.problems.labels import NO_LABEL, Labels
 from learningmachine.problems.metrics.classes import RATES
 from learningmachine.problems.metrics.spans import span_tally
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
+from learningmachine.problems.problem import (
+    Mark,
+    Outcome,
+    Problem,
+    Rendering,
+    Step,
+    Target,
+    rounded,
+)
 from learningmachine.problems.tagging import chain, schemes
 from learningmachine.problems.tagging.decoding import Lattice, stitched
 from learningmachine.problems.tagging.schemes import Scheme
@@ -64,7 +72,6 @@ class Tagging(Problem):
         self._odd_tags: dict[str, str] = {}
         self._as_bio: Counter[str] = Counter()
         self._inherited: dict[bool, list[str]] = {}
-        self.labels = Labels()
 
     @property
     def scheme(self) -> Scheme:
@@ -126,8 +133,20 @@ class Tagging(Problem):
         super().restore(state)
         self.labels = Labels(state["labels"], exact=True)
 
-    def unseen(self, rows: Rows) -> set[str]:
-        return self.labels.unseen({tag for tags in self._learnt_tags(rows) for tag in tags})
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [list(dict.fromkeys(tags)) for tags in self._learnt_tags(rows)]
+
+    def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        doubts = {}
+        for row, tags in enumerate(self._tags(rows) if self.scheme != "plain" else []):
+            legal = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+            if legal != tags:
+                place = next(n for n, tag in enumerate(tags) if tag != legal[n])
+                doubts[row] = (
+                    f"{quoted(tags[place])} is illegal at token {place + 1} in {self.scheme},"
+                    f" and is read as {quoted(legal[place])}. Correct the tags there."
+                )
+        return doubts
 
     def gold(self, rows: Rows) -> Ragged:
         sentences = list(self._learnt_tags(rows))
@@ -221,6 +240,20 @@ class Tagging(Problem):
             parts = (sentences, confidences, rows.texts(self.input), rows.offsets(self.input))
             columns["entities"] = list(map(_entities, *parts))
         return columns
+
+    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+        commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0
+        tags = outcome.gold.with_values(np.full_like(outcome.gold.values, commonest))
+        return f"always {self.classes[commonest]}", Outcome(outcome.gold, tags)
+
+    def parts(self, answer: list[str]) -> dict[Any, str]:
+        if self.scheme == "plain":
+            return {(place, place + 1): tag for place, tag in enumerate(answer)}
+        return {(span.start, span.stop): span.type for span in schemes.spans_of(answer)}
+
+    def marks(self, answer: list[str], row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
+        offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
+        return {self.input: [(offsets[a][0], offsets[b - 1][1], tag) for (a, b), tag in parts]}
 
     def _best(self, decoded: Lattice) -> Ragged:
         return decoded.best_tags(self.state["recall_bias"])

@@ -1,0 +1,256 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+from typing import TypeAlias
+
+from learningmachine import __version__
+
+
+def command_parser() -> argparse.ArgumentParser:
+    """Each command sets `run` to the module and function that do its work."""
+    parser = argparse.ArgumentParser(
+        prog="learningmachine", description="Train text models from a short config."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    on_models = (
+        _add_init,
+        _add_check,
+        _add_train,
+        _add_test,
+        _add_predict,
+        _add_report,
+        _add_tune,
+        _add_distill,
+    )
+    for add in (*on_models, _add_zoo, _add_datasets, _add_convert, _add_reference):
+        add(commands)
+    return parser
+
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def _command(commands: Commands, name: str, run: str, purpose: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"change keys of the config, as in {example}",
+    )
+
+
+def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
+    model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help=f"the rows; - is stdin (default: {default})",
+    )
+    _add_set(parser, "data.encoding=cp1252")
+    _add_plugins(parser)
+
+
+def _add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        dest="plugins",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run this file, whose layers or metrics the model uses",
+    )
+
+
+def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        required=required,
+        metavar="COLUMN",
+        help="the column to predict; repeat it for several",
+    )
+    problems = ["classification", "regression", "tagging", "mrc", "seq2seq"]
+    parser.add_argument("--problem", choices=problems, help="by default, the column tells")
+
+
+def _add_init(commands: Commands) -> None:
+    parser = _command(commands, "init", "cli.inspecting:init", "write a config for a table")
+    parser.add_argument("data", type=Path, metavar="DATA", help="the table")
+    _add_target(parser, required=True)
+    parser.add_argument(
+        "--out", type=Path, default=Path("model.yaml"), metavar="FILE", help="default: model.yaml"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file")
+    _add_set(parser, "data.encoding=cp1252")
+
+
+def _add_check(commands: Commands) -> None:
+    parser = _command(
+        commands, "check", "cli.inspecting:check", "look for faults in a config and its data"
+    )
+    _add_conf(parser)
+    _add_set(parser, "training.epochs=3")
+
+
+def _add_train(commands: Commands) -> None:
+    parser = _command(commands, "train", "cli.models:train", "train a model")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--conf", type=Path, metavar="FILE", help="the config")
+    source.add_argument(
+        "--data", type=Path, metavar="FILE", help="a table, to train on as `init` proposes"
+    )
+    _add_target(parser, required=False)
+    _add_run(parser)
+    parser.add_argument("--folds", type=int, metavar="K", help="cross-validate on K parts of train")
+
+
+def _add_report(commands: Commands) -> None:
+    parser = _command(
+        commands, "report", "cli.reviewing:report", "write the page of a run, or compare runs"
+    )
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: RUN/report.html, or comparison.html"
+    )
+
+
+def _add_tune(commands: Commands) -> None:
+    parser = _command(commands, "tune", "cli.reviewing:tune", "search for a config's best settings")
+    _add_conf(parser)
+    _add_set(parser, "training.epochs=3")
+    parser.add_argument("--trials", type=int, metavar="N", help="stop when the study has so many")
+    parser.add_argument("--seconds", type=float, metavar="S", help="stop after so much time")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder, for the study")
+    parser.add_argument("--force", action="store_true", help="start the study afresh")
+
+
+def _add_conf(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
+
+
+def _add_distill(commands: Commands) -> None:
+    parser = _command(
+        commands, "distill", "cli.distill:distill", "train a small model from a large one"
+    )
+    parser.add_argument(
+        "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
+    )
+    parser.add_argument(
+        "--unlabelled", type=Path, nargs="+", metavar="FILE", help="more rows, for it to label"
+    )
+    _add_plugins(parser)
+    _add_conf(parser)
+    _add_run(parser)
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    _add_set(parser, "training.epochs=3")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
+    earlier = parser.add_mutually_exclusive_group()
+    earlier.add_argument("--force", action="store_true", help="replace the run in that folder")
+    earlier.add_argument(
+        "--resume", nargs="?", const=True, default=False, metavar="CHECKPOINT",
+        help="go on from its latest checkpoint, or from the one with this name or path",
+    )  # fmt: skip
+    parser.add_argument(
+        "--devices", type=int, default=1, metavar="N", help="use N GPUs, or N processes on a CPU"
+    )
+
+
+def _add_test(commands: Commands) -> None:
+    parser = _command(commands, "test", "cli.models:test", "score a model on labelled rows")
+    _add_model_and_data(parser, "data.test")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+
+
+def _add_predict(commands: Commands) -> None:
+    parser = _command(commands, "predict", "cli.models:predict", "add predictions to rows")
+    _add_model_and_data(parser, "data.predict")
+    parser.add_argument(
+        "--out",
+        default="-",
+        metavar="FILE",
+        help="a .tsv, .csv, .jsonl, .json, .conll, .xlsx or .parquet file",
+    )
+    parser.add_argument(
+        "--format", choices=["tsv", "csv", "jsonl", "json", "conll"],
+        help="the format of stdout, where rows go without --out (default: tsv)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--probabilities", action="store_true", help="add that of every class, or of every token"
+    )
+    parser.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes")
+    parser.add_argument(
+        "--entities", action="store_true", help="tagging: add the spans, with their offsets"
+    )
+    parser.add_argument(
+        "--tokenize", action="store_true", help="tagging: the text is raw, not tokenised"
+    )
+    parser.add_argument(
+        "--explain", action="store_true", help="add the words that drove the class or value"
+    )
+    parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
+    parser.add_argument(
+        "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
+    )
+
+
+def _add_zoo(commands: Commands) -> None:
+    parser = _command(commands, "zoo", "cli.zoo:list_all", "list, show and copy the templates")
+    actions = parser.add_subparsers(metavar="ACTION")
+    _command(actions, "list", "cli.zoo:list_all", "list the templates")
+    _command(actions, "show", "cli.zoo:show", "print a template").add_argument(
+        "name", metavar="NAME"
+    )
+    copy = _command(actions, "copy", "cli.zoo:copy", "copy a template and its sample data")
+    copy.add_argument("name", metavar="NAME")
+    copy.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
+    )
+
+
+def _add_datasets(commands: Commands) -> None:
+    parser = commands.add_parser("datasets", help="list and download public data sets")
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    _command(actions, "list", "cli.datasets:list_all", "list the data sets")
+    get = _command(actions, "get", "cli.datasets:get", "write a data set's tables and a config")
+    get.add_argument("name", metavar="NAME")
+    get.add_argument(
+        "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
+    )
+    get.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: data/NAME)")
+
+
+def _add_convert(commands: Commands) -> None:
+    run = "neuronblocks.converting:convert"
+    parser = _command(commands, "convert", run, "rewrite a NeuronBlocks config as one of ours")
+    parser.add_argument(
+        "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .yaml or .json file (default: stdout)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file")
+
+
+def _add_reference(commands: Commands) -> None:
+    _command(commands, "schema", "cli.reference:schema", "print the JSON Schema of a config")
+    layers = _command(
+        commands, "layers", "cli.reference:layers", "list the layers, or describe one"
+    )
+    layers.add_argument("name", nargs="?", metavar="NAME")

@@ -1,0 +1,75 @@
+"""Write a config for people to read: a line for each layer, input and setting."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.document import KeyPath, parse_yaml
+from learningmachine.errors import UserError
+from learningmachine.files import to_json
+
+_PLAIN = re.compile(r"[\w./][\w./@-]*")
+_SPREAD = ("data", "inputs", "targets", "training")
+
+
+def config_text(
+    config: dict[str, Any], path: Path | None, comments: Mapping[KeyPath, list[str]] | None = None
+) -> str:
+    """The text of a file at `path`. Each `Path` in the config is made to start from its folder.
+
+    In YAML, comments stand above the key that they belong to, and those of `()` at the top.
+    """
+    config = _from_folder(config, path.parent if path else Path())
+    if path and path.suffix.lower() == ".json":
+        return to_json(config, indent=2) + "\n"
+
+    def above(*keys: str) -> list[str]:
+        indent = "  " * (len(keys) - 1)
+        notes = (comments or {}).get(keys, [])
+        return [f"{indent}# {''.join(filter(str.isprintable, note))}" for note in notes]
+
+    lines = above()
+    for key, value in config.items():
+        lines += above(key)
+        if key == "architecture":
+            lines += [f"{key}:", *(f"  - {_inline(entry)}" for entry in value)]
+        elif key in _SPREAD and isinstance(value, dict) and value:
+            lines.append(f"{key}:")
+            for name, item in value.items():
+                lines += [*above(key, name), f"  {_inline(name)}: {_inline(item)}"]
+        else:
+            lines.append(f"{key}: {_inline(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def refuse_to_replace(out: Path, source: Path, *, force: bool) -> None:
+    """Stop before a new config takes the place of the file that it is made from, or of another."""
+    if out.exists() and source.exists() and out.samefile(source):
+        raise UserError(f"{out}: this is the file to read. Choose another name for --out.")
+    if out.exists() and not force:
+        raise UserError(f"{out}: this file exists. Pass --force to replace it, or another --out.")
+
+
+def _from_folder(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _from_folder(item, folder) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_from_folder(item, folder) for item in value]
+    if not isinstance(value, Path):
+        return value
+    path, start = Path(os.path.abspath(value.expanduser())), Path(os.path.abspath(folder))
+    related = path.parts[:2] == start.parts[:2]
+    return Path(os.path.relpath(path, start) if related else path).as_posix()
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value) and parse_yaml(value, "").value == value:
+        return value
+    return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())

@@ -1,0 +1,136 @@
+"""Excel workbooks."""
+
+import datetime
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from learningmachine import limits
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.table import Fault, as_text, fold, missing_column
+from learningmachine.errors import UserError, import_extra, listed
+
+_MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
+_EXACT_INTEGERS = 10**15
+# The format spells a character that XML cannot hold as _x000D_, and so that spelling as _x005F_.
+_TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_ESCAPED = re.compile(r"_x(005F|00[01][0-9A-F]|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
+
+Numbered = Iterator[tuple[int, list[Any]]]
+
+
+def read_excel(path: Path, request: Request) -> Sheet:
+    """Read the one sheet that has the wanted columns, or the one that `data.sheet` names."""
+    book = _open(path, request)
+    name = request.settings.sheet
+    if name and name not in book.sheetnames:
+        raise UserError(f"{request.source}: its sheets are {listed(book.sheetnames)}. Name one.")
+    pages = [book[name]] if name else book.worksheets
+    if columns := request.settings.columns:
+        rows = islice(_rows(pages[0], request), request.settings.skip_header, None)
+        return Sheet(columns, _fitted(rows, len(columns)))
+    found = {page.title: sheet for page in pages if (sheet := _below_header(page, request))}
+    if len(found) > 1:
+        raise UserError(
+            f"{request.source}: the sheets {listed(found)} all have the columns. Name one in"
+            " data.sheet."
+        )
+    if not found:
+        header = next((cells for _, cells in _rows(pages[0], request) if cells), [])
+        names = list(map(as_text, header))
+        missing = [n for n in request.wanted.required if fold(n) not in map(fold, names)]
+        raise UserError(f"{request.source}: {missing_column(missing[0], names)}")
+    return next(iter(found.values()))
+
+
+def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
+    """Write numbers as numbers, and all else as text that is never a formula."""
+    openpyxl = import_extra("openpyxl", "tables", "An .xlsx file")
+    book = openpyxl.Workbook(write_only=True)
+    page = book.create_sheet()
+
+    def cell_of(value: Any) -> Any:
+        if not isinstance(value, str) and abs(value or 0) < _EXACT_INTEGERS:
+            return value
+        text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
+        if len(text) > _MOST_CHARACTERS:
+            raise UserError(
+                f"{name}: a cell of Excel holds {_MOST_CHARACTERS:,} characters. Write .tsv."
+            )
+        cell = openpyxl.cell.WriteOnlyCell(page, text)
+        cell.data_type = "s"
+        return cell
+
+    try:
+        for number, row in enumerate(rows):
+            if number == _MOST_ROWS:
+                raise UserError(f"{name}: a sheet of Excel holds {_MOST_ROWS:,} rows. Write .tsv.")
+            page.append(list(map(cell_of, row)))
+    finally:
+        book.save(path)  # which also removes its scratch file
+
+
+def _open(path: Path, request: Request) -> Any:
+    openpyxl = import_extra("openpyxl", "tables", "An .xlsx file")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of styles and the like, which we pass over
+            return openpyxl.load_workbook(
+                io.BytesIO(path.read_bytes()), read_only=True, data_only=True
+            )
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
+        raise _damaged(request) from None
+
+
+def _damaged(request: Request) -> UserError:
+    return UserError(
+        f"{request.source}: this is no whole .xlsx file. Save it again, with no password."
+    )
+
+
+def _rows(page: Any, request: Request) -> Numbered:
+    page.reset_dimensions()  # some programs record them wrongly
+    try:
+        for number, row in enumerate(page.iter_rows(values_only=True), 1):
+            cells = list(map(_plain, row))
+            while cells and not as_text(cells[-1]).strip():
+                cells.pop()
+            yield number, cells
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError):
+        raise _damaged(request) from None
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), cell)
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return cell if cell is None or isinstance(cell, int | float) else str(cell)
+
+
+def _below_header(page: Any, request: Request) -> Sheet | None:
+    rows, wanted = _rows(page, request), set(map(fold, request.wanted.required))
+    for _, cells in islice(rows, limits.LINES_ABOVE_HEADER + 1):
+        header = list(map(as_text, cells))
+        if wanted <= set(map(fold, header)):
+            return Sheet(header, _fitted(rows, len(header)))
+    return None
+
+
+def _fitted(rows: Numbered, width: int) -> Iterator[Record]:
+    held_back: list[Record] = []  # empty rows count only between the rows of a single column
+    for number, cells in rows:
+        if not cells:
+            held_back += [(number, [None])] * (width == 1)
+        elif len(cells) > width:
+            yield Fault(
+                number, "this row has a cell in a column with no name. Name it, or clear it."
+            )
+        else:
+            yield from [*held_back, (number, cells + [None] * (width - len(cells)))]
+            held_back.clear()

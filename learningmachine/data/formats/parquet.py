@@ -1,0 +1,75 @@
+"""Parquet files."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.table import Table, as_text, distinct_names
+from learningmachine.errors import UserError, import_extra
+
+_ROWS_AT_ONCE = 8192
+
+
+def _arrow() -> Any:
+    import_extra("pyarrow.parquet", "tables", "A .parquet file")
+    return import_extra("pyarrow", "tables", "A .parquet file")
+
+
+def read_parquet(path: Path, request: Request) -> Sheet:
+    """Its rows are numbered from 1, in place of lines."""
+    arrow = _arrow()
+    fault = UserError(f"{request.source}: this is no whole Parquet file. Write it again.")
+    path.stat()  # so that a missing file is reported as one
+    try:
+        file = arrow.parquet.ParquetFile(path)
+    except arrow.ArrowException:
+        raise fault from None
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        try:
+            for batch in file.iter_batches(_ROWS_AT_ONCE):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        except (arrow.ArrowException, OSError):
+            raise fault from None
+
+    # pandas writes a missing number as NaN, which is unequal to itself.
+    records: Iterator[Record] = enumerate(([c if c == c else None for c in r] for r in rows()), 1)
+    return Sheet(file.schema_arrow.names, records)
+
+
+def write_parquet(tables: Iterable[Table], path: Path) -> None:
+    """A column's type is known only at the end, so the chunks wait in files of their own."""
+    arrow = _arrow()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        parts, schemas = [], []
+        for number, table in enumerate(tables):
+            columns = [_column(arrow, cells) for cells in table.columns]
+            chunk = arrow.table(columns, names=distinct_names(table.header))
+            parts.append(Path(folder, str(number)))
+            schemas.append(chunk.schema)
+            arrow.parquet.write_table(chunk, parts[-1])
+        schema = arrow.schema(_common(arrow, fields) for fields in zip(*schemas, strict=True))
+        with arrow.parquet.ParquetWriter(path, schema) as writer:
+            for chunk in map(arrow.parquet.read_table, parts):
+                pairs = zip(chunk.columns, schema.types, strict=True)
+                columns = [_column(arrow, own.to_pylist(), kind) for own, kind in pairs]
+                writer.write_table(arrow.table(columns, schema=schema))
+
+
+def _column(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
+    """Cells of mixed types become text."""
+    try:
+        return arrow.array(cells, kind)
+    except (arrow.ArrowException, TypeError, OverflowError, UnicodeError):
+        texts = (c if c is None else as_text(c).encode(errors="backslashreplace") for c in cells)
+        return arrow.array(texts, arrow.string())
+
+
+def _common(arrow: Any, fields: Iterable[Any]) -> Any:
+    schemas = [arrow.schema([field]) for field in fields]
+    try:
+        return arrow.unify_schemas(schemas, promote_options="permissive")[0]
+    except arrow.ArrowException:
+        return schemas[0][0].with_type(arrow.string())

@@ -1,0 +1,214 @@
+"""Find what spoils a model in data that can be read."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.table import fold
+from learningmachine.data.vocabulary import commonest
+from learningmachine.errors import counted, quoted
+from learningmachine.inspection.leaks import gives_away, spells_out
+from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.corpus import read_labelled
+
+_RARE = 5
+_MOST_UNKNOWN, _MOST_WINDOWED, _TOKENS_TO_JUDGE = 0.35, 0.1, 100
+_ROWS_SAMPLED = 20_000
+_SHOWN = 3
+
+
+@dataclass
+class Finding:
+    """A kind of fault, its first few cases, and the mend unless each case has its own."""
+
+    title: str
+    mend: str = ""
+    cases: list[str] = field(default_factory=list)
+    count: int = 0
+
+    def __str__(self) -> str:
+        more = [f"... and {self.count - _SHOWN:,} more."] * (self.count > _SHOWN)
+        return "\n  ".join([f"{self.title}:", *self.cases, *more, self.mend]).rstrip()
+
+
+class Inspector:
+    """Reads each labelled set of a fitted codec once, train first."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec, self._inputs = codec, codec.config.inputs
+        self._texts = [
+            n for n, k in self._inputs.items() if k.type == "text" and not k.aligned_with
+        ]
+        self._findings: dict[str, Finding] = {}
+        self._first_seen: dict[bytes, tuple[str, tuple[str, ...]]] = {}
+        self._words = {name: Counter[str]() for name in self._texts}
+        self._labels = {name: Counter[int]() for name in codec.problems}
+        self._label_places: dict[tuple[str, int], str] = {}
+
+    def findings(self) -> list[Finding]:
+        """Everything that was found."""
+        for key, source in self._codec.config.data.labelled_sets.items():
+            training = key == ("train",)
+            samples: list[Rows] = []
+            for rows in read_labelled(source, self._codec.config.data, self._codec):
+                self._note_repeats(rows, training)
+                self._note_labels(rows, training)
+                for name in self._texts if training else []:
+                    self._words[name].update(rows.fields[name].counts())
+                if sum(len(sample) for sample in samples) < _ROWS_SAMPLED:
+                    samples.append(rows)
+                self._note_cuts(rows)
+            if training:
+                self._note_rare_labels()
+                self._note_columns(samples)
+            self._note_unknown_words(samples, training)
+        return list(self._findings.values())
+
+    def _note(self, title: str, case: str, mend: str = "") -> None:
+        finding = self._findings.setdefault(title, Finding(title, mend))
+        finding.count += 1
+        finding.cases += [case] * (finding.count <= _SHOWN)
+
+    def _note_repeats(self, rows: Rows, training: bool) -> None:
+        inputs = zip(*(map(_plain, rows.texts(name)) for name in self._inputs), strict=True)
+        answers = zip(*map(self._answers, [rows] * len(self._labels), self._labels), strict=True)
+        for place, cells, own in zip(_places(rows), inputs, answers, strict=True):
+            if not any(cells):
+                continue
+            key = hashlib.blake2b(ascii(cells).encode(), digest_size=8).digest()
+            first, theirs = self._first_seen.get(key, ("", ()))
+            if not first and training:
+                self._first_seen[key] = place, own
+            elif first and not training:
+                mend = "Their scores flatter the model. Remove them from train."
+                self._note("Rows that train has too", f"{place}: it is also at {first}.", mend)
+            elif clash := [(a, b) for a, b in zip(own, theirs, strict=False) if a and b and a != b]:
+                case = (
+                    f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
+                )
+                self._note("Duplicates with conflicting labels", case, "Keep the right one.")
+
+    def _answers(self, rows: Rows, target: str) -> list[str]:
+        problem = self._codec.problems[target]
+        if problem.kind == "multi_label":
+            return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
+        if problem.kind == "regression":
+            return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
+        return list(map(_plain, rows.table.texts(problem.column)))
+
+    def _note_labels(self, rows: Rows, training: bool) -> None:
+        for target, problem in self._codec.problems.items():
+            for place, names in zip(_places(rows), problem.labels_in(rows), strict=True):
+                for number in {problem.labels.id_of(name) for name in names}:
+                    if training:
+                        self._labels[target][number] += 1
+                        self._label_places.setdefault((target, number), place)
+                    elif not self._labels[target][number]:
+                        case = f"{place}: {quoted(problem.labels.name_of(number))}."
+                        mend = "They count as wrong. Correct them, or add such rows to train."
+                        self._note("Labels that train lacks", case, mend)
+
+    def _note_rare_labels(self) -> None:
+        for target, counts in self._labels.items():
+            problem = self._codec.problems[target]
+            for number, count in sorted(counts.items(), key=lambda item: item[1]):
+                name = problem.labels.name_of(number)
+                if count < _RARE and not (problem.tokenised and name.startswith("I-")):
+                    case = f"{self._label_places[target, number]}: {quoted(name)}"
+                    case += f" has {counted(count, 'row')}."
+                    self._note(
+                        "Rare labels", case, "Correct them, merge them with others, or add rows."
+                    )
+
+    def _note_cuts(self, rows: Rows) -> None:
+        places, windows = list(_places(rows)), Windows.over(rows)
+        for target, problem in self._codec.problems.items():
+            for row, doubt in problem.doubts(rows, windows).items():
+                self._note(
+                    f"Labels of {quoted(target)} that cannot be learnt as they are",
+                    f"{places[row]}: {doubt}",
+                )
+        for name in self._texts:
+            keys, lengths = self._inputs[name], rows.lengths(name)
+            longer = np.flatnonzero(lengths > (keys.max_length or np.inf))
+            if keys.truncate or len(longer) > _MOST_WINDOWED * len(rows):
+                fate = "truncated" if keys.truncate else "cut into windows, each read alone"
+                for row in longer.tolist():
+                    case = f"{places[row]}: it has {lengths[row]} tokens."
+                    mend = f"Raise that input's `max_length`, which is {keys.max_length}."
+                    self._note(f"Texts of {quoted(name)} that are {fate}", case, mend)
+
+    def _note_columns(self, samples: list[Rows]) -> None:
+        def cells(column: str) -> list[str]:
+            return [_plain(text) for rows in samples for text in rows.table.texts(column)]
+
+        def numbers(column: str) -> Array:
+            return np.concatenate([rows.table.numbers(column)[0] for rows in samples])
+
+        place = next(_places(samples[0]))
+        for name, keys in self._inputs.items():
+            own, column = cells(keys.column), quoted(keys.column)
+            numeric = np.mean(~np.isnan(numbers(keys.column))) > 0.9
+            if keys.type == "text" and numeric and len(self._inputs) > 1:
+                mend = "Give such an input `type: number`, or remove it if it is an id."
+                self._note("Numbers that are read as text", f"{place}: column {column}.", mend)
+            for problem in self._codec.problems.values():
+                if problem.kind not in ("classification", "multi_label", "regression"):
+                    continue
+                labels = (
+                    numbers(problem.column)
+                    if problem.kind == "regression"
+                    else cells(problem.column)
+                )
+                is_prose = name in self._texts and np.mean(samples[0].lengths(name)) > 3
+                values = numbers(keys.column) if numeric else own
+                if (
+                    spells_out(own, cells(problem.column))
+                    if is_prose
+                    else gives_away(values, labels)
+                ):
+                    case = (
+                        f"{place}: column {column} leaks {quoted(problem.column)}, here and below."
+                    )
+                    mend = "Unless it is known when you predict, take it out of the inputs."
+                    self._note("Inputs that give the target away", case, mend)
+
+    def _note_unknown_words(self, samples: list[Rows], training: bool) -> None:
+        if any(entry.layer == "Pretrained" for entry in self._codec.config.architecture):
+            return
+        for name in self._texts:
+            keys, counts = self._inputs[name], self._words[name]
+            # Train stands in for new rows by the words that it has just once.
+            least = max(keys.min_count, 1 + training)
+            known = set(commonest(counts, least, keys.max_vocab))
+            tokens = [rows.fields[name] for rows in samples]
+            unknown = [
+                t.mapped(np.array([w not in known for w in t.words], dtype=bool)) for t in tokens
+            ]
+            flags = np.concatenate([own.values for own in unknown])
+            if len(flags) >= _TOKENS_TO_JUDGE and flags.mean() > _MOST_UNKNOWN:
+                rows, own = max(
+                    zip(samples, unknown, strict=True), key=lambda pair: pair[1].values.sum()
+                )
+                line = rows.table.lines[np.bincount(own.owners, own.values).argmax()]
+                fate = "too rare to learn" if training else "unknown"
+                self._note(
+                    "A high rate of unknown words",
+                    f"{rows.table.source}:{line}: {flags.mean():.0%} of this file's tokens of"
+                    f" {quoted(name)} are {fate}, most of all here.",
+                    "Check the input's `tokenizer`, `lowercase`, `min_count` and `max_vocab`, or"
+                    " use `template: pretrained`.",
+                )
+
+
+def _places(rows: Rows) -> Iterator[str]:
+    return (f"{rows.table.source}:{line}" for line in rows.table.lines)
+
+
+def _plain(text: str) -> str:
+    return " ".join(fold(text).split())

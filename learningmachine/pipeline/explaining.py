@@ -1,0 +1,94 @@
+"""Which words drove a prediction: leave each out, and see how far the answer loses support."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.rows import Rows
+from learningmachine.data.tokens import Tokens
+from learningmachine.problems.problem import Problem
+
+_MOST_PARTS = 64  # a longer text is left out by phrases, so that time grows with its length alone
+_TOKENS_AT_ONCE, _SHOWN = 200_000, 5
+
+Decode = Callable[[Rows], dict[str, Any]]
+
+
+class _Omission(NamedTuple):
+    row: int
+    input: str
+    start: int
+    stop: int
+
+
+def explanations(
+    rows: Rows, decoded: dict[str, Any], problems: dict[str, Problem], decode: Decode
+) -> dict[str, list[list[dict[str, Any]]]]:
+    """For each target and row, the words of the largest effect. A negative one spoke against."""
+    texts = [n for n, keys in rows.inputs.items() if keys.type == "text" and not keys.aligned_with]
+    found: dict[str, list[list[tuple[float, _Omission]]]]
+    found = {target: [[] for _ in range(len(rows))] for target in problems}
+    everything = np.arange(len(rows))
+    whole = {t: p.support(decoded[t], decoded[t], everything) for t, p in problems.items()}
+    for omissions in _in_batches(rows, texts):
+        owners = np.array([omission.row for omission in omissions])
+        without = decode(_without(rows[owners], omissions))
+        for target, problem in problems.items():
+            effects = whole[target][owners] - problem.support(
+                without[target], decoded[target], owners
+            )
+            for effect, omission in zip(effects.tolist(), omissions, strict=True):
+                found[target][omission.row].append((effect, omission))
+    cells = {name: list(zip(rows.texts(name), rows.offsets(name), strict=True)) for name in texts}
+
+    def described(effect: float, part: _Omission) -> dict[str, Any]:
+        text, offsets = cells[part.input][part.row]
+        start, end = offsets[part.start][0], offsets[part.stop - 1][1]
+        place = {"input": part.input} if texts[1:] else {}
+        return {
+            "text": text[start:end],
+            "effect": float(f"{effect:.3}"),
+            **place,
+            "start": start,
+            "end": end,
+        }
+
+    return {
+        target: [
+            [described(*pair) for pair in sorted(own, key=lambda p: -abs(p[0]))[:_SHOWN]]
+            for own in by_row
+        ]
+        for target, by_row in found.items()
+    }
+
+
+def _in_batches(rows: Rows, texts: list[str]) -> Iterator[list[_Omission]]:
+    lengths = np.array([rows.lengths(name) for name in texts]).reshape(len(texts), len(rows))
+    batch: list[_Omission] = []
+    tokens = 0
+    for row, own in enumerate(lengths.T.tolist()):
+        for name, length in zip(texts, own, strict=True):
+            size = max(1, -(-length // _MOST_PARTS))
+            for start in range(0, length, size):
+                batch.append(_Omission(row, name, start, min(start + size, length)))
+                if (tokens := tokens + sum(own)) > _TOKENS_AT_ONCE:
+                    yield batch
+                    batch, tokens = [], 0
+    if batch:
+        yield batch
+
+
+def _without(rows: Rows, omissions: list[_Omission]) -> Rows:
+    """Each row less its omission, also in the features that follow those tokens."""
+    _, names, starts, stops = map(np.array, zip(*omissions, strict=True))
+    fields = dict(rows.fields)
+    for name, field in fields.items():
+        if isinstance(field, Tokens):
+            ids, own = field.ids, names == (rows.inputs[name].aligned_with or name)
+            places, owners = ids.positions, ids.owners
+            kept: Array = ~(own[owners] & (starts[owners] <= places) & (places < stops[owners]))
+            lengths = np.bincount(owners[kept], minlength=len(ids))
+            fields[name] = Tokens(field.words, Ragged.from_lengths(ids.values[kept], lengths))
+    return Rows(rows.table, fields, rows.inputs)

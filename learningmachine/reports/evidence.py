@@ -1,0 +1,132 @@
+"""What a model's answers on held-out rows show, as plain JSON."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.data.rows import Rows
+from learningmachine.pipeline.model import Answered, Model
+from learningmachine.problems.metrics.metric import Scoreboard, kept
+from learningmachine.problems.problem import Mark, Problem, Rendering
+from learningmachine.reports.intervals import margins
+
+_MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
+_CHARACTERS_AROUND, _CHARACTERS = 150, 600
+
+
+class _Case(NamedTuple):
+    """One labelled row."""
+
+    rows: Rows
+    row: int
+    gold: Any
+    predicted: Any
+    confidence: float | None
+
+
+def evidence_of(model: Model, answers: list[Answered], network: list[Any]) -> dict[str, Any]:
+    """Everything that the report shows of the network and of each target."""
+    targets = {name: _of_target(model, name, answers) for name in model.codec.problems}
+    return {"network": network, "targets": {name: own for name, own in targets.items() if own}}
+
+
+def _of_target(model: Model, target: str, answers: list[Answered]) -> dict[str, Any] | None:
+    problem, metrics = model.codec.problems[target], model.codec.metrics(target)
+    outcomes, cases, trivial, rule = [], [], Scoreboard(problem, metrics), ""
+    for rows, gold, decoded in answers:
+        labelled, groups = np.flatnonzero(problem.labelled(rows)), model.groups(target, rows)
+        if not len(labelled):
+            continue
+        outcomes.append(outcome := problem.outcome(gold[target], decoded[target]))
+        rule, guessed = problem.trivial(outcome, rows[labelled])
+        trivial.update(replace(guessed, groups=groups))
+        rendered = problem.render(decoded[target], rows, Rendering())
+        confidences = rendered.get("confidence", [None] * len(rows))
+        sides = zip(
+            labelled.tolist(), *map(problem.spell, (outcome.gold, outcome.predicted)), strict=True
+        )
+        cases += [_Case(rows, row, one, other, confidences[row]) for row, one, other in sides]
+    if not cases:
+        return None
+    # The others rank whole groups or score whole corpora, and would take minutes.
+    quick = {name: own for name, own in metrics.items() if own.streams or own.statistic is not kept}
+    found = {
+        "kind": problem.kind,
+        "rows": len(cases),
+        "margins": margins(outcomes, lambda: Scoreboard(problem, quick)),
+        "trivial": {"rule": rule, "scores": trivial.compute()},
+    }
+    if cases[0].confidence is None:
+        worst = sorted(cases, key=lambda case: -abs(case.gold - case.predicted))
+        points = cases[:: -(-len(cases) // _POINTS)]
+        found["residuals"] = [[case.gold, case.predicted] for case in points]
+    else:
+        cases.sort(key=lambda case: -(case.confidence or 0))
+        right = np.array([problem.is_right(case.gold, case.predicted) for case in cases])
+        worst = [case for case, is_right in zip(cases, right, strict=True) if not is_right]
+        found |= _of_confidence(np.array([case.confidence for case in cases]), right)
+        found |= _of_labels(problem, cases)
+    return found | {"mistakes": [_mistake(problem, case) for case in worst[:_MISTAKES]]}
+
+
+def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
+    """The rows come from the most confident on."""
+    bands = np.minimum(np.nan_to_num(confidences) * _BANDS, _BANDS - 1).astype(int)
+    counts = np.unique(np.linspace(0, len(right), _COVERAGES + 1)[1:].round().clip(min=1)).astype(
+        int
+    )
+    return {
+        "reliability": [
+            [
+                confidences[bands == band].mean(),
+                right[bands == band].mean(),
+                int((bands == band).sum()),
+            ]
+            for band in np.unique(bands)
+        ],
+        "coverage": [
+            [n / len(right), right[:n].mean(), confidences[n - 1]] for n in counts.tolist()
+        ],
+    }
+
+
+def _of_labels(problem: Problem, cases: list[_Case]) -> dict[str, Any]:
+    """How often each gold label met each predicted one. Null stands for none at that place."""
+    met: Counter[tuple[str | None, str | None]] = Counter()
+    for case in cases:
+        gold, predicted = problem.parts(case.gold), problem.parts(case.predicted)
+        met.update((gold.get(place), predicted.get(place)) for place in gold | predicted)
+    return {"confusions": [[*pair, count] for pair, count in met.most_common()]}
+
+
+def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
+    row = case.rows[np.array([case.row])]
+    gold, predicted = (
+        problem.marks(answer, row, gold=side == 0) for side, answer in enumerate(case[2:4])
+    )
+    inputs = []
+    for name, keys in row.inputs.items():
+        if not keys.aligned_with:
+            sides = (
+                {"labelled": gold[name], "predicted": predicted[name]} if name in gold else {"": []}
+            )
+            inputs += [[name, side, _pieces(row.texts(name)[0], m)] for side, m in sides.items()]
+    place = f"{Path(row.table.source).name}:{row.table.lines[0]}"
+    answers = {} if problem.tokenised and gold else {"gold": case.gold, "predicted": case.predicted}
+    return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
+
+
+def _pieces(text: str, marks: list[Mark]) -> list[list[Any]]:
+    """A text as pieces, each with its label or null. Long stretches lose their middle."""
+    pieces: list[list[Any]] = []
+    done = 0
+    for start, stop, label in sorted(marks):
+        pieces += [[text[done:start], None], [text[start:stop], label]]
+        done = stop
+    pieces.append([text[done:], None])
+    end = _CHARACTERS_AROUND if marks else _CHARACTERS // 2
+    return [[t if len(t) <= 2 * end else f"{t[:end]} … {t[-end:]}", label] for t, label in pieces]

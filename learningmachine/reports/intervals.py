@@ -1,0 +1,45 @@
+"""How far scores would move on other rows like these."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from learningmachine.data.ragged import Array
+from learningmachine.problems.metrics.metric import Scoreboard
+from learningmachine.problems.problem import Outcome
+
+_BLOCKS, _DRAWS = 50, 200
+_TAILS = (2.5, 97.5)
+
+
+def margins(outcomes: list[Outcome], board: Callable[[], Scoreboard]) -> dict[str, list[float]]:
+    """For each metric, how far its 95% bootstrap interval reaches below and above the score.
+
+    Rows are dealt into blocks, and blocks are drawn, so that each row is counted only once.
+    """
+    random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
+    for outcome in outcomes:
+        for block, rows in zip(
+            blocks, np.array_split(random.permutation(len(outcome.gold)), _BLOCKS), strict=True
+        ):
+            block.update(Outcome(*(_take(part, rows) for part in vars(outcome).values())))
+    totals = [block.totals for block in blocks if block.totals]
+    draws = []
+    for picks in random.integers(len(totals) or 1, size=(_DRAWS * bool(totals), len(totals))):
+        drawn = board()
+        for pick in picks:
+            drawn.merge(totals[pick])
+        draws.append(drawn.compute())
+    scores = {name: np.array([draw[name] for draw in draws]) for name in board().metrics}
+    return {
+        name: (np.nanpercentile(own, _TAILS) - np.nanmedian(own)).tolist()
+        for name, own in scores.items()
+        if np.isfinite(own).any()
+    }
+
+
+def _take(part: Any, rows: Array) -> Any:
+    if isinstance(part, list):
+        return [part[row] for row in rows]
+    return None if part is None else part[rows]

@@ -1,0 +1,53 @@
+"""Write the page for one run, or for several side by side."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from learningmachine.files import atomic
+from learningmachine.reports import drawing, tables
+from learningmachine.storage.run_folder import RunFolder
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    """The page needs only what the run folders hold, and loads nothing itself."""
+    import jinja2  # this and matplotlib are slow to import
+
+    from learningmachine.reports import plots
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"plots": plots, "tables": tables, "drawing": drawing, "curve": _curve}
+    environment.filters |= {"score": _score, "answer": _answer}
+    paths = [Path(os.path.abspath(folder)) for folder in folders]
+    common = os.path.commonpath([path.parent for path in paths])
+    runs = [RunFolder(path).results() | {"name": str(path.relative_to(common))} for path in paths]
+    template = environment.get_template("comparison.html" if runs[1:] else "run.html")
+    with atomic(out) as draft:
+        draft.write_text(template.render(runs=runs, run=runs[0]), "utf-8", "xmlcharrefreplace")
+
+
+def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[float, Any]]:
+    """A score by epoch. Validations within an epoch are spread over it."""
+    epochs = [line["epoch"] for line in history]
+    return [
+        (epoch - epochs[number + 1 :].count(epoch) / epochs.count(epoch), line[part].get(name))
+        for number, (epoch, line) in enumerate(zip(epochs, history, strict=True))
+    ]
+
+
+def _score(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.3f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.3g}"
+
+
+def _answer(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value) or "(none)"
+    return f"{value:.4g}" if isinstance(value, float) else value or "(none)"

@@ -1,0 +1,102 @@
+"""The report's tables, from what a run stored."""
+
+import json
+from collections import Counter
+from typing import Any, NamedTuple
+
+_LARGEST_MATRIX, _CONFUSIONS_SHOWN = 12, 15
+_COVERAGES = (0.25, 0.5, 0.75, 0.9, 1.0)
+
+Confusions = list[list[Any]]
+
+
+class Score(NamedTuple):
+    """A score, with its interval and that of a trivial rule, where they are known."""
+
+    name: str
+    value: float | None
+    interval: list[float] | None
+    trivial: float | None
+    valid: float | None
+
+
+def scores_of(run: dict[str, Any]) -> list[Score]:
+    """The scores on test, or else on validation, or else the best so far."""
+    metrics, targets = run["metrics"], run["evidence"].get("targets", {})
+    valid = metrics.get("valid") or [line for line in run["history"] if line["best"]][-1]["valid"]
+    margins: dict[str, list[float]] = {}
+    trivial: dict[str, float] = {}
+    for target, own in targets.items():
+        prefix = f"{target}." * (len(run["config"]["targets"]) > 1)
+        margins |= {prefix + name: margin for name, margin in own["margins"].items()}
+        trivial |= {prefix + name: score for name, score in own["trivial"]["scores"].items()}
+    return [
+        Score(
+            name,
+            value,
+            [value + margin for margin in margins[name]]
+            if name in margins and value is not None
+            else None,
+            trivial.get(name),
+            valid.get(name),
+        )
+        for name, value in (metrics.get("test") or valid).items()
+    ]
+
+
+def per_class(confusions: Confusions) -> list[dict[str, Any]]:
+    """Each label's scores, from the weakest on."""
+    hits, golds, guesses = Counter[str](), Counter[str](), Counter[str]()
+    for gold, predicted, count in confusions:
+        golds[gold] += count
+        guesses[predicted] += count
+        hits[gold] += count * (gold == predicted)
+    rows: list[dict[str, Any]] = [
+        {
+            "label": label,
+            "count": golds[label],
+            "precision": hits[label] / guesses[label] if guesses[label] else None,
+            "recall": hits[label] / golds[label] if golds[label] else None,
+            "f1": 2 * hits[label] / (golds[label] + guesses[label]),
+        }
+        for label in sorted((golds.keys() | guesses.keys()) - {None})
+    ]
+    return sorted(rows, key=lambda row: row["f1"])
+
+
+def matrix(confusions: Confusions) -> dict[str, Any] | None:
+    """The confusion matrix, if it is small enough to read. Each cell has its share of its row."""
+    counts = {(gold, predicted): count for gold, predicted, count in confusions}
+    labels = sorted({label for pair in counts for label in pair}, key=lambda n: (n is None, n))
+    if len(labels) > _LARGEST_MATRIX:
+        return None
+    rows = [[counts.get((gold, predicted), 0) for predicted in labels] for gold in labels]
+    return {"labels": labels, "rows": [[(n, n / max(1, sum(row))) for n in row] for row in rows]}
+
+
+def commonest_confusions(confusions: Confusions) -> Confusions:
+    """The pairs that are confused most."""
+    return [row for row in confusions if row[0] != row[1]][:_CONFUSIONS_SHOWN]
+
+
+def thresholds(coverage: list[list[float]]) -> list[list[float]]:
+    """A few points of accuracy against coverage."""
+    nearest = (min(coverage, key=lambda point: abs(point[0] - wanted)) for wanted in _COVERAGES)
+    return list({point[0]: point for point in nearest}.values())
+
+
+def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Each key in which the configs differ, with its value in each."""
+    flat = [_flat(config, "") for config in configs]
+    keys = dict.fromkeys(key for own in flat for key in own)
+    values = {key: [own.get(key, "") for own in flat] for key in keys}
+    return {key: own for key, own in values.items() if len(set(own)) > 1}
+
+
+def _flat(value: Any, key: str) -> dict[str, str]:
+    if key == "architecture":
+        value = {entry["id"]: {k: v for k, v in entry.items() if k != "id"} for entry in value}
+    if not isinstance(value, dict):
+        return {key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
+    parts = (_flat(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items())
+    return {name: text for part in parts for name, text in part.items()}

@@ -1,0 +1,1 @@
+"""Commands that train a config many times: `tune` and `--folds`."""

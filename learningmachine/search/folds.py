@@ -1,0 +1,38 @@
+"""Cross-validation."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.config import Config
+from learningmachine.errors import UserError
+from learningmachine.files import to_json, write_text
+from learningmachine.storage.run_folder import RunFolder
+from learningmachine.training import run
+
+log = logging.getLogger(__name__)
+
+
+def cross_validate(config: Config, count: int, start: run.Start, devices: int) -> dict[str, Any]:
+    """Score each part of train by a run on the others. No score picks a model, so none flatters."""
+    if count < 2:
+        raise UserError(f"--folds must be 2 or more, but is {count}.")
+    if isinstance(start.resume, str):
+        raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
+    scores = []
+    for number in range(1, count + 1):
+        log.info("Fold %d of %d", number, count)
+        folder = RunFolder(config.output / f"fold-{number}")
+        own = replace(config, data=replace(config.data, fold=(number, count)), output=folder.path)
+        resume = bool(start.resume and folder.checkpoints.all())
+        scores.append(run.train(own, replace(start, resume=resume), devices)[1]["test"])
+    by_name = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
+    summary = {
+        "mean": {name: float(values.mean()) for name, values in by_name.items()},
+        "std": {name: float(values.std(ddof=1)) for name, values in by_name.items()},
+        "folds": scores,
+    }
+    write_text(config.output / "folds.json", to_json(summary, indent=2) + "\n")
+    return summary

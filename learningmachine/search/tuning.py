@@ -1,0 +1,175 @@
+"""Search for a config's best settings, on validation rows alone."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from learningmachine.config.config import Config, as_plain
+from learningmachine.config.loading import load_config
+from learningmachine.config.sections import TuneSection
+from learningmachine.config.writing import config_text
+from learningmachine.console import log_held_back
+from learningmachine.errors import UserError, import_extra
+from learningmachine.files import remove, write_text
+from learningmachine.search.space import space_of, suggested, try_out
+from learningmachine.training import run
+from learningmachine.training.assembly import codec_for
+from learningmachine.training.preparation import check, prepare
+from learningmachine.training.stopping import Stopper
+from learningmachine.training.watchers.callbacks import Callback, Run
+
+log = logging.getLogger(__name__)
+
+_USUAL_TRIALS, _RANDOM_TRIALS, _UNPRUNED_TRIALS = 20, 6, 3
+_BLIND = ["data.test=null", "data.monitor=null", "data.fold=null", "training.test_each_best=false"]
+_QUICK = ["training.report=false", "training.checkpoints={every_epochs: null}"]
+
+
+class _Pruner(Callback):
+    """Ends a trial that is behind the earlier ones, or past the deadline."""
+
+    def __init__(self, trial: Any, metric: str, deadline: float) -> None:
+        self._trial, self._metric, self._deadline = trial, metric, deadline
+        self.validations, self.pruned = 0, False
+
+    def on_batch(self, run: Run) -> None:
+        if time.monotonic() > self._deadline:
+            run.stop()
+
+    def on_validation(self, run: Run) -> None:
+        self.validations += 1
+        self._trial.report(run.valid[self._metric], self.validations)
+        if self._trial.should_prune():
+            self.pruned = True
+            run.stop()
+
+
+class Search:
+    """A study in the folder `tune` of a config's run, which several processes can share."""
+
+    def __init__(self, path: Path, overrides: Sequence[str], *, force: bool) -> None:
+        self._optuna = import_extra("optuna", "tune", "`tune`")
+        self._optuna.logging.set_verbosity(logging.ERROR)
+        self._path, self._overrides = path, list(overrides)
+        self._config = config = self._load([])
+        self._budget = TuneSection(**config.document.value.get("tune") or {})
+        self._deadline = time.monotonic() + (self._budget.seconds or math.inf)
+        self._folder, self._space = config.output / "tune", space_of(config)
+        try_out(self._space, config, self._load)
+        codec = codec_for(blind := self._for_trial([], self._folder))
+        digests = check(codec)
+        data = prepare(codec, digests, blind.data.cache or self._folder)
+        if data.valid is data.train:
+            raise UserError(
+                f"{config.where('data')}: a search needs rows to validate on. Add `valid`."
+            )
+        self._stopper = Stopper.of(codec)
+        settled = [blind.as_json(), list(digests.values()), as_plain(self._space)]
+        with FileLock(self._folder / ".lock"):
+            self._study = self._open_study(json.dumps(settled), force)
+
+    def run(self) -> dict[str, Any]:
+        """Add trials until a budget is spent, and say what was best."""
+        wanted = self._budget.trials or (math.inf if self._budget.seconds else _USUAL_TRIALS)
+        while len(self._ended()) < wanted and time.monotonic() < self._deadline:
+            self._try(self._study.ask())
+        states = [trial.state.name.lower() for trial in self._ended()]
+        if "complete" not in states:
+            raise UserError(
+                "No trial came to its end. Mend what the log names, or allow more time."
+            )
+        best = self._study.best_trial
+        return {
+            "trials": {state: states.count(state) for state in ("complete", "pruned", "fail")},
+            "metric": self._stopper.metric,
+            "as_given": next((t.value for t in self._ended() if not t.user_attrs["changes"]), None),
+            "best": best.value,
+            "changes": best.user_attrs["changes"],
+            "config": str(self._write_best()),
+        }
+
+    def _load(self, changes: list[str]) -> Config:
+        return load_config(self._path, [*self._overrides, *changes])
+
+    def _for_trial(self, changes: list[str], output: Path) -> Config:
+        config = self._load([*changes, *_BLIND, *_QUICK])
+        data = replace(config.data, cache=config.data.cache or self._folder / "cache")
+        return replace(config, data=data, output=output)
+
+    def _open_study(self, settled: str, force: bool) -> Any:
+        optuna, file = self._optuna, self._folder / "study.db"
+        if force:
+            file.unlink(missing_ok=True)
+        patient = {"connect_args": {"timeout": 60}}
+        study = optuna.create_study(
+            storage=optuna.storages.RDBStorage(
+                f"sqlite:///{quote(str(file))}", engine_kwargs=patient
+            ),
+            study_name="tune",
+            direction="maximize" if self._stopper.higher_is_better else "minimize",
+            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=2),
+            load_if_exists=True,
+        )
+        if study.user_attrs.get("settled", settled) != settled:
+            raise UserError(
+                f"{file}: this study is of another config, data or space. Pass --force to replace"
+                " it, or choose another folder with --output."
+            )
+        study.set_user_attr("settled", settled)
+        return study
+
+    def _ended(self) -> list[Any]:
+        """A trial whose process was killed never ends, and so another takes its place."""
+        return [
+            trial for trial in self._study.get_trials(deepcopy=False) if trial.state.is_finished()
+        ]
+
+    def _try(self, trial: Any) -> None:
+        """The first trial is the config as it is, so the best is never worse."""
+        states, seed = self._optuna.trial.TrialState, self._config.training.seed + trial.number
+        self._study.sampler = self._optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32
+        )
+        changes = suggested(trial, self._space) if trial.number else []
+        trial.set_user_attr("changes", changes)
+        pruner, folder = (
+            _Pruner(trial, self._stopper.metric, self._deadline),
+            self._folder / f"trial-{trial.number}",
+        )
+        name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
+        try:
+            with log_held_back():
+                config = self._for_trial(changes, folder)
+                score = run.train(config, run.Start(force=True), 1, [pruner])[1]["valid"][
+                    self._stopper.metric
+                ]
+            if math.isnan(score):
+                raise UserError("its score is undefined.")
+        except (UserError, RuntimeError, MemoryError) as error:
+            log.warning("%s failed: %s", name, error)
+            self._study.tell(trial, state=states.FAIL)
+            return
+        finally:
+            remove(folder)
+        log.info("%s: %s %.4f%s", name, self._stopper.metric, score, ", pruned" * pruner.pruned)
+        if pruner.pruned:
+            self._study.tell(trial, state=states.PRUNED)
+        else:
+            self._study.tell(trial, score)
+            self._write_best()
+
+    def _write_best(self) -> Path:
+        best, path = self._study.best_trial, self._folder / "best.yaml"
+        keys = self._load(best.user_attrs["changes"]).document.value
+        keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
+        note = f"Trial {best.number}, with {self._stopper.metric} {best.value:.4f} on validation."
+        write_text(path, config_text(keys, path, {(): [note]}))
+        return path

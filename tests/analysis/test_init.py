@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from learningmachine.datasets.catalog import catalog
+from learningmachine.datasets.fetching import fetch
+from learningmachine.inspection.proposing import propose
+from tests.support import KINDS, config_for, sample, stored, write
+
+QUICK = ("--set", "training.max_steps=2", "training.report=false")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_init_writes_trains(cli, kind):
+    expected, table = config_for(kind), sample(kind)
+    target = expected["target"] if isinstance(expected["target"], str) else "topics"
+    path = write("data/rows.tsv", table[[*expected["inputs"], target]][:120])
+    assert cli("init", path, "--target", target.upper(), "--out", "here/c.yaml").status == 0
+    config = yaml.safe_load(Path("here/c.yaml").read_text())
+    assert (config["problem"], list(config["inputs"])) == (expected["problem"], expected["inputs"])
+    assert ("multi_label" in config["target"]) == (kind == "multi_label")
+    assert config["data"] == {"train": "../data/rows.tsv"}
+    assert cli("train", "--conf", "here/c.yaml", *QUICK).status == 0
+    assert Path(
+        "here", Path("here/c.yaml").read_text().partition("\n")[0].partition("=")[2]
+    ).exists()
+
+
+def messy():
+    table = sample("classification")[["text", "intent"]][:200]
+    rows = range(len(table))
+    return table.assign(
+        number=rows,
+        ticket=[f"T{row * 7919 % 1000:04}" for row in rows],
+        shop=["north", "south", "west"] * 66 + ["", ""],
+        price=[str(row * 37 % 101 / 10) for row in rows],
+        queue=table.intent.str.upper() + "_desk",
+        blank="",
+    ).rename(columns={"shop": "shop: #1\u2028x"})
+
+
+def test_side_columns_are_typed_and_others_are_left_out_with_a_reason(cli):
+    out = cli(
+        "init", write("rows.csv", messy().to_csv(index=False, sep=";")), "--target", "intent"
+    ).out
+    inputs = {"text": {}, "shop: #1\u2028x": {"type": "category"}, "price": {"type": "number"}}
+    assert yaml.safe_load(out)["inputs"] == inputs
+    reasons = {"number": "an id", "ticket": "an id", "queue": "away", "blank": "every row"}
+    for column, reason in reasons.items():
+        assert reason in next(line for line in out.splitlines() if f'Left out "{column}"' in line)
+    assert cli("train", "--conf", "model.yaml", *QUICK).status == 0
+
+
+def test_train_takes_a_table(cli):
+    write("shop.tsv", messy())
+    assert cli("train", "--data", "shop.tsv", "--target", "intent", *QUICK).status == 0
+    assert "queue" not in stored("runs/shop")["config"]["inputs"]
+    assert cli("test", "--conf", "runs/shop/config.yaml", "--data", "shop.tsv").status == 0
+
+
+def test_mistakes(cli, refused):
+    write("rows.tsv", messy())
+    assert 'Did you mean "intent"?' in refused("init", "rows.tsv", "--target", "intnet")
+    assert "nothing to learn" in refused("init", "rows.tsv", "--target", "blank")
+    assert "file to read" in refused(
+        "init", "rows.tsv", "--target=intent", "--out=rows.tsv", "--force"
+    )
+    write("model.yaml", "mine")
+    assert "--force" in refused("init", "rows.tsv", "--target", "intent")
+    assert "go together" in refused("train", "--data", "rows.tsv")
+    write(
+        "old.tsv",
+        pd.DataFrame({"text": ["é à", "ü ö"], "label": ["a", "b"]})
+        .to_csv(index=False)
+        .encode("cp1252"),
+    )
+    assert "data.encoding" in refused("init", "old.tsv", "--target=label", "--force")
+    assert (
+        "cp1252"
+        in cli("init", "old.tsv", "--target=label", "--force", "--set", "data.encoding=cp1252").out
+    )
+
+
+@pytest.mark.parametrize("name", catalog())
+def test_each_public_set_gets_its_problem(name, public_data):
+    entry = catalog()[name]
+    fetch(entry, Path(), public_data)
+    for stem in entry.configs:
+        given = yaml.safe_load(Path(f"{stem}.yaml").read_text())
+        target = given.get("target", {})
+        names = list(
+            given.get("targets") or [target if isinstance(target, str) else target["column"]]
+        )
+        config = propose(Path(given["data"]["train"]), names, None, {}).config
+        for key in ("problem", "target", "targets"):
+            assert config.get(key) == given.get(key)
+        assert list(config["inputs"])[: len(given["inputs"])] == list(given["inputs"])

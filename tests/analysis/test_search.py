@@ -1,0 +1,111 @@
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from learningmachine.data.splitting import in_fold
+from tests.support import ROOT, plain_config, write
+
+
+def poor(**tune):
+    config = plain_config(rows=150, epochs=4, optimizer={"lr": 1e-6}) | {
+        "metrics": ["ece", "accuracy"],
+        "tune": tune,
+    }
+    config["training"]["best_metric"] = "loss"
+    config["data"]["test"] = "absent.tsv"  # which a search must never open
+    return write("c.json", config)
+
+
+def test_a_search_improves_prunes_and_survives_failures(cli, refused):
+    space = {
+        "training.optimizer.lr": {"low": 1e-5, "high": 0.05, "log": True},
+        "architecture.words.dim": [8, 16, 16, -1],
+    }
+    result = cli("tune", "--conf", poor(space=space, trials=14))
+    found = json.loads(result.out)
+    assert found["best"] < found["as_given"] / 2
+    assert all(found["trials"].values())
+    assert sum(found["trials"].values()) == 14
+    assert sorted(path.name for path in Path("run/tune").glob("[!.]*")) == [
+        "best.yaml",
+        "cache",
+        "study.db",
+    ]
+    again = cli("train", "--conf", found["config"], "--set", "data.test=null")
+    assert json.loads(again.out)["valid"]["loss"] == found["best"]
+    assert "--force" in refused("tune", "--conf", "c.json", "--set", "training.epochs=2")
+
+
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [
+        ({"training.epoch": [1, 2]}, 'Did you mean "epochs"?'),
+        ({"training.seed": [1, 2]}, "cannot be compared"),
+        ({"training.lr_decay": {"low": 0, "high": 1, "log": True}}, "above 0"),
+    ],
+)
+def test_a_bad_space_is_refused_at_once(refused, space, words):
+    assert words in refused("tune", "--conf", poor(space=space))
+
+
+def states():
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect("file:run/tune/study.db?mode=ro", uri=True)) as study,
+    ):
+        return [state for (state,) in study.execute("select state from trials")]
+    return []
+
+
+def test_workers_share_a_study_and_it_outlives_a_kill(cli):
+    command = [sys.executable, "-m", "learningmachine", "tune", "--conf", poor(), "--trials", "500"]
+    options = {"env": os.environ | {"PYTHONPATH": str(ROOT)}, "stderr": subprocess.DEVNULL}
+    workers = [subprocess.Popen(command, **options) for _ in range(2)]
+    try:
+        while states().count("RUNNING") < 2 or "COMPLETE" not in states():
+            assert all(worker.poll() is None for worker in workers)
+            time.sleep(0.05)
+    finally:
+        for worker in workers:
+            worker.send_signal(signal.SIGKILL)
+            worker.wait()
+    ended = len(states()) - states().count("RUNNING")
+    result = cli("tune", "--conf", "c.json", "--trials", ended + 2)
+    assert result.err.count("Trial ") == 2
+    assert json.loads(result.out)["best"] > 0
+
+
+def test_a_time_budget_ends_a_trial(cli):
+    out = cli("tune", "--conf", poor(seconds=3), "--set", "training.epochs=100000").out
+    assert sum(json.loads(out)["trials"].values()) == 1
+
+
+def test_each_unit_is_in_one_fold_and_each_class_in_all():
+    units = np.arange(120) // 2
+    folds = np.array([in_fold(units % 3, units, 0, (number, 4)) for number in range(1, 5)])
+    assert (folds.sum(axis=0) == 1).all()
+    assert (folds[:, ::2] == folds[:, 1::2]).all()
+    assert all(np.bincount(units[fold] % 3).tolist() == [10, 10, 10] for fold in folds)
+
+
+def test_cross_validation(cli, refused):
+    path = write("c.json", plain_config(rows=60, epochs=2))
+    result = cli("train", "--conf", path, "--folds", 3)
+    assert result.err.count("40 rows to train on, 12 to validate, 20 to test") == 3
+    summary = json.loads(result.out)
+    losses = [fold["loss"] for fold in summary["folds"]]
+    assert (summary["mean"]["loss"], summary["std"]["loss"]) == (
+        np.mean(losses),
+        np.std(losses, ddof=1),
+    )
+    assert json.loads(cli("train", "--conf", path, "--folds", 3, "--resume").out) == summary
+    assert "2 or more" in refused("train", "--conf", path, "--folds", 1)

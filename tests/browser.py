@@ -1,0 +1,33 @@
+"""Headless Chromium, for the tests of pages."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+MARKUP = "<img src=x onerror=\"document.title='sprung'\"></script></svg>${{1+1}}$"
+
+
+@contextmanager
+def opened(address):
+    """A page that must log no error, and ask for nothing but its own address and its server."""
+    if not (program := shutil.which("chromium")):
+        pytest.skip("there is no chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    faults = []
+    own = (address, "data:")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-background-networking", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        page = browser.new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on(
+            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
+        )
+        page.goto(address)
+        yield page
+        assert page.title() != "sprung"
+        browser.close()
+    assert faults == []

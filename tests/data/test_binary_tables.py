@@ -1,0 +1,96 @@
+import datetime
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from learningmachine import UserError
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.reading import read_tables
+from learningmachine.data.table import Table
+from learningmachine.data.writing import write_file
+from tests.support import sample, trained, weight_bytes, write
+
+AWKWARD = ["=1+1", "+x", "007", "#N/A", "a\tb\r\nc", "\x01", "_x000D_", " é 語 ", "1e3", "TRUE"]
+
+
+def read(path, **settings):
+    (table,) = read_tables(Path(path), DataSection(**settings), Wanted(["text"], [], False))
+    return table
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        page = book.create_sheet(name)
+        for row in rows:
+            page.append(row)
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
+def test_cells_read_back_as_they_were(name):
+    columns = [AWKWARD, [0.5, None, *range(8)]]
+    write_file([Table("", ["text", "=n"], columns, list(range(10)))], Path(name))
+    assert (read(name).header, read(name).columns) == (["text", "=n"], columns)
+    if name == "a.xlsx":
+        cells = [cell for row in openpyxl.load_workbook(name).active for cell in row]
+        assert {cell.data_type for cell in cells} == {"s", "n"}
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
+def test_the_format_changes_no_weight(name, cli, refused):
+    table = sample("regression")[:60].astype({"stars": float})
+    (table.to_excel if name == "a.xlsx" else table.to_parquet)(name, index=False)
+    trained("regression", data={"train": write("a.tsv", table)}, output="plain")
+    trained("regression", data={"train": name})
+    assert weight_bytes() == weight_bytes("plain")
+    assert (
+        cli("predict", "--model", "run", "--data", name, "--explain", "--out", f"out{name}").status
+        == 0
+    )
+    assert len((pd.read_excel if name == "a.xlsx" else pd.read_parquet)(f"out{name}")) == 60
+    write(name, Path(name).read_bytes()[:300])
+    assert "no whole" in refused("predict", "--model", "run", "--data", name)
+
+
+def test_a_sheet_as_people_keep_it():
+    rows = [
+        ["Reviews"],
+        [],
+        ["When", " Text ", None],
+        [datetime.date(2024, 1, 2), "a"],
+        [],
+        [None, 7],
+    ]
+    table = read(workbook(notes=[["about"]], data=rows))
+    assert (table.columns, table.lines) == ([["2024-01-02", None], ["a", 7]], [4, 6])
+    with pytest.raises(UserError, match=r"data\.sheet"):
+        read(workbook(one=rows, two=[["text"], ["b"]]))
+    assert read("a.xlsx", sheet="two").columns == [["b"]]
+
+
+def test_a_cell_too_long_for_excel_is_refused():
+    with pytest.raises(UserError, match="32,767"):
+        write_file([Table("", ["text"], [["a" * 40_000]], [1])], Path("a.xlsx"))
+    assert not list(Path().iterdir())
+
+
+def test_parquet_chunks_of_different_types():
+    chunks = [[[None], [1], [1]], [["a"], [0.5], ["x"]]]
+    write_file((Table("", ["text", "n", "mixed"], c, [1]) for c in chunks), Path("a.parquet"))
+    assert read("a.parquet").columns == [[None, "a"], [1, 0.5], ["1", "x"]]
+
+
+def test_dates_in_parquet_come_back_as_dates(classifier, cli):
+    frame = pd.DataFrame({"text": ["play jazz"], "when": [pd.Timestamp("2024-01-02 03:04")]})
+    frame.to_parquet("a.parquet")
+    cli("predict", "--model", classifier, "--data", "a.parquet", "--out", "b.parquet")
+    assert pd.read_parquet("b.parquet").when[0] == frame.when[0]
+    assert (
+        "2024-01-02 03:04"
+        in cli("predict", "--model", classifier, "--data", "a.parquet", "--format", "jsonl").out
+    )
