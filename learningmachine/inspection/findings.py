@@ -87,7 +87,7 @@ class Inspector:
             elif first and not training:
                 mend = "Their scores flatter the model. Remove them from train."
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", mend)
-            elif clash := [(a, b) for a, b in zip(own, theirs, strict=False) if a and b and a != b]:
+            elif clash := [(a, b) for a, b in zip(own, theirs, strict=False) if a and b and _plain(a) != _plain(b)]:
                 case = (
                     f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
                 )
@@ -99,7 +99,7 @@ class Inspector:
             return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
         if problem.kind == "regression":
             return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
-        return list(map(_plain, rows.table.texts(problem.column)))
+        return list(map(str.strip, rows.table.texts(problem.column)))
 
     def _note_labels(self, rows: Rows, training: bool) -> None:
         for target, problem in self._codec.problems.items():

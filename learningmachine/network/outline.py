@@ -19,7 +19,7 @@ def outline_of(codec: Codec) -> list[dict[str, Any]]:
             shape = f"{node.target} ({classes:,} labels)" if classes else node.target
         else:
             spec = wiring.specs[name]
-            shape = " × ".join([*(["tokens"] * len(spec.axes)), f"{spec.width:,}"])
+            shape = " × ".join([*(["tokens"] * len(spec.axes)), f"{spec.width:,} features"])
         own = wiring.modules[name].parameters() if name == node.owner else []
         layer: dict[str, Any] = {
             "id": name,

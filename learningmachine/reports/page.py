@@ -44,6 +44,7 @@ def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[fl
 def _score(value: float | None) -> str:
     if value is None:
         return "–"
+    value = round(value, 12) + 0.0  # less is rounding noise
     return f"{value:.3f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.3g}"
 
 

@@ -40,7 +40,7 @@ class Plot:
         # The browser draws the text, so a glyph that matplotlib's font lacks does no harm.
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
             figure, image = Figure((4.6, 3)), io.BytesIO()
-            axes = figure.add_axes((0.15, 0.16, 0.82, 0.8), xlabel=x, ylabel=_printable(y))
+            axes = figure.add_axes((0.18, 0.16, 0.78, 0.8), xlabel=x, ylabel=_printable(y))
             yield axes
             figure.savefig(
                 image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
@@ -52,7 +52,7 @@ def curves(
     name: str, lines: dict[str, list[tuple[float, float | None]]], best: float | None = None
 ) -> Plot:
     """A score over the epochs."""
-    with (plot := Plot(f"{name} in training")).drawn("epoch", name) as axes:
+    with (plot := Plot(f"The {name} at each validation.")).drawn("epoch", name) as axes:
         drawn = []
         for number, points in enumerate(lines.values()):
             x, y = np.array(points, dtype=float).T
