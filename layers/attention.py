@@ -35,7 +35,9 @@ class _Projected(nn.Module):
 
     def forward(self, x: Value, y: Value) -> Tensor:
         left = x.mapped(lambda values: self.activation(self.maps[0](values)) * self.diagonal)
-        return left.values @ y.mapped(self.maps[-1]).mapped(self.activation).values.mT
+        return left.values @ y.mapped(self.maps[-1]).mapped(self.activation).values.transpose(
+            -1, -2
+        )
 
 
 class _Bilinear(nn.Module):
@@ -44,7 +46,7 @@ class _Bilinear(nn.Module):
         self.mapping = mapping
 
     def forward(self, x: Value, y: Value) -> Tensor:
-        return x.mapped(self.mapping).values @ y.values.mT
+        return x.mapped(self.mapping).values @ y.values.transpose(-1, -2)
 
 
 class _Trilinear(nn.Module):
@@ -57,7 +59,7 @@ class _Trilinear(nn.Module):
     def forward(self, x: Value, y: Value) -> Tensor:
         of_x, of_y, of_product = self.linear.weight[0].chunk(3)
         rows = (x.values @ of_x + self.linear.bias)[..., None]
-        return rows + (x.values * of_product + of_y) @ y.values.mT
+        return rows + (x.values * of_product + of_y) @ y.values.transpose(-1, -2)
 
 
 @LAYERS.register("Attention")
@@ -120,7 +122,7 @@ class Attention(Layer):
         attended = attention(scores, y.mask[:, None]) @ y.values
         if self.form == "attended":
             return x.with_values(attended)
-        best = pool(Value(scores.mT, y.mask), "max")
+        best = pool(Value(scores.transpose(-1, -2), y.mask), "max")
         weighted = attention(best, x.mask)[..., None] * (own := x.values)
         if self.form == "both":
             return x.with_values(torch.cat([weighted, attended], -1))

@@ -85,7 +85,7 @@ class Join(Layer):
         )
         places = torch.arange(mask.shape[1], device=mask.device)
         order = (places + ~mask * mask.shape[1]).argsort(1)  # the padding goes last
-        return Value(values.take_along_dim(order[..., None], 1), mask.gather(1, order))
+        return Value(values.gather(1, order[..., None].expand_as(values)), mask.gather(1, order))
 
 
 @LAYERS.register("Residual")

@@ -37,7 +37,7 @@ def _pairwise(x: Tensor, y: Tensor, operation: str) -> Tensor:
     if operation in ("dot", "cosine") and x.shape[-1] == y.shape[-1]:  # with no vector per pair
         if operation == "cosine":
             x, y = functional.normalize(x, dim=-1), functional.normalize(y, dim=-1)
-        return (x @ y.mT)[..., None]
+        return (x @ y.transpose(-1, -2))[..., None]
     pairs = compare(x[:, :, None], y[:, None], [operation])  # type: ignore[list-item]
     return pairs.expand(-1, x.shape[1], y.shape[1], -1)
 
@@ -77,5 +77,5 @@ class MatrixProduct(Layer):
             )
         if weights.mask.dim() == 3:
             return Value(weights.filled()[..., 0] @ x.values, weights.mask.any(2))
-        sums = weights.filled().mT @ x.values
+        sums = weights.filled().transpose(-1, -2) @ x.values
         return Value(sums, torch.ones_like(sums[..., 0], dtype=torch.bool))

@@ -108,7 +108,7 @@ class DynamicPool(Layer):
     def forward(self, x: Value) -> Value:
         for axis in range(1, x.mask.dim()):
             # A token belongs to each part that it reaches into, so a short text fills them all.
-            ends, length = x.mask.cumsum(axis) * self.parts, x.mask.sum(axis, keepdim=True)
+            ends, length = x.mask.long().cumsum(axis) * self.parts, x.mask.sum(axis, keepdim=True)
             parts = [
                 Value(
                     x.values, x.mask & (ends > n * length) & (ends - self.parts < (n + 1) * length)

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.windows import larger
 from learningmachine.layers.specs import Axis, Seq
 from learningmachine.layers.value import Value
 from learningmachine.registry import LAYERS
@@ -38,7 +39,7 @@ class Boundaries(Layer):
         rows, index = x.as_rows()
         lengths, time = x.mask.sum(1, keepdim=True), x.mask.shape[1]
         if self.vectors is None:
-            places = torch.arange(torch.sym_max(time - 2, 1), device=index.device)
+            places = torch.arange(larger(time - 2, 1), device=index.device)
             return Value(rows, places < lengths - 2, index[:, (places + 1).clamp(max=time - 1)])
         places = torch.arange(time + 2, device=index.device)
         index = functional.pad(index + 2, (1, 1)).masked_fill(places == lengths + 1, 1)

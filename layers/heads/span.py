@@ -53,7 +53,7 @@ class Span(Head):
         else:
             none = torch.full_like(scores[:, 0], IMPOSSIBLE)
         scores = torch.cat([none[:, None], scores], 1)
-        starts, ends = scores.mT.log_softmax(2).unbind(1)
+        starts, ends = scores.transpose(-1, -2).log_softmax(2).unbind(1)
         return {"starts": starts, "ends": ends}
 
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:

@@ -133,7 +133,9 @@ class TagDecoder(Tagger):
             hidden = state[0].transpose(0, 1).flatten(1)
             scores.append(self.projection(torch.cat([hidden, context], 1)))
             tag = scores[-1].argmax(1)
-            context = (attention(hidden[:, None] @ keys.mT, x.mask[:, None]) @ values)[:, 0]
+            context = (
+                attention(hidden[:, None] @ keys.transpose(-1, -2), x.mask[:, None]) @ values
+            )[:, 0]
         return {"scores": torch.stack(scores, 1), "mask": x.mask, "moves": self.moves()}
 
 

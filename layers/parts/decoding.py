@@ -26,7 +26,9 @@ class Pointer(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor]:
         """The weighted sums of the source, and the weights."""
-        weights = attending.attention(self.query(x) @ state["memory"].mT, state["mask"][:, None])
+        weights = attending.attention(
+            self.query(x) @ state["memory"].transpose(-1, -2), state["mask"][:, None]
+        )
         return weights @ state["memory"], weights
 
 

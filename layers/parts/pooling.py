@@ -16,8 +16,8 @@ def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
     if kind == "max":
         return torch.where(count > 0, x.filled(-torch.inf).max(axis).values, 0.0)
     if kind in ("first", "last"):
-        wanted = 1 if kind == "first" else count.movedim(-1, axis)
-        x = Value(x.values, x.mask & (x.mask.cumsum(axis) == wanted))
+        wanted = 1 if kind == "first" else x.mask.sum(axis, keepdim=True)
+        x = Value(x.values, x.mask & (x.mask.long().cumsum(axis) == wanted))
     total = x.filled().sum(axis)
     return total / count.clamp(min=1) if kind == "mean" else total
 

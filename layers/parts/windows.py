@@ -19,6 +19,11 @@ WindowSize = Annotated[PositiveInt, Rule(maximum=1000)]
 PerAxis = WindowSize | tuple[WindowSize, WindowSize]
 
 
+def larger(a: int, b: int) -> int:
+    """`max` of sizes, in a form that an exported graph computes anew for each batch."""
+    return (a + b + abs(a - b)) // 2
+
+
 @dataclass(frozen=True)
 class Sliding:
     """Where windows stand. A text that is shorter than a window still gets one."""
@@ -50,31 +55,40 @@ class Sliding:
     def pads(self, time: int) -> tuple[int, int]:
         """The zeros that an axis needs before and after it."""
         before, after = self.margins
-        return before, torch.sym_max(after, self.size - time - before)
+        return before, larger(after, self.size - time - before)
 
     def slide(self, x: Value, axis: int) -> Value:
         """Put the windows along an axis, and their places along a new one before the features."""
-        pads = (0, 0) * (x.mask.dim() - 1 - axis) + self.pads(x.mask.shape[axis])
-        values = functional.pad(x.values, (0, 0, *pads)).unfold(axis, self.size, self.stride)
-        real = functional.pad(x.mask, pads).unfold(axis, self.size, self.stride)
-        return Value(values.transpose(-1, -2), real & self.mask(x.mask, axis)[..., None])
+        time, windows = x.mask.shape[axis], self.mask(x.mask, axis)
+        places = self._places(windows.shape[axis], windows.device)
+        index, inside = places.clamp(0, time - 1), (places >= 0) & (places < time)
+        values, real = x.values.transpose(axis, 1), x.mask.transpose(axis, 1)
+        values, real = values[:, index], real[:, index]  # [batch, windows, size, other axes]
+        if x.mask.dim() == 3:
+            real, inside = real.transpose(2, 3), inside[:, None]
+            values = values.transpose(2, 3)
+        real = (real & inside).transpose(axis, 1) & windows[..., None]
+        return Value(values.transpose(axis, 1), real)
 
     def mask(self, mask: Tensor, axis: int) -> Tensor:
         """Which windows along an axis are real."""
         time = mask.shape[axis]
         count = (time + sum(self.pads(time)) - self.size) // self.stride + 1
         windows = torch.arange(count, device=mask.device)
-        return (windows < self.count(mask.sum(axis))[..., None]).movedim(-1, axis)
+        return (windows < self.count(mask.sum(axis))[..., None]).transpose(axis, mask.dim() - 1)
 
     def taps(self, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For `[batch, time]` positions: the `[windows, size]` positions that windows cover,
         whether each is real in each row, and the mask of the windows.
         """
         windows = self.mask(mask, 1)
-        offsets = torch.arange(self.size, device=mask.device) - self.margins[0]
-        places = torch.arange(windows.shape[1], device=mask.device)[:, None] * self.stride + offsets
+        places = self._places(windows.shape[1], mask.device)
         real = (places >= 0) & (places < mask.sum(1)[:, None, None])
         return places.clamp(0, mask.shape[1] - 1), real, windows
+
+    def _places(self, count: int, device: torch.device) -> Tensor:
+        offsets = torch.arange(self.size, device=device) - self.margins[0]
+        return torch.arange(count, device=device)[:, None] * self.stride + offsets
 
 
 def slidings(x: Spec, window: PerAxis, stride: PerAxis, padding: Paddings) -> list[Sliding]:
@@ -110,13 +124,14 @@ class Convolution(nn.Module):
         products = functional.linear(rows, self.weight.flatten(0, 1)).view(-1, dim)
         places, real, mask = self.sliding.taps(x.mask)
         taps = index[:, places] * size + torch.arange(size, device=index.device)
-        sums = functional.embedding_bag(
-            taps.flatten(0, 1),
-            products,
-            mode="sum",
-            per_sample_weights=real.flatten(0, 1).to(products.dtype),
-        )
-        return Value(sums.view(*mask.shape, dim) + self.bias, mask)
+        if torch.onnx.is_in_onnx_export():  # ONNX has no bags, and would loop over the tokens
+            sums = (functional.embedding(taps, products) * real[..., None]).sum(2)
+        else:
+            weights = real.flatten(0, 1).to(products.dtype)
+            sums = functional.embedding_bag(
+                taps.flatten(0, 1), products, mode="sum", per_sample_weights=weights
+            ).view(*mask.shape, dim)
+        return Value(sums + self.bias, mask)
 
 
 class GridConvolution(nn.Module):

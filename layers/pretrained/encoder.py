@@ -3,7 +3,6 @@
 from itertools import takewhile
 from typing import Annotated, Any, Self
 
-import torch
 from torch import Tensor, nn
 
 from learningmachine.data.views.subwords import Output, Subwords
@@ -86,9 +85,9 @@ class Pretrained(Layer):
         states = self.transformer(
             input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
         )[0]
-        sums = torch.zeros(mask.numel() + 1, self.output.width, device=ids.device).index_add(
-            0, slots.flatten(), (states * shares[..., None]).flatten(0, 1)
-        )[:-1]
+        parts = (states * shares[..., None]).flatten(0, 1)
+        sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, self.output.width)
+        sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
         return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
 
     def _below(self, blocks: int) -> list[nn.Parameter]:

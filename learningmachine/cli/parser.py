@@ -24,7 +24,15 @@ def command_parser() -> argparse.ArgumentParser:
         _add_tune,
         _add_distill,
     )
-    for add in (*on_models, _add_zoo, _add_datasets, _add_convert, _add_reference):
+    for add in (
+        *on_models,
+        _add_export,
+        _add_serve,
+        _add_zoo,
+        _add_datasets,
+        _add_convert,
+        _add_reference,
+    ):
         add(commands)
     return parser
 
@@ -208,6 +216,34 @@ def _add_predict(commands: Commands) -> None:
     parser.add_argument(
         "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
     )
+
+
+def _add_export(commands: Commands) -> None:
+    parser = _command(commands, "export", "cli.deploying:export", "write a model as ONNX")
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a trained model")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--force", action="store_true", help="replace the export in that folder")
+    _add_plugins(parser)
+
+
+def _add_serve(commands: Commands) -> None:
+    parser = _command(commands, "serve", "cli.deploying:serve", "answer over HTTP")
+    parser.epilog = "If LEARNINGMACHINE_TOKEN is set, requests need it as their bearer token."
+    parser.add_argument(
+        "--model", type=Path, required=True, metavar="DIR", help="a model or an export"
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    for flag, default, meaning in (
+        ("--port", 8000, "with 0, any that is free"),
+        ("--max-bytes", 1_000_000, "of a request"),
+        ("--max-rows", 1000, "of a request"),
+        ("--max-queue", 256, "requests that may wait"),
+        ("--batch-rows", 256, "rows of several requests to predict at once; 1 turns that off"),
+    ):
+        parser.add_argument(
+            flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
+        )
+    _add_plugins(parser)
 
 
 def _add_zoo(commands: Commands) -> None:

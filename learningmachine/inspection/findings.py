@@ -87,7 +87,11 @@ class Inspector:
             elif first and not training:
                 mend = "Their scores flatter the model. Remove them from train."
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", mend)
-            elif clash := [(a, b) for a, b in zip(own, theirs, strict=False) if a and b and _plain(a) != _plain(b)]:
+            elif clash := [
+                (a, b)
+                for a, b in zip(own, theirs, strict=False)
+                if a and b and _plain(a) != _plain(b)
+            ]:
                 case = (
                     f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
                 )

@@ -91,20 +91,25 @@ class Model:
 
     def predict(self, source: Source, settings: DataSection, how: Rendering) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""
-        problems, inputs = self.codec.problems, self.codec.config.inputs
-        for option in how.asked:
-            if not any(option in problem.renders for problem in problems.values()):
-                kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems.values()))
-                raise UserError(
-                    f"{option.replace('_', '-')} does not apply to {kinds}. Leave it out."
-                )
-        if how.tokenize:
-            inputs = {name: _for_raw_text(keys) for name, keys in inputs.items()}
+        problems, inputs = self.codec.problems, self.inputs_for(how)
         tokenised = [keys.column for keys in inputs.values()]
         tokenised += [problem.column for problem in problems.values() if problem.tokenised]
 
         for rows in read_inputs(source, settings, self.codec.wanted(labels=False), inputs):
             yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, how))
+
+    def inputs_for(self, how: Rendering) -> dict[str, InputSection]:
+        """How to read the inputs under some options, all of which must apply."""
+        problems, inputs = self.codec.problems.values(), self.codec.config.inputs
+        for option in how.asked:
+            if not any(option in problem.renders for problem in problems):
+                kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))
+                raise UserError(
+                    f"{option.replace('_', '-')} does not apply to {kinds}. Leave it out."
+                )
+        return {
+            name: _for_raw_text(keys) if how.tokenize else keys for name, keys in inputs.items()
+        }
 
     def answer(self, rows: Rows, how: Rendering) -> dict[str, list[Any]]:
         """The columns that a prediction adds to some rows."""
@@ -145,7 +150,7 @@ class Model:
         batches = list(evaluation_order(chunk.examples.sizes, batch_size))
         for answers in self.share(lambda rows: self._run(chunk.examples.batch(rows), how), batches):
             for target, (losses, columns) in answers.items():
-                if card:
+                if card and losses:
                     card.count_loss(target, losses)
                 collected[target].append(columns)
         places = np.argsort(np.concatenate(batches))

@@ -26,6 +26,7 @@ from learningmachine.files import atomic, link, remove_if_empty, to_json, write_
 from learningmachine.pipeline.codec import Codec, Reader
 from learningmachine.pipeline.model import Model
 from learningmachine.registry import LAYERS, VIEWS
+from learningmachine.storage import export_folder
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +94,9 @@ def _description_of(codec: Codec) -> str:
 
 
 def load_model(folder: Path, config: Config | None = None) -> Model:
-    """Open a model folder, or a run folder that holds one. A `config` can name the device."""
+    """Open a model, a run folder that holds one, or an export. A `config` can name the device."""
+    if (folder / export_folder.MANIFEST).exists():
+        return Model(load_codec(folder), export_folder.OnnxPredictor(folder))
     from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
 
     folder, (device,) = find_model(folder), devices_of(config, 1)

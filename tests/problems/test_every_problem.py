@@ -57,15 +57,19 @@ def test_the_seed_fixes_the_weights(kind):
 
 
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
-def test_every_template_trains_saves_loads_and_predicts(template):
+def test_every_template_trains_saves_loads_predicts_and_exports(template, cli):
     config = load_config(
-        template, ["output=run", "training.epochs=2", *without_downloads(template)]
+        template,
+        ["output=run", "training.epochs=2", "training.report=false", *without_downloads(template)],
     )
     model, _ = run.train(config, run.Start())
     rows = read_tsv(config.data.train).head(30)
     loaded = LearningMachine.load("run")
     assert loaded.evaluate(rows) == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)
     assert len(loaded.predict(rows).filter(like="prediction").dropna(how="all")) == 30
+    result = cli("export", "--model", "run", "--out", "exported")
+    assert result.status == 0, result.err
+    assert_same_predictions(LearningMachine.load("exported").predict(rows), loaded.predict(rows))
 
 
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)

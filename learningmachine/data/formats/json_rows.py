@@ -12,13 +12,15 @@ from learningmachine.errors import UserError, quoted
 
 def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
     """One object a line."""
-    rows = ((number, _parse(line)) for number, line in enumerate(lines, 1) if line.strip())
+    rows = (
+        (number, parse_json_value(line)) for number, line in enumerate(lines, 1) if line.strip()
+    )
     return read_objects(rows, request)
 
 
 def read_json(lines: Iterator[str], request: Request) -> Sheet:
     """A list of objects, or SQuAD. Its rows are numbered from 1, in place of lines."""
-    value = _parse("".join(lines))
+    value = parse_json_value("".join(lines))
     if isinstance(value, Fault):
         raise UserError(
             f"{request.source}:{value.line}: {value.reason}"
@@ -69,7 +71,8 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
     return Sheet(header, records())
 
 
-def _parse(text: str) -> Any:
+def parse_json_value(text: str) -> Any:
+    """The value, or else a `Fault`."""
     try:
         return json.loads(text, parse_constant=lambda name: None if name == "NaN" else name)
     except json.JSONDecodeError as error:

@@ -1,0 +1,35 @@
+"""`export` and `serve`."""
+
+import os
+from argparse import Namespace
+from dataclasses import fields
+
+from learningmachine.errors import UserError, import_extra
+from learningmachine.plugins import run_plugins
+from learningmachine.storage.model_folder import load_model
+
+TOKEN = "LEARNINGMACHINE_TOKEN"
+
+
+def export(options: Namespace) -> None:
+    """Write a model as ONNX."""
+    from learningmachine.deployment import exporting
+
+    run_plugins(options.plugins)
+    exporting.export(options.model, options.out, force=options.force)
+
+
+def serve(options: Namespace) -> None:
+    """Answer over HTTP."""
+    for package in ("fastapi", "uvicorn"):
+        import_extra(package, "serve", "`serve`")
+    from learningmachine.deployment import server
+
+    limits = server.Limits(
+        **{field.name: getattr(options, field.name) for field in fields(server.Limits)}
+    )
+    if (token := os.environ.get(TOKEN)) is not None and not token.strip():
+        raise UserError(f"{TOKEN} is set, but empty. Give it the token, or unset it.")
+    run_plugins(options.plugins)
+    app = server.application(load_model(options.model), limits, token and token.strip())
+    server.serve(app, options.host, options.port)

@@ -1,0 +1,1 @@
+"""Ship a model: as ONNX, and behind HTTP. Only `tracing` and `exporting` import torch."""

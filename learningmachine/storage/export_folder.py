@@ -1,0 +1,90 @@
+"""The folder of an export, and the predictor that runs it. docs/deployment.md has the format."""
+
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.description import reading, refuse_later_format
+from learningmachine.data.examples import Batch
+from learningmachine.data.ragged import Arrays
+from learningmachine.data.workers import usable_cores
+from learningmachine.errors import import_extra
+from learningmachine.files import to_json, write_text
+
+MANIFEST, NETWORK = "export.json", "network.onnx"
+INPUT, OUTPUT = "in", "out"
+
+_FORMAT_VERSION = 1
+
+
+def flattened(role: str, parts: dict[str, Any]) -> dict[str, Any]:
+    """Arrays by layer or target and then by key, under the names that a graph has for them."""
+    return {
+        f"{role}/{name}/{key}": array for name, own in parts.items() for key, array in own.items()
+    }
+
+
+def nested(arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The reverse of `flattened`."""
+    parts: dict[str, dict[str, Any]] = {}
+    for path, array in arrays.items():
+        name, _, key = path.partition("/")[2].rpartition("/")
+        parts.setdefault(name, {})[key] = array
+    return parts
+
+
+def step_file(number: int) -> str:
+    """The name of a graph that takes a step of a search."""
+    return f"step-{number}.onnx"
+
+
+def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
+    """Say which arrays of a search each step's graph is for."""
+    manifest = {"format_version": _FORMAT_VERSION, "steps": list(map(sorted, steps))}
+    write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
+
+
+class OnnxPredictor:
+    """Arrays to arrays, by ONNX Runtime. It computes no loss."""
+
+    def __init__(self, folder: Path) -> None:
+        with reading(folder / MANIFEST) as path:
+            manifest = json.loads(path.read_bytes())
+            refuse_later_format(path, manifest["format_version"], _FORMAT_VERSION)
+            steps = list(map(frozenset, manifest["steps"]))
+        self._network = _Graph(folder / NETWORK)
+        self._steps = {names: _Graph(folder / step_file(n)) for n, names in enumerate(steps)}
+
+    def run(self, batch: Batch) -> dict[str, Arrays]:
+        """Each target's outputs."""
+        return nested(self._network(flattened(INPUT, batch.inputs)))
+
+    def step(self, target: str, state: Arrays) -> Arrays:
+        """One step of a head that generates."""
+        arrays = flattened(INPUT, {target: state})
+        return nested(self._steps[frozenset(arrays)](arrays))[target]
+
+
+class _Graph:
+    def __init__(self, path: Path) -> None:
+        runtime = import_extra("onnxruntime", "onnx", "An exported model")
+        settings = runtime.SessionOptions()
+        settings.log_severity_level = 4  # errors are raised, and need no second telling
+        settings.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or usable_cores())
+        # A thread that spins between runs would take a core from tokenising and serving.
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        with reading(path):
+            try:
+                self._session = runtime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+            except Exception as error:  # its errors have no base class of their own
+                raise ValueError(error) from None
+        self._inputs = [entry.name for entry in self._session.get_inputs()]
+        self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        feed = {name: np.ascontiguousarray(arrays[name]) for name in self._inputs}
+        return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
