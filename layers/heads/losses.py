@@ -1,6 +1,7 @@
 """The losses that a head can be given."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -20,6 +21,8 @@ from learningmachine.options import (
 )
 from learningmachine.problems.problem import Problem
 from learningmachine.registry import LOSSES
+
+log = logging.getLogger(__name__)
 
 Answer = Literal["class", "labels", "scaled", "number"]
 PerItem = Callable[[Tensor, Tensor], Tensor]
@@ -133,12 +136,20 @@ def weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
         weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
     elif problem.fitted and isinstance(given, list):
         ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
+        if len(given) != len(ranked):
+            log.warning(
+                "There are %d class weights for %d labels. One with none counts as 1.",
+                len(given),
+                len(ranked),
+            )
         for number, weight in zip(ranked, given, strict=False):
             weights[number] = weight
     elif problem.fitted and isinstance(given, Mapping):
         with located("class_weights"):
             for label, weight in given.items():
                 weights[problem.class_id(label)] = weight
+    if weights and not any(weights):
+        raise UserError("every class weight is 0, so nothing can be learnt. Raise one.")
     return torch.tensor(weights, dtype=torch.float32)
 
 

@@ -67,7 +67,7 @@ class Embedding(Layer):
         words = text.request(view)
         width = words.width or dim or _USUAL_DIM
         if dim and dim != width:
-            raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Remove `dim`.")
+            raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Make it so.")
         super().__init__(Seq(width, axes))
         self._words = words
         found = words.state.get("found", 0)

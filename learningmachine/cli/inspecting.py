@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.loading import load_config, reading_keys
-from learningmachine.config.writing import config_text, refuse_to_replace
+from learningmachine.config.writing import config_text, require_free
 from learningmachine.console import log_held_back
+from learningmachine.data.sources import refuse_to_replace
 from learningmachine.errors import counted
 from learningmachine.files import write_text
 from learningmachine.inspection.proposing import propose
@@ -24,7 +25,8 @@ def init(options: Namespace) -> None:
     from learningmachine.cli.reference import schema_text
 
     out: Path = options.out
-    refuse_to_replace(out, options.data, force=options.force)
+    refuse_to_replace(out, options.data, "the file to read")
+    require_free(out, force=options.force)
     config, comments = propose(
         options.data, options.target, options.problem, reading_keys(options.overrides)
     )

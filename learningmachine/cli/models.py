@@ -2,9 +2,7 @@
 
 import dataclasses
 import logging
-import os
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
 from learningmachine.config.config import Config
@@ -16,12 +14,15 @@ from learningmachine.config.loading import (
 )
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writing import config_text
-from learningmachine.data.sources import STANDARD_STREAM, Source, files_of
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.reading import read_tables
+from learningmachine.data.sources import STANDARD_STREAM, Source, refuse_to_replace
 from learningmachine.data.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
 from learningmachine.files import to_json, write_text
 from learningmachine.inspection.proposing import Proposal, propose
 from learningmachine.machine import default_source
+from learningmachine.options import as_list
 from learningmachine.pipeline.model import Model
 from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
@@ -49,10 +50,10 @@ def train(options: Namespace) -> None:
         scores = cross_validate(config, options.folds, start, options.devices)
     if launched_rank():  # of the processes of torchrun, only the first speaks
         return
-    if proposal and not (path := config.output / "config.yaml").exists():
-        write_text(
-            path, config_text(proposal.config | {"output": config.output}, path, proposal.comments)
-        )
+    if proposal:
+        keys, comments = (config.document.value, None) if options.overrides else proposal
+        path = config.output / "config.yaml"
+        write_text(path, config_text(keys | {"output": config.output}, path, comments))
     print(to_json(scores, indent=2))
 
 
@@ -93,9 +94,10 @@ def predict(options: Namespace) -> None:
     if options.out == STANDARD_STREAM:
         write_stdout(tables, written, raw=options.raw)
         return
-    _refuse_to_replace(out, source, "the input file")
+    refuse_to_replace(out, source, "the input file")
     for labelled in config.data.labelled_sets.values() if config else []:
-        _refuse_to_replace(out, labelled, "labelled data of the config")
+        refuse_to_replace(out, labelled, "labelled data of the config")
+    _refuse_to_replace_training_data(out, model)
     write_file(tables, out, raw=options.raw)
 
 
@@ -108,12 +110,18 @@ def _written_format(options: Namespace) -> str:
     return written
 
 
-def _refuse_to_replace(out: Path, source: Source, what: str) -> None:
-    for file in files_of(source) if out.exists() else []:
-        with suppress(FileNotFoundError):
-            given = os.fstat(0) if str(file) == STANDARD_STREAM else file.stat()
-            if os.path.samestat(given, out.stat()):
-                raise UserError(f"{out}: this is {what}. Choose another name for --out.")
+def _refuse_to_replace_training_data(out: Path, model: Model) -> None:
+    """A model knows its files by name alone. One of such a name must hold predictions already."""
+    stored = model.codec.config.data.labelled_sets.values()
+    if out.is_file() and out.name in (path.name for files in stored for path in as_list(files)):
+        column = model.codec.key(next(iter(model.codec.problems)), "prediction")
+        try:
+            next(read_tables(out, DataSection(), Wanted([column], [], False))).cells(column)
+        except UserError:
+            raise UserError(
+                f"{out}: the model was trained or scored on a file of this name. Choose another"
+                " name for --out."
+            ) from None
 
 
 def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, DataSection]:

@@ -45,10 +45,8 @@ def config_text(
     return "\n".join(lines) + "\n"
 
 
-def refuse_to_replace(out: Path, source: Path, *, force: bool) -> None:
-    """Stop before a new config takes the place of the file that it is made from, or of another."""
-    if out.exists() and source.exists() and out.samefile(source):
-        raise UserError(f"{out}: this is the file to read. Choose another name for --out.")
+def require_free(out: Path, *, force: bool) -> None:
+    """Stop before a new config takes the place of a file."""
     if out.exists() and not force:
         raise UserError(f"{out}: this file exists. Pass --force to replace it, or another --out.")
 
@@ -72,4 +70,5 @@ def _inline(value: Any) -> str:
         return "[" + ", ".join(map(_inline, value)) + "]"
     if isinstance(value, str) and _PLAIN.fullmatch(value) and parse_yaml(value, "").value == value:
         return value
-    return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)

@@ -81,8 +81,8 @@ def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
             yield from lines
     except UnicodeError:
         raise UserError(
-            f"{name}: this is not {encoding.removesuffix('-sig')} text. Save it as UTF-8,"
-            " or name its encoding in data.encoding (such as cp1252 or utf-16)."
+            f"{name}: this is not {encoding.removesuffix('-sig')} text. Save it so,"
+            " or name its encoding in data.encoding (such as utf-8, cp1252 or utf-16)."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(

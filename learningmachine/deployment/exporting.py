@@ -1,7 +1,6 @@
 """Export a model, and keep the export only if it computes what the model does."""
 
 import logging
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from learningmachine.data.ragged import Arrays
 from learningmachine.deployment import probes
 from learningmachine.deployment.tracing import trace
 from learningmachine.errors import UserError, import_extra, quoted
-from learningmachine.files import atomic
+from learningmachine.files import atomic, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
@@ -30,7 +29,12 @@ from learningmachine.storage.export_folder import (
     flattened,
     step_file,
 )
-from learningmachine.storage.model_folder import VOCABULARIES, load_model
+from learningmachine.storage.model_folder import (
+    VOCABULARIES,
+    description_of,
+    load_model,
+    vocabularies_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -72,16 +76,18 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
     network = model.predictor.network.cpu()
     with atomic(out) as draft:
         draft.mkdir()
-        for name in (DESCRIPTION, VOCABULARIES):
-            shutil.copyfile(source / name, draft / name)
+        write_text(draft / DESCRIPTION, description_of(model.codec))
+        write_text(draft / VOCABULARIES, vocabularies_of(model.codec))
         try:
             _write_graphs(model, network, draft)
             _check(model, OnnxPredictor(draft))
+        except OSError:
+            raise
         except Exception as error:  # the tracer and the runtime raise errors of many kinds
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UserError(
-                f"{source}: this network cannot be exported ({str(error).strip().splitlines()[0]})."
-                " A layer may loop over tokens, as QRNN and TagDecoder do. Use another, or serve"
-                " the model as it is."
+                f"{source}: this network cannot be exported ({reason}). A layer may loop over"
+                " tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
             ) from error
         for file in earlier:
             file.unlink()

@@ -91,6 +91,9 @@ def _at(line: int, reason: str) -> str:
 def _table(rows: list[Any], model: Model) -> Table:
     wanted = model.codec.wanted(labels=False)
     for line, row in enumerate(rows, 1):
+        for column in wanted.inputs if isinstance(row, dict) else ():
+            if column not in row and fold(column) not in map(fold, row):
+                raise UserError(_at(line, f"add the field {quoted(column)}."))
         for key, cell in row.items() if isinstance(row, dict) else ():
             read = fold(key) in map(fold, wanted.inputs)
             if (read and isinstance(cell, dict)) or _depth(cell) > (1 if read else _DEEPEST):

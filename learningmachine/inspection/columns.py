@@ -31,6 +31,11 @@ class Column:
         self.mostly_numeric = len(faults) < len(self.filled) / 10
 
     @property
+    def is_amount(self) -> bool:
+        """Whether it holds numbers, and no codes such as 01234."""
+        return self.is_numeric and not any(re.match(r"0[0-9]", text) for text in self.counts)
+
+    @property
     def variety(self) -> float:
         """Different values for each filled cell."""
         return len(self.counts) / max(1, len(self.filled))

@@ -1,9 +1,11 @@
 """Propose a config for a table, with the reason for each choice."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from learningmachine.config.document import KeyPath
 from learningmachine.config.sections import DataSection
@@ -67,10 +69,10 @@ def _columns(path: Path, targets: list[str], settings: DataSection) -> list[Colu
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")
     for target in targets:
         tables[-1].cells(target)
-    columns = []
+    columns, kept = [], (np.random.default_rng(0).random(count) < _ROWS_KEPT / count).tolist()
     for number, name in enumerate(tables[-1].header):
         parts = (t.columns[number] if number < len(t.columns) else [None] * len(t) for t in tables)
-        cells = [cell for part in parts for cell in part][:: -(-count // _ROWS_KEPT)]
+        cells = list(compress((cell for part in parts for cell in part), kept))
         columns.append(Column(name.strip(), cells, tables[0].decimal_comma))
     return columns
 
@@ -102,7 +104,7 @@ def _inputs(others: list[Column], guesses: dict[Column, Guess]) -> tuple[dict[st
         elif leader:
             inputs[column.name] = {"aligned_with": leader.name}
             notes.append(f"{name} has a feature for each token.")
-        elif column.is_numeric and has_prose:
+        elif column.is_amount and has_prose:
             inputs[column.name] = {"type": "number"}
         elif (
             "seq2seq" in problems and column.spaced < 1.5 and (column.variety > 0.3 or not rest[1:])
@@ -111,7 +113,7 @@ def _inputs(others: list[Column], guesses: dict[Column, Guess]) -> tuple[dict[st
         elif _is_text(column) or column.variety > 0.3 or (not has_prose and not column.is_numeric):
             inputs[column.name] = {}
         else:
-            inputs[column.name] = {"type": "number" if column.is_numeric else "category"}
+            inputs[column.name] = {"type": "number" if column.is_amount else "category"}
     if any(keys.get("type") or keys.get("aligned_with") for keys in inputs.values()):
         notes.append("Remove any input that will not be known when you predict.")
     return inputs, notes
@@ -132,7 +134,7 @@ def _why_left_out(
     if not spare:
         return None
     if column.is_id:
-        return "it looks like an id"
+        return "it looks like an id or a time"
     if any(isinstance(cell, dict) for cell in column.cells):
         return "it holds nested values"
     if any(guess.problem == "mrc" for guess in guesses.values()):

@@ -1,6 +1,6 @@
 """Tell from a column's cells what kind of problem it poses."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,10 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
     kinds = (_tagging, _regression, _multi_label, _mrc, _classification)
     guesses = [guess for kind in kinds if (guess := kind(target, others))] + [_seq2seq(target)]
     fitting = (guess for guess in guesses if given in (None, guess.problem))
-    return next(fitting, None) or Guess(str(given), "As you asked.")
+    if given == "regression" and not target.mostly_numeric:
+        raise UserError(f"column {quoted(target.name)} holds no numbers. Choose another --problem.")
+    guess = next(fitting, Guess(str(given), ""))
+    return replace(guess, reason="As you asked.") if given else guess
 
 
 def _tagging(target: Column, others: list[Column]) -> Guess | None:
@@ -97,7 +100,10 @@ def _mrc(target: Column, others: list[Column]) -> Guess | None:
 
 
 def _classification(target: Column, others: list[Column]) -> Guess | None:
-    if target.variety > (0.5 if target.spaced < 4 else 0.2) and len(target.counts) > _FEW_NUMBERS:
+    if (
+        target.variety > (0.75 if target.spaced < 1.5 else 0.5 if target.spaced < 4 else 0.2)
+        and len(target.counts) > _FEW_NUMBERS
+    ):
         return None
     reason = f"{quoted(target.name)} holds {len(target.counts)} different labels."
     if target.is_numeric and len(target.counts) > 2:
@@ -106,5 +112,7 @@ def _classification(target: Column, others: list[Column]) -> Guess | None:
 
 
 def _seq2seq(target: Column) -> Guess:
-    reason = f"{quoted(target.name)} holds free text, too varied for classes."
+    reason = (
+        f"{quoted(target.name)} holds free text, too varied for classes. If not, use --problem."
+    )
     return Guess("seq2seq", reason, {"tokenizer": "characters"} if target.spaced < 1.5 else {})

@@ -55,7 +55,8 @@ class Architecture:
     def block(self, name: str) -> Block:
         """What adds the layers of an entry."""
         owner = self._owners[name]
-        roles = (owner == self._scorer, name in self._output_ids)
+        bounded = any("max_length" in keys for keys in self.embeddings.inputs.values())
+        roles = (owner == self._scorer, name in self._output_ids, bounded)
         return Block(self._source, self.nodes, name, owner, self.places[owner], *roles)
 
     def unused(self, needed: list[Node]) -> list[str]:

@@ -1,7 +1,6 @@
 """`train`, `test` and `predict`, with the files and log lines of NeuronBlocks."""
 
 import logging
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -9,13 +8,15 @@ from pathlib import Path
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import load_config
+from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back, logging_to
+from learningmachine.data.sources import refuse_to_replace
 from learningmachine.errors import UserError
 from learningmachine.files import atomic, to_json
 from learningmachine.neuronblocks import predictions
 from learningmachine.neuronblocks.keys import Project
 from learningmachine.neuronblocks.opening import existing, model_at, open_project
-from learningmachine.neuronblocks.translation import metric_names, translate
+from learningmachine.neuronblocks.translation import metric_names, reading_of, translate
 from learningmachine.pipeline.scores import Scores
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.run_folder import RunFolder, log_file
@@ -81,14 +82,17 @@ def test(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     """Write the predictions for a file, or answer what the user types."""
     project = open_project(options)
-    config = _config(project, options)
+    # Predicting needs neither the header of the labelled files nor their target.
+    complete = project.inputs.file_header and project.inputs.target and project.top.loss
+    config = _config(project, options) if complete else None
     model = load_model(model_at(project, options.previous_model_path), config)
     if options.predict_mode == "interactive":
         predictions.converse(project, model)
         return
     falls_back = project.paths.test_data_path and not project.paths.predict_data_path
     path = existing(project, "test_data_path" if falls_back else "predict_data_path")
-    settings = config.data if falls_back else predictions.layout_of(project, path, config.data)
+    settings = config.data if config else DataSection(**reading_of(project))
+    settings = settings if falls_back else predictions.layout_of(project, path, settings)
     out = _prediction_file(project, options)
     with _logged(_log_path(project, options, "predict")):
         predictions.write_predictions(project, model, path, settings, out)
@@ -128,12 +132,8 @@ def _prediction_file(project: Project, options: Namespace) -> Path:
     out = out.expanduser()
     if out.is_dir():
         raise UserError(f"{out}: this is a folder. Name a file with --predict_output_path.")
-    for path in filter(None, vars(project.paths).values()):
-        if out.exists() and os.path.exists(path) and out.samefile(path):
-            raise UserError(
-                f"{out}: the predictions would replace this input. Name another file with"
-                " --predict_output_path."
-            )
+    inputs = [Path(path) for path in (options.conf_path, *vars(project.paths).values()) if path]
+    refuse_to_replace(out, inputs, "an input, which the predictions would replace", "the output")
     return out
 
 

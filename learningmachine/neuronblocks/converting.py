@@ -7,7 +7,8 @@ from typing import Any
 
 from learningmachine.config.document import Document
 from learningmachine.config.loading import load_config
-from learningmachine.config.writing import config_text, refuse_to_replace
+from learningmachine.config.writing import config_text, require_free
+from learningmachine.data.sources import refuse_to_replace
 from learningmachine.files import write_text
 from learningmachine.network.network import check_wiring
 from learningmachine.neuronblocks.keys import Inputs, Paths, Project
@@ -20,7 +21,8 @@ def convert(options: Namespace) -> None:
     """Print the config, or write it to a file that does not exist yet."""
     out: Path | None = options.out
     if out:
-        refuse_to_replace(out, options.conf, force=options.force)
+        refuse_to_replace(out, options.conf, "the file to read")
+        require_free(out, force=options.force)
     project = Project(Source(options.conf), {})
     document = translate(project)
     config = json.loads(json.dumps(document.value))

@@ -44,8 +44,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog=f"{arguments[0]}.py", description="Run a NeuronBlocks config, with its own flags."
     )
     parser.set_defaults(run=f"neuronblocks.commands:{arguments[0]}")
+    our_names = {f"{arguments[0]}_data_path": ["--data"], "predict_output_path": ["--out"]}
     for name in _PATHS.split():
-        parser.add_argument(f"--{name}", metavar="PATH", required=name == "conf_path")
+        parser.add_argument(
+            f"--{name}", *our_names.get(name, []), metavar="PATH", required=name == "conf_path"
+        )
     for name in _SWITCHES.split():
         parser.add_argument(f"--{name}", type=_truth, nargs="?", const=True, metavar="BOOL")
     parser.add_argument("--model_save_dir", "--output", metavar="PATH")
@@ -61,6 +64,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     ours.add_argument("--resume", nargs="?", const=True, default=False, metavar="CHECKPOINT")
     ours.add_argument("--devices", type=int, default=1, metavar="N")
     options, unknown = parser.parse_known_args(arguments[1:])
+    for name in ("batch_size", "max_epoch", "learning_rate"):
+        if (vars(options)[name] or 0) < 0:
+            parser.error(f"--{name} must not be negative.")
     options.unknown = unknown
     return options
 

@@ -11,6 +11,9 @@ from learningmachine.neuronblocks.reading import Keys, Source
 from learningmachine.options import options_of
 from learningmachine.registry import LAYERS
 
+FEATURES = "the features of "
+"""Starts the name of an axis whose length is a width."""
+
 # These have no weights to share, so a block that is applied again simply repeats them.
 _WEIGHTLESS = {"Align", "Compare", "Concat", "Dropout", "Flatten", "Interaction", "Join"}
 _WEIGHTLESS |= {"MatrixProduct", "Pool", "SlidingPool"}
@@ -61,6 +64,7 @@ class Block:
     place: KeyPath
     gives_scores: bool = False
     is_output: bool = False
+    has_lengths: bool = True
     _roles: Counter[str] = field(default_factory=Counter)
 
     def add(self, layer: str, *inputs: "Tensor | str", role: str = "", **options: Any) -> Tensor:
@@ -86,7 +90,17 @@ class Block:
         """A matrix as a sequence, and anything else as it is."""
         if not x.matrix:
             return x
-        return Tensor(self.add("Flatten", x, over="second").node, None, x.axes[:1])
+        return self.flat(x, kept=1)
+
+    def flat(self, x: Tensor, kept: int = 0) -> Tensor:
+        """Put the positions side by side, but for so many axes."""
+        if not self.has_lengths and not all(axis.startswith(FEATURES) for axis in x.axes[kept:]):
+            raise UserError(
+                "this needs to know how long its input is. Give each branch a length in"
+                " training_params.fixed_lengths."
+            )
+        flattened = self.add("Flatten", x, over="second" if kept else "tokens")
+        return Tensor(flattened.node, None, x.axes[:kept])
 
     def of_rank(self, rank: int, x: Tensor) -> Tensor:
         """Refuse an input of another rank."""

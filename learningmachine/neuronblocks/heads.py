@@ -29,6 +29,9 @@ def add_head(project: Project, architecture: Architecture) -> tuple[Node, dict[s
             layer, options = x.node.layer, x.node.options
             x = _input_of(x, architecture)
         x = block.of_rank(3 if project.problem in ("tagging", "mrc") else 2, x)
+        widths = {own.width for own in architecture.outputs.values()}
+        if layer in ("Regressor", "Span") and (x.node.layer == "Projection" or widths - {1, None}):
+            raise UserError("an output must have the size 1 here. Write that as its hidden_dim.")
         if layer == "Span":
             x = block.concat(*architecture.outputs.values())
     if _only_projects(x.node, layer, architecture.nodes):

@@ -36,10 +36,10 @@ class Inputs:
     tagging_scheme: str | None = None
     use_cache: bool = True
     file_with_col_header: bool = False
-    file_header: Header
+    file_header: Header | None = None
     predict_file_header: Header | None = None
     model_inputs: Annotated[dict[str, Names], Rule(minProperties=1)]
-    target: Names
+    target: Names = field(default_factory=list)
     positive_label: str | float | None = None
     add_start_end_for_seq: bool | None = False
     pretrained_emb_type: str = "glove"
@@ -112,11 +112,18 @@ class Project:
         self.paths = self._section(Paths, Inputs, "data_paths")
         self.outputs = self._section(Outputs, Top, "outputs")
         self.training = self._section(Training, Top, "training_params")
+        if not {"optimizer", "name"} & source.at(self.places[Training]).keys():
+            raise self.fault(Training, "optimizer", 'add it, as in {"name": "Adam", "params": {}}.')
         self.optimizer = self._section(Optimizer, Training, "optimizer")
         self.vocabulary = self._section(Vocabulary, Training, "vocabulary")
         self.problem = self.chosen(Inputs, "dataset_type", self.inputs.dataset_type, PROBLEMS)
-        self.columns = self._in_order("file_header")
+        self.columns = self._in_order("file_header") or self._in_order("predict_file_header")
         self.predict_columns = self._in_order("predict_file_header") or self.columns
+        if not self.columns:
+            raise self.fault(Inputs, "file_header", "add it, with the number of each column.")
+        if not self.outputs.save_base_dir:
+            fault = "name the folder for the model here, or with --model_save_dir."
+            raise self.fault(Outputs, "save_base_dir", fault)
         if not self.top.tool_version.startswith("1.1."):
             source.warn(("tool_version",), "this is read as a config of version 1.1.")
 

@@ -73,7 +73,7 @@ def write_predictions(
                 cells = [""] * len(fields)
             else:
                 continue
-            file.write("\t".join([line.rstrip(), *cells]) + "\n")
+            file.write("\t".join([*_cells_of(line, len(settings.columns or [])), *cells]) + "\n")
         if not answered:
             faults.raise_any("No row can be used. Check the config's header of columns.")
     if faults.count:
@@ -86,7 +86,8 @@ def write_predictions(
 def converse(project: Project, model: Model) -> None:
     """Ask for each column, and print the fields, until the user types `exit`."""
     fields = fields_of(project, model.codec)
-    columns = [name for name in project.predict_columns if name not in project.inputs.target]
+    targets = [*project.inputs.target, *(p.column for p in model.codec.problems.values())]
+    columns = [name for name in project.predict_columns if name not in targets]
     while True:
         row = {}
         for column in columns:
@@ -114,6 +115,12 @@ def _answers(
         columns = model.answer(rows, how)
         for row, line in enumerate(rows.table.lines):
             yield line, [_as_text(columns[name][row]) for name in fields]
+
+
+def _cells_of(line: str, width: int) -> list[str]:
+    """A line without the spaces at its end, but with an empty last cell that has its column."""
+    cells = line.rstrip().split("\t")
+    return cells + [""] * (min(width, line.count("\t") + 1) - len(cells))
 
 
 def _as_text(value: str | float) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from learningmachine.config.document import Document, KeyPath
-from learningmachine.errors import UserError, listed, quoted, suggest
+from learningmachine.errors import listed, quoted, suggest
 from learningmachine.neuronblocks import keys
 from learningmachine.neuronblocks.architecture import Architecture
 from learningmachine.neuronblocks.graph import Node, entries_of, needed_by
@@ -36,13 +36,6 @@ def translate(project: Project) -> Document:
     for name in architecture.unused(nodes):
         source.warn(architecture.places[name], "the output does not use this, so it is left out.")
     inputs = _inputs_read(project, architecture, nodes)
-    bounded = any("max_length" in own for own in inputs.values())
-    for node in nodes:
-        if node.layer == "Flatten" and not bounded:
-            raise UserError(
-                f"{source.where(*node.place)}: this needs to know how long its input is. Give each"
-                " branch a length in training_params.fixed_lengths."
-            )
     frozen = [node for node in architecture.embeddings.frozen if node in nodes]
     for node in frozen:
         node.named_by_user = True
@@ -63,9 +56,6 @@ def translate(project: Project) -> Document:
         config |= (
             {"positive_label": project.inputs.positive_label} if {"auc", "f1"} & {*metrics} else {}
         )
-    if not project.outputs.save_base_dir:
-        fault = "name the folder for the model here, or with --model_save_dir."
-        raise project.fault(keys.Outputs, "save_base_dir", fault)
     document = Document(config | {"output": project.outputs.save_base_dir}, {})
     for ours, theirs in _origins(project, nodes).items():
         document.places[ours] = source.document.place(theirs)
@@ -119,14 +109,20 @@ def _data(project: Project) -> dict[str, Any]:
     unlabelled = [name for name in project.columns if name not in project.inputs.target]
     if project.predict_columns in (project.columns, unlabelled):  # `columns` can say only these
         files["predict"] = paths.predict_data_path
-    data: dict[str, Any] = {key: path for key, path in files.items() if path}
-    data |= {"format": "tsv", "columns": project.columns}
-    data |= {"skip_header": True} if project.inputs.file_with_col_header else {}
-    return data | {"quoting": "none", "bad_rows": _MOST_BAD_ROWS}
+    return {key: path for key, path in files.items() if path} | reading_of(project)
+
+
+def reading_of(project: Project) -> dict[str, Any]:
+    """The keys under `data` that say how to read a file."""
+    keys: dict[str, Any] = {"format": "tsv", "columns": project.columns}
+    keys |= {"skip_header": True} if project.inputs.file_with_col_header else {}
+    return keys | {"quoting": "none", "bad_rows": _MOST_BAD_ROWS}
 
 
 def _target(project: Project) -> dict[str, Any]:
     columns = project.inputs.target
+    if not (columns and project.inputs.file_header):
+        raise project.fault(keys.Inputs, "target", 'add the keys "file_header" and "target".')
     for column in columns:
         project.require_column("target", column)
     if project.problem != "mrc":

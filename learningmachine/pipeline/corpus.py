@@ -104,7 +104,7 @@ def held_out(chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None)
         sizes.append(len(rows))
     by = (np.concatenate(strata), np.concatenate(units), codec.config.training.seed)
     held = in_fold(*by, fold) if fold else hold_out(*by)
-    if fold and (held.all() or not held.any()):
+    if fold and len(np.unique(by[1])) < fold[1]:
         raise UserError(f"The rows, or their groups, are too few for {fold[1]} folds. Use fewer.")
     return np.split(held, np.cumsum(sizes)[:-1])
 

@@ -21,7 +21,7 @@ from learningmachine.pipeline.explaining import explanations
 from learningmachine.pipeline.scores import LOSS_KEYS, Scorecard, Scores
 from learningmachine.problems.problem import Rendering
 
-_ROWS_KEPT = 10_000
+_ROWS_KEPT = 25_000
 
 
 class Answered(NamedTuple):

@@ -10,6 +10,7 @@ from learningmachine.problems.metrics.metric import Scoreboard
 from learningmachine.problems.problem import Outcome
 
 _BLOCKS, _DRAWS = 50, 200
+_FEWEST_ROWS = 20  # fewer would give an interval that claims too much
 _TAILS = (2.5, 97.5)
 
 
@@ -18,6 +19,8 @@ def margins(outcomes: list[Outcome], board: Callable[[], Scoreboard]) -> dict[st
 
     Rows are dealt into blocks, and blocks are drawn, so that each row is counted only once.
     """
+    if sum(len(outcome.gold) for outcome in outcomes) < _FEWEST_ROWS:
+        return {}
     random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
     for outcome in outcomes:
         for block, rows in zip(

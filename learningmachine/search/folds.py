@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, located
 from learningmachine.files import to_json, write_text
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import run
@@ -27,7 +27,11 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         folder = RunFolder(config.output / f"fold-{number}")
         own = replace(config, data=replace(config.data, fold=(number, count)), output=folder.path)
         resume = bool(start.resume and folder.checkpoints.all())
-        scores.append(run.train(own, replace(start, resume=resume), devices)[1]["test"])
+        with located(f"Fold {number} of {count}"):
+            scores.append(run.train(own, replace(start, resume=resume), devices)[1]["test"])
+        (config.output / "folds.json").unlink(missing_ok=True)  # it was about the folds replaced
+    if (config.output / f"fold-{count + 1}").exists():
+        log.warning("The folders from fold-%d on are of an earlier run.", count + 1)
     by_name = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
     summary = {
         "mean": {name: float(values.mean()) for name, values in by_name.items()},

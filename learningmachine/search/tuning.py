@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,6 +43,7 @@ class _Pruner(Callback):
 
     def on_batch(self, run: Run) -> None:
         if time.monotonic() > self._deadline:
+            self.pruned = True
             run.stop()
 
     def on_validation(self, run: Run) -> None:
@@ -71,7 +73,7 @@ class Search:
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`."
             )
-        self._stopper = Stopper.of(codec)
+        self._stopper, self._is_first = Stopper.of(codec), True
         settled = [blind.as_json(), list(digests.values()), as_plain(self._space)]
         with FileLock(self._folder / ".lock"):
             self._study = self._open_study(json.dumps(settled), force)
@@ -82,7 +84,7 @@ class Search:
         while len(self._ended()) < wanted and time.monotonic() < self._deadline:
             self._try(self._study.ask())
         states = [trial.state.name.lower() for trial in self._ended()]
-        if "complete" not in states:
+        if not (complete := [t for t in self._ended() if t.state.name == "COMPLETE"]):
             raise UserError(
                 "No trial came to its end. Mend what the log names, or allow more time."
             )
@@ -90,7 +92,7 @@ class Search:
         return {
             "trials": {state: states.count(state) for state in ("complete", "pruned", "fail")},
             "metric": self._stopper.metric,
-            "as_given": next((t.value for t in self._ended() if not t.user_attrs["changes"]), None),
+            "as_given": next((t.value for t in complete if not t.user_attrs["changes"]), None),
             "best": best.value,
             "changes": best.user_attrs["changes"],
             "config": str(self._write_best()),
@@ -107,7 +109,8 @@ class Search:
     def _open_study(self, settled: str, force: bool) -> Any:
         optuna, file = self._optuna, self._folder / "study.db"
         if force:
-            file.unlink(missing_ok=True)
+            for result in (file, self._folder / "best.yaml"):
+                result.unlink(missing_ok=True)
         patient = {"connect_args": {"timeout": 60}}
         study = optuna.create_study(
             storage=optuna.storages.RDBStorage(
@@ -138,19 +141,18 @@ class Search:
         self._study.sampler = self._optuna.samplers.TPESampler(
             n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32
         )
-        changes = suggested(trial, self._space) if trial.number else []
+        ended = (t for t in self._ended() if t.state != states.PRUNED)
+        as_given = self._is_first and all(t.user_attrs["changes"] for t in ended)
+        changes, self._is_first = [] if as_given else suggested(trial, self._space), False
         trial.set_user_attr("changes", changes)
-        pruner, folder = (
-            _Pruner(trial, self._stopper.metric, self._deadline),
-            self._folder / f"trial-{trial.number}",
-        )
+        pruner = _Pruner(trial, self._stopper.metric, self._deadline)
+        folder = Path(tempfile.mkdtemp(prefix="trial-", dir=self._folder))
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
         try:
             with log_held_back():
                 config = self._for_trial(changes, folder)
-                score = run.train(config, run.Start(force=True), 1, [pruner])[1]["valid"][
-                    self._stopper.metric
-                ]
+                _, metrics = run.train(config, run.Start(), 1, [pruner])
+            score = metrics["valid"][self._stopper.metric]
             if math.isnan(score):
                 raise UserError("its score is undefined.")
         except (UserError, RuntimeError, MemoryError) as error:
@@ -167,9 +169,11 @@ class Search:
             self._write_best()
 
     def _write_best(self) -> Path:
-        best, path = self._study.best_trial, self._folder / "best.yaml"
-        keys = self._load(best.user_attrs["changes"]).document.value
-        keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
-        note = f"Trial {best.number}, with {self._stopper.metric} {best.value:.4f} on validation."
-        write_text(path, config_text(keys, path, {(): [note]}))
+        path = self._folder / "best.yaml"
+        with FileLock(self._folder / ".lock"):
+            best = self._study.best_trial
+            keys = self._load(best.user_attrs["changes"]).document.value
+            keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
+            note = f"Trial {best.number}: {self._stopper.metric} {best.value:.4f} on validation."
+            write_text(path, config_text(keys, path, {(): [note]}))
         return path

@@ -43,7 +43,7 @@ def save_model(folder: Path, codec: Codec, weights: Arrays, sibling: Path | None
         write_text(folder / VOCABULARIES, vocabularies_of(codec))
     # Thresholds belong to their weights, so neither is replaced until both are written.
     with atomic(folder / DESCRIPTION) as draft:
-        draft.write_bytes(_description_of(codec).encode())
+        draft.write_bytes(description_of(codec).encode())
         save_arrays(folder / WEIGHTS, weights)
 
 
@@ -77,7 +77,8 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         draft.chmod(usual_mode)  # safetensors writes a file that only its owner can read
 
 
-def _description_of(codec: Codec) -> str:
+def description_of(codec: Codec) -> str:
+    """The text of `model.json`."""
     kinds = {kind: name for name, kind in VIEWS.items()}
     description = {
         "format_version": FORMAT_VERSION,

@@ -114,9 +114,7 @@ class RunFolder:
     def results(self) -> dict[str, Any]:
         """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
         if not self._history.is_file():
-            raise UserError(
-                f"{self.path}: there is no run here. Name a folder with a history.jsonl."
-            )
+            raise UserError(f"{self.path}: there is no run here. Name a run, or one of its folds.")
         with reading(self._history):
             results: dict[str, Any] = {
                 "history": list(map(json.loads, self._history.read_bytes().splitlines()))

@@ -97,3 +97,24 @@ def test_each_public_set_gets_its_problem(name, public_data):
         for key in ("problem", "target", "targets"):
             assert config.get(key) == given.get(key)
         assert list(config["inputs"])[: len(given["inputs"])] == list(given["inputs"])
+
+
+def test_rows_that_alternate_are_sampled_fairly():
+    path = write(
+        "a.tsv",
+        "text\tzip\tlabel\n"
+        + "a b\t01234\tpos\nc d\t01234\tneg\na c\t20095\tpos\nb d\t20095\tneg\n" * 5001,
+    )
+    config = propose(path, ["label"], None, {}).config
+    assert (config["problem"], config["inputs"]["zip"]) == ("classification", {"type": "category"})
+
+
+def test_a_run_from_a_table_keeps_its_config_true_and_its_table_safe(cli, refused):
+    write("shop.tsv", messy())
+    for target in ("price", "intent"):
+        cli("train", "--data", "shop.tsv", "--target", target, "--force", *QUICK)
+    config = yaml.safe_load(Path("runs/shop/config.yaml").read_text())
+    assert (list(config["targets"]), config["training"]["max_steps"]) == (["intent"], 2)
+    predict = ["predict", "--model", "runs/shop", "--data", write("new.tsv", messy()), "--out"]
+    assert "a file of this name" in refused(*predict, "shop.tsv")
+    assert cli(*predict, "out/shop.tsv").status == cli(*predict, "out/shop.tsv").status == 0

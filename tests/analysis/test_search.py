@@ -84,9 +84,10 @@ def test_workers_share_a_study_and_it_outlives_a_kill(cli):
     assert json.loads(result.out)["best"] > 0
 
 
-def test_a_time_budget_ends_a_trial(cli):
-    out = cli("tune", "--conf", poor(seconds=3), "--set", "training.epochs=100000").out
-    assert sum(json.loads(out)["trials"].values()) == 1
+def test_a_trial_that_the_time_budget_ends_counts_for_nothing(refused):
+    endless = ["--set", "training.epochs=100000"]
+    assert "allow more time" in refused("tune", "--conf", poor(seconds=3), *endless)
+    assert "COMPLETE" not in states()
 
 
 def test_each_unit_is_in_one_fold_and_each_class_in_all():
@@ -109,3 +110,4 @@ def test_cross_validation(cli, refused):
     )
     assert json.loads(cli("train", "--conf", path, "--folds", 3, "--resume").out) == summary
     assert "2 or more" in refused("train", "--conf", path, "--folds", 1)
+    assert "too few" in refused("train", "--conf", path, "--folds", 61, "--force")

@@ -85,6 +85,12 @@ def test_parquet_chunks_of_different_types():
     assert read("a.parquet").columns == [[None, "a"], [1, 0.5], ["1", "x"]]
 
 
+def test_parquet_keeps_odd_cells_as_text():
+    columns = [[{"a": "b c"}, "x"], [1.5, True], [{}, {}]]
+    write_file([Table("", ["text", "n", "e"], columns, [1, 2])], Path("a.parquet"))
+    assert read("a.parquet").columns == [['{"a": "b c"}', "x"], ["1.5", "true"], ["{}", "{}"]]
+
+
 def test_dates_in_parquet_come_back_as_dates(classifier, cli):
     frame = pd.DataFrame({"text": ["play jazz"], "when": [pd.Timestamp("2024-01-02 03:04")]})
     frame.to_parquet("a.parquet")

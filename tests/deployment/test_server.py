@@ -140,7 +140,7 @@ def test_the_schema_fits_what_goes_in_and_out(server):
 
 GOOD = {"text": "play jazz", "age": 1}
 MALFORMED = [
-    ({"rows": [GOOD, {"age": 1}]}, 422, 'rows[1]: there is no column "text"'),
+    ({"rows": [GOOD, {"age": 1}]}, 422, 'rows[1]: add the field "text"'),
     ({"rows": [GOOD, GOOD, GOOD | {"age": "old"}]}, 422, 'rows[2]: column "age" holds "old"'),
     ({"rows": [GOOD | {"text": {"a": 1}}]}, 422, 'rows[0]: "text" holds nested'),
     ({"rows": ["play"]}, 422, "rows[0]: expected an object"),

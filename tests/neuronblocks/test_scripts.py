@@ -316,3 +316,21 @@ def test_the_python_class_points_to_convert():
     binary()
     with pytest.raises(UserError, match="convert"):
         LearningMachine(CONF[1])
+
+
+def test_predicting_needs_no_target_and_keeps_an_empty_last_cell(cli):
+    config = binary(outputs={"predict_fields": ["prediction"]})
+    cli("train", *CONF, "--max_epoch", 8)
+    config["inputs"]["predict_file_header"] = {"q_text": 0, "note": 1}
+    del config["inputs"]["file_header"], config["inputs"]["target"], config["loss"]
+    write(CONF[1], config)
+    assert (
+        cli("predict", *CONF, "--data", write("new.tsv", "good\t\n"), "--out", "p.tsv").status == 0
+    )
+    assert predicted("p.tsv") == [["good", "", "1"]]
+
+
+def test_a_matrix_of_features_needs_no_lengths(cli):
+    product = block("x", "MatrixMultiply", "q q", operation="seq_based")
+    project(product, block("flat", "Flatten", "x"), output("flat"), table=BINARY)
+    assert cli("train", *CONF).status == 0

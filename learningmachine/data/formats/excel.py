@@ -45,7 +45,10 @@ def read_excel(path: Path, request: Request) -> Sheet:
         header = next((cells for _, cells in _rows(pages[0], request) if cells), [])
         names = list(map(as_text, header))
         missing = [n for n in request.wanted.required if fold(n) not in map(fold, names)]
-        raise UserError(f"{request.source}: {missing_column(missing[0], names)}")
+        too_low = f"the header lies below row {limits.LINES_ABOVE_HEADER + 1}. Move it up."
+        raise UserError(
+            f"{request.source}: {missing_column(missing[0], names) if missing else too_low}"
+        )
     return next(iter(found.values()))
 
 
@@ -96,8 +99,8 @@ def _damaged(request: Request) -> UserError:
 def _rows(page: Any, request: Request) -> Numbered:
     page.reset_dimensions()  # some programs record them wrongly
     try:
-        for number, row in enumerate(page.iter_rows(values_only=True), 1):
-            cells = list(map(_plain, row))
+        for number, row in enumerate(page.iter_rows(), 1):
+            cells = [None if cell.data_type == "e" else _plain(cell.value) for cell in row]
             while cells and not as_text(cells[-1]).strip():
                 cells.pop()
             yield number, cells

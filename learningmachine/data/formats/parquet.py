@@ -1,7 +1,9 @@
 """Parquet files."""
 
+import json
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +62,17 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
 
 def _column(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
     """Cells of mixed types become text."""
-    try:
-        return arrow.array(cells, kind)
-    except (arrow.ArrowException, TypeError, OverflowError, UnicodeError):
-        texts = (c if c is None else as_text(c).encode(errors="backslashreplace") for c in cells)
-        return arrow.array(texts, arrow.string())
+    kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
+    with suppress(arrow.ArrowException, TypeError, OverflowError, UnicodeError):
+        if len(kinds) < 2 and "struct<>" not in str((array := arrow.array(cells, kind)).type):
+            return array
+    texts = (c if c is None else _text_of(c).encode(errors="backslashreplace") for c in cells)
+    return arrow.array(texts, arrow.string())
+
+
+def _text_of(cell: Any) -> str:
+    nested = isinstance(cell, list | dict)
+    return json.dumps(cell, ensure_ascii=False, default=str) if nested else as_text(cell)
 
 
 def _common(arrow: Any, fields: Iterable[Any]) -> Any:

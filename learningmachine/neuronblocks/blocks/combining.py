@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from learningmachine.errors import UserError
 from learningmachine.neuronblocks.blocks.attention import grid
 from learningmachine.neuronblocks.blocks.catalog import BLOCKS
-from learningmachine.neuronblocks.graph import Block, Tensor
+from learningmachine.neuronblocks.graph import FEATURES, Block, Tensor
 from learningmachine.options import Rule
 
 _COMBINED = {
@@ -116,7 +116,7 @@ def matrix_multiply(
     y = block.of_rank(3, y)
     if operation == "seq_based":
         product = block.add("MatrixProduct", *block.aligned(block.of_rank(3, x), y))
-        return Tensor(product.node, y.width, (f"features of {x.node.name}",))
+        return Tensor(product.node, y.width, (FEATURES + x.node.name,))
     if x.matrix and x.axes[1:] == y.axes:
         return Tensor(block.add("MatrixProduct", x, y).node, y.width, x.axes[:1])
     return replace(block.add("MatrixProduct", block.of_rank(3, x), y, by="features"), width=y.width)

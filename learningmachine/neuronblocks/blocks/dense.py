@@ -50,7 +50,7 @@ def linear(
         x = block.add("Activation", x, role="softmax", function="Softmax")
     if keep_dim or last != 1 or x.rank == 2:
         return x
-    return replace(x, matrix=True) if x.rank == 4 else Tensor(block.add("Flatten", x).node, None)
+    return replace(x, matrix=True) if x.rank == 4 else block.flat(x)
 
 
 @BLOCKS.register("HighwayLinear")

@@ -148,4 +148,4 @@ def grid_pooling(
 
 @BLOCKS.register("Flatten")
 def flatten(block: Block, x: Tensor, /) -> Tensor:
-    return Tensor(block.add("Flatten", x).node, None) if x.axes else x
+    return block.flat(x) if x.axes else x
