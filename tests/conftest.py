@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from learningmachine.cli.main import main
+from learningmachine.registry import LAYERS
 from tests.support import trained
 
 # Test processes run side by side, and threads that outnumber the cores spin.
@@ -23,6 +24,12 @@ class Result(NamedTuple):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_plugins(monkeypatch):
+    len(LAYERS)  # finds the product's own
+    monkeypatch.setattr(LAYERS, "_entries", dict(LAYERS._entries))
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_the_three_scripts():
 @pytest.mark.parametrize(
     "code",
     [
-        "from learningmachine.cli.main import main, _parser; _parser().format_help()",
+        "from learningmachine.cli.main import main, command_parser; command_parser().format_help()",
         "from learningmachine import LearningMachine; import learningmachine.storage.model_folder",
     ],
 )

@@ -6,10 +6,10 @@ inputs:
   review: {lowercase: true}
 target: {column: topics, multi_label: true}
 architecture:
-  - {id: features, layer: NGramBag, input: review, dim: 128, dropout: 0.6, min_count: 2}
-  - {layer: Dropout, p: 0.3}
+  - {id: features, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2}
+  - {layer: Dropout, p: 0.1}
   - {layer: Classifier, class_weights: balanced}
 training:
   batch_size: auto
-  optimizer: {name: Adam, lr: 0.002}
+  optimizer: {name: Adam, lr: 0.003}
   average_decay: 0.99

@@ -14,9 +14,10 @@ from learningmachine.problems.classification.single import class_columns
 from learningmachine.problems.labels import Labels, refuse_too_many
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, logarithm, rounded
 
-_THRESHOLDS = np.linspace(0.02, 0.98, 49)
-_SMOOTHING = 0.05  # the best of a jagged curve is partly luck
-_ROWS_FOR_OWN_THRESHOLD = 10
+_LOG_ODDS = np.linspace(-6, 4, 81)
+_THRESHOLDS = 1 / (1 + np.exp(-_LOG_ODDS))
+_SMOOTHING = 0.4  # in log-odds: the best of a jagged curve is partly luck
+_ROWS_OF_THE_PRIOR = 10
 
 
 class LabelSets(NamedTuple):
@@ -119,19 +120,20 @@ class MultiLabel(Problem):
         return windows.mean_by_row(_sigmoid(collected["scores"]))
 
     def tune(self, validation: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
-        """Each label's threshold maximises its F1. Rare labels share the one for all labels."""
+        """Each label's threshold maximises its F1. A rare one leans on the others' mean F1."""
         size = len(self.classes)
         gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in validation])
         probabilities = np.concatenate([decoded[sets.known] for sets, decoded in validation])
         if not gold.any():
             return {}
         hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
-        totals = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS]) + gold.sum(
-            axis=0
-        )
-        own, shared = _best(hits, totals), _best(hits.sum(axis=1), totals.sum(axis=1))
-        thresholds = np.where(gold.sum(axis=0) >= _ROWS_FOR_OWN_THRESHOLD, own, shared)
-        return {"thresholds": thresholds.round(2).tolist()}
+        chosen = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS])
+        nearness = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
+        nearness /= nearness.sum(axis=1, keepdims=True)
+        f1 = nearness @ (2 * hits / np.maximum(chosen + gold.sum(axis=0), 1))
+        merits = f1 * gold.sum(axis=0) + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
+        best = (merits.T - 1e-4 * abs(_LOG_ODDS)).argmax(axis=1)  # of equals, the nearest to a half
+        return {"thresholds": _THRESHOLDS[best].round(4).tolist()}
 
     def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
         matrix, probabilities = gold.matrix(len(self.classes))[gold.known], decoded[gold.known]
@@ -179,10 +181,3 @@ class MultiLabel(Problem):
 
 def _sigmoid(scores: Array) -> Array:
     return np.exp(-np.logaddexp(0, -scores))
-
-
-def _best(hits: Array, totals: Array) -> Array:
-    """The threshold with the best F1 around it, and of equals the one nearest to a half."""
-    nearness = np.exp(-(((_THRESHOLDS[:, None] - _THRESHOLDS) / _SMOOTHING) ** 2))
-    smoothed = (nearness / nearness.sum(axis=1, keepdims=True)) @ (hits / np.maximum(totals, 1))
-    return _THRESHOLDS[(smoothed.T - 1e-6 * abs(_THRESHOLDS - 0.5)).argmax(axis=-1)]
