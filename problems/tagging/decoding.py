@@ -52,8 +52,12 @@ def stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Rag
 
 def _per_token(scores: Ragged, infer: Callable[[Array, Array], Array], values: Array) -> Ragged:
     """Fill `values` with `infer(scores, mask)` of each token, in batches of like length."""
-    places = scores.with_values(np.arange(len(values)))
-    for rows in evaluation_order(scores.lengths):
-        batch = scores[rows]
-        values[places[rows].values] = infer(batch.padded(), batch.mask())[batch.mask()]
+    lengths = scores.lengths
+    for rows in evaluation_order(lengths):
+        steps = np.arange(max(1, lengths[rows].max()))
+        mask = steps < lengths[rows, None]
+        places = (scores.offsets[rows, None] + steps)[mask]
+        padded = np.zeros((*mask.shape, scores.values.shape[1]), scores.values.dtype)
+        padded[mask] = scores.values[places]
+        values[places] = infer(padded, mask)[mask]
     return scores.with_values(values)

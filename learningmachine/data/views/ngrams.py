@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
@@ -93,7 +92,7 @@ class NGrams(_TfIdf):
     def encode(self, *fields: Tokens) -> Columns:
         bags = [self._bags(tokens) for tokens in fields]
         bag = (
-            sparse.hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr")
+            tfidf.sparse().hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr")
             if bags[1:]
             else bags[0]
         )
@@ -119,7 +118,7 @@ class NGrams(_TfIdf):
             counts = _COUNTERS[unit](tokens, sizes)
             columns = np.array([known.get(name, -1) for name in counts.names], dtype=np.int64)
             parts.append(tfidf.weighted(counts.in_columns(columns, len(known)), idf))
-        return sparse.hstack(parts, "csr")
+        return tfidf.sparse().hstack(parts, "csr")
 
 
 @VIEWS.register("overlap")

@@ -1,14 +1,19 @@
 """Count the n-grams of texts, and weigh them by TF-IDF."""
 
+import importlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from learningmachine.data.ragged import Array, Ragged
 from learningmachine.data.tokens import Tokens
+
+
+def sparse() -> Any:
+    """SciPy's sparse matrices. They are slow to import, and many models do without."""
+    return importlib.import_module("scipy.sparse")
 
 
 class Counts(NamedTuple):
@@ -81,8 +86,8 @@ def weighted(counts: Any, idf: Array) -> Any:
     owners = Ragged(values, counts.indptr).owners
     norms = np.sqrt(np.bincount(owners, values**2, minlength=counts.shape[0]))
     values = (values / norms[owners]).astype(np.float32)
-    return csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
+    return sparse().csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
 def _ones(rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
-    return csr_array((np.ones(len(rows), dtype=np.float32), (rows, columns)), shape=shape)
+    return sparse().csr_array((np.ones(len(rows), dtype=np.float32), (rows, columns)), shape=shape)
