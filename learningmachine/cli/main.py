@@ -31,6 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except UserError as error:
         return _fail(str(error))
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        return _fail("without torch, only an export can be used. Install it with `pip install .`.")
     except LostProcessError as error:
         return _fail(str(error), FAILED)
     except BrokenPipeError:

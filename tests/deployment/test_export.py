@@ -64,6 +64,11 @@ def test_an_export_needs_no_torch(cli, tagger):
         subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
     )
     assert scores == LearningMachine.load(tagger).evaluate(data) | {"loss": None}
+    command[command.index("out")] = tagger
+    result = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True
+    )
+    assert (result.returncode, b"only an export" in result.stderr) == (2, True)
 
 
 def test_only_an_export_is_ever_replaced(cli, refused, classifier):
