@@ -28,6 +28,7 @@ class Column:
         table = Table("", [name], [cells], list(range(len(cells))), decimal_comma=decimal_comma)
         self.numbers, faults = table.numbers(name)
         self.is_numeric = bool(self.filled) and not faults
+        self.first_stray = self.texts[min(faults)] if faults else None
         self.mostly_numeric = len(faults) < len(self.filled) / 10
 
     @property

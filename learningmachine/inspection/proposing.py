@@ -135,6 +135,8 @@ def _why_left_out(
         return None
     if column.is_id:
         return "it looks like an id or a time"
+    if column.mostly_numeric and column.first_stray:
+        return f"among its numbers is {quoted(column.first_stray)}. Empty such cells to use it"
     if any(isinstance(cell, dict) for cell in column.cells):
         return "it holds nested values"
     if any(guess.problem == "mrc" for guess in guesses.values()):

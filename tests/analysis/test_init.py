@@ -38,6 +38,7 @@ def messy():
         price=[str(row * 37 % 101 / 10) for row in rows],
         queue=table.intent.str.upper() + "_desk",
         blank="",
+        weight=["n/a", *(str(row % 9) for row in rows[1:])],
     ).rename(columns={"shop": "shop: #1\u2028x"})
 
 
@@ -47,7 +48,13 @@ def test_side_columns_are_typed_and_others_are_left_out_with_a_reason(cli):
     ).out
     inputs = {"text": {}, "shop: #1\u2028x": {"type": "category"}, "price": {"type": "number"}}
     assert yaml.safe_load(out)["inputs"] == inputs
-    reasons = {"number": "an id", "ticket": "an id", "queue": "away", "blank": "every row"}
+    reasons = {
+        "weight": "n/a",
+        "number": "an id",
+        "ticket": "an id",
+        "queue": "away",
+        "blank": "every row",
+    }
     for column, reason in reasons.items():
         assert reason in next(line for line in out.splitlines() if f'Left out "{column}"' in line)
     assert cli("train", "--conf", "model.yaml", *QUICK).status == 0

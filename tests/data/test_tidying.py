@@ -3,8 +3,10 @@
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.config.sections import InputSection
+from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.merges import read_merges
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.table import Table
 from tests.support import config_for, write
@@ -47,3 +49,12 @@ def test_merges_as_people_save_them(header):
 def test_a_bad_merge_names_its_line():
     with pytest.raises(UserError, match="codes:2"):
         read_merges(write("codes", "l o\nlow\n"))
+
+
+@pytest.mark.parametrize("top", ["Review\tStars\n", "Export of May\n\nText\tlabel\n"])
+def test_a_header_is_skipped_also_below_a_title(top):
+    settings = DataSection(columns=["text", "label"], skip_header=True)
+    (table,) = read_tables(
+        write("a.tsv", top + "a\t1\n"), settings, Wanted(["text"], ["label"], True)
+    )
+    assert (table.columns, table.faults) == ([["a"], ["1"]], [])

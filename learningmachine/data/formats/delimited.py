@@ -31,7 +31,11 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     head: list[str] = []
     if request.settings.skip_header:
         head.extend(islice(lines, _LINES_SAMPLED))
-        layout = replace(_without_header(head[1:], request), first_line=2)
+        layout = _without_header(head[1:], request)
+        # Below a title, a header still shows itself where it has the same names.
+        names = [list(map(fold, _cells(line, layout.separator))) for line in head]
+        own = list(map(fold, layout.header))
+        layout = replace(layout, first_line=2 + (names.index(own) if own in names else 0))
     else:
         layout = _find_header(lines, head, request) or _without_header(head, request)
     rows = chain(head[layout.first_line - 1 :], lines)
