@@ -90,7 +90,9 @@ def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
         )
 
 
-def held_out(chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None) -> list[Array]:
+def held_out(
+    chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None = None
+) -> list[Array]:
     """Pick a fold of the rows, or else a tenth. Say which they are in each chunk."""
     groups = [keys.group for keys in codec.config.targets.values() if keys.group]
     problems = codec.problems.values()
