@@ -18,7 +18,7 @@ from learningmachine.network.predictor import devices_of
 from learningmachine.training.devices.followers import Followers, ready_sign
 from learningmachine.training.devices.team import Team
 
-_OF_THE_BACKEND = re.compile(r"gloo|nccl|(closed|reset) by peer", re.IGNORECASE)
+_OF_THE_BACKEND = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", re.IGNORECASE)
 
 
 def launched_rank() -> int | None:
