@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import (
@@ -20,13 +21,15 @@ from learningmachine.data.sources import STANDARD_STREAM, Source, refuse_to_repl
 from learningmachine.data.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
 from learningmachine.files import to_json, write_text
-from learningmachine.inspection.proposing import Proposal, propose
 from learningmachine.machine import default_source
 from learningmachine.options import as_list
 from learningmachine.pipeline.model import Model
 from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
+
+if TYPE_CHECKING:
+    from learningmachine.inspection.proposing import Proposal
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +66,9 @@ def config_of(options: Namespace, source: ConfigSource, overrides: list[str]) ->
     return dataclasses.replace(config, output=options.output or config.output)
 
 
-def _proposal(options: Namespace) -> Proposal:
+def _proposal(options: Namespace) -> "Proposal":
+    from learningmachine.inspection.proposing import propose
+
     reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
     proposal = propose(options.data, options.target, options.problem, reading)
     log.info("%s", config_text(proposal.config, None, proposal.comments))

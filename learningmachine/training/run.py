@@ -170,7 +170,7 @@ def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, An
     if data.test:
         metrics["test"] = validator.model.score(data.test, keep=answers)
         log.info("Test: %s", describe_scores(metrics["test"]))
-    elif not answers:  # the best validation came before the run was resumed
+    elif trainer.settings.report and not answers:  # the best came before the run was resumed
         validator.model.score(data.valid, keep=answers)
     team.from_leader(lambda: folder.write_metrics(metrics))
     log.info("The model of epoch %d is in %s", best["epoch"], folder.model)
