@@ -12,6 +12,7 @@ from learningmachine.layers.parts.activations import ActivationName, activation_
 from learningmachine.layers.parts.attending import attention
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Rate
@@ -29,7 +30,7 @@ class _Projected(nn.Module):
         self, widths: tuple[int, int], dim: int, activation: nn.Module, full: bool
     ) -> None:
         super().__init__()
-        self.maps = nn.ModuleList(nn.Linear(w, dim, bias=not full) for w in dict.fromkeys(widths))
+        self.maps = nn.ModuleList(Dense(w, dim, bias=not full) for w in dict.fromkeys(widths))
         self.activation = activation
         self.diagonal = nn.Parameter(torch.ones(dim)) if full else 1.0
 
@@ -54,7 +55,7 @@ class _Trilinear(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(3 * width, 1)
+        self.linear = Dense(3 * width, 1)
 
     def forward(self, x: Value, y: Value) -> Tensor:
         of_x, of_y, of_product = self.linear.weight[0].chunk(3)
@@ -109,7 +110,7 @@ class Attention(Layer):
         self.form, self.drop = output, Drop(dropout)
         self.score: nn.Module = _Bilinear(nn.Identity())
         if score == "bilinear":
-            self.score = _Bilinear(nn.Linear(x_keys.width, y_keys.width, bias=False))
+            self.score = _Bilinear(Dense(x_keys.width, y_keys.width, bias=False))
         elif score == "trilinear":
             self.score = _Trilinear(x_keys.width)
         elif score != "dot":

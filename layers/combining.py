@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from learningmachine.errors import UserError, listed
 from learningmachine.layers.layer import Layer
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Axis, Seq, Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Rule
@@ -38,7 +39,7 @@ def require_equal_widths(*specs: Spec) -> None:
 
 def projection(width: int, wanted: int) -> nn.Module:
     """A learnt map to another width, or nothing if it is the same."""
-    return nn.Identity() if width == wanted else nn.Linear(width, wanted, bias=False)
+    return nn.Identity() if width == wanted else Dense(width, wanted, bias=False)
 
 
 def aligned(inputs: Sequence[Value]) -> tuple[list[Tensor], Value]:

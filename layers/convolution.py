@@ -15,6 +15,7 @@ from learningmachine.layers.parts.windows import (
     PerAxis,
     Sliding,
     WindowSize,
+    pooled,
     slid,
     slidings,
 )
@@ -57,7 +58,7 @@ class Conv(Layer):
             if isinstance(x, Grid)
             else Convolution(x.width, dim, along[0], bias)
         )
-        self.activation = activation_named(activation)
+        self.activation, self.heavy = activation_named(activation), isinstance(x, Seq)
 
     def forward(self, x: Value) -> Value:
         convolved: Value = self.convolution(x)
@@ -78,6 +79,8 @@ class TextCNN(Layer):
         batch_norm: Normalise as Norm's kind `batch` does, before the activation.
         bias: Whether a learnt constant is added to each feature.
     """
+
+    heavy = True
 
     def __init__(
         self,
@@ -102,8 +105,10 @@ class TextCNN(Layer):
         self.activation, self.pooling = activation_named(activation), pooling
 
     def forward(self, x: Value) -> Value:
-        convolved = (
-            batch_normalised(convolve(x), norm).mapped(self.activation)
+        features = [
+            pool(batch_normalised(convolve(x), norm).mapped(self.activation), self.pooling)
+            if isinstance(norm, nn.BatchNorm1d)
+            else pooled(convolve, x, self.activation, self.pooling)
             for convolve, norm in zip(self.convolutions, self.norms, strict=True)
-        )
-        return Value(torch.cat([pool(features, self.pooling) for features in convolved], -1))
+        ]
+        return Value(torch.cat(features, -1))

@@ -9,6 +9,7 @@ from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.normalising import batch_normalised, batch_norms
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, Rate, Sizes, as_list
@@ -41,7 +42,7 @@ class Linear(Layer):
     ) -> None:
         widths = [x.width, *as_list(dim)]
         super().__init__(x.with_width(widths[-1]))
-        self.linears = nn.ModuleList(nn.Linear(*pair, bias) for pair in pairwise(widths))
+        self.linears = nn.ModuleList(Dense(*pair, bias) for pair in pairwise(widths))
         self.norms = batch_norms(widths[1:], batch_norm)
         self.activations = nn.ModuleList(activation_named(activation) for _ in widths[1:])
 
@@ -57,7 +58,7 @@ class Projection(Layer):
 
     def __init__(self, problem: Classification | MultiLabel | Tagging, x: Spec, /) -> None:
         super().__init__(x.with_width(len(problem.classes) or 1))
-        self._labels, self.linear = problem.labels.keys, nn.Linear(x.width, self.output.width)
+        self._labels, self.linear = problem.labels.keys, Dense(x.width, self.output.width)
 
     def named_axes(self) -> NamedAxes:
         return {"linear.weight": [self._labels], "linear.bias": [self._labels]}
@@ -111,7 +112,7 @@ class Highway(Layer):
         self, x: Spec, /, *, num_layers: Depth = 1, activation: ActivationName | None = "ReLU"
     ) -> None:
         super().__init__(x)
-        self.linears = nn.ModuleList(nn.Linear(x.width, 2 * x.width) for _ in range(num_layers))
+        self.linears = nn.ModuleList(Dense(x.width, 2 * x.width) for _ in range(num_layers))
         self.activation = activation_named(activation)
 
     def forward(self, x: Value) -> Value:

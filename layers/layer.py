@@ -34,6 +34,11 @@ class Layer(Component):
     constant = False
     """Whether it reads data and never changes, so that its output can be computed once."""
 
+    heavy = False
+    """Whether its time goes into large matrix products of few sizes. A CPU does just those faster
+    in bfloat16.
+    """
+
     def __init__(self, output: Spec) -> None:
         super().__init__()
         self.output = output

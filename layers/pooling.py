@@ -11,6 +11,7 @@ from learningmachine.errors import UserError, quoted
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.attending import attention
 from learningmachine.layers.parts.pooling import PoolKind, pool, pool_all, pool_axis
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.windows import Paddings, PerAxis, slid, slidings
 from learningmachine.layers.specs import Axis, Grid, Seq, Spec, Vector
 from learningmachine.layers.value import Value
@@ -135,8 +136,8 @@ class AttentionPool(Layer):
         self, x: Seq, /, *, hidden_dim: Count = 0, output: Literal["sum", "tokens"] = "sum"
     ) -> None:
         super().__init__(Vector(x.width) if output == "sum" else x)
-        hidden = [nn.Linear(x.width, hidden_dim), nn.Tanh()] if hidden_dim else []
-        self.score = nn.Sequential(*hidden, nn.Linear(hidden_dim or x.width, 1, bias=False))
+        hidden = [Dense(x.width, hidden_dim), nn.Tanh()] if hidden_dim else []
+        self.score = nn.Sequential(*hidden, Dense(hidden_dim or x.width, 1, bias=False))
 
     def forward(self, x: Value) -> Value:
         weights = attention(x.mapped(self.score).values[..., 0], x.mask)

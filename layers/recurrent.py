@@ -41,6 +41,7 @@ class Recurrent(Layer):
     ) -> None:
         width = hidden_dim * (1 + bidirectional)
         super().__init__(x.with_width(width) if output == "tokens" else Vector(width))
+        self.heavy = cell == "LSTM"
         self.recurrence = Recurrence(
             x.width,
             hidden_dim,

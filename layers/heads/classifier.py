@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, scorer
 from learningmachine.layers.heads.losses import (
+    ClassFactors,
     ClassWeights,
     Criterion,
     Loss,
     divergence,
-    weights_of_classes,
 )
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
@@ -32,8 +32,6 @@ class Classifier(Head):
         projection: With false, its input holds the scores already.
     """
 
-    class_weights: Tensor
-
     def __init__(
         self,
         problem: Classification | MultiLabel,
@@ -47,8 +45,7 @@ class Classifier(Head):
         super().__init__()
         self._labels, self._multi_label = problem.labels.keys, isinstance(problem, MultiLabel)
         self.projection = scorer(problem, x, len(problem.classes), projection)
-        weights = weights_of_classes(problem, class_weights)
-        self.register_buffer("class_weights", weights, persistent=False)
+        self.factors = ClassFactors(problem, class_weights)
         if isinstance(problem, Classification):
             self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
             return
@@ -68,14 +65,14 @@ class Classifier(Head):
         scores, gold = outputs["scores"], labels["gold"]
         if self._multi_label:
             losses = self.criterion(scores, gold.to(scores.dtype))
-            return {"loss": (losses * torch.where(gold, self.class_weights, 1.0)).sum(1)}
+            return {"loss": (losses * torch.where(gold, self.factors.every, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
-        return {"loss": self.criterion(scores, gold) * self.class_weights[gold]}
+        return {"loss": self.criterion(scores, gold) * self.factors(gold)}
 
     def weights(self, labels: Tensors) -> Tensor:
         if self._multi_label:
             return labels["weight"]
-        return labels["weight"] * self.class_weights.to(labels["gold"].device)[labels["gold"]]
+        return labels["weight"] * self.factors(labels["gold"])
 
     def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
         scores = outputs["scores"]

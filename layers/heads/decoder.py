@@ -12,6 +12,7 @@ from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.decoding import RecurrentDecoder, TransformerDecoder
 from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
@@ -67,9 +68,9 @@ class Decoder(Head):
             if kind == "transformer"
             else RecurrentDecoder(hidden_dim, kind, num_layers, dropout)
         )
-        self.mix = nn.Sequential(nn.Linear(2 * hidden_dim, hidden_dim), nn.Tanh(), Drop(dropout))
-        self.projection = nn.Linear(hidden_dim, self.size)
-        self.gate = nn.Linear(2 * hidden_dim, 1) if copy else None
+        self.mix = nn.Sequential(Dense(2 * hidden_dim, hidden_dim), nn.Tanh(), Drop(dropout))
+        self.projection = Dense(hidden_dim, self.size)
+        self.gate = Dense(2 * hidden_dim, 1) if copy else None
         self.teacher_forcing, self.label_smoothing = teacher_forcing, label_smoothing
         self.alignment_weight = alignment_weight
 

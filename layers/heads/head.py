@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.layers.layer import Component
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Seq, Spec
 from learningmachine.problems.problem import Problem
 
@@ -44,7 +45,7 @@ def require_tokens_of(text: str, x: Seq) -> None:
 def scorer(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
     """A learnt map to so many scores, or nothing where the input holds them already."""
     if learnt:
-        return nn.Linear(x.width, size or 1)
+        return Dense(x.width, size or 1)
     if size and x.width != size:
         raise UserError(
             f"with no projection it needs {counted(size, 'feature')} for {quoted(problem.name)},"

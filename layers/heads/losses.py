@@ -128,8 +128,22 @@ def _try_out(loss: PerItem, answer: Answer) -> None:
     loss(scores, scores[:, 0].long() if answer == "class" else scores)
 
 
-def weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
+class ClassFactors(nn.Module):
     """A factor for each class. `balanced` gives each class the same total in the training data."""
+
+    every: Tensor
+
+    def __init__(self, problem: Problem, given: ClassWeights) -> None:
+        super().__init__()
+        self._on_the_cpu = _weights_of_classes(problem, given)
+        self.register_buffer("every", self._on_the_cpu, persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Labels are also weighed before they go to the device, which must not hold that up."""
+        return (self._on_the_cpu if ids.is_cpu else self.every)[ids]
+
+
+def _weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
     weights = [1.0] * len(problem.classes)
     if problem.fitted and given == "balanced":
         counts = problem.state["counts"]

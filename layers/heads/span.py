@@ -1,11 +1,12 @@
 """The head for answers that are a part of the passage."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.parts.attending import IMPOSSIBLE
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Seq, Vector
 from learningmachine.layers.value import Value
 from learningmachine.problems.mrc.problem import Mrc
@@ -36,12 +37,12 @@ class Span(Head):
         super().__init__()
         require_tokens_of(problem.passage, passage)
         self.projection = (
-            nn.Linear(passage.width, 2, bias=False)
+            Dense(passage.width, 2, bias=False)
             if projection
             else scorer(problem, passage, 2 * problem.fitted, learnt=False)
         )
-        self.asking = nn.Linear(question.width, 2 * passage.width) if question else None
-        self.no_answer = nn.Linear(passage.width, 2) if projection else None
+        self.asking = Dense(question.width, 2 * passage.width) if question else None
+        self.no_answer = Dense(passage.width, 2) if projection else None
 
     def forward(self, passage: Value, question: Value | None = None) -> Tensors:
         scores = self.projection(passage.values)  # [batch, time, start and end]

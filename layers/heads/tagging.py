@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.heads.losses import (
+    ClassFactors,
     ClassWeights,
     Criterion,
     Loss,
     divergence,
-    weights_of_classes,
 )
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.attending import attention
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
@@ -64,8 +65,6 @@ class Tagger(_TagScorer):
         projection: With false, its input holds the scores already.
     """
 
-    class_weights: Tensor
-
     def __init__(
         self,
         problem: Tagging,
@@ -78,17 +77,16 @@ class Tagger(_TagScorer):
     ) -> None:
         super().__init__(problem, x, projection)
         self.criterion = Criterion(loss, "class")
-        weights = weights_of_classes(problem, class_weights)
-        self.register_buffer("class_weights", weights, persistent=False)
+        self.factors = ClassFactors(problem, class_weights)
 
     def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
         gold = labels["gold"].clamp(min=0)
         losses = self.criterion(outputs["scores"].flatten(0, 1), gold.flatten()).view_as(gold)
-        return {"loss": (losses * self.class_weights[gold] * (labels["gold"] >= 0)).sum(1)}
+        return {"loss": (losses * self.factors(gold) * (labels["gold"] >= 0)).sum(1)}
 
     def weights(self, labels: Tensors) -> Tensor:
         gold = labels["gold"]
-        return labels["weight"] * (self.class_weights.to(gold.device)[gold] * (gold >= 0)).sum(1)
+        return labels["weight"] * (self.factors(gold) * (gold >= 0)).sum(1)
 
 
 @LAYERS.register("TagDecoder")
@@ -119,7 +117,7 @@ class TagDecoder(Tagger):
         self._start = len(self.constraints) - 1  # the id that stands before a text
         self.tags = Table(self._start + 1, tag_dim)
         self.lstm = nn.LSTM(tag_dim + 2 * x.width, hidden_dim, num_layers)
-        self.keys = nn.Linear(x.width, states)
+        self.keys = Dense(x.width, states)
 
     def named_axes(self) -> NamedAxes:
         return super().named_axes() | {"tags.weight": [[*self._tags, None]]}

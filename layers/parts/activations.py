@@ -19,3 +19,8 @@ def activation_named(name: ActivationName | None) -> nn.Module:
         return nn.GELU(approximate="tanh")
     kind: type[nn.Module] = getattr(nn, name or "Identity")
     return kind(dim=-1) if name in _ALONG_FEATURES else kind()
+
+
+def keeps_order(activation: nn.Module) -> bool:
+    """Whether it is known never to give less for more, so that a maximum can be taken first."""
+    return isinstance(activation, nn.Identity | nn.ReLU | nn.LeakyReLU | nn.Tanh | nn.Sigmoid)

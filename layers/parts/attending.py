@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError
+from learningmachine.layers.parts.products import Dense
 
 IMPOSSIBLE = -1e4
 """A score that softmax gives no weight. It is finite, so that an empty text gives no NaN."""
@@ -36,8 +37,8 @@ class MultiHead(nn.Module):
                 " Set `heads` to a divisor of that, or `dim` to a multiple."
             )
         self.heads, self.dropout, self.scale = heads, dropout, None if scaled else 1.0
-        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
-        self.keys_and_values = nn.Linear(width, 2 * width)
+        self.query, self.output = Dense(width, width), Dense(width, width)
+        self.keys_and_values = Dense(width, 2 * width)
 
     def forward(self, x: Tensor, keys_and_values: Tensor, allowed: Tensor) -> Tensor:
         """`allowed` is `[batch or 1, queries or 1, keys]`, with some key for every query."""
@@ -68,4 +69,4 @@ def causal(queries: int, keys: int, device: torch.device) -> Tensor:
 
 def feed_forward(width: int, hidden_dim: int, activation: nn.Module) -> nn.Module:
     """The part of a transformer block that treats each position alone."""
-    return nn.Sequential(nn.Linear(width, hidden_dim), activation, nn.Linear(hidden_dim, width))
+    return nn.Sequential(Dense(width, hidden_dim), activation, Dense(hidden_dim, width))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from learningmachine.layers.parts import attending
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.value import Value
 
 State = dict[str, Tensor]
@@ -22,7 +23,7 @@ class Pointer(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.query = nn.Linear(width, width, bias=False)
+        self.query = Dense(width, width, bias=False)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor]:
         """The weighted sums of the source, and the weights."""
@@ -44,7 +45,7 @@ class RecurrentDecoder(nn.Module):
         widths = [width] + [2 * width] * (num_layers - 1)
         self.cells = nn.ModuleList(getattr(nn, cell)(w, width, batch_first=True) for w in widths)
         self.pointers = nn.ModuleList(Pointer(width) for _ in widths)
-        self.bridge = nn.Linear(width, num_layers * self.parts * width)
+        self.bridge = Dense(width, num_layers * self.parts * width)
         self.drop = Drop(dropout)
 
     def start(self, memory: Value) -> State:

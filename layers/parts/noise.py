@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,13 +22,13 @@ class Drop(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not self.p:
             return values
-        if not values.is_cpu:
+        if not values.is_cpu or torch.compiler.is_compiling():
             return functional.dropout(values, self.p)
-        # Drawing is the slow part, so each 64-bit draw decides four numbers.
-        draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
-        levels = draws.view(torch.int16)[: values.numel()].view(values.shape)
-        kept = levels >= int(self.p * _LEVELS) - _LEVELS // 2
-        return values * kept.to(values.dtype).div_(1 - self.p)
+        # Drawing is the slow part. This generator is quick, and each draw decides four numbers.
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        levels = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
+        kept = torch.from_numpy((levels >= int(self.p * _LEVELS)).view(np.uint8))
+        return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - self.p))
 
 
 class Forget(nn.Module):

@@ -14,7 +14,8 @@ def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
     """Remove an axis. Where it has no real position the result is zero."""
     count = x.mask.sum(axis)[..., None]
     if kind == "max":
-        return torch.where(count > 0, x.filled(-torch.inf).max(axis).values, 0.0)
+        barred = x.values + x.mask.float().log()[..., None]  # quicker than filling
+        return torch.where(count > 0, barred.max(axis).values, 0.0)
     if kind in ("first", "last"):
         wanted = 1 if kind == "first" else x.mask.sum(axis, keepdim=True)
         x = Value(x.values, x.mask & (x.mask.long().cumsum(axis) == wanted))

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.value import Value
 
 Cell = Literal["LSTM", "GRU", "QRNN"]
@@ -19,7 +20,7 @@ class QuasiRecurrent(nn.Module):
     def __init__(self, width: int, hidden_dim: int, window: int, zoneout: float) -> None:
         super().__init__()
         self.window, self.zoneout = window, zoneout
-        self.gates = nn.Linear(window * width, 3 * hidden_dim)
+        self.gates = Dense(window * width, 3 * hidden_dim)
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Take and give `[time, batch, width]`, as torch's recurrent modules do."""

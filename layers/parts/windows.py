@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError
+from learningmachine.layers.parts.activations import keeps_order
+from learningmachine.layers.parts.pooling import PoolKind, pool
+from learningmachine.layers.parts.products import product
 from learningmachine.layers.specs import Axis, Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Count, PositiveInt, Rule
@@ -119,19 +122,50 @@ class Convolution(nn.Module):
         self.bias: Any = nn.Parameter(torch.zeros(dim)) if bias else 0.0
 
     def forward(self, x: Value) -> Value:
+        products, taps, real, mask = self._terms(x)
+        return Value(_summed(products, taps, real) + self.bias, mask)
+
+    def maxima(self, x: Value) -> Tensor:
+        """Each feature's maximum over the windows, or 0 for an empty text.
+
+        Only the best window has a gradient, so autograd is shown that one alone.
+        """
+        products, taps, real, mask = self._terms(x)
+        with torch.no_grad():
+            best, windows = (_summed(products, taps, real) + mask.float().log()[..., None]).max(1)
+        if products.requires_grad and torch.is_grad_enabled():
+            dim = products.shape[1]
+            chosen = windows[:, None].expand(-1, taps.shape[2], -1)
+            cells = (taps * dim).mT.gather(2, chosen) + torch.arange(dim, device=taps.device)
+            terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
+            best = (terms * real.mT.gather(2, chosen)).sum(1)
+        return torch.where(mask[:, :1], best + self.bias, 0.0)
+
+    def _terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A table of products; for each window, the rows that it sums and 1 for those that are
+        real; and the mask of the windows.
+        """
         size, dim, _ = self.weight.shape
         rows, index = x.as_rows()
-        products = functional.linear(rows, self.weight.flatten(0, 1)).view(-1, dim)
+        products = product(rows, self.weight.flatten(0, 1)).view(-1, dim).to(self.weight.dtype)
         places, real, mask = self.sliding.taps(x.mask)
         taps = index[:, places] * size + torch.arange(size, device=index.device)
-        if torch.onnx.is_in_onnx_export():  # ONNX has no bags, and would loop over the tokens
-            sums = (functional.embedding(taps, products) * real[..., None]).sum(2)
-        else:
-            weights = real.flatten(0, 1).to(products.dtype)
-            sums = functional.embedding_bag(
-                taps.flatten(0, 1), products, mode="sum", per_sample_weights=weights
-            ).view(*mask.shape, dim)
-        return Value(sums + self.bias, mask)
+        return products, taps, real.to(products.dtype), mask
+
+
+def _summed(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:
+    if torch.onnx.is_in_onnx_export():  # ONNX has no bags, and would loop over the tokens
+        return (functional.embedding(taps, products) * real[..., None]).sum(2)
+    return functional.embedding_bag(
+        taps.flatten(0, 1), products, mode="sum", per_sample_weights=real.flatten(0, 1)
+    ).unflatten(0, taps.shape[:2])
+
+
+def pooled(convolution: Convolution, x: Value, activation: nn.Module, kind: PoolKind) -> Tensor:
+    """Convolve, activate and pool."""
+    if kind == "max" and keeps_order(activation):
+        return activation(convolution.maxima(x)) * x.mask[:, :1]
+    return pool(convolution(x).mapped(activation), kind)
 
 
 class GridConvolution(nn.Module):

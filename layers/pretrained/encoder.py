@@ -33,6 +33,8 @@ class Pretrained(Layer):
         attention_dropout: In place of the model's own. On a CPU, 0 saves much time.
     """
 
+    heavy = True
+
     def __init__(
         self,
         text: Text,

@@ -14,6 +14,7 @@ from torch import nn
 from learningmachine.data.pieces import Description
 from learningmachine.errors import UserError, import_extra, listed, quoted
 from learningmachine.layers.parts.noise import Drop
+from learningmachine.layers.parts.products import Dense
 from learningmachine.options import Name, Rule
 
 ModelName = Annotated[Name, Rule(format="name-or-folder")]
@@ -62,6 +63,8 @@ def build(description: Description, kind: str) -> Any:
         for name, child in module.named_children():
             if type(child) is nn.Dropout:
                 setattr(module, name, Drop(child.p))  # several times as quick on a CPU
+            elif type(child) is nn.Linear:
+                child.__class__ = Dense
     return model.train()
 
 

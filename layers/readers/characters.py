@@ -11,10 +11,10 @@ from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
 from learningmachine.layers.parts.noise import Drop
-from learningmachine.layers.parts.pooling import pool
+from learningmachine.layers.parts.products import with_spare_rows
 from learningmachine.layers.parts.recurrence import Recurrence
 from learningmachine.layers.parts.table import Table
-from learningmachine.layers.parts.windows import Convolution, Padding, Sliding
+from learningmachine.layers.parts.windows import Convolution, Padding, Sliding, pooled
 from learningmachine.layers.specs import Seq, Text
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Rate, Sizes, as_list
@@ -42,6 +42,8 @@ class _Speller(Layer):
         return {"table.weight": [self._alphabet.names]}
 
     def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
+        if self.training:
+            spellings = with_spare_rows(spellings)
         alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))
         characters = Value(alphabet, spellings != PADDING, spellings)
         if self.training and self.drop.p:
@@ -94,8 +96,9 @@ class CharCNN(_Speller):
         self.activation = activation_named(activation)
 
     def encode(self, characters: Value) -> Tensor:
-        convolved = (convolve(characters).mapped(self.activation) for convolve in self.convolutions)
-        return torch.cat([pool(features, "max") for features in convolved], -1)
+        return torch.cat(
+            [pooled(c, characters, self.activation, "max") for c in self.convolutions], -1
+        )
 
 
 @LAYERS.register("CharLSTM")

@@ -11,6 +11,7 @@ from learningmachine.data.vocabulary import RESERVED
 from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
+from learningmachine.layers.parts.products import with_spare_rows
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Axis, Seq, Text
 from learningmachine.layers.value import Value
@@ -83,7 +84,8 @@ class Embedding(Layer):
         return {"table.weight": [names[:learnt]], "frozen": [names[learnt:]]}
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
-        return Value(self._vectors(ids), mask, self.forget(index, ids))
+        vectors = with_spare_rows(self._vectors(ids)) if self.training else self._vectors(ids)
+        return Value(vectors, mask, self.forget(index, ids))
 
     def _vectors(self, ids: Tensor) -> Tensor:
         if self.frozen is None:

@@ -7,6 +7,7 @@ from learningmachine.data.views.side import CategoryIds, ScaledNumbers
 from learningmachine.data.vocabulary import RESERVED
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Category, Number, Vector
 from learningmachine.layers.value import Value
@@ -57,7 +58,7 @@ class Numbers(Layer):
     def __init__(self, first: Number, /, *others: Number, dim: Count = 16) -> None:
         width = 2 * first.request(ScaledNumbers(1 + len(others))).columns
         super().__init__(Vector(width + dim))
-        self.curves = nn.Sequential(nn.Linear(width, dim), nn.ReLU()) if dim else None
+        self.curves = nn.Sequential(Dense(width, dim), nn.ReLU()) if dim else None
 
     def forward(self, features: Tensor) -> Value:
         return Value(torch.cat([features, self.curves(features)], 1) if self.curves else features)

@@ -14,7 +14,6 @@ _FINE_TUNING = {
     "optimizer": {"name": "AdamW", "lr": 5e-5},
     "scheduler": {"name": "WarmupLinear"},
     "clip_grad_norm": 1,
-    "precision": "auto",
     "patience": None,
 }
 _OTHER_LAYERS = {"pattern": r"^(?![^.]*\.transformer\.)", "optimizer": {"lr": 0.003}}

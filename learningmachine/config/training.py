@@ -185,7 +185,8 @@ class TrainingSection:
         clip_grad_norm: Scale the gradients down to this total norm.
         clip_grad_value: Cut each gradient to this size.
         precision: The numbers that layers compute with in training. Weights stay float32.
-            `auto` takes bfloat16 where the hardware has it.
+            `auto` takes bfloat16 where the hardware has it, and on a CPU for the layers that gain.
+        compile: Run the layers through `torch.compile`, which needs a C++ compiler.
         average_decay: Validate and store a moving average of the weights, which keeps this share
             of itself at each step.
         patience: Stop after this many validations with no improvement. With null, never.
@@ -230,7 +231,8 @@ class TrainingSection:
     penalties: list[Penalty] = field(default_factory=list)
     clip_grad_norm: PositiveFloat | None = None
     clip_grad_value: PositiveFloat | None = None
-    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "auto"
+    compile: bool = False
     average_decay: Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)] | None = None
     patience: PositiveInt | None = 3
     best_metric: Name | None = None

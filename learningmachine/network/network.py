@@ -33,6 +33,8 @@ class Network(nn.Module):
         self.layers._modules.update(wiring.modules)
         self._teacher = codec.config.training.teacher
         self._heads = {node.target: node.id for node in self.nodes if node.target}
+        self.narrowed: dict[str, torch.dtype] = {}
+        """The layers that train in shorter numbers. They pass float32 on."""
 
     def layer(self, name: str) -> Any:
         """The module of a layer."""
@@ -56,35 +58,23 @@ class Network(nn.Module):
     ) -> dict[str, Tensors]:
         """With labels, a target's outputs also hold each example's `loss` and `loss_weight`."""
         values: dict[str, Value] = {}
+        outputs: dict[str, Tensors] = {}
         for node in self.nodes:
             if node.reads_data:
                 own = inputs[node.id]
                 values[node.id] = (
                     Value(own[COMPUTED], own.get("mask"))
                     if COMPUTED in own
-                    else self.layer(node.owner)(**own)
+                    else self._run(node.owner, **own)
                 )
-            elif node.target is None:
-                values[node.id] = self.layer(node.owner)(*(values[name] for name in node.inputs))
-        device = next(iter(values.values())).stored.device.type
-        if not torch.is_autocast_enabled(device):
-            return self._run_heads(values, inputs, labels or {})
-        with torch.autocast(device, enabled=False):  # losses need the digits of float32
-            values = {name: value.mapped(torch.Tensor.float) for name, value in values.items()}
-            return self._run_heads(values, inputs, labels or {})
-
-    def _run_heads(
-        self, values: dict[str, Value], inputs: Mapping[str, Tensors], labels: Mapping[str, Tensors]
-    ) -> dict[str, Tensors]:
-        outputs: dict[str, Tensors] = {}
-        for node in self.nodes:
-            if node.target:
-                read, context = (
-                    map(values.get, node.inputs),
-                    inputs.get(context_of(node.target), {}),
+            elif node.target:
+                context = inputs.get(context_of(node.target), {})
+                outputs[node.target] = self.head(node.target)(
+                    *map(values.get, node.inputs), **context
                 )
-                outputs[node.target] = self.head(node.target)(*read, **context)
-        for target, given in labels.items():
+            else:
+                values[node.id] = self._run(node.owner, *map(values.get, node.inputs))
+        for target, given in (labels or {}).items():
             head, own = self.head(target), outputs[target]
             own |= head.judge(own, given)
             if self._teacher and "soft" in given:
@@ -92,6 +82,13 @@ class Network(nn.Module):
                 own["loss"] = own["loss"].lerp(imitation, self._teacher.weight)
             own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
         return outputs
+
+    def _run(self, name: str, /, *values: Value | None, **arrays: torch.Tensor) -> Value:
+        if not (self.training and name in self.narrowed):
+            return self.layer(name)(*values, **arrays)
+        first = values[0].stored if values and values[0] else next(iter(arrays.values()))
+        with torch.autocast(first.device.type, self.narrowed[name]):
+            return self.layer(name)(*values, **arrays).mapped(torch.Tensor.float)
 
 
 def check_wiring(codec: Codec) -> None:
@@ -117,9 +114,14 @@ def _memory() -> int:
 def to_tensors(arrays: Mapping[str, Arrays], device: torch.device) -> dict[str, Tensors]:
     """Put a batch's inputs or labels on a device."""
     return {
-        name: {key: torch.from_numpy(array).to(device) for key, array in part.items()}
+        name: {key: _moved(torch.from_numpy(array), device) for key, array in part.items()}
         for name, part in arrays.items()
     }
+
+
+def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pinned memory the copy waits its turn on the GPU, while the next batch is made."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def to_arrays(tensors: Tensors) -> Arrays:

@@ -15,6 +15,7 @@ from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.model import Model
 from learningmachine.storage import model_folder
 from learningmachine.training.batches import Batches
+from learningmachine.training.devices.speeding import speed_up
 from learningmachine.training.devices.team import Team
 from learningmachine.training.learner import Learner
 from learningmachine.training.meter import Meter
@@ -46,6 +47,7 @@ def assemble(
     model = Model(codec, TorchPredictor(network))
     if precomputed:
         precompute(network, data)
+    speed_up(network, settings)
     batches, stopper = (
         Batches(data.train, settings, team, by_length=codec.padded),
         Stopper.of(codec),

@@ -1,7 +1,6 @@
 """One step: from batches to new weights."""
 
-import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,14 +8,23 @@ from torch import Tensor
 
 from learningmachine.config.config import Config
 from learningmachine.data.examples import Batch
-from learningmachine.data.ragged import Arrays
 from learningmachine.errors import UserError
-from learningmachine.network.network import Network, to_arrays
+from learningmachine.network.network import Network
 from learningmachine.training.batches import Round
 from learningmachine.training.checks import check_first_gradients
-from learningmachine.training.devices.parallel import Parallel
+from learningmachine.training.devices.parallel import Outputs, Parallel
 from learningmachine.training.devices.team import Team
-from learningmachine.training.optimization.updater import Update, Updater
+from learningmachine.training.optimization.updater import Updater
+
+
+class Lesson(NamedTuple):
+    """What a step found, still on the device: `seen` has this process's batches and outputs."""
+
+    step: int
+    seen: list[tuple[Batch, Outputs]]
+    loss: Tensor
+    penalty: Tensor | float
+    gradient_norm: Tensor | None
 
 
 class Learner:
@@ -25,38 +33,33 @@ class Learner:
     def __init__(self, network: Network, updater: Updater, config: Config, team: Team) -> None:
         self.network, self.updater = network, updater
         self._config, self._team = config, team
-        self._parallel = Parallel(network, team, config.training.precision)
+        self._parallel = Parallel(network, team)
         self._statistics = [
             module for module in network.modules() if isinstance(module, torch.nn.BatchNorm1d)
         ]
 
-    def learn(
-        self, rounds: list[Round], step: int, count: Callable[[Batch, dict[str, Arrays]], None]
-    ) -> tuple[float, Update]:
-        """Take a step, and return its loss. `count` is given each batch and its outputs."""
+    def learn(self, rounds: list[Round], step: int) -> Lesson:
+        """Take a step. Nothing is read back from the device, so the host need not wait for it."""
         self._begin(step)
-        shares, total = self._shares([batch for batches in rounds for batch in batches]), 0.0
+        shares = self._shares([batch for batches in rounds for batch in batches])
+        losses, seen = [], []
         for batches in rounds:
             with self._parallel.synchronising(batches is rounds[-1]):
                 outputs = self._parallel(batches)
                 parts = [own[t]["loss"].sum() * shares[t] for own in outputs for t in shares]
                 loss = torch.stack(parts).sum()
                 self.updater.backward(loss * self._team.size)  # processes average their gradients
-            total += loss.item()
-            if math.isfinite(total):
-                for batch, own in zip(batches, outputs, strict=True):
-                    count(batch, {target: to_arrays(tensors) for target, tensors in own.items()})
-        (total,) = self._team.total([total])
-        if not math.isfinite(total):
-            raise self._diverged("the loss is not a finite number", step)
+            losses.append(loss.detach())
+            seen += zip(batches, map(_copied, outputs), strict=True)
         if step == 1 and self._config.training.first_batch_checks:
             check_first_gradients(self.network, [t for t, share in shares.items() if not share])
-        return total, self.updater.step()
+        total = self._team.summed(torch.stack(losses).sum())
+        return Lesson(step, seen, total, *self.updater.step())
 
     def settle(self, step: int) -> None:
         """Before weights are scored or stored: see that they are sound, and alike everywhere."""
         if not all(parameter.detach().sum().isfinite() for parameter in self.network.parameters()):
-            raise self._diverged("some weights are not finite numbers", step)
+            raise diverged(self._config, "some weights are not finite numbers", step)
         for module in self._statistics:
             self._team.take_leaders(list(module.buffers()))
 
@@ -89,8 +92,15 @@ class Learner:
         }
         return float(self.network.head(target).weights(labels).sum())
 
-    def _diverged(self, fault: str, step: int) -> UserError:
-        return UserError(
-            f"{self._config.where('training')}: {fault} at step {step}. Lower the optimizer's lr,"
-            " or set clip_grad_norm. The best model and the checkpoints so far are kept."
-        )
+
+def diverged(config: Config, fault: str, step: int) -> UserError:
+    """The error for numbers that have run away."""
+    return UserError(
+        f"{config.where('training')}: {fault} at step {step}. Lower the optimizer's lr, or set"
+        " clip_grad_norm. The best model and the checkpoints so far are kept."
+    )
+
+
+def _copied(outputs: Outputs) -> Outputs:
+    """Without their graph, and safe from the update, since an output can be a weight."""
+    return {n: {key: t.detach().clone() for key, t in own.items()} for n, own in outputs.items()}

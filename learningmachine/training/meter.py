@@ -1,19 +1,22 @@
 """Scores of the training batches, as they stream by."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
-from learningmachine.data.examples import Batch
 from learningmachine.data.moments import Moments
 from learningmachine.data.ragged import Arrays
+from learningmachine.network.network import to_arrays
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.scores import Scorecard, Scores
 from learningmachine.problems.metrics.classes import Tally
 from learningmachine.training.devices.team import Team
+from learningmachine.training.learner import Lesson, diverged
 
 _STATISTICS = {"tally": Tally, "moments": Moments}
+_MOST_UNREAD = 32
 
 
 @dataclasses.dataclass
@@ -36,24 +39,17 @@ class Meter:
     def __init__(self, codec: Codec, team: Team) -> None:
         self._codec, self._team = codec, team
         self._windows = {name: _Window(self._card(name)) for name in (self.RECENT, self.LONG)}
+        self._unread: list[Lesson] = []
 
-    def count_batch(self, batch: Batch, outputs: dict[str, Arrays]) -> None:
-        """Count one of this process's batches."""
-        if not batch.size:
-            return
-        for target, problem in self._codec.problems.items():
-            outcome = problem.preview(outputs[target], batch.labels[target])
-            for window in self._windows.values():
-                window.card.count_loss(target, outputs[target])
-                window.card.boards[target].update(outcome)
-
-    def count_step(self, examples: int, seconds: float, penalty: float) -> None:
-        """Count a step of all processes."""
+    def count(self, lesson: Lesson, examples: int, seconds: float) -> None:
+        """Count a step of all processes. A GPU's results are read only now and then."""
         for window in self._windows.values():
             window.steps += 1
             window.examples += examples
             window.seconds += seconds
-            window.penalty += penalty
+        self._unread.append(lesson)
+        if lesson.loss.is_cpu or len(self._unread) == _MOST_UNREAD:
+            self._read()
 
     def take(self, name: str) -> tuple[float, Scores]:
         """Examples a second and the scores of a window, which then starts anew."""
@@ -77,10 +73,29 @@ class Meter:
         if self._team.leads:
             window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
 
+    def _read(self) -> None:
+        lessons, self._unread = self._unread, []
+        for lesson in lessons:
+            if not math.isfinite(lesson.loss):
+                raise diverged(self._codec.config, "the loss is not a finite number", lesson.step)
+            for window in self._windows.values():
+                window.penalty += float(lesson.penalty)
+            for batch, outputs in lesson.seen:
+                for target in self._codec.problems if batch.size else []:
+                    self._count_batch(target, to_arrays(outputs[target]), batch.labels[target])
+
+    def _count_batch(self, target: str, outputs: Arrays, labels: Arrays) -> None:
+        outcome = self._codec.problems[target].preview(outputs, labels)
+        statistics: dict[Any, Any] = {}
+        for window in self._windows.values():
+            window.card.count_loss(target, outputs)
+            window.card.boards[target].update(outcome, statistics)
+
     def _card(self, name: str) -> Scorecard:
         return Scorecard(self._codec, lambda m: m.bounded if name == self.LONG else m.streams)
 
     def _pooled(self, name: str) -> Scorecard:
+        self._read()
         card = self._card(name)
         for totals in self._team.gather(self._windows[name].card.totals):
             card.merge(totals)

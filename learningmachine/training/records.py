@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsFloat
 
 from learningmachine.pipeline.scores import Scores
 
@@ -12,15 +12,16 @@ class Stepped:
     """The weights were updated, for the `batch`th of `batches` times in this epoch.
 
     `rates` has the rate of each optimizer. The gradients' norm is known only if something uses it.
+    To read it or the loss is to wait for the device.
     """
 
     epoch: int
     step: int
     batch: int
     batches: int
-    loss: float
+    loss: SupportsFloat
     rates: dict[str, float]
-    gradient_norm: float | None
+    gradient_norm: SupportsFloat | None
 
 
 @dataclass(frozen=True)

@@ -105,16 +105,16 @@ class Trainer:
         updater.follow_schedules(self.step, self.step // per_epoch, self.validator.history)
         self.step += 1
         examples, rounds = next(steps)
-        loss, update = self.learner.learn(rounds, self.step, self.meter.count_batch)
-        self.meter.count_step(examples, time.perf_counter() - started, update.penalty)
+        lesson = self.learner.learn(rounds, self.step)
+        self.meter.count(lesson, examples, time.perf_counter() - started)
         place = (self.epoch, self.step, (self.step - 1) % per_epoch + 1, per_epoch)
-        return Stepped(*place, loss + update.penalty, updater.rates, update.gradient_norm)
+        return Stepped(*place, lesson.loss + lesson.penalty, updater.rates, lesson.gradient_norm)
 
     def _validate(self) -> Records:
         if self.validator.last_step == self.step:
             return
-        self.learner.settle(self.step)
         speed, train = self.meter.take(Meter.LONG)
+        self.learner.settle(self.step)
         with self.learner.updater.averaged():
             yield self.validator.validate(
                 epoch=self.epoch,

@@ -100,14 +100,20 @@ class Scoreboard:
         self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
         self.totals: list[Any] = []
 
-    def update(self, outcome: Outcome) -> None:
-        """Count the outcome of some rows."""
+    def update(self, outcome: Outcome, known: dict[Any, Any] | None = None) -> None:
+        """Count the outcome of some rows. Several boards can share its statistics in `known`."""
         if len(outcome.gold):
-            self._add([statistic(outcome) for statistic in self._statistics])
+            known = {} if known is None else known
+            known |= {find: find(outcome) for find in self._statistics if find not in known}
+            self.merge([known[find] for find in self._statistics])
 
     def merge(self, totals: list[Any]) -> None:
         """Count the totals of another scoreboard of the same metrics too."""
-        self._add(list(map(copy.copy, totals)))
+        if not self.totals:
+            self.totals = list(map(copy.copy, totals))
+            return
+        for number, statistic in enumerate(totals):
+            self.totals[number] += statistic
 
     def compute(self) -> dict[str, float]:
         """The scores so far. One that is undefined for these rows is NaN."""
@@ -119,10 +125,3 @@ class Scoreboard:
                 name: float(found.score(totals[found.statistic], *self._arguments[name]))
                 for name, found in self.metrics.items()
             }
-
-    def _add(self, statistics: list[Any]) -> None:
-        if not self.totals:
-            self.totals = statistics
-            return
-        for number, statistic in enumerate(statistics):
-            self.totals[number] += statistic

@@ -27,16 +27,15 @@ class Posterior(NamedTuple):
 def best_paths(scores: Array, mask: Array, moves: Array) -> Array:
     """Viterbi: the best allowed tags, `[batch, time]`. Those at padding mean nothing."""
     batch, time, size = scores.shape
-    into = np.ascontiguousarray(moves[:-1, :-1].T)
-    best = np.empty((time, batch, size), dtype=scores.dtype)
-    best[0] = scores[:, 0] + moves[-1, :-1]
+    best = np.array(scores.transpose(1, 2, 0), order="C")  # NumPy is quickest along the batch
+    best[0] += moves[-1, :-1, None]
     for step in range(1, time):
-        best[step] = (best[step - 1][:, None] + into).max(axis=2) + scores[:, step]
+        best[step] += (best[step - 1][:, None] + moves[:-1, :-1, None]).max(axis=0)
     paths = np.empty((batch, time), dtype=np.int64)
     # A row's last token is followed by the edge, so each row joins the walk back at its own end.
-    after = np.full(batch, size)
+    after, into = np.full(batch, size), moves[:-1].T.copy()
     for step in reversed(range(time)):
-        paths[:, step] = (best[step] + moves.T[after, :-1]).argmax(axis=1)
+        paths[:, step] = (best[step].T + into[after]).argmax(axis=1)
         after = np.where(mask[:, step], paths[:, step], size)
     return paths
 
@@ -48,90 +47,66 @@ def posterior(scores: Any, mask: Any, moves: Any, xp: ModuleType = np) -> Poster
     scores, they are sums in log space, which cost more but cannot underflow.
     """
     scores = xp.where(mask[..., None], scores, 0.0)
-    arithmetic = _Scaled if xp is np and _is_tame(scores, moves) else _InLogs
+    is_last = mask & (mask.cumsum(1) == mask.sum(1)[:, None])
     with np.errstate(divide="ignore", under="ignore"):
-        return _forward_backward(scores, mask, moves, arithmetic(moves[:-1, :-1], xp), xp)
-
-
-def _is_tame(scores: Array, moves: Array) -> bool:
-    return bool(np.ptp(scores) + np.ptp(moves[np.isfinite(moves)]) < _SAFE_RANGE)
-
-
-def _forward_backward(
-    scores: Any, mask: Any, moves: Any, chain: "_InLogs", xp: ModuleType
-) -> Posterior:
-    time = scores.shape[1]
-    forward = [scores[:, 0] + moves[-1, :-1]]
-    for step in range(1, time):
-        forward.append(chain.advance(forward[-1]) + scores[:, step])
-    to_edge = xp.zeros_like(forward[0]) + moves[:-1, -1]
-    backward = [to_edge]
-    for step in range(time - 1, 0, -1):
-        retreated = chain.retreat(backward[-1] + scores[:, step])
-        backward.append(xp.where(mask[:, step, None], retreated, to_edge))
-    before, after = xp.stack(forward, 1), xp.stack(backward[::-1], 1)
-
-    log_partition = chain.total(before[:, 0] + after[:, 0], 1)
-    before = xp.where(mask[..., None], before - log_partition[:, None, None], -np.inf)
-    tags = xp.exp(before + after)
-
-    ahead = xp.where(mask[:, 1:, None], (after + scores)[:, 1:], -np.inf)
-    is_last = mask.cumsum(1) == mask.sum(1)[:, None]
+        if xp is np and np.ptp(scores) + np.ptp(moves[np.isfinite(moves)]) < _SAFE_RANGE:
+            log_partition, tags, pairs = _scaled(scores, mask, is_last, moves)
+        else:
+            log_partition, tags, pairs = _in_logs(scores, mask, moves, xp)
     expected = xp.zeros_like(moves + log_partition[:, None, None])
-    expected[:, :-1, :-1] = chain.pairs(before[:, :-1], ahead)
+    expected[:, :-1, :-1] = pairs
     expected[:, -1, :-1] = tags[:, 0]
     expected[:, :-1, -1] = (tags * is_last[..., None]).sum(1)
     return Posterior(log_partition * mask[:, 0], tags, expected)
 
 
-class _InLogs:
-    """The sums of the recurrence, over log-probabilities."""
-
-    def __init__(self, moves: Any, xp: ModuleType) -> None:
-        self.moves, self.xp = moves, xp
-
-    def shifted(self, logs: Any, axis: int) -> tuple[Any, Any]:
-        """Probabilities of which the largest is 1, and the log of the factor taken out."""
-        top = self.xp.amax(logs, axis=axis, keepdims=True).clip(min=-1e300)
-        return self.xp.exp(logs - top), top
-
-    def total(self, logs: Any, axis: int) -> Any:
-        powers, top = self.shifted(logs, axis)
-        return self.xp.log(powers.sum(axis)) + top.squeeze(axis)
-
-    def advance(self, logs: Any) -> Any:
-        return self.total(logs[:, :, None] + self.moves, 1)
-
-    def retreat(self, logs: Any) -> Any:
-        return self.total(logs[:, None, :] + self.moves, 2)
-
-    def pairs(self, before: Any, ahead: Any) -> Any:
-        """The expected number of each move in each row."""
-        return sum(
-            self.xp.exp(before[:, step, :, None] + self.moves + ahead[:, step, None, :])
-            for step in range(before.shape[1])
-        )
+def _scaled(scores: Array, mask: Array, is_last: Array, moves: Array) -> tuple[Array, Array, Array]:
+    """The log partition, and the marginals of tags and of moves between tokens."""
+    top, top_move, size = scores.max(), moves.max(), scores.shape[2]
+    emitted = np.exp(np.ascontiguousarray(scores.swapaxes(0, 1)) - top)
+    factors = np.exp(moves - top_move)
+    inner, ones = factors[:-1, :-1].copy(), np.ones((size, 1))
+    before, sums = np.empty_like(emitted), np.empty((*emitted.shape[:2], 1))
+    reached = factors[-1, :-1]
+    for here, total, emission in zip(before, sums, emitted, strict=True):
+        np.multiply(reached, emission, out=here)
+        here /= np.dot(here, ones, out=total)
+        reached = here.dot(inner)
+    # Each row joins the walk back at its own last token, and holds zeros until then.
+    endings, lasts = before @ factors[:-1, -1], is_last.T
+    after = (lasts / endings)[..., None] * factors[:-1, -1]
+    ahead, backwards = emitted / sums, inner.T.copy()
+    for step in range(len(after) - 1, 0, -1):
+        ahead[step] *= after[step]
+        after[step - 1] += ahead[step].dot(backwards)
+    logs = (np.log(sums[..., 0]) + top + top_move) * mask.T + (np.log(endings) + top_move) * lasts
+    pairs = (before[:-1].transpose(1, 2, 0) @ ahead[1:].swapaxes(0, 1)) * inner
+    return logs.sum(0), (before * after).swapaxes(0, 1), pairs
 
 
-class _Scaled(_InLogs):
-    """The same sums as matrix products."""
+def _in_logs(scores: Any, mask: Any, moves: Any, xp: ModuleType) -> tuple[Any, Any, Any]:
+    """The same, over log-probabilities."""
 
-    def __init__(self, moves: Array, xp: ModuleType) -> None:
-        super().__init__(moves, xp)
-        self._top = moves.max()
-        self._factors = np.exp(moves - self._top)
+    def total(logs: Any, axis: int) -> Any:
+        top = xp.amax(logs, axis=axis, keepdims=True).clip(min=-1e300)
+        return xp.log(xp.exp(logs - top).sum(axis)) + top.squeeze(axis)
 
-    def advance(self, logs: Any) -> Any:
-        return self._through(logs, self._factors)
+    time, inner = scores.shape[1], moves[:-1, :-1]
+    forward = [scores[:, 0] + moves[-1, :-1]]
+    for step in range(1, time):
+        forward.append(total(forward[-1][:, :, None] + inner, 1) + scores[:, step])
+    to_edge = xp.zeros_like(forward[0]) + moves[:-1, -1]
+    backward = [to_edge]
+    for step in range(time - 1, 0, -1):
+        retreated = total((backward[-1] + scores[:, step])[:, None] + inner, 2)
+        backward.append(xp.where(mask[:, step, None], retreated, to_edge))
+    before, after = xp.stack(forward, 1), xp.stack(backward[::-1], 1)
 
-    def retreat(self, logs: Any) -> Any:
-        return self._through(logs, self._factors.T)
-
-    def pairs(self, before: Any, ahead: Any) -> Any:
-        right, top = self.shifted(ahead, 2)
-        left = np.exp(before + top + self._top)
-        return (left.swapaxes(1, 2) @ right) * self._factors
-
-    def _through(self, logs: Array, factors: Array) -> Any:
-        top = logs.max(axis=1, keepdims=True)
-        return np.log(np.exp(logs - top) @ factors) + (top + self._top)
+    log_partition = total(before[:, 0] + after[:, 0], 1)
+    before = xp.where(mask[..., None], before - log_partition[:, None, None], -np.inf)
+    ahead = xp.where(mask[..., None], after + scores, -np.inf)
+    pairs = sum(
+        xp.exp(before[:, step - 1, :, None] + inner + ahead[:, step, None])
+        for step in range(1, time)
+    )
+    return log_partition, xp.exp(before + after), pairs

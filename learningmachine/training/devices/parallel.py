@@ -20,15 +20,12 @@ Placed = list[tuple[dict[str, Tensors], dict[str, Tensors]]]
 class EachBatch(nn.Module):
     """The network, on the inputs and labels of each batch of a list."""
 
-    def __init__(self, network: Network, device_type: str, precision: str) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self._device_type, self._precision = network, device_type, precision
+        self.network = network
 
     def forward(self, batches: Placed) -> list[Outputs]:
-        mixed = self._precision != "float32"
-        dtype = getattr(torch, self._precision)
-        with torch.autocast(self._device_type, dtype) if mixed else nullcontext():
-            return [self.network(inputs, labels) for inputs, labels in batches]
+        return [self.network(inputs, labels) for inputs, labels in batches]
 
 
 class BatchPerDevice(nn.DataParallel[EachBatch]):
@@ -57,11 +54,8 @@ class BatchPerDevice(nn.DataParallel[EachBatch]):
 class Parallel:
     """The network, under the wrapper that its team needs."""
 
-    def __init__(self, network: Network, team: Team, precision: str) -> None:
-        self._devices = team.devices
-        if precision == "auto":
-            precision = "bfloat16" if _has_bfloat16(team.devices[0]) else "float32"
-        each = EachBatch(network, team.devices[0].type, precision)
+    def __init__(self, network: Network, team: Team) -> None:
+        self._devices, each = team.devices, EachBatch(network)
         self._module: nn.Module = each
         if team.size > 1:
             # A plugin may leave parameters unused, and torch warns unless it finds one.
@@ -81,9 +75,3 @@ class Parallel:
         if isinstance(self._module, DistributedDataParallel) and not wanted:
             return self._module.no_sync()
         return nullcontext()
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

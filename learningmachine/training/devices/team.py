@@ -32,6 +32,12 @@ class Team:
         """The sum of each value over the processes."""
         return self._reduced(values, "SUM")
 
+    def summed(self, tensor: Tensor) -> Tensor:
+        """A tensor's sum over the processes, which stays on its device."""
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
     def largest(self, value: int) -> int:
         """The largest of the processes' values, by which they all decide alike."""
         return int(self._reduced([value], "MAX")[0])

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +15,6 @@ from learningmachine.training.optimization.averaging import Average
 from learningmachine.training.optimization.groups import drives_of, selected
 from learningmachine.training.optimization.schedule import Course
 from learningmachine.training.optimization.sparse import make_tables_sparse, narrowed_to_used_rows
-
-
-class Update(NamedTuple):
-    """What a step found."""
-
-    penalty: float
-    gradient_norm: float | None
 
 
 class Updater:
@@ -69,8 +62,8 @@ class Updater:
         """Add a loss's gradients to those of this step."""
         self._scaler.scale(loss).backward()
 
-    def step(self) -> Update:
-        """Apply the gradients, and clear them."""
+    def step(self) -> tuple[Tensor | float, Tensor | None]:
+        """Apply the gradients, and clear them. Return the penalty, and their norm if it is used."""
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
         penalty = self._penalise()
@@ -86,7 +79,7 @@ class Updater:
         self._scaler.update()
         for parameter in self._parameters:
             parameter.grad = None
-        return Update(penalty, norm)
+        return penalty, norm
 
     def averaged(self) -> AbstractContextManager[None]:
         """Within the block, the network has the weights to predict with."""
@@ -110,16 +103,16 @@ class Updater:
             self._average.load_state_dict(state["average"])
 
     @torch.no_grad()
-    def _penalise(self) -> float:
+    def _penalise(self) -> Tensor | float:
         """The gradients are added here, once, however many batches and processes a step has."""
-        total = 0.0
+        total: Tensor | float = 0.0
         for weights, keys in self._penalties:
-            total += float(keys.l1 * weights.abs().sum() + keys.l2 * weights.square().sum())
+            total += keys.l1 * weights.abs().sum() + keys.l2 * weights.square().sum()
             gradient = keys.l1 * weights.sign() + 2 * keys.l2 * weights
             weights.grad = gradient if weights.grad is None else weights.grad.add_(gradient)
         return total
 
-    def _clip(self) -> float | None:
+    def _clip(self) -> Tensor | None:
         """Return the norm from before, if anything needs it."""
         settings, norm = self._settings, None
         if settings.clip_grad_norm or settings.tensorboard or self._scaler.is_enabled():
@@ -129,4 +122,4 @@ class Updater:
                 utils.clip_grads_with_norm_(self._parameters, limit, norm, foreach=True)
         if settings.clip_grad_value:
             utils.clip_grad_value_(self._parameters, settings.clip_grad_value, foreach=True)
-        return None if norm is None else float(norm)
+        return norm

@@ -65,8 +65,8 @@ def with_callbacks(records: Iterable[Record], callbacks: Sequence[Callback], run
     call("on_start")
     for record in records:
         match record:
-            case Stepped():
-                run.epoch, run.step, run.loss = record.epoch, record.step, record.loss
+            case Stepped() if callbacks:
+                run.epoch, run.step, run.loss = record.epoch, record.step, float(record.loss)
                 run.lr = next(iter(record.rates.values()))
                 call("on_batch")
             case Validated():

@@ -40,7 +40,13 @@ def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) 
             match record:
                 case Stepped():
                     write("lr", record.rates)
-                    write("step", {"loss": record.loss, "gradient_norm": record.gradient_norm or 0})
+                    write(
+                        "step",
+                        {
+                            "loss": float(record.loss),
+                            "gradient_norm": float(record.gradient_norm or 0),
+                        },
+                    )
                     if every and record.step % every == 0:
                         weights = {f"parameters/{n}": p for n, p in network.named_weights().items()}
                         for name, values in (activations | weights).items():
