@@ -1,11 +1,11 @@
 """Test scores and times on the public data sets: classical, default and pretrained."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks import classical
@@ -33,10 +33,10 @@ METRICS = {
 
 def cell(config: Path, column: str, seeds: int) -> str:
     """The mean score, its range over the seeds, and the seconds of one whole command."""
-    started, metric = time.perf_counter(), METRICS[config.stem]
+    started, metric = os.times(), METRICS[config.stem]
     if column == "classical":
         score = classical.score(load_config(config))
-        return f"{100 * score:.1f} ({time.perf_counter() - started:.0f} s)" if score else ""
+        return f"{100 * score:.1f} ({_seconds(started, 1)})" if score else ""
     if column != "default" and metric == "exact_match":
         return ""  # these are tasks on characters and made-up commands
     command = [sys.executable, "-m", "learningmachine", "train", "--conf", str(config), "--force"]
@@ -48,8 +48,13 @@ def cell(config: Path, column: str, seeds: int) -> str:
     scores = [100 * run[metric] for run in runs]
     notes = [f"{min(scores):.1f} to {max(scores):.1f}"] * (seeds > 1)
     notes += [f"ECE {statistics.mean(run['ece'] for run in runs):.3f}"] if "ece" in runs[0] else []
-    notes.append(f"{(time.perf_counter() - started) / seeds:.0f} s")
+    notes.append(_seconds(started, seeds))
     return f"{statistics.mean(scores):.1f} ({', '.join(notes)})"
+
+
+def _seconds(started: os.times_result, runs: int) -> str:
+    *working, wall = ((now - then) / runs for now, then in zip(os.times(), started, strict=True))
+    return f"{wall:.0f} s, {sum(working):.0f} core-seconds"
 
 
 def main() -> None:

@@ -39,6 +39,8 @@ def suit_training(document: Document, optimizer_is_own: bool) -> None:
         all_pretrained |= config["architecture"][-1].get("layer") == "PretrainedDecoder"
         groups = {} if optimizer_is_own or all_pretrained else {"groups": [_OTHER_LAYERS]}
         offered = _FINE_TUNING | groups
+        if _problems(config) == {"mrc"}:
+            offered["epochs"] = 2  # a passage is read once for each of its questions
     take_training(document, document_from({"training": offered}, "the settings for Pretrained"))
 
 

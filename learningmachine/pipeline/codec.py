@@ -118,12 +118,12 @@ class Codec:
     def encode(self, rows: Rows, *, labels: bool) -> Chunk:
         """Cut rows into examples, and encode them for every layer and head."""
         windows = Windows.over(rows)
-        parts, gold = {}, {}
+        parts, gold, sizes = {}, {}, windows.sizes
         fields = {name: windows.field(rows, name) for name in rows.fields}
         for name, reader in self.readers.items():
             view = self.views[reader.view]
-            parts[Part("inputs", name)] = view.encode(*(fields[source] for source in reader.inputs))
-        sizes = windows.sizes
+            own = parts[Part("inputs", name)] = view.encode(*map(fields.get, reader.inputs))
+            sizes = np.maximum(sizes, view.sizes(own))
         for name, problem in self.problems.items():
             parts[Part("inputs", context_of(name))] = problem.context(rows, windows)
             if labels:

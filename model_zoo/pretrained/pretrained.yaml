@@ -8,7 +8,7 @@ target: intent
 architecture:
   - id: features
     layer: Pretrained
-    model: sentence-transformers/all-MiniLM-L6-v2
+    model: intfloat/e5-small-v2
     attention_dropout: 0
 training:
   optimizer: {name: AdamW, lr: 0.0001}

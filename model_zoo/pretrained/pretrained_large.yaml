@@ -1,4 +1,4 @@
-# RoBERTa-base, fine-tuned. It sees case, and takes eight times as long as `pretrained`.
+# RoBERTa-base, fine-tuned. It sees case, and takes three times as long as `pretrained`.
 # It serves every problem but seq2seq, on one text or a pair. The model is downloaded at first use.
 problem: classification
 data: {train: ../samples/requests.tsv}

@@ -74,6 +74,9 @@ class Subwords(View):
             pieces.values[:, 2], slots = np.where(counted, 0, _NOWHERE), np.ones_like(slots)
         return {"pieces": pieces, "windows": by_example, "slots": slots}
 
+    def sizes(self, columns: Columns) -> Array:
+        return columns["pieces"].lengths
+
     def collate(self, columns: Columns) -> Arrays:
         windows = Ragged.from_lengths(columns["pieces"].values, columns["windows"].values)
         ids, types, slots = windows.padded(_NOWHERE).astype(np.int64).transpose(2, 0, 1)

@@ -41,6 +41,10 @@ class View(ABC):
     def encode(self, *fields: Any) -> Columns:
         """Columns with an item for each example."""
 
+    def sizes(self, columns: Columns) -> Array | int:
+        """The positions of each example, if they can be more than its tokens."""
+        return 0
+
     def collate(self, columns: Columns) -> Arrays:
         """Make one batch's columns into the keyword arguments of the layer's `forward`."""
         return columns
