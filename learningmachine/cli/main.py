@@ -1,5 +1,7 @@
 """Run a command. Commands import what they need, so that `--help` is quick."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -13,6 +15,8 @@ from learningmachine.neuronblocks import flags
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
+_NEW_OBJECTS_A_COLLECTION = 50_000  # imports and rows make many objects, and next to no garbage
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
@@ -24,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
+    gc.set_threshold(_NEW_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it ends
     module, function = options.run.split(":")
     try:
         with logging_to_console():
