@@ -131,7 +131,12 @@ def plain_config(kind="classification", *, rows=45, output="run", **training):
     table = sample(kind)
     data = {"train": write("few.tsv", table[:rows]), "valid": write("held.tsv", table[-12:])}
     architecture = _PLAIN.get(kind, [_WORDS, _ENCODER])
-    training = {"batch_size": 8, "patience": None, "device": "cpu"} | training
+    training = {
+        "batch_size": 8,
+        "patience": None,
+        "device": "cpu",
+        "precision": "float32",
+    } | training
     return config_for(kind, data=data, architecture=architecture, output=output, training=training)
 
 

@@ -15,7 +15,8 @@ def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
     count = x.mask.sum(axis)[..., None]
     if kind == "max":
         barred = x.values + x.mask.float().log()[..., None]  # quicker than filling
-        return torch.where(count > 0, barred.max(axis).values, 0.0)
+        best = barred.max(axis).values if barred.requires_grad else barred.amax(axis)
+        return torch.where(count > 0, best, 0.0)
     if kind in ("first", "last"):
         wanted = 1 if kind == "first" else x.mask.sum(axis, keepdim=True)
         x = Value(x.values, x.mask & (x.mask.long().cumsum(axis) == wanted))

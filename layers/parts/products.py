@@ -7,7 +7,7 @@ from torch.nn import functional
 _WORTH_A_KERNEL = 2**25  # multiplications; below that, making the kernel costs more than it saves
 _ROWS_A_SIZE = 64
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and bool(
-    torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    torch.backends.mkldnn.is_available()
 )
 
 

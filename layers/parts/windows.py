@@ -131,14 +131,17 @@ class Convolution(nn.Module):
         Only the best window has a gradient, so autograd is shown that one alone.
         """
         products, taps, real, mask = self._terms(x)
-        with torch.no_grad():
-            best, windows = (_summed(products, taps, real) + mask.float().log()[..., None]).max(1)
-        if products.requires_grad and torch.is_grad_enabled():
-            dim = products.shape[1]
-            chosen = windows[:, None].expand(-1, taps.shape[2], -1)
+        sums = _summed(products.detach(), taps, real) + mask.float().log()[..., None]
+        if products.requires_grad:
+            dim, chosen = (
+                products.shape[1],
+                sums.max(1).indices[:, None].expand(-1, taps.shape[2], -1),
+            )
             cells = (taps * dim).mT.gather(2, chosen) + torch.arange(dim, device=taps.device)
             terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
             best = (terms * real.mT.gather(2, chosen)).sum(1)
+        else:
+            best = sums.amax(1)
         return torch.where(mask[:, :1], best + self.bias, 0.0)
 
     def _terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -161,8 +164,8 @@ def _summed(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:
     ).unflatten(0, taps.shape[:2])
 
 
-def pooled(convolution: Convolution, x: Value, activation: nn.Module, kind: PoolKind) -> Tensor:
-    """Convolve, activate and pool."""
+def pooled(convolution: Any, x: Value, activation: nn.Module, kind: PoolKind) -> Tensor:
+    """Apply a `Convolution`, activate and pool."""
     if kind == "max" and keeps_order(activation):
         return activation(convolution.maxima(x)) * x.mask[:, :1]
     return pool(convolution(x).mapped(activation), kind)

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from itertools import chain
+from itertools import groupby
 
 from learningmachine.errors import import_extra
 
@@ -59,11 +59,15 @@ def normalize(token: str, lowercase: bool) -> str:
 
 @functools.cache
 def _marks() -> str:
-    r"""What belongs to the character before it. `\w` leaves these out, and would split Hindi."""
-    code_points = map(chr, chain(range(0x300, 0x3100), range(0xA600, 0x12000)))
-    combining = "".join(c for c in code_points if unicodedata.category(c).startswith("M"))
+    r"""Any marks on a character. `\w` leaves these out, and would split Hindi."""
+    combining = ""
+    for block in (range(0x300, 0x3100), range(0xA600, 0x12000)):
+        for is_mark, run in groupby(map(chr, block), lambda c: unicodedata.category(c)[0] == "M"):
+            if is_mark:  # as ranges, since a pattern may try a class's items one by one
+                characters = list(run)
+                combining += f"{characters[0]}-{characters[-1]}"
     hangul_vowels_and_finals, skin_tones = "\u1160-\u11ff", "\U0001f3fb-\U0001f3ff"
-    return combining + hangul_vowels_and_finals + skin_tones
+    return rf"(?:(?=[^\0-\xff])[{combining}{hangul_vowels_and_finals}{skin_tones}])*"
 
 
 @functools.cache
@@ -71,21 +75,21 @@ def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
     number = r"\d+(?:[.,]\d+)+"
     if ascii_only:  # the same tokens from a pattern that is several times quicker
         return re.compile(rf"{number}|\w+|\S")
-    return re.compile(rf"{number}|(?:[^\W{_UNSPACED}][{_marks()}]*)+|\S[{_marks()}]*")
+    return re.compile(rf"{number}|(?:[^\W{_UNSPACED}]{_marks()})+|\S{_marks()}")
 
 
 @functools.cache
 def _prose_pattern() -> re.Pattern[str]:
     """Tokens as tagged corpora have them: U.S., well-known and @name stay whole."""
-    word = rf"(?:[^\W{_UNSPACED}][{_marks()}]*)+"
+    word = rf"(?:[^\W{_UNSPACED}]{_marks()})+"
     address = r"https?://\S*[\w/]"
     clitic = r"(?<=\w)['’](?:s|re|ve|ll|d|m)\b"
     joint = r"(?:[-.@&/]|(?<=\d)[,:](?=\d)|['’](?!(?:s|re|ve|ll|d|m)\b))"
     return re.compile(
-        rf"{address}|(?:[^\W\d]\.){{2,}}|{clitic}|[@#]?{word}(?:{joint}{word})*|\S[{_marks()}]*"
+        rf"{address}|(?:[^\W\d]\.){{2,}}|{clitic}|[@#]?{word}(?:{joint}{word})*|\S{_marks()}"
     )
 
 
 @functools.cache
 def _character_pattern() -> re.Pattern[str]:
-    return re.compile(rf"\s+|\S[{_marks()}]*")
+    return re.compile(rf"\s+|\S{_marks()}")

@@ -47,7 +47,7 @@ def assemble(
     model = Model(codec, TorchPredictor(network))
     if precomputed:
         precompute(network, data)
-    speed_up(network, settings)
+    speed_up(network, config)
     batches, stopper = (
         Batches(data.train, settings, team, by_length=codec.padded),
         Stopper.of(codec),

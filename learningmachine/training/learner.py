@@ -42,7 +42,8 @@ class Learner:
         """Take a step. Nothing is read back from the device, so the host need not wait for it."""
         self._begin(step)
         shares = self._shares([batch for batches in rounds for batch in batches])
-        losses, seen = [], []
+        losses = []
+        seen: list[tuple[Batch, Outputs]] = []
         for batches in rounds:
             with self._parallel.synchronising(batches is rounds[-1]):
                 outputs = self._parallel(batches)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from learningmachine.training.devices.team import Team
 from learningmachine.training.learner import Lesson, diverged
 
 _STATISTICS = {"tally": Tally, "moments": Moments}
-_MOST_UNREAD = 32
+_MOST_UNREAD = defaultdict(lambda: 32, cpu=1)  # steps, by the kind of device
 
 
 @dataclasses.dataclass
@@ -48,7 +49,7 @@ class Meter:
             window.examples += examples
             window.seconds += seconds
         self._unread.append(lesson)
-        if lesson.loss.is_cpu or len(self._unread) == _MOST_UNREAD:
+        if len(self._unread) == _MOST_UNREAD[lesson.loss.device.type]:
             self._read()
 
     def take(self, name: str) -> tuple[float, Scores]:

@@ -9,8 +9,9 @@ from torch.testing import assert_close
 
 from learningmachine.layers.heads.losses import Criterion
 from learningmachine.layers.parts.noise import Drop, Forget
+from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.recurrence import Recurrence
-from learningmachine.layers.parts.windows import Convolution, Sliding
+from learningmachine.layers.parts.windows import Convolution, Sliding, pooled
 from learningmachine.layers.positions import Boundaries
 from learningmachine.layers.specs import Axis, Seq
 from learningmachine.layers.transformer import Transformer
@@ -26,10 +27,13 @@ def x():
     return torch.randn(3, 7, 4, requires_grad=True)
 
 
-def assert_same_with_gradients(ours, theirs, x):
-    assert_close(ours, theirs)
+def assert_same_with_gradients(ours, theirs, x, **tolerances):
+    assert_close(ours, theirs, **tolerances)
     direction = torch.randn_like(ours)
-    assert_close(*(torch.autograd.grad(side, x, direction) for side in (ours, theirs)))
+    gradients = (
+        torch.autograd.grad(side, x, direction, retain_graph=True) for side in (ours, theirs)
+    )
+    assert_close(*gradients, **tolerances)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -51,6 +55,31 @@ def test_convolution_once_per_distinct_word(x):
         ours(value).filled() for value in (Value(table, MASK, index), Value(table[index], MASK))
     )
     assert_same_with_gradients(*sides, table)
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.Sigmoid(), nn.GELU()], ids=str)
+@pytest.mark.parametrize("window", [(3, 1, "same"), (6, 1, "valid"), (2, 2, 2)])
+def test_the_maximum_of_a_convolution(x, window, activation):
+    lengths, index = torch.tensor([7, 0, 4]), torch.randint(7, (3, 7))
+    value = Value(x[0], torch.arange(7) < lengths[:, None], index)
+    convolution = Convolution(4, 5, Sliding(*window))
+    nn.init.normal_(convolution.bias)
+    every = convolution(value)
+    rows = [activation(row[real]) for row, real in zip(every.values, every.mask, strict=True)]
+    expected = torch.stack([row.max(0).values if len(row) else torch.zeros(5) for row in rows])
+    ours = pooled(convolution, value, activation, "max")
+    assert_same_with_gradients(ours, expected, [x, *convolution.parameters()])
+    with torch.no_grad():
+        assert_close(pooled(convolution, value, activation, "max"), expected)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_large_product(bias):
+    torch.manual_seed(0)
+    ours, x = Dense(300, 200, bias), torch.randn(40, 30, 300, requires_grad=True)
+    rows = x.transpose(0, 1)
+    plain = functional.linear(rows, ours.weight, ours.bias)
+    assert_same_with_gradients(ours(rows), plain, [x, *ours.parameters()], atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("cell", ["LSTM", "GRU"])

@@ -95,7 +95,7 @@ def main(race: Race) -> None:
         optimizer = {"name": "AdamW", "lr": ENCODER_RATE}
     training = {"epochs": race.epochs, "seed": race.seed, "batch_size": BATCH_SIZE}
     training |= {"optimizer": optimizer, "patience": None, "report": False, **race.options}
-    data = {split: race.path(split) for split in ("train", "valid")}
+    data = {split: race.path(split) for split in ("train", "valid")} | {"quoting": "csv"}
     keys = {"data": data, "target": "label", "training": training, "output": race.output}
     LearningMachine(keys | CONFIGS[race.job]).train(callbacks=[Timer(race)])
     if race.job in ("cnn", "lstm", "ner"):

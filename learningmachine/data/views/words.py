@@ -111,8 +111,9 @@ class Words(View):
 
     def collate(self, columns: Columns) -> Arrays:
         padded = columns["ids"].padded()
-        ids = np.union1d(np.arange(RESERVED), padded)
-        return {"ids": ids, "index": np.searchsorted(ids, padded), "mask": columns["ids"].mask()}
+        ids, index = np.unique(np.append(np.arange(RESERVED), padded), return_inverse=True)
+        index = index[RESERVED:].reshape(padded.shape)
+        return {"ids": ids, "index": index, "mask": columns["ids"].mask()}
 
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))

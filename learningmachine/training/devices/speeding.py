@@ -2,13 +2,15 @@
 
 import torch
 
-from learningmachine.config.training import TrainingSection
+from learningmachine.config.config import Config
+from learningmachine.errors import UserError, located
 from learningmachine.layers.layer import Layer
 from learningmachine.network.network import Network
 
 
-def speed_up(network: Network, settings: TrainingSection) -> None:
+def speed_up(network: Network, config: Config) -> None:
     """Apply `precision` and `compile`. Heads are left alone, since losses need all the digits."""
+    settings = config.training
     layers = {n: layer for n, layer in network.layers.named_children() if isinstance(layer, Layer)}
     if settings.precision == "auto":
         if _has_bfloat16(network.device):
@@ -16,8 +18,21 @@ def speed_up(network: Network, settings: TrainingSection) -> None:
             network.narrowed = dict.fromkeys(gain, torch.bfloat16)
     elif settings.precision != "float32":
         network.narrowed = dict.fromkeys(layers, getattr(torch, settings.precision))
-    for layer in layers.values() if settings.compile else []:
-        layer.compile(dynamic=True)  # type: ignore[no-untyped-call]
+    if settings.compile:
+        with located(config.where("training", "compile")):
+            _try_compiling(network.device)
+        for layer in layers.values():
+            layer.compile(dynamic=True)
+
+
+def _try_compiling(device: torch.device) -> None:
+    try:
+        torch.compile(torch.cos)(torch.ones(2, device=device))
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[0]
+        raise UserError(
+            f"torch cannot compile here. Install a C++ compiler, or remove this key. ({reason})"
+        ) from None
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -117,9 +117,9 @@ class Updater:
         settings, norm = self._settings, None
         if settings.clip_grad_norm or settings.tensorboard or self._scaler.is_enabled():
             gradients = [p.grad for p in self._parameters if p.grad is not None]
-            norm = utils.get_total_norm(gradients, foreach=True)
+            norm = utils.get_total_norm(gradients)
             if limit := settings.clip_grad_norm:
-                utils.clip_grads_with_norm_(self._parameters, limit, norm, foreach=True)
+                utils.clip_grads_with_norm_(self._parameters, limit, norm)
         if settings.clip_grad_value:
-            utils.clip_grad_value_(self._parameters, settings.clip_grad_value, foreach=True)
+            utils.clip_grad_value_(self._parameters, settings.clip_grad_value)
         return norm

@@ -1,0 +1,79 @@
+"""What makes training quick must not change what it computes. Nothing here is timed."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from learningmachine import LearningMachine, UserError
+from learningmachine.config.loading import load_config
+from learningmachine.training import meter
+from learningmachine.training.assembly import assemble, codec_for
+from learningmachine.training.devices import speeding
+from learningmachine.training.devices.team import Team
+from learningmachine.training.preparation import check, prepare
+from learningmachine.training.records import Stepped
+from tests.support import (
+    KINDS,
+    config_for,
+    plain_config,
+    script,
+    steady_history,
+    weights,
+    write,
+)
+
+
+def trainer_of(keys, device="cpu"):
+    codec = codec_for(config := load_config(keys))
+    data = prepare(codec, check(codec), config.output)
+    return assemble(codec, data, Team([torch.device(device)]))[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_reads_nothing_back_from_its_device(kind):
+    """The meta device holds no numbers, so any read of one raises."""
+    training = {"optimizer": {"name": "SGD"}, "precision": "float32", "clip_grad_norm": 1}
+    training |= {"first_batch_checks": False, "penalties": [{"l2": 0.1}], "batch_size": 2}
+    records = trainer_of(config_for(kind, training=training), "meta").run()
+    steps = (record for record in records if isinstance(record, Stepped))
+    assert [next(steps).loss.device.type for _ in range(2)] == ["meta", "meta"]
+
+
+def test_reading_results_late_as_on_a_gpu_gives_the_same_history(monkeypatch):
+    LearningMachine(plain_config("tagging", epochs=2, output="at_once")).train()
+    monkeypatch.setitem(meter._MOST_UNREAD, "cpu", 4)
+    LearningMachine(plain_config("tagging", epochs=2)).train()
+    assert steady_history() == steady_history("at_once")
+    runaway = {"name": "SGD", "lr": 1e30}
+    with pytest.raises(UserError, match=r"not a finite number at step 2\."):
+        LearningMachine(plain_config("regression", optimizer=runaway)).train(force=True)
+
+
+@pytest.mark.parametrize(("able", "narrowed"), [(True, {"encoder": torch.bfloat16}), (False, {})])
+def test_auto_narrows_only_the_layers_that_gain(monkeypatch, able, narrowed):
+    monkeypatch.setattr(speeding, "_has_bfloat16", lambda device: able)
+    assert trainer_of(plain_config(precision="auto")).learner.network.narrowed == narrowed
+
+
+def test_compiled_layers_learn_the_same(monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def keeping(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda *a, **k: compile_(*a, **k, backend=keeping))
+    LearningMachine(plain_config(output="eager")).train()
+    LearningMachine(plain_config(compile=True)).train()
+    assert len(graphs) > 1
+    for name, expected in weights("eager").items():
+        np.testing.assert_allclose(weights()[name], expected, atol=1e-5)
+
+
+def test_compiling_with_no_compiler_is_one_message(tmp_path):
+    missing = os.environ | {"CXX": "no-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    ended = script("train.py", "--conf", write("m.json", plain_config(compile=True)), env=missing)
+    assert ended.returncode == 2
+    assert "training.compile: torch cannot compile here" in ended.stderr
