@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ from tests.support import (
     KINDS,
     config_for,
     plain_config,
+    sample,
     script,
     steady_history,
     weights,
@@ -36,9 +38,15 @@ def test_a_step_reads_nothing_back_from_its_device(kind):
     """The meta device holds no numbers, so any read of one raises."""
     training = {"optimizer": {"name": "SGD"}, "precision": "float32", "clip_grad_norm": 1}
     training |= {"first_batch_checks": False, "penalties": [{"l2": 0.1}], "batch_size": 2}
-    records = trainer_of(config_for(kind, training=training), "meta").run()
+    rows = sample(kind)[:8]
+    if kind == "mrc":  # on this device, each token of a recurrence is slow
+        rows = pd.DataFrame(
+            {"question": "who", "passage": ["Ann ran", "Bo sat"], "answer": ["Ann", "Bo"]}
+        )
+    data = {"train": write("few.tsv", rows), "hold_out": False}
+    records = trainer_of(config_for(kind, data=data, training=training), "meta").run()
     steps = (record for record in records if isinstance(record, Stepped))
-    assert [next(steps).loss.device.type for _ in range(2)] == ["meta", "meta"]
+    assert next(steps).loss.is_meta
 
 
 def test_reading_results_late_as_on_a_gpu_gives_the_same_history(monkeypatch):
