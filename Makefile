@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference
+.PHONY: demo test lint reference promises
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 # Write docs/keys.md and docs/layers.md from the code.
 reference: .venv/installed
 	$(BIN)/python -m scripts.write_reference
+
+# Record new public names, flags, routes and keys, which must then stay.
+promises: .venv/installed-dev
+	$(BIN)/python -m scripts.write_promises
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -32,7 +32,7 @@ def main() -> None:
         (folder / "train.tsv").write_bytes(b"".join([header, *rows[:: options.one_in]]))
         del rows[:: options.one_in]
         (folder / "more.tsv").write_bytes(b"".join([header, *rows]))  # its labels are not read
-        run(folder, "train --output teacher --set template=pretrained")
+        run(folder, "train --output teacher --set template=pretrained_small")
         print("The student alone:", flush=True)
         run(folder, "train --output alone")
         run(folder, "distill --teacher teacher --unlabelled more.tsv")

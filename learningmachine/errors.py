@@ -37,6 +37,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_line(error: Exception) -> str:
+    """What a library's error says first."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def is_lack_of_memory(error: Exception) -> bool:
+    """Torch and ONNX Runtime tell of that only in words."""
+    signs = ("can't allocate memory", "out of memory", "bad_alloc", "Failed to allocate")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """Name the nearest valid choice, or list the choices when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}

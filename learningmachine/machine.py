@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import Files
 from learningmachine.console import logging_to_console
 from learningmachine.data.sources import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.pipeline.model import Model
-from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 from learningmachine.training.watchers.callbacks import Callback
@@ -104,10 +104,11 @@ class LearningMachine:
 
         source = self._source(data, "predict")
         rendering = Rendering(probabilities, top_k, entities, tokenize, beam_size, explain)
-        frame = pd.concat(
-            pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
-            for table in self._trained().predict(source, self._config.data, rendering)
-        )
+        with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
+            frame = pd.concat(
+                pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
+                for table in self._trained().predict(source, self._config.data, rendering)
+            )
         if not isinstance(source, pd.DataFrame):
             return frame.reset_index(drop=True)
         given = source.set_axis(frame.columns[: source.shape[1]], axis=1)  # its index and types

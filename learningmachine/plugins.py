@@ -1,10 +1,6 @@
-"""A user's own layers, metrics and callbacks."""
+"""Register a user's own layers, metrics and callbacks."""
 
-import runpy
-import traceback
-from collections.abc import Callable, Iterable
-from os import PathLike
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from learningmachine.errors import UserError, quoted, suggest
@@ -13,8 +9,6 @@ from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import CALLBACKS, LAYERS, METRICS
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
-
-_already_run: set[bytes] = set()
 
 
 def register_layer(name: str) -> Callable[[Entry], Entry]:
@@ -50,20 +44,3 @@ def register_metric(
         return function
 
     return register
-
-
-def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
-    """Run each file, unless the same code has run already."""
-    for path in map(Path, paths):
-        if not path.is_file():
-            raise UserError(f"there is no file {path}. Check the path.")
-        if (code := path.read_bytes()) in _already_run:
-            continue
-        try:
-            runpy.run_path(str(path), run_name=f"plugin_{path.stem}")
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
-            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-            raise UserError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
-        _already_run.add(code)

@@ -8,13 +8,13 @@ from typing import Any
 
 from benchmarks.common import machine, parser_for
 from benchmarks.speed.jobs import JOBS, REFERENCE_JOBS, matmul_rate, operations, write_tables
-from benchmarks.speed.running import OURS, PLAIN, SIDES, python_for, run
+from benchmarks.speed.running import FLOAT32, OURS, PLAIN, SIDES, python_for, run
 from benchmarks.speed.starting import starting_times
 from benchmarks.speed.tables import draw, tables
 
 _EPOCHS = {"fine-tuning": 1, "mrc": 2}
 _RIVALS = {"fine-tuning": ["Trainer", "Trainer, tuned"], "mrc": [PLAIN], "seq2seq": [PLAIN]}
-_REFERENCE_RIVALS = [f"{OURS} in float32", PLAIN, "Ludwig", "Flair"]
+_REFERENCE_RIVALS = [FLOAT32, PLAIN, "Ludwig", "Flair"]
 
 
 def main() -> None:

@@ -25,9 +25,10 @@ class Side:
 
 _TRAINER = ("transformers==5.27.1", "accelerate")
 OURS, PLAIN = "LearningMachine", "Plain PyTorch"
+FLOAT32 = f"{OURS} in float32"
 SIDES = {
     OURS: Side("ours"),
-    f"{OURS} in float32": Side("ours", options={"precision": "float32"}),
+    FLOAT32: Side("ours", options={"precision": "float32"}),
     PLAIN: Side("plain"),
     "Ludwig": Side("ludwig", ("ludwig==0.11.0",)),
     "Flair": Side("flair", ("flair==0.15.1",)),

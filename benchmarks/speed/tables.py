@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.speed.running import OURS, PLAIN
+from benchmarks.speed.running import FLOAT32, OURS, PLAIN
 
 Runs = list[dict[str, Any]]
 
@@ -24,9 +24,9 @@ _COLUMNS = {
 }
 
 
-def epoch_of(runs: Runs) -> float:
-    """The median over the runs of each one's mean epoch, the slow first one included."""
-    return statistics.median(statistics.mean(run["epochs"]) for run in runs)
+def epoch_of(runs: Runs, epochs: int | None = None) -> float:
+    """The median over the runs of the mean of each one's first epochs, or of all."""
+    return statistics.median(statistics.mean(run["epochs"][:epochs]) for run in runs)
 
 
 def tables(results: dict[str, Any]) -> Iterator[str]:
@@ -70,11 +70,18 @@ def draw(results: dict[str, Any], path: Path) -> None:
 
 def _ratios(sides: dict[str, Runs], limit: float | None) -> dict[str, float]:
     ours, others = sides[OURS], {side: runs for side, runs in sides.items() if OURS not in side}
-    ratios = {
-        f"Training, against {n}": epoch_of(runs) / epoch_of(ours) for n, runs in others.items()
+    ratios = {  # the first epoch is the slowest, so both sides count as many
+        f"Training, against {name}": epoch_of(runs) / epoch_of(ours, len(runs[0]["epochs"]))
+        for name, runs in others.items()
     }
     if limit:
         ratios["Our training time over the limit"] = epoch_of(ours) / limit
+    if limit and FLOAT32 in sides:
+        ratios["The same in float32"] = epoch_of(sides[FLOAT32]) / limit
+        if PLAIN in sides:
+            ratios[f"In float32, against {PLAIN}"] = epoch_of(sides[PLAIN]) / epoch_of(
+                sides[FLOAT32]
+            )
     if peers := [sides[peer] for peer in _PEERS if peer in sides]:
         fastest = max(_middle(runs, "rows_a_second") for runs in peers)
         leanest = min(_middle(runs, "memory") for runs in peers)

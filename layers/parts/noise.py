@@ -28,7 +28,7 @@ class Drop(nn.Module):
         generator = np.random.SFC64(int(torch.randint(2**62, ())))
         levels = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
         kept = torch.from_numpy((levels >= int(self.p * _LEVELS)).view(np.uint8))
-        return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - self.p))
+        return (values * kept.view(values.shape).to(values.dtype)).mul_(1 / (1 - self.p))
 
 
 class Forget(nn.Module):

@@ -34,5 +34,8 @@ class Dense(nn.Linear):
 
 
 def with_spare_rows(table: Tensor) -> Tensor:
-    """Add rows that nothing reads. Each new size costs a new kernel, and so there are few sizes."""
-    return functional.pad(table, (0, 0, 0, -table.shape[0] % _ROWS_A_SIZE))
+    """Add rows that nothing reads. Each new size costs a new kernel, and so there are few sizes.
+
+    They copy the first, since a function that suits real rows may have no gradient at zeros.
+    """
+    return torch.cat([table, table[:1].detach().expand(-table.shape[0] % _ROWS_A_SIZE, -1)])

@@ -71,6 +71,13 @@ class Recurrence(nn.Module):
         self.drop = Drop(dropout)
 
     def forward(self, x: Value) -> Value:
+        if not (x.stored.is_cuda and torch.is_autocast_enabled("cuda")):
+            return self._read(x)
+        # Autocast may give cuDNN float16 whatever was asked for, and no loss scaling with it.
+        with torch.autocast("cuda", enabled=False):
+            return self._read(x.mapped(Tensor.float))
+
+    def _read(self, x: Value) -> Value:
         mask = x.mask
         steps = torch.arange(mask.shape[1], device=mask.device)
         mirrored = torch.where(mask, mask.sum(1, keepdim=True) - 1 - steps, steps)

@@ -39,7 +39,7 @@ class PretrainedDecoder(Head):
         self, problem: Seq2Seq, x: Seq, /, *, model: ModelName, label_smoothing: Rate = 0.0
     ) -> None:
         super().__init__()
-        if problem.pretrained.get("name") != hub.short_name(model):
+        if not problem.fitted and problem.pretrained.get("name") != hub.short_name(model):
             problem.write_pieces_of(hub.describe(model))
         if not problem.pretrained["config"].get("is_encoder_decoder"):
             raise UserError(

@@ -2,17 +2,17 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-from safetensors import SafetensorError
 from torch import nn
 
 from learningmachine.data.pieces import Description
-from learningmachine.errors import UserError, import_extra, listed, quoted
+from learningmachine.errors import UserError, first_line, import_extra, listed, quoted
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.products import Dense
 from learningmachine.options import Name, Rule
@@ -20,6 +20,7 @@ from learningmachine.options import Name, Rule
 ModelName = Annotated[Name, Rule(format="name-or-folder")]
 
 _OWN_CODE_ONLY = {"trust_remote_code": False}
+_FETCHING_KEYS = re.compile("^_|auto_map|implementation|backbone|quantization|transformers_weights")
 _NO_LIMIT = 10**6
 
 
@@ -30,8 +31,14 @@ def short_name(model: str | Path) -> str:
 
 def describe(model: str | Path) -> Description:
     """Everything of a model but its weights."""
+    if isinstance(model, str) and model.startswith((".", "/", "~")):
+        raise UserError(
+            f"there is no folder {quoted(model)}. In a config, paths start from its folder."
+        )
     with _fetching(model) as transformers:
-        config = transformers.AutoConfig.from_pretrained(model, **_OWN_CODE_ONLY)
+        config = transformers.AutoConfig.for_model(
+            **(settings := _settings_of(model, transformers))
+        )
         tokenizer = transformers.AutoTokenizer.from_pretrained(model, **_OWN_CODE_ONLY)
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
         tokenizer.all_special_ids
@@ -44,7 +51,7 @@ def describe(model: str | Path) -> Description:
         limit = positions - 2  # RoBERTa and its kin start counting at 2
     return {
         "name": short_name(model),
-        "config": _plain_settings(json.loads(config.to_json_string(use_diff=False))),
+        "config": settings,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "limit": min(limit, _NO_LIMIT),
         "unknown": tokenizer.unk_token_id or 0,
@@ -72,7 +79,12 @@ def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> No
     """Give `part` the published weights. `find` picks the same part out of a whole model."""
     with _fetching(model) as transformers:
         whole, report = getattr(transformers, kind).from_pretrained(
-            model, dtype=torch.float32, output_loading_info=True, **_OWN_CODE_ONLY
+            model,
+            config=transformers.AutoConfig.for_model(**_settings_of(model, transformers)),
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            **_OWN_CODE_ONLY,
         )
     named = dict(whole.named_parameters(remove_duplicate=False))
     published = find(whole)
@@ -84,12 +96,17 @@ def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> No
     part.load_state_dict(published.state_dict())
 
 
+def _settings_of(model: str | Path, transformers: Any) -> dict[str, Any]:
+    config = transformers.AutoConfig.from_pretrained(model, **_OWN_CODE_ONLY)
+    return _plain_settings(json.loads(config.to_json_string(use_diff=False)))
+
+
 def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Leave out local paths, and the keys that could name code to fetch."""
+    """Leave out local paths, and the keys that could name code or another model to fetch."""
     return {
         key: _plain_settings(value) if isinstance(value, dict) else value
         for key, value in config.items()
-        if not (key.startswith("_") or key == "auto_map" or "implementation" in key)
+        if not _FETCHING_KEYS.search(key)
     }
 
 
@@ -102,7 +119,7 @@ def _fetching(model: str | Path) -> Iterator[Any]:
     hook = reports.set_tqdm_hook(_without_a_bar)
     try:
         yield transformers
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except Exception as error:  # its errors have no base class of their own
         if "trust_remote_code" in str(error):
             raise UserError(
                 f"{quoted(str(model))} needs code of its own, which is never run. Choose a model of"
@@ -110,7 +127,7 @@ def _fetching(model: str | Path) -> Iterator[Any]:
             ) from None
         raise UserError(
             f"the model {quoted(str(model))} cannot be loaded. Check its name on huggingface.co and"
-            f" the connection, or name a folder that holds it. ({str(error).splitlines()[0]})"
+            f" the connection, or name a folder that holds it. ({first_line(error)})"
         ) from None
     finally:
         reports.set_verbosity(level)

@@ -4,8 +4,8 @@ import os
 from argparse import Namespace
 from dataclasses import fields
 
+from learningmachine.config.plugins import run_plugins
 from learningmachine.errors import UserError, import_extra
-from learningmachine.plugins import run_plugins
 from learningmachine.storage.model_folder import load_model
 
 TOKEN = "LEARNINGMACHINE_TOKEN"

@@ -4,14 +4,18 @@ import json
 import time
 from argparse import Namespace
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from learningmachine.cli.models import config_of
 from learningmachine.config.description import find_model
-from learningmachine.config.sections import DataSection, Files
+from learningmachine.config.plugins import run_plugins
+from learningmachine.config.sections import DataSection
+from learningmachine.console import log_held_back
+from learningmachine.data.sources import Source
+from learningmachine.pipeline.corpus import held_out, read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.teaching import taught_by
-from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import FILES, load_model
 from learningmachine.training import run
@@ -28,8 +32,7 @@ def distill(options: Namespace) -> None:
     if launched_rank():
         return
     config, metric = student.codec.config, next(iter(metrics["valid"]))
-    sets = config.data.labelled_sets
-    name = next(name for name in ("test", "valid", "train") if (name,) in sets)
+    name, rows = _rows_to_score(student)
     teacher = load_model(options.teacher)
     heading = f"{metric} on {name}"
     print(f"{'':9}{heading}  {'MB':>7}  rows/s")
@@ -37,12 +40,31 @@ def distill(options: Namespace) -> None:
         ("teacher", teacher, options.teacher),
         ("student", student, config.output),
     ):
-        score = _score(model, student, sets[name,], config.data)
-        speed = _speed(model, sets[name,], config.data)
+        with log_held_back():  # training has said what there is to say of these rows
+            score = _score(model, student, rows, config.data)
+            speed = _speed(model, rows, config.data)
         print(f"{role:9}{score:{len(heading)}.4f}  {_megabytes(folder):7.1f}  {speed:6.0f}")
 
 
-def _score(model: Model, student: Model, rows: Files, settings: DataSection) -> float:
+def _rows_to_score(student: Model) -> tuple[str, Source]:
+    """Those that the student did not learn from, if there are any."""
+    codec, data = student.codec, student.codec.config.data
+    name = next(name for name in ("test", "valid", "train") if (name,) in data.labelled_sets)
+    files = data.labelled_sets[name,]
+    if name != "train" or not data.hold_out:
+        return name, files
+    with log_held_back():
+        picks = held_out(read_labelled(files, data, codec), codec)
+        tables = (rows.table for rows in read_labelled(files, data, codec))
+        held = [
+            dict(zip(table.header, cells, strict=True))
+            for table, picked in zip(tables, picks, strict=True)
+            for cells in compress(zip(*table.columns, strict=True), picked)
+        ]
+    return ("held-out rows", held) if held else (name, files)
+
+
+def _score(model: Model, student: Model, rows: Source, settings: DataSection) -> float:
     """The student's first metric, which the teacher may not have been trained with."""
     codec = model.codec
     ours, theirs = next(iter(taught_by(codec, student.codec).items()))
@@ -52,7 +74,7 @@ def _score(model: Model, student: Model, rows: Files, settings: DataSection) -> 
     return model.evaluate(rows, settings)[codec.key(theirs, metric)]
 
 
-def _speed(model: Model, rows: Files, settings: DataSection) -> float:
+def _speed(model: Model, rows: Source, settings: DataSection) -> float:
     started = time.perf_counter()
     count = sum(map(len, model.predict(rows, settings, Rendering())))
     return count / (time.perf_counter() - started)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
-from learningmachine.errors import LostProcessError, UserError
+from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory
 from learningmachine.neuronblocks import flags
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
@@ -54,6 +54,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
+    except Exception as error:
+        if not is_lack_of_memory(error):
+            raise
+        return _fail(
+            "memory has run out. Lower training.batch_size, or for long texts the input's"
+            " max_length. What was saved is kept, and --resume goes on from there."
+        )
     return 0
 
 

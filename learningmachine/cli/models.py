@@ -13,6 +13,7 @@ from learningmachine.config.loading import (
     load_config,
     reading_keys,
 )
+from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writing import config_text
 from learningmachine.data.formats.sheet import Wanted
@@ -24,7 +25,6 @@ from learningmachine.files import to_json, write_text
 from learningmachine.machine import default_source
 from learningmachine.options import as_list
 from learningmachine.pipeline.model import Model
-from learningmachine.plugins import run_plugins
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 

@@ -1,17 +1,18 @@
 """Find and read `model.json`, which holds a trained model's config."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from safetensors import SafetensorError
-
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
+
+_FILE_OPTIONS = ("vectors", "merges")
 
 
 def find_model(folder: Path) -> Path:
@@ -30,6 +31,10 @@ def read_description(folder: Path) -> dict[str, Any]:
     with reading(folder / DESCRIPTION) as path:
         description: dict[str, Any] = json.loads(path.read_bytes())
         refuse_later_format(path, description["format_version"], FORMAT_VERSION)
+        for entry in description["config"]["architecture"]:
+            for name in filter(None, map(entry.get, _FILE_OPTIONS)):
+                if PureWindowsPath(name).name != name:  # it knows both kinds of slash
+                    raise ValueError(f"{quoted(name)} is a path, where a model has a file's name")
     return description
 
 
@@ -45,10 +50,17 @@ def refuse_later_format(path: Path, version: int, known: int) -> None:
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
     """Blame what goes wrong on a file of a model."""
+    if path.is_symlink() and Path(os.path.realpath(path)).parent != path.parent.resolve():
+        raise UserError(
+            f"{path}: this is a link out of its folder, which a model may not follow. If you trust"
+            " it, copy the folder with `cp -rL`."
+        )
     try:
         yield path
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+    except Exception as error:  # the libraries that parse these files raise all kinds
+        if isinstance(error, UserError | ImportError) or is_lack_of_memory(error):
+            raise
         raise UserError(
-            f"{path}: this file is missing or damaged ({type(error).__name__}: {error})."
-            " Copy the whole model folder again."
+            f"{path}: this file is missing or damaged ({type(error).__name__}:"
+            f" {first_line(error)}). Copy the whole model folder again."
         ) from None

@@ -11,6 +11,7 @@ from learningmachine.config.document import Document, KeyPath, document_from, re
 from learningmachine.config.inheriting import inherit
 from learningmachine.config.inputs import check_inputs
 from learningmachine.config.overrides import COMMAND_LINE, apply_override
+from learningmachine.config.plugins import run_plugins
 from learningmachine.config.pretrained import complete_layers, suit_training
 from learningmachine.config.sections import ConfigFile, DataSection
 from learningmachine.config.shorthand import expand_shorthand
@@ -19,7 +20,6 @@ from learningmachine.config.training import overlaid
 from learningmachine.config.validation import validate
 from learningmachine.errors import UserError, located
 from learningmachine.options import Schema, schema_of, with_defaults
-from learningmachine.plugins import run_plugins
 from learningmachine.registry import PROBLEMS
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -111,7 +111,7 @@ def _run_plugins(document: Document, folder: Path) -> None:
 def _complete(document: Document, folder: Path, late: list[str], schema: Schema) -> None:
     """Take what the config leaves out from a template, or from the model that it starts from."""
     config, training = document.value, document.value["training"]
-    optimizer_is_own = "optimizer" in training
+    optimizer_is_own = "name" in training.get("optimizer", {})
     if training.get("max_steps") or training.get("max_seconds"):
         training.setdefault("epochs", None)
     if training.get("init_from") and not config.keys() & {"architecture", "template"}:

@@ -260,6 +260,8 @@ class TrainingSection:
             raise UserError("training would never end. Set epochs, max_steps or max_seconds.")
         if self.scheduler and self.lr_decay != 1:
             raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")
+        if self.compile and self.strategy == "data_parallel":
+            raise UserError("compiled layers cannot be copied for `data_parallel`. Remove one.")
         if self.histogram_every and not self.tensorboard:
             raise UserError("`histogram_every` needs `tensorboard: true`. Add it.")
 

@@ -1,5 +1,6 @@
 """Read any source of rows as a stream of `Table` chunks."""
 
+import functools
 import gzip
 import queue
 import sys
@@ -77,8 +78,15 @@ def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
     """A file's lines, with their ends."""
     encoding, name = settings.encoding, name_of(file)
     try:
-        with _open(file, encoding=encoding, newline="") as lines:
-            yield from lines
+        with _open(file, encoding=encoding, newline="") as text:
+            lines = iter(functools.partial(text.readline, limits.LINE_CHARACTERS + 1), "")
+            for number, line in enumerate(lines, 1):
+                if len(line) > limits.LINE_CHARACTERS:
+                    raise UserError(
+                        f"{name}:{number}: a line may hold {limits.LINE_CHARACTERS:,} characters at"
+                        " most. Put each row on a line of its own."
+                    )
+                yield line
     except UnicodeError:
         raise UserError(
             f"{name}: this is not {encoding.removesuffix('-sig')} text. Save it so,"

@@ -73,7 +73,8 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
         column = quoted(problem.column)
         if not labelled[target] and not (problem.fitted and labelled.total()):
             raise UserError(f"{name}: column {column} is empty in every row. Fill in the labels.")
-        if empty := total - labelled[target]:
+        taught = codec.config.training.teacher and not problem.fitted  # then it fills them in
+        if (empty := total - labelled[target]) and not taught:
             log.warning(
                 "%s: column %s is empty in %s, left out of its loss and scores.%s",
                 *(name, column, counted(empty, "row"), problem.advice_on_empty),

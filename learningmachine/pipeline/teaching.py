@@ -1,16 +1,22 @@
 """Have a trained model add its answers to the rows that another is to learn from."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
+
+from tqdm import tqdm
 
 from learningmachine.data.rows import Rows
 from learningmachine.data.table import Table, fold
-from learningmachine.errors import UserError, listed, quoted
+from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.pipeline.codec import Codec, soft_column
 from learningmachine.pipeline.corpus import read_inputs
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
+from learningmachine.problems.problem import Problem, Rendering
+
+log = logging.getLogger(__name__)
 
 
 def taught_by(teacher: Codec, student: Codec) -> dict[str, str]:
@@ -41,8 +47,40 @@ def unlabelled_rows(student: Codec) -> Iterator[Rows]:
                 yield replace(rows, table=rows.table.with_columns(blank))
 
 
-def teach(teacher: Model, student: Codec, rows: Rows) -> Rows:
+def teach(teacher: Model, student: Codec, chunks: Iterable[Rows]) -> Iterator[Rows]:
     """Add the teacher's soft answers. Its answer also fills each label that is missing."""
+    problems = [teacher.codec.problems[name] for name in taught_by(teacher.codec, student).values()]
+    strange: dict[str, set[str]] = {problem.column: set() for problem in problems}
+    count = 0
+    with tqdm(desc="teacher", unit="row", leave=False, disable=None) as bar:
+        for rows in chunks:
+            for problem in problems:
+                strange[problem.column] |= _strange_labels(problem, rows)
+            yield _taught(teacher, student, rows)
+            bar.update(len(rows))
+            count += len(rows)
+    log.info("The teacher has answered %s.", counted(count, "row"))
+    for column, labels in strange.items():
+        if labels:
+            log.warning(
+                "The teacher does not know %s of column %s, and speaks against them. Rename them,"
+                " or lower training.teacher.weight.",
+                *(listed(sorted(labels)), quoted(column)),
+            )
+
+
+def _strange_labels(teachers: Problem, rows: Rows) -> set[str]:
+    strange = teachers.unseen(rows)
+    if strange and len(strange) == len(set(chain.from_iterable(teachers.labels_in(rows)))):
+        raise UserError(
+            f"{rows.table.source}: column {quoted(teachers.column)} holds "
+            f"{listed(sorted(strange))}, but the teacher knows only {listed(teachers.classes)}."
+            " Give both the same labels."
+        )
+    return strange
+
+
+def _taught(teacher: Model, student: Codec, rows: Rows) -> Rows:
     seen, faults = Rows.parse(rows.table, teacher.codec.config.inputs)
     _refuse(rows.table, faults)
     decoded = teacher.decode(teacher.codec.encode(seen, labels=False), Rendering())

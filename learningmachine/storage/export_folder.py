@@ -78,10 +78,7 @@ class _Graph:
         # A thread that spins between runs would take a core from tokenising and serving.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         with reading(path):
-            try:
-                self._session = runtime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-            except Exception as error:  # its errors have no base class of their own
-                raise ValueError(error) from None
+            self._session = runtime.InferenceSession(path, settings, ["CPUExecutionProvider"])
         self._inputs = [entry.name for entry in self._session.get_inputs()]
         self._outputs = [entry.name for entry in self._session.get_outputs()]
 

@@ -20,11 +20,13 @@ from learningmachine.config.description import (
 )
 from learningmachine.config.document import document_from
 from learningmachine.config.loading import with_paths
+from learningmachine.config.sections import DataSection
 from learningmachine.data.ragged import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.pipeline.codec import Codec, Reader
 from learningmachine.pipeline.model import Model
+from learningmachine.problems.problem import Rendering
 from learningmachine.registry import LAYERS, VIEWS
 from learningmachine.storage import export_folder
 
@@ -97,10 +99,19 @@ def description_of(codec: Codec) -> str:
 def load_model(folder: Path, config: Config | None = None) -> Model:
     """Open a model, a run folder that holds one, or an export. A `config` can name the device."""
     if (folder / export_folder.MANIFEST).exists():
-        return Model(load_codec(folder), export_folder.OnnxPredictor(folder))
+        model = Model(load_codec(folder), export_folder.OnnxPredictor(folder))
+    else:
+        model = _through_torch(folder := find_model(folder), config)
+    with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
+        row = {keys.column: "1" for keys in model.codec.config.inputs.values()}
+        next(model.predict([row], DataSection(), Rendering()))
+    return model
+
+
+def _through_torch(folder: Path, config: Config | None) -> Model:
     from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
 
-    folder, (device,) = find_model(folder), devices_of(config, 1)
+    (device,) = devices_of(config, 1)
     codec, weights = load_codec(folder), load_weights(folder)
     for key in ("inputs", "targets") if config else ():
         if config and config.as_json()[key] != codec.config.as_json()[key]:

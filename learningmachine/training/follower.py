@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 
-from learningmachine.plugins import run_plugins
+from learningmachine.config.plugins import run_plugins
 from learningmachine.training.devices.forming import following
 from learningmachine.training.run import Start, take_part
 

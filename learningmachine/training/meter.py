@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -75,7 +76,7 @@ class Meter:
             window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
 
     def _read(self) -> None:
-        lessons, self._unread = self._unread, []
+        lessons, self._unread, began = self._unread, [], time.perf_counter()
         for lesson in lessons:
             if not math.isfinite(lesson.loss):
                 raise diverged(self._codec.config, "the loss is not a finite number", lesson.step)
@@ -84,6 +85,8 @@ class Meter:
             for batch, outputs in lesson.seen:
                 for target in self._codec.problems if batch.size else []:
                     self._count_batch(target, to_arrays(outputs[target]), batch.labels[target])
+        for window in self._windows.values():
+            window.seconds += time.perf_counter() - began  # on a GPU, the wait for its work
 
     def _count_batch(self, target: str, outputs: Arrays, labels: Arrays) -> None:
         outcome = self._codec.problems[target].preview(outputs, labels)

@@ -1,6 +1,5 @@
 """Everything that is read and checked before the first step."""
 
-import functools
 import json
 import logging
 from collections.abc import Iterable, Iterator
@@ -161,8 +160,7 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
     if holding_out:
         chunks = _split(chunks, codec, folder / "all", sets[VALID], None)
     if teacher := codec.config.training.teacher:
-        taught = functools.partial(teach, load_model(teacher.model), codec)
-        chunks = map(taught, chain(chunks, unlabelled_rows(codec)))
+        chunks = teach(load_model(teacher.model), codec, chain(chunks, unlabelled_rows(codec)))
     codec.fit(sets[TRAIN].adding(chunks))
     if holding_out:
         _warn_of_held_out(codec, sets[VALID])

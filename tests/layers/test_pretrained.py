@@ -99,7 +99,11 @@ def test_one_line_is_a_whole_model_that_needs_no_download_later(kind):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_pretrained_decoder_learns_and_searches_as_it_scores(kind):
     toy = write("toy.tsv", sample("seq2seq")[:6])
-    training = {"optimizer": {"lr": 0.01}, "validate_every": 999, "precision": "float32"}
+    training = {
+        "optimizer": {"name": "AdamW", "lr": 0.01},
+        "validate_every": 999,
+        "precision": "float32",
+    }
     training |= {"batches_per_epoch": 400}
     config = config_for("seq2seq", data={"train": toy, "valid": toy}, training=training)
     machine = LearningMachine(config | {"architecture": [encoder(kind)]})
@@ -133,7 +137,9 @@ def test_with_no_training_section_it_gets_a_low_rate_with_warm_up_and_decay():
     assert max(spy.rates) == pytest.approx(5e-5)
     assert spy.rates[0] < spy.rates[2] > spy.rates[-1]
     assert spy.change(2, "classifier").abs().max() > 30 * spy.change(2, "encoder").abs().max() > 0
-    own = load_config(config | {"training": {"optimizer": {"lr": 0.01}}}).training
+    changed = load_config(config | {"training": {"optimizer": {"lr": 0.01}}}).training
+    assert (changed.optimizer["lr"], changed.groups[0].optimizer["lr"]) == (0.01, 0.003)
+    own = load_config(config | {"training": {"optimizer": {"name": "SGD", "lr": 0.01}}}).training
     assert (own.optimizer["lr"], own.groups) == (0.01, [])
 
 

@@ -7,7 +7,7 @@ import torch
 
 from learningmachine import LearningMachine
 from learningmachine.layers.heads.losses import divergence
-from tests.support import config_for, sample, trained, write
+from tests.support import config_for, history, sample, trained, write
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tagging"])
@@ -65,3 +65,25 @@ def test_what_cannot_be_taught(classifier, tagger, refused):
     assert "only a teacher" in refused(
         "train", "--conf", write("m.json", config_for("tagging", data=data))
     )
+
+
+def test_labels_that_the_teacher_does_not_know(classifier, cli, refused):
+    def command(renamed):
+        data = {"train": write("rows.tsv", rows.assign(intent=renamed))}
+        config = write("m.json", config_for("classification", data=data))
+        return "distill", "--teacher", classifier, "--conf", config
+
+    rows = sample("classification")
+    assert "Give both the same labels" in refused(*command("x_" + rows.intent))
+    warned = cli(*command(rows.intent.replace("alarm", "wake"))).err
+    assert 'The teacher does not know "wake"' in warned
+
+
+def test_with_no_other_set_the_held_out_rows_are_scored(classifier, cli):
+    rows = sample("classification")[:100]
+    rows.loc[:5, "intent"] = ""
+    config = config_for("classification", data={"train": write("rows.tsv", rows)})
+    result = cli("distill", "--teacher", classifier, "--conf", write("m.json", config))
+    assert "accuracy on held-out rows" in result.out
+    assert f"{history()[-1]['valid']['accuracy']:.4f}" in result.out.splitlines()[-1]
+    assert "left out" not in result.err

@@ -46,7 +46,7 @@ class Subwords(View):
         return self.state
 
     def restore(self, state: dict[str, Any]) -> None:
-        if state != self.state:
+        if state != self.state or not state:
             self._pieces = Pieces(state)
         super().restore(state)
 

@@ -72,7 +72,7 @@ class Words(View):
     @property
     def width(self) -> int | None:
         """The length of the file's vectors."""
-        if "width" in self.state or not self.vectors:
+        if "width" in self.state or not isinstance(self.vectors, Path):  # a stored one is a name
             return self.state.get("width")
         return width_of_vectors(self.vectors, self.binary)
 

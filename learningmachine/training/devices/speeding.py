@@ -1,11 +1,15 @@
 """Have the layers train in shorter numbers, or compiled."""
 
+import logging
+
 import torch
 
 from learningmachine.config.config import Config
-from learningmachine.errors import UserError, located
+from learningmachine.errors import UserError, first_line, listed, located
 from learningmachine.layers.layer import Layer
 from learningmachine.network.network import Network
+
+log = logging.getLogger(__name__)
 
 
 def speed_up(network: Network, config: Config) -> None:
@@ -18,6 +22,9 @@ def speed_up(network: Network, config: Config) -> None:
             network.narrowed = dict.fromkeys(gain, torch.bfloat16)
     elif settings.precision != "float32":
         network.narrowed = dict.fromkeys(layers, getattr(torch, settings.precision))
+    if network.narrowed:
+        numbers = str(next(iter(network.narrowed.values()))).removeprefix("torch.")
+        log.info("These layers train in %s: %s.", numbers, listed(network.narrowed))
     if settings.compile:
         with located(config.where("training", "compile")):
             _try_compiling(network.device)
@@ -29,9 +36,9 @@ def _try_compiling(device: torch.device) -> None:
     try:
         torch.compile(torch.cos)(torch.ones(2, device=device))
     except RuntimeError as error:
-        reason = str(error).strip().splitlines()[0]
         raise UserError(
-            f"torch cannot compile here. Install a C++ compiler, or remove this key. ({reason})"
+            "torch cannot compile here. Install a C++ compiler, or remove this key."
+            f" ({first_line(error)})"
         ) from None
 
 

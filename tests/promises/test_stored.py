@@ -1,0 +1,43 @@
+"""What a release stored opens whole in every later one. Never rewrite these fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from learningmachine import LearningMachine
+from learningmachine.config.description import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
+
+
+@pytest.mark.parametrize(
+    "expected", sorted(HERE.glob("version_*/*.json")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_a_stored_model_predicts_as_it_did(expected):
+    rows, added = json.loads(expected.read_bytes()).values()
+    predicted = LearningMachine.load(expected.with_suffix("")).predict(rows)
+    for name, column in added.items():
+        assert predicted[name].tolist() == pytest.approx(column, abs=2e-4)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_run_is_drawn_and_resumed(version, cli):
+    shutil.copytree(version / "resumable", ".", dirs_exist_ok=True)
+    assert cli("report", "run").status == 0
+    assert "span_f1" in Path("run/report.html").read_text()
+    resumed = cli("train", "--conf", "model.json", "--resume", "--set", "training.epochs=2")
+    assert "Resuming after step 2," in resumed.err
+    expected = json.loads(Path("resumed.json").read_bytes())
+    assert json.loads(resumed.out)["valid"] == pytest.approx(expected["valid"], abs=1e-4)
+
+
+def test_a_stored_model_can_be_fine_tuned_and_exported(cli):
+    rows = json.loads((HERE / "version_1" / "tagging.json").read_bytes())["rows"]
+    Path("rows.json").write_text(json.dumps(rows))
+    training = {"init_from": HERE / "version_1" / "tagging", "epochs": 1, "report": False}
+    keys = {"problem": "tagging", "inputs": ["text"], "target": "slots", "training": training}
+    assert LearningMachine(keys | {"data": {"train": "rows.json"}}).train()["best_epoch"] == 1
+    assert cli("export", "--model", training["init_from"], "--out", "export").status == 0

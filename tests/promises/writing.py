@@ -1,0 +1,106 @@
+"""Write the fixtures of today's format: `python -m tests.promises.writing`, once for each version.
+
+Their rows are the model-written samples, and their weights have learnt next to nothing.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import torch
+
+from learningmachine import LearningMachine
+from learningmachine.cli.main import main
+from learningmachine.config.description import FORMAT_VERSION
+from tests.support import config_for, plain_config, sample, write
+from tests.tiny_models import tiny_model
+
+FOLDER = Path(__file__).parent / f"version_{FORMAT_VERSION}"
+
+_BAG = {"layer": "NGramBag", "dim": 4, "max_ngrams": 150}
+_WORDS = {"id": "words", "layer": "Embedding", "dim": 8}
+_MODELS = {
+    "classification": [_BAG],
+    "multi_label": [_WORDS, {"layer": "TextCNN", "dim": 4}],
+    "regression": [_WORDS, {"layer": "Transformer", "num_layers": 1}, {"layer": "AttentionPool"}],
+    "tagging": [
+        _WORDS,
+        {"id": "shapes", "layer": "Embedding", "form": "shape", "dim": 4},
+        {"id": "spellings", "layer": "CharCNN", "dim": 4, "char_dim": 4},
+        {"layer": "Concat", "input": ["words", "shapes", "spellings"]},
+        {"layer": "BiLSTM", "hidden_dim": 6},
+    ],
+    "mrc": [
+        _WORDS | {"input": "question"},
+        {"id": "passage_words", "reuse": "words", "input": "passage"},
+        {"id": "alike", "layer": "Attention", "input": ["passage_words", "words"]},
+        {"id": "matches", "layer": "WordMatch", "input": ["passage", "question"]},
+        {"layer": "Concat", "input": ["passage_words", "alike", "matches"]},
+    ],
+    "seq2seq": [_WORDS, {"layer": "Decoder", "hidden_dim": 8, "copy": True}],
+}
+
+
+def store(name, model, rows):
+    """Keep a model, and some rows with what it says of them."""
+    shutil.copytree(model, FOLDER / name)
+    predicted = LearningMachine.load(FOLDER / name).predict(rows)
+    added = predicted.drop(columns=rows.columns)
+    expected = {"rows": rows.to_dict("records"), "added": added.to_dict("list")}
+    write(FOLDER / f"{name}.json", json.dumps(expected, indent=1) + "\n")
+
+
+def train(name, kind, **keys):
+    training = {"optimizer": {"name": "Adam", "lr": 0.02}, "batch_size": 8, "patience": None}
+    data = {"train": write("rows.tsv", sample(kind)[:60])}
+    config = config_for(kind, epochs=12, data=data, training=training, output=name, **keys)
+    LearningMachine(config).train()
+    store(name, f"{name}/model", sample(kind)[-4:])
+
+
+def write_run():
+    """A run after one epoch, and the history that a second one gives."""
+    config = plain_config("tagging", rows=16, average_decay=0.9, lr_decay=0.5, report=True)
+    config["data"] = {key: path.name for key, path in config["data"].items()}
+    write("resumable/model.json", config)
+    for name in config["data"].values():
+        shutil.copy(name, "resumable")
+    assert main(["train", "--conf", "resumable/model.json"]) == 0
+    unneeded = shutil.ignore_patterns("cache", "train.log", "report.html", ".*")
+    shutil.copytree("resumable", FOLDER / "resumable", ignore=unneeded)
+    assert (
+        main(["train", "--conf", "resumable/model.json", "--resume", "--set", "training.epochs=2"])
+        == 0
+    )
+    shutil.copy("resumable/run/metrics.json", FOLDER / "resumable" / "resumed.json")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    FOLDER.mkdir()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for kind, architecture in _MODELS.items():
+            train(kind, kind, architecture=architecture)
+        sides = {"review": {}, "delivery_days": {"type": "number"}, "shop": {"type": "category"}}
+        side_layers = [
+            _BAG | {"id": "bag"},
+            {
+                "id": "pair",
+                "layer": "Overlap",
+                "input": ["review", "review"],
+                "words": [1],
+                "characters": [],
+            },
+            {"id": "numbers", "layer": "Numbers"},
+            {"id": "categories", "layer": "Categories"},
+            {"layer": "Concat", "input": ["bag", "pair", "numbers", "categories"]},
+        ]
+        train("side_columns", "regression", inputs=sides, architecture=side_layers)
+        train(
+            "pretrained", "tagging", architecture=[{"layer": "Pretrained", "model": tiny_model()}]
+        )
+        assert main(["export", "--model", "tagging", "--out", "export"]) == 0
+        store("export", "export", sample("tagging")[-4:])
+        write_run()

@@ -1,0 +1,143 @@
+"""Damaged input gives a result or a message, and never a traceback.
+
+FUZZ=50 makes each test fifty times as long.
+"""
+
+import json
+import os
+import random
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from learningmachine import LearningMachine, UserError
+from learningmachine.config.loading import load_config
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.formats.vectors import read_vectors
+from learningmachine.data.reading import read_tables
+from learningmachine.network.network import check_wiring
+from learningmachine.training.assembly import codec_for
+from learningmachine.training.optimization.groups import try_out_settings
+from tests.neuronblocks.projects import block, output, project
+from tests.robustness.mutations import at, damaged, mutated, places_in
+from tests.support import KINDS, ROOT, plain_config, write
+
+FUZZ = int(os.environ.get("FUZZ", "1"))
+
+
+def survives(count, attempt):
+    """Call `attempt(chance, note)` many times. Each crash is listed with its notes."""
+    crashes = {}
+    for seed in range(count * FUZZ):
+        notes = []
+        try:
+            with suppress(UserError):
+                attempt(random.Random(seed), notes.append)
+        except Exception as error:
+            crashes.setdefault(repr(error)[:100], (seed, *notes))
+    assert not crashes, "\n".join(f"{error} {case}" for error, case in crashes.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.conll", b"-DOCSTART- O\n\nAda B-PER\nran O\n\nOslo\tB-LOC\n"),
+        ("a.conllu", b"# a\n1-2\tAu\t_\t_\t_\t_\t_\t_\t_\t_\n1\tA\ta\tADP\t_\t_\t0\troot\t_\t_\n"),
+        ("a.csv", b'title\nform;upos\n"a;""b""";X\nc;Y\n'),
+        ("a.tsv", b'form\tupos\n"a\tX\nc\tY\n'),
+        ("a.jsonl", b'{"form": ["a", "b"], "upos": "X Y"}\n{"form": 1, "upos": null}\n'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_tables(name, content):
+    def attempt(chance, note):
+        note(changed := damaged(content, chance))
+        for table in read_tables(
+            write(name, changed), DataSection(), Wanted(["form"], ["upos"], True)
+        ):
+            assert len(table.texts("form")) == len(table.texts("upos")) == len(table.lines)
+
+    survives(150, attempt)
+
+
+@pytest.mark.parametrize("name", ["a.vec", "a.bin"])
+def test_word_vectors(name):
+    numbers = np.array([0.5, -1], "<f4").tobytes() if name == "a.bin" else b"0.5 -1"
+
+    def attempt(chance, note):
+        note(changed := damaged(b"2 2\nthe %b\ncat %b\n" % (numbers, numbers), chance))
+        vectors = [vector for _, vector in read_vectors(write(name, changed), bool)]
+        assert len(set(map(len, vectors))) <= 1
+        assert np.isfinite(vectors).all()
+
+    survives(200, attempt)
+
+
+def full_config(kind):
+    keys = plain_config(kind, rows=8, max_steps=1, clip_grad_norm=1, scheduler={"name": "Noam"})
+    return json.loads(json.dumps(keys, default=str))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mutated_configs(kind):
+    valid = full_config(kind)
+
+    def attempt(chance, note):
+        keys, change = mutated(valid, chance)
+        note(change)
+        with suppress(OSError):  # the command line words these
+            LearningMachine(write("a.json", keys | {"output": "run"})).train(force=True)
+
+    survives(25, attempt)
+
+
+def test_overrides():
+    valid = full_config("tagging")
+    paths = [*places_in(valid), *places_in(load_config(valid).as_json())]
+
+    def attempt(chance, note):
+        value = json.dumps(at(valid, chance.choice(list(places_in(valid)))))
+        override = f"{'.'.join(map(str, chance.choice(paths)))}={value}".encode()
+        override = damaged(override, chance) if chance.random() < 0.5 else override
+        note(override)
+        try_out_settings(config := load_config(valid, [os.fsdecode(override)]))
+        check_wiring(codec_for(config))
+
+    survives(100, attempt)
+
+
+def test_the_translator(cli):
+    valid = project(
+        block("a", "BiLSTM", "q", hidden_dim=4),
+        block("b", "Conv", "a", window_size=3, output_channel_num=4),
+        block("c", "Pooling", "b", pool_axis=1, pool_type="max"),
+        output("c"),
+    )
+
+    def attempt(chance, note):
+        keys, change = mutated(valid, chance)
+        note(change)
+        assert cli("convert", "--conf", write("a.json", keys)).status in (0, 2)
+
+    assert cli("convert", "--conf", write("a.json", valid)).status == 0
+    survives(80, attempt)
+
+
+@pytest.mark.parametrize("name", [*KINDS, "side_columns", "pretrained"])
+def test_edited_models(name, cli):
+    stored = ROOT / "tests" / "promises" / "version_1" / name
+    rows = write("rows.json", json.loads(stored.with_suffix(".json").read_bytes())["rows"])
+
+    def attempt(chance, note):
+        shutil.copytree(stored, "model", dirs_exist_ok=True)
+        path = Path("model", chance.choice(["model.json", "model.json", "vocabularies.json"]))
+        content, change = mutated(json.loads(path.read_bytes()), chance)
+        note(change)
+        write(path, content)
+        assert cli("predict", "--model", "model", "--data", rows).status in (0, 2)
+
+    survives(25, attempt)
