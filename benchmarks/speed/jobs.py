@@ -25,7 +25,7 @@ JOBS = {
 REFERENCE_JOBS = ("cnn", "lstm", "ner")
 
 _ROWS_TO_PREDICT = 5000
-_ROWS_TO_TRAIN = {"fine-tuning": 3000, "mrc": 3000}
+_ROWS_TO_TRAIN = {"fine-tuning": 3000, "mrc": 2000}
 _WEIGHTS_A_TOKEN = {
     "cnn": 300 * 100 * (3 + 4 + 5),
     "lstm": 2 * 4 * 128 * (300 + 128),
