@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _WORTH_A_KERNEL = 2**25  # multiplications; below that, making the kernel costs more than it saves
-_ROWS_A_SIZE = 64
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and bool(
     torch.backends.mkldnn.is_available()
 )
@@ -17,7 +16,7 @@ def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
         _HAS_ONEDNN
         and values.is_cpu
         and values.dtype == torch.float32
-        and not (torch.jit.is_tracing() or torch.compiler.is_compiling())  # type: ignore[attr-defined,no-untyped-call]
+        and not _is_being_recorded()
         and not torch.is_autocast_enabled("cpu")
         and values.numel() * weight.shape[0] >= _WORTH_A_KERNEL
     ):
@@ -38,4 +37,11 @@ def with_spare_rows(table: Tensor) -> Tensor:
 
     They copy the first, since a function that suits real rows may have no gradient at zeros.
     """
-    return torch.cat([table, table[:1].detach().expand(-table.shape[0] % _ROWS_A_SIZE, -1)])
+    if _is_being_recorded():
+        return table
+    step = 2 ** max(0, len(table).bit_length() - 3)  # four sizes for each doubling
+    return torch.cat([table, table[:1].detach().expand(-len(table) % step, -1)])
+
+
+def _is_being_recorded() -> bool:
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()  # type: ignore[attr-defined,no-untyped-call]

@@ -75,6 +75,8 @@ class Sliding:
 
     def mask(self, mask: Tensor, axis: int) -> Tensor:
         """Which windows along an axis are real."""
+        if self.stride == 1 and self.padding == "same":
+            return mask
         time = mask.shape[axis]
         count = (time + sum(self.pads(time)) - self.size) // self.stride + 1
         windows = torch.arange(count, device=mask.device)
@@ -90,7 +92,7 @@ class Sliding:
         return places.clamp(0, mask.shape[1] - 1), real, windows
 
     def _places(self, count: int, device: torch.device) -> Tensor:
-        offsets = torch.arange(self.size, device=device) - self.margins[0]
+        offsets = torch.arange(-self.margins[0], self.size - self.margins[0], device=device)
         return torch.arange(count, device=device)[:, None] * self.stride + offsets
 
 
@@ -123,7 +125,8 @@ class Convolution(nn.Module):
 
     def forward(self, x: Value) -> Value:
         products, taps, real, mask = self._terms(x)
-        return Value(_summed(products, taps, real) + self.bias, mask)
+        whole = self.weight.dtype  # a row's gradient has too many terms for shorter numbers
+        return Value(_summed(products.to(whole), taps, real.to(whole)) + self.bias, mask)
 
     def maxima(self, x: Value) -> Tensor:
         """Each feature's maximum over the windows, or 0 for an empty text.
@@ -139,7 +142,7 @@ class Convolution(nn.Module):
             )
             cells = (taps * dim).mT.gather(2, chosen) + torch.arange(dim, device=taps.device)
             terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
-            best = (terms * real.mT.gather(2, chosen)).sum(1)
+            best = (terms * real.mT.gather(2, chosen)).sum(1, dtype=self.weight.dtype)
         else:
             best = sums.amax(1)
         return torch.where(mask[:, :1], best + self.bias, 0.0)
@@ -150,7 +153,7 @@ class Convolution(nn.Module):
         """
         size, dim, _ = self.weight.shape
         rows, index = x.as_rows()
-        products = product(rows, self.weight.flatten(0, 1)).view(-1, dim).to(self.weight.dtype)
+        products = product(rows, self.weight.flatten(0, 1)).view(-1, dim)
         places, real, mask = self.sliding.taps(x.mask)
         taps = index[:, places] * size + torch.arange(size, device=index.device)
         return products, taps, real.to(products.dtype), mask

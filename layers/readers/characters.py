@@ -42,8 +42,7 @@ class _Speller(Layer):
         return {"table.weight": [self._alphabet.names]}
 
     def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
-        if self.training:
-            spellings = with_spare_rows(spellings)
+        spellings = with_spare_rows(spellings)
         alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))
         characters = Value(alphabet, spellings != PADDING, spellings)
         if self.training and self.drop.p:

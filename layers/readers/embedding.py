@@ -84,8 +84,7 @@ class Embedding(Layer):
         return {"table.weight": [names[:learnt]], "frozen": [names[learnt:]]}
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
-        vectors = with_spare_rows(self._vectors(ids)) if self.training else self._vectors(ids)
-        return Value(vectors, mask, self.forget(index, ids))
+        return Value(with_spare_rows(self._vectors(ids)), mask, self.forget(index, ids))
 
     def _vectors(self, ids: Tensor) -> Tensor:
         if self.frozen is None:

@@ -149,14 +149,14 @@ def _as_they_arrive(records: Iterator[Record]) -> Iterator[list[Record]]:
 
 
 def _table(name: str, sheet: Sheet, records: list[Record]) -> Table:
-    header = list(sheet.header)
+    header, most = list(sheet.header), limits.CELL_CHARACTERS
     faults = [record for record in records if isinstance(record, Fault)]
     rows = [record for record in records if not isinstance(record, Fault)]
-    for line, cells in rows:
-        if any(type(cell) is str and len(cell) > limits.CELL_CHARACTERS for cell in cells):
+    columns = [list(column[1:]) for column in zip_longest(header, *(cells for _, cells in rows))]
+    for column in columns:
+        for place in [n for n, c in enumerate(column) if type(c) is str and len(c) > most]:
             raise UserError(
-                f"{name}:{line}: a cell may hold {limits.CELL_CHARACTERS:,} characters at most."
+                f"{name}:{rows[place][0]}: a cell may hold {most:,} characters at most."
                 " Split the text over several rows."
             )
-    columns = [list(column[1:]) for column in zip_longest(header, *(cells for _, cells in rows))]
     return Table(name, header, columns, [line for line, _ in rows], faults, sheet.decimal_comma)

@@ -120,6 +120,8 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
 
 
 def _cell_text(cell: Any, tokenised: bool) -> str:
+    if type(cell) is float:  # the commonest by far
+        return str(cell)
     if isinstance(cell, dict) or (isinstance(cell, list) and not tokenised):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return as_text(cell)
@@ -128,8 +130,8 @@ def _cell_text(cell: Any, tokenised: bool) -> str:
 def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
     tokenised = set(map(fold, table.tokenised))
     columns = (
-        [cell if type(cell) is str else _cell_text(cell, fold(name) in tokenised) for cell in cells]
-        for name, cells in zip(table.header, table.columns, strict=True)
+        [cell if type(cell) is str else _cell_text(cell, name in tokenised) for cell in cells]
+        for name, cells in zip(map(fold, table.header), table.columns, strict=True)
     )
     return zip(*columns, strict=True)
 

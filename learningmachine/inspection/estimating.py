@@ -1,7 +1,7 @@
 """What a run will cost, from a few steps whose result is thrown away."""
 
+import statistics
 import time
-from itertools import islice
 from typing import NamedTuple
 
 from learningmachine.pipeline.codec import Codec
@@ -9,9 +9,10 @@ from learningmachine.training.assembly import assemble
 from learningmachine.training.devices.forming import team_for
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.records import Stepped
+from learningmachine.training.trainer import Trainer
 from learningmachine.training.validation import peak_memory
 
-_MOST_STEPS, _MOST_SECONDS = 30, 3.0
+_MOST_STEPS, _MOST_SECONDS = 15, 2.0
 _VALIDATION_COST = 0.4  # of a training step on as many rows
 
 
@@ -24,16 +25,14 @@ class Estimate(NamedTuple):
 
 
 def estimate(codec: Codec, data: Prepared) -> Estimate:
-    """Time the steps after the first, which also warms up."""
+    """Take the first steps twice, and time the repeat: each new size of batch is slow at first."""
     with team_for(codec.config, 1) as team:
         trainer, _ = assemble(codec, data, team, precomputed=False)
-        times = [time.perf_counter()]
-        for _ in islice((r for r in trainer.run() if isinstance(r, Stepped)), _MOST_STEPS):
-            times.append(time.perf_counter())
-            if times[-1] - times[0] > _MOST_SECONDS and len(times) > 3:
-                break
-    steps = times[1:] if times[2:] else times
-    batches, step = trainer.batches, (steps[-1] - steps[0]) / (len(steps) - 1)
+        first = _timed_steps(trainer, _MOST_STEPS)
+        trainer.step = 0
+        trainer.validator.set_history([])
+        step = statistics.mean(_timed_steps(trainer, len(first)))
+    batches = trainer.batches
     validations = batches.per_epoch / (trainer.settings.validate_every or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
     epoch = step * (batches.per_epoch + checking)
@@ -42,3 +41,15 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
         trainer.settings.max_seconds,
     ]
     return Estimate(epoch, min(filter(None, limits), default=None), peak_memory())
+
+
+def _timed_steps(trainer: Trainer, most: int) -> list[float]:
+    seconds: list[float] = []
+    began = time.perf_counter()
+    for record in trainer.run():
+        if isinstance(record, Stepped):
+            seconds.append(time.perf_counter() - began)
+            if len(seconds) == most or (sum(seconds) > _MOST_SECONDS and seconds[1:]):
+                break
+        began = time.perf_counter()
+    return seconds

@@ -1,6 +1,7 @@
 """The batches of training."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import count, islice
 
 import numpy as np
@@ -14,6 +15,7 @@ from learningmachine.training.devices.team import Team
 
 _AUTO_BATCHES, _AUTO_SIZES = 64, (4, 128)
 _MOST_STRETCH = 5
+_MADE_AT_ONCE = 16
 
 Round = list[Batch]
 """The batches that a process runs at once: one for each of its devices."""
@@ -34,7 +36,7 @@ class Batches:
         self._per_pass = -(-len(sizes) // self.step_size)
         self.per_epoch = settings.batches_per_epoch or self._per_pass
 
-    @property
+    @cached_property
     def last_step(self) -> int | None:
         """Where the epochs or the step budget end, if either does."""
         epochs, wanted = self._settings.epochs or 0, self._settings.min_steps or 0
@@ -44,7 +46,9 @@ class Batches:
 
     def after(self, step: int) -> Iterator[tuple[int, list[Round]]]:
         """For each later step, without end: its size, and this process's part of it."""
-        return in_workers(self._part, self._indices(step), self._settings.workers)
+        parts = in_workers(self._part, self._indices(step), self._settings.workers)
+        while True:  # between two steps, the code for a batch would have left the CPU's caches
+            yield from list(islice(parts, 1 if self._settings.workers else _MADE_AT_ONCE))
 
     def _indices(self, step: int) -> Iterator[Array]:
         passes, done = divmod(step, self._per_pass)

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import time
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from learningmachine.training.devices.team import Team
 from learningmachine.training.learner import Lesson, diverged
 
 _STATISTICS = {"tally": Tally, "moments": Moments}
-_MOST_UNREAD = defaultdict(lambda: 32, cpu=1)  # steps, by the kind of device
+_MOST_UNREAD = 32
 
 
 @dataclasses.dataclass
@@ -44,13 +43,18 @@ class Meter:
         self._unread: list[Lesson] = []
 
     def count(self, lesson: Lesson, examples: int, seconds: float) -> None:
-        """Count a step of all processes. A GPU's results are read only now and then."""
+        """Count a step of all processes.
+
+        Results are read in bunches: a GPU need not be waited for, and a CPU's caches are warm.
+        """
         for window in self._windows.values():
             window.steps += 1
             window.examples += examples
             window.seconds += seconds
         self._unread.append(lesson)
-        if len(self._unread) == _MOST_UNREAD[lesson.loss.device.type]:
+        if len(self._unread) == _MOST_UNREAD or (
+            lesson.loss.is_cpu and not math.isfinite(lesson.loss)
+        ):
             self._read()
 
     def take(self, name: str) -> tuple[float, Scores]:

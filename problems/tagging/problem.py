@@ -215,7 +215,10 @@ class Tagging(Problem):
         return _paired(gold, self._best(decoded))
 
     def spell(self, answers: Ragged) -> list[Any]:
-        return [list(map(self.labels.name_of, tags.tolist())) for tags in answers]
+        names = list(map(self.labels.name_of, range(answers.values.max(initial=0) + 1)))
+        return [
+            tags.tolist() for tags in answers.with_values(np.array(names, object)[answers.values])
+        ]
 
     def render(self, decoded: Lattice, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
         best = self._best(decoded)

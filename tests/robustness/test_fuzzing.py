@@ -111,12 +111,9 @@ def test_overrides():
 
 
 def test_the_translator(cli):
-    valid = project(
-        block("a", "BiLSTM", "q", hidden_dim=4),
-        block("b", "Conv", "a", window_size=3, output_channel_num=4),
-        block("c", "Pooling", "b", pool_axis=1, pool_type="max"),
-        output("c"),
-    )
+    encoders = [block("bq", "BiLSTM", "q", hidden_dim=4), block("ca", "Conv", "a", window_size=3)]
+    pools = [block("pq", "Pooling", "bq", pool_type="max"), block("pa", "Pooling", "ca")]
+    valid = project(*encoders, *pools, block("both", "Concat2D", "pq pa"), output("both"))
 
     def attempt(chance, note):
         keys, change = mutated(valid, chance)

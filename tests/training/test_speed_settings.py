@@ -49,10 +49,10 @@ def test_a_step_reads_nothing_back_from_its_device(kind):
     assert next(steps).loss.is_meta
 
 
-def test_reading_results_late_as_on_a_gpu_gives_the_same_history(monkeypatch):
-    LearningMachine(plain_config("tagging", epochs=2, output="at_once")).train()
-    monkeypatch.setitem(meter._MOST_UNREAD, "cpu", 4)
+def test_reading_results_late_gives_the_same_history(monkeypatch):
     LearningMachine(plain_config("tagging", epochs=2)).train()
+    monkeypatch.setattr(meter, "_MOST_UNREAD", 1)
+    LearningMachine(plain_config("tagging", epochs=2, output="at_once")).train()
     assert steady_history() == steady_history("at_once")
     runaway = {"name": "SGD", "lr": 1e30}
     with pytest.raises(UserError, match=r"not a finite number at step 2\."):

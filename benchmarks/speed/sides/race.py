@@ -31,6 +31,7 @@ class Race:
     launched: float
     options: dict[str, Any]
     found: dict[str, Any] = field(default_factory=lambda: {"epochs": [], "scores": []})
+    _steps: list[float] = field(default_factory=list)
 
     @classmethod
     def from_command_line(cls) -> "Race":
@@ -42,16 +43,14 @@ class Race:
     def rows(self, name: str) -> list[Row]:
         return read_rows(self.path(name))
 
-    def begin_epoch(self) -> None:
-        self._began = self._stepped = time.time()
-
     def stepped(self) -> None:
-        self._stepped = time.time()
-        self.found.setdefault("first_step", self._stepped - self.launched)
+        self._steps.append(time.time())
+        self.found.setdefault("first_step", self._steps[0] - self.launched)
 
     def validated(self, score: float) -> None:
-        """End an epoch, whose time is that up to its last step."""
-        self.found["epochs"].append(self._stepped - self._began)
+        """End an epoch. It is timed by its steps, so no side's validation or saving counts."""
+        steps, self._steps = self._steps, []
+        self.found["epochs"].append((steps[-1] - steps[0]) / (len(steps) - 1) * len(steps))
         self.found["scores"].append((time.time() - self.launched, score))
 
     def time_predictions(

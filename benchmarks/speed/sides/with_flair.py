@@ -58,10 +58,6 @@ class Timer(TrainerPlugin):
         self.race = race
 
     @TrainerPlugin.hook
-    def before_training_epoch(self, **_: Any) -> None:
-        self.race.begin_epoch()
-
-    @TrainerPlugin.hook
     def after_training_batch(self, **_: Any) -> None:
         self.race.stepped()
 

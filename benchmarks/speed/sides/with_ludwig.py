@@ -82,24 +82,17 @@ def main(race: Race) -> None:
         (rows := read(source)).assign(prediction=predict(rows)).to_csv(out, sep="\t", index=False)
 
     class Timer(Callback):
-        def on_epoch_start(self, *_: Any, **__: Any) -> None:
-            race.begin_epoch()
-
         def on_batch_end(self, *_: Any, **__: Any) -> None:
-            if not self.validated:
-                race.stepped()
-            self.validated = False
+            race.stepped()
 
         def on_validation_end(self, trainer: Any, progress: Any, save_path: str) -> None:
-            self.validated, began = True, time.time()
+            began = time.time()
             if race.job == "ner":  # it has no span F1, so ours is taken off the clock
                 score = span_f1(valid["label"], predict(valid))
                 race.launched += time.time() - began
             else:
                 score = progress.validation_metrics["label"]["accuracy_micro"][-1].value
             race.validated(score)
-
-        validated = False
 
     model, valid = LudwigModel(config_of(race), callbacks=[Timer()]), read(race.path("valid"))
     model.train(

@@ -73,20 +73,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 
 class Timer(Callback):
-    """An epoch's time includes its streaming metrics and the checkpoint of the one before."""
-
     def __init__(self, race: Race) -> None:
         self.race = race
-
-    def on_start(self, run: Any) -> None:
-        self.race.begin_epoch()
 
     def on_batch(self, run: Any) -> None:
         self.race.stepped()
 
     def on_validation(self, run: Any) -> None:
         self.race.validated(next(iter(run.valid.values())))
-        self.race.begin_epoch()
 
 
 def main(race: Race) -> None:

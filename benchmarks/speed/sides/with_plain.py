@@ -100,7 +100,6 @@ def main(race: Race) -> None:
     optimizer = torch.optim.Adam(model.network.parameters(), lr=RATE)
     for _ in range(race.epochs):
         model.network.train()
-        race.begin_epoch()
         for indices in torch.randperm(len(examples)).split(BATCH_SIZE):
             ids, second, gold = model.padded([examples[index] for index in indices.tolist()])
             ids = ids.masked_fill(torch.rand(ids.shape) < model.forgetting[ids], UNKNOWN)

@@ -11,9 +11,6 @@ class Timer(transformers.TrainerCallback):
     def __init__(self, race: Race) -> None:
         self.race = race
 
-    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
-        self.race.begin_epoch()
-
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.race.stepped()
 

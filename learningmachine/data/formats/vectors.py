@@ -84,7 +84,8 @@ def _parsed(
             continue
         word, *numbers = line.rsplit(None, width)  # a few of GloVe's words hold spaces
         try:
-            vector = np.array(numbers, dtype=np.float32).reshape(width)
+            with np.errstate(over="ignore"):  # what overflows is refused as not finite
+                vector = np.array(numbers, dtype=np.float32).reshape(width)
             if _ENDS_IN_A_NUMBER.search(word):
                 raise ValueError(word)
         except ValueError:
