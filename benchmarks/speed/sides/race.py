@@ -14,7 +14,7 @@ from typing import Any
 BATCH_SIZE, RATE = 32, 0.001
 ENCODER, ENCODER_RATE = "sentence-transformers/all-MiniLM-L6-v2", 0.0001
 
-_SINGLE_ROWS = 100
+_SINGLE_ROWS, _SECONDS_OF_FILES = 30, 2
 
 Row = dict[str, str]
 
@@ -62,9 +62,12 @@ class Race:
             began = time.perf_counter()
             of_row(row)
             seconds.append(time.perf_counter() - began)
-        began = time.perf_counter()
-        of_file(self.path("new"), out)
-        self.found["rows_a_second"] = len(rows) / (time.perf_counter() - began)
+        passes: list[float] = []
+        while sum(passes) < _SECONDS_OF_FILES:
+            began = time.perf_counter()
+            of_file(self.path("new"), out)
+            passes.append(time.perf_counter() - began)
+        self.found["rows_a_second"] = len(rows) / statistics.median(passes)
         self.found["latency"] = statistics.median(seconds)
         assert len(read_rows(out)) == len(rows)
 
