@@ -89,7 +89,7 @@ CONTEXTS = {
     "features.dim": {"template": "ngram_bag"},
 }
 CELLS = {
-    "classification": ["spam", "ham"],
+    "classification": ["1", "0"],
     "tagging": ["B-X O", "O B-X"],
     "regression": ["1", "2"],
     "mrc": ["red", "fox"],
@@ -108,6 +108,7 @@ CELLS = {
 )
 def test_configs_train(text, classifier):
     text = text.replace("runs/earlier", str(classifier)).replace("freeze: 6", "freeze: 1")
+    text = text.replace("spam:", "1:")
     own = parse_yaml(text.replace("google-bert/bert-base-cased", str(tiny_model())), "page").value
     keys = {"inputs": ["text"]} | (
         {} if "targets" in own else {"problem": "classification", "target": "label"}

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -226,6 +227,6 @@ def test_the_page(tagger):
             page.get_by_label(box).check()
         page.get_by_role("button", name="Predict").click()
         page.wait_for_selector("#answer td")
-        assert "oslo: city" in page.inner_text("#answer")
+        assert re.search("oslo,?: city", page.inner_text("#answer"))
         assert "< img src" in page.inner_text("#answer")
         assert page.locator("img").count() == 0

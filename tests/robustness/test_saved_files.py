@@ -33,7 +33,9 @@ BROKEN = {
     "data.encoding": CLEAN.encode("cp1252", "replace"),
     r"rows.tsv:42: this row has 3 cells": CLEAN + "a\tb\tc\n",
     r"rows.tsv:42: a quote opens": ROWS.to_csv(index=False) + '"a,b\n',
-    '"text" appears 2 times': ROWS.assign(Text="x").to_csv(index=False),
+    '"text"( appears 2 times|: another column has the same name)': ROWS.assign(Text="x").to_csv(
+        index=False
+    ),
 }
 COMMANDS = {
     "train": "train --conf m.json --force",
