@@ -76,23 +76,21 @@ def with_paths(document: Document) -> Document:
 def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSection:
     """A stored model's way to read files, with changes. The rest of its config is settled."""
     document = document_from({"data": config.as_json()["data"]}, config.where())
-    for override in overrides:
-        if not override.startswith("data."):
-            raise UserError(f"--set {override}: of a trained model, only `data` can be changed.")
-        apply_override(document, override)
-    validate(document, {"properties": {"data": schema_of(DataSection)}})
+    keys = _data_keys(document, overrides, "of a trained model, only `data` can be changed.")
     with located(document.where("data")):
-        return DataSection(**with_paths(document).value["data"])
+        return DataSection(**keys)
 
 
 def reading_keys(overrides: Sequence[str]) -> dict[str, Any]:
     """The keys under `data` that some overrides set, to read a table that has no config yet."""
-    document = document_from({"data": {}}, COMMAND_LINE)
+    refusal = "here only `data` can be set. Edit the config for the rest."
+    return _data_keys(document_from({"data": {}}, COMMAND_LINE), overrides, refusal)
+
+
+def _data_keys(document: Document, overrides: Sequence[str], refusal: str) -> dict[str, Any]:
     for override in overrides:
         if not override.startswith("data."):
-            raise UserError(
-                f"--set {override}: here only `data` can be set. Edit the config for the rest."
-            )
+            raise UserError(f"--set {override}: {refusal}")
         apply_override(document, override)
     validate(document, {"properties": {"data": schema_of(DataSection)}})
     return dict(with_paths(document).value["data"])

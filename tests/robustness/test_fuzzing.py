@@ -138,3 +138,8 @@ def test_edited_models(name, cli):
         assert cli("predict", "--model", "model", "--data", rows).status in (0, 2)
 
     survives(25, attempt)
+
+
+def test_a_number_that_overflows_is_refused_in_word_vectors():
+    with pytest.raises(UserError, match=r"a\.vec:1: this vector is not finite"):
+        list(read_vectors(write("a.vec", "cat 1e60\n"), bool))
