@@ -136,10 +136,8 @@ class Convolution(nn.Module):
         products, taps, real, mask = self._terms(x)
         sums = _summed(products.detach(), taps, real) + mask.float().log()[..., None]
         if products.requires_grad:
-            dim, chosen = (
-                products.shape[1],
-                sums.max(1).indices[:, None].expand(-1, taps.shape[2], -1),
-            )
+            dim = products.shape[1]
+            chosen = sums.max(1).indices[:, None].expand(-1, taps.shape[2], -1)
             cells = (taps * dim).mT.gather(2, chosen) + torch.arange(dim, device=taps.device)
             terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
             best = (terms * real.mT.gather(2, chosen)).sum(1, dtype=self.weight.dtype)
