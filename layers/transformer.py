@@ -41,7 +41,7 @@ class Transformer(Layer):
     Args:
         dim: Features per token, if the input's are to be mapped to another number.
         num_layers: How many blocks are stacked.
-        heads: Attention heads. Their number must divide the features.
+        num_heads: Attention heads. Their number must divide the features.
         hidden_dim: The features within a block's feed-forward part. By default, 4 times `dim`.
         activation: The function within that part.
         dropout: The share of each part's output that training drops.
@@ -59,7 +59,7 @@ class Transformer(Layer):
         *,
         dim: PositiveInt | None = None,
         num_layers: Depth = 2,
-        heads: PositiveInt = 4,
+        num_heads: PositiveInt = 4,
         hidden_dim: PositiveInt | None = None,
         activation: ActivationName = "GELU",
         dropout: Rate = 0.1,
@@ -76,7 +76,7 @@ class Transformer(Layer):
         self.before_positions = nn.LayerNorm(width) if positions else None
         self.blocks = nn.ModuleList(
             _Block(
-                attending.MultiHead(width, heads, attention_dropout, scaled),
+                attending.MultiHead(width, num_heads, attention_dropout, scaled),
                 attending.feed_forward(
                     width, hidden_dim or 4 * width, activation_named(activation)
                 ),

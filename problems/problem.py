@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.config.sections import InputSection, TargetSection
+from learningmachine.config.sections import InputSection, TargetSection, texts_among
 from learningmachine.data.ragged import Array, Arrays, Column, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, quoted, suggest
@@ -33,9 +33,7 @@ class Target:
     @property
     def texts(self) -> list[str]:
         """The inputs that are texts of their own."""
-        return [
-            n for n, keys in self.inputs.items() if keys.type == "text" and not keys.aligned_with
-        ]
+        return texts_among(self.inputs)
 
     def text(self, name: str | None) -> str:
         """The text that an option names, or else the first."""

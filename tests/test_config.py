@@ -116,7 +116,10 @@ MISTAKES = [
         'a vector for each token of "text"',
     ),
     (with_layers("layer: Embedding", "id: a, layer: Conv", "reuse: a"), "its weights do not fit"),
-    (with_layers("layer: Embedding", "layer: Transformer, heads: 3"), "3 heads cannot share 100"),
+    (
+        with_layers("layer: Embedding", "layer: Transformer, num_heads: 3"),
+        "3 heads cannot share 100",
+    ),
     (with_layers("layer: Embedding", "layer: Linear, dim: 10000000000"), "Make this layer smaller"),
     (
         with_layers("layer: NGramBag", "layer: Classifier, loss: MSELoss"),

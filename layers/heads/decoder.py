@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from learningmachine.data.vocabulary import UNKNOWN
 from learningmachine.layers.combining import projection
-from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
+from learningmachine.layers.heads.head import Tensors, require_tokens_of
+from learningmachine.layers.heads.writer import Writer
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.parts.decoding import RecurrentDecoder, TransformerDecoder
 from learningmachine.layers.parts.noise import Drop
@@ -17,22 +18,22 @@ from learningmachine.layers.parts.table import Table
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, Fraction, NonNegativeFloat, PositiveInt, Rate
-from learningmachine.problems.seq2seq.problem import STATE, Seq2Seq
-from learningmachine.problems.seq2seq.search import EDGE
+from learningmachine.problems.seq2seq.problem import Seq2Seq
+from learningmachine.problems.seq2seq.search import as_start
 from learningmachine.registry import LAYERS
 
 _TINY = 1e-20
 
 
 @LAYERS.register("Decoder")
-class Decoder(Head):
+class Decoder(Writer):
     """Write a sequence token by token, attending to the input.
 
     Args:
         kind: The network that reads the tokens so far.
         hidden_dim: Its features.
         num_layers: How many of its layers are stacked. Each attends to the input.
-        heads: A transformer's attention heads.
+        num_heads: A transformer's attention heads.
         dropout: The share of its features that training drops.
         copy: Let it copy a token of the source, also one that training never saw.
         teacher_forcing: In training, the share of steps at which it reads the gold token and not
@@ -50,7 +51,7 @@ class Decoder(Head):
         kind: Literal["LSTM", "GRU", "transformer"] = "LSTM",
         hidden_dim: PositiveInt = 128,
         num_layers: Depth = 2,
-        heads: PositiveInt = 4,
+        num_heads: PositiveInt = 4,
         dropout: Rate = 0.2,
         copy: bool = False,
         teacher_forcing: Fraction = 1.0,
@@ -64,7 +65,7 @@ class Decoder(Head):
         self.memory = projection(x.width, hidden_dim)
         self.table = Table(self.size, hidden_dim, bound=1.0)
         self.core = (
-            TransformerDecoder(hidden_dim, heads, num_layers, dropout)
+            TransformerDecoder(hidden_dim, num_heads, num_layers, dropout)
             if kind == "transformer"
             else RecurrentDecoder(hidden_dim, kind, num_layers, dropout)
         )
@@ -82,17 +83,15 @@ class Decoder(Head):
     def forward(self, x: Value, source: Tensor) -> Tensors:
         memory = x.mapped(self.memory)
         state = {"memory": memory.values, "mask": x.mask, "source": source}
-        return {STATE + key: part for key, part in (state | self.core.start(memory)).items()}
+        return as_start(state | self.core.start(memory))
 
     def step(self, state: Tensors) -> Tensors:
-        """Read each row's `token`. Give the next one's `log_probabilities`, and what changed."""
         _, log_probabilities, _, changed = self._read(state["token"][:, None], state)
         return changed | {"log_probabilities": log_probabilities[:, 0]}
 
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
-        state = {k.removeprefix(STATE): v for k, v in outputs.items() if k.startswith(STATE)}
-        real, gold = labels["gold"] >= 0, labels["gold"].clamp(min=0)
-        tokens = functional.pad(gold[:, :-1], (1, 0), value=EDGE)
+    def follow(
+        self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
+    ) -> tuple[Tensor, Tensor, Tensor]:
         if self.training and self.teacher_forcing < 1:
             tokens = self._with_own_guesses(tokens, state)
         written, log_probabilities, weights, _ = self._read(tokens, state)
@@ -101,14 +100,7 @@ class Decoder(Head):
         losses = -torch.lerp(gold_scores, written.mean(2), self.label_smoothing)
         if "links" in labels:
             losses = losses + self.alignment_weight * _misalignment(weights, labels["links"])
-        return {
-            "loss": (losses * real).sum(1),
-            "gold_score": (gold_scores * real).sum(1),
-            "guesses": log_probabilities.argmax(2),
-        }
-
-    def weights(self, labels: Tensors) -> Tensor:
-        return labels["weight"] * (labels["gold"] >= 0).sum(1)
+        return losses, gold_scores, log_probabilities.argmax(2)
 
     def _known(self, ids: Tensor) -> Tensor:
         return ids.masked_fill(ids >= self.size, UNKNOWN)

@@ -34,7 +34,7 @@ class MultiHead(nn.Module):
         if width % heads:
             raise UserError(
                 f"{heads} heads cannot share {width} features equally."
-                " Set `heads` to a divisor of that, or `dim` to a multiple."
+                " Set `num_heads` to a divisor of that, or `dim` to a multiple."
             )
         self.heads, self.dropout, self.scale = heads, dropout, None if scaled else 1.0
         self.query, self.output = Dense(width, width), Dense(width, width)

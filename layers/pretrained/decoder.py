@@ -9,15 +9,16 @@ from torch.nn import functional
 
 from learningmachine.data.vocabulary import RESERVED
 from learningmachine.errors import UserError, quoted
-from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.heads.head import Tensors
+from learningmachine.layers.heads.writer import Writer
 from learningmachine.layers.parts.attending import IMPOSSIBLE
 from learningmachine.layers.pretrained import hub
 from learningmachine.layers.pretrained.hub import ModelName
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Rate
-from learningmachine.problems.seq2seq.problem import STATE, Seq2Seq
-from learningmachine.problems.seq2seq.search import EDGE
+from learningmachine.problems.seq2seq.problem import Seq2Seq
+from learningmachine.problems.seq2seq.search import EDGE, as_start
 from learningmachine.registry import LAYERS
 
 _KIND = "AutoModelForSeq2SeqLM"
@@ -25,7 +26,7 @@ _CACHED = ("own_keys", "own_values", "memory_keys", "memory_values")
 
 
 @LAYERS.register("PretrainedDecoder")
-class PretrainedDecoder(Head):
+class PretrainedDecoder(Writer):
     """Write a text in subword pieces, with the decoder of a model such as T5 or BART.
 
     Give it the `pieces` of a Pretrained layer of the same model.
@@ -65,10 +66,9 @@ class PretrainedDecoder(Head):
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
         mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros
-        return {f"{STATE}memory": x.filled(), f"{STATE}mask": mask, f"{STATE}source": source}
+        return as_start({"memory": x.filled(), "mask": mask, "source": source})
 
     def step(self, state: Tensors) -> Tensors:
-        """Read each row's `token`. Give the next one's `log_probabilities`, and what changed."""
         from transformers import DynamicCache, EncoderDecoderCache
 
         stored = [state[key].unbind(1) for key in _CACHED if key in state]
@@ -90,24 +90,16 @@ class PretrainedDecoder(Head):
         ours[:, EDGE], ours[:, RESERVED + self._end] = scores[:, self._end], IMPOSSIBLE
         return changed | {"log_probabilities": ours}
 
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
-        state = {k.removeprefix(STATE): v for k, v in outputs.items() if k.startswith(STATE)}
-        real, gold = labels["gold"] >= 0, labels["gold"].clamp(min=0)
-        tokens = functional.pad(gold[:, :-1], (1, 0), value=EDGE)
+    def follow(
+        self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
+    ) -> tuple[Tensor, Tensor, Tensor]:
         scores = self._read(tokens, state, use_cache=False)
         gold_scores = scores.gather(2, _theirs(gold, self._end)[..., None])[..., 0]
         losses = -gold_scores
         if self._label_smoothing:
             losses = losses.lerp(-scores.mean(2), self._label_smoothing)
         guesses = scores.argmax(2)
-        return {
-            "loss": (losses * real).sum(1),
-            "gold_score": (gold_scores * real).sum(1),
-            "guesses": torch.where(guesses == self._end, EDGE, guesses + RESERVED),
-        }
-
-    def weights(self, labels: Tensors) -> Tensor:
-        return labels["weight"] * (labels["gold"] >= 0).sum(1)
+        return losses, gold_scores, torch.where(guesses == self._end, EDGE, guesses + RESERVED)
 
     def _read(self, tokens: Tensor, state: Tensors, **caching: Any) -> Tensor:
         """The log-probabilities of the model's own ids."""

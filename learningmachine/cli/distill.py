@@ -1,6 +1,5 @@
 """`distill`."""
 
-import json
 import time
 from argparse import Namespace
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from learningmachine.cli.models import config_of
 from learningmachine.config.description import find_model
+from learningmachine.config.overrides import as_overrides
 from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back
@@ -26,8 +26,7 @@ def distill(options: Namespace) -> None:
     """Train the student, and print its score, size and speed beside the teacher's."""
     run_plugins(options.plugins)
     keys = {"training.teacher.model": options.teacher, "data.unlabelled": options.unlabelled}
-    given = [f"{key}={json.dumps(value, default=str)}" for key, value in keys.items() if value]
-    config = config_of(options, options.conf, [*options.overrides, *given])
+    config = config_of(options, options.conf, options.overrides + as_overrides(keys))
     student, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
     if launched_rank():
         return

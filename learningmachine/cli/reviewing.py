@@ -1,9 +1,9 @@
 """`report` and `tune`."""
 
-import json
 from argparse import Namespace
 from pathlib import Path
 
+from learningmachine.config.overrides import as_overrides
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
 
@@ -30,10 +30,5 @@ def tune(options: Namespace) -> None:
         "tune.seconds": options.seconds,
         "output": options.output,
     }
-    given = [
-        f"{key}={json.dumps(value, default=str)}"
-        for key, value in keys.items()
-        if value is not None
-    ]
-    search = Search(options.conf, [*options.overrides, *given], force=options.force)
+    search = Search(options.conf, options.overrides + as_overrides(keys), force=options.force)
     print(to_json(search.run(), indent=2))

@@ -1,11 +1,19 @@
 """`--set key.key=value`."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from learningmachine.config.document import Document, KeyPath, Place, parse_yaml
 from learningmachine.errors import UserError, quoted, suggest
 
 COMMAND_LINE = "--set"
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    """Spell the values of flags as `--set` takes them. None stands for a flag that is not given."""
+    given = {key: value for key, value in values.items() if value is not None}
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in given.items()]
 
 
 def apply_override(document: Document, override: str) -> None:

@@ -1,6 +1,7 @@
 """The keys of a config. Schema, defaults and reference all come from these classes."""
 
 import codecs
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -132,6 +133,11 @@ class InputSection:
     def __post_init__(self) -> None:
         if self.truncate and not self.max_length:
             raise UserError("`truncate` needs a `max_length`. Add one.")
+
+
+def texts_among(inputs: Mapping[str, InputSection]) -> list[str]:
+    """The inputs that are texts of their own, and not features of another's tokens."""
+    return [name for name, keys in inputs.items() if keys.type == "text" and not keys.aligned_with]
 
 
 @dataclass(frozen=True, kw_only=True)

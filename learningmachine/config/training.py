@@ -68,12 +68,12 @@ class Group(Selection):
     """Parameters that train in a way of their own. One that fits several groups takes the first.
 
     Args:
-        frozen: Do not train them.
+        freeze: Do not train them.
         optimizer: Changes to the main optimizer, or with another `name` an optimizer of their own.
         scheduler: A scheduler in place of the main schedule.
     """
 
-    frozen: bool = False
+    freeze: bool = False
     optimizer: _Optimizer | None = None
     scheduler: _Scheduler | None = None
 
@@ -81,7 +81,7 @@ class Group(Selection):
         super().__post_init__()
         if not (self.layers or self.pattern):
             raise UserError("add `layers` or `pattern`, to say which parameters are meant.")
-        if self.frozen and (self.optimizer or self.scheduler):
+        if self.freeze and (self.optimizer or self.scheduler):
             raise UserError(
                 "a frozen group has no optimizer or scheduler. Remove one or the other."
             )
@@ -195,7 +195,7 @@ class TrainingSection:
         validate_every: Steps between validations. By default, one after each epoch.
         validate_first: Also validate before the first step.
         test_each_best: Score the test rows at each new best, and not only at the end.
-        report_every: Steps between reports of the rate, loss and scores.
+        log_every: Steps between logs of the rate, loss and scores.
         sample_every: Epochs between logs of a few validation rows and their predictions.
         tensorboard: Write scores, rates and gradient norms for TensorBoard.
         histogram_every: Steps between TensorBoard's histograms of parameters and activations.
@@ -240,7 +240,7 @@ class TrainingSection:
     validate_every: PositiveInt | None = None
     validate_first: bool = False
     test_each_best: bool = False
-    report_every: PositiveInt = 100
+    log_every: PositiveInt = 100
     sample_every: PositiveInt | None = None
     tensorboard: bool = False
     histogram_every: PositiveInt | None = None

@@ -6,8 +6,9 @@ import queue
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, zip_longest
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from learningmachine.errors import UserError
 from learningmachine.options import as_list
 
 CHUNK_ROWS = 8192
+CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
 _PAUSE_SECONDS = 0.05
 
 _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
@@ -44,15 +46,20 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
     files = files_of(source)
     if not files:
         request = Request(name_of(source), "", settings, wanted)
-        yield from _tables(request, _read_in_memory(source, request), _in_chunks)
+        yield from _tables(request, _read_in_memory(source, request))
     for file in files:
         request = Request(name_of(file), format_of(file, settings), settings, wanted)
         if request.format in _BINARY_READERS:
             sheet = _BINARY_READERS[request.format](file, request)
         else:
             sheet = _READERS[request.format](lines_of(file, settings), request)
-        live = str(file) == STANDARD_STREAM
-        yield from _tables(request, sheet, _as_they_arrive if live else _in_chunks)
+        yield from _tables(request, sheet, live=str(file) == STANDARD_STREAM)
+
+
+def table_of(rows: Iterable[Any], wanted: Wanted) -> Table:
+    """Rows in memory as one table, however many they are."""
+    sheet = _read_in_memory(rows, Request("rows", "", DataSection(), wanted))
+    return _table("rows", sheet, list(sheet.records))
 
 
 def format_of(path: Path, settings: DataSection) -> str:
@@ -65,10 +72,8 @@ def format_of(path: Path, settings: DataSection) -> str:
     return extension if known else "tsv"
 
 
-def _tables(
-    request: Request, sheet: Sheet, chunked: Callable[[Iterator[Record]], Iterator[list[Record]]]
-) -> Iterator[Table]:
-    chunks = chunked(sheet.records)
+def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:
+    chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
     yield _table(request.source, sheet, next(chunks, []))
     for records in chunks:
         yield _table(request.source, sheet, records)
@@ -114,13 +119,21 @@ def _read_in_memory(rows: Any, request: Request) -> Sheet:
     return Sheet(list(map(str, rows.columns)), enumerate(map(list, cells), 1))
 
 
-def _in_chunks(records: Iterator[Record]) -> Iterator[list[Record]]:
-    while chunk := list(islice(records, CHUNK_ROWS)):
-        yield chunk
+def _in_chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
+    """A chunk ends when it is full, and at each None."""
+    chunk: list[Record] = []
+    characters = 0
+    for record in chain(records, [None]):
+        if record:
+            chunk.append(record)
+            characters += sum(map(length_hint, record[1]))
+        if chunk and (not record or len(chunk) == CHUNK_ROWS or characters > CHUNK_CHARACTERS):
+            yield chunk
+            chunk, characters = [], 0
 
 
-def _as_they_arrive(records: Iterator[Record]) -> Iterator[list[Record]]:
-    """End a chunk when the writer pauses, since it may be waiting for our answer."""
+def _with_pauses(records: Iterator[Record]) -> Iterator[Record | None]:
+    """Yield None when the writer pauses, since it may be waiting for our answer."""
     arrived: queue.Queue[Record | Exception] = queue.Queue(CHUNK_ROWS)
 
     def receive() -> None:
@@ -131,21 +144,18 @@ def _as_they_arrive(records: Iterator[Record]) -> Iterator[list[Record]]:
             arrived.put(ending)
 
     threading.Thread(target=receive, daemon=True).start()
-    chunk: list[Record] = []
     while True:
         try:
-            item = arrived.get(timeout=_PAUSE_SECONDS if chunk else None)
+            item = arrived.get(timeout=_PAUSE_SECONDS)
         except queue.Empty:
-            item = None
-        if isinstance(item, tuple):
-            chunk.append(item)
-        if chunk and (not isinstance(item, tuple) or len(chunk) == CHUNK_ROWS):
-            yield chunk
-            chunk = []
+            yield None
+            item = arrived.get()
         if isinstance(item, StopIteration):
             return
         if isinstance(item, Exception):
+            yield None  # the rows before a fault still get their answers
             raise item
+        yield item
 
 
 def _table(name: str, sheet: Sheet, records: list[Record]) -> Table:

@@ -1,7 +1,7 @@
 """Rows whose inputs are tokenised, and the windows that make examples of them."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,10 @@ class Rows:
     def __getitem__(self, rows: Array) -> "Rows":
         fields = {name: field[rows] for name, field in self.fields.items()}
         return Rows(self.table.take(rows.tolist()), fields, self.inputs)
+
+    def without(self, rows: Collection[int]) -> "Rows":
+        """All but some of the rows."""
+        return self[np.setdiff1d(np.arange(len(self)), list(rows))] if rows else self
 
     def lengths(self, name: str) -> Array:
         """The number of tokens in each row of a text input."""

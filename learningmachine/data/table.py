@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -75,6 +75,11 @@ class Table:
                     " Write it like 3.5, or leave the cell empty."
                 )
         return numbers, faults
+
+    def mistakes(self, of_rows: Mapping[int, str]) -> list[str]:
+        """Its own faults and those that were found in its rows, in order, each with its place."""
+        faults = [*self.faults, *(Fault(self.lines[row], why) for row, why in of_rows.items())]
+        return [f"{self.source}:{line}: {reason}" for line, reason in sorted(faults)]
 
     def take(self, rows: Iterable[int]) -> "Table":
         """The table of some rows."""

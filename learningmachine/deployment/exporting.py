@@ -12,14 +12,13 @@ from learningmachine.data.examples import Batch
 from learningmachine.data.ragged import Arrays
 from learningmachine.deployment import probes
 from learningmachine.deployment.tracing import trace
-from learningmachine.errors import UserError, import_extra, quoted
+from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.pipeline.model import Model, Predictor
-from learningmachine.problems.seq2seq.problem import STATE
-from learningmachine.problems.seq2seq.search import EDGE
+from learningmachine.problems.seq2seq.search import EDGE, start_in
 from learningmachine.storage import export_folder
 from learningmachine.storage.export_folder import (
     INPUT,
@@ -84,10 +83,9 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
         except OSError:
             raise
         except Exception as error:  # the tracer and the runtime raise errors of many kinds
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UserError(
-                f"{source}: this network cannot be exported ({reason}). A layer may loop over"
-                " tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
+                f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
+                " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
             ) from error
         for file in earlier:
             file.unlink()
@@ -133,7 +131,7 @@ def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:
     chunk = model.codec.encode(probes.probe(model.codec, lengths), labels=False)
     batch = chunk.examples.batch(np.arange(len(chunk.examples)))
     for target, outputs in witness.run(batch).items():
-        state = {key.removeprefix(STATE): a for key, a in outputs.items() if key.startswith(STATE)}
+        state = start_in(outputs)
         tokens = np.full(batch.size, EDGE)
         for _ in range(_STEPS if state else 0):
             changed = witness.step(target, state | {"token": tokens})

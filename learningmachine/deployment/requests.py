@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.json_rows import parse_json_value
-from learningmachine.data.reading import read_tables
+from learningmachine.data.reading import table_of
 from learningmachine.data.rows import Rows
 from learningmachine.data.table import Fault, Table, distinct_names, fold
 from learningmachine.errors import Mistakes, UserError, quoted, suggest
@@ -104,7 +103,7 @@ def _table(rows: list[Any], model: Model) -> Table:
                 )
     if len({key for row in rows if isinstance(row, dict) for key in row}) > _MOST_FIELDS:
         raise UserError(f"rows: they may have {_MOST_FIELDS} different fields. Send fewer.")
-    table = next(read_tables(iter(rows), DataSection(), wanted))
+    table = table_of(rows, wanted)
     Mistakes(_at(*fault) for fault in table.faults).raise_any()
     return table
 

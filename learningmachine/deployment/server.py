@@ -14,7 +14,6 @@ from fastapi.responses import HTMLResponse
 from starlette.requests import ClientDisconnect
 
 from learningmachine import __version__
-from learningmachine.data.reading import CHUNK_ROWS
 from learningmachine.deployment.batching import Batcher
 from learningmachine.deployment.describing import operation_of, summary_of
 from learningmachine.deployment.requests import RefusedError, question_of
@@ -49,8 +48,6 @@ class Limits:
         for name, value in vars(self).items():
             if value < 1:
                 raise UserError(f"--{name.replace('_', '-')} must be 1 or more, but is {value}.")
-        if self.max_rows > CHUNK_ROWS:
-            raise UserError(f"--max-rows may be {CHUNK_ROWS:,} at most. For more, use `predict`.")
 
 
 def application(model: Model, limits: Limits, token: str | None) -> FastAPI:

@@ -1,9 +1,10 @@
 """What a run will cost, from a few steps whose result is thrown away."""
 
-import statistics
 import time
 from typing import NamedTuple
 
+from learningmachine.layers.layer import Layer
+from learningmachine.network.network import Network
 from learningmachine.pipeline.codec import Codec
 from learningmachine.training.assembly import assemble
 from learningmachine.training.devices.forming import team_for
@@ -31,7 +32,10 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
         first = _timed_steps(trainer, _MOST_STEPS)
         trainer.step = 0
         trainer.validator.set_history([])
-        step = statistics.mean(_timed_steps(trainer, len(first)))
+        frozen = _seconds_of_constant_layers(trainer.learner.network)
+        steps = _timed_steps(trainer, len(first))
+    # Training runs those layers on each example once, and not in every epoch.
+    step, once = (sum(steps) - sum(frozen)) / len(steps), sum(frozen) / len(steps)
     batches = trainer.batches
     validations = batches.per_epoch / (trainer.settings.validate_every or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
@@ -40,7 +44,19 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
         batches.last_step and epoch * batches.last_step / batches.per_epoch,
         trainer.settings.max_seconds,
     ]
-    return Estimate(epoch, min(filter(None, limits), default=None), peak_memory())
+    total = min(filter(None, limits), default=None)
+    once *= sum(len(stored.sizes) for stored in data.sets) / batches.step_size
+    return Estimate(epoch, total and total + once, peak_memory())
+
+
+def _seconds_of_constant_layers(network: Network) -> list[float]:
+    """A list whose sum is the time that they take from now on."""
+    moments: list[float] = []
+    for layer in network.layers.children():
+        if isinstance(layer, Layer) and layer.constant:
+            layer.register_forward_pre_hook(lambda *_: moments.append(-time.perf_counter()))
+            layer.register_forward_hook(lambda *_: moments.append(time.perf_counter()))
+    return moments
 
 
 def _timed_steps(trainer: Trainer, most: int) -> list[float]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from learningmachine.config.sections import texts_among
 from learningmachine.data.ragged import Array
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.table import fold
@@ -41,9 +42,7 @@ class Inspector:
 
     def __init__(self, codec: Codec) -> None:
         self._codec, self._inputs = codec, codec.config.inputs
-        self._texts = [
-            n for n, k in self._inputs.items() if k.type == "text" and not k.aligned_with
-        ]
+        self._texts = texts_among(self._inputs)
         self._findings: dict[str, Finding] = {}
         self._first_seen: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         self._words = {name: Counter[str]() for name in self._texts}

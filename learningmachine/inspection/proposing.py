@@ -63,7 +63,7 @@ def propose(
 def _columns(path: Path, targets: list[str], settings: DataSection) -> list[Column]:
     tables = list(islice(read_tables(path, settings, Wanted([], targets, True)), _CHUNKS_READ))
     if settings.bad_rows == "error":
-        mistakes = Mistakes(f"{path}:{line}: {why}" for t in tables for line, why in t.faults)
+        mistakes = Mistakes(mistake for table in tables for mistake in table.mistakes({}))
         mistakes.raise_any("Mend them, or pass `--set data.bad_rows=skip` to leave them out.")
     if not (count := sum(map(len, tables))):
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")

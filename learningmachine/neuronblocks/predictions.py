@@ -109,9 +109,8 @@ def _answers(
     how = Rendering(probabilities=any(name.startswith(_OF_A_LABEL) for name in fields))
     for table in read_tables(source, settings, model.codec.wanted(labels=False)):
         rows, bad = Rows.parse(table, model.codec.config.inputs)
-        reasons = sorted([*table.faults, *((table.lines[row], why) for row, why in bad.items())])
-        faults.add(f"{table.source}:{line}: {why}" for line, why in reasons)
-        rows = rows[np.setdiff1d(np.arange(len(rows)), list(bad))] if bad else rows
+        faults.add(table.mistakes(bad))
+        rows = rows.without(bad)
         columns = model.answer(rows, how)
         for row, line in enumerate(rows.table.lines):
             yield line, [_as_text(columns[name][row]) for name in fields]

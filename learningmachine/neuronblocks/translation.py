@@ -149,7 +149,7 @@ def _training(project: Project, frozen: list[str], nodes: list[Node]) -> dict[st
         "batch_size": theirs.batch_size,
         "optimizer": {"name": project.optimizer.name, **project.optimizer.params},
         "patience": None,
-        "report_every": theirs.batch_num_to_show_results,
+        "log_every": theirs.batch_num_to_show_results,
     }
     decays = theirs.lr_decay != 1
     start = max(1, theirs.epoch_start_lr_decay)
@@ -161,7 +161,7 @@ def _training(project: Project, frozen: list[str], nodes: list[Node]) -> dict[st
         "validate_every": theirs.steps_per_validation,
         # A flattened row is as large for a short text as for a long one.
         "eval_batch_size": any(node.layer == "Flatten" for node in nodes) and theirs.batch_size,
-        "groups": [{"layers": frozen, "frozen": True}] * bool(frozen),
+        "groups": [{"layers": frozen, "freeze": True}] * bool(frozen),
         "device": not theirs.use_gpu and "cpu",
     }
     return training | {key: value for key, value in optional.items() if value}

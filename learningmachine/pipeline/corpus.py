@@ -15,7 +15,7 @@ from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows
 from learningmachine.data.sources import Source, name_of
 from learningmachine.data.splitting import hold_out, in_fold
-from learningmachine.data.table import Fault, Table
+from learningmachine.data.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.pipeline.codec import Codec
 
@@ -27,12 +27,9 @@ def read_inputs(
 ) -> Iterator[Rows]:
     """Rows to predict. Each must get its answer, so a malformed one is always an error."""
     for table in read_tables(source, settings, wanted):
-        mistakes = Mistakes()
-        _note(mistakes, table, table.faults)
-        mistakes.raise_any()
+        Mistakes(table.mistakes({})).raise_any()  # with no row, it may lack the columns
         rows, faults = Rows.parse(table, inputs)
-        _note(mistakes, table, (Fault(table.lines[row], why) for row, why in faults.items()))
-        mistakes.raise_any()
+        Mistakes(table.mistakes(faults)).raise_any()
         yield rows
 
 
@@ -43,7 +40,7 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
     unseen: dict[str, set[str]] = defaultdict(set)
     for table in read_tables(source, settings, codec.wanted(labels=True)):
         if table.faults and not len(table):
-            _note(mistakes, table, table.faults)
+            mistakes.add(table.mistakes({}))
             continue
         rows = _usable(table, codec, mistakes)
         total += len(rows)
@@ -128,9 +125,5 @@ def _usable(table: Table, codec: Codec, mistakes: Mistakes) -> Rows:
     rows, faults = Rows.parse(table, codec.config.inputs)
     for target, problem in codec.problems.items():
         faults = codec.row_weights(target, rows)[1] | problem.faults(rows) | faults
-    _note(mistakes, table, [*table.faults, *(Fault(table.lines[r], w) for r, w in faults.items())])
-    return rows[np.setdiff1d(np.arange(len(rows)), list(faults))] if faults else rows
-
-
-def _note(mistakes: Mistakes, table: Table, faults: Iterable[Fault]) -> None:
-    mistakes.add(f"{table.source}:{line}: {reason}" for line, reason in sorted(faults))
+    mistakes.add(table.mistakes(faults))
+    return rows.without(faults)

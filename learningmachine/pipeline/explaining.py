@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from learningmachine.config.sections import texts_among
 from learningmachine.data.ragged import Array, Ragged
 from learningmachine.data.rows import Rows
 from learningmachine.data.tokens import Tokens
@@ -27,7 +28,7 @@ def explanations(
     rows: Rows, decoded: dict[str, Any], problems: dict[str, Problem], decode: Decode
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """For each target and row, the words of the largest effect. A negative one spoke against."""
-    texts = [n for n, keys in rows.inputs.items() if keys.type == "text" and not keys.aligned_with]
+    texts = texts_among(rows.inputs)
     found: dict[str, list[list[tuple[float, _Omission]]]]
     found = {target: [[] for _ in range(len(rows))] for target in problems}
     everything = np.arange(len(rows))

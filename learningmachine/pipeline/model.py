@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Answered(NamedTuple):
 class Predictor(Protocol):
     """Maps arrays to arrays."""
 
+    has_losses: ClassVar[bool]
+
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Each target's outputs."""
 
@@ -54,9 +56,11 @@ class Model:
     share: Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]] = map
 
     def evaluate(self, source: Source, settings: DataSection) -> Scores:
-        """The scores on labelled rows."""
+        """The scores on labelled rows. An export has no losses among them."""
         chunks = read_labelled(source, settings, self.codec)
-        return self.score(self.codec.encode(rows, labels=True) for rows in chunks)
+        scores = self.score(self.codec.encode(rows, labels=True) for rows in chunks)
+        losses = ["loss", *(self.codec.key(target, "loss") for target in self.codec.problems)]
+        return {n: s for n, s in scores.items() if self.predictor.has_losses or n not in losses}
 
     def score(
         self, chunks: Iterable[Chunk], *, tune: bool = False, keep: list[Answered] | None = None

@@ -23,17 +23,18 @@ _CHUNKS_PER_WORKER, _MOST_WORKERS = 2, 8
 class StoredSet:
     """A file of cells for each chunk of rows, and the encoded examples of them all."""
 
-    def __init__(self, folder: Path, codec: Codec) -> None:
-        self._folder, self._codec = folder, codec
+    def __init__(self, folder: Path, codec: Codec, *, whole: bool = False) -> None:
+        """It keeps the columns that the codec reads, or else `whole` rows."""
+        self._folder, self._codec, self._whole = folder, codec, whole
         self._chunks = len(list(folder.glob("*.rows")))
         self.rows_added = 0
         self._maps: list[MappedColumns] = []
 
     def add(self, table: Table) -> None:
-        """Store the columns that are read, of rows that have passed their checks."""
+        """Store rows that have passed their checks."""
         wanted = self._codec.wanted(labels=True)
         names = set(map(fold, [*wanted.required, *wanted.optional]))
-        kept = [number for number, name in enumerate(table.header) if fold(name) in names]
+        kept = [n for n, name in enumerate(table.header) if self._whole or fold(name) in names]
         header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
         table = replace(table, header=header, columns=columns, faults=[])
         self._folder.mkdir(exist_ok=True)

@@ -21,6 +21,7 @@ from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import remove, write_text
 from learningmachine.search.space import space_of, suggested, try_out
+from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import run
 from learningmachine.training.assembly import codec_for
 from learningmachine.training.preparation import check, prepare
@@ -109,6 +110,9 @@ class Search:
     def _open_study(self, settled: str, force: bool) -> Any:
         optuna, file = self._optuna, self._folder / "study.db"
         if force:
+            for trial in self._folder.glob("trial-*"):
+                with RunFolder(trial).claimed():  # which refuses while another worker is at it
+                    remove(trial)
             for result in (file, self._folder / "best.yaml"):
                 result.unlink(missing_ok=True)
         patient = {"connect_args": {"timeout": 60}}

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
 
 
 class OnnxPredictor:
-    """Arrays to arrays, by ONNX Runtime. It computes no loss."""
+    """Arrays to arrays, by ONNX Runtime."""
+
+    has_losses: ClassVar[bool] = False
 
     def __init__(self, folder: Path) -> None:
         with reading(folder / MANIFEST) as path:

@@ -30,7 +30,7 @@ class _Window:
 
 
 class Meter:
-    """Keeps two windows: since the last report, and since the last validation.
+    """Keeps two windows: since the last line of the log, and since the last validation.
 
     The second can be a whole epoch, so it leaves out the metrics that must keep every row.
     """

@@ -191,7 +191,7 @@ def _split(
     fold: tuple[int, int] | None,
 ) -> Iterator[Rows]:
     """Add the held-out rows to a set, and yield the others."""
-    whole = StoredSet(scratch, codec)
+    whole = StoredSet(scratch, codec, whole=True)  # a teacher may read further columns
     picks = held_out(whole.adding(chunks), codec, fold)
     for table, held in zip(whole.tables(), picks, strict=True):
         if held.any():

@@ -25,8 +25,8 @@ class Stepped:
 
 
 @dataclass(frozen=True)
-class Reported:
-    """The training scores since the last report."""
+class Progressed:
+    """The training scores since the last such record."""
 
     epoch: int
     step: int
@@ -83,5 +83,5 @@ class Paused:
     last: bool
 
 
-Record = Stepped | Reported | Validated | EpochEnded | Paused
+Record = Stepped | Progressed | Validated | EpochEnded | Paused
 Records = Generator[Record, None, None]

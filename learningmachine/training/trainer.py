@@ -11,7 +11,7 @@ from learningmachine.training.batches import Batches
 from learningmachine.training.devices.team import Team
 from learningmachine.training.learner import Learner
 from learningmachine.training.meter import Meter
-from learningmachine.training.records import EpochEnded, Paused, Records, Reported, Stepped
+from learningmachine.training.records import EpochEnded, Paused, Progressed, Records, Stepped
 from learningmachine.training.validation import Validator
 
 
@@ -51,8 +51,8 @@ class Trainer:
                 yield from self._validate()
                 return
             yield self._step(steps)
-            if self.step % settings.report_every == 0:
-                yield Reported(self.epoch, self.step, self._rate, *self.meter.take(Meter.RECENT))
+            if self.step % settings.log_every == 0:
+                yield Progressed(self.epoch, self.step, self._rate, *self.meter.take(Meter.RECENT))
             if self.step % (settings.validate_every or per_epoch) == 0:
                 yield from self._validate()
             if self.step % per_epoch == 0:

@@ -5,7 +5,7 @@ inputs: [date]
 target: iso
 architecture:
   - {id: features, layer: Embedding, input: date, dim: 128}
-  - {layer: Transformer, dim: 128, num_layers: 2, heads: 4}
+  - {layer: Transformer, dim: 128, num_layers: 2, num_heads: 4}
   - {layer: Decoder, kind: transformer, hidden_dim: 128, dropout: 0.1, label_smoothing: 0.1}
 training:
   epochs: 40

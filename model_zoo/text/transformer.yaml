@@ -7,7 +7,7 @@ inputs:
 target: intent
 architecture:
   - {id: features, layer: Embedding, input: text, dim: 128}
-  - {layer: Transformer, dim: 128, num_layers: 2, heads: 4, hidden_dim: 256, dropout: 0.2}
+  - {layer: Transformer, dim: 128, num_layers: 2, num_heads: 4, hidden_dim: 256, dropout: 0.2}
   - {layer: Pool, kind: mean}
   - {layer: Dropout, p: 0.2}
 training:

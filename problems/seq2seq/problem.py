@@ -17,23 +17,20 @@ from learningmachine.data.vocabulary import RESERVED, UNKNOWN, Vocabulary, commo
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name, NonNegativeFloat, PositiveInt, Rule
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
-from learningmachine.problems.seq2seq.search import EDGE, beam_search
+from learningmachine.problems.seq2seq.search import EDGE, beam_search, start_in
 from learningmachine.registry import PROBLEMS
 
 Sequences = list[list[str]]
-
-STATE = "state."
-"""A head's outputs under this prefix are where the search starts."""
 
 _LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 
 
 class Generated(NamedTuple):
-    """Each row's tokens and their log-probability, and that of the gold ones if they were read."""
+    """Each row's tokens and their log-probability, and that of the gold ones or else NaN."""
 
     sequences: Sequences
     scores: Array
-    gold_scores: Array | None
+    gold_scores: Array
 
 
 @PROBLEMS.register("seq2seq")
@@ -193,26 +190,23 @@ class Seq2Seq(Problem):
         )
 
     def collect(self, outputs: Arrays, step: Step, rendering: Rendering) -> Columns:
-        state = {key.removeprefix(STATE): a for key, a in outputs.items() if key.startswith(STATE)}
+        state = start_in(outputs)
         limits = (state["source"] >= 0).sum(axis=1) + self.state["longest"]
         if self._max_length:
             limits[:] = self._max_length
         beam_size = rendering.beam_size or self._beam_size
         ids, scores = beam_search(state, step, limits, beam_size, self._length_penalty)
-        return {"ids": ids, "score": scores} | {
-            k: outputs[k] for k in outputs.keys() & {"gold_score"}
-        }
+        gold_scores = outputs.get("gold_score", np.full(len(scores), np.nan))
+        return {"ids": ids, "score": scores, "gold_score": gold_scores}
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Generated:
         sequences = self._written(collected["ids"], rows)
-        return Generated(sequences, collected["score"], collected.get("gold_score"))
+        return Generated(sequences, collected["score"], collected["gold_score"])
 
     def outcome(self, gold: Sequences, decoded: Generated) -> Outcome:
         known = [row for row, tokens in enumerate(gold) if tokens]
-        scores = None if decoded.gold_scores is None else decoded.gold_scores[known]
-        return Outcome(
-            [gold[row] for row in known], [decoded.sequences[row] for row in known], scores
-        )
+        predicted = [decoded.sequences[row] for row in known]
+        return Outcome([gold[row] for row in known], predicted, decoded.gold_scores[known])
 
     def spell(self, answers: Sequences) -> list[Any]:
         joint = "" if self._tokenizer in ("characters", "jieba") else " "

@@ -1,13 +1,29 @@
 """Beam search, of which greedy search is the case of one beam."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from learningmachine.data.ragged import Array, Arrays, Ragged
 from learningmachine.data.vocabulary import PADDING, UNKNOWN
 from learningmachine.problems.problem import Step
 
+Part = TypeVar("Part")
+
 EDGE = PADDING
 """The token that is read before a sequence's first, and written after its last."""
+
+_STATE = "state."
+
+
+def as_start(state: dict[str, Part]) -> dict[str, Part]:
+    """Mark some of a head's outputs as where the search starts."""
+    return {_STATE + key: part for key, part in state.items()}
+
+
+def start_in(outputs: dict[str, Part]) -> dict[str, Part]:
+    """The reverse of `as_start`. It is empty for a head that does not generate."""
+    return {k.removeprefix(_STATE): part for k, part in outputs.items() if k.startswith(_STATE)}
 
 
 def beam_search(

@@ -63,7 +63,9 @@ def test_an_export_needs_no_torch(cli, tagger):
     scores = json.loads(
         subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
     )
-    assert scores == LearningMachine.load(tagger).evaluate(data) | {"loss": None}
+    expected = LearningMachine.load(tagger).evaluate(data)
+    del expected["loss"]
+    assert scores == expected
     command[command.index("out")] = tagger
     result = subprocess.run(
         command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True

@@ -101,7 +101,7 @@ def test_recurrence_equals_the_packed_one(x, cell):
 
 
 def test_transformer_block(x):
-    options = {"num_layers": 1, "heads": 2, "dropout": 0.0, "norm": "after", "positions": False}
+    options = {"num_layers": 1, "num_heads": 2, "dropout": 0.0, "norm": "after", "positions": False}
     ours = Transformer(Seq(4, (Axis("text"),)), **options)
     theirs, block = (
         nn.TransformerEncoderLayer(4, 2, 16, 0.0, "gelu", batch_first=True),

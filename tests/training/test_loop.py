@@ -124,7 +124,7 @@ def test_monitored_sets_and_test_at_each_best():
 
 
 def test_reports_cover_the_steps_since_the_last():
-    losses = watched(rows=48, report_every=2).losses
+    losses = watched(rows=48, log_every=2).losses
     reported = map(float, re.findall(r"examples/s .* loss (\S+)", log()))
     means = [(losses[n] + losses[n + 1]) / 2 for n in (0, 2, 4)]
     assert list(reported) == pytest.approx(means, abs=1e-4)
@@ -166,8 +166,8 @@ class Diary(Callback):
 
 
 def test_tensorboard():
-    watched(optimizer=SGD, epochs=2, tensorboard=True, histogram_every=4, report_every=3)
-    spy = watched(optimizer=SGD, tensorboard=True, histogram_every=4, report_every=3)
+    watched(optimizer=SGD, epochs=2, tensorboard=True, histogram_every=4, log_every=3)
+    spy = watched(optimizer=SGD, tensorboard=True, histogram_every=4, log_every=3)
     events = EventAccumulator("run/tensorboard", {"scalars": 0, "histograms": 0}).Reload()
 
     def values(tag):

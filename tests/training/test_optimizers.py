@@ -36,7 +36,7 @@ def test_every_optimizer_lowers_the_loss(name):
         ({"optimizer": {"name": "Adagrad", "initial_accumulator_value": -1}}, "accumulator"),
         ({"optimizer": {"momentum": 0.9}}, "unknown key for Adam"),
         ({"groups": [{"layers": "words", "optimizer": {"lr": -1}}]}, "groups.0.optimizer"),
-        ({"groups": [{"frozen": True}]}, "add `layers` or `pattern`"),
+        ({"groups": [{"freeze": True}]}, "add `layers` or `pattern`"),
         ({"groups": [{"pattern": "*"}]}, "groups.0: .* no regular expression"),
         ({"epochs": None}, "would never end"),
     ],
@@ -54,7 +54,7 @@ def test_settings_are_checked_when_the_config_loads(settings, message):
         ({"groups": [{"layers": "word"}]}, 'Did you mean "words"'),
         ({"groups": [{"layers": "pool"}]}, "has no parameters"),
         ({"groups": [{"pattern": "."}, {"layers": "words"}]}, "groups.1: .* earlier groups"),
-        ({"groups": [{"pattern": ".", "frozen": True}]}, "every parameter is frozen"),
+        ({"groups": [{"pattern": ".", "freeze": True}]}, "every parameter is frozen"),
     ],
 )
 def test_a_selection_must_select(settings, message):
@@ -65,7 +65,7 @@ def test_a_selection_must_select(settings, message):
 def test_each_group_has_its_own_optimizer_and_schedule():
     halving = {"name": "ExponentialLR", "gamma": 1e-9, "interval": "step"}
     groups = [
-        {"layers": "words", "frozen": True},
+        {"layers": "words", "freeze": True},
         {"pattern": "^encoder.*bias", "optimizer": {"lr": 0.1}, "scheduler": halving},
         {"layers": ["encoder"], "optimizer": {"name": "Adam", "lr": 0.01}},
     ]
@@ -82,7 +82,7 @@ def test_each_group_has_its_own_optimizer_and_schedule():
 
 
 def test_a_frozen_normalisation_keeps_its_running_means():
-    config = plain_config(groups=[{"layers": "norm", "frozen": True}])
+    config = plain_config(groups=[{"layers": "norm", "freeze": True}])
     config["architecture"] = [*config["architecture"], {"layer": "Norm", "kind": "batch"}]
     watched(config)
     assert not weights()["norm.norm.running_mean"].any()

@@ -240,7 +240,7 @@ def test_checkpoints_by_time(monkeypatch):
         ("training.seed=1", "training.seed: this was 0"),
         ("training.batch_size=4", "training.batch_size: this was 8"),
         ("training.optimizer.name=SGD", "the state of other optimizers"),
-        ("training.groups=[{layers: words, frozen: true}]", "the state of other optimizers"),
+        ("training.groups=[{layers: words, freeze: true}]", "the state of other optimizers"),
         ("training.average_decay=0.9", "average_decay: this has changed"),
     ],
 )

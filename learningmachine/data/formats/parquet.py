@@ -45,14 +45,18 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
     """A column's type is known only at the end, so the chunks wait in files of their own."""
     arrow = _arrow()
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        parts, schemas = [], []
+        parts, schemas, too_long_for_floats = [], [], set()
         for number, table in enumerate(tables):
-            columns = [_column(arrow, cells) for cells in table.columns]
-            chunk = arrow.table(columns, names=distinct_names(table.header))
+            named = dict(zip(distinct_names(table.header), table.columns, strict=True))
+            chunk = arrow.table({name: _column(arrow, cells) for name, cells in named.items()})
+            too_long_for_floats |= {n for n, cells in named.items() if any(map(_is_long, cells))}
             parts.append(Path(folder, str(number)))
             schemas.append(chunk.schema)
             arrow.parquet.write_table(chunk, parts[-1])
-        schema = arrow.schema(_common(arrow, fields) for fields in zip(*schemas, strict=True))
+        schema = arrow.schema(
+            _common(arrow, fields, exact=fields[0].name in too_long_for_floats)
+            for fields in zip(*schemas, strict=True)
+        )
         with arrow.parquet.ParquetWriter(path, schema) as writer:
             for chunk in map(arrow.parquet.read_table, parts):
                 pairs = zip(chunk.columns, schema.types, strict=True)
@@ -75,9 +79,14 @@ def _text_of(cell: Any) -> str:
     return json.dumps(cell, ensure_ascii=False, default=str) if nested else as_text(cell)
 
 
-def _common(arrow: Any, fields: Iterable[Any]) -> Any:
+def _is_long(cell: Any) -> bool:
+    return type(cell) is int and abs(cell) > 2**53
+
+
+def _common(arrow: Any, fields: Iterable[Any], *, exact: bool) -> Any:
+    """Unless it must be `exact`, whole numbers join the fractions of other chunks."""
     schemas = [arrow.schema([field]) for field in fields]
     try:
-        return arrow.unify_schemas(schemas, promote_options="permissive")[0]
+        return arrow.unify_schemas(schemas, promote_options="default" if exact else "permissive")[0]
     except arrow.ArrowException:
         return schemas[0][0].with_type(arrow.string())

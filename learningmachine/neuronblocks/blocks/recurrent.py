@@ -102,7 +102,7 @@ def transformer(
         "Transformer",
         block.of_rank(3, x),
         num_layers=n_layer,
-        heads=heads.n_head,
+        num_heads=heads.n_head,
         scaled=heads.scale,
         dropout=heads.resid_dropout,
         attention_dropout=heads.attn_dropout,

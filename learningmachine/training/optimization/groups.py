@@ -64,7 +64,7 @@ def drives_of(network: Network, config: Config, course: Course) -> dict[str, Dri
                 raise UserError(
                     "its parameters are frozen, or earlier groups take them. Move it up."
                 )
-        if group.frozen:
+        if group.freeze:
             for parameter in own.values():
                 parameter.requires_grad_(False)
         else:
@@ -79,7 +79,7 @@ def try_out_settings(config: Config) -> None:
     """Let torch check each optimizer's and scheduler's arguments, before any slow work."""
     settings = config.training
     course = Course(1000 if settings.epochs or settings.max_steps else None, 10, "loss", False)
-    groups = [number for number, group in enumerate(settings.groups) if not group.frozen]
+    groups = [number for number, group in enumerate(settings.groups) if not group.freeze]
     for number in (None, *groups):
         drive = _drive({"": nn.Parameter(torch.zeros(1, 1))}, config, number, course)
         try:

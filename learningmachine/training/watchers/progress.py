@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from learningmachine.console import SHOWN_IN_THE_BAR
 from learningmachine.pipeline.scores import describe_scores
-from learningmachine.training.records import Record, Records, Reported, Stepped, Validated
+from learningmachine.training.records import Progressed, Record, Records, Stepped, Validated
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def with_progress(records: Iterable[Record]) -> Records:
                         bar.set_description(f"epoch {record.epoch}", refresh=False)
                         bar.reset(total=record.batches)
                     bar.update(record.batch - bar.n)
-                case Reported():
+                case Progressed():
                     text = f"lr {record.lr:.3g}  {describe_scores(record.train)}"
                     bar.set_postfix_str(text, refresh=False)
                     log.info(

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from learningmachine.layers.value import Value
 from learningmachine.pipeline.scores import Scores
-from learningmachine.training.records import Record, Records, Reported, Stepped, Validated
+from learningmachine.training.records import Progressed, Record, Records, Stepped, Validated
 from learningmachine.training.trainer import Trainer
 
 
 def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) -> Records:
-    """Write the scores of each report and validation, and histograms every so many steps."""
+    """Write the scores of the log and of each validation, and now and then histograms."""
     from torch.utils.tensorboard import SummaryWriter
 
     network, every = trainer.learner.network, trainer.settings.histogram_every
@@ -52,7 +52,7 @@ def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) 
                         for name, values in (activations | weights).items():
                             if len(finite := values[torch.isfinite(values)]):
                                 writer.add_histogram(name, finite.detach().float(), record.step)
-                case Reported():
+                case Progressed():
                     write("train", record.train)
                     write("speed", {"examples_per_second": record.examples_per_second})
                 case Validated():
