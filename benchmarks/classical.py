@@ -14,7 +14,7 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 from sklearn.svm import LinearSVC
 
 from learningmachine.config.config import Config
-from learningmachine.data.reading import read_tables
+from learningmachine.data.tables.reading import read_tables
 from learningmachine.data.views.words import shape_of
 from learningmachine.pipeline.codec import Codec
 from learningmachine.problems.tagging.schemes import spans_of

@@ -67,7 +67,7 @@ def main() -> None:
         keys = {"problem": "classification", "inputs": ["text"], "target": "label"}
         config.write_text(json.dumps(keys | {"data": {"train": rows.name, "predict": rows.name}}))
         commands = {
-            "train": ["--force", "--set", "training.epochs=1", "training.log_every=2000"],
+            "train": ["--force", "--set", "training.epochs=1", "training.log_every_steps=2000"],
             "predict": ["--out", Path(scratch, "predicted.tsv")],
         }
         for count in options.rows:

@@ -98,6 +98,11 @@ class Attention(Layer):
             raise UserError(
                 "it takes 1, 2 or 4 inputs, but is given 3. Add the second text's keys."
             )
+        if score not in ("match", "full") and (hidden_dim or activation != "ReLU"):
+            raise UserError(
+                f"the score {score} has no `hidden_dim` or `activation`. Choose match or full, or"
+                " remove them."
+            )
         y = y or x
         x_keys, y_keys = x_keys or x, y_keys or y
         common_spec([x, x_keys])

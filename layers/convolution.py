@@ -5,17 +5,15 @@ from torch import nn
 
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.convolving import Convolution, GridConvolution, pooled
 from learningmachine.layers.parts.normalising import batch_normalised, batch_norms
 from learningmachine.layers.parts.pooling import PoolKind, pool
 from learningmachine.layers.parts.windows import (
-    Convolution,
-    GridConvolution,
     Padding,
     Paddings,
     PerAxis,
     Sliding,
     WindowSize,
-    pooled,
     slid,
     slidings,
 )
@@ -71,7 +69,7 @@ class TextCNN(Layer):
 
     Args:
         dim: Features for each size of window.
-        windows: The sizes, in tokens.
+        window: The tokens seen at once: a size, or a list of them.
         activation: The function applied to the features.
         pooling: How a feature is reduced over the text.
         stride: Tokens from one window to the next.
@@ -88,7 +86,7 @@ class TextCNN(Layer):
         /,
         *,
         dim: PositiveInt = 100,
-        windows: Sizes = (3, 4, 5),
+        window: Sizes = (3, 4, 5),
         activation: ActivationName | None = "ReLU",
         pooling: PoolKind = "max",
         stride: WindowSize = 1,
@@ -96,7 +94,7 @@ class TextCNN(Layer):
         batch_norm: bool = False,
         bias: bool = True,
     ) -> None:
-        sizes = as_list(windows)
+        sizes = as_list(window)
         super().__init__(Vector(dim * len(sizes)))
         self.convolutions = nn.ModuleList(
             Convolution(x.width, dim, Sliding(n, stride, padding), bias) for n in sizes

@@ -1,9 +1,11 @@
 """The base of every layer."""
 
+import functools
 from collections.abc import Hashable, Sequence
 
 from torch import nn
 
+from learningmachine.layers.sockets import Sockets, sockets_of
 from learningmachine.layers.specs import Spec
 
 NamedAxes = dict[str, list[Sequence[Hashable]]]
@@ -11,6 +13,12 @@ NamedAxes = dict[str, list[Sequence[Hashable]]]
 
 class Component(nn.Module):
     """A layer or a head."""
+
+    @classmethod
+    @functools.cache
+    def sockets(cls) -> Sockets:
+        """What it can be connected to."""
+        return sockets_of(cls)
 
     def initialize(self) -> None:
         """Fetch the weights that training starts from. A stored model has no need of them."""

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.parts.recurrence import Cell, Recurrence
 from learningmachine.layers.specs import Seq, Vector
@@ -15,7 +16,7 @@ class Recurrent(Layer):
     """Read the tokens in order, and by default also backwards.
 
     Args:
-        cell: The kind of recurrence.
+        kind: The recurrence.
         hidden_dim: Features per direction.
         bidirectional: Whether to read backwards too.
         num_layers: How many layers are stacked.
@@ -30,7 +31,7 @@ class Recurrent(Layer):
         x: Seq,
         /,
         *,
-        cell: Cell = "LSTM",
+        kind: Cell = "LSTM",
         hidden_dim: PositiveInt = 128,
         bidirectional: bool = True,
         num_layers: Depth = 1,
@@ -39,13 +40,15 @@ class Recurrent(Layer):
         window: Depth = 1,
         zoneout: Rate = 0.0,
     ) -> None:
+        if kind != "QRNN" and (window > 1 or zoneout):
+            raise UserError("`window` and `zoneout` need `kind: QRNN`. Add it, or remove them.")
         width = hidden_dim * (1 + bidirectional)
         super().__init__(x.with_width(width) if output == "tokens" else Vector(width))
-        self.heavy = cell == "LSTM"
+        self.heavy = kind == "LSTM"
         self.recurrence = Recurrence(
             x.width,
             hidden_dim,
-            cell,
+            kind,
             bidirectional=bidirectional,
             num_layers=num_layers,
             dropout=dropout,

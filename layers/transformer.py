@@ -49,7 +49,7 @@ class Transformer(Layer):
         norm: Whether layer normalisation comes `before` each part, or `after` its sum.
         positions: Whether to add sinusoids that tell the positions apart.
         causal: A token sees no later one.
-        scaled: Divide scores by the root of a head's features.
+        scale_scores: Divide scores by the root of a head's features.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Transformer(Layer):
         norm: Literal["before", "after"] = "before",
         positions: bool = True,
         causal: bool = False,
-        scaled: bool = True,
+        scale_scores: bool = True,
     ) -> None:
         width = dim or x.width
         super().__init__(x.with_width(width))
@@ -76,7 +76,7 @@ class Transformer(Layer):
         self.before_positions = nn.LayerNorm(width) if positions else None
         self.blocks = nn.ModuleList(
             _Block(
-                attending.MultiHead(width, num_heads, attention_dropout, scaled),
+                attending.MultiHead(width, num_heads, attention_dropout, scale_scores),
                 attending.feed_forward(
                     width, hidden_dim or 4 * width, activation_named(activation)
                 ),

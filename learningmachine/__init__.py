@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from learningmachine.layers.value import Value
     from learningmachine.machine import LearningMachine
     from learningmachine.plugins import register_callback, register_layer, register_metric
-    from learningmachine.training.watchers.callbacks import Callback
+    from learningmachine.training.watchers.callbacks import Callback, Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Grid",
     "Layer",
     "LearningMachine",
+    "Run",
     "Seq",
     "UserError",
     "Value",
@@ -35,9 +36,9 @@ if not (Path(__file__).parent / "layers").is_dir():
 
 _HOMES = {
     "LearningMachine": "machine",
-    "Callback": "training.watchers.callbacks",
     "Layer": "layers.layer",
     "Value": "layers.value",
+    **dict.fromkeys(["Callback", "Run"], "training.watchers.callbacks"),
     **dict.fromkeys(["Vector", "Seq", "Grid"], "layers.specs"),
     **dict.fromkeys(["register_callback", "register_layer", "register_metric"], "plugins"),
 }

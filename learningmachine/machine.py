@@ -10,7 +10,7 @@ from learningmachine.config.loading import ConfigSource, load_config
 from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import Files
 from learningmachine.console import logging_to_console
-from learningmachine.data.sources import Source
+from learningmachine.data.tables.sources import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import Rendering
@@ -103,7 +103,14 @@ class LearningMachine:
         import pandas as pd
 
         source = self._source(data, "predict")
-        rendering = Rendering(probabilities, top_k, entities, tokenize, beam_size, explain)
+        rendering = Rendering(
+            probabilities=probabilities,
+            top_k=top_k,
+            entities=entities,
+            tokenize=tokenize,
+            beam_size=beam_size,
+            explain=explain,
+        )
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)

@@ -7,7 +7,6 @@ from typing import Any
 
 from learningmachine.config import sections, training
 from learningmachine.config.validation import describe
-from learningmachine.network.sockets import sockets_of
 from learningmachine.options import schema_of, summary_of
 from learningmachine.problems.metrics.metric import metrics_for
 from learningmachine.registry import LAYERS, LOSSES, METRICS, PROBLEMS, SCHEDULERS
@@ -31,7 +30,7 @@ _SECTIONS = {
 
 def layer_reference(name: str) -> str:
     """One layer: what it does, what it reads, and its options."""
-    sockets = sockets_of(LAYERS[name])
+    sockets = LAYERS[name].sockets()
     inputs = [" or ".join(kind.noun for kind in kinds) for kinds in sockets.kinds]
     for position in range(sockets.required, len(inputs)):
         how = "any more of" if sockets.last_repeats else "optionally"

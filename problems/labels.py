@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.ragged import Array
-from learningmachine.data.table import as_text
-from learningmachine.data.vocabulary import commonest
+from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.tables.table import as_text
+from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
 
 log = logging.getLogger(__name__)
@@ -53,12 +53,8 @@ class Labels:
 
     def id_of(self, cell: Any) -> int:
         """A cell's id: `NO_LABEL` if it is empty, and a new id if the label is new."""
-        text = as_text(cell)
-        if not text.strip():
-            return NO_LABEL
-        if isinstance(cell, float) and cell.is_integer() and self._key(text) not in self._ids:
-            text = str(int(cell))  # pandas makes floats of whole numbers in a column with gaps
-        return self._ids.setdefault(self._key(text), len(self._ids))
+        key = self._key_of(cell)
+        return self._ids.setdefault(key, len(self._ids)) if key.strip() else NO_LABEL
 
     def name_of(self, number: int) -> str:
         """The label of an id."""
@@ -72,19 +68,17 @@ class Labels:
 
     def matrix(self, named: Sequence[dict[str, float]]) -> Array:
         """`[rows, labels]` from what `named` gave, perhaps for other labels."""
-        ids, matrix = (
-            functools.cache(self.id_of),
-            np.zeros((len(named), len(self.names)), np.float32),
-        )
+        ids = functools.cache(self._trained_id)
+        matrix = np.zeros((len(named), len(self.names)), np.float32)
         for row, shares in zip(matrix, named, strict=True):
             for name, share in shares.items():
-                if ids(name) < len(row):
+                if ids(name) != NO_LABEL:
                     row[ids(name)] += share
         return matrix
 
     def known_id(self, label: Any) -> int:
         """The id of a label that the config names."""
-        if not 0 <= (number := self.id_of(label)) < len(self.names):
+        if (number := self._trained_id(label)) == NO_LABEL:
             raise UserError(
                 f"the training data has no label {quoted(label)}. {suggest(label, self.names)}"
             )
@@ -92,7 +86,19 @@ class Labels:
 
     def unseen(self, cells: Iterable[Any]) -> set[str]:
         """The labels among `cells` that training lacked."""
-        return {as_text(cell).strip() for cell in cells if self.id_of(cell) >= len(self.names)}
+        strange = (cell for cell in cells if self._trained_id(cell) == NO_LABEL)
+        return {as_text(cell).strip() for cell in strange} - {""}
+
+    def _trained_id(self, cell: Any) -> int:
+        """It gives out no new id, since tags must get theirs in pairs."""
+        number = self._ids.get(self._key_of(cell), NO_LABEL)
+        return number if number < len(self.names) else NO_LABEL
+
+    def _key_of(self, cell: Any) -> str:
+        key = self._key(as_text(cell))
+        if isinstance(cell, float) and cell.is_integer() and key not in self._ids:
+            return str(int(cell))  # pandas makes floats of whole numbers in a column with gaps
+        return key
 
     def _key(self, name: str) -> str:
         name = unicodedata.normalize("NFC", name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import InputSection, TargetSection, texts_among
-from learningmachine.data.ragged import Array, Arrays, Column, Columns, Ragged
+from learningmachine.data.arrays.ragged import Array, Arrays, Column, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, quoted, suggest
 from learningmachine.problems.labels import Labels
@@ -18,8 +18,6 @@ Step = Callable[[Arrays], Arrays]
 
 Mark = tuple[int, int, str]
 """The characters from one offset up to another, and their label."""
-
-_DIGITS = 6
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Target:
         return name or self.texts[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rendering:
     """How to predict, and what to write beside `prediction` and `confidence`."""
 
@@ -242,27 +240,6 @@ class Problem(ABC):
         """The labels in an answer, by their places. Those at one place can be confused."""
         return {}
 
-    def marks(self, answer: Any, row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
-        """Where an answer stands in the inputs of one row."""
+    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
+        """Where an answer stands in one row's inputs. The gold one has no `rendered` cells."""
         return {}
-
-
-def rounded(probabilities: Array) -> list[Any]:
-    """Probabilities as Python numbers, without the digits that are only rounding noise."""
-    return probabilities.astype(np.float64).round(_DIGITS).tolist()
-
-
-def softmax(scores: Array) -> Array:
-    """Probabilities along the last axis."""
-    powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
-
-
-def logarithm(probabilities: Array) -> Array:
-    """It is finite also where a probability was rounded to 0."""
-    return np.log(np.maximum(probabilities, 1e-37))
-
-
-def tempered(probabilities: Array, temperature: float) -> Array:
-    """Probabilities in the same order: flatter at a temperature above 1, and sharper below."""
-    return softmax(logarithm(probabilities) / temperature)

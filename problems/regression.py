@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.moments import Moments
-from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.arrays.moments import Moments
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
 from learningmachine.registry import PROBLEMS

@@ -12,31 +12,38 @@ from torch import nn, optim
 
 import learningmachine
 from learningmachine import model_zoo
+from learningmachine.cli.deploying import TOKEN
 from learningmachine.cli.parser import command_parser
 from learningmachine.config.sections import ConfigFile
 from learningmachine.datasets.catalog import catalog
+from learningmachine.deployment.describing import summary_of
+from learningmachine.deployment.probes import probe
 from learningmachine.deployment.server import Limits, application
 from learningmachine.options import schema_of
 from learningmachine.problems.problem import Rendering
 from learningmachine.registry import METRICS
 from learningmachine.storage.model_folder import load_model
+from learningmachine.training.records import Validated
 from learningmachine.training.watchers.callbacks import Run
 
 PROMISES = Path(__file__).parents[1] / "tests" / "promises"
-SURFACE = PROMISES / "surface.txt"
+SURFACE, FIXTURES = PROMISES / "surface.txt", PROMISES / "version_1"
 
 # Of these classes, only what docs/plugins.md describes is public.
 _MEMBERS = {
-    "Value": ["values", "mask", "filled", "with_values"],
+    "Value": ["__init__", "values", "mask", "filled", "with_values"],
     "Layer": ["__init__"],
     **{name: ["with_width"] for name in ("Seq", "Grid")},
     "Vector": ["__init__", "with_width"],
+    "Run": [],
 }
+_PRIVATE_PARAMETERS = ("axes", "padding_mask", "index")
+_OPTIONS = {"top_k": 2, "beam_size": 2}
 
 
 def surface() -> set[str]:
     """A line for each thing that a program may rely on."""
-    model = load_model(PROMISES / "version_1" / "classification")
+    model = load_model(FIXTURES / "classification")
     app = application(model, Limits(1, 1, 1, 1), None)
     return {
         *_python(),
@@ -45,10 +52,24 @@ def surface() -> set[str]:
         *(f"route {method} {route.path}" for route in app.routes for method in route.methods),
         *(f"route POST /predict: {field.name}" for field in fields(Rendering)),
         *(f"python run.{field.name}" for field in fields(Run)),
+        *(f"route GET /model: {key}" for key in summary_of(model)),
+        f"variable {TOKEN}",
+        *_columns(),
+        *(f"history {field.name}" for field in fields(Validated)),
         *(f"template {path.stem}" for path in model_zoo.templates()),
         *(f"metric {name}" for name in METRICS),
         *(f"dataset {name}" for name in catalog()),
     }
+
+
+def _columns() -> Iterator[str]:
+    """Those that each kind of problem adds, with all of its options."""
+    for kind in {key.partition("/")[0] for key in METRICS}:
+        model = load_model(FIXTURES / kind)
+        (problem,) = model.codec.problems.values()
+        how = Rendering(**{option: _OPTIONS.get(option, True) for option in problem.renders})
+        for name in model.answer(probe(model.codec, (3,)), how):
+            yield f"column {kind}/{re.sub('@.*', '@LABEL', name)}"
 
 
 def _python() -> Iterator[str]:
@@ -69,7 +90,8 @@ def _parameters(name: str, function: Any) -> Iterator[str]:
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         position = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}: "
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        yield f"python {name}({position}{parameter.name}{default})"
+        if parameter.name not in _PRIVATE_PARAMETERS:
+            yield f"python {name}({position}{parameter.name}{default})"
 
 
 def _flags(parser: argparse.ArgumentParser, words: str) -> Iterator[str]:
@@ -91,6 +113,8 @@ def _keys(schema: Any, path: str) -> Iterator[str]:
     if "enum" in schema and not re.search(r"(optimizer|scheduler).*\.name$", path):
         yield from (f"{path} = {value}" for value in schema["enum"])
     for key, inner in schema.get("properties", {}).items():
+        if inner is True:  # a key that all choices share, and that is listed once for them all
+            continue
         yield (own := f"{path}{'' if path.endswith(' ') else '.'}{key}")
         yield from _keys(inner, own)
     for inner in (*schema.get("anyOf", []), schema.get("items")):

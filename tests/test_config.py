@@ -46,6 +46,19 @@ def test_paths_start_from_the_config_but_those_of_set_from_here():
     assert [config.data.valid, config.data.test, config.output] == expected
 
 
+@pytest.mark.parametrize(
+    ("change", "template"),
+    [
+        ("target.multi_label=true", "multi_label"),
+        ("targets.intent.multi_label=true", "multi_label"),
+        ("targets.intent.problem=tagging", "cnn_bilstm_crf"),
+        ("inputs.slots=null", "ngram_pair"),
+    ],
+)
+def test_the_default_template_follows_set_however_a_key_is_spelt(change, template):
+    assert load_config(write("m.yaml", FOUR_LINES), [change]).template == template
+
+
 def test_own_keys_win_over_the_template_and_set_wins_over_both():
     path = write("a.yaml", FOUR_LINES + "template: bilstm_max\ntraining: {epochs: 7, seed: 1}\n")
     config = load_config(
@@ -120,6 +133,14 @@ MISTAKES = [
         with_layers("layer: Embedding", "layer: Transformer, num_heads: 3"),
         "3 heads cannot share 100",
     ),
+    (with_layers("layer: Embedding", "layer: Recurrent, window: 2"), "need `kind: QRNN`"),
+    (with_layers("layer: Embedding", "layer: Attention, hidden_dim: 2"), "dot has no `hidden_dim`"),
+    (with_layers("layer: Embedding, binary: true"), "need a file of `vectors`"),
+    (
+        with_layers("layer: Embedding", "layer: Decoder, num_heads: 2", problem="seq2seq"),
+        "needs `kind: transformer`",
+    ),
+    (with_layers("layer: NGramBag") + "training: {minimum_lr: 0.1}", "need `lr_decay`"),
     (with_layers("layer: Embedding", "layer: Linear, dim: 10000000000"), "Make this layer smaller"),
     (
         with_layers("layer: NGramBag", "layer: Classifier, loss: MSELoss"),

@@ -124,7 +124,7 @@ def test_configs_train(text, classifier):
         for k in config.inputs.values()
     }
     for target in config.targets.values():
-        columns |= {target.column: CELLS[target.problem], target.group or "group": ["a", "a"]}
+        columns |= {target.column: CELLS[target.problem], target.group_by or "group": ["a", "a"]}
     write("rows.tsv", pd.concat([pd.DataFrame(columns)] * 3))
     assert run.train(config, run.Start())[1]["best_step"] == 1
 

@@ -26,7 +26,7 @@ def starting_times() -> dict[str, float]:
                 "import torch": (["-c", "import torch, sys; print('ready', flush=True)"], "ready"),
                 "--help": ([train[0], "--help"], "usage"),
                 "A config error": ([*train, "training.epoks=1"], "error"),
-                "The first step": ([*train, "training.log_every=1"], "step 1 "),
+                "The first step": ([*train, "training.log_every_steps=1"], "step 1 "),
             }
             for name, command in commands.items():
                 times.setdefault(name, []).append(_seconds_until(*command))

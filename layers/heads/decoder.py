@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learningmachine.data.vocabulary import UNKNOWN
+from learningmachine.data.text.vocabulary import UNKNOWN
+from learningmachine.errors import UserError
 from learningmachine.layers.combining import projection
 from learningmachine.layers.heads.head import Tensors, require_tokens_of
 from learningmachine.layers.heads.writer import Writer
@@ -23,6 +24,7 @@ from learningmachine.problems.seq2seq.search import as_start
 from learningmachine.registry import LAYERS
 
 _TINY = 1e-20
+_USUAL_HEADS = 4
 
 
 @LAYERS.register("Decoder")
@@ -51,7 +53,7 @@ class Decoder(Writer):
         kind: Literal["LSTM", "GRU", "transformer"] = "LSTM",
         hidden_dim: PositiveInt = 128,
         num_layers: Depth = 2,
-        num_heads: PositiveInt = 4,
+        num_heads: PositiveInt = _USUAL_HEADS,
         dropout: Rate = 0.2,
         copy: bool = False,
         teacher_forcing: Fraction = 1.0,
@@ -59,6 +61,8 @@ class Decoder(Writer):
         alignment_weight: NonNegativeFloat = 0.5,
     ) -> None:
         super().__init__()
+        if kind != "transformer" and num_heads != _USUAL_HEADS:
+            raise UserError("`num_heads` needs `kind: transformer`. Add it, or remove that.")
         if copy or problem.alignments:
             require_tokens_of(problem.input, x)
         self.size, self._names = len(problem.vocabulary), problem.vocabulary.names

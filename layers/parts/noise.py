@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learningmachine.data.vocabulary import UNKNOWN
+from learningmachine.data.text.vocabulary import UNKNOWN
 
 _LEVELS = 2**16
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from learningmachine.data.vocabulary import RESERVED
+from learningmachine.data.text.vocabulary import RESERVED
 from learningmachine.errors import UserError, quoted
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.layers.heads.writer import Writer

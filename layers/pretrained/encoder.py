@@ -24,7 +24,7 @@ class Pretrained(Layer):
 
     Args:
         model: Its name on the hub, or its folder. The saved model needs neither.
-        output: A vector for each word of the last text, from the mean of its pieces (`words`) or
+        output: A vector for each word of the last text, from the mean of its pieces (`tokens`) or
             from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
             their `mean` or the `first`. With null, what the targets need.
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
@@ -47,7 +47,7 @@ class Pretrained(Layer):
         window: Annotated[int, Rule(minimum=8)] = 512,
         attention_dropout: Rate | None = None,
     ) -> None:
-        view = text.request(Subwords(hub.short_name(model), output or "words", window))
+        view = text.request(Subwords(hub.short_name(model), output or "tokens", window))
         if not view.state:
             view.restore(hub.describe(model))
         settings = dict(view.state["config"])

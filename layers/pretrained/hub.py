@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import torch
 from torch import nn
 
-from learningmachine.data.pieces import Description
+from learningmachine.data.text.pieces import Description
 from learningmachine.errors import UserError, first_line, import_extra, listed, quoted
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.products import Dense

@@ -5,16 +5,17 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
+from learningmachine.data.text.vocabulary import PADDING
 from learningmachine.data.views.characters import Characters
-from learningmachine.data.vocabulary import PADDING
 from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.activations import ActivationName, activation_named
+from learningmachine.layers.parts.convolving import Convolution, pooled
 from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.parts.products import with_spare_rows
 from learningmachine.layers.parts.recurrence import Recurrence
 from learningmachine.layers.parts.table import Table
-from learningmachine.layers.parts.windows import Convolution, Padding, Sliding, pooled
+from learningmachine.layers.parts.windows import Padding, Sliding
 from learningmachine.layers.specs import Seq, Text
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Rate, Sizes, as_list

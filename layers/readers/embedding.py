@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from learningmachine.data.text.vocabulary import RESERVED
 from learningmachine.data.views.byte_pairs import BytePairs
 from learningmachine.data.views.words import Form, Words
-from learningmachine.data.vocabulary import RESERVED
 from learningmachine.errors import UserError
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
@@ -57,8 +57,10 @@ class Embedding(Layer):
         merges: Path | None = None,
         max_pieces: PositiveInt | None = None,
     ) -> None:
-        if not vectors and (freeze or extra_words):
-            raise UserError("`freeze` and `extra_words` need a file of `vectors`. Name one.")
+        if not vectors and (freeze or extra_words or binary):
+            raise UserError(
+                "`freeze`, `extra_words` and `binary` need a file of `vectors`. Name one."
+            )
         if max_pieces and not merges:
             raise UserError("`max_pieces` needs a file of `merges`. Name one.")
         view, axes = Words(form, vectors, extra_words, binary), text.axes

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from learningmachine.data.text.vocabulary import RESERVED
 from learningmachine.data.views.side import CategoryIds, ScaledNumbers
-from learningmachine.data.vocabulary import RESERVED
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.parts.noise import Forget
 from learningmachine.layers.parts.products import Dense

@@ -12,7 +12,7 @@ from learningmachine.config.overrides import as_overrides
 from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back
-from learningmachine.data.sources import Source
+from learningmachine.data.tables.sources import Source
 from learningmachine.pipeline.corpus import held_out, read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.teaching import taught_by

@@ -10,7 +10,7 @@ from typing import Any
 from learningmachine.config.loading import load_config, reading_keys
 from learningmachine.config.writing import config_text, require_free
 from learningmachine.console import log_held_back
-from learningmachine.data.sources import refuse_to_replace
+from learningmachine.data.tables.sources import refuse_to_replace
 from learningmachine.errors import counted
 from learningmachine.files import write_text
 from learningmachine.inspection.proposing import propose

@@ -17,9 +17,9 @@ from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writing import config_text
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
-from learningmachine.data.sources import STANDARD_STREAM, Source, refuse_to_replace
-from learningmachine.data.writing import output_format, write_file, write_stdout
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.sources import STANDARD_STREAM, Source, refuse_to_replace
+from learningmachine.data.tables.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
 from learningmachine.files import to_json, write_text
 from learningmachine.machine import default_source
@@ -44,6 +44,8 @@ def train(options: Namespace) -> None:
         raise UserError(
             "--data and --target go together, in place of --conf. Pass both or neither."
         )
+    if options.problem and options.conf:
+        raise UserError("--problem goes with --data. A config names its own problem.")
     proposal = _proposal(options) if options.data else None
     config = config_of(options, proposal.config if proposal else options.conf, options.overrides)
     start = run.Start(options.force, options.resume)

@@ -129,7 +129,7 @@ def _add_train(commands: Commands) -> None:
 
 def _add_report(commands: Commands) -> None:
     parser = _command(
-        commands, "report", "cli.reviewing:report", "write the page of a run, or compare runs"
+        commands, "report", "cli.report:report", "write the page of a run, or compare runs"
     )
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
     parser.add_argument(
@@ -138,7 +138,7 @@ def _add_report(commands: Commands) -> None:
 
 
 def _add_tune(commands: Commands) -> None:
-    parser = _command(commands, "tune", "cli.reviewing:tune", "search for a config's best settings")
+    parser = _command(commands, "tune", "cli.tune:tune", "search for a config's best settings")
     _add_conf(parser)
     _add_set(parser, "training.epochs=3")
     parser.add_argument("--trials", type=int, metavar="N", help="stop when the study has so many")

@@ -37,6 +37,8 @@ class Config:
     template: str | None
     """The template that the architecture is from."""
     document: Document
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What the user wrote, before any template or default."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:

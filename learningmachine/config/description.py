@@ -10,6 +10,7 @@ from typing import Any
 from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
 FORMAT_VERSION = 1
+"""Of all that is stored: models, checkpoints, reports and exports."""
 DESCRIPTION = "model.json"
 
 _FILE_OPTIONS = ("vectors", "merges")
@@ -30,7 +31,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     """A model's description, if this version can read it."""
     with reading(folder / DESCRIPTION) as path:
         description: dict[str, Any] = json.loads(path.read_bytes())
-        refuse_later_format(path, description["format_version"], FORMAT_VERSION)
+        refuse_later_format(path, description["format_version"])
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
                 if PureWindowsPath(name).name != name:  # it knows both kinds of slash
@@ -38,12 +39,12 @@ def read_description(folder: Path) -> dict[str, Any]:
     return description
 
 
-def refuse_later_format(path: Path, version: int, known: int) -> None:
+def refuse_later_format(path: Path, version: int) -> None:
     """Stop at a file that a later version wrote."""
-    if version > known:
+    if version > FORMAT_VERSION:
         raise UserError(
             f"{path}: this file has format version {version}, and this LearningMachine reads"
-            f" up to {known}. Upgrade LearningMachine."
+            f" up to {FORMAT_VERSION}. Upgrade LearningMachine."
         )
 
 
@@ -63,4 +64,4 @@ def reading(path: Path) -> Iterator[Path]:
         raise UserError(
             f"{path}: this file is missing or damaged ({type(error).__name__}:"
             f" {first_line(error)}). Copy the whole model folder again."
-        ) from None
+        ) from error

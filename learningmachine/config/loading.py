@@ -1,8 +1,10 @@
 """Take a config as it is written to its full form."""
 
+import copy
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,17 +46,22 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
             f"{document.where()}: this is a NeuronBlocks config, which only `train`, `test` and"
             " `predict` run as it is. Rewrite it with `learningmachine convert`."
         )
-    # These name a part of the full form, which the file may lack or spell in shorthand.
-    late = [o for o in overrides if o.startswith(("architecture.", "inputs.", "targets."))]
+    # Some name a part of the full form, which the file may spell in shorthand or lack.
+    expanded = [o for o in overrides if o.startswith(("inputs.", "targets."))]
+    late = [o for o in overrides if o.startswith("architecture.")]
     for override in overrides:
-        if override not in late:
+        if override not in expanded + late:
             apply_override(document, override)
     _run_plugins(document, folder)
     schema = schema_of(ConfigFile)
     validate(document, schema)
     expand_shorthand(document)
+    for override in expanded:
+        apply_override(document, override)
     validate(document, schema)
+    expand_shorthand(document)  # an override may have set an input to null
     check_inputs(document)
+    given = copy.deepcopy(document.value) | {"changes": late}
     _complete(document, folder, late, schema)
 
     _fill_in(document.value)
@@ -62,7 +69,7 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
     if document.value.get("output") is None:
         document.value["output"] = f"runs/{name}"
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
-    return Config.from_document(document)
+    return replace(Config.from_document(document), given=given)
 
 
 def with_paths(document: Document) -> Document:

@@ -5,6 +5,7 @@ from typing import Any
 from learningmachine.config.document import Document, document_from
 from learningmachine.config.inputs import inputs_of_kind
 from learningmachine.config.templates import take_training, texts_in_order
+from learningmachine.registry import LAYERS
 
 Entry = dict[str, Any]
 
@@ -23,9 +24,6 @@ _FROZEN = {
     "scheduler": {"name": "WarmupLinear"},
     "patience": None,
 }
-# After the encoder, these need no vector for each token.
-_TAKE_A_VECTOR = {None, "Pretrained", "Concat", "Compare", "Dropout", "Linear", "Norm"}
-_TAKE_A_VECTOR |= {"NGramBag", "Overlap", "Categories", "Numbers", "Classifier", "Regressor"}
 
 
 def suit_training(document: Document, optimizer_is_own: bool) -> None:
@@ -58,7 +56,9 @@ def complete_layers(config: dict[str, Any]) -> None:
             entry["output"] = entry.get("output") or "pieces"
             if not later and "model" in entry:
                 architecture.append({"layer": "PretrainedDecoder", "model": entry["model"]})
-        elif problems <= {"classification", "regression"} and later <= _TAKE_A_VECTOR:
+        elif problems <= {"classification", "regression"} and not any(
+            LAYERS[name].sockets().needs_positions for name in later if name
+        ):
             entry["output"] = entry.get("output") or "mean"
 
 

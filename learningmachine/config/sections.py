@@ -112,8 +112,8 @@ class InputSection:
         tokenizer: How text is cut into tokens: `words` by default, `whitespace` for tagging.
         lowercase: Lower-case the text before any layer sees it.
         stop_words: Tokens to leave out, as they are spelt: a list, `english` or `chinese`.
-        min_count: Words seen fewer times than this in train count as unknown.
-        max_vocab: Keep only this many of the commonest words.
+        min_count: Words, or a bag's word n-grams, that train has fewer times count as unknown.
+        max_vocab: Keep only this many of the commonest of those.
         max_length: Longer texts go through overlapping windows of this many tokens.
         truncate: In place of windows, cut a text off at `max_length`.
     """
@@ -152,7 +152,7 @@ class TargetSection:
         reduction: Whether a step learns from the mean of its losses, or from their sum. The loss
             that is reported is the mean.
         row_weights: A column of numbers that says how much each row counts in the loss.
-        group: A column whose equal rows are held out together, and ranked by `map` and `mrr`.
+        group_by: A column whose equal rows are held out together, and ranked by `map` and `mrr`.
     """
 
     problem: str = ""
@@ -161,7 +161,7 @@ class TargetSection:
     weight: NonNegativeFloat = 1.0
     reduction: Literal["mean", "sum"] = "mean"
     row_weights: Name | None = None
-    group: Name | None = None
+    group_by: Name | None = None
     options: dict[str, Any] = field(default_factory=dict, kw_only=False)
 
 

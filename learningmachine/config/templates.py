@@ -12,7 +12,7 @@ from learningmachine.options import as_list
 
 Entry = dict[str, Any]
 
-_RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
+RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 
@@ -54,7 +54,7 @@ def take_training(document: Document, template: Document) -> None:
     own, offered = document.value["training"], template.value["training"]
     if "optimizer" in own and "optimizer" in offered:
         own["optimizer"] = overlaid(offered["optimizer"], own["optimizer"])
-    displaced = {_RIVALS.get(key) for key in own}
+    displaced = {RIVALS.get(key) for key in own}
     for key in [key for key in offered if key not in own and key not in displaced]:
         own[key] = offered[key]
         document.adopt(("training", key), template, ("training", key))

@@ -192,13 +192,13 @@ class TrainingSection:
         patience: Stop after this many validations with no improvement. With null, never.
         best_metric: The score that picks the best model, such as `loss`. By default, the first.
         best_direction: Whether its highest or lowest value is best, if not as usual.
-        validate_every: Steps between validations. By default, one after each epoch.
+        validate_every_steps: Steps between validations. By default, one after each epoch.
         validate_first: Also validate before the first step.
         test_each_best: Score the test rows at each new best, and not only at the end.
-        log_every: Steps between logs of the rate, loss and scores.
-        sample_every: Epochs between logs of a few validation rows and their predictions.
+        log_every_steps: Steps between logs of the rate, loss and scores.
+        sample_every_epochs: Epochs between logs of a few validation rows and their predictions.
         tensorboard: Write scores, rates and gradient norms for TensorBoard.
-        histogram_every: Steps between TensorBoard's histograms of parameters and activations.
+        histogram_every_steps: Steps between TensorBoard's histograms of parameters and activations.
         callbacks: Callbacks that a plugin registers: names, or mappings of `name` and options.
         first_batch_checks: Warn of parameters that the first step cannot train.
         report: Write `report.html` at the end.
@@ -237,13 +237,13 @@ class TrainingSection:
     patience: PositiveInt | None = 3
     best_metric: Name | None = None
     best_direction: Literal["max", "min"] | None = None
-    validate_every: PositiveInt | None = None
+    validate_every_steps: PositiveInt | None = None
     validate_first: bool = False
     test_each_best: bool = False
-    log_every: PositiveInt = 100
-    sample_every: PositiveInt | None = None
+    log_every_steps: PositiveInt = 100
+    sample_every_epochs: PositiveInt | None = None
     tensorboard: bool = False
-    histogram_every: PositiveInt | None = None
+    histogram_every_steps: PositiveInt | None = None
     callbacks: list[_Callback] = field(default_factory=list)
     first_batch_checks: bool = True
     report: bool = True
@@ -260,10 +260,14 @@ class TrainingSection:
             raise UserError("training would never end. Set epochs, max_steps or max_seconds.")
         if self.scheduler and self.lr_decay != 1:
             raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")
+        if self.lr_decay == 1 and (self.minimum_lr or self.epoch_start_lr_decay > 1):
+            raise UserError(
+                "`minimum_lr` and `epoch_start_lr_decay` need `lr_decay`. Add it, or remove them."
+            )
         if self.compile and self.strategy == "data_parallel":
             raise UserError("compiled layers cannot be copied for `data_parallel`. Remove one.")
-        if self.histogram_every and not self.tensorboard:
-            raise UserError("`histogram_every` needs `tensorboard: true`. Add it.")
+        if self.histogram_every_steps and not self.tensorboard:
+            raise UserError("`histogram_every_steps` needs `tensorboard: true`. Add it.")
 
 
 def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.cleaning import cleaned, stop_words_of
-from learningmachine.data.ragged import Array, Ragged
-from learningmachine.data.table import Table, as_name
-from learningmachine.data.tokenizers import normalize, token_offsets
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.arrays.ragged import Array, Ragged
+from learningmachine.data.tables.table import Table, as_name
+from learningmachine.data.text.cleaning import cleaned, stop_words_of
+from learningmachine.data.text.tokenizers import normalize, token_offsets
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.errors import counted, quoted
 
 

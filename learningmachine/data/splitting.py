@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 
 _ONE_IN = 10
 

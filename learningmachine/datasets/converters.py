@@ -6,7 +6,7 @@ from typing import Any
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
+from learningmachine.data.tables.reading import read_tables
 from learningmachine.datasets.catalog import Dataset
 
 Files = Mapping[str, Path]

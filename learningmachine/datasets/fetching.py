@@ -8,10 +8,9 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-import yaml
-
-from learningmachine.data.table import Table
-from learningmachine.data.writing import write_file
+from learningmachine.config.writing import config_text
+from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.writing import write_file
 from learningmachine.datasets.catalog import SPLITS, Dataset, RawFile
 from learningmachine.datasets.converters import CONVERTERS
 from learningmachine.errors import UserError
@@ -45,8 +44,7 @@ def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Pa
 
     data = tables | ({"predict": tables["test"]} if "test" in tables else {})
     for path, keys in configs.items():
-        config = keys | {"data": data}
-        write_text(path, yaml.safe_dump(config, default_flow_style=None, sort_keys=False, width=99))
+        write_text(path, config_text(keys | {"data": data}, path))
     return list(configs)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.description import DESCRIPTION, find_model
-from learningmachine.data.examples import Batch
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.examples import Batch
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.deployment import probes
 from learningmachine.deployment.tracing import trace
 from learningmachine.errors import UserError, first_line, import_extra, quoted

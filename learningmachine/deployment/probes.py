@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from learningmachine.data.rows import Rows
-from learningmachine.data.table import Table
+from learningmachine.data.tables.table import Table
 from learningmachine.pipeline.codec import Codec
 
 _WORDS_KEPT = 200

@@ -7,9 +7,9 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.data.formats.json_rows import parse_json_value
-from learningmachine.data.reading import table_of
 from learningmachine.data.rows import Rows
-from learningmachine.data.table import Fault, Table, distinct_names, fold
+from learningmachine.data.tables.reading import table_of
+from learningmachine.data.tables.table import Fault, Table, distinct_names, fold
 from learningmachine.errors import Mistakes, UserError, quoted, suggest
 from learningmachine.files import to_json
 from learningmachine.pipeline.model import Model

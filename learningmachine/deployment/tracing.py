@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.storage.export_folder import OUTPUT, flattened, nested
 

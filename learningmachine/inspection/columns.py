@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
-from learningmachine.data.table import Table, as_items, as_text
-from learningmachine.data.tokenizers import split_on_whitespace, tokenize
+from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.tables.table import Table, as_items, as_text
+from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.problems.tagging.schemes import is_span_tag
 
 _ID_NAME = re.compile(

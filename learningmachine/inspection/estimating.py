@@ -37,7 +37,7 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
     # Training runs those layers on each example once, and not in every epoch.
     step, once = (sum(steps) - sum(frozen)) / len(steps), sum(frozen) / len(steps)
     batches = trainer.batches
-    validations = batches.per_epoch / (trainer.settings.validate_every or batches.per_epoch)
+    validations = batches.per_epoch / (trainer.settings.validate_every_steps or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
     epoch = step * (batches.per_epoch + checking)
     limits = [

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from learningmachine.config.sections import texts_among
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import fold
-from learningmachine.data.vocabulary import commonest
+from learningmachine.data.tables.table import fold
+from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
 from learningmachine.inspection.leaks import gives_away, spells_out
 from learningmachine.pipeline.codec import Codec

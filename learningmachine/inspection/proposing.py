@@ -10,8 +10,8 @@ import numpy as np
 from learningmachine.config.document import KeyPath
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
-from learningmachine.data.table import find_column, fold
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.table import find_column, fold
 from learningmachine.errors import Mistakes, UserError, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import gives_away

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.table import fold
+from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.inspection.columns import Column
 

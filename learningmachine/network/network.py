@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.value import Value

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 
 from learningmachine.config.config import Config
-from learningmachine.data.examples import Batch
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.examples import Batch
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.network.network import Network, to_arrays, to_tensors
 from learningmachine.pipeline.codec import Codec

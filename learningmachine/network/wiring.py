@@ -9,8 +9,10 @@ from torch import nn
 
 from learningmachine.config.sections import LayerEntry
 from learningmachine.errors import UserError, listed, located, quoted, suggest
+from learningmachine.layers.heads.head import Head
+from learningmachine.layers.layer import Component
+from learningmachine.layers.sockets import Sockets
 from learningmachine.layers.specs import Axis, Category, Input, Number, Spec, Text
-from learningmachine.network.sockets import Sockets, sockets_of
 from learningmachine.options import as_list, with_defaults
 from learningmachine.pipeline.codec import Codec
 from learningmachine.registry import LAYERS
@@ -50,14 +52,14 @@ class Wiring:
         with located(where()):
             original = self._original(entry)
             kind = LAYERS[original.layer or ""]
-            sockets, name = sockets_of(kind), self._name(entry, original)
+            sockets, name = kind.sockets(), self._name(entry, original)
             owner = original.id if entry.reuse and original.id else name
         with located(where("input") if entry.input else where()):
             inputs = as_list(entry.input) if entry.input else self._default_inputs(sockets)
             specs = [self._source(source, name, owner, inputs) for source in inputs]
             sockets.check(str(original.layer), inputs, specs)
         with located(where()):
-            target = self._target(entry, sockets)
+            target = self._target(entry, kind)
             arguments = [self._codec.problems[target], *specs] if target else specs
             options = with_defaults(kind, original.options)
             with located(str(original.layer)), torch.device("meta" if entry.reuse else _device()):
@@ -66,9 +68,9 @@ class Wiring:
                 _require_same_weights(module, self.modules[owner], entry.reuse)
             else:
                 self.modules[name] = module
-        if not sockets.is_head:
+        predicts = target if isinstance(module, Head) else None
+        if not predicts:
             self.specs[name] = module.output
-        predicts = target if sockets.is_head else None
         self.nodes[name] = Node(name, owner, inputs, predicts, sockets.reads_data)
         self.entries[name] = replace(
             entry, id=name, input=inputs, target=target, options={} if entry.reuse else options
@@ -137,8 +139,8 @@ class Wiring:
             )
         return f"nothing above is named {quoted(name)}. {suggest(name, choices)}"
 
-    def _target(self, entry: LayerEntry, sockets: Sockets) -> str | None:
-        problems = self._codec.problems
+    def _target(self, entry: LayerEntry, kind: type[Component]) -> str | None:
+        problems, sockets = self._codec.problems, kind.sockets()
         if not sockets.problems:
             if entry.target:
                 raise UserError("only a head has a `target`. Move the key to the head.")
@@ -147,7 +149,7 @@ class Wiring:
             raise UserError(
                 f"there is no target {quoted(entry.target)}. {suggest(entry.target, problems)}"
             )
-        candidates = self._without_head() if sockets.is_head else problems
+        candidates = self._without_head() if issubclass(kind, Head) else problems
         open_targets = [n for n in candidates if entry.target in (None, n)]
         if not open_targets:
             raise UserError("its target has a head already. Keep one head for each target.")
@@ -169,7 +171,7 @@ class Wiring:
         place = self._places[last]
         for target in self._without_head():
             head = self._codec.problems[target].default_head
-            fits = sockets_of(LAYERS[head]).accepts(0, self.specs[last])
+            fits = LAYERS[head].sockets().accepts(0, self.specs[last])
             if not fits and self.specs[pooled].axes:
                 self._add(LayerEntry(layer="Pool", input=last), lambda *_: place)
                 pooled = list(self.specs)[-1]

@@ -10,7 +10,7 @@ from learningmachine.config.config import Config
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back, logging_to
-from learningmachine.data.sources import refuse_to_replace
+from learningmachine.data.tables.sources import refuse_to_replace
 from learningmachine.errors import UserError
 from learningmachine.files import atomic, to_json
 from learningmachine.neuronblocks import predictions

@@ -8,7 +8,7 @@ from typing import Any
 from learningmachine.config.document import Document
 from learningmachine.config.loading import load_config
 from learningmachine.config.writing import config_text, require_free
-from learningmachine.data.sources import refuse_to_replace
+from learningmachine.data.tables.sources import refuse_to_replace
 from learningmachine.files import write_text
 from learningmachine.network.network import check_wiring
 from learningmachine.neuronblocks.keys import Inputs, Paths, Project

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from learningmachine.config.sections import DataSection
-from learningmachine.data.reading import lines_of, read_tables
 from learningmachine.data.rows import Rows
-from learningmachine.data.sources import Source
+from learningmachine.data.tables.reading import lines_of, read_tables
+from learningmachine.data.tables.sources import Source
 from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
 from learningmachine.files import atomic
 from learningmachine.neuronblocks.keys import Outputs, Project

@@ -17,7 +17,7 @@ _AVERAGED = [
 ]
 _METRICS = {
     "classification": {name: name for name in ("accuracy", "auc", "f1", *_AVERAGED)}
-    | {"auc@average": "mean_auc"},
+    | {"auc@average": "macro_auc"},
     "tagging": {"seq_tag_f1": "span_f1", "seq_tag_accuracy": "accuracy", "accuracy": "accuracy"},
     "regression": {"mse": "mse", "rmse": "rmse"},
     "mrc": {"f1": "f1", "em": "em", "mrc_f1": "f1", "mrc_em": "em"},
@@ -149,7 +149,7 @@ def _training(project: Project, frozen: list[str], nodes: list[Node]) -> dict[st
         "batch_size": theirs.batch_size,
         "optimizer": {"name": project.optimizer.name, **project.optimizer.params},
         "patience": None,
-        "log_every": theirs.batch_num_to_show_results,
+        "log_every_steps": theirs.batch_num_to_show_results,
     }
     decays = theirs.lr_decay != 1
     start = max(1, theirs.epoch_start_lr_decay)
@@ -158,7 +158,7 @@ def _training(project: Project, frozen: list[str], nodes: list[Node]) -> dict[st
         "minimum_lr": decays and theirs.minimum_lr,
         "epoch_start_lr_decay": decays and start > 1 and start,
         "clip_grad_norm": max(0, theirs.clip_grad_norm_max_norm),
-        "validate_every": theirs.steps_per_validation,
+        "validate_every_steps": theirs.steps_per_validation,
         # A flattened row is as large for a short text as for a long one.
         "eval_batch_size": any(node.layer == "Flatten" for node in nodes) and theirs.batch_size,
         "groups": [{"layers": frozen, "freeze": True}] * bool(frozen),

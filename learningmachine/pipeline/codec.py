@@ -1,15 +1,16 @@
 """Everything of a model but its network: how rows become arrays, and arrays answers."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.data.examples import Collate, Examples, Part
+from learningmachine.config.sections import TargetSection
+from learningmachine.data.arrays.examples import Collate, Examples, Part
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.ragged import Array
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.views.view import View
 from learningmachine.errors import UserError, located, quoted
@@ -78,6 +79,14 @@ class Codec:
         }
 
     @property
+    def targets(self) -> dict[str, TargetSection]:
+        """The config's, with their metrics spelt out. The default ones follow from the labels."""
+        return {
+            name: replace(keys, metrics=keys.metrics or self.problems[name].default_metrics())
+            for name, keys in self.config.targets.items()
+        }
+
+    @property
     def padded(self) -> bool:
         """Whether a batch costs as much as its longest example."""
         return any(view.padded for view in self.views.values())
@@ -86,7 +95,7 @@ class Codec:
         """The columns to read."""
         inputs = dict.fromkeys(keys.column for keys in self.config.inputs.values())
         targets = self.config.targets.values()
-        answers = dict.fromkeys(c for keys in targets for c in (keys.column, keys.group) if c)
+        answers = dict.fromkeys(c for keys in targets for c in (keys.column, keys.group_by) if c)
         optional = [
             column for problem in self.problems.values() for column in problem.optional_columns
         ]
@@ -150,16 +159,14 @@ class Codec:
 
     def metrics(self, target: str) -> dict[str, Metric]:
         """The metrics that a target reports."""
-        keys, problem = self.config.targets[target], self.problems[target]
+        keys, kind = self.targets[target], self.problems[target].kind
         with located(self.config.where("targets", target, "metrics")):
-            metrics = {
-                n: find_metric(n, problem.kind) for n in keys.metrics or problem.default_metrics()
-            }
+            metrics = {name: find_metric(name, kind) for name in keys.metrics or []}
             for name, metric in metrics.items():
-                if metric.by_group and not keys.group:
+                if metric.by_group and not keys.group_by:
                     raise UserError(
                         f"{name} ranks the rows of each group. Name the column that groups them,"
-                        f" as in `target: {{column: {keys.column}, group: question}}`."
+                        f" as in `target: {{column: {keys.column}, group_by: question}}`."
                     )
         return metrics
 

@@ -9,13 +9,13 @@ from itertools import chain
 import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.ragged import Array
-from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows
-from learningmachine.data.sources import Source, name_of
 from learningmachine.data.splitting import hold_out, in_fold
-from learningmachine.data.table import Table
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.sources import Source, name_of
+from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.pipeline.codec import Codec
 
@@ -92,7 +92,7 @@ def held_out(
     chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None = None
 ) -> list[Array]:
     """Pick a fold of the rows, or else a tenth. Say which they are in each chunk."""
-    groups = [keys.group for keys in codec.config.targets.values() if keys.group]
+    groups = [keys.group_by for keys in codec.config.targets.values() if keys.group_by]
     problems = codec.problems.values()
     sizes: list[int] = []
     strata: list[Array] = []

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.config.sections import texts_among
-from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.data.rows import Rows
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.problems.problem import Problem
 
 _MOST_PARTS = 64  # a longer text is left out by phrases, so that time grows with its length alone

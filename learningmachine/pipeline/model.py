@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
-from learningmachine.data.examples import Batch, evaluation_order
-from learningmachine.data.ragged import Array, Arrays, Columns, concatenate
+from learningmachine.data.arrays.examples import Batch, evaluation_order
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, concatenate
 from learningmachine.data.rows import Rows
-from learningmachine.data.sources import Source
-from learningmachine.data.table import Table, as_name
+from learningmachine.data.tables.sources import Source
+from learningmachine.data.tables.table import Table, as_name
 from learningmachine.errors import UserError
 from learningmachine.pipeline.codec import Chunk, Codec
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
@@ -181,7 +181,7 @@ class Model:
 
     def groups(self, target: str, rows: Rows) -> Array | None:
         """The group of each labelled row, if the target has groups."""
-        if not (column := self.codec.config.targets[target].group):
+        if not (column := self.codec.config.targets[target].group_by):
             return None
         names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
         return names[self.codec.problems[target].labelled(rows)]

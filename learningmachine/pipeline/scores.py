@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.pipeline.codec import Codec
 from learningmachine.problems.metrics.metric import Metric
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from learningmachine.data.examples import Batch, Collate, Examples, Part
-from learningmachine.data.mapped import MappedColumns, Name, write_columns
-from learningmachine.data.ragged import Array, Column
+from learningmachine.data.arrays.examples import Batch, Collate, Examples, Part
+from learningmachine.data.arrays.mapped import MappedColumns, Name, write_columns
+from learningmachine.data.arrays.ragged import Array, Column
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import Table, fold
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.workers import in_workers, usable_cores
 from learningmachine.pipeline.codec import Chunk, Codec
 

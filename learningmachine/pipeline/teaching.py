@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from learningmachine.data.rows import Rows
-from learningmachine.data.table import Table, fold
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.pipeline.codec import Codec, soft_column
 from learningmachine.pipeline.corpus import read_inputs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.model import Answered, Model
 from learningmachine.problems.metrics.metric import Scoreboard, kept
@@ -25,7 +25,11 @@ class _Case(NamedTuple):
     row: int
     gold: Any
     predicted: Any
-    confidence: float | None
+    rendered: dict[str, Any]
+
+    @property
+    def confidence(self) -> float | None:
+        return self.rendered.get("confidence")
 
 
 def evidence_of(model: Model, answers: list[Answered], network: list[Any]) -> dict[str, Any]:
@@ -45,11 +49,11 @@ def _of_target(model: Model, target: str, answers: list[Answered]) -> dict[str, 
         rule, guessed = problem.trivial(outcome, rows[labelled])
         trivial.update(replace(guessed, groups=groups))
         rendered = problem.render(decoded[target], rows, Rendering())
-        confidences = rendered.get("confidence", [None] * len(rows))
         sides = zip(
             labelled.tolist(), *map(problem.spell, (outcome.gold, outcome.predicted)), strict=True
         )
-        cases += [_Case(rows, row, one, other, confidences[row]) for row, one, other in sides]
+        for row, one, other in sides:
+            cases.append(_Case(rows, row, one, other, {n: c[row] for n, c in rendered.items()}))
     if not cases:
         return None
     # The others rank whole groups or score whole corpora, and would take minutes.
@@ -105,9 +109,8 @@ def _of_labels(problem: Problem, cases: list[_Case]) -> dict[str, Any]:
 
 def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
     row = case.rows[np.array([case.row])]
-    gold, predicted = (
-        problem.marks(answer, row, gold=side == 0) for side, answer in enumerate(case[2:4])
-    )
+    gold = problem.marks(case.gold, row, {})
+    predicted = problem.marks(case.predicted, row, case.rendered)
     inputs = []
     for name, keys in row.inputs.items():
         if not keys.aligned_with:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.problems.metrics.metric import Scoreboard
 from learningmachine.problems.problem import Outcome
 

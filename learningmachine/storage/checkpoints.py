@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.description import DESCRIPTION, refuse_later_format
-from learningmachine.data.ragged import Arrays
+from learningmachine.config.description import DESCRIPTION, FORMAT_VERSION, refuse_later_format
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.files import atomic, remove_if_empty, to_json, write_text
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
 
-FORMAT_VERSION = 1
 _NOTES, _STATE = "checkpoint.json", "state.pt"
 _PARTS = (_NOTES, _STATE, *model_folder.FILES)
 _NAME = re.compile(r"step-([0-9]+)")
@@ -48,11 +47,11 @@ class Checkpoint:
         return (self.path / _NOTES).exists()
 
     def notes(self) -> dict[str, Any]:
-        """Its `step` and `seconds`, and the settings that were `settled` by then."""
+        """Its `step` and `seconds`, what was `given` in the config, and what is `settled`."""
         path = self.path / _NOTES
         try:
             notes: dict[str, Any] = json.loads(path.read_bytes())
-            refuse_later_format(path, notes["format_version"], FORMAT_VERSION)
+            refuse_later_format(path, notes["format_version"])
         except (OSError, ValueError, LookupError, TypeError):
             raise damaged(path) from None
         return notes

@@ -8,17 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from learningmachine.config.description import reading, refuse_later_format
-from learningmachine.data.examples import Batch
-from learningmachine.data.ragged import Arrays
+from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
+from learningmachine.data.arrays.examples import Batch
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.data.workers import usable_cores
 from learningmachine.errors import import_extra
 from learningmachine.files import to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
 INPUT, OUTPUT = "in", "out"
-
-_FORMAT_VERSION = 1
 
 
 def flattened(role: str, parts: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +42,7 @@ def step_file(number: int) -> str:
 
 def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
     """Say which arrays of a search each step's graph is for."""
-    manifest = {"format_version": _FORMAT_VERSION, "steps": list(map(sorted, steps))}
+    manifest = {"format_version": FORMAT_VERSION, "steps": list(map(sorted, steps))}
     write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
 
 
@@ -56,7 +54,7 @@ class OnnxPredictor:
     def __init__(self, folder: Path) -> None:
         with reading(folder / MANIFEST) as path:
             manifest = json.loads(path.read_bytes())
-            refuse_later_format(path, manifest["format_version"], _FORMAT_VERSION)
+            refuse_later_format(path, manifest["format_version"])
             steps = list(map(frozenset, manifest["steps"]))
         self._network = _Graph(folder / NETWORK)
         self._steps = {names: _Graph(folder / step_file(n)) for n, names in enumerate(steps)}

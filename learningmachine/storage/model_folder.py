@@ -21,9 +21,11 @@ from learningmachine.config.description import (
 from learningmachine.config.document import document_from
 from learningmachine.config.loading import with_paths
 from learningmachine.config.sections import DataSection
-from learningmachine.data.ragged import Arrays
+from learningmachine.config.training import TrainingSection
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
+from learningmachine.options import options_of
 from learningmachine.pipeline.codec import Codec, Reader
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import Rendering
@@ -85,7 +87,7 @@ def description_of(codec: Codec) -> str:
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": f"learningmachine {__version__}",
-        "config": codec.config.as_json(),
+        "config": dataclasses.replace(codec.config, targets=codec.targets).as_json(),
         "targets": codec.states["targets"],
         "views": {
             owner: {"kind": kinds[type(view)], "options": _options(view)}
@@ -113,12 +115,8 @@ def _through_torch(folder: Path, config: Config | None) -> Model:
 
     (device,) = devices_of(config, 1)
     codec, weights = load_codec(folder), load_weights(folder)
-    for key in ("inputs", "targets") if config else ():
-        if config and config.as_json()[key] != codec.config.as_json()[key]:
-            log.warning(
-                "%s: these differ from those that %s was trained with, which are the ones in use.",
-                *(config.where(key), folder),
-            )
+    if config:
+        _warn_of_differences(config, codec.config, folder)
     with reading(folder / DESCRIPTION), located(str(folder)):
         for entry in codec.config.architecture:
             if entry.layer and entry.layer not in LAYERS and codec.config.plugins:
@@ -130,13 +128,31 @@ def _through_torch(folder: Path, config: Config | None) -> Model:
         return Model(codec, TorchPredictor.from_weights(codec, weights, device))
 
 
+def _warn_of_differences(config: Config, stored: Config, folder: Path) -> None:
+    """Only what the user wrote counts, since a default may have changed."""
+    for section in ("inputs", "targets"):
+        old, given = stored.as_json()[section], config.given[section]
+        if list(old) != list(given) or not all(given[n].items() <= old[n].items() for n in old):
+            log.warning(
+                "%s: these differ from those that %s was trained with, which are the ones in use.",
+                *(config.where(section), folder),
+            )
+
+
+def load_config_of(folder: Path) -> Config:
+    """Read a model's config."""
+    with reading(folder / DESCRIPTION) as path:
+        config, known = read_description(folder)["config"], options_of(TrainingSection)
+        # A later version may add such keys within this format, since no prediction needs them.
+        config["training"] = {key: own for key, own in config["training"].items() if key in known}
+        return Config.from_document(with_paths(document_from(config, str(path))))
+
+
 def load_codec(folder: Path) -> Codec:
     """Read everything of a model but its weights."""
-    with reading(folder / DESCRIPTION) as path:
+    with reading(folder / DESCRIPTION):
         description = read_description(folder)
-        codec = Codec(
-            Config.from_document(with_paths(document_from(description["config"], str(path))))
-        )
+        codec = Codec(load_config_of(folder))
         for name, problem in codec.problems.items():
             problem.restore(description["targets"][name])
         codec.readers = {name: Reader(**keys) for name, keys in description["readers"].items()}

@@ -10,7 +10,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from learningmachine.config.description import read_description, reading, refuse_later_format
+from learningmachine.config.description import (
+    FORMAT_VERSION,
+    read_description,
+    reading,
+    refuse_later_format,
+)
 from learningmachine.console import logging_to
 from learningmachine.errors import UserError
 from learningmachine.files import remove_drafts, remove_if_empty, to_json, write_text
@@ -18,7 +23,6 @@ from learningmachine.storage import cache, model_folder
 from learningmachine.storage.checkpoints import Checkpoint, Checkpoints
 
 LOG = Path("train.log")
-_EVIDENCE_VERSION = 1
 
 
 class _LogFile(logging.FileHandler):
@@ -109,7 +113,7 @@ class RunFolder:
 
     def write_evidence(self, evidence: dict[str, Any]) -> None:
         """Store what the report shows of the rows, so that it can be drawn again without them."""
-        write_text(self._evidence, to_json({"format_version": _EVIDENCE_VERSION} | evidence) + "\n")
+        write_text(self._evidence, to_json({"format_version": FORMAT_VERSION} | evidence) + "\n")
 
     def results(self) -> dict[str, Any]:
         """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
@@ -122,6 +126,6 @@ class RunFolder:
         for name, path in (("metrics", self._metrics), ("evidence", self._evidence)):
             with reading(path):
                 stored = json.loads(path.read_bytes()) if path.exists() else {}
-                refuse_later_format(path, stored.get("format_version", 1), _EVIDENCE_VERSION)
+                refuse_later_format(path, stored.get("format_version", 1))
             results[name] = stored
         return results | {"config": read_description(self.model)["config"]}

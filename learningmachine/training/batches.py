@@ -7,8 +7,8 @@ from itertools import count, islice
 import numpy as np
 
 from learningmachine.config.training import TrainingSection
-from learningmachine.data.examples import Batch, training_order
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.examples import Batch, training_order
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.workers import in_workers
 from learningmachine.pipeline.stored_set import StoredSet
 from learningmachine.training.devices.team import Team

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learningmachine.config.config import Config
-from learningmachine.data.examples import Batch
+from learningmachine.data.arrays.examples import Batch
 from learningmachine.errors import UserError
 from learningmachine.network.network import Network
 from learningmachine.training.batches import Round

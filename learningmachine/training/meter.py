@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.moments import Moments
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.moments import Moments
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.network.network import to_arrays
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.scores import Scorecard, Scores

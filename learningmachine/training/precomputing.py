@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from learningmachine.data.examples import Part, evaluation_order
-from learningmachine.data.mapped import Name, write_columns
-from learningmachine.data.ragged import Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.data.arrays.examples import Part, evaluation_order
+from learningmachine.data.arrays.mapped import Name, write_columns
+from learningmachine.data.arrays.ragged import Arrays, Column, Columns, Ragged, concatenate
 from learningmachine.network.network import COMPUTED, Network, to_tensors
 from learningmachine.network.wiring import Node
 from learningmachine.pipeline.stored_set import StoredSet

@@ -19,7 +19,7 @@ from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
-from learningmachine.data.sources import files_of, name_of
+from learningmachine.data.tables.sources import files_of, name_of
 from learningmachine.errors import UserError, counted, located
 from learningmachine.files import digest_of, remove
 from learningmachine.network.network import check_wiring

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config, as_plain
+from learningmachine.config.continuing import continued
 from learningmachine.config.description import read_description
-from learningmachine.data.ragged import Arrays
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError, located, quoted
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import load_weights
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
 from learningmachine.storage.checkpoints import Checkpoint
+from learningmachine.training.devices.team import Team
 from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
 from learningmachine.training.state_file import load_state
 from learningmachine.training.trainer import Trainer
@@ -24,6 +26,17 @@ from learningmachine.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 _FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
+
+
+def as_it_began(config: Config, checkpoint: Checkpoint | None, team: Team) -> Config:
+    """A resumed run keeps its defaults, also where this version has others."""
+
+    def read() -> tuple[Config, dict[str, str]] | None:
+        if not checkpoint:
+            return None
+        return model_folder.load_config_of(checkpoint.path), checkpoint.notes()["given"]
+
+    return continued(config, *found) if (found := team.from_leader(read)) else config
 
 
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
@@ -34,21 +47,27 @@ def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]
     return {
         "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
         "inputs": as_plain(config.inputs),
-        "targets": as_plain(config.targets),
+        "targets": {
+            name: {key: value for key, value in keys.items() if key != "metrics"}
+            for name, keys in as_plain(config.targets).items()
+        },
         "architecture": as_plain(config.architecture),
         "training": {key: getattr(training, key) for key in same}
         | {"teacher": digests.get(TEACHER)},
     }
 
 
-def with_parts(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
+def with_parts(settled: dict[str, Any], codec: Codec, trainer: Trainer) -> dict[str, Any]:
     """Add what is known only once the loop is built."""
     training = {
         "batch_size": trainer.batches.step_size,
         "optimizer": trainer.learner.updater.layout,
         "average_decay": bool(trainer.settings.average_decay),
     }
-    return settled | {"training": settled["training"] | training}
+    return settled | {
+        "targets": as_plain(codec.targets),
+        "training": settled["training"] | training,
+    }
 
 
 def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Config) -> None:

@@ -74,7 +74,7 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
         torch.cuda.set_device(team.devices[0])
     with folder.claimed() if team.leads else log_held_back():
         checkpoint = _checkpoint(folder, start) if team.leads else None
-        codec = codec_for(config)
+        codec = codec_for(config := resuming.as_it_began(config, checkpoint, team))
         digests = check(codec)
         settled = resuming.settled_by_config(codec.config, digests)
         if checkpoint:
@@ -82,7 +82,7 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
         team.wait()  # no other process writes to the cache before the leader has agreed
         data = prepare(codec, digests, config.data.cache or folder.cache)
         trainer, model = assemble(codec, data, team)
-        settled = resuming.with_parts(settled, trainer)
+        settled = resuming.with_parts(settled, codec, trainer)
         if checkpoint:
             resuming.refuse_changes(checkpoint, settled, config)
         resumed = resuming.resume(checkpoint, codec, trainer)

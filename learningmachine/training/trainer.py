@@ -51,9 +51,9 @@ class Trainer:
                 yield from self._validate()
                 return
             yield self._step(steps)
-            if self.step % settings.log_every == 0:
+            if self.step % settings.log_every_steps == 0:
                 yield Progressed(self.epoch, self.step, self._rate, *self.meter.take(Meter.RECENT))
-            if self.step % (settings.validate_every or per_epoch) == 0:
+            if self.step % (settings.validate_every_steps or per_epoch) == 0:
                 yield from self._validate()
             if self.step % per_epoch == 0:
                 yield EpochEnded(self.epoch, self.step)

@@ -7,7 +7,7 @@ target: intent
 architecture:
   - {id: features, layer: Embedding, input: text, dim: 200}
   - {id: words, layer: Dropout, p: 0.3}
-  - {id: context, layer: Recurrent, cell: GRU, hidden_dim: 100}
+  - {id: context, layer: Recurrent, kind: GRU, hidden_dim: 100}
   - {layer: Concat, input: [words, context]}
   - {layer: Linear, dim: 200, activation: Tanh}
   - {layer: Pool, kind: max}

@@ -7,7 +7,7 @@ inputs:
 target: intent
 architecture:
   - {layer: Embedding, input: text, dim: 200}
-  - {id: features, layer: TextCNN, windows: [3, 4, 5], dim: 100}
+  - {id: features, layer: TextCNN, window: [3, 4, 5], dim: 100}
   - {layer: Dropout, p: 0.5}
 training:
   optimizer: {name: Adam, lr: 0.001}

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import as_items
+from learningmachine.data.tables.table import as_items
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.classification.single import class_columns
 from learningmachine.problems.labels import Labels, refuse_too_many
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Target, logarithm, rounded
+from learningmachine.problems.probabilities import logarithm, rounded
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
 
 _LOG_ODDS = np.linspace(-6, 4, 81)
 _THRESHOLDS = 1 / (1 + np.exp(-_LOG_ODDS))

@@ -8,21 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import fold
+from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.problems.labels import NO_LABEL, Labels, refuse_too_many
-from learningmachine.problems.problem import (
-    Outcome,
-    Problem,
-    Rendering,
-    Target,
-    logarithm,
-    rounded,
-    softmax,
-    tempered,
-)
+from learningmachine.problems.probabilities import logarithm, rounded, softmax, tempered
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
 
 log = logging.getLogger(__name__)
 

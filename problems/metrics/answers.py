@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.problems.metrics.metric import metric
 from learningmachine.problems.problem import Outcome
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.problems.metrics.metric import kept, metric, ratio
 from learningmachine.problems.problem import Outcome
 
@@ -138,8 +138,8 @@ def auc(outcomes: list[Outcome], number: int) -> float:
     return float(roc_auc_score(positive, scores))
 
 
-@metric("mean_auc", _ROWS, kept)
-def mean_auc(outcomes: list[Outcome]) -> float:
+@metric("macro_auc", _ROWS, kept)
+def macro_auc(outcomes: list[Outcome]) -> float:
     """The mean of `auc` over the classes for which it is defined."""
     areas = [auc(outcomes, number) for number in range(outcomes[0].probabilities.shape[1])]
     defined = [area for area in areas if not math.isnan(area)]

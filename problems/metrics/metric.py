@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.errors import UserError, import_extra, located, quoted, suggest
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import METRICS

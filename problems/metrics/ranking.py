@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.problems.metrics.metric import joined, kept, metric
 from learningmachine.problems.problem import Outcome
 

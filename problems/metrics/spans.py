@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.problems.metrics.classes import RATES, Tally
 from learningmachine.problems.metrics.metric import metric
 from learningmachine.problems.problem import Outcome

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from learningmachine.data.table import as_items
+from learningmachine.data.tables.table import as_items
 from learningmachine.errors import UserError, quoted
 
 START_COLUMN = "answer_start"

@@ -6,22 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import fold
+from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError
 from learningmachine.options import Name, PositiveInt
 from learningmachine.problems.metrics.answers import answer_f1
 from learningmachine.problems.mrc.answers import START_COLUMN, Answers, read_answers
-from learningmachine.problems.problem import (
-    Mark,
-    Outcome,
-    Problem,
-    Rendering,
-    Step,
-    Target,
-    rounded,
-)
+from learningmachine.problems.probabilities import rounded
+from learningmachine.problems.problem import Mark, Outcome, Problem, Rendering, Step, Target
 from learningmachine.registry import PROBLEMS
 
 Gold = list[Answers | None]
@@ -202,12 +195,12 @@ class Mrc(Problem):
     def is_right(self, gold: list[str], predicted: str) -> bool:
         return answer_f1(gold, predicted) == 1
 
-    def marks(self, answer: Any, row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
-        (given,), (passage,) = self.gold(row), row.texts(self.passage)
-        if gold:
-            return {self.passage: [(given.start, given.stop, "")] if given and answer else []}
-        start = passage.find(answer)
-        return {self.passage: [(start, start + len(answer), "")] if answer else []}
+    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
+        (given,) = self.gold(row)
+        if not (answer and given):
+            return {self.passage: []}
+        start = rendered.get("prediction_start", given.start)
+        return {self.passage: [(start, rendered.get("prediction_end", given.stop), "")]}
 
     def _read(self, rows: Rows) -> Iterator[Answers | UserError | None]:
         table, read = rows.table, functools.partial(read_answers, separator=self._separator)

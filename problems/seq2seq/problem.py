@@ -1,5 +1,6 @@
 """The seq2seq problem."""
 
+import functools
 import importlib.util
 import re
 from collections import Counter
@@ -9,14 +10,15 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import Tokenizer
-from learningmachine.data.pieces import Description, Pieces
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tokenizers import normalize, tokenize
-from learningmachine.data.vocabulary import RESERVED, UNKNOWN, Vocabulary, commonest
+from learningmachine.data.text.pieces import Description, Pieces
+from learningmachine.data.text.tokenizers import normalize, tokenize
+from learningmachine.data.text.vocabulary import RESERVED, UNKNOWN, Vocabulary, commonest
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name, NonNegativeFloat, PositiveInt, Rule
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target, rounded
+from learningmachine.problems.probabilities import rounded
+from learningmachine.problems.problem import Outcome, Problem, Rendering, Step, Target
 from learningmachine.problems.seq2seq.search import EDGE, beam_search, start_in
 from learningmachine.registry import PROBLEMS
 
@@ -43,8 +45,8 @@ class Seq2Seq(Problem):
         lowercase: Lower-case the target.
         min_count: Tokens seen fewer times than this in train can only be copied.
         max_vocab: Keep only this many of the commonest tokens.
-        max_length: The most tokens to write. By default, the length of the source plus that of
-            the longest target in train.
+        max_output_length: The most tokens to write. By default, the length of the source plus
+            that of the longest target in train.
         beam_size: The sequences that the search keeps. With 1 it is greedy.
         length_penalty: Sequences compete by log-probability over length to this power.
         alignments: A column that links source and target tokens, as in `0-0 2-1`, to guide the
@@ -66,7 +68,7 @@ class Seq2Seq(Problem):
         lowercase: bool = False,
         min_count: PositiveInt = 1,
         max_vocab: PositiveInt = 20_000,
-        max_length: PositiveInt | None = None,
+        max_output_length: PositiveInt | None = None,
         beam_size: Annotated[PositiveInt, Rule(maximum=limits.BEAM)] = 1,
         length_penalty: Annotated[NonNegativeFloat, Rule(maximum=5)] = 0.0,
         alignments: Name | None = None,
@@ -79,7 +81,8 @@ class Seq2Seq(Problem):
                     f"seq2seq reads texts whole. Remove max_length from {quoted(name)}."
                 )
         self._tokenizer, self._lowercase = tokenizer, lowercase
-        self._min_count, self._max_vocab, self._max_length = min_count, max_vocab, max_length
+        self._min_count, self._max_vocab = min_count, max_vocab
+        self._max_length = max_output_length
         self._beam_size, self._length_penalty = beam_size, length_penalty
         self._seen: Counter[str] = Counter()
         self._longest = 0
@@ -148,7 +151,7 @@ class Seq2Seq(Problem):
     def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
         return {
             row: f"this target has {counted(len(tokens), 'token')}, and predictions are cut off at"
-            f" {self._max_length}. Raise the target's `max_length`."
+            f" {self._max_length}. Raise the target's `max_output_length`."
             for row, tokens in enumerate(self.gold(rows))
             if self._max_length and len(tokens) > self._max_length
         }
@@ -252,9 +255,14 @@ class Seq2Seq(Problem):
         ids = self.vocabulary.ids([token for tokens in sequences for token in tokens])
         ragged = Ragged.from_lengths(ids.astype(np.int64), list(map(len, sequences)))
         unknown = np.flatnonzero(ids == UNKNOWN)
+
+        @functools.lru_cache(maxsize=1)
+        def first_positions(row: int) -> dict[str, int]:
+            return {token: n for n, token in reversed(list(enumerate(sources[row])))}
+
         for place, row, position in zip(
             unknown, ragged.owners[unknown], ragged.positions[unknown], strict=True
         ):
-            if (token := sequences[row][position]) in sources[row]:
-                ragged.values[place] = len(self.vocabulary) + sources[row].index(token)
+            if (first := first_positions(row).get(sequences[row][position])) is not None:
+                ragged.values[place] = len(self.vocabulary) + first
         return ragged

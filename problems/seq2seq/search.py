@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Ragged
-from learningmachine.data.vocabulary import PADDING, UNKNOWN
+from learningmachine.data.arrays.ragged import Array, Arrays, Ragged
+from learningmachine.data.text.vocabulary import PADDING, UNKNOWN
 from learningmachine.problems.problem import Step
 
 Part = TypeVar("Part")

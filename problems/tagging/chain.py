@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 
 # While no step's scores differ by more than this, probabilities stay well within float64.
 _SAFE_RANGE = 150.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learningmachine.data.examples import evaluation_order
-from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.arrays.examples import evaluation_order
+from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.data.rows import Windows
 from learningmachine.problems.tagging import chain
 

@@ -9,24 +9,17 @@ from typing import Any, Literal
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import as_text
-from learningmachine.data.tokenizers import split_on_whitespace, tokenize
+from learningmachine.data.tables.table import as_text
+from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
 from learningmachine.problems.labels import NO_LABEL, Labels
 from learningmachine.problems.metrics.classes import RATES
 from learningmachine.problems.metrics.spans import span_tally
-from learningmachine.problems.problem import (
-    Mark,
-    Outcome,
-    Problem,
-    Rendering,
-    Step,
-    Target,
-    rounded,
-)
+from learningmachine.problems.probabilities import rounded
+from learningmachine.problems.problem import Mark, Outcome, Problem, Rendering, Step, Target
 from learningmachine.problems.tagging import chain, schemes
 from learningmachine.problems.tagging.decoding import Lattice, stitched
 from learningmachine.problems.tagging.schemes import Scheme
@@ -254,7 +247,7 @@ class Tagging(Problem):
             return {(place, place + 1): tag for place, tag in enumerate(answer)}
         return {(span.start, span.stop): span.type for span in schemes.spans_of(answer)}
 
-    def marks(self, answer: list[str], row: Rows, *, gold: bool) -> dict[str, list[Mark]]:
+    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
         offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
         return {self.input: [(offsets[a][0], offsets[b - 1][1], tag) for (a, b), tag in parts]}
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 
 Scheme = Literal["BIO", "IOB1", "BIOES", "BILOU", "plain"]
 

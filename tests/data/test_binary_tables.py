@@ -8,9 +8,9 @@ import pytest
 from learningmachine import UserError
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
-from learningmachine.data.table import Table
-from learningmachine.data.writing import write_file
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.writing import write_file
 from tests.support import sample, trained, weight_bytes, write
 
 AWKWARD = ["=1+1", "+x", "007", "#N/A", "a\tb\r\nc", "\x01", "_x000D_", " é 語 ", "1e3", "TRUE"]
@@ -83,6 +83,12 @@ def test_parquet_chunks_of_different_types():
     chunks = [[[None], [1], [1]], [["a"], [0.5], ["x"]]]
     write_file((Table("", ["text", "n", "mixed"], c, [1]) for c in chunks), Path("a.parquet"))
     assert read("a.parquet").columns == [[None, "a"], [1, 0.5], ["1", "x"]]
+
+
+def test_a_long_number_keeps_its_digits_beside_a_later_fraction():
+    chunks = [[["a"], [2**60 + 1]], [["b"], [0.5]]]
+    write_file((Table("", ["text", "n"], c, [1]) for c in chunks), Path("a.parquet"))
+    assert read("a.parquet").columns[1] == [str(2**60 + 1), "0.5"]
 
 
 def test_parquet_keeps_odd_cells_as_text():

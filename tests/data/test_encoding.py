@@ -6,10 +6,10 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.examples import training_order
+from learningmachine.data.arrays.examples import training_order
 from learningmachine.data.splitting import hold_out
-from learningmachine.data.tokenizers import token_offsets, tokenize
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.tokenizers import token_offsets, tokenize
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.views import tfidf
 from tests.support import sample, trained, write
 

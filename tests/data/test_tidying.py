@@ -6,9 +6,9 @@ from learningmachine import LearningMachine, UserError
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.merges import read_merges
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.table import Table
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.table import Table
 from tests.support import config_for, write
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.reading import read_tables
-from learningmachine.data.table import Table
-from learningmachine.data.writing import write_file
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.writing import write_file
 from tests.support import write
 
 PIECES = [

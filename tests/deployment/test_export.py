@@ -30,7 +30,7 @@ class Scaled(Layer):
 
 
 def loops(case):
-    return case[0] == "TagDecoder" or case[2].get("cell") == "QRNN"
+    return case[0] == "TagDecoder" or case[2].get("kind") == "QRNN"
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not loops(case)], ids=str)
@@ -85,3 +85,11 @@ def test_only_an_export_is_ever_replaced(cli, refused, classifier):
     assert "damaged" in refused("predict", "--model", "out", "--data", "absent.tsv")
     write("out/export.json", {"format_version": 2})
     assert "Upgrade" in refused("predict", "--model", "out", "--data", "absent.tsv")
+
+
+def test_an_export_has_no_perplexity(cli):
+    config = plain_config("seq2seq", epochs=1) | {"metrics": ["exact_match", "perplexity"]}
+    LearningMachine(config).train()
+    export(Path("run"), Path("out"))
+    scores = json.loads(cli("test", "--json", "--model", "out", "--data", "held.tsv").out)
+    assert scores == {"exact_match": 0, "perplexity": None}

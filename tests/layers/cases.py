@@ -1,7 +1,6 @@
 """Small networks around each registered layer, derived from its signature."""
 
 from learningmachine.layers.specs import Category, Grid, Number, Seq, Spec, Text, Vector
-from learningmachine.network.sockets import sockets_of
 from learningmachine.options import schema_of
 from learningmachine.registry import LAYERS
 from tests.tiny_models import tiny_model
@@ -84,8 +83,11 @@ _MORE = [
     ("NGramBag", ["a", "b"], {}),
     ("Norm", ["vector"], {"kind": "batch"}),
     ("Norm", ["grid"], {"kind": "batch"}),
-    ("Recurrent", ["seq"], {"cell": "QRNN", "window": 2, "zoneout": 0.1, "num_layers": 2}),
-    *(("Pretrained", ["b", "a"], {"output": o, "window": 8}) for o in ("words", "pieces", "first")),
+    ("Recurrent", ["seq"], {"kind": "QRNN", "window": 2, "zoneout": 0.1, "num_layers": 2}),
+    *(
+        ("Pretrained", ["b", "a"], {"output": o, "window": 8})
+        for o in ("tokens", "pieces", "first")
+    ),
     ("Residual", ["wide", "other"], {}),
     ("Span", ["seq", "vector2"], {}),
     ("Decoder", ["seq"], {"kind": "transformer", "copy": True, "teacher_forcing": 0.5}),
@@ -95,7 +97,7 @@ _MORE = [
 def cases():
     """Each layer with its defaults on each kind of input, and with each choice of each option."""
     for name, layer in LAYERS.items():
-        sockets = sockets_of(layer)
+        sockets = layer.sockets()
         later = [_USUAL[kinds[0]][-1] for kinds in sockets.kinds[1 : sockets.required]]
         later = ["weightless"] if name == "Align" else later  # it takes only its positions
         wirings = [[_USUAL[kind][0], *later] for kind in sockets.kinds[0]]
@@ -109,7 +111,7 @@ def cases():
 
 
 def config_of(name, inputs, options, problem):
-    problem = problem or next(iter(sockets_of(LAYERS[name]).problems), None)
+    problem = problem or next(iter(LAYERS[name].sockets().problems), None)
     target = _TARGETS[problem.__name__ if problem else "Classification"]
     architecture, read = [{"id": "tested", "layer": name, "input": inputs, **options}], set(inputs)
     if name.startswith("Pretrained"):
@@ -129,7 +131,11 @@ def config_of(name, inputs, options, problem):
 
 
 def _choices(option, rule):
-    if "activation" in option or option in ("loss", "freeze"):  # these have tests of their own
+    if "activation" in option or option in (
+        "loss",
+        "freeze",
+        "binary",
+    ):  # these have tests of their own
         return []
     if rule.get("type") == "boolean":
         return [not rule["default"]]

@@ -8,10 +8,11 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
 from learningmachine.layers.heads.losses import Criterion
+from learningmachine.layers.parts.convolving import Convolution, pooled
 from learningmachine.layers.parts.noise import Drop, Forget
 from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.parts.recurrence import Recurrence
-from learningmachine.layers.parts.windows import Convolution, Sliding, pooled
+from learningmachine.layers.parts.windows import Sliding
 from learningmachine.layers.positions import Boundaries
 from learningmachine.layers.specs import Axis, Seq
 from learningmachine.layers.transformer import Transformer

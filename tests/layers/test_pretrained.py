@@ -13,7 +13,7 @@ import transformers
 
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.config.loading import load_config
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.layers.pretrained.encoder import Pretrained
 from learningmachine.layers.specs import Axis, Text
 from tests.support import KINDS, config_for, sample, script, stored, weights, write
@@ -43,7 +43,7 @@ def encoder(kind="bert", **options):
     return {"id": "encoder", "layer": "Pretrained", "model": tiny_model(kind), **options}
 
 
-@pytest.mark.parametrize("output", ["words", "first_pieces", "pieces", "mean", "first"])
+@pytest.mark.parametrize("output", ["tokens", "first_pieces", "pieces", "mean", "first"])
 @pytest.mark.parametrize("pair", [False, True])
 @pytest.mark.parametrize("kind", ENCODERS)
 def test_it_gives_what_transformers_gives(kind, pair, output):
@@ -58,7 +58,7 @@ def test_it_gives_what_transformers_gives(kind, pair, output):
     words = [states[[owner == (int(pair), n) for owner in owners]] for n in range(3)]
     assert max(map(len, words)) > 1
     expected = {
-        "words": torch.stack([word.mean(0) for word in words]),
+        "tokens": torch.stack([word.mean(0) for word in words]),
         "first_pieces": torch.stack([word[0] for word in words]),
         "pieces": states,
         "mean": states.mean(0),
@@ -101,7 +101,7 @@ def test_a_pretrained_decoder_learns_and_searches_as_it_scores(kind):
     toy = write("toy.tsv", sample("seq2seq")[:6])
     training = {
         "optimizer": {"name": "AdamW", "lr": 0.01},
-        "validate_every": 999,
+        "validate_every_steps": 999,
         "precision": "float32",
     }
     training |= {"batches_per_epoch": 400}
@@ -197,9 +197,15 @@ def test_a_real_model_learns_from_few_rows_and_predicts_offline():
     rows = sample("classification")
     data = {"train": write("train.tsv", rows[:60]), "test": write("test.tsv", rows[-100:])}
     config = config_for("classification", data=data, template="pretrained", epochs=4)
-    config["training"] |= {"batch_size": 8, "validate_every": 99}
+    config["training"] |= {"batch_size": 8, "validate_every_steps": 99}
     scores = LearningMachine(config).train()["test"]
     assert scores["accuracy"] > 0.9
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "HF_HUB_CACHE": "empty"}
     result = script("test.py", "--model", "run", "--data", "test.tsv", "--json", env=offline)
     assert json.loads(result.stdout) == pytest.approx(scores)
+
+
+@pytest.mark.parametrize(("later", "output"), [("Highway", "mean"), ("Conv", None)])
+def test_it_gives_one_vector_unless_a_later_layer_needs_tokens(later, output):
+    config = load_config(few("classification", [encoder(), {"layer": later}]))
+    assert config.architecture[0].options.get("output") == output

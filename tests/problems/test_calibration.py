@@ -7,7 +7,8 @@ from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.pipeline.codec import Codec
 from learningmachine.problems.metrics.classes import _overconfidence, expected_calibration_error
-from learningmachine.problems.problem import Outcome, softmax
+from learningmachine.problems.probabilities import softmax
+from learningmachine.problems.problem import Outcome
 from tests.support import config_for, sample, stored
 
 

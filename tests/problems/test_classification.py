@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,7 +81,7 @@ def test_weights_shift_the_learnt_prior(head, target, share):
         target={"column": "label", **target},
         architecture=[{"layer": "NGramBag", "dropout": 0}, {"layer": "Classifier", **head}],
         epochs=150,
-        training={"optimizer": {"lr": 0.01}, "validate_every": 1000},
+        training={"optimizer": {"lr": 0.01}, "validate_every_steps": 1000},
     )
     predicted = machine.predict([{"text": "same"}], probabilities=True)
     odds = predicted["confidence@rare"][0] / predicted["confidence@usual"][0]
@@ -143,7 +146,7 @@ def test_side_columns_are_learnt_from_and_may_be_missing_or_new():
 
 def test_groups_are_held_out_together_and_ranked():
     rows = sample("classification").assign(query=np.arange(400) // 8)
-    target = {"column": "intent", "group": "query"}
+    target = {"column": "intent", "group_by": "query"}
     config = config_for(
         "classification",
         data={"train": write("rows.tsv", rows)},
@@ -163,7 +166,7 @@ def test_several_targets_where_rows_lack_some_labels():
         "intent": {"problem": "classification"},
         "tags": {"problem": "tagging", "column": "slots", "weight": 2},
     }
-    training = {"batch_size": 8, "validate_every": 1000}
+    training = {"batch_size": 8, "validate_every_steps": 1000}
     machine = trained(
         "tagging",
         data={"train": write("rows.tsv", rows)},
@@ -191,8 +194,16 @@ def test_chinese(tokenizer):
         inputs={"text": {"tokenizer": tokenizer}},
         epochs=10,
         metrics=["accuracy"],
-        training={"validate_every": 1000},
+        training={"validate_every_steps": 1000},
     )
     assert machine.predict([{"text": "今天的天气非常好"}, {"text": "手机真糟糕"}])[
         "prediction"
     ].tolist() == ["好", "差"]
+
+
+def test_a_bag_keeps_to_the_limits_of_its_input():
+    trained("classification", inputs={"text": {"max_vocab": 7}})
+    words, characters = json.loads(Path("run/model/vocabularies.json").read_bytes())["features"][
+        "groups"
+    ]
+    assert len(words) == 7 < len(characters)

@@ -17,7 +17,7 @@ def assert_same_predictions(ours, expected):
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_overfits_a_toy_set(kind):
     toy = write("toy.tsv", sample(kind).head(16))
-    training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every": 40}
+    training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every_steps": 40}
     config = config_for(kind, data={"train": toy, "valid": toy}, epochs=80, training=training)
     if kind == "regression":  # dropout keeps a number from ever being exact
         config["architecture"] = [{"layer": "NGramBag", "dropout": 0}]

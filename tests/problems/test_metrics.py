@@ -10,9 +10,10 @@ import seqeval.metrics
 from scipy import stats
 from sklearn import metrics
 
-from learningmachine.data.ragged import Ragged
+from learningmachine.data.arrays.ragged import Ragged
 from learningmachine.problems.metrics.metric import Scoreboard, find_metric, metrics_for
-from learningmachine.problems.problem import Outcome, softmax
+from learningmachine.problems.probabilities import softmax
+from learningmachine.problems.problem import Outcome
 from learningmachine.problems.tagging import schemes
 
 PROBLEM = SimpleNamespace(
@@ -61,7 +62,7 @@ def test_classification(seed):
         "f1": metrics.f1_score(gold == 1, predicted == 1),
         "auc": metrics.roc_auc_score(gold == 1, probabilities[:, 1]),
         "auc@3": metrics.roc_auc_score(gold == 3, probabilities[:, 3]),
-        "mean_auc": metrics.roc_auc_score(gold, probabilities, multi_class="ovr"),
+        "macro_auc": metrics.roc_auc_score(gold, probabilities, multi_class="ovr"),
     }
     found = {
         name: score("classification", name, gold, predicted, probabilities) for name in expected
@@ -74,7 +75,7 @@ def test_multi_label():
     gold = random.random((90, 4)) < 0.3
     probabilities = (random.random((90, 4)) + gold / 3) / 1.4
     predicted = probabilities > 0.5
-    expected = averaged(gold, predicted) | {"mean_auc": metrics.roc_auc_score(gold, probabilities)}
+    expected = averaged(gold, predicted) | {"macro_auc": metrics.roc_auc_score(gold, probabilities)}
     found = {name: score("multi_label", name, gold, predicted, probabilities) for name in expected}
     assert found == pytest.approx(expected)
 

@@ -119,3 +119,12 @@ def test_a_wrong_answer_offset(refused, cells, message):
     row = {"question": "Where?", "passage": "In Oslo.", "answer": "Oslo"}
     config = config_for("mrc", data={"train": write_lines("rows.jsonl", [row, row | cells])})
     assert f"rows.jsonl:2: {message}" in refused("train", "--conf", write("c.json", config))
+
+
+def test_the_report_marks_the_place_that_was_predicted():
+    config = load_config(config_for("mrc"))
+    row = {"question": "who", "passage": "Ann met Bo and Ann", "answer": "Bo"}
+    (rows,) = read_labelled([row], config.data, codec := Codec(config))
+    rendered = {"prediction_start": 15, "prediction_end": 18}
+    assert codec.problems["answer"].marks("Ann", rows, rendered) == {"passage": [(15, 18, "")]}
+    assert codec.problems["answer"].marks(["Bo"], rows, {}) == {"passage": [(8, 10, "")]}

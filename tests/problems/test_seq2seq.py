@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.problems.problem import softmax
+from learningmachine.problems.probabilities import softmax
 from learningmachine.problems.seq2seq.search import beam_search
 from tests.support import config_for, sample, trained, write
 
@@ -97,7 +97,7 @@ def test_it_copies_words_that_training_never_saw():
 
 
 def test_characters_and_the_length_limit():
-    target = {"column": "iso", "tokenizer": "characters", "max_length": 4}
+    target = {"column": "iso", "tokenizer": "characters", "max_output_length": 4}
     predictions = trained("seq2seq", target=target, epochs=2, metrics=["perplexity"]).predict(
         sample("seq2seq").head()
     )

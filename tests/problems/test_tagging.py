@@ -116,3 +116,13 @@ def test_a_type_that_training_lacked_counts_as_missed(tagger, caplog):
     rows = [{"text": "get me to oslo", "slots": "B-verb O O B-city"}]
     assert LearningMachine.load(tagger).evaluate(rows)["span_f1"] == pytest.approx(2 / 3)
     assert "B-verb" in caplog.text
+
+
+@pytest.mark.parametrize("tags", ["B-X O B-X", "B-X O B-Y", "B-X I-X B-Y"])
+def test_each_span_of_a_new_type_is_one_miss(tagger, tags):
+    machine, rows = LearningMachine.load(tagger), sample("tagging")[:5][["text"]]
+    right = rows.assign(slots=machine.predict(rows).prediction).to_dict("records")
+    hits = sum(row["slots"].count("B-") for row in right)
+    found = machine.predict([{"text": "and and and"}]).prediction[0].count("B-")
+    scores = machine.evaluate([*right, {"text": "and and and", "slots": tags}])
+    assert scores["span_f1"] == pytest.approx(2 * hits / (2 * hits + 2 + found))

@@ -8,6 +8,7 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.config.description import FORMAT_VERSION
+from tests.promises.layers import BY_NAME, record_of
 
 HERE = Path(__file__).parent
 VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
@@ -23,6 +24,25 @@ def test_a_stored_model_predicts_as_it_did(expected):
         assert predicted[name].tolist() == pytest.approx(column, abs=2e-4)
 
 
+@pytest.mark.parametrize(
+    "record",
+    list(map(json.loads, (VERSIONS[-1] / "layers.jsonl").read_text().splitlines())),
+    ids=lambda record: record["case"],
+)
+def test_a_layer_keeps_its_weights_and_its_arithmetic(record):
+    today = record_of(BY_NAME[record["case"]])
+    assert (today["weights"], today["reads"]) == (record["weights"], record["reads"])
+    assert today["losses"] == pytest.approx(record["losses"], rel=1e-3, abs=1e-4)
+
+
+def test_a_later_key_of_training_does_no_harm():
+    shutil.copytree(HERE / "version_1" / "classification", "model")
+    description = json.loads(Path("model/model.json").read_bytes())
+    description["config"]["training"]["yet_to_come"] = True
+    Path("model/model.json").write_text(json.dumps(description))
+    assert len(LearningMachine.load("model").predict([{"text": "play jazz"}])) == 1
+
+
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_stored_run_is_drawn_and_resumed(version, cli):
     shutil.copytree(version / "resumable", ".", dirs_exist_ok=True)
@@ -31,6 +51,7 @@ def test_a_stored_run_is_drawn_and_resumed(version, cli):
     resumed = cli("train", "--conf", "model.json", "--resume", "--set", "training.epochs=2")
     assert "Resuming after step 2," in resumed.err
     expected = json.loads(Path("resumed.json").read_bytes())
+    assert json.loads(resumed.out).keys() >= expected.keys()
     assert json.loads(resumed.out)["valid"] == pytest.approx(expected["valid"], abs=1e-4)
 
 

@@ -14,7 +14,8 @@ import torch
 from learningmachine import LearningMachine
 from learningmachine.cli.main import main
 from learningmachine.config.description import FORMAT_VERSION
-from tests.support import config_for, plain_config, sample, write
+from tests.promises.layers import BY_NAME, record_of
+from tests.support import config_for, plain_config, sample, write, write_lines
 from tests.tiny_models import tiny_model
 
 FOLDER = Path(__file__).parent / f"version_{FORMAT_VERSION}"
@@ -101,6 +102,11 @@ if __name__ == "__main__":
         train(
             "pretrained", "tagging", architecture=[{"layer": "Pretrained", "model": tiny_model()}]
         )
-        assert main(["export", "--model", "tagging", "--out", "export"]) == 0
-        store("export", "export", sample("tagging")[-4:])
+        t5 = [{"layer": "Pretrained", "model": tiny_model("t5")}]
+        train("pretrained_seq2seq", "seq2seq", architecture=t5)
+        for kind in ("classification", "tagging", "seq2seq"):
+            assert main(["export", "--model", kind, "--out", f"export_{kind}"]) == 0
+            store(f"export_{kind}", f"export_{kind}", sample(kind)[-4:])
         write_run()
+        records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
+        write_lines(FOLDER / "layers.jsonl", records)

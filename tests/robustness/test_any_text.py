@@ -6,7 +6,7 @@ import random
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.data.tokenizers import split_on_whitespace
+from learningmachine.data.text.tokenizers import split_on_whitespace
 from tests.support import KINDS, ROOT, config_for, write, write_lines
 
 PIECES = [

@@ -18,7 +18,7 @@ from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
-from learningmachine.data.reading import read_tables
+from learningmachine.data.tables.reading import read_tables
 from learningmachine.network.network import check_wiring
 from learningmachine.training.assembly import codec_for
 from learningmachine.training.optimization.groups import try_out_settings

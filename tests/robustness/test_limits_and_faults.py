@@ -58,6 +58,11 @@ def test_a_limit_refuses_and_is_named(config, limit):
     assert not Path("run/model").exists()
 
 
+def test_a_cell_of_endless_digits_is_refused_within_the_cap():
+    config = on_rows(f"a\t{'1' * (limits.CELL_CHARACTERS - 1)}x\n", "regression")
+    assert "is not a number" in train_capped(config)
+
+
 def test_running_out_of_memory():
     grid = [{"layer": "Embedding", "dim": 500}, {"layer": "Linear", "dim": 20_000}]
     config = on_rows(("word " * 5000 + "\ta\n") * 8 + "word\tb\n") | {"architecture": grid}

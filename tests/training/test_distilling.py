@@ -87,3 +87,10 @@ def test_with_no_other_set_the_held_out_rows_are_scored(classifier, cli):
     assert "accuracy on held-out rows" in result.out
     assert f"{history()[-1]['valid']['accuracy']:.4f}" in result.out.splitlines()[-1]
     assert "left out" not in result.err
+
+
+def test_a_teacher_may_read_columns_that_its_student_does_not(cli):
+    inputs = {"review": {}, "shop": {"type": "category"}}
+    trained("regression", inputs=inputs, output="teacher")
+    config = write("m.json", config_for("regression"))
+    assert "held-out rows" in cli("distill", "--teacher", "teacher", "--conf", config).out

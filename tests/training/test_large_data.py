@@ -9,8 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.data import mapped, reading
-from learningmachine.data.ragged import Ragged
+from learningmachine.config.sections import DataSection
+from learningmachine.data.arrays import mapped
+from learningmachine.data.arrays.ragged import Ragged
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables import reading
 from learningmachine.data.workers import in_workers
 from learningmachine.pipeline import stored_set
 from tests.support import (
@@ -140,3 +143,9 @@ def test_counting_ngrams_in_bounded_memory_keeps_the_commonest(monkeypatch):
     data = {"train": write_lines("t.jsonl", rows), "hold_out": False}
     trained("classification", data=data, architecture=bag)
     assert '"often":100' in Path("run/model/vocabularies.json").read_text()
+
+
+def test_long_texts_make_shorter_chunks():
+    rows = [{"text": "a" * 900_000}] * 11 + [{"text": "a"}] * 9000
+    tables = reading.read_tables(rows, DataSection(), Wanted(["text"], [], False))
+    assert list(map(len, tables)) == [5, 5, 8192, 809]

@@ -29,12 +29,12 @@ def log():
     ("settings", "expected"),
     [
         ({"epochs": 2}, [(1, 6), (2, 12)]),
-        ({"epochs": 2, "validate_every": 5}, [(1, 5), (2, 10), (2, 12)]),
+        ({"epochs": 2, "validate_every_steps": 5}, [(1, 5), (2, 10), (2, 12)]),
         ({"epochs": 9, "max_steps": 8}, [(1, 6), (2, 8)]),
         ({"epochs": 2, "batches_per_epoch": 2}, [(1, 2), (2, 4)]),
         ({"epochs": 2, "batches_per_epoch": 10}, [(1, 10), (2, 20)]),
         ({"min_steps": 13}, [(1, 6), (2, 12), (3, 18)]),
-        ({"min_steps": 999, "validate_every": 99}, [(5, 30)]),
+        ({"min_steps": 999, "validate_every_steps": 99}, [(5, 30)]),
         ({"validate_first": True}, [(0, 0), (1, 6)]),
         ({"epochs": 9, "patience": 2, "optimizer": FROZEN}, [(1, 6), (2, 12), (3, 18)]),
     ],
@@ -124,7 +124,7 @@ def test_monitored_sets_and_test_at_each_best():
 
 
 def test_reports_cover_the_steps_since_the_last():
-    losses = watched(rows=48, log_every=2).losses
+    losses = watched(rows=48, log_every_steps=2).losses
     reported = map(float, re.findall(r"examples/s .* loss (\S+)", log()))
     means = [(losses[n] + losses[n + 1]) / 2 for n in (0, 2, 4)]
     assert list(reported) == pytest.approx(means, abs=1e-4)
@@ -133,7 +133,7 @@ def test_reports_cover_the_steps_since_the_last():
 @pytest.mark.parametrize("kind", KINDS)
 def test_samples_are_logged_and_change_nothing(kind):
     watched(kind=kind, epochs=3, output="quiet")
-    watched(kind=kind, epochs=3, sample_every=2)
+    watched(kind=kind, epochs=3, sample_every_epochs=2)
     assert len(re.findall(r'Sample: .* prediction "', log())) == 3
     assert weight_bytes() == weight_bytes("quiet")
 
@@ -166,8 +166,8 @@ class Diary(Callback):
 
 
 def test_tensorboard():
-    watched(optimizer=SGD, epochs=2, tensorboard=True, histogram_every=4, log_every=3)
-    spy = watched(optimizer=SGD, tensorboard=True, histogram_every=4, log_every=3)
+    watched(optimizer=SGD, epochs=2, tensorboard=True, histogram_every_steps=4, log_every_steps=3)
+    spy = watched(optimizer=SGD, tensorboard=True, histogram_every_steps=4, log_every_steps=3)
     events = EventAccumulator("run/tensorboard", {"scalars": 0, "histograms": 0}).Reload()
 
     def values(tag):

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from learningmachine import Callback, LearningMachine, UserError
+from learningmachine import Callback, LearningMachine, UserError, model_zoo
+from learningmachine.problems.classification.single import Classification
 from tests.support import (
     KINDS,
+    SAMPLES,
     checkpoints,
     config_for,
     history,
@@ -49,7 +51,7 @@ class Killer(Callback):
 DEMANDING = {
     "batch_size": 4,
     "accumulate": 2,
-    "validate_every": 5,
+    "validate_every_steps": 5,
     "patience": 4,
     "scheduler": {"name": "ReduceLROnPlateau", "patience": 0, "threshold": 0.5},
     "groups": [{"pattern": "bias", "optimizer": SGD | {"lr": 0.01, "momentum": 0.9}}],
@@ -210,7 +212,7 @@ def test_which_checkpoints_are_kept(keys, expected):
 
 
 def test_the_best_checkpoints_are_kept():
-    keys = {"best_metric": "loss", "best_direction": "max", "validate_every": 4}
+    keys = {"best_metric": "loss", "best_direction": "max", "validate_every_steps": 4}
     watched(epochs=5, checkpoints={"keep_best": 2}, **keys)
     best = sorted(history(), key=lambda line: -line["valid"]["loss"])[:2]
     assert steps() == sorted({30, *(line["step"] for line in best)})
@@ -300,3 +302,18 @@ def test_two_runs_cannot_share_a_folder():
 
     LearningMachine(plain_config()).train(callbacks=[Intruder()])
     assert len(history()) == 1
+
+
+def test_a_run_keeps_the_template_and_defaults_that_it_began_with(cli, monkeypatch):
+    config = write("m.json", config_for("classification", epochs=2))
+    cli("train", "--conf", config, "--output", "whole")
+    cli("train", "--conf", config, "--set", "training.epochs=1")
+    later = model_zoo.find("ngram_bag").read_text()
+    for old, new in [("dim: 128", "dim: 16"), ("lowercase: true", ""), ("auto", "7")]:
+        assert old in later
+        later = later.replace(old, new)
+    monkeypatch.setattr(model_zoo, "find", lambda name: write("later.yaml", later))
+    monkeypatch.setattr(Classification, "default_metrics", lambda self: ["mcc"])
+    assert cli("train", "--conf", config, "--resume").status == 0
+    assert steady_history() == steady_history("whole")
+    assert "differ" not in cli("test", "--conf", config, "--data", SAMPLES / "requests.tsv").err

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.speed.sides.race import BATCH_SIZE, ENCODER, ENCODER_RATE, RATE, Race
 from learningmachine import Callback, LearningMachine
-from learningmachine.data.writing import write_file
+from learningmachine.data.tables.writing import write_file
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
 
@@ -15,7 +15,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "inputs": {"text": {"tokenizer": "whitespace"}},
         "architecture": [
             {"layer": "Embedding", "dim": 300},
-            {"layer": "TextCNN", "windows": [3, 4, 5], "dim": 100},
+            {"layer": "TextCNN", "window": [3, 4, 5], "dim": 100},
             {"layer": "Dropout", "p": 0.5},
         ],
     },

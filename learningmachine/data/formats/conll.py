@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.table import Fault, as_text
+from learningmachine.data.tables.table import Fault, as_text
 from learningmachine.errors import counted
 
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from learningmachine import limits
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.table import Fault, fold, missing_column
+from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, counted
 
 SEPARATORS = "\t,;"

@@ -13,7 +13,7 @@ from typing import Any
 
 from learningmachine import limits
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.table import Fault, as_text, fold, missing_column
+from learningmachine.data.tables.table import Fault, as_text, fold, missing_column
 from learningmachine.errors import UserError, import_extra, listed
 
 _MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576

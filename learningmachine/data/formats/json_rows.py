@@ -6,7 +6,7 @@ from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.formats.squad import read_squad
-from learningmachine.data.table import Fault, fold, missing_column
+from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, quoted
 
 

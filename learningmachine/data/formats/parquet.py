@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.table import Table, as_text, distinct_names
+from learningmachine.data.tables.table import Table, as_text, distinct_names
 from learningmachine.errors import UserError, import_extra
 
 _ROWS_AT_ONCE = 8192

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from learningmachine.config.sections import DataSection
-from learningmachine.data.table import Fault
+from learningmachine.data.tables.table import Fault
 
 Record = tuple[int, list[Any]] | Fault
 

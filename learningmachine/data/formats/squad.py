@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.table import fold
+from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError
 
 _COLUMNS = ["id", "title", "question", "passage", "answer", "answer_start"]

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.errors import UserError, counted, listed
 
 Entries = Generator[tuple[str, Array], None, None]

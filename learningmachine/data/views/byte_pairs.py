@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays.ragged import Columns, Ragged
 from learningmachine.data.formats.merges import pieces_of, read_merges
-from learningmachine.data.ragged import Columns, Ragged
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.views.words import Words
 from learningmachine.registry import VIEWS
 

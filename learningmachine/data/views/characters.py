@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Arrays, Columns, Ragged
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.arrays.ragged import Arrays, Columns, Ragged
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.data.text.vocabulary import Vocabulary, commonest
 from learningmachine.data.views.view import View
-from learningmachine.data.vocabulary import Vocabulary, commonest
 from learningmachine.registry import VIEWS
 
 # Characters seen once stay unknown, which trains the vector that unseen ones get.

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.data.text.vocabulary import commonest
 from learningmachine.data.views import tfidf
 from learningmachine.data.views.view import View
-from learningmachine.data.vocabulary import commonest
 from learningmachine.registry import VIEWS
 
 _STEM_LENGTH = 5

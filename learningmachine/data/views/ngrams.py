@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.data.text.vocabulary import commonest, limits_of
 from learningmachine.data.views import tfidf
 from learningmachine.data.views.view import View
-from learningmachine.data.vocabulary import commonest
 from learningmachine.registry import VIEWS
 
 _COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has a bound
@@ -49,11 +49,13 @@ class _TfIdf(View):
                         del seen[name]
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        kept = [commonest(seen, self.min_count, self.max_ngrams) for seen in self._seen]
-        groups = [
-            {name: seen[name] for name in names}
-            for seen, names in zip(self._seen, kept, strict=True)
-        ]
+        least, most = limits_of(inputs)
+        groups = []
+        for seen, (unit, _) in zip(self._seen, self.groups, strict=True):
+            names = commonest(seen, self.min_count, self.max_ngrams)
+            if unit == "words":
+                names = [name for name in names if seen[name] >= least][:most]
+            groups.append({name: seen[name] for name in names})
         return {"texts": self._texts, "groups": groups}
 
     def restore(self, state: dict[str, Any]) -> None:

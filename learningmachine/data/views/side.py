@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.moments import Moments
-from learningmachine.data.ragged import Array, Columns
+from learningmachine.data.arrays.moments import Moments
+from learningmachine.data.arrays.ragged import Array, Columns
+from learningmachine.data.text.vocabulary import Vocabulary, commonest
 from learningmachine.data.views.view import View
-from learningmachine.data.vocabulary import Vocabulary, commonest
 from learningmachine.registry import VIEWS
 
 _FURTHEST = 10  # in spreads from the mean, so that one wild value cannot swamp the text

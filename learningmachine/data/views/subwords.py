@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.pieces import Pieces
-from learningmachine.data.ragged import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import sliding_windows
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.pieces import Pieces
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.views.view import View
 from learningmachine.registry import VIEWS
 
-Output = Literal["words", "first_pieces", "pieces", "mean", "first"]
+Output = Literal["tokens", "first_pieces", "pieces", "mean", "first"]
 
 _NOWHERE = -1
 

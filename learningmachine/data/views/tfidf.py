@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Ragged
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.arrays.ragged import Array, Ragged
+from learningmachine.data.text.tokens import Tokens
 
 
 def sparse() -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.ragged import Array, Arrays, Columns
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 
 
 class View(ABC):

@@ -12,12 +12,12 @@ from typing import Any, Literal
 import numpy as np
 
 from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.formats.vectors import read_vectors, width_of_vectors
-from learningmachine.data.ragged import Array, Arrays, Columns
-from learningmachine.data.tokenizers import normalize
-from learningmachine.data.tokens import Tokens
+from learningmachine.data.text.tokenizers import normalize
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest, limits_of
 from learningmachine.data.views.view import View
-from learningmachine.data.vocabulary import RESERVED, Vocabulary, commonest
 from learningmachine.errors import UserError, counted
 from learningmachine.registry import VIEWS
 
@@ -87,9 +87,7 @@ class Words(View):
         self._seen.update(fields[0].counts(self._forms(fields[0])))
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        # Inputs that share a vocabulary get the most generous of their limits.
-        limits = [keys.max_vocab or len(self._seen) for keys in inputs]
-        words = commonest(self._seen, min(keys.min_count for keys in inputs), max(limits))
+        words = commonest(self._seen, *limits_of(inputs))
         found = self._inherited
         if self.vectors and found and not self.vectors.exists():
             log.info("There is no %s, so new words are learnt from the data.", self.vectors)

@@ -40,7 +40,7 @@ def _register_gru(name: str, output: str) -> None:
     def gru(
         block: Block, x: Tensor, /, *, hidden_dim: PositiveInt = 128, dropout: Rate = 0.0
     ) -> Tensor:
-        return _recurrent(block, x, "Recurrent", hidden_dim, 1, dropout, cell="GRU", output=output)
+        return _recurrent(block, x, "Recurrent", hidden_dim, 1, dropout, kind="GRU", output=output)
 
 
 _register_lstm("BiLSTM", "BiLSTM")
@@ -62,7 +62,7 @@ def quasi_recurrent(
     window: PositiveInt = 1,
     zoneout: Rate = 0.0,
 ) -> Tensor:
-    own = {"cell": "QRNN", "zoneout": zoneout, "window": window}
+    own = {"kind": "QRNN", "zoneout": zoneout, "window": window}
     return _recurrent(block, x, "Recurrent", hidden_dim, num_layers, dropout, **own)
 
 
@@ -103,7 +103,7 @@ def transformer(
         block.of_rank(3, x),
         num_layers=n_layer,
         num_heads=heads.n_head,
-        scaled=heads.scale,
+        scale_scores=heads.scale,
         dropout=heads.resid_dropout,
         attention_dropout=heads.attn_dropout,
         activation="GELUTanh",

@@ -63,7 +63,7 @@ def convolution_and_pooling(
         "TextCNN",
         block.of_rank(3, x),
         dim=output_channel_num,
-        windows=as_list(window_sizes),
+        window=as_list(window_sizes),
         stride=stride,
         padding=padding or "valid",
         bias=False,

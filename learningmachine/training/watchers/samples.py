@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from learningmachine.data.table import as_text
+from learningmachine.data.tables.table import as_text
 from learningmachine.errors import quoted
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import Rendering
@@ -16,8 +16,8 @@ _ROWS = 3
 
 
 def with_samples(records: Iterable[Record], trainer: Trainer, model: Model) -> Records:
-    """Show the same validation rows every `sample_every` epochs."""
-    every, codec = trainer.settings.sample_every, model.codec
+    """Show the same validation rows every `sample_every_epochs` epochs."""
+    every, codec = trainer.settings.sample_every_epochs, model.codec
     valid = trainer.validator.data.valid
     for record in records:
         if every and isinstance(record, EpochEnded) and record.epoch % every == 0:

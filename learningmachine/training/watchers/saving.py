@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from learningmachine.config.continuing import fingerprints
 from learningmachine.network.predictor import weights_of
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage.model_folder import save_model
@@ -78,6 +79,7 @@ class Saver:
         self.saved_step, self._saved_at = pause.step, pause.seconds
         if self.trainer.team.leads:
             notes = {"step": pause.step, "seconds": pause.seconds, "settled": self.settled}
+            notes["given"] = fingerprints(self.codec.config)
             with learner.updater.averaged():
                 weights = weights_of(learner.network)
                 save = functools.partial(save_state, state)

@@ -19,7 +19,7 @@ def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) 
     """Write the scores of the log and of each validation, and now and then histograms."""
     from torch.utils.tensorboard import SummaryWriter
 
-    network, every = trainer.learner.network, trainer.settings.histogram_every
+    network, every = trainer.learner.network, trainer.settings.histogram_every_steps
     activations: dict[str, Tensor] = {}
 
     def keep(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays.ragged import Array
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
@@ -15,6 +16,13 @@ def commonest(counts: Counter[str], min_count: int = 1, limit: int | None = None
     """Words by falling count. Ties go by spelling, so that the order of rows does not matter."""
     frequent = sorted(word for word, count in counts.items() if count >= min_count)
     return sorted(frequent, key=counts.__getitem__, reverse=True)[:limit]
+
+
+def limits_of(inputs: Sequence[InputSection]) -> tuple[int, int | None]:
+    """Inputs that share a vocabulary get the most generous `min_count` and `max_vocab`."""
+    sizes = [keys.max_vocab or 0 for keys in inputs]
+    least = min((keys.min_count for keys in inputs), default=1)
+    return least, max(sizes, default=None) if all(sizes) else None
 
 
 class Vocabulary:

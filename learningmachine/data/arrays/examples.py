@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Arrays, Column, Columns
+from learningmachine.data.arrays.ragged import Array, Arrays, Column, Columns
 
 Collate = Callable[[Columns], Arrays]
 

@@ -15,8 +15,8 @@ from typing import Any, TextIO
 
 from learningmachine.data.formats.excel import write_excel
 from learningmachine.data.formats.parquet import write_parquet
-from learningmachine.data.table import Table, as_text, distinct_names, fold
-from learningmachine.data.tokenizers import split_on_whitespace
+from learningmachine.data.tables.table import Table, as_text, distinct_names, fold
+from learningmachine.data.text.tokenizers import split_on_whitespace
 from learningmachine.errors import UserError, counted, listed, suggest
 from learningmachine.files import atomic
 
@@ -26,7 +26,7 @@ WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll", "xlsx", "parquet")
 
 _BREAKS_A_LINE = re.compile(r"[\t\r\n]")
 _RUNS_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]")
-_SIGNED_NUMBER = re.compile(r"\s*[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_SIGNED_NUMBER = re.compile(r"\s*[-+](\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def output_format(path: Path) -> str:

@@ -20,8 +20,14 @@ from learningmachine.data.formats.excel import read_excel
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
 from learningmachine.data.formats.parquet import read_parquet
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
-from learningmachine.data.sources import STANDARD_STREAM, Source, extension_of, files_of, name_of
-from learningmachine.data.table import Fault, Table
+from learningmachine.data.tables.sources import (
+    STANDARD_STREAM,
+    Source,
+    extension_of,
+    files_of,
+    name_of,
+)
+from learningmachine.data.tables.table import Fault, Table
 from learningmachine.errors import UserError
 from learningmachine.options import as_list
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 from learningmachine.errors import UserError, listed, quoted, suggest
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _JSON_LIST = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 class Fault(NamedTuple):

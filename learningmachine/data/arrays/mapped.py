@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Column, Ragged
+from learningmachine.data.arrays.ragged import Array, Column, Ragged
 
 _INDEX = "columns.json"
 _RESIDENT_BYTES = 64 * 2**20

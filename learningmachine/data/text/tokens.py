@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.cleaning import stop_words_of
-from learningmachine.data.ragged import Array, Ragged
-from learningmachine.data.tokenizers import normalize, tokenize
+from learningmachine.data.arrays.ragged import Array, Ragged
+from learningmachine.data.text.cleaning import stop_words_of
+from learningmachine.data.text.tokenizers import normalize, tokenize
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What a layer can be connected to, as its constructor's annotations say."""
 
-import functools
 import inspect
 import typing
 from collections.abc import Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from learningmachine.errors import UserError, counted, quoted
-from learningmachine.layers.heads.head import Head
 from learningmachine.layers.specs import Input, Seq, Spec, Vector
 from learningmachine.problems.problem import Problem
 
@@ -23,12 +21,16 @@ class Sockets:
     required: int
     last_repeats: bool
     problems: Kinds
-    is_head: bool
 
     @property
     def reads_data(self) -> bool:
         """Whether the layer takes the config's inputs, and not other layers."""
         return issubclass(self.kinds[0][0], Input)
+
+    @property
+    def needs_positions(self) -> bool:
+        """Whether some input must have a vector for each token, or for each pair."""
+        return not self.reads_data and not all(issubclass(Vector, kinds) for kinds in self.kinds)
 
     def takes(self, count: int) -> bool:
         """Whether the layer can have so many inputs."""
@@ -74,7 +76,6 @@ class Sockets:
         return "Connect it to a layer of that kind."
 
 
-@functools.cache
 def sockets_of(layer: type) -> Sockets:
     """Read the positional parameters of a layer's constructor."""
     parameters = [
@@ -89,7 +90,6 @@ def sockets_of(layer: type) -> Sockets:
         required=sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters),
         last_repeats=parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL,
         problems=problems,
-        is_head=issubclass(layer, Head),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.ragged import Array, Ragged
+from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.errors import import_extra
 
 Description = dict[str, Any]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learningmachine.data.ragged import Array
+from learningmachine.data.arrays.ragged import Array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Flat arrays, and the examples that they hold."""
