@@ -5,6 +5,7 @@ import importlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 _MISTAKES_SHOWN = 5
@@ -100,9 +101,9 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        package = module.partition(".")[0]
+        checkout = Path(__file__).parents[1]
+        product = checkout if (checkout / "pyproject.toml").exists() else "learningmachine"
         raise UserError(
-            f"{purpose} needs the package {quoted(package)}. Install it with"
-            f' `pip install {package}`, or with `pip install ".[{extra}]"` in the LearningMachine'
-            " checkout."
+            f"{purpose} needs the package {quoted(module.partition('.')[0])}. Install it with"
+            f' `pip install "{product}[{extra}]"`.'
         ) from None

@@ -55,9 +55,9 @@ class Rendering:
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
-            raise UserError(f"top-k must be 1 or more, but is {self.top_k}.")
+            raise UserError(f"top_k must be 1 or more, but is {self.top_k}.")
         if self.beam_size is not None and not 1 <= self.beam_size <= limits.BEAM:
-            raise UserError(f"the beam size must be 1 to {limits.BEAM}, but is {self.beam_size}.")
+            raise UserError(f"beam_size must be 1 to {limits.BEAM}, but is {self.beam_size}.")
 
     @property
     def asked(self) -> list[str]:
@@ -132,6 +132,10 @@ class Problem(ABC):
         """The reason for each row whose label is malformed."""
         return {}
 
+    def outliers(self, rows: Rows) -> dict[int, str]:
+        """For each row whose label is well formed but would swamp the others: why, and the mend."""
+        return {}
+
     def labelled(self, rows: Rows) -> Array:
         """Whether each row has a label."""
         return np.array([bool(text.strip()) for text in rows.table.texts(self.column)], dtype=bool)
@@ -166,7 +170,7 @@ class Problem(ABC):
 
     def doubts(self, rows: Rows, windows: Windows) -> dict[int, str]:
         """For each row whose label can be read but not learnt as it stands: why, and the mend."""
-        return {}
+        return self.outliers(rows)
 
     def context(self, rows: Rows, windows: Windows) -> Columns:
         """What the head is given beside its layers' values, with labels or without."""

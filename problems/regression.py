@@ -7,10 +7,12 @@ import numpy as np
 from learningmachine.data.arrays.moments import Moments
 from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.errors import quoted
 from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
 from learningmachine.registry import PROBLEMS
 
 _DIGITS_OF_THE_SPREAD = 6
+_ROWS_TO_JUDGE, _SWAMPING_SHARE = 20, 0.9
 
 
 @PROBLEMS.register("regression")
@@ -35,6 +37,17 @@ class Regression(Problem):
 
     def faults(self, rows: Rows) -> dict[int, str]:
         return rows.table.numbers(self.column)[1]
+
+    def outliers(self, rows: Rows) -> dict[int, str]:
+        values = self.gold(rows)
+        if np.count_nonzero(~np.isnan(values)) < _ROWS_TO_JUDGE:
+            return {}
+        squares = np.nan_to_num(values - np.nanmedian(values)) ** 2
+        return {
+            row: f"column {quoted(self.column)} holds {values[row]:g}, which outweighs all other"
+            " rows together. If it is a total or a slip, remove the row."
+            for row in np.flatnonzero(squares > _SWAMPING_SHARE * squares.sum()).tolist()
+        }
 
     def observe(self, rows: Rows) -> None:
         values = self.gold(rows)

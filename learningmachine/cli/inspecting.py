@@ -36,7 +36,7 @@ def init(options: Namespace) -> None:
         comments[()] = [f"yaml-language-server: $schema={_SCHEMA}"]
     write_text(out, text := config_text(config, out, comments))
     print(text, end="")
-    log.info("This is now %s. Next: learningmachine train --conf %s", out, shlex.quote(str(out)))
+    log.info("This is now %s. Next: learningmachine check --conf %s", out, shlex.quote(str(out)))
 
 
 def check(options: Namespace) -> None:

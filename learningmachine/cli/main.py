@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        return _fail("without torch, only an export can be used. Install it with `pip install .`.")
+        return _fail("without torch, only an export can be used. Run `pip install torch`.")
     except LostProcessError as error:
         return _fail(str(error), FAILED)
     except BrokenPipeError:

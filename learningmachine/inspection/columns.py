@@ -16,6 +16,11 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|idx|index|key|no|nr|url)$|^unnamed: \d+$)|[a-z]I[dD]$"
 )
 
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T]\d\d?:\d\d\S{0,20})?")
+_DRESSED_NUMBER = re.compile(
+    r"[-+]?[$€£¥]? ?\d{1,3}(([.,' \xa0]\d{3}){0,5}|\d{0,12})([.,]\d{1,9})?\s?[%$€£¥]?"
+)
+
 
 class Column:
     """A column of some of a table's rows."""
@@ -35,6 +40,14 @@ class Column:
     def is_amount(self) -> bool:
         """Whether it holds numbers, and no codes such as 01234."""
         return self.is_numeric and not any(re.match(r"0[0-9]", text) for text in self.counts)
+
+    @property
+    def dressed_number(self) -> str | None:
+        """An example, if it holds numbers with a unit or with marks for thousands."""
+        stray = self.first_stray
+        if stray and all(map(_DRESSED_NUMBER.fullmatch, self.counts)):
+            return stray if re.search(r"[%$€£¥]|[.,' \xa0]\d{3}", stray) else None
+        return None
 
     @property
     def variety(self) -> float:
@@ -68,6 +81,8 @@ class Column:
         """Whether it only names its row, or another thing that the model will not meet again."""
         if _ID_NAME.search(self.name.strip()) or not self.name.strip():
             return self.spaced < 1.5
+        if all(map(_DATE.fullmatch, self.counts)):
+            return True
         if self.is_numeric:
             steps = np.diff(self.numbers)
             return self.variety == 1 and bool((steps > 0).all() and (steps % 1 == 0).all())

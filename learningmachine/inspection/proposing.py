@@ -133,6 +133,8 @@ def _why_left_out(
         return "another column has the same name"
     if not spare:
         return None
+    if example := column.dressed_number:
+        return f"it has numbers like {quoted(example)}. Write them like 1234.5 to use it"
     if column.is_id:
         return "it looks like an id or a time"
     if column.mostly_numeric and column.first_stray:

@@ -30,6 +30,15 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
             f"column {quoted(target.name)} holds {counted(len(target.counts), 'different value')},"
             " so there is nothing to learn. Choose another target."
         )
+    if (
+        given in (None, "regression")
+        and len(target.counts) > _FEW_NUMBERS
+        and target.dressed_number
+    ):
+        raise UserError(
+            f"column {quoted(target.name)} holds numbers like {quoted(target.dressed_number)}. Write"
+            " them like 1234.5, with no unit or mark for thousands, or choose another --problem."
+        )
     kinds = (_tagging, _regression, _multi_label, _mrc, _classification)
     guesses = [guess for kind in kinds if (guess := kind(target, others))] + [_seq2seq(target)]
     fitting = (guess for guess in guesses if given in (None, guess.problem))
@@ -105,7 +114,7 @@ def _classification(target: Column, others: list[Column]) -> Guess | None:
         and len(target.counts) > _FEW_NUMBERS
     ):
         return None
-    reason = f"{quoted(target.name)} holds {len(target.counts)} different labels."
+    reason = f"{quoted(target.name)} holds {len(set(map(fold, target.counts)))} different labels."
     if target.is_numeric and len(target.counts) > 2:
         reason += " If they are amounts, write regression."
     return Guess("classification", reason)

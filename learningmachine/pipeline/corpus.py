@@ -46,6 +46,8 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
         total += len(rows)
         for target, problem in codec.problems.items():
             labelled[target] += int(problem.labelled(rows).sum())
+            for row, reason in problem.outliers(rows).items():
+                log.warning("%s:%d: %s", table.source, rows.table.lines[row], reason)
             unseen[target] |= problem.unseen(rows) if problem.fitted else set()
         if len(rows) and (not mistakes.count or settings.bad_rows != "error"):
             yield rows

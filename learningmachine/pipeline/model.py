@@ -108,9 +108,7 @@ class Model:
         for option in how.asked:
             if not any(option in problem.renders for problem in problems):
                 kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))
-                raise UserError(
-                    f"{option.replace('_', '-')} does not apply to {kinds}. Leave it out."
-                )
+                raise UserError(f"{option} does not apply to {kinds}. Leave it out.")
         return {
             name: _for_raw_text(keys) if how.tokenize else keys for name, keys in inputs.items()
         }

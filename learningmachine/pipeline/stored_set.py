@@ -12,7 +12,7 @@ from learningmachine.data.arrays.examples import Batch, Collate, Examples, Part
 from learningmachine.data.arrays.mapped import MappedColumns, Name, write_columns
 from learningmachine.data.arrays.ragged import Array, Column
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import Table, fold
+from learningmachine.data.tables.table import Table, as_text, fold
 from learningmachine.data.workers import in_workers, usable_cores
 from learningmachine.pipeline.codec import Chunk, Codec
 
@@ -38,7 +38,9 @@ class StoredSet:
         header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
         table = replace(table, header=header, columns=columns, faults=[])
         self._folder.mkdir(exist_ok=True)
-        self._file(self._chunks).write_text(json.dumps(vars(table), default=str), encoding="ascii")
+        self._file(self._chunks).write_text(
+            json.dumps(vars(table), default=as_text), encoding="ascii"
+        )
         self._chunks += 1
         self.rows_added += len(table)
 

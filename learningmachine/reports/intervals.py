@@ -1,6 +1,6 @@
 """How far scores would move on other rows like these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,17 +28,21 @@ def margins(outcomes: list[Outcome], board: Callable[[], Scoreboard]) -> dict[st
         ):
             block.update(Outcome(*(_take(part, rows) for part in vars(outcome).values())))
     totals = [block.totals for block in blocks if block.totals]
-    draws = []
-    for picks in random.integers(len(totals) or 1, size=(_DRAWS * bool(totals), len(totals))):
+
+    def scores_of(picks: Iterable[int]) -> dict[str, float]:
         drawn = board()
         for pick in picks:
             drawn.merge(totals[pick])
-        draws.append(drawn.compute())
+        return drawn.compute()
+
+    whole = scores_of(range(len(totals)))
+    size = (_DRAWS * bool(totals), len(totals))
+    draws = list(map(scores_of, random.integers(len(totals) or 1, size=size)))
     scores = {name: np.array([draw[name] for draw in draws]) for name in board().metrics}
     return {
-        name: (np.nanpercentile(own, _TAILS) - np.nanmedian(own)).tolist()
+        name: (np.nanpercentile(own, _TAILS) - whole[name]).tolist()
         for name, own in scores.items()
-        if np.isfinite(own).any()
+        if np.isfinite(own).any() and np.isfinite(whole[name])
     }
 
 

@@ -57,7 +57,7 @@ def assemble(
     validator = Validator(replace(model, share=team.map), data, stopper)
     count = team.size * len(team.devices)
     if config.template:
-        log.info("The network is the template %s. `zoo show` prints it.", config.template)
+        log.info("The network is a template, which `zoo show %s` prints.", config.template)
     log.info(
         "%s parameters on %s%s, in steps of %d examples. The best model is picked by %s%s.",
         f"{sum(p.numel() for p in network.parameters()):,}",

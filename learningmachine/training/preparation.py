@@ -20,7 +20,7 @@ from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.sources import files_of, name_of
-from learningmachine.errors import UserError, counted, located
+from learningmachine.errors import UserError, counted, import_extra, located
 from learningmachine.files import digest_of, remove
 from learningmachine.network.network import check_wiring
 from learningmachine.pipeline.codec import Codec
@@ -62,6 +62,9 @@ def check(codec: Codec) -> dict[Key, str]:
     check_wiring(codec)
     for target in codec.problems:
         codec.metrics(target)
+    if config.training.tensorboard:
+        with located(config.where("training", "tensorboard")):
+            import_extra("tensorboard", "tensorboard", "This")
     if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
     _check_teacher(codec)

@@ -12,7 +12,7 @@ import torch
 
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
-from learningmachine.errors import UserError, import_extra, located
+from learningmachine.errors import UserError
 from learningmachine.network.outline import outline_of
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import describe_scores
@@ -60,9 +60,6 @@ def train(
         raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
     _refuse_to_replace_models(config)
     try_out_settings(config)
-    if config.training.tensorboard:
-        with located(config.where("training", "tensorboard")):
-            import_extra("tensorboard", "tensorboard", "This")
     with team_for(config, devices) as team:
         return take_part(config, team, start, callbacks)
 

@@ -1,6 +1,7 @@
 """The tagging problem."""
 
 import functools
+import logging
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import as_text
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
-from learningmachine.errors import UserError, counted, quoted
+from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
 from learningmachine.problems.labels import NO_LABEL, Labels
 from learningmachine.problems.metrics.classes import RATES
@@ -24,6 +25,8 @@ from learningmachine.problems.tagging import chain, schemes
 from learningmachine.problems.tagging.decoding import Lattice, stitched
 from learningmachine.problems.tagging.schemes import Scheme
 from learningmachine.registry import PROBLEMS
+
+log = logging.getLogger(__name__)
 
 _RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 
@@ -96,7 +99,7 @@ class Tagging(Problem):
 
     def observe(self, rows: Rows) -> None:
         for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
-            for tag in set(tags) - self._detector.tags.keys():
+            for tag in sorted(set(tags) - self._detector.tags.keys()):
                 if not schemes.is_span_tag(tag):
                     self._odd_tags[tag] = f"line {line}"
             self._detector.observe(tags)
@@ -118,6 +121,7 @@ class Tagging(Problem):
                 raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
             types = {tag[2:] for tag in (*self._as_bio, *inherited) if tag != schemes.OUTSIDE}
             seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
+        self._warn_of_case(labels)
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
         return {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
@@ -250,6 +254,15 @@ class Tagging(Problem):
     def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
         offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
         return {self.input: [(offsets[a][0], offsets[b - 1][1], tag) for (a, b), tag in parts]}
+
+    def _warn_of_case(self, tags: list[str]) -> None:
+        spellings = Counter(map(str.casefold, tags))
+        if alike := [tag for tag in tags if spellings[tag.casefold()] > 1]:
+            log.warning(
+                "Column %s has tags that differ only in case, and count as different: %s. If they"
+                " mean the same, spell them alike.",
+                *(quoted(self.column), listed(sorted(alike, key=str.casefold), 6)),
+            )
 
     def _best(self, decoded: Lattice) -> Ragged:
         return decoded.best_tags(self.state["recall_bias"])

@@ -14,7 +14,7 @@ from typing import Any
 from learningmachine import limits
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, as_text, fold, missing_column
-from learningmachine.errors import UserError, import_extra, listed
+from learningmachine.errors import UserError, import_extra, listed, quoted
 
 _MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
 _EXACT_INTEGERS = 10**15
@@ -28,9 +28,12 @@ Numbered = Iterator[tuple[int, list[Any]]]
 def read_excel(path: Path, request: Request) -> Sheet:
     """Read the one sheet that has the wanted columns, or the one that `data.sheet` names."""
     book = _open(path, request)
-    name = request.settings.sheet
+    name = request.settings.sheet if book.sheetnames[1:] else None
     if name and name not in book.sheetnames:
-        raise UserError(f"{request.source}: its sheets are {listed(book.sheetnames)}. Name one.")
+        raise UserError(
+            f"{request.source}: data.sheet is {quoted(name)}, but its sheets are"
+            f" {listed(book.sheetnames)}. Name one of those."
+        )
     pages = [book[name]] if name else book.worksheets
     if columns := request.settings.columns:
         rows = islice(_rows(pages[0], request), request.settings.skip_header, None)
@@ -53,13 +56,15 @@ def read_excel(path: Path, request: Request) -> Sheet:
 
 
 def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
-    """Write numbers as numbers, and all else as text that is never a formula."""
+    """Write numbers and dates as such, and all else as text that is never a formula."""
     openpyxl = import_extra("openpyxl", "tables", "An .xlsx file")
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet()
 
     def cell_of(value: Any) -> Any:
-        if not isinstance(value, str) and abs(value or 0) < _EXACT_INTEGERS:
+        if isinstance(value, int | float | None) and abs(value or 0) < _EXACT_INTEGERS:
+            return value
+        if isinstance(value, datetime.datetime) and not value.tzinfo and value.year >= 1900:
             return value
         text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
         if len(text) > _MOST_CHARACTERS:
@@ -111,9 +116,7 @@ def _rows(page: Any, request: Request) -> Numbered:
 def _plain(cell: Any) -> Any:
     if isinstance(cell, str):
         return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), cell)
-    if isinstance(cell, datetime.datetime):
-        return cell.isoformat(" ").removesuffix(" 00:00:00")
-    return cell if cell is None or isinstance(cell, int | float) else str(cell)
+    return cell if isinstance(cell, int | float | datetime.datetime | None) else str(cell)
 
 
 def _below_header(page: Any, request: Request) -> Sheet | None:

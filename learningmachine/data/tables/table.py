@@ -1,6 +1,7 @@
 """A chunk of a user's table, with its cells as they were given."""
 
 import contextlib
+import datetime
 import json
 import math
 import re
@@ -16,6 +17,7 @@ from learningmachine.errors import UserError, listed, quoted, suggest
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _JSON_LIST = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
+_POINT_OR_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -62,17 +64,22 @@ class Table:
 
     def numbers(self, name: str) -> tuple[Array, dict[int, str]]:
         """A column's numbers, with NaN for empty cells, and the reason for each unreadable row."""
-        numbers, faults = np.full(len(self), np.nan), {}
-        for row, cell in enumerate(self.texts(name)):
+        numbers, faults, cells = np.full(len(self), np.nan), {}, self.texts(name)
+        has_commas = self.decimal_comma and any("," in cell for cell in cells)
+        for row, cell in enumerate(cells):
             text = cell.strip().replace("\N{MINUS SIGN}", "-")
-            if self.decimal_comma:
-                text = text.replace(",", ".")
-            if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
-                numbers[row] = float(text)
+            plain = text.replace(",", ".") if has_commas else text
+            if has_commas and _POINT_OR_THOUSANDS.fullmatch(text):
+                faults[row] = (
+                    f"column {quoted(name)} holds {quoted(cell)} among decimal commas, so its dot"
+                    " may mark thousands. Write numbers with no such marks."
+                )
+            elif _NUMBER.fullmatch(plain) and math.isfinite(float(plain)):
+                numbers[row] = float(plain)
             elif text:
                 faults[row] = (
-                    f"column {quoted(name)} holds {quoted(cell)}, which is not a number."
-                    " Write it like 3.5, or leave the cell empty."
+                    f"column {quoted(name)} holds {quoted(cell)}, which is not a number. Write it"
+                    " like 3.5, with no unit or mark for thousands, or leave the cell empty."
                 )
         return numbers, faults
 
@@ -111,6 +118,8 @@ def as_text(cell: Any) -> str:
         return " ".join(NO_BREAK_SPACE.join(as_text(t).split()) or NO_BREAK_SPACE for t in cell)
     if isinstance(cell, bool):
         return str(cell).lower()
+    if isinstance(cell, datetime.datetime):  # a spreadsheet's dates are midnights
+        return str(cell).removesuffix(" 00:00:00")
     return "" if cell is None else str(cell)
 
 

@@ -1,6 +1,7 @@
 """Write a stream of `Table` chunks, so that every cell reads back as it was."""
 
 import csv
+import datetime
 import json
 import logging
 import re
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll", "xlsx", "parquet")
 
+_SHEET_TYPES = (int, float, datetime.datetime, type(None))
 _BREAKS_A_LINE = re.compile(r"[\t\r\n]")
 _RUNS_IN_A_SPREADSHEET = re.compile(r"\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"\s*[-+](\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
@@ -142,14 +144,16 @@ def _sheet_rows(tables: Iterable[Table]) -> Iterator[Iterable[Any]]:
             yield table.header
         for cells, texts in zip(zip(*table.columns, strict=True), _text_rows(table), strict=True):
             pairs = zip(cells, texts, strict=True)
-            yield (cell if isinstance(cell, int | float | None) else text for cell, text in pairs)
+            yield (cell if isinstance(cell, _SHEET_TYPES) else text for cell, text in pairs)
 
 
 def _json_rows(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
         names = distinct_names(table.header)
         for row in zip(*table.columns, strict=True):
-            yield json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False, default=str)
+            yield json.dumps(
+                dict(zip(names, row, strict=True)), ensure_ascii=False, default=as_text
+            )
 
 
 def _quote(cell: str) -> str:
