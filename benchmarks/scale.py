@@ -5,17 +5,12 @@ vocabulary keeps growing as that of real text does.
 """
 
 import json
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import dataset, machine, parser_for
+from benchmarks.common import dataset, machine, measure, parser_for
 
 
 def write_rows(source: Path, path: Path, count: int) -> None:
@@ -29,28 +24,6 @@ def write_rows(source: Path, path: Path, count: int) -> None:
             for place, rank in zip(random.random(3), random.zipf(1.3, 3), strict=True):
                 words[int(place * len(words))] = f"w{rank:x}"
             file.write(f"{' '.join(words)}\t{rows[pick]['label']}\n")
-
-
-def memory_of(pid: int) -> float:
-    """The GB that a process and its children hold. A page that they share counts once."""
-    with suppress(OSError, TypeError):
-        own = re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return int(own) * 1024 / 1e9 + sum(memory_of(int(child)) for child in children)
-    return 0.0
-
-
-def measure(*arguments: object) -> tuple[float, float]:
-    """A command's seconds and peak memory, which is sampled four times a second."""
-    started, peak = time.perf_counter(), 0.0
-    command = [sys.executable, "-m", "learningmachine", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, memory_of(process.pid))
-            time.sleep(0.25)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return time.perf_counter() - started, peak
 
 
 def main() -> None:

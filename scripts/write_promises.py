@@ -128,7 +128,7 @@ def _keys(schema: Any, path: str) -> Iterator[str]:
 
 def _is_torchs(name: str) -> bool:
     """Their arguments are torch's to keep, and differ between its versions."""
-    return any(hasattr(home, name) for home in (optim, optim.lr_scheduler, nn.modules.loss))
+    return any(name in home.__all__ for home in (optim, optim.lr_scheduler, nn.modules.loss))
 
 
 if __name__ == "__main__":

@@ -30,14 +30,11 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
             f"column {quoted(target.name)} holds {counted(len(target.counts), 'different value')},"
             " so there is nothing to learn. Choose another target."
         )
-    if (
-        given in (None, "regression")
-        and len(target.counts) > _FEW_NUMBERS
-        and target.dressed_number
-    ):
+    example = len(target.counts) > _FEW_NUMBERS and target.dressed_number
+    if example and given in (None, "regression"):
         raise UserError(
-            f"column {quoted(target.name)} holds numbers like {quoted(target.dressed_number)}. Write"
-            " them like 1234.5, with no unit or mark for thousands, or choose another --problem."
+            f"column {quoted(target.name)} holds numbers like {quoted(example)}. Write them like"
+            " 1234.5, with no unit or mark for thousands, or choose another --problem."
         )
     kinds = (_tagging, _regression, _multi_label, _mrc, _classification)
     guesses = [guess for kind in kinds if (guess := kind(target, others))] + [_seq2seq(target)]

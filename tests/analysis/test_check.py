@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,9 @@ def test_a_planted_fault_is_found(cli, fault):
 def test_a_mistake_in_the_wiring_is_an_error(refused):
     config = config_for("classification", architecture=[{"layer": "BiLSTM"}])
     assert "Embedding" in refused("check", "--conf", write("c.json", config))
+
+
+def test_a_missing_extra_is_an_error(refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    config = write("m.json", config_for("classification", training={"tensorboard": True}))
+    assert "[tensorboard]" in refused("check", "--conf", config)

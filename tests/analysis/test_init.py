@@ -125,3 +125,16 @@ def test_a_run_from_a_table_keeps_its_config_true_and_its_table_safe(cli, refuse
     predict = ["predict", "--model", "runs/shop", "--data", write("new.tsv", messy()), "--out"]
     assert "a file of this name" in refused(*predict, "shop.tsv")
     assert cli(*predict, "out/shop.tsv").status == cli(*predict, "out/shop.tsv").status == 0
+
+
+@pytest.mark.parametrize("pattern", ["{}%", "2.8{},43", "$ {}.50", "1,2{}.5"])
+def test_numbers_with_units_or_marks_are_named(pattern, cli, refused):
+    table = sample("classification")[:60].assign(price=[pattern.format(n) for n in range(10, 70)])
+    path, example = write("t.tsv", table), f'numbers like "{pattern.format(10)}"'
+    assert example in refused("init", path, "--target", "price")
+    assert f'Left out "price": it has {example}' in cli("init", path, "--target", "intent").out
+
+
+def test_dates_are_left_out(cli):
+    table = sample("classification")[:60].assign(day=["2024-01-02", "3.4.2024 10:30"] * 30)
+    assert 'Left out "day"' in cli("init", write("t.tsv", table), "--target", "intent").out

@@ -67,10 +67,27 @@ def test_a_sheet_as_people_keep_it():
         [None, 7],
     ]
     table = read(workbook(notes=[["about"]], data=rows))
-    assert (table.columns, table.lines) == ([["2024-01-02", None], ["a", 7]], [4, 6])
+    assert (table.texts("when"), table.cells("text")) == (["2024-01-02", ""], ["a", 7])
+    assert table.lines == [4, 6]
     with pytest.raises(UserError, match=r"data\.sheet"):
         read(workbook(one=rows, two=[["text"], ["b"]]))
     assert read("a.xlsx", sheet="two").columns == [["b"]]
+    with pytest.raises(UserError, match='is "three", but its sheets are "one", "two"'):
+        read("a.xlsx", sheet="three")
+    assert read(workbook(april=[["text"], ["c"]]), sheet="march").columns == [["c"]]
+
+
+def test_a_date_is_one_category_in_every_format(cli):
+    frame = sample("classification")[:40]
+    frame = frame.assign(day=pd.to_datetime(["2024-01-02", "2024-03-04"] * 20))
+    frame.to_excel("a.xlsx", index=False)
+    inputs = {"text": {}, "day": {"type": "category"}}
+    machine = trained("classification", data={"train": "a.xlsx"}, inputs=inputs)
+    sources = ["a.xlsx", frame, frame.astype(str), frame.assign(day="2000-01-01")]
+    *known, unseen = (machine.predict(source).confidence.tolist() for source in sources)
+    assert known[0] == known[1] == known[2] != unseen
+    cli("predict", "--model", "run", "--data", "a.xlsx", "--out", "b.xlsx")
+    assert pd.read_excel("b.xlsx").day.tolist() == frame.day.tolist()
 
 
 def test_a_cell_too_long_for_excel_is_refused():

@@ -185,7 +185,7 @@ def test_clear_messages(monkeypatch):
     with pytest.raises(UserError, match="has no decoder"):
         LearningMachine(few("seq2seq", [encoder()])).train()
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UserError, match="pip install transformers"):
+    with pytest.raises(UserError, match=r"pip install .*\[transformers\]"):
         LearningMachine(few("classification", [encoder()])).train()
 
 

@@ -126,3 +126,9 @@ def test_each_span_of_a_new_type_is_one_miss(tagger, tags):
     found = machine.predict([{"text": "and and and"}]).prediction[0].count("B-")
     scores = machine.evaluate([*right, {"text": "and and and", "slots": tags}])
     assert scores["span_f1"] == pytest.approx(2 * hits / (2 * hits + 2 + found))
+
+
+def test_tags_that_differ_only_in_case_are_named(cli):
+    data = {"train": write("t.tsv", "text\tslots\n" + "Oslo\tB-city\nRome\tB-CITY\n" * 9)}
+    config = write("m.json", config_for("tagging", data=data))
+    assert 'different: "B-CITY", "B-city"' in cli("train", "--conf", config).err

@@ -96,3 +96,22 @@ def test_a_config_from_windows_is_as_clean(name, config, cli):
     assert weight_bytes() == expected
     for command in ("check", "test --data rows.tsv", "predict --data rows.tsv", "tune --trials 1"):
         assert cli(*command.split(), "--conf", name).status == 0
+
+
+def test_a_row_of_totals_is_named(cli):
+    rows = "".join(f"review {n};{n % 5},5\n" for n in range(40))
+    data = {"train": write("t.csv", f"review;stars\n{rows}Total;100\n")}
+    config = write("m.json", config_for("regression", data=data))
+    fault = 't.csv:42: column "stars" holds 100, which outweighs all other rows'
+    assert fault in cli("train", "--conf", config).err
+    assert fault in cli("check", "--conf", config).out
+
+
+def test_a_dot_among_decimal_commas_is_refused_where_it_may_mark_thousands(cli, refused):
+    def config(numbers):
+        rows = "".join(f"a;{number}\n" for number in numbers)
+        data = {"train": write("t.csv", f"review;stars\n{rows}")}
+        return write("m.json", config_for("regression", data=data))
+
+    assert "t.csv:3" in refused("train", "--conf", config(["594,5", "2.860", "3.5"]))
+    assert cli("train", "--conf", config(["594.5", "2.860", "3.5"])).status == 0
