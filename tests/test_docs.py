@@ -58,6 +58,7 @@ def test_commands_run(page, cli, classifier, tagger):
         write(name, rows)
     for split in ("train", "test"):
         write(f"bank/{split}.tsv", rows[["text"]].assign(category=rows.intent))
+    write("reviews.tsv", rows[["text"]].assign(label=rows.intent))
     rows[["text"]].assign(queue=rows.intent).to_excel("tickets.xlsx", index=False)
     config = config_for("classification", data={"train": "labelled.tsv"}, output="runs/model")
     config["architecture"] = [{"id": "words", "layer": "Embedding", "dim": 8}]
