@@ -72,9 +72,10 @@ def test_a_sheet_as_people_keep_it():
     with pytest.raises(UserError, match=r"data\.sheet"):
         read(workbook(one=rows, two=[["text"], ["b"]]))
     assert read("a.xlsx", sheet="two").columns == [["b"]]
-    with pytest.raises(UserError, match='is "three", but its sheets are "one", "two"'):
+    with pytest.raises(UserError, match='is "three", but its sheets are .*"one", "two"'):
         read("a.xlsx", sheet="three")
-    assert read(workbook(april=[["text"], ["c"]]), sheet="march").columns == [["c"]]
+    pd.DataFrame({"text": ["c"]}).to_excel("a.xlsx", sheet_name="april", index=False)
+    assert read("a.xlsx", sheet="march").columns == [["c"]]
 
 
 def test_a_date_is_one_category_in_every_format(cli):

@@ -60,7 +60,7 @@ def test_a_limit_refuses_and_is_named(config, limit):
 
 def test_a_cell_of_endless_digits_is_refused_within_the_cap():
     config = on_rows(f"a\t{'1' * (limits.CELL_CHARACTERS - 1)}x\n", "regression")
-    assert "is not a number" in train_capped(config)
+    assert "is not a number" in train_capped(config | {"inputs": ["text"]})
 
 
 def test_running_out_of_memory():

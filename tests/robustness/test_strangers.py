@@ -95,7 +95,7 @@ def test_a_link_out_of_the_folder_is_not_followed(predict, name):
 
 @pytest.mark.parametrize("location", ["../outside.bin", "link.bin"])
 def test_a_graph_reads_no_weights_from_outside(predict, location):
-    shutil.copytree(STORED / "export", "export")
+    shutil.copytree(STORED / "export_tagging", "export")
     graph = onnx.load("export/network.onnx")
     tensor = max(graph.graph.initializer, key=lambda one: len(one.raw_data))
     Path("export/link.bin").symlink_to(write("outside.bin", tensor.raw_data))
