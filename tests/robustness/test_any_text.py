@@ -29,7 +29,7 @@ PIECES = [
 PIECES += [*"  \t\n\r\0\u00a0\u200b\u0301\u2028\ufeff\ud800", "x" * 300]
 
 
-@pytest.mark.parametrize("name", [*KINDS, "pretrained", "export"])
+@pytest.mark.parametrize("name", [*KINDS, "pretrained", "export_tagging"])
 def test_one_prediction_for_each_row(name):
     stored, chance = ROOT / "tests" / "promises" / "version_1" / name, random.Random(0)
     columns = json.loads(stored.with_suffix(".json").read_bytes())["rows"][0]
@@ -45,7 +45,7 @@ def test_one_prediction_for_each_row(name):
     alone = [machine.predict([row]).prediction[0] for row in rows[:15]]
     assert alone == pytest.approx(predicted.prediction[:15].tolist(), abs=1e-3)
     for row, answer in zip(rows, predicted.prediction, strict=True):
-        if name in ("tagging", "pretrained", "export"):
+        if name in ("tagging", "pretrained", "export_tagging"):
             assert len(answer.split()) == len(split_on_whitespace(row["text"]))
         elif name == "mrc":
             assert answer in row["passage"]
