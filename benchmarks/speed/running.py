@@ -1,6 +1,7 @@
 """Run a side in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,8 @@ def run(side: Side, python: Path, **race: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as output, tempfile.TemporaryFile("w+") as log:
         race |= {"output": output, "options": side.options, "launched": time.time()}
         command = [python, "-m", f"benchmarks.speed.sides.with_{side.program}", json.dumps(race)]
-        if subprocess.run(command, cwd=ROOT, stdout=log, stderr=log).returncode:
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}  # Ludwig leaves files where it is run
+        if subprocess.call(command, cwd=output, env=environment, stdout=log, stderr=log):
             log.seek(0)
             sys.exit(f"{side.program} failed on {race['job']}:\n{log.read()[-3000:]}")
         return json.loads(Path(output, "found.json").read_text())
