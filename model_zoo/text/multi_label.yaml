@@ -1,4 +1,5 @@
-# The n-gram bag, held back so that rare labels count: the default for several labels a row.
+# The n-gram bag beside a TextCNN: the default for several labels a row.
+# A label often hangs on one phrase, which a bag dilutes and the maximum over the text keeps.
 # Each label's threshold is chosen on the validation rows.
 problem: classification
 data: {train: ../samples/reviews.tsv}
@@ -6,8 +7,12 @@ inputs:
   review: {lowercase: true}
 target: {column: topics, multi_label: true}
 architecture:
-  - {id: features, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2}
-  - {layer: Dropout, p: 0.1}
+  - {id: bag, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2}
+  - {layer: Embedding, input: review, dim: 128}
+  - {layer: Dropout, p: 0.5}
+  - {id: phrases, layer: TextCNN, window: [1, 2, 3], dim: 128}
+  - {id: features, layer: Concat, input: [bag, phrases]}
+  - {layer: Dropout, p: 0.3}
   - {layer: Classifier, class_weights: balanced}
 training:
   batch_size: auto
