@@ -4,7 +4,7 @@
 problem: classification
 data: {train: ../samples/reviews.tsv}
 inputs:
-  review: {lowercase: true}
+  review: {lowercase: true, max_length: 1000}  # so that one very long text does not swell its batch
 target: {column: topics, multi_label: true}
 architecture:
   - {id: bag, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2}
