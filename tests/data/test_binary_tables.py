@@ -72,7 +72,7 @@ def test_a_sheet_as_people_keep_it():
     with pytest.raises(UserError, match=r"data\.sheet"):
         read(workbook(one=rows, two=[["text"], ["b"]]))
     assert read("a.xlsx", sheet="two").columns == [["b"]]
-    with pytest.raises(UserError, match='is "three", but its sheets are .*"one", "two"'):
+    with pytest.raises(UserError, match=r'is "three", but its sheets are .*"one", "two"'):
         read("a.xlsx", sheet="three")
     pd.DataFrame({"text": ["c"]}).to_excel("a.xlsx", sheet_name="april", index=False)
     assert read("a.xlsx", sheet="march").columns == [["c"]]
