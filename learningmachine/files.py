@@ -5,6 +5,7 @@ import json
 import math
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,22 +17,81 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or a new folder at. It becomes `path` if the block succeeds."""
+    """Yield a path to write a file at. It becomes `path` if the block succeeds."""
+    with _drafted(path) as (draft, path):
+        draft.touch()
+        _take_rights(path, draft)  # before it holds anything, since the file may be private
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+@contextmanager
+def atomic_folder(path: Path, replacing: Iterable[str] = ("*",)) -> Iterator[Path]:
+    """Yield an empty folder. It becomes `path` if the block succeeds.
+
+    Of a folder that is there, the files that fit no pattern of `replacing` are kept.
+    """
+    with _drafted(path) as (draft, path):
+        end_swap(path)
+        draft.mkdir()
+        yield draft
+        try:
+            if path.is_dir():
+                for new in draft.iterdir():
+                    _take_rights(path / new.name, new)
+                ours = shutil.ignore_patterns(*replacing)
+                shutil.copytree(path, draft, symlinks=True, ignore=ours, dirs_exist_ok=True)
+                path.rename(_aside(path))  # Windows renames nothing onto a folder
+            draft.rename(path)
+        finally:
+            end_swap(path)
+
+
+def end_swap(path: Path) -> None:
+    """Drop the folder that was set aside for `path`, or put it back if the new one never came."""
+    path = Path(os.path.realpath(path))
+    if _aside(path).is_dir():
+        remove(_aside(path)) if path.exists() else _aside(path).rename(path)
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.replaced")
+
+
+def draft_beside(path: Path) -> Path:
+    """A new hidden name, which `drafts_in` knows."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """What some process is writing, or was when it was killed."""
+    return list(folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"))
+
+
+@contextmanager
+def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    draft = draft_beside(path)
     try:
-        yield draft
-        if draft.is_file():
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        draft.replace(path)
+        yield draft, path
     except OSError as error:
-        if error.filename is None or PARTIAL_SUFFIX in str(error.filename):
+        if error.filename is None or draft.name in str(error.filename):
             error.filename, error.filename2 = str(path), None
         raise
     finally:
-        remove(draft)
+        with suppress(OSError):  # it must not hide why the block failed
+            remove(draft)
+
+
+def _take_rights(old: Path, new: Path) -> None:
+    """Give a replacement the mode and owner of what it replaces, as far as we may."""
+    with suppress(OSError):
+        shutil.copymode(old, new)
+        if sys.platform != "win32":
+            os.chown(new, old.stat().st_uid, old.stat().st_gid)
 
 
 def remove(path: Path) -> None:
@@ -50,17 +110,18 @@ def remove_if_empty(folder: Path) -> None:
 
 def remove_drafts(folder: Path) -> None:
     """Delete what a killed process was writing."""
-    for draft in folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+    for draft in drafts_in(folder):
         remove(draft)
 
 
 def link(source: Path, path: Path) -> None:
     """Give a file a second name, or else copy it. Files are only ever replaced, never changed."""
-    with atomic(path) as draft:
+    with _drafted(path) as (draft, path):
         try:
             draft.hardlink_to(source)
         except OSError:
-            shutil.copyfile(source, draft)
+            shutil.copy(source, draft)
+        draft.replace(path)
 
 
 def digest_of(paths: Iterable[Path]) -> str:

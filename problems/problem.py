@@ -228,13 +228,25 @@ class Problem(ABC):
     def render(self, decoded: Any, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
         """The columns of a prediction file."""
 
+    def ranking_scores(self, decoded: Any) -> list[float] | None:
+        """What to sort the rows of a group by, where `prediction` is not that."""
+        return None
+
+    def input_warning(self, rows: Rows) -> str | None:
+        """Why rows to predict seem unlike those of training, and the mend."""
+        return None
+
+    def inputs_for_raw_text(self, inputs: dict[str, InputSection]) -> dict[str, InputSection]:
+        """How to read the inputs with `tokenize`."""
+        return inputs
+
     def support(self, decoded: Any, of: Any, rows: Array) -> Array:
         """How far each answer backs the one that `of` has for its item of `rows`."""
         raise NotImplementedError(f"{self.kind} cannot be explained")
 
     @abstractmethod
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
-        """For a report: a rule that needs no model, and its outcome on the same rows."""
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        """Rules that need no model, each with its outcome on the same rows."""
 
     def is_right(self, gold: Any, predicted: Any) -> bool:
         """Whether a prediction is wholly right. Here and below, answers are as `spell` has them."""

@@ -88,5 +88,5 @@ class Regression(Problem):
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
         return decoded
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
-        return "the mean of train", Outcome(outcome.gold, np.full(len(rows), self.state["mean"]))
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        return {"the mean of train": Outcome(outcome.gold, np.full(len(rows), self.state["mean"]))}

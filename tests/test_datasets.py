@@ -15,6 +15,7 @@ from learningmachine.datasets.fetching import fetch
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.corpus import read_labelled
 from tests.support import read_tsv, write
+from tests.windows import windows_rules
 
 RAW = b'1 a "fine" film\n0 a dull film\n' * 5
 
@@ -33,8 +34,9 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_download_gives_clean_tables_and_a_config_that_trains(served):
-    (config,) = fetch(served, Path("out"))
+def test_a_download_gives_clean_tables_and_a_config_that_trains(served, tmp_path):
+    with windows_rules(tmp_path):
+        (config,) = fetch(served, Path("out"))
     assert read_tsv("out/train.tsv").iloc[0].tolist() == ['a "fine" film', "positive"]
     assert LearningMachine(config).train()["test"]["accuracy"] == 1
     with pytest.raises(UserError, match="this file exists"):

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.loading import load_config, reading_keys
-from learningmachine.config.writing import config_text, require_free
+from learningmachine.config.writing import config_text
 from learningmachine.console import log_held_back
-from learningmachine.data.tables.sources import refuse_to_replace
 from learningmachine.errors import counted
 from learningmachine.files import write_text
 from learningmachine.inspection.proposing import propose
+from learningmachine.storage.outputs import check_output
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +25,13 @@ def init(options: Namespace) -> None:
     from learningmachine.cli.reference import schema_text
 
     out: Path = options.out
-    refuse_to_replace(out, options.data, "the file to read")
-    require_free(out, force=options.force)
+    check_output(out, [options.data], replace=options.force)
     config, comments = propose(
         options.data, options.target, options.problem, reading_keys(options.overrides)
     )
     load_config(config)
     if out.suffix.lower() != ".json":
+        check_output(out.with_name(_SCHEMA), [options.data])
         write_text(out.with_name(_SCHEMA), schema_text())
         comments[()] = [f"yaml-language-server: $schema={_SCHEMA}"]
     write_text(out, text := config_text(config, out, comments))

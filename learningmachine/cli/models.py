@@ -16,22 +16,23 @@ from learningmachine.config.loading import (
 from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writing import config_text
-from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.data.tables.sources import STANDARD_STREAM, Source, refuse_to_replace
+from learningmachine.data.tables.sources import STANDARD_STREAM, Source, files_of
 from learningmachine.data.tables.writing import output_format, write_file, write_stdout
 from learningmachine.errors import UserError
-from learningmachine.files import to_json, write_text
+from learningmachine.files import to_json
 from learningmachine.machine import default_source
-from learningmachine.options import as_list
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import Rendering
+from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.outputs import check_not_trained_on, check_output
 
 if TYPE_CHECKING:
     from learningmachine.inspection.proposing import Proposal
 
 log = logging.getLogger(__name__)
+
+_CONFIG = "config.yaml"
 
 
 def train(options: Namespace) -> None:
@@ -48,7 +49,9 @@ def train(options: Namespace) -> None:
         raise UserError("--problem goes with --data. A config names its own problem.")
     proposal = _proposal(options) if options.data else None
     config = config_of(options, proposal.config if proposal else options.conf, options.overrides)
-    start = run.Start(options.force, options.resume)
+    start, manifest = run.Start(options.force, options.resume), Manifest(config.output)
+    if proposal:
+        manifest.refuse_others([_CONFIG])
     if options.folds is None:
         scores = run.train(config, start, options.devices)[1]
     else:
@@ -57,8 +60,8 @@ def train(options: Namespace) -> None:
         return
     if proposal:
         keys, comments = (config.document.value, None) if options.overrides else proposal
-        path = config.output / "config.yaml"
-        write_text(path, config_text(keys | {"output": config.output}, path, comments))
+        text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
+        manifest.write_text(_CONFIG, text)
     print(to_json(scores, indent=2))
 
 
@@ -101,10 +104,10 @@ def predict(options: Namespace) -> None:
     if options.out == STANDARD_STREAM:
         write_stdout(tables, written, raw=options.raw)
         return
-    refuse_to_replace(out, source, "the input file")
-    for labelled in config.data.labelled_sets.values() if config else []:
-        refuse_to_replace(out, labelled, "labelled data of the config")
-    _refuse_to_replace_training_data(out, model)
+    check_output(
+        out, [*files_of(source), *map(Path, options.plugins), *(config.files if config else [])]
+    )
+    check_not_trained_on(out, model.codec)
     write_file(tables, out, raw=options.raw)
 
 
@@ -115,20 +118,6 @@ def _written_format(options: Namespace) -> str:
     if options.format not in (None, written):
         raise UserError(f"{options.out}: its extension sets the format. Leave --format out.")
     return written
-
-
-def _refuse_to_replace_training_data(out: Path, model: Model) -> None:
-    """A model knows its files by name alone. One of such a name must hold predictions already."""
-    stored = model.codec.config.data.labelled_sets.values()
-    if out.is_file() and out.name in (path.name for files in stored for path in as_list(files)):
-        column = model.codec.key(next(iter(model.codec.problems)), "prediction")
-        try:
-            next(read_tables(out, DataSection(), Wanted([column], [], False))).cells(column)
-        except UserError:
-            raise UserError(
-                f"{out}: the model was trained or scored on a file of this name. Choose another"
-                " name for --out."
-            ) from None
 
 
 def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, DataSection]:

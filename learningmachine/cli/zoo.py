@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from learningmachine import model_zoo
 from learningmachine.config.document import read_document
-from learningmachine.errors import UserError
 from learningmachine.files import write_text
+from learningmachine.storage.outputs import check_new_files
 
 
 def list_all(options: Namespace) -> None:
@@ -31,9 +31,7 @@ def copy(options: Namespace) -> None:
         ),
         options.out / sample.name: sample.read_text(encoding="utf-8"),
     }
-    for path, text in contents.items():
-        if path.exists() and path.read_bytes() != text.encode():
-            raise UserError(f"{path}: this file exists. Remove it, or choose a folder with --out.")
+    check_new_files({path: text.encode() for path, text in contents.items()})
     for path, text in contents.items():
         write_text(path, text)
     print(f"learningmachine train --conf {options.out / template.name}")

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -39,6 +39,8 @@ class Config:
     document: Document
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
     """What the user wrote, before any template or default."""
+    path: Path | None = None
+    """The file that it was read from."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
@@ -68,9 +70,25 @@ class Config:
         sections = ("data", "inputs", "targets", "architecture", "training", "plugins")
         return {name: as_plain(getattr(self, name)) for name in sections}
 
+    @property
+    def files(self) -> list[Path]:
+        """Its own file, and the files, patterns and folders that it learns from."""
+        data = dataclasses.replace(self.data, predict=None, cache=None)
+        return list(_paths_in([self.path, data, self.architecture, self.training, self.plugins]))
+
     def where(self, *path: str | int) -> str:
         """The file, line and key at which a value was written."""
         return self.document.where(*path)
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif dataclasses.is_dataclass(value):
+        yield from _paths_in(vars(value))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
 
 
 def _build(kind: Callable[..., Section], document: Document, path: KeyPath) -> Section:

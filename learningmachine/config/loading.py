@@ -29,6 +29,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) -> Config:
     """Read, check and complete a config. `overrides` are `key=value`, as for `--set`."""
+    path = None
     if isinstance(source, Document):
         document, folder, name = source, Path(), "model"
     elif isinstance(source, Mapping):
@@ -69,7 +70,7 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
     if document.value.get("output") is None:
         document.value["output"] = f"runs/{name}"
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
-    return replace(Config.from_document(document), given=given)
+    return replace(Config.from_document(document), given=given, path=path)
 
 
 def with_paths(document: Document) -> Document:

@@ -1,6 +1,7 @@
 """The keys of a config. Schema, defaults and reference all come from these classes."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,7 +123,7 @@ class InputSection:
     type: Literal["text", "category", "number"] = "text"
     aligned_with: Name | None = None
     clean: list[Cleaning] | None = None
-    tokenizer: Tokenizer = "words"
+    tokenizer: Tokenizer | re.Pattern[str] = "words"  # a config cannot spell a pattern
     lowercase: bool = False
     stop_words: Literal["english", "chinese"] | Names | None = None
     min_count: PositiveInt = 1

@@ -164,7 +164,8 @@ class TrainingSection:
         epochs: Epochs to train, at most. With `max_steps` or `max_seconds`, no limit by default.
         min_steps: Where the epochs hold fewer steps than this, train up to five times as many.
         max_steps: Steps to train, at most.
-        max_seconds: Time to train, at most.
+        max_seconds: No step starts after so much time in the training loop. Reading the data, the
+            last validation, the test and the report come on top.
         batches_per_epoch: The steps of an epoch. By default, one pass over the data.
         batch_size: Examples in a batch, over all devices. `auto` takes a 64th of the data, from
             4 to 128.
@@ -189,7 +190,8 @@ class TrainingSection:
         compile: Run the layers through `torch.compile`, which needs a C++ compiler.
         average_decay: Validate and store a moving average of the weights, which keeps this share
             of itself at each step.
-        patience: Stop after this many validations with no improvement. With null, never.
+        patience: Early stopping: end after this many validations with no improvement. With null,
+            never.
         best_metric: The score that picks the best model, such as `loss`. By default, the first.
         best_direction: Whether its highest or lowest value is best, if not as usual.
         validate_every_steps: Steps between validations. By default, one after each epoch.

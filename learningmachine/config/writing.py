@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.document import KeyPath, parse_yaml
-from learningmachine.errors import UserError
 from learningmachine.files import to_json
 
 _PLAIN = re.compile(r"[\w./][\w./@-]*")
@@ -43,12 +42,6 @@ def config_text(
         else:
             lines.append(f"{key}: {_inline(value)}")
     return "\n".join(lines) + "\n"
-
-
-def require_free(out: Path, *, force: bool) -> None:
-    """Stop before a new config takes the place of a file."""
-    if out.exists() and not force:
-        raise UserError(f"{out}: this file exists. Pass --force to replace it, or another --out.")
 
 
 def _from_folder(value: Any, folder: Path) -> Any:

@@ -15,6 +15,7 @@ from learningmachine.datasets.catalog import SPLITS, Dataset, RawFile
 from learningmachine.datasets.converters import CONVERTERS
 from learningmachine.errors import UserError
 from learningmachine.files import write_text
+from learningmachine.storage.outputs import check_new_files
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,7 @@ def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Pa
     """Write the tables and configs, and return the configs. Without `source`, download."""
     tables = {s: f"{s}.{dataset.extension}" for s in SPLITS if s in dataset.files}
     configs = {folder / f"{name}.yaml": keys for name, keys in dataset.configs.items()}
-    for path in [*configs, *(folder / name for name in tables.values())]:
-        if path.exists():
-            raise UserError(f"{path}: this file exists. Remove it, or choose a folder with --out.")
-
+    check_new_files(dict.fromkeys([*configs, *(folder / name for name in tables.values())]))
     with tempfile.TemporaryDirectory() as scratch:
         files = {
             key: _find(file, source) if source else _download(file, Path(scratch, key))

@@ -13,7 +13,7 @@ from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.deployment import probes
 from learningmachine.deployment.tracing import trace
 from learningmachine.errors import UserError, first_line, import_extra, quoted
-from learningmachine.files import atomic, write_text
+from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
@@ -22,7 +22,6 @@ from learningmachine.problems.seq2seq.search import EDGE, start_in
 from learningmachine.storage import export_folder
 from learningmachine.storage.export_folder import (
     INPUT,
-    MANIFEST,
     NETWORK,
     OnnxPredictor,
     flattened,
@@ -34,6 +33,7 @@ from learningmachine.storage.model_folder import (
     load_model,
     vocabularies_of,
 )
+from learningmachine.storage.outputs import check_export
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +68,12 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
     """The folder appears whole or not at all."""
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx", "`export`")
-    earlier = _files_to_replace(out, force)
+    check_export(out, replace=force)
     model, source = load_model(source), find_model(source)
     if not isinstance(model.predictor, TorchPredictor):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
     network = model.predictor.network.cpu()
-    with atomic(out) as draft:
-        draft.mkdir()
+    with atomic_folder(out, replacing=export_folder.FILES) as draft:
         write_text(draft / DESCRIPTION, description_of(model.codec))
         write_text(draft / VOCABULARIES, vocabularies_of(model.codec))
         try:
@@ -87,24 +86,7 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
                 f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
                 " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
             ) from error
-        for file in earlier:
-            file.unlink()
     log.info("The export agrees with the model on other batch sizes and lengths. It is in %s", out)
-
-
-def _files_to_replace(out: Path, force: bool) -> list[Path]:
-    files = list(out.iterdir()) if out.exists() else []
-    own = (MANIFEST, NETWORK, DESCRIPTION, VOCABULARIES)
-    if files and (
-        out / MANIFEST not in files
-        or any(f.name not in own and not f.match("step-*.onnx") for f in files)
-    ):
-        raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
-    if files and not force:
-        raise UserError(
-            f"{out}: this holds an export. Pass --force to replace it, or another --out."
-        )
-    return files
 
 
 def _write_graphs(model: Model, network: Network, folder: Path) -> None:

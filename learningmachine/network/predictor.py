@@ -1,7 +1,7 @@
 """Arrays to arrays, by torch."""
 
 import re
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
@@ -15,8 +15,6 @@ from learningmachine.pipeline.codec import Codec
 
 class TorchPredictor:
     """Runs a network without training it."""
-
-    has_losses: ClassVar[bool] = True
 
     def __init__(self, network: Network) -> None:
         self.network = network

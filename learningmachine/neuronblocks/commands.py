@@ -10,15 +10,16 @@ from learningmachine.config.config import Config
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back, logging_to
-from learningmachine.data.tables.sources import refuse_to_replace
 from learningmachine.errors import UserError
-from learningmachine.files import atomic, to_json
+from learningmachine.files import to_json
 from learningmachine.neuronblocks import predictions
 from learningmachine.neuronblocks.keys import Project
 from learningmachine.neuronblocks.opening import existing, model_at, open_project
 from learningmachine.neuronblocks.translation import metric_names, reading_of, translate
 from learningmachine.pipeline.scores import Scores
+from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import RunFolder, log_file
 from learningmachine.training import run
 from learningmachine.training.assembly import codec_for
@@ -57,8 +58,7 @@ def train(options: Namespace) -> None:
     if launched_rank():
         return
     with _logged(start.log, append=True):
-        with atomic(config.output / Path(options.conf_path).name) as copy:
-            copy.write_bytes(Path(options.conf_path).read_bytes())
+        _keep_copy(Path(options.conf_path), RunFolder(config.output))
         if scored:
             path = existing(project, scored[0])
             predictions.write_predictions(project, model, path, config.data, out)
@@ -98,6 +98,15 @@ def predict(options: Namespace) -> None:
         predictions.write_predictions(project, model, path, settings, out)
 
 
+def _keep_copy(conf: Path, folder: RunFolder) -> None:
+    copy, content = folder.path / conf.name, conf.read_bytes()
+    if not copy.exists() or folder.manifest.owns(conf.name):
+        with folder.manifest.writing(conf.name) as draft:
+            draft.write_bytes(content)
+    elif copy.read_bytes() != content:
+        log.warning("%s is not this run's, so it stays, and the config is not copied there.", copy)
+
+
 def _config(project: Project, options: Namespace, *, training: bool = False) -> Config:
     document = translate(project)
     predictions.fields_of(project)
@@ -132,16 +141,24 @@ def _prediction_file(project: Project, options: Namespace) -> Path:
     out = out.expanduser()
     if out.is_dir():
         raise UserError(f"{out}: this is a folder. Name a file with --predict_output_path.")
-    inputs = [Path(path) for path in (options.conf_path, *vars(project.paths).values()) if path]
-    refuse_to_replace(out, inputs, "an input, which the predictions would replace", "the output")
+    check_output(out, _inputs(project, options), flag="the output")
     return out
+
+
+def _inputs(project: Project, options: Namespace) -> list[Path]:
+    """The files. A model's path may be that of the run's folder, where outputs do belong."""
+    named = map(Path, filter(None, (options.conf_path, *vars(project.paths).values())))
+    return [path for path in named if not path.expanduser().is_dir()]
 
 
 def _log_path(project: Project, options: Namespace, script: str) -> Path | None:
     folder = Path(options.log_dir or str(project.outputs.save_base_dir)).expanduser().absolute()
-    return (
-        None if options.disable_log_file else folder / vars(project.outputs)[f"{script}_log_name"]
-    )
+    if options.disable_log_file:
+        return None
+    path: Path = folder / vars(project.outputs)[f"{script}_log_name"]
+    if not (script == "train" and Manifest(folder).owns(path.name)):
+        check_output(path, _inputs(project, options), flag="the log")
+    return path
 
 
 @contextmanager
@@ -156,7 +173,6 @@ def _result_line(project: Project, scores: Scores) -> str:
     shown = {theirs: scores[ours] for theirs, ours in names.items() if ours in scores}
     if project.problem == "mrc":
         shown = {f"mrc_{names[theirs]}": 100 * score for theirs, score in shown.items()}
-    return (
-        "; ".join(f"{n}: {score:.6f}" for n, score in shown.items())
-        + f" loss: {scores['loss']:.6f}"
+    return "; ".join(f"{n}: {score:.6f}" for n, score in shown.items()) + (
+        f" loss: {scores['loss']:.6f}" if "loss" in scores else ""
     )

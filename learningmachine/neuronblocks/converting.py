@@ -7,22 +7,21 @@ from typing import Any
 
 from learningmachine.config.document import Document
 from learningmachine.config.loading import load_config
-from learningmachine.config.writing import config_text, require_free
-from learningmachine.data.tables.sources import refuse_to_replace
+from learningmachine.config.writing import config_text
 from learningmachine.files import write_text
 from learningmachine.network.network import check_wiring
 from learningmachine.neuronblocks.keys import Inputs, Paths, Project
 from learningmachine.neuronblocks.reading import Source
 from learningmachine.neuronblocks.translation import translate
 from learningmachine.pipeline.codec import Codec
+from learningmachine.storage.outputs import check_output
 
 
 def convert(options: Namespace) -> None:
     """Print the config, or write it to a file that does not exist yet."""
     out: Path | None = options.out
     if out:
-        refuse_to_replace(out, options.conf, "the file to read")
-        require_free(out, force=options.force)
+        check_output(out, [options.conf], replace=options.force)
     project = Project(Source(options.conf), {})
     document = translate(project)
     config = json.loads(json.dumps(document.value))
@@ -37,6 +36,7 @@ def convert(options: Namespace) -> None:
     _mark_paths(config)
     text = config_text(config, out)
     if out:
+        check_output(out, map(Path, filter(None, vars(project.paths).values())))
         write_text(out, text)
     else:
         print(text, end="")

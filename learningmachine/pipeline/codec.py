@@ -1,5 +1,6 @@
 """Everything of a model but its network: how rows become arrays, and arrays answers."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.sections import TargetSection
+from learningmachine.config.sections import TargetSection, texts_among
 from learningmachine.data.arrays.examples import Collate, Examples, Part
 from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.views.view import View
-from learningmachine.errors import UserError, located, quoted
+from learningmachine.errors import UserError, counted, listed, located, quoted
 from learningmachine.problems.metrics.metric import Metric, Scoreboard, find_metric
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import PROBLEMS
+
+log = logging.getLogger(__name__)
 
 
 class Reader(NamedTuple):
@@ -105,9 +108,14 @@ class Codec:
 
     def fit(self, chunks: Iterable[Rows]) -> None:
         """Learn vocabularies and labels from the training rows."""
-        source = ""
+        source, empty = "", set(texts_among(self.config.inputs))
+        earlier = self.ancestor.problems if self.ancestor else {}
+        met: dict[str, set[str]] = {name: set() for name in earlier if name in self.problems}
         for rows in chunks:
             source = rows.table.source
+            empty = {name for name in empty if not rows.lengths(name).any()}
+            for name, labels in met.items():
+                labels.update(*self.problems[name].labels_in(rows))
             for keys in self.config.targets.values():
                 if keys.row_weights:
                     rows.table.cells(keys.row_weights)  # training must have the column
@@ -116,9 +124,12 @@ class Codec:
                     problem.observe(rows)
             for reader in self.readers.values():
                 self.views[reader.view].observe(*(rows.fields[name] for name in reader.inputs))
+        self._refuse_empty_texts(source, empty)
         for problem in self.problems.values():
             with located(source):
                 problem.restore(problem.fit())
+        for name, labels in met.items():
+            _warn_of_forgetting(source, earlier[name], labels)
         for owner, view in self.views.items():
             names = (name for r in self.readers.values() if r.view == owner for name in r.inputs)
             view.restore(view.fit([self.config.inputs[name] for name in names]))
@@ -185,6 +196,15 @@ class Codec:
         """The name of a target's metric or column. Several targets are told apart by a prefix."""
         return f"{target}.{name}" if len(self.problems) > 1 else name
 
+    def _refuse_empty_texts(self, source: str, empty: set[str]) -> None:
+        inputs = self.config.inputs
+        columns = listed(keys.column for name, keys in inputs.items() if name in empty)
+        fault = f"{source}: every text of {columns} is empty"
+        if all(name in empty or keys.aligned_with for name, keys in inputs.items()):
+            raise UserError(f"{fault}, so there is nothing to learn from. Is it the right column?")
+        if empty:
+            log.warning("%s. Fill it in, or take it out of the inputs.", fault)
+
     def _problem(self, name: str) -> Problem:
         keys = self.config.targets[name]
         with located(self.config.where("targets", name)):
@@ -194,6 +214,18 @@ class Codec:
                     " would be given the answer. Remove it from the inputs."
                 )
             return PROBLEMS[keys.problem](Target(name, keys, self.config.inputs), **keys.options)
+
+
+def _warn_of_forgetting(source: str, earlier: Problem, met: set[str]) -> None:
+    kept = set(map(earlier.labels.id_of, met))
+    lacking = [name for number, name in enumerate(earlier.classes) if number not in kept]
+    # A tagger keeps a type for as long as its spans open.
+    if lacking := [name for name in lacking if not (earlier.tokenised and name.startswith("I-"))]:
+        log.warning(
+            "%s: these rows lack %s of the earlier model, which it will unlearn: %s. Add some of"
+            " the earlier rows.",
+            *(source, counted(len(lacking), "label"), listed(lacking, 5)),
+        )
 
 
 def context_of(target: str) -> str:

@@ -1,10 +1,12 @@
 """A model at work. Validation, `test` and `predict` all go through it."""
 
 import functools
+import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from learningmachine.pipeline.explaining import explanations
 from learningmachine.pipeline.scores import LOSS_KEYS, Scorecard, Scores
 from learningmachine.problems.problem import Rendering
 
+log = logging.getLogger(__name__)
+
 _ROWS_KEPT = 25_000
 
 
@@ -34,8 +38,6 @@ class Answered(NamedTuple):
 
 class Predictor(Protocol):
     """Maps arrays to arrays."""
-
-    has_losses: ClassVar[bool]
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Each target's outputs."""
@@ -56,11 +58,11 @@ class Model:
     share: Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]] = map
 
     def evaluate(self, source: Source, settings: DataSection) -> Scores:
-        """The scores on labelled rows. An export has no losses among them."""
+        """The scores on labelled rows. An export has no loss, nor have labels that are all new."""
         chunks = read_labelled(source, settings, self.codec)
         scores = self.score(self.codec.encode(rows, labels=True) for rows in chunks)
         losses = ["loss", *(self.codec.key(target, "loss") for target in self.codec.problems)]
-        return {n: s for n, s in scores.items() if self.predictor.has_losses or n not in losses}
+        return {n: s for n, s in scores.items() if n not in losses or not math.isnan(s)}
 
     def score(
         self, chunks: Iterable[Chunk], *, tune: bool = False, keep: list[Answered] | None = None
@@ -99,7 +101,11 @@ class Model:
         tokenised = [keys.column for keys in inputs.values()]
         tokenised += [problem.column for problem in problems.values() if problem.tokenised]
 
+        doubting = [] if how.tokenize else list(problems.values())
         for rows in read_inputs(source, settings, self.codec.wanted(labels=False), inputs):
+            for doubt in filter(None, [problem.input_warning(rows) for problem in doubting]):
+                log.warning("%s: %s", rows.table.source, doubt)
+                doubting = []
             yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, how))
 
     def inputs_for(self, how: Rendering) -> dict[str, InputSection]:
@@ -109,9 +115,9 @@ class Model:
             if not any(option in problem.renders for problem in problems):
                 kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))
                 raise UserError(f"{option} does not apply to {kinds}. Leave it out.")
-        return {
-            name: _for_raw_text(keys) if how.tokenize else keys for name, keys in inputs.items()
-        }
+        for problem in problems if how.tokenize else []:
+            inputs = problem.inputs_for_raw_text(inputs)
+        return inputs
 
     def answer(self, rows: Rows, how: Rendering) -> dict[str, list[Any]]:
         """The columns that a prediction adds to some rows."""
@@ -130,11 +136,13 @@ class Model:
             explained = {name: p for name, p in problems.items() if "explain" in p.renders}
             for name, column in explanations(asked, decoded, explained, decode).items():
                 columns[name]["explanation"] = column
-        return {
-            self.codec.key(target, name): column[: len(rows)]
-            for target, own in columns.items()
-            for name, column in own.items()
+        added = {
+            self.codec.key(t, n): column for t, own in columns.items() for n, column in own.items()
         }
+        for name, problem in problems.items():
+            if (scores := problem.ranking_scores(decoded[name])) is not None:
+                added[self.codec.key(name, "score")] = scores
+        return {name: column[: len(rows)] for name, column in added.items()}
 
     def require_a_tag_per_token(self, how: Rendering) -> None:
         """Refuse predictions that cannot be written with a line for each token."""
@@ -183,8 +191,3 @@ class Model:
             return None
         names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
         return names[self.codec.problems[target].labelled(rows)]
-
-
-def _for_raw_text(keys: InputSection) -> InputSection:
-    is_tokenised = keys.tokenizer == "whitespace" and not keys.aligned_with
-    return replace(keys, tokenizer="prose") if is_tokenised else keys

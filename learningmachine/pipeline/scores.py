@@ -53,4 +53,7 @@ class Scorecard:
 
 def describe_scores(scores: Scores) -> str:
     """`accuracy 0.9132  loss 0.3104`."""
-    return "  ".join(f"{name} {value:.4f}" for name, value in scores.items())
+    shown = (
+        pair for pair in scores.items() if not (pair[0].endswith("loss") and math.isnan(pair[1]))
+    )
+    return "  ".join(f"{name} {value:.4f}" for name, value in shown)

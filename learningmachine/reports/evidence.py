@@ -1,7 +1,6 @@
 """What a model's answers on held-out rows show, as plain JSON."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +9,8 @@ import numpy as np
 from learningmachine.data.arrays.ragged import Array
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.model import Answered, Model
-from learningmachine.problems.metrics.metric import Scoreboard, kept
 from learningmachine.problems.problem import Mark, Problem, Rendering
-from learningmachine.reports.intervals import margins
+from learningmachine.reports.verdict import Trial
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
 _CHARACTERS_AROUND, _CHARACTERS = 150, 600
@@ -32,37 +30,28 @@ class _Case(NamedTuple):
         return self.rendered.get("confidence")
 
 
-def evidence_of(model: Model, answers: list[Answered], network: list[Any]) -> dict[str, Any]:
-    """Everything that the report shows of the network and of each target."""
-    targets = {name: _of_target(model, name, answers) for name in model.codec.problems}
-    return {"network": network, "targets": {name: own for name, own in targets.items() if own}}
+def evidence_of(model: Model, answers: list[Answered], trials: dict[str, Trial]) -> dict[str, Any]:
+    """Everything that the report shows of each target that has labelled rows."""
+    return {name: _of_target(model, name, answers, own) for name, own in trials.items() if own.rows}
 
 
-def _of_target(model: Model, target: str, answers: list[Answered]) -> dict[str, Any] | None:
-    problem, metrics = model.codec.problems[target], model.codec.metrics(target)
-    outcomes, cases, trivial, rule = [], [], Scoreboard(problem, metrics), ""
+def _of_target(model: Model, target: str, answers: list[Answered], trial: Trial) -> dict[str, Any]:
+    problem, cases = model.codec.problems[target], []
     for rows, gold, decoded in answers:
-        labelled, groups = np.flatnonzero(problem.labelled(rows)), model.groups(target, rows)
-        if not len(labelled):
+        if not len(labelled := np.flatnonzero(problem.labelled(rows))):
             continue
-        outcomes.append(outcome := problem.outcome(gold[target], decoded[target]))
-        rule, guessed = problem.trivial(outcome, rows[labelled])
-        trivial.update(replace(guessed, groups=groups))
+        outcome = problem.outcome(gold[target], decoded[target])
         rendered = problem.render(decoded[target], rows, Rendering())
         sides = zip(
             labelled.tolist(), *map(problem.spell, (outcome.gold, outcome.predicted)), strict=True
         )
         for row, one, other in sides:
             cases.append(_Case(rows, row, one, other, {n: c[row] for n, c in rendered.items()}))
-    if not cases:
-        return None
-    # The others rank whole groups or score whole corpora, and would take minutes.
-    quick = {name: own for name, own in metrics.items() if own.streams or own.statistic is not kept}
     found = {
         "kind": problem.kind,
         "rows": len(cases),
-        "margins": margins(outcomes, lambda: Scoreboard(problem, quick)),
-        "trivial": {"rule": rule, "scores": trivial.compute()},
+        "margins": trial.margins,
+        "trivial": {"rule": trial.rule, "scores": trial.baseline},
     }
     if cases[0].confidence is None:
         worst = sorted(cases, key=lambda case: -abs(case.gold - case.predicted))

@@ -1,23 +1,24 @@
-"""Write the page for one run, or for several side by side."""
+"""The page for one run, or for several side by side."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from learningmachine.files import atomic
 from learningmachine.reports import drawing, tables
 from learningmachine.storage.run_folder import RunFolder
 
+_TEMPLATES = Path(__file__).parent / "templates"
 
-def write_report(folders: Sequence[Path], out: Path) -> None:
+
+def report_page(folders: Sequence[Path]) -> str:
     """The page needs only what the run folders hold, and loads nothing itself."""
     import jinja2  # this and matplotlib are slow to import
 
     from learningmachine.reports import plots
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -28,8 +29,13 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     common = os.path.commonpath([path.parent for path in paths])
     runs = [RunFolder(path).results() | {"name": str(path.relative_to(common))} for path in paths]
     template = environment.get_template("comparison.html" if runs[1:] else "run.html")
-    with atomic(out) as draft:
-        draft.write_text(template.render(runs=runs, run=runs[0]), "utf-8", "xmlcharrefreplace")
+    return template.render(runs=runs, run=runs[0]).encode(errors="xmlcharrefreplace").decode()
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file opens as each of our pages does."""
+    opening = (_TEMPLATES / "base.html").read_text(encoding="utf-8").partition("<title>")[0]
+    return path.read_text(encoding="utf-8", errors="replace").startswith(opening)
 
 
 def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[float, Any]]:

@@ -8,11 +8,14 @@ import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.errors import UserError, located
-from learningmachine.files import to_json, write_text
+from learningmachine.files import to_json
+from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import run
 
 log = logging.getLogger(__name__)
+
+_SUMMARY = "folds.json"
 
 
 def cross_validate(config: Config, count: int, start: run.Start, devices: int) -> dict[str, Any]:
@@ -21,7 +24,8 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         raise UserError(f"--folds must be 2 or more, but is {count}.")
     if isinstance(start.resume, str):
         raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
-    scores = []
+    scores, manifest = [], Manifest(config.output)
+    manifest.refuse_others([_SUMMARY])
     for number in range(1, count + 1):
         log.info("Fold %d of %d", number, count)
         folder = RunFolder(config.output / f"fold-{number}")
@@ -29,7 +33,7 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         resume = bool(start.resume and folder.checkpoints.all())
         with located(f"Fold {number} of {count}"):
             scores.append(run.train(own, replace(start, resume=resume), devices)[1]["test"])
-        (config.output / "folds.json").unlink(missing_ok=True)  # it was about the folds replaced
+        manifest.remove(_SUMMARY)  # it was about the folds replaced
     if (config.output / f"fold-{count + 1}").exists():
         log.warning("The folders from fold-%d on are of an earlier run.", count + 1)
     by_name = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
@@ -38,5 +42,5 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         "std": {name: float(values.std(ddof=1)) for name, values in by_name.items()},
         "folds": scores,
     }
-    write_text(config.output / "folds.json", to_json(summary, indent=2) + "\n")
+    manifest.write_text(_SUMMARY, to_json(summary, indent=2) + "\n")
     return summary

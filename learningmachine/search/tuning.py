@@ -3,9 +3,9 @@
 import json
 import logging
 import math
-import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,11 @@ from learningmachine.config.sections import TuneSection
 from learningmachine.config.writing import config_text
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, import_extra
-from learningmachine.files import remove, write_text
+from learningmachine.files import draft_beside, drafts_in, remove
 from learningmachine.search.space import space_of, suggested, try_out
-from learningmachine.storage.run_folder import RunFolder
+from learningmachine.storage.manifest import Manifest
+from learningmachine.storage.outputs import check_folder
+from learningmachine.storage.run_folder import locked
 from learningmachine.training import run
 from learningmachine.training.assembly import codec_for
 from learningmachine.training.preparation import check, prepare
@@ -30,6 +32,7 @@ from learningmachine.training.watchers.callbacks import Callback, Run
 
 log = logging.getLogger(__name__)
 
+_STUDY, _BEST = "study.db", "best.yaml"
 _USUAL_TRIALS, _RANDOM_TRIALS, _UNPRUNED_TRIALS = 20, 6, 3
 _BLIND = ["data.test=null", "data.monitor=null", "data.fold=null", "training.test_each_best=false"]
 _QUICK = ["training.report=false", "training.checkpoints={every_epochs: null}"]
@@ -67,6 +70,11 @@ class Search:
         self._deadline = time.monotonic() + (self._budget.seconds or math.inf)
         self._folder, self._space = config.output / "tune", space_of(config)
         try_out(self._space, config, self._load)
+        check_folder(self._folder, flag="--output")
+        self._manifest, self._force = Manifest(self._folder), force
+        self._manifest.refuse_others([_STUDY, _BEST])
+        if (self._folder / _BEST).exists() and path.samefile(self._folder / _BEST):
+            raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
         codec = codec_for(blind := self._for_trial([], self._folder))
         digests = check(codec)
         data = prepare(codec, digests, blind.data.cache or self._folder)
@@ -74,13 +82,24 @@ class Search:
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`."
             )
-        self._stopper, self._is_first = Stopper.of(codec), True
-        settled = [blind.as_json(), list(digests.values()), as_plain(self._space)]
-        with FileLock(self._folder / ".lock"):
-            self._study = self._open_study(json.dumps(settled), force)
+        self._stopper, self._is_first = Stopper.of(codec, len(data.valid.sizes)), True
+        self._settled = json.dumps([blind.as_json(), list(digests.values()), as_plain(self._space)])
+        self._scratch = draft_beside(self._folder / "worker")
 
     def run(self) -> dict[str, Any]:
         """Add trials until a budget is spent, and say what was best."""
+        with ExitStack() as stack:
+            with FileLock(self._folder / ".lock"):
+                if self._force:
+                    self._remove_study()
+                # For as long as it lives, a worker holds the lock of a folder of its own.
+                self._scratch.mkdir()
+                stack.callback(remove, self._scratch)
+                stack.enter_context(FileLock(self._scratch / ".lock"))
+                self._study = self._open_study(stack)
+            return self._search()
+
+    def _search(self) -> dict[str, Any]:
         wanted = self._budget.trials or (math.inf if self._budget.seconds else _USUAL_TRIALS)
         while len(self._ended()) < wanted and time.monotonic() < self._deadline:
             self._try(self._study.ask())
@@ -107,19 +126,21 @@ class Search:
         data = replace(config.data, cache=config.data.cache or self._folder / "cache")
         return replace(config, data=data, output=output)
 
-    def _open_study(self, settled: str, force: bool) -> Any:
-        optuna, file = self._optuna, self._folder / "study.db"
-        if force:
-            for trial in self._folder.glob("trial-*"):
-                with RunFolder(trial).claimed():  # which refuses while another worker is at it
-                    remove(trial)
-            for result in (file, self._folder / "best.yaml"):
-                result.unlink(missing_ok=True)
+    def _remove_study(self) -> None:
+        refusal = f"{self._folder}: another worker is at this study. End it, or leave --force out."
+        for scratch in filter(Path.is_dir, drafts_in(self._folder)):
+            with locked(scratch, refusal):
+                pass
+            remove(scratch)
+        self._manifest.remove(_STUDY, _BEST)
+
+    def _open_study(self, stack: ExitStack) -> Any:
+        optuna, file, settled = self._optuna, self._manifest.claim(_STUDY), self._settled
         patient = {"connect_args": {"timeout": 60}}
+        storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(file))}", engine_kwargs=patient)
+        stack.callback(storage.engine.dispose)
         study = optuna.create_study(
-            storage=optuna.storages.RDBStorage(
-                f"sqlite:///{quote(str(file))}", engine_kwargs=patient
-            ),
+            storage=storage,
             study_name="tune",
             direction="maximize" if self._stopper.higher_is_better else "minimize",
             pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=2),
@@ -150,7 +171,7 @@ class Search:
         changes, self._is_first = [] if as_given else suggested(trial, self._space), False
         trial.set_user_attr("changes", changes)
         pruner = _Pruner(trial, self._stopper.metric, self._deadline)
-        folder = Path(tempfile.mkdtemp(prefix="trial-", dir=self._folder))
+        folder = self._scratch / f"trial-{trial.number}"
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
         try:
             with log_held_back():
@@ -173,11 +194,11 @@ class Search:
             self._write_best()
 
     def _write_best(self) -> Path:
-        path = self._folder / "best.yaml"
+        path = self._folder / _BEST
         with FileLock(self._folder / ".lock"):
             best = self._study.best_trial
             keys = self._load(best.user_attrs["changes"]).document.value
             keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
             note = f"Trial {best.number}: {self._stopper.metric} {best.value:.4f} on validation."
-            write_text(path, config_text(keys, path, {(): [note]}))
+            self._manifest.write_text(_BEST, config_text(keys, path, {(): [note]}))
         return path

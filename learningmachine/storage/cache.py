@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Container
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from learningmachine.files import atomic, remove, remove_drafts, remove_if_empty
+from learningmachine.files import atomic_folder, remove, remove_drafts, remove_if_empty
 
 _LISTING = "listing.json"
 _KEY_LENGTH = 24
@@ -25,8 +26,7 @@ def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
         if not _is_whole(entry):
             for leftover in (entry, *folder.glob(f".{key}.*")):
                 remove(leftover)
-            with atomic(entry) as draft:
-                draft.mkdir()
+            with atomic_folder(entry) as draft:
                 build(draft)
                 (draft / _LISTING).write_text(json.dumps(_sizes(draft)), encoding="ascii")
     return entry
@@ -37,7 +37,8 @@ def clear(folder: Path, keeping: Container[Path] = ()) -> None:
     remove_drafts(folder)
     for path in list(folder.glob("*")):
         if _OURS.fullmatch(path.name) and path not in keeping:
-            remove(path)
+            with suppress(OSError):  # Windows keeps what an earlier run of this process has mapped
+                remove(path)
     remove_if_empty(folder)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,12 @@ from typing import Any
 from learningmachine.config.description import DESCRIPTION, FORMAT_VERSION, refuse_later_format
 from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError, listed, quoted
-from learningmachine.files import atomic, remove_if_empty, to_json, write_text
+from learningmachine.files import atomic_folder, link, remove_if_empty, to_json, write_text
 from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import model_folder
 
 _NOTES, _STATE = "checkpoint.json", "state.pt"
-_PARTS = (_NOTES, _STATE, *model_folder.FILES)
+PARTS = (_NOTES, _STATE, *model_folder.FILES)
 _NAME = re.compile(r"step-([0-9]+)")
 
 
@@ -73,7 +72,7 @@ class Checkpoints:
     def all(self) -> list[Checkpoint]:
         """From the earliest to the latest."""
         paths = (path for path in self.path.glob("step-*") if _NAME.fullmatch(path.name))
-        found = [Checkpoint(path) for path in paths if any((path / n).exists() for n in _PARTS)]
+        found = [Checkpoint(path) for path in paths if model_folder.is_model(path)]
         return sorted(found, key=lambda checkpoint: checkpoint.step)
 
     def find(self, name: str | None) -> Checkpoint:
@@ -102,18 +101,20 @@ class Checkpoints:
     ) -> Checkpoint:
         """Write one, whole or not at all."""
         checkpoint = Checkpoint(self.path / f"step-{notes['step']:08d}")
-        with atomic(checkpoint.path) as draft:
+        with atomic_folder(checkpoint.path, replacing=PARTS) as draft:
             model_folder.save_model(draft, codec, weights, sibling=best_model)
             if (best_model / DESCRIPTION).exists():
                 model_folder.copy_model(best_model, Checkpoint(draft).best_model)
             save_state(draft / _STATE)
             notes = {"format_version": FORMAT_VERSION, **notes}
             write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
-            checkpoint.remove()
-            if checkpoint.path.exists():  # it holds files that are not ours
-                shutil.copytree(checkpoint.path, draft, symlinks=True, dirs_exist_ok=True)
-                shutil.rmtree(checkpoint.path)
         return checkpoint
+
+    def take(self, checkpoint: Checkpoint) -> None:
+        """Copy one here from another folder."""
+        with atomic_folder(self.path / checkpoint.path.name, replacing=PARTS) as draft:
+            for file in [path for path in checkpoint.path.rglob("*") if path.is_file()]:
+                link(file, draft / file.relative_to(checkpoint.path))
 
     def remove_after(self, step: int) -> None:
         """Remove those of later steps, the latest first."""

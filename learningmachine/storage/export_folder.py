@@ -4,18 +4,24 @@ import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
+from learningmachine.config.description import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    reading,
+    refuse_later_format,
+)
 from learningmachine.data.arrays.examples import Batch
 from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.data.workers import usable_cores
 from learningmachine.errors import import_extra
-from learningmachine.files import to_json, write_text
+from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
+FILES = (MANIFEST, NETWORK, "step-*.onnx", DESCRIPTION, "vocabularies.json")
 INPUT, OUTPUT = "in", "out"
 
 
@@ -41,21 +47,25 @@ def step_file(number: int) -> str:
 
 
 def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
-    """Say which arrays of a search each step's graph is for."""
+    """Say which arrays of a search each step's graph is for, and what each graph's checksum is."""
     manifest = {"format_version": FORMAT_VERSION, "steps": list(map(sorted, steps))}
+    manifest["checksums"] = {path.name: digest_of([path]) for path in sorted(folder.glob("*.onnx"))}
     write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
 
 
 class OnnxPredictor:
     """Arrays to arrays, by ONNX Runtime."""
 
-    has_losses: ClassVar[bool] = False
-
     def __init__(self, folder: Path) -> None:
         with reading(folder / MANIFEST) as path:
             manifest = json.loads(path.read_bytes())
             refuse_later_format(path, manifest["format_version"])
             steps = list(map(frozenset, manifest["steps"]))
+            digests = dict(manifest.get("checksums", {}))  # format version 1 has none
+        for name in (NETWORK, *map(step_file, range(len(steps)))):
+            with reading(folder / name) as path:
+                if name in digests and digest_of([path]) != digests[name]:
+                    raise ValueError("its checksum does not match")
         self._network = _Graph(folder / NETWORK)
         self._steps = {names: _Graph(folder / step_file(n)) for n, names in enumerate(steps)}
 

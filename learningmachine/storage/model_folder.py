@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import logging
+import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
@@ -37,6 +39,12 @@ log = logging.getLogger(__name__)
 VOCABULARIES, WEIGHTS = "vocabularies.json", "weights.safetensors"
 FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 """The description is written last, so a folder that has one is whole."""
+_CHECKSUM = "crc32"
+
+
+def is_model(folder: Path) -> bool:
+    """Whether a folder is a model's or an export's. `model.json` alone may be a user's config."""
+    return sum((folder / name).is_file() for name in FILES) > 1
 
 
 def save_model(folder: Path, codec: Codec, weights: Arrays, sibling: Path | None = None) -> None:
@@ -72,10 +80,9 @@ def vocabularies_of(codec: Codec) -> str:
 def save_arrays(path: Path, arrays: Arrays) -> None:
     """Write a safetensors file."""
     with atomic(path) as draft:
-        draft.touch()
         usual_mode = draft.stat().st_mode
         try:
-            safetensors.numpy.save_file(arrays, draft)
+            safetensors.numpy.save_file(arrays, draft, {_CHECKSUM: _checksum(arrays)})
         except SafetensorError as error:
             raise OSError(None, str(error)) from None
         draft.chmod(usual_mode)  # safetensors writes a file that only its owner can read
@@ -168,7 +175,21 @@ def load_codec(folder: Path) -> Codec:
 def load_weights(folder: Path) -> Arrays:
     """Read a model's weights."""
     with reading(folder / WEIGHTS) as path:
-        return safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            stored = (file.metadata() or {}).get(_CHECKSUM)  # format version 1 has none
+        weights = safetensors.numpy.load_file(path)
+        if stored and stored != _checksum(weights):
+            raise ValueError("its checksum does not match")
+        return weights
+
+
+def _checksum(arrays: Arrays) -> str:
+    """It stands in the file that it is about, so that one rename replaces both."""
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total)
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return f"{total:08x}"
 
 
 def _options(view: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from learningmachine.config.config import Config
 from learningmachine.config.description import (
     FORMAT_VERSION,
     read_description,
@@ -17,12 +18,28 @@ from learningmachine.config.description import (
     refuse_later_format,
 )
 from learningmachine.console import logging_to
+from learningmachine.data.arrays.ragged import Arrays
 from learningmachine.errors import UserError
-from learningmachine.files import remove_drafts, remove_if_empty, to_json, write_text
+from learningmachine.files import (
+    atomic_folder,
+    end_swap,
+    link,
+    remove,
+    remove_drafts,
+    remove_if_empty,
+    to_json,
+    write_text,
+)
+from learningmachine.pipeline.codec import Codec
 from learningmachine.storage import cache, model_folder
-from learningmachine.storage.checkpoints import Checkpoint, Checkpoints
+from learningmachine.storage.checkpoints import PARTS, Checkpoint, Checkpoints
+from learningmachine.storage.manifest import Manifest, not_ours
+from learningmachine.storage.outputs import check_folder
 
-LOG = Path("train.log")
+log = logging.getLogger(__name__)
+
+LOG, REPORT = Path("train.log"), "report.html"
+_METRICS, _HISTORY, _EVIDENCE, _LOCK = "metrics.json", "history.jsonl", "report.json", ".lock"
 
 
 class _LogFile(logging.FileHandler):
@@ -40,15 +57,29 @@ def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
     return handler
 
 
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Hold a folder's lock, or refuse at once."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+        except Timeout:
+            raise UserError(refusal) from None
+        yield
+
+
 class RunFolder:
-    """Knows which files are a run's own, so that it never removes another."""
+    """Knows which files are a run's own, so that it never removes another.
+
+    A run that replaces a model keeps its own model, checkpoints and history in `replacement`
+    until its training has ended.
+    """
 
     def __init__(self, path: Path, log: Path | None = LOG) -> None:
-        self.path, self.model, self.cache = path, path / "model", path / "cache"
-        self.checkpoints, self.events = Checkpoints(path / "checkpoints"), path / "tensorboard"
-        self._metrics, self._history = path / "metrics.json", path / "history.jsonl"
-        self.report, self._evidence = path / "report.html", path / "report.json"
-        self._log = log and path / log
+        self.path, self.cache, self.events = path, path / "cache", path / "tensorboard"
+        self.replacement, self.manifest = path / "replacement.partial", Manifest(path)
+        self.report, self._log = path / REPORT, log
+        self._work_in(path)
         # Lines wait here until the run starts, since a run that is refused leaves nothing.
         self._log_lines = logging.handlers.MemoryHandler(capacity=1)
 
@@ -57,63 +88,121 @@ class RunFolder:
         """Keep other runs out, and copy the product's log to `train.log`."""
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = self.path / ".lock"
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(lock, blocking=False))
-            except Timeout:
-                raise UserError(
-                    f"{self.path}: another run is writing to this folder. Wait for it to end, or"
-                    " choose another folder with --output."
-                ) from None
-            stack.enter_context(logging_to(self._log_lines))
+        refusal = (
+            f"{self.path}: another run is writing to this folder. Wait for it to end, or"
+            " choose another folder with --output."
+        )
+        with ExitStack() as unlocked, locked(self.path, refusal), logging_to(self._log_lines):
+            end_swap(self.model)
             try:
                 yield
             finally:
+                remove_if_empty(self.replacement)
                 if self._log_lines.target:
                     with suppress(OSError):
                         self._log_lines.target.close()
                 elif created:
                     cache.clear(self.cache)
-                    lock.unlink(missing_ok=True)
-                    for folder in created:
-                        remove_if_empty(folder)
+                    unlocked.callback(self._remove, created)  # Windows deletes no open file
+
+    def check(self, config: Config) -> None:
+        """Refuse a run that would replace a user's file, or a model that it reads."""
+        check_folder(self.path, flag="--output")
+        training = config.training
+        teacher = training.teacher and training.teacher.model
+        for key, folder in (("init_from", training.init_from), ("teacher", teacher)):
+            own = (self.model, self.checkpoints.path, self.replacement)
+            if folder and any(
+                (folder / "model").resolve().is_relative_to(p.resolve()) for p in own
+            ):
+                raise UserError(
+                    f"{config.where('training', key)}: this model is in the run's own folder, where"
+                    " the run would replace it. Choose another folder with --output."
+                )
+        names = [_METRICS, _HISTORY, *([REPORT, _EVIDENCE] if training.report else [])]
+        self.manifest.refuse_others([*names, *([LOG.name] if self._log == LOG else [])])
+        for folder in (self.model, *self.checkpoints.path.glob(f"step-{'[0-9]' * 8}")):
+            for name in () if model_folder.is_model(folder) else PARTS:
+                if (folder / name).exists() and name != model_folder.VOCABULARIES:
+                    raise not_ours(folder / name)
 
     def refuse_if_used(self, mend: str) -> None:
         """Stop if the folder holds an earlier run's results."""
-        files = [*(self.model / name for name in model_folder.FILES), self._metrics, self._history]
-        if self.checkpoints.all() or any(file.exists() for file in files):
+        results = map(self.manifest.owns, (_METRICS, _HISTORY))
+        if model_folder.is_model(self.model) or self.checkpoints.all() or any(results):
             raise UserError(f"{self.path}: this folder already holds a run. {mend}")
 
+    def checkpoint(self, name: str | None) -> Checkpoint:
+        """The one to resume from. Those of an unfinished replacement come first."""
+        newer = Checkpoints(self.replacement / "checkpoints")
+        names = [checkpoint.path.name for checkpoint in newer.all()]
+        found = (newer if names and name in (None, *names) else self.checkpoints).find(name)
+        if _is_in(found, self.replacement):
+            self._work_in(self.replacement)
+        elif not _is_in(found, self.path):
+            self.refuse_if_used("For another run's checkpoint, choose a new folder with --output.")
+        return found
+
     def start(self, resumed: Checkpoint | None, cache_entries: list[Path]) -> None:
-        """Put the folder back to how it was at a checkpoint, or else to nothing. Begin the log."""
+        """Go back to how things were at a checkpoint, or else to nothing. Begin the log."""
+        if not self._replacing:
+            remove(self.replacement)
+        if not resumed and model_folder.is_model(self.model):
+            self._work_in(self.replacement)
         for folder in (self.path, self.model, self.checkpoints.path):
             remove_drafts(folder)
         cache.clear(self.cache, keeping=cache_entries)
-        for result in (self._metrics, self._evidence, self.report):
-            result.unlink(missing_ok=True)
+        if not self._replacing:
+            self.manifest.remove(_METRICS, _EVIDENCE, REPORT, *([] if resumed else [_HISTORY]))
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():
-            model_folder.copy_model(resumed.best_model, self.model)
+            self._take_model(resumed.best_model)
         if not resumed:
-            model_folder.remove_model(self.model)
-            self._history.unlink(missing_ok=True)
-            for events in self.events.glob("events.out.tfevents.*"):
-                events.unlink()
-        self._log_lines.setTarget(log_file(self._log, append=bool(resumed)))
+            self.manifest.remove(f"{self.events.name}/*")
+        path = self._log and self.path / self._log
+        if path and path.parent == self.path:
+            self.manifest.claim(path.name)
+        self._log_lines.setTarget(log_file(path, append=bool(resumed)))
         self._log_lines.flush()
+        if self._replacing:
+            log.info("The earlier run stays until this one, in %s, has ended.", self.replacement)
+
+    def finish(self) -> None:
+        """Put a replacement in the earlier run's place. If that breaks off, it can be resumed."""
+        if not self._replacing:
+            return
+        model, checkpoints, history = self.model, self.checkpoints.all(), self._history
+        self._work_in(self.path)
+        self._take_model(model)
+        self.manifest.remove(_METRICS, _EVIDENCE, REPORT)
+        link(history, self.manifest.claim(_HISTORY))
+        self.checkpoints.remove_after(-1)
+        for checkpoint in checkpoints:
+            self.checkpoints.take(checkpoint)
+        remove(self.replacement)
+
+    def write_model(self, codec: Codec, weights: Arrays) -> None:
+        """Store the best model so far."""
+        if model_folder.is_model(self.model):
+            model_folder.save_model(self.model, codec, weights, sibling=self.model)
+            return
+        with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
+            model_folder.save_model(draft, codec, weights)
 
     def write_history(self, lines: list[dict[str, Any]]) -> None:
         """Store a line for each validation."""
+        if not (self._replacing or self.manifest.owns(_HISTORY)):
+            self.manifest.claim(_HISTORY)
         write_text(self._history, "".join(to_json(line) + "\n" for line in lines))
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Store the final scores."""
-        write_text(self._metrics, to_json(metrics, indent=2) + "\n")
+        self.manifest.write_text(_METRICS, to_json(metrics, indent=2) + "\n")
 
     def write_evidence(self, evidence: dict[str, Any]) -> None:
         """Store what the report shows of the rows, so that it can be drawn again without them."""
-        write_text(self._evidence, to_json({"format_version": FORMAT_VERSION} | evidence) + "\n")
+        stored = {"format_version": FORMAT_VERSION} | evidence
+        self.manifest.write_text(_EVIDENCE, to_json(stored) + "\n")
 
     def results(self) -> dict[str, Any]:
         """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
@@ -123,9 +212,27 @@ class RunFolder:
             results: dict[str, Any] = {
                 "history": list(map(json.loads, self._history.read_bytes().splitlines()))
             }
-        for name, path in (("metrics", self._metrics), ("evidence", self._evidence)):
-            with reading(path):
+        for name, file in (("metrics", _METRICS), ("evidence", _EVIDENCE)):
+            with reading(self.path / file) as path:
                 stored = json.loads(path.read_bytes()) if path.exists() else {}
                 refuse_later_format(path, stored.get("format_version", 1))
             results[name] = stored
         return results | {"config": read_description(self.model)["config"]}
+
+    def _work_in(self, folder: Path) -> None:
+        self.model, self.checkpoints = folder / "model", Checkpoints(folder / "checkpoints")
+        self._history, self._replacing = folder / _HISTORY, folder == self.replacement
+
+    def _take_model(self, source: Path) -> None:
+        with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
+            model_folder.copy_model(source, draft)
+
+    def _remove(self, created: list[Path]) -> None:
+        with suppress(OSError):
+            (self.path / _LOCK).unlink()
+        for folder in created:
+            remove_if_empty(folder)
+
+
+def _is_in(checkpoint: Checkpoint, run: Path) -> bool:
+    return checkpoint.path.resolve().parent == (run / "checkpoints").resolve()

@@ -50,9 +50,15 @@ def assemble(
     speed_up(network, config)
     batches, stopper = (
         Batches(data.train, settings, team, by_length=codec.padded),
-        Stopper.of(codec),
+        Stopper.of(codec, len(data.valid.sizes)),
     )
-    course = Course(batches.last_step, batches.per_epoch, stopper.metric, stopper.higher_is_better)
+    course = Course(
+        batches.last_step,
+        batches.per_epoch,
+        stopper.metric,
+        stopper.higher_is_better,
+        settings.max_seconds,
+    )
     learner = Learner(network, Updater(network, config, course), config, team)
     validator = Validator(replace(model, share=team.map), data, stopper)
     count = team.size * len(team.devices)

@@ -17,9 +17,10 @@ from learningmachine.network.outline import outline_of
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import describe_scores
 from learningmachine.reports.evidence import evidence_of
-from learningmachine.reports.page import write_report
+from learningmachine.reports.page import report_page
+from learningmachine.reports.verdict import Trial
 from learningmachine.storage.checkpoints import Checkpoint
-from learningmachine.storage.run_folder import LOG, RunFolder
+from learningmachine.storage.run_folder import LOG, REPORT, RunFolder
 from learningmachine.training import resuming
 from learningmachine.training.assembly import assemble, codec_for
 from learningmachine.training.devices.forming import team_for
@@ -58,7 +59,7 @@ def train(
     """Train, and return the best model and what `metrics.json` holds."""
     if start.force and start.resume:
         raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
-    _refuse_to_replace_models(config)
+    RunFolder(config.output, start.log).check(config)
     try_out_settings(config)
     with team_for(config, devices) as team:
         return take_part(config, team, start, callbacks)
@@ -91,17 +92,6 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
         return model, _conclude(folder, trainer, model)
 
 
-def _refuse_to_replace_models(config: Config) -> None:
-    teacher = config.training.teacher
-    models = {"init_from": config.training.init_from, "teacher": teacher.model if teacher else None}
-    for key, folder in models.items():
-        if folder and folder.resolve().is_relative_to(config.output.resolve()):
-            raise UserError(
-                f"{config.where('training', key)}: this model is in the run's own folder, where"
-                " the run would replace it. Choose another folder with --output."
-            )
-
-
 def _checkpoint(folder: RunFolder, start: Start) -> Checkpoint | None:
     if not start.resume:
         if not start.force:
@@ -110,10 +100,7 @@ def _checkpoint(folder: RunFolder, start: Start) -> Checkpoint | None:
                 " with --output."
             )
         return None
-    checkpoint = folder.checkpoints.find(None if start.resume is True else start.resume)
-    if checkpoint.path.resolve().parent != folder.checkpoints.path.resolve():
-        folder.refuse_if_used("For another run's checkpoint, choose a new folder with --output.")
-    return checkpoint
+    return folder.checkpoint(None if start.resume is True else start.resume)
 
 
 def _open(folder: RunFolder, checkpoint: Checkpoint | None, trainer: Trainer) -> None:
@@ -132,7 +119,7 @@ def _watchers(
     yield with_progress
     yield functools.partial(with_samples, trainer=trainer, model=model)
     if trainer.settings.tensorboard:
-        yield functools.partial(with_tensorboard, trainer=trainer, folder=folder.events)
+        yield functools.partial(with_tensorboard, trainer=trainer, folder=folder)
     stop = functools.partial(setattr, trainer, "asked_to_stop", True)
     run = Run(folder.path, trainer.learner.network, stop, trainer.epoch, trainer.step)
     yield functools.partial(with_callbacks, callbacks=callbacks, run=run)
@@ -152,7 +139,7 @@ def _drain(records: Records, watchers: list[Watcher]) -> None:
 def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, Any]:
     """Go back to the best model, and score it on test."""
     validator, team = trainer.validator, trainer.team
-    best, data = validator.ranked()[0], validator.data
+    best, data = validator.best, validator.data
     log.info(
         "Training ends at step %d: %s.", trainer.step, trainer.reason_to_end() or "it was stopped"
     )
@@ -167,12 +154,24 @@ def _conclude(folder: RunFolder, trainer: Trainer, model: Model) -> dict[str, An
     if data.test:
         metrics["test"] = validator.model.score(data.test, keep=answers)
         log.info("Test: %s", describe_scores(metrics["test"]))
-    elif trainer.settings.report and not answers:  # the best came before the run was resumed
+    elif not answers:  # the best came before the run was resumed
         validator.model.score(data.valid, keep=answers)
     team.from_leader(lambda: folder.write_metrics(metrics))
     log.info("The model of epoch %d is in %s", best["epoch"], folder.model)
-    if team.leads and trainer.settings.report:
-        folder.write_evidence(evidence_of(model, answers, outline_of(model.codec)))
-        write_report([folder.path], folder.report)
+    if not team.leads:
+        return metrics
+    trials = {target: Trial(model, target, answers) for target in model.codec.problems}
+    rows = "test" if data.test else "training" if data.valid is data.train else "validation"
+    warnings = [warning for trial in trials.values() for warning in trial.warnings(rows)]
+    if trainer.settings.report:
+        targets = evidence_of(model, answers, trials)
+        folder.write_evidence(
+            {"network": outline_of(model.codec), "targets": targets, "warnings": warnings}
+        )
+        folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
+    if data.valid is data.train and any(p.tunes for p in model.codec.problems.values()):
+        log.warning("No rows were held out, so confidences and thresholds are not calibrated.")
+    for warning in warnings:
+        log.warning("%s", warning)
     return metrics

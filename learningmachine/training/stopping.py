@@ -8,18 +8,25 @@ from learningmachine.errors import UserError, quoted, suggest
 from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.scores import Scorecard, Scores
 
+_FEW_EXAMPLES = 200
+
 
 @dataclass(frozen=True)
 class Stopper:
-    """Follows one score. Only a strict improvement makes a new best."""
+    """Follows one score, whose ties the loss breaks.
+
+    On a few rows a score moves in large, lucky jumps. So with `watches_loss`, a new lowest loss
+    renews the patience too.
+    """
 
     metric: str
     higher_is_better: bool
     patience: int | None
+    watches_loss: bool = False
 
     @staticmethod
-    def of(codec: Codec) -> "Stopper":
-        """The stopper that a config asks for."""
+    def of(codec: Codec, examples: int) -> "Stopper":
+        """The stopper that a config asks for, with so many examples to validate on."""
         settings, card = codec.config.training, Scorecard(codec)
         directions = dict.fromkeys(card.compute(), False)  # the losses stay so
         for target, board in card.boards.items():
@@ -32,9 +39,8 @@ class Stopper:
                 f" scores that `metrics` asks for. {suggest(name, directions)}"
             )
         direction = settings.best_direction
-        return Stopper(
-            name, direction == "max" if direction else directions[name], settings.patience
-        )
+        higher_is_better = direction == "max" if direction else directions[name]
+        return Stopper(name, higher_is_better, settings.patience, examples < _FEW_EXAMPLES)
 
     def ranked(self, validations: Sequence[Scores]) -> list[int]:
         """The places of the validations, from the best on. Of equals, the earlier is better."""
@@ -45,11 +51,16 @@ class Stopper:
         """Whether the patience has run out."""
         if self.patience is None or not validations:
             return False
-        return len(validations) - 1 - self.ranked(validations)[0] >= self.patience
+        renewed = self.ranked(validations)[0]
+        if self.watches_loss:
+            losses = list(map(_loss, validations))
+            renewed = max(renewed, losses.index(min(losses)))
+        return len(validations) - 1 - renewed >= self.patience
 
     def _rank(self, scores: Scores) -> tuple[float, float]:
-        # A young model can score 0, or have no score at all, for a while. Then its loss decides.
-        score = scores[self.metric]
-        if math.isnan(score):
-            return -math.inf, -scores["loss"]
-        return score if self.higher_is_better else -score, 0.0 if score else -scores["loss"]
+        score = scores[self.metric] if self.higher_is_better else -scores[self.metric]
+        return -math.inf if math.isnan(score) else score, -_loss(scores)
+
+
+def _loss(scores: Scores) -> float:
+    return math.inf if math.isnan(scores["loss"]) else scores["loss"]

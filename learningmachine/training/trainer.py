@@ -102,7 +102,11 @@ class Trainer:
             self.learner.updater,
             self.batches.per_epoch,
         )
-        updater.follow_schedules(self.step, self.step // per_epoch, self.validator.history)
+        # Each process has a clock of its own, and all must take the same rate.
+        seconds = (
+            self.team.largest(int(self.seconds * 1000)) / 1000 if self.settings.max_seconds else 0
+        )
+        updater.follow_schedules(self.step, self.step // per_epoch, self.validator.history, seconds)
         self.step += 1
         examples, rounds = next(steps)
         lesson = self.learner.learn(rounds, self.step)

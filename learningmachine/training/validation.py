@@ -35,6 +35,11 @@ class Validator:
         """The step of the latest validation."""
         return self.history[-1]["step"] if self.history else None
 
+    @property
+    def best(self) -> dict[str, Any]:
+        """The line of the model that is stored."""
+        return [line for line in self.history if line["best"]][-1]
+
     def ranked(self) -> list[dict[str, Any]]:
         """The history, from the best validation on."""
         return [self.history[place] for place in self.stopper.ranked(self.scores)]
@@ -48,8 +53,9 @@ class Validator:
         """Score each set. `progress` is the rest of the record."""
         model, data = self.model, self.data
         answers: list[Answered] = []
-        valid = model.score(data.valid, tune=True, keep=answers)
-        best = self.stopper.ranked([*self.scores, valid])[0] == len(self.history)
+        # Rows that were trained on would make the model seem surer than it is.
+        valid = model.score(data.valid, tune=data.valid is not data.train, keep=answers)
+        best = not self.history or self.stopper.ranked([self.best["valid"], valid])[0] == 1
         self.best_answers = answers if best else self.best_answers
         tested = best and model.codec.config.training.test_each_best
         record = Validated(

@@ -157,12 +157,12 @@ class MultiLabel(Problem):
         odds = logarithm(decoded) - logarithm(1 - decoded)
         return (odds * self._chosen(of)[rows]).sum(axis=1)
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         shares = np.tile(
             np.array(self.state["counts"]) / self.state["rows"], (len(outcome.gold), 1)
         )
         chosen = np.arange(outcome.gold.shape[1]) == shares.argmax(axis=1)[:, None]
-        return "the commonest label", Outcome(outcome.gold, chosen, shares)
+        return {"the commonest label": Outcome(outcome.gold, chosen, shares)}
 
     def parts(self, answer: list[str]) -> dict[Any, str]:
         return {name: name for name in answer}

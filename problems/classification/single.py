@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Classification(Problem):
         super().__init__(target)
         self._positive_label, self._exact = positive_label, exact_labels
         self._seen: Counter[str] = Counter()
+        self._keys = target.keys
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -146,15 +148,25 @@ class Classification(Problem):
         }
         return columns | class_columns(decoded, self.classes, rendering, first_rank=2)
 
+    def ranking_scores(self, decoded: Array) -> list[float] | None:
+        metrics = (name.partition("@") for name in self._keys.metrics or [])
+        named = [label or None for base, _, label in metrics if base in ("map", "mrr")]
+        with suppress(UserError):  # groups may be there only to be held out together
+            if self._keys.group_by:
+                relevant = self.class_id(named[0] if named else None)
+                # Unrounded, or the surest rows would tie.
+                return tempered(decoded, self.state["temperature"])[:, relevant].tolist()
+        return None
+
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
         chosen = np.arange(decoded.shape[1]) == of.argmax(axis=1)[rows, None]
         odds = logarithm(decoded[chosen]) - logarithm((decoded * ~chosen).sum(axis=1))
         return odds / self.state["temperature"]
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         counts = np.array(self.state["counts"])
         shares = np.tile(counts / counts.sum(), (len(outcome.gold), 1))
-        return "the commonest class", Outcome(outcome.gold, shares.argmax(axis=1), shares)
+        return {"the commonest class": Outcome(outcome.gold, shares.argmax(axis=1), shares)}
 
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}

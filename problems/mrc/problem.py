@@ -1,6 +1,7 @@
 """The reading comprehension problem."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from learningmachine.data.arrays.ragged import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import fold
+from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError
 from learningmachine.options import Name, PositiveInt
 from learningmachine.problems.metrics.answers import answer_f1
@@ -186,11 +188,14 @@ class Mrc(Problem):
             "prediction_end": [end for _, end in places],
         }
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
-        if self.state["threshold"] is not None:
-            return "no answer", Outcome(outcome.gold, [""] * len(rows))
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         starts = [" ".join(text.split()[:3]) for text in rows.texts(self.passage)]
-        return "the passage's first three words", Outcome(outcome.gold, starts)
+        rules = {"the passage's first three words": starts}
+        if self.state["threshold"] is not None:
+            rules["no answer"] = [""] * len(rows)
+        if common := commonest(Counter(texts[0] for texts in outcome.gold if texts), min_count=2):
+            rules["the commonest answer"] = common[:1] * len(rows)
+        return {rule: Outcome(outcome.gold, answers) for rule, answers in rules.items()}
 
     def is_right(self, gold: list[str], predicted: str) -> bool:
         return answer_f1(gold, predicted) == 1

@@ -221,9 +221,13 @@ class Seq2Seq(Problem):
             "confidence": rounded(np.exp(decoded.scores)),
         }
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
-        copies = self._tokens(rows.texts(self.input), self._tokenizer)
-        return "a copy of the source", Outcome(outcome.gold, copies, np.full(len(rows), np.nan))
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        rules = {"a copy of the source": self._tokens(rows.texts(self.input), self._tokenizer)}
+        ((common, count),) = Counter(map(tuple, outcome.gold)).most_common(1)
+        if count > 1:
+            rules["the commonest answer"] = [list(common)] * len(rows)
+        unknown = np.full(len(rows), np.nan)
+        return {rule: Outcome(outcome.gold, answers, unknown) for rule, answers in rules.items()}
 
     def _written(self, sequences: Ragged, rows: Rows) -> Sequences:
         if self._pieces:
@@ -237,7 +241,7 @@ class Seq2Seq(Problem):
             for ids, source in zip(sequences, self._sources(rows), strict=True)
         ]
 
-    def _tokens(self, texts: list[str], tokenizer: str) -> Sequences:
+    def _tokens(self, texts: list[str], tokenizer: str | re.Pattern[str]) -> Sequences:
         return [
             [normalize(t, self._lowercase) for t in tokenize(text, tokenizer)] for text in texts
         ]

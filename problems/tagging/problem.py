@@ -3,16 +3,20 @@
 import functools
 import logging
 import operator
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from learningmachine import limits
+from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays.ragged import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import as_text
+from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
@@ -29,6 +33,8 @@ from learningmachine.registry import PROBLEMS
 log = logging.getLogger(__name__)
 
 _RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_ENDS_IN_A_MARK = re.compile(r"(?<!\S)\S*\w[,.;:!?)\"]+(?!\S)")
+_ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
 
 
 @PROBLEMS.register("tagging")
@@ -65,9 +71,11 @@ class Tagging(Problem):
             )
         self._given_scheme, self._given_bias = scheme, recall_bias
         self._detector = schemes.SchemeDetector()
+        self._conventions = ConventionCounter()
         self._odd_tags: dict[str, str] = {}
         self._as_bio: Counter[str] = Counter()
         self._inherited: dict[bool, list[str]] = {}
+        self._earlier_conventions: Conventions | None = None
 
     @property
     def scheme(self) -> Scheme:
@@ -82,6 +90,7 @@ class Tagging(Problem):
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._inherited = {state["scheme"] == "plain": state["labels"]}
+        self._earlier_conventions = state.get("conventions")
 
     def faults(self, rows: Rows) -> dict[int, str]:
         faults, marks_spans = {}, self.fitted and self.scheme != "plain"
@@ -98,6 +107,7 @@ class Tagging(Problem):
         return faults
 
     def observe(self, rows: Rows) -> None:
+        self._conventions.observe(map(split_on_whitespace, rows.texts(self.input)))
         for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
             for tag in sorted(set(tags) - self._detector.tags.keys()):
                 if not schemes.is_span_tag(tag):
@@ -124,7 +134,8 @@ class Tagging(Problem):
         self._warn_of_case(labels)
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
-        return {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
+        state = {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
+        return state | {"conventions": self._earlier_conventions or self._conventions.conventions()}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -241,10 +252,35 @@ class Tagging(Problem):
             columns["entities"] = list(map(_entities, *parts))
         return columns
 
-    def trivial(self, outcome: Outcome, rows: Rows) -> tuple[str, Outcome]:
+    def input_warning(self, rows: Rows) -> str | None:
+        if rows.inputs[self.input].tokenizer != "whitespace":
+            return None
+        cutter = pattern_of(self.state.get("conventions"))
+        found = [
+            [token for token in _ENDS_IN_A_MARK.findall(text) if cutter.findall(token)[1:]]
+            for text in rows.texts(self.input)[:_ROWS_TO_JUDGE]
+        ]
+        if sum(map(bool, found)) <= _MOST_RAW_ROWS * len(found):
+            return None
+        return (
+            f"the text looks raw, as in {quoted(next(filter(None, found))[0])}, but the tagger"
+            " learnt from tokens that were set apart, and will miss names. Pass --tokenize, or in"
+            " Python tokenize=True."
+        )
+
+    def inputs_for_raw_text(self, inputs: dict[str, InputSection]) -> dict[str, InputSection]:
+        cutter = pattern_of(self.state.get("conventions"))  # format version 1 has none
+        return {
+            name: replace(keys, tokenizer=cutter)
+            if keys.tokenizer == "whitespace" and not keys.aligned_with
+            else keys
+            for name, keys in inputs.items()
+        }
+
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0
         tags = outcome.gold.with_values(np.full_like(outcome.gold.values, commonest))
-        return f"always {self.classes[commonest]}", Outcome(outcome.gold, tags)
+        return {f"always {self.classes[commonest]}": Outcome(outcome.gold, tags)}
 
     def parts(self, answer: list[str]) -> dict[Any, str]:
         if self.scheme == "plain":

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from learningmachine.data.splitting import in_fold
-from learningmachine.storage.run_folder import RunFolder
 from tests.support import ROOT, plain_config, write
 
 
@@ -83,11 +82,6 @@ def test_workers_share_a_study_and_it_outlives_a_kill(cli):
     result = cli("tune", "--conf", "c.json", "--trials", ended + 2)
     assert result.err.count("Trial ") == 2
     assert json.loads(result.out)["best"] > 0
-
-
-def test_force_waits_for_a_worker_that_is_at_a_trial(refused):
-    with RunFolder(Path("run/tune/trial-a")).claimed():
-        assert "another run is writing" in refused("tune", "--conf", poor(), "--force")
 
 
 def test_a_trial_that_the_time_budget_ends_counts_for_nothing(refused):

@@ -94,7 +94,10 @@ def test_the_plateau_follows_the_best_metric_and_its_direction(direction, last):
         ({"scheduler": {"name": "LinearLR", "start_factor": 2}}, "scheduler: LinearLR: Starting"),
         ({"scheduler": {"name": "Noam"}, "lr_decay": 0.9}, "both set the rate"),
         ({"scheduler": {"name": "ReduceLROnPlateau", "interval": "step"}}, "counts validations"),
-        ({"scheduler": {"name": "WarmupLinear"}, "epochs": None, "max_seconds": 5}, "length"),
+        (
+            {"scheduler": {"name": "WarmupLinear", "warmup": 9}, "epochs": None, "max_seconds": 5},
+            "as a share",
+        ),
         ({"optimizer": SGD, "momentum_schedule": {"fall": 1, "rise": 1}}, "has no momentum"),
     ],
 )

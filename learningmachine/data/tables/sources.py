@@ -3,11 +3,10 @@
 import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
-from learningmachine.errors import UserError, counted
+from learningmachine.errors import counted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,15 +35,6 @@ def name_of(source: Source) -> str:
             return "<stdin>" if str(file) == STANDARD_STREAM else str(file)
         case files:
             return f"{files[0]} and {counted(len(files) - 1, 'more file')}"
-
-
-def refuse_to_replace(out: Path, source: Source, what: str, flag: str = "--out") -> None:
-    """Stop before a file is written in the place of one that is read, under any of its names."""
-    for file in files_of(source) if out.exists() else []:
-        with suppress(FileNotFoundError):
-            given = os.fstat(0) if str(file) == STANDARD_STREAM else file.expanduser().stat()
-            if os.path.samestat(given, out.stat()):
-                raise UserError(f"{out}: this is {what}. Choose another name for {flag}.")
 
 
 def extension_of(path: Path) -> str:

@@ -22,13 +22,15 @@ def split_on_whitespace(text: str) -> list[str]:
     return text.split() if text.isascii() else _BETWEEN_WHITESPACE.findall(text)
 
 
-def tokenize(text: str, tokenizer: str) -> list[str]:
+def tokenize(text: str, tokenizer: str | re.Pattern[str]) -> list[str]:
     """The tokens of a text, in order."""
     match tokenizer:
+        case re.Pattern():
+            return tokenizer.findall(text)
         case "whitespace":
             return split_on_whitespace(text)
         case "prose":
-            return _prose_pattern().findall(text)
+            return prose_pattern().findall(text)
         case "characters":
             return _character_pattern().findall(text.strip())
         case "jieba":
@@ -39,7 +41,7 @@ def tokenize(text: str, tokenizer: str) -> list[str]:
             return _word_pattern(ascii_only=text.isascii()).findall(text)
 
 
-def token_offsets(text: str, tokenizer: str) -> list[tuple[int, int]]:
+def token_offsets(text: str, tokenizer: str | re.Pattern[str]) -> list[tuple[int, int]]:
     """Where each token starts and stops in the text."""
     offsets, stop = [], len(text) - len(text.lstrip()) if tokenizer == "characters" else 0
     for token in tokenize(text, tokenizer):
@@ -70,6 +72,11 @@ def _marks() -> str:
     return rf"(?:(?=[^\0-\xff])[{combining}{hangul_vowels_and_finals}{skin_tones}])*"
 
 
+def token_parts() -> tuple[str, str]:
+    """Patterns of one letter of a spaced script, and of any one character, each with its marks."""
+    return rf"(?:[^\W{_UNSPACED}]{_marks()})", rf"\S{_marks()}"
+
+
 @functools.cache
 def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
     number = r"\d+(?:[.,]\d+)+"
@@ -79,7 +86,7 @@ def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
 
 
 @functools.cache
-def _prose_pattern() -> re.Pattern[str]:
+def prose_pattern() -> re.Pattern[str]:
     """Tokens as tagged corpora have them: U.S., well-known and @name stay whole."""
     word = rf"(?:[^\W{_UNSPACED}]{_marks()})+"
     address = r"https?://\S*[\w/]"

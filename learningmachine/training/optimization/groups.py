@@ -78,13 +78,19 @@ def drives_of(network: Network, config: Config, course: Course) -> dict[str, Dri
 def try_out_settings(config: Config) -> None:
     """Let torch check each optimizer's and scheduler's arguments, before any slow work."""
     settings = config.training
-    course = Course(1000 if settings.epochs or settings.max_steps else None, 10, "loss", False)
+    course = Course(
+        1000 if settings.epochs or settings.max_steps else None,
+        10,
+        "loss",
+        False,
+        settings.max_seconds,
+    )
     groups = [number for number, group in enumerate(settings.groups) if not group.freeze]
     for number in (None, *groups):
         drive = _drive({"": nn.Parameter(torch.zeros(1, 1))}, config, number, course)
         try:
             for schedule in drive.schedules:
-                schedule.follow(_TRIED_TICKS, _TRIED_TICKS, [])
+                schedule.follow(_TRIED_TICKS, _TRIED_TICKS, [], 0)
         except (ValueError, TypeError, ArithmeticError) as error:
             where = config.where(*_setting(config, number, "scheduler")[1])
             raise UserError(f"{where}: it cannot run with these arguments: {error}") from None

@@ -10,7 +10,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from learningmachine.config.training import MomentumSchedule
 from learningmachine.errors import UserError
 from learningmachine.registry import SCHEDULERS
-from learningmachine.training.optimization.schedulers import usual_interval
+from learningmachine.training.optimization.schedulers import SPAN_THE_RUN, usual_interval
+
+_TICKS_OF_THE_CLOCK = 1000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Course:
     steps_per_epoch: int
     metric: str
     higher_is_better: bool
+    seconds: float | None = None
 
 
 class RateSchedule:
@@ -33,6 +36,15 @@ class RateSchedule:
         length = course.steps and -(
             -course.steps // (1 if self._by_step else course.steps_per_epoch)
         )
+        # Where only time ends the run, a schedule that spans it follows the clock.
+        self._seconds = course.seconds if not length and name in SPAN_THE_RUN else None
+        if self._seconds:
+            length = _TICKS_OF_THE_CLOCK
+            if options.get("warmup", 0) >= 1:
+                raise UserError(
+                    f"{name}: with `max_seconds` alone, the steps are not known. Write `warmup`"
+                    " as a share of the run, such as 0.1, or set epochs or max_steps."
+                )
         if name == ReduceLROnPlateau.__name__:
             if given:
                 raise UserError(f"{name} counts validations. Remove `interval`.")
@@ -42,10 +54,14 @@ class RateSchedule:
         except (UserError, ValueError, TypeError, ArithmeticError) as error:
             raise UserError(f"{name}: {error}") from None
 
-    def follow(self, steps: int, epochs: int, history: list[dict[str, Any]]) -> None:
-        """Set the rate for the step after so many steps, epochs and validations."""
+    def follow(
+        self, steps: int, epochs: int, history: list[dict[str, Any]], seconds: float
+    ) -> None:
+        """Set the rate for the step after so many steps, epochs, validations and seconds."""
         on_scores = isinstance(self._scheduler, ReduceLROnPlateau)
         due = len(history) if on_scores else steps if self._by_step else epochs
+        if self._seconds:
+            due = min(int(seconds / self._seconds * _TICKS_OF_THE_CLOCK), _TICKS_OF_THE_CLOCK - 1)
         while self._ticks < due:
             scores = [history[self._ticks]["valid"][self._course.metric]] if on_scores else []
             with warnings.catch_warnings(action="ignore"):  # of ticks with no optimizer step
@@ -66,7 +82,9 @@ class MomentumTriangle:
                 " an optimizer that has."
             )
 
-    def follow(self, steps: int, epochs: int, history: list[dict[str, Any]]) -> None:
+    def follow(
+        self, steps: int, epochs: int, history: list[dict[str, Any]], seconds: float
+    ) -> None:
         """Set the momentum for the step after so many steps and epochs."""
         keys, group = self._keys, self._optimizer.param_groups[0]
         done = steps if keys.interval == "step" else epochs

@@ -21,7 +21,8 @@ _REFUSED = {
     "SequentialLR": "it takes other schedulers as objects",
     "ChainedScheduler": "it takes other schedulers as objects",
 }
-_BY_STEP = {"CyclicLR", "OneCycleLR", "Noam", "WarmupLinear", "WarmupCosine", "StepDecay"}
+SPAN_THE_RUN = {"OneCycleLR", "WarmupLinear", "WarmupCosine"}
+_BY_STEP = {"CyclicLR", "Noam", "StepDecay", *SPAN_THE_RUN}
 
 
 def usual_interval(name: str) -> Interval:
@@ -51,7 +52,7 @@ def noam(
 def _register_warmup(name: str, way: str, fall: Callable[[float], float]) -> None:
     def build(
         optimizer: Optimizer,
-        length: int | None,
+        total: int,
         /,
         *,
         warmup: NonNegativeFloat = 0.1,
@@ -63,7 +64,6 @@ def _register_warmup(name: str, way: str, fall: Callable[[float], float]) -> Non
             warmup: The steps of the rise, or below 1 their share of the run.
             final_share: The share of the rate that is left at the end.
         """
-        total = _known(length)
         rise = round(warmup * total if warmup < 1 else warmup)
 
         def share(done: int) -> float:
@@ -104,15 +104,9 @@ def step_decay(
     return LambdaLR(optimizer, lambda n: max(floor, factor ** max(0, (n - start) // every + 1)))
 
 
-def _known(length: int | None) -> int:
-    if length is None:
-        raise UserError("it must know the length of the run. Set epochs or max_steps.")
-    return length
-
-
 def _from_torch(name: str, optimizer: Optimizer, length: int | None, **options: Any) -> Any:
     if name == "OneCycleLR":
-        options["total_steps"] = _known(length)
+        options["total_steps"] = length
     return getattr(lr_scheduler, name)(optimizer, **options)
 
 

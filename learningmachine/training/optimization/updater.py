@@ -52,11 +52,13 @@ class Updater:
         """Each optimizer's kind and parameters, which its state depends on."""
         return [[type(drive.optimizer).__name__, drive.names] for drive in self._drives.values()]
 
-    def follow_schedules(self, steps: int, epochs: int, history: list[dict[str, Any]]) -> None:
-        """Set the rates for the step after so many steps, epochs and validations."""
+    def follow_schedules(
+        self, steps: int, epochs: int, history: list[dict[str, Any]], seconds: float
+    ) -> None:
+        """Set the rates for the step after so many steps, epochs, validations and seconds."""
         for drive in self._drives.values():
             for schedule in drive.schedules:
-                schedule.follow(steps, epochs, history)
+                schedule.follow(steps, epochs, history, seconds)
 
     def backward(self, loss: Tensor) -> None:
         """Add a loss's gradients to those of this step."""

@@ -12,7 +12,6 @@ from typing import Any
 from learningmachine.config.continuing import fingerprints
 from learningmachine.network.predictor import weights_of
 from learningmachine.pipeline.codec import Codec
-from learningmachine.storage.model_folder import save_model
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.records import Paused, Record, Records, Validated
 from learningmachine.training.state_file import save_state
@@ -52,11 +51,12 @@ class Saver:
                             else SystemExit(128 + ending)
                         )
                 yield record
+            if team.leads:
+                self.folder.finish()
 
     def _save_validation(self, record: Validated) -> None:
         if record.best:
-            weights = weights_of(self.trainer.learner.network)
-            save_model(self.folder.model, self.codec, weights, sibling=self.folder.model)
+            self.folder.write_model(self.codec, weights_of(self.trainer.learner.network))
         self.folder.write_history(self.trainer.validator.history)
 
     def _is_due(self, pause: Paused) -> bool:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,11 +10,12 @@ from torch import Tensor, nn
 
 from learningmachine.layers.value import Value
 from learningmachine.pipeline.scores import Scores
+from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.records import Progressed, Record, Records, Stepped, Validated
 from learningmachine.training.trainer import Trainer
 
 
-def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) -> Records:
+def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: RunFolder) -> Records:
     """Write the scores of the log and of each validation, and now and then histograms."""
     from torch.utils.tensorboard import SummaryWriter
 
@@ -33,7 +33,10 @@ def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: Path) 
     with ExitStack() as stack:
         # Events from after a resumed checkpoint belong to steps that are about to be taken again.
         purged = trainer.step + 1 if trainer.step else None
-        writer = stack.enter_context(SummaryWriter(str(folder), purge_step=purged))
+        earlier = set(folder.events.glob("*"))
+        writer = stack.enter_context(SummaryWriter(str(folder.events), purge_step=purged))
+        for events in set(folder.events.glob("*")) - earlier:
+            folder.manifest.claim(events.relative_to(folder.path).as_posix())
         for name, layer in network.layers.named_children() if every else []:
             stack.enter_context(layer.register_forward_hook(functools.partial(keep, name)))
         for record in records:

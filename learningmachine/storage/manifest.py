@@ -1,0 +1,100 @@
+"""Which of a folder's files a run wrote. No other file there is ever replaced or removed."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
+from learningmachine.errors import UserError
+from learningmachine.files import atomic, digest_of, to_json, write_text
+from learningmachine.storage.model_folder import is_model
+
+MANIFEST = ".learningmachine.json"
+Entries = dict[str, list[str] | None]
+"""For each name, the digests that the file may have, or None if it grows in place."""
+
+
+class Manifest:
+    """A file stays the run's own for as long as it has the bytes that the run gave it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / MANIFEST
+
+    def owns(self, name: str) -> bool:
+        """Whether there is such a file, and a run wrote it."""
+        digests, path = self._entries().get(name, []), self.folder / name
+        return digests != [] and path.is_file() and (not digests or digest_of([path]) in digests)
+
+    def refuse_others(self, names: Iterable[str]) -> None:
+        """Stop if one of the names that are about to be written is taken by a user's file."""
+        for name in names:
+            if (self.folder / name).exists() and not self.owns(name):
+                raise not_ours(self.folder / name)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield a path to write a file at, which then takes this name."""
+        self.refuse_others([name])
+        with atomic(path := self.folder / name) as draft:
+            yield draft
+            # Both are listed, so that a kill before or after the rename leaves a known file.
+            self._enter(name, [digest_of([file]) for file in (path, draft) if file.exists()])
+
+    def write_text(self, name: str, text: str) -> None:
+        """Write a file of UTF-8 text."""
+        with self.writing(name) as draft:
+            draft.write_text(text, encoding="utf-8", newline="")
+
+    def claim(self, name: str) -> Path:
+        """The path for a file that grows in place, such as a log."""
+        self._enter(name, None)
+        return self.folder / name
+
+    def remove(self, *patterns: str) -> None:
+        """Remove those of the files that fit which a run wrote."""
+        for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
+            if self.owns(name := path.relative_to(self.folder).as_posix()):
+                path.unlink()
+                self._enter(name, [])
+
+    def _enter(self, name: str, digests: list[str] | None) -> None:
+        files = {n: d for n, d in (self._entries() | {name: digests}).items() if d != []}
+        write_text(self._file, to_json({"format_version": FORMAT_VERSION, "files": files}) + "\n")
+
+    def _entries(self) -> Entries:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(self._file.read_bytes())
+            refuse_later_format(self._file, stored["format_version"])
+            return dict(stored["files"])
+        return dict.fromkeys(_unlisted(self.folder))
+
+
+def not_ours(path: Path) -> UserError:
+    """The error for a user's file in a place where a run writes."""
+    return UserError(
+        f"{path}: a run did not write this file, or it was changed since, and this run would"
+        " replace it. Move it, or choose another folder with --output."
+    )
+
+
+def _unlisted(folder: Path) -> Iterator[str]:
+    """The files of a run with no manifest, as in format version 1, by the company they keep."""
+
+    def holds(name: str, sign: str) -> bool:
+        return (folder / name).is_file() and sign.encode() in (folder / name).read_bytes()
+
+    if is_model(folder / "model") and holds("history.jsonl", '"examples_per_second"'):
+        yield from ("history.jsonl", "train.log")
+        yield from (f"tensorboard/{p.name}" for p in folder.glob("tensorboard/events.out.*"))
+        yield from ("report.json", "report.html") if holds("report.json", '"network"') else ()
+    results = {"metrics.json": '"best_step"', "folds.json": '"folds"'}
+    for name in results if is_model(folder / "model") or is_model(folder / "fold-1/model") else ():
+        if holds(name, results[name]):
+            yield name
+            # `train --data` wrote its config right after the scores. A user's own came before.
+            if holds("config.yaml", "\noutput: .\n"):
+                delay = (folder / "config.yaml").stat().st_mtime - (folder / name).stat().st_mtime
+                yield from ["config.yaml"] if 0 <= delay < 60 else ()
+    if folder.name == "tune" and holds("study.db", "settled"):
+        yield from ("study.db", "best.yaml")

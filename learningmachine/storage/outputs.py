@@ -1,0 +1,97 @@
+"""Whether a path may be written. Every command asks here, before its slow work."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.sources import STANDARD_STREAM, files_of
+from learningmachine.errors import UserError
+from learningmachine.options import as_list
+from learningmachine.pipeline.codec import Codec
+from learningmachine.storage import export_folder
+from learningmachine.storage.checkpoints import Checkpoints
+from learningmachine.storage.manifest import MANIFEST, Manifest
+from learningmachine.storage.model_folder import is_model
+
+
+def check_output(
+    out: Path, reads: Iterable[Path] = (), *, replace: bool = True, flag: str = "--out"
+) -> None:
+    """Refuse a file that would cost the user an input, a model or a run's results.
+
+    Args:
+        out: The file to write.
+        reads: The files, patterns and folders that the command reads or its config names.
+        replace: Whether it may take the place of any other file.
+        flag: What the user named it with.
+    """
+    check_folder(Path(os.path.realpath(out)).parent, out, flag)
+    if out.exists() and (fault := _why_not_replaced(out, reads)):
+        raise UserError(f"{out}: {fault}. Choose another name for {flag}.")
+    if out.exists() and not replace:
+        raise UserError(f"{out}: this file exists. Pass --force to replace it, or another {flag}.")
+
+
+def check_new_files(contents: dict[Path, bytes | None]) -> None:
+    """Refuse files that the user did not name, where something else is in their place."""
+    for path, content in contents.items():
+        check_folder(path.parent, path)
+        if path.exists() and not (content and path.is_file() and path.read_bytes() == content):
+            raise UserError(f"{path}: this file exists. Remove it, or choose a folder with --out.")
+
+
+def check_folder(folder: Path, out: Path | None = None, flag: str = "--out") -> None:
+    """Refuse a folder that is a model's, an export's or a checkpoint's, or lies in one."""
+    real = Path(os.path.realpath(folder))
+    for holder in (real, *real.parents):
+        if is_model(holder) or (holder.name == "checkpoints" and Checkpoints(holder).all()):
+            raise UserError(
+                f"{out or folder}: {holder} holds a model, and nothing else is written there."
+                f" Choose another place for {flag}."
+            )
+
+
+def check_export(out: Path, *, replace: bool) -> None:
+    """Refuse a folder that holds anything but an export."""
+    check_folder(Path(os.path.realpath(out)).parent, out)
+    files = list(out.iterdir()) if out.exists() else []
+    others = [file for file in files if not any(map(file.match, export_folder.FILES))]
+    if others or (files and out / export_folder.MANIFEST not in files):
+        raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
+    if files and not replace:
+        raise UserError(
+            f"{out}: this holds an export. Pass --force to replace it, or another --out."
+        )
+
+
+def check_not_trained_on(out: Path, codec: Codec) -> None:
+    """A model knows its files by name alone. One of such a name must hold predictions already."""
+    stored = codec.config.data.labelled_sets.values()
+    if out.is_file() and out.name in (path.name for files in stored for path in as_list(files)):
+        column = codec.key(next(iter(codec.problems)), "prediction")
+        try:
+            next(read_tables(out, DataSection(), Wanted([column], [], False))).cells(column)
+        except UserError:
+            raise UserError(
+                f"{out}: the model was trained or scored on a file of this name. Choose another"
+                " name for --out."
+            ) from None
+
+
+def _why_not_replaced(out: Path, reads: Iterable[Path]) -> str | None:
+    real = Path(os.path.realpath(out))
+    if not real.is_file():
+        return "this is a folder" if real.is_dir() else "this is a device or a pipe, and no file"
+    for read in files_of([path.expanduser() for path in reads]):
+        with suppress(OSError):
+            given = os.fstat(0) if str(read) == STANDARD_STREAM else read.stat()
+            if any(os.path.samestat(given, path.stat()) for path in (real, *real.parents)):
+                return "this is an input of the command or its config"
+    # A page can be drawn again.
+    if real.name == MANIFEST or (real.suffix != ".html" and Manifest(real.parent).owns(real.name)):
+        return "this file belongs to a run"
+    return None if os.access(real, os.W_OK) else "this file is read-only"

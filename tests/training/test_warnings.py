@@ -1,0 +1,221 @@
+"""Nothing is wrong or weak in silence."""
+
+import json
+import math
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from learningmachine import Callback, LearningMachine
+from learningmachine.training.stopping import Stopper
+from tests.support import (
+    ROOT,
+    config_for,
+    history,
+    plain_config,
+    read_tsv,
+    sample,
+    stored,
+    write,
+)
+from tests.tiny_models import tiny_model
+from tests.training.runs import SGD, Spy
+
+
+def train(cli, kind, rows, **keys):
+    config = config_for(kind, data={"train": write("t.tsv", rows)}, **keys)
+    result = cli("train", "--conf", write("c.json", config), "--force")
+    assert result.status == 0, result.err
+    return result
+
+
+def test_of_epochs_that_tie_the_lowest_loss_is_kept(cli):
+    rows = sample("classification").groupby("intent").head(10)
+    best = json.loads(train(cli, "classification", rows, epochs=12).out)
+    tied = [
+        line["valid"]
+        for line in history()
+        if line["valid"]["accuracy"] == best["valid"]["accuracy"]
+    ]
+    assert len(tied) > 6
+    assert best["valid"]["loss"] == min(scores["loss"] for scores in tied)
+
+
+def test_on_few_rows_a_falling_loss_renews_the_patience():
+    lucky_start = [{"f1": 0.9 if n == 0 else 0.8, "loss": 5 - n} for n in range(4)]
+    assert Stopper("f1", True, 3, watches_loss=False).gives_up(lucky_start)
+    assert not Stopper("f1", True, 3, watches_loss=True).gives_up(lucky_start)
+    assert Stopper("f1", True, 3, watches_loss=True).gives_up(lucky_start + lucky_start[-1:] * 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "neutral"),
+    [("classification", "temperature", 1.0), ("multi_label", "thresholds", 0.5)],
+)
+def test_nothing_is_calibrated_on_rows_that_were_trained_on(cli, kind, key, neutral):
+    config = config_for(kind, epochs=3)
+    config["data"]["hold_out"] = False
+    assert "not calibrated" in cli("train", "--conf", write("c.json", config)).err
+    (state,) = stored()["targets"].values()
+    assert set(pd.Series(state[key])) == {neutral}
+
+
+def test_a_rare_class_that_is_never_predicted(cli):
+    rows = sample("classification").assign(intent="usual")
+    rows.loc[::40, "intent"] = "rare"
+    last_lines = train(cli, "classification", rows, training={"report": True}).err.splitlines()[-2:]
+    assert "not worth using: on 40 validation rows, its accuracy is 0.975, against" in last_lines[0]
+    assert 'never predicts "rare"' in last_lines[1]
+    assert "not worth using" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize(("kind", "column"), [("mrc", "answer"), ("seq2seq", "iso")])
+def test_answers_that_are_all_one_placeholder(cli, kind, column):
+    rows = (
+        sample(kind)[:60].assign(**{column: "TODO"}).drop(columns="answer_start", errors="ignore")
+    )
+    if kind == "mrc":
+        rows["passage"] += " TODO"
+    assert "against 1 for the commonest answer" in train(cli, kind, rows).err.splitlines()[-1]
+
+
+def test_a_regressor_that_has_learnt_nothing(cli):
+    rows = sample("regression")
+    rows["stars"] = rows["stars"].sample(frac=1, random_state=0).to_numpy()
+    assert "worth using" in train(cli, "regression", rows).err.splitlines()[-1]
+
+
+def test_a_good_model_gets_no_warning(cli):
+    assert "warning" not in train(cli, "classification", sample("classification"), epochs=3).err
+
+
+def test_fine_tuning_on_rows_that_lack_labels(cli, classifier):
+    rows, start = sample("classification"), {"init_from": classifier}
+    assert "unlearn" not in train(cli, "classification", rows, training=start).err
+    some = rows[rows["intent"] != "music"]
+    log = train(cli, "classification", some, training=start).err
+    assert 'lack 1 label of the earlier model, which it will unlearn: "music"' in log
+
+
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_every_text_is_empty(refused, command):
+    rows = sample("classification").assign(text=" ")
+    config = write("c.json", config_for("classification", data={"train": write("t.tsv", rows)}))
+    assert 'every text of "text" is empty' in refused(command, "--conf", config)
+
+
+def test_one_input_of_two_is_empty(cli):
+    rows = sample("classification").assign(title="")
+    log = train(cli, "classification", rows, inputs=["text", "title"]).err
+    assert 'every text of "title" is empty' in log
+
+
+CORPORA = {
+    "treebank": (
+        "Mr. Li did n't see Ada 's well-known film , as 2.5 were sold ... to the U.S. .",
+        "Mr. Li didn't see Ada's well-known film, as 2.5 were sold... to the U.S. .",
+    ),
+    "hyphens": ("it 's a well - known and / or e - mail .", "it's a well-known and/or e-mail."),
+    "tweets": ("@ada it's #great !!! :) don't go", "@ada it's #great!!! :) don't go"),
+    "french": ("l' eau d' Oslo , c' est ça .", "l'eau d'Oslo, c'est ça."),
+}
+
+
+def tagger_of(cli, tokens):
+    tags = " ".join(["B-X"] + ["O"] * (len(tokens.split()) - 1))
+    rows = pd.DataFrame({"text": [tokens] * 5, "slots": tags})
+    train(cli, "tagging", rows, architecture=[{"layer": "Embedding", "dim": 4}])
+
+
+@pytest.mark.parametrize(("tokens", "raw"), CORPORA.values(), ids=CORPORA)
+def test_raw_text_is_cut_as_the_training_tokens_were(cli, tokens, raw):
+    tagger_of(cli, tokens)
+    predicted = LearningMachine.load("run").predict([{"text": raw}], tokenize=True)
+    assert predicted["tagged_tokens"][0] == tokens
+
+
+def test_a_tagger_warns_of_raw_text(cli):
+    tokens, raw = CORPORA["treebank"]
+
+    def warnings(text, *flags):
+        rows = write("new.tsv", f"text\n{text}\n")
+        return cli("predict", "--model", "run", "--data", rows, "--entities", *flags).err
+
+    tagger_of(cli, tokens)
+    assert 'looks raw, as in "film,"' in warnings(raw)
+    assert not warnings(raw, "--tokenize") + warnings(tokens)
+    tagger_of(cli, raw)
+    assert not warnings(raw)
+
+
+def test_sorting_by_score_gives_the_reported_map(cli):
+    rows = sample("classification")
+    rows["relevant"] = ((rows["intent"] == "music") ^ (rows.index % 7 == 0)).astype(int)
+    rows["question"] = rows.index % 10
+    target = {"column": "relevant", "group_by": "question"}
+    train(cli, "classification", rows, target=target, metrics=["map"])
+    cli("predict", "--model", "run", "--data", "t.tsv", "--out", "o.tsv", "--explain")
+    predicted = read_tsv("o.tsv").astype({"relevant": int, "score": float})
+    assert list(predicted)[-4:] == ["prediction", "confidence", "explanation", "score"]
+    precisions = [
+        average_precision_score(group["relevant"], group["score"])
+        for _, group in predicted.groupby("question")
+    ]
+    reported = LearningMachine.load("run").evaluate("t.tsv")["map"]
+    assert sum(precisions) / 10 == pytest.approx(reported, abs=0.01)
+    assert "no relevant row" in (ROOT / "docs" / "problems.md").read_text()
+
+
+def test_labels_that_are_all_new_have_no_loss(cli, classifier):
+    rows = write("t.tsv", sample("classification").assign(intent="new"))
+    scores = cli("test", "--model", classifier, "--data", rows).out
+    assert "accuracy  0.0000" in scores
+    assert "loss" not in scores
+
+
+class Clock(Callback):
+    now = 0
+
+    def on_batch(self, run):
+        self.now += 1
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes a second."""
+    clock = Clock()
+    monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"),
+    [
+        ("WarmupLinear", [1 - n / 10 for n in range(10)]),
+        ("WarmupCosine", [(1 + math.cos(math.pi * n / 10)) / 2 for n in range(10)]),
+    ],
+)
+def test_with_max_seconds_alone_a_schedule_follows_the_clock(clock, name, shares):
+    keys = {"scheduler": {"name": name, "warmup": 0}, "optimizer": SGD}
+    config = plain_config(epochs=None, max_seconds=10, **keys)
+    LearningMachine(config).train(callbacks=[spy := Spy(), clock])
+    assert spy.rates == pytest.approx([0.5 * share for share in shares], abs=2e-3)
+
+
+def test_a_pretrained_template_takes_max_seconds(cli):
+    config = config_for("classification", template="pretrained_small")
+    del config["training"]["epochs"]
+    changes = [f"architecture.features.model={tiny_model()}", "training.max_seconds=0.2"]
+    result = cli("train", "--conf", write("c.json", config), "--set", *changes)
+    assert "`max_seconds` is reached" in result.err
+
+
+def test_max_seconds_bounds_the_steps_and_the_docs_say_so(clock):
+    config = plain_config(epochs=None, max_seconds=3)
+    config["data"]["test"] = "held.tsv"
+    assert LearningMachine(config).train(callbacks=[clock]).keys() >= {"valid", "test"}
+    assert history()[-1]["step"] == 3
+    assert "come on top" in (ROOT / "docs" / "training.md").read_text()
