@@ -115,8 +115,8 @@ def test_one_input_of_two_is_empty(cli):
 
 CORPORA = {
     "treebank": (
-        "Mr. Li did n't see Ada 's well-known film , as 2.5 were sold ... to the U.S. .",
-        "Mr. Li didn't see Ada's well-known film, as 2.5 were sold... to the U.S. .",
+        "Mr. Li did n't see Ada 's well-known film , as 2.5 were sold ... to U.S. fans .",
+        "Mr. Li didn't see Ada's well-known film, as 2.5 were sold... to U.S. fans.",
     ),
     "hyphens": ("it 's a well - known and / or e - mail .", "it's a well-known and/or e-mail."),
     "tweets": ("@ada it's #great !!! :) don't go", "@ada it's #great!!! :) don't go"),

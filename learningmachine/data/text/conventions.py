@@ -52,7 +52,7 @@ class ConventionCounter:
         found: Conventions = dict.fromkeys(["inside", "digits", "before", "after"], "")
         for (side, mark), count in sorted(joined.items()):
             least = _LEAST_SHARE_INSIDE if side in ("inside", "digits") else 1
-            found[side] += mark * (count > 1 and count >= least * self._alone[side, mark])
+            found[side] += mark * (count > 1 and count > least * self._alone[side, mark])
         found["clitics"] = [
             token
             for token in filter(_CLITIC.fullmatch, commonest(self._tokens, min_count=2))
