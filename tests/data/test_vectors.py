@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine, UserError
+from learningmachine.data.formats.merges import read_merges
 from learningmachine.data.formats.vectors import read_vectors
 from tests.support import trained, write
 
@@ -39,6 +40,16 @@ def test_formats(name, content):
     assert read(write(name, content)) == VECTORS
 
 
+@pytest.mark.parametrize("space", ["\x85", "\xa0", "\u3000", "\u2028", "\x1c", "\x0c"])
+def test_other_whitespace_is_a_word_or_part_of_one(space):
+    words = [f"a{space}b", space, f"{space}a", f"a{space}"]
+    for order in (words, words[::-1], words[1:]):  # the first line tells the width
+        path = write("a.txt", "".join(f"{word} 1.0 2.0\n" for word in order))
+        assert read(path) == {word: [1, 2] for word in order}
+    merges = [f"{word} {word}" for word in words]
+    assert read_merges(write("merges.txt", "\r\n".join(merges))) == merges
+
+
 def test_a_zip_and_a_word_with_spaces():
     with zipfile.ZipFile("glove.zip", "w") as archive:
         archive.writestr("glove.txt", TEXT + ". . . 1 2 3\n")
@@ -66,9 +77,9 @@ def test_a_model_starts_from_the_vectors_and_then_needs_no_file(freeze, caplog):
     caplog.set_level(logging.INFO)
     layer = {
         "layer": "Embedding",
-        "vectors": write("v.txt", TEXT),
+        "vectors": write("v.txt", "\x85 1 1 1\n\xa0 2 2 2\n" + TEXT),
         "freeze": freeze,
-        "extra_words": 3,
+        "extra_words": 5,
     }
     expected = trained("classification", architecture=[layer]).predict([{"text": "zèbre oslo"}])
     assert "v.txt has vectors for 2 of" in caplog.text

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import chain, groupby
 
-from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.formats.sheet import Record, Request, Sheet, split_on_spaces
 from learningmachine.data.tables.table import Fault, as_text
 from learningmachine.errors import counted
 
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905
 _CONLLU_NOT_A_WORD = re.compile(r"#|\d+[-.]\d+\t")  # comments, multiword ranges and empty nodes
-_SPACES = re.compile(" +")
 
 Sentence = list[tuple[int, list[str]]]
 
@@ -43,7 +42,7 @@ def _is_break(line: str) -> bool:
 def _fields(line: str, separator: str | None) -> list[str]:
     if separator and separator != " ":
         return line.split(separator)
-    return line.split("\t") if "\t" in line else _SPACES.split(line)
+    return line.split("\t") if "\t" in line else split_on_spaces(line)
 
 
 def _header(width: int, request: Request) -> list[str]:

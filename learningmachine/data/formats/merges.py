@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 
+from learningmachine.data.formats.sheet import split_on_spaces
 from learningmachine.errors import UserError, quoted
 
 _END_OF_WORD = "</w>"
@@ -19,7 +20,7 @@ def read_merges(path: Path) -> list[str]:
         raise UserError(f"{path}: {error.strerror}. Check the path.") from None
     merges = []
     for number, line in enumerate(lines, 1):
-        parts = line.split()
+        parts = split_on_spaces(line)
         if not parts or (number == 1 and (line.startswith("#") or len(parts) != 2)):
             continue
         if len(parts) != 2 and not (len(parts) == 3 and parts[2].isdigit()):  # a count may follow

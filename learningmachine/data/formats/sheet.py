@@ -52,3 +52,8 @@ class Sheet:
     header: list[str]
     records: Iterator[Record]
     decimal_comma: bool = False
+
+
+def split_on_spaces(line: str) -> list[str]:
+    """Only spaces and tabs part the fields. Other whitespace, such as U+00A0, can be a word."""
+    return list(filter(None, line.replace("\t", " ").split(" ")))

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.formats.sheet import split_on_spaces
 from learningmachine.errors import UserError, counted, listed
 
 Entries = Generator[tuple[str, Array], None, None]
@@ -78,11 +79,13 @@ def _parsed(
     if first is None:
         return
     header = _HEADER.fullmatch(first[1])
-    width = int(header[2]) if header else max(1, len(first[1].split()) - 1)
+    width = int(header[2]) if header else max(1, len(split_on_spaces(first[1])) - 1)
     for number, line in lines if header else chain([first], lines):
         if line.count(" ") >= width and not wanted(line.partition(" ")[0]):
             continue
-        word, *numbers = line.rsplit(None, width)  # a few of GloVe's words hold spaces
+        fields = split_on_spaces(line)
+        start = max(1, len(fields) - width)  # a few of GloVe's words hold spaces
+        word, numbers = " ".join(fields[:start]), fields[start:]
         try:
             with np.errstate(over="ignore"):  # what overflows is refused as not finite
                 vector = np.array(numbers, dtype=np.float32).reshape(width)
