@@ -3,6 +3,8 @@ from pathlib import Path
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from learningmachine import UserError
@@ -10,7 +12,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reading import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writing import WRITTEN_FORMATS, write_file
 from tests.support import sample, trained, weight_bytes, write
 
 AWKWARD = ["=1+1", "+x", "007", "#N/A", "a\tb\r\nc", "\x01", "_x000D_", " é 語 ", "1e3", "TRUE"]
@@ -124,3 +126,70 @@ def test_dates_in_parquet_come_back_as_dates(classifier, cli):
         "2024-01-02 03:04"
         in cli("predict", "--model", classifier, "--data", "a.parquet", "--format", "jsonl").out
     )
+
+
+CAFE = "café".encode()
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        (pa.array([CAFE, None], pa.binary()), "café"),
+        (pa.array([CAFE, None], pa.large_binary()), "café"),
+        (pa.array([CAFE, None], pa.binary(5)), "café"),
+        (pa.array([CAFE, None]).dictionary_encode(), "café"),
+        (pa.array([[CAFE, b"noir"], None]), ["café", "noir"]),
+    ],
+    ids=range(5),
+)
+def test_bytes_are_decoded(column, cell):
+    pq.write_table(table := pa.table({"text": column}), "a.parquet")
+    for source in (Path("a.parquet"), table.to_pandas(), table.to_pylist()):
+        (found,) = read_tables(source, DataSection(), Wanted(["text"], [], False))
+        assert found.columns == [[cell, None]]
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.string()], ids=str)
+def test_bytes_in_another_encoding(kind):
+    pq.write_table(pa.table({"text": pa.array([b"a", b"caf\xe9"]).view(kind)}), "a.parquet")
+    with pytest.raises(UserError, match=r'a.parquet:2: column "text" .* not utf-8 .*data.encoding'):
+        read("a.parquet")
+    assert read("a.parquet", encoding="cp1252").columns == [["a", "café"]]
+
+
+def beyond_python():
+    far = pa.array([2**62, 0], pa.timestamp("us"))
+    return pa.table(
+        {
+            "text": ["play jazz", "rain in oslo"],
+            "far": far,
+            "day": pa.array([2**30, None], pa.date32()),
+            "long": pa.array([2**62, 0], pa.duration("s")),
+            "zone": pa.array([7, None], pa.timestamp("us", "Mars/Olympus")),
+            "list": pa.ListArray.from_arrays([0, 2, 2], far),
+            "struct": pa.StructArray.from_arrays([far], ["at"]),
+            "map": pa.MapArray.from_arrays([0, 2, 2], ["a", "b"], far),
+            "broken": pa.array([b"\xff", b"a"]).view(pa.string()),
+            "image": [b"\x89PNG", CAFE],
+            "parts": [[CAFE], []],
+        }
+    )
+
+
+@pytest.mark.parametrize("extension", sorted(set(WRITTEN_FORMATS) - {"conll"}))
+def test_no_value_in_an_unused_column_stops_predict(extension, classifier, cli):
+    pq.write_table(beyond_python(), "a.parquet")
+    out = f"out.{extension}"
+    assert cli("predict", "--model", classifier, "--data", "a.parquet", "--out", out).status == 0
+    table = read(out)
+    assert table.texts("far") == [str(2**62), "1970-01-01"]
+    assert table.texts("image") == ["\\x89PNG", "café"]
+    assert "café" in table.texts("parts")[0]
+    if extension == "parquet":
+        assert table.cells("image") == [b"\x89PNG", CAFE]
+
+
+def test_no_value_in_an_unused_column_stops_a_data_frame():
+    frame = beyond_python().to_pandas(types_mapper=pd.ArrowDtype)
+    (table,) = read_tables(frame, DataSection(), Wanted(["text"], [], False))
+    assert table.texts("far") == [str(2**62), "1970-01-01"]

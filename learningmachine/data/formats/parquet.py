@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.formats.sheet import Request, Sheet
 from learningmachine.data.tables.table import Table, as_text, distinct_names
 from learningmachine.errors import UserError, import_extra
 
 _ROWS_AT_ONCE = 8192
+# A date past the year 9999, text that is not UTF-8, a time zone that is not known.
+_BEYOND_PYTHON = (OverflowError, ValueError, KeyError, NotImplementedError)
 
 
 def _arrow() -> Any:
@@ -32,13 +34,35 @@ def read_parquet(path: Path, request: Request) -> Sheet:
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
             for batch in file.iter_batches(_ROWS_AT_ONCE):
-                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                yield from zip(*map(cells_of, batch.columns), strict=True)
         except (arrow.ArrowException, OSError):
             raise fault from None
 
+    return Sheet(file.schema_arrow.names, enumerate(map(list, rows()), 1))
+
+
+def cells_of(column: Any) -> list[Any]:
+    """An Arrow array's values. Those that Python cannot hold are given as they are stored."""
+    try:
+        cells = column.to_pylist()
+    except _BEYOND_PYTHON:
+        cells = list(map(_cell_of, column))
     # pandas writes a missing number as NaN, which is unequal to itself.
-    records: Iterator[Record] = enumerate(([c if c == c else None for c in r] for r in rows()), 1)
-    return Sheet(file.schema_arrow.names, records)
+    return [cell if cell == cell else None for cell in cells]
+
+
+def _cell_of(scalar: Any) -> Any:
+    with suppress(*_BEYOND_PYTHON):
+        return scalar.as_py()
+    arrow = _arrow()
+    if isinstance(scalar, arrow.StringScalar):  # which is not UTF-8
+        return scalar.as_buffer().to_pybytes()
+    if isinstance(scalar, arrow.ListScalar):
+        return cells_of(scalar.values)
+    if isinstance(scalar, arrow.StructScalar):
+        names = distinct_names([field.name for field in scalar.type])
+        return {name: _cell_of(scalar[place]) for place, name in enumerate(names)}
+    return _cell_of(scalar.value) if isinstance(scalar.value, arrow.Scalar) else scalar.value
 
 
 def write_parquet(tables: Iterable[Table], path: Path) -> None:
@@ -76,7 +100,7 @@ def _column(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
 
 def _text_of(cell: Any) -> str:
     nested = isinstance(cell, list | dict)
-    return json.dumps(cell, ensure_ascii=False, default=str) if nested else as_text(cell)
+    return json.dumps(cell, ensure_ascii=False, default=as_text) if nested else as_text(cell)
 
 
 def _is_long(cell: Any) -> bool:

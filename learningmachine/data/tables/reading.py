@@ -12,13 +12,15 @@ from operator import length_hint
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
 from learningmachine.data.formats.excel import read_excel
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
-from learningmachine.data.formats.parquet import read_parquet
+from learningmachine.data.formats.parquet import cells_of, read_parquet
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.tables.sources import (
     STANDARD_STREAM,
@@ -27,13 +29,15 @@ from learningmachine.data.tables.sources import (
     files_of,
     name_of,
 )
-from learningmachine.data.tables.table import Fault, Table
-from learningmachine.errors import UserError
+from learningmachine.data.tables.table import Fault, Table, fold
+from learningmachine.errors import UserError, quoted
 from learningmachine.options import as_list
 
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
 _PAUSE_SECONDS = 0.05
+_BYTES, _LISTS = bytes | bytearray, list | tuple | np.ndarray
+_NAME_THE_ENCODING = "name its encoding in data.encoding (such as utf-8, cp1252 or utf-16)."
 
 _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
     "tsv": read_delimited,
@@ -64,8 +68,9 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
 
 def table_of(rows: Iterable[Any], wanted: Wanted) -> Table:
     """Rows in memory as one table, however many they are."""
-    sheet = _read_in_memory(rows, Request("rows", "", DataSection(), wanted))
-    return _table("rows", sheet, list(sheet.records))
+    request = Request("rows", "", DataSection(), wanted)
+    sheet = _read_in_memory(rows, request)
+    return _table(request, sheet, list(sheet.records))
 
 
 def format_of(path: Path, settings: DataSection) -> str:
@@ -80,9 +85,9 @@ def format_of(path: Path, settings: DataSection) -> str:
 
 def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:
     chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
-    yield _table(request.source, sheet, next(chunks, []))
+    yield _table(request, sheet, next(chunks, []))
     for records in chunks:
-        yield _table(request.source, sheet, records)
+        yield _table(request, sheet, records)
 
 
 def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
@@ -101,7 +106,7 @@ def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
     except UnicodeError:
         raise UserError(
             f"{name}: this is not {encoding.removesuffix('-sig')} text. Save it so,"
-            " or name its encoding in data.encoding (such as utf-8, cp1252 or utf-16)."
+            f" or {_NAME_THE_ENCODING}"
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(
@@ -121,8 +126,14 @@ def _open(file: Path, **text: Any) -> Any:
 def _read_in_memory(rows: Any, request: Request) -> Sheet:
     if not hasattr(rows, "itertuples"):
         return read_objects(enumerate([rows] if isinstance(rows, Mapping) else rows, 1), request)
-    cells = rows.astype(object).where(rows.notna(), None).itertuples(index=False, name=None)
+    cells = zip(*(_cells_of_series(series) for _, series in rows.items()), strict=True)
     return Sheet(list(map(str, rows.columns)), enumerate(map(list, cells), 1))
+
+
+def _cells_of_series(series: Any) -> Iterable[Any]:
+    if hasattr(series.dtype, "pyarrow_dtype"):
+        return cells_of(series.array.__arrow_array__())
+    return series.astype(object).where(series.notna(), None)
 
 
 def _in_chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
@@ -164,15 +175,41 @@ def _with_pauses(records: Iterator[Record]) -> Iterator[Record | None]:
         yield item
 
 
-def _table(name: str, sheet: Sheet, records: list[Record]) -> Table:
-    header, most = list(sheet.header), limits.CELL_CHARACTERS
+def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
+    name, header, most = request.source, list(sheet.header), limits.CELL_CHARACTERS
     faults = [record for record in records if isinstance(record, Fault)]
     rows = [record for record in records if not isinstance(record, Fault)]
     columns = [list(column[1:]) for column in zip_longest(header, *(cells for _, cells in rows))]
-    for column in columns:
+    needed = set(map(fold, request.wanted.required))
+    for title, column in zip(header, columns, strict=False):
+        if fold(title) in needed and _may_hold_bytes(column):
+            _decode(column, title, [line for line, _ in rows], request)
         for place in [n for n, c in enumerate(column) if type(c) is str and len(c) > most]:
             raise UserError(
                 f"{name}:{rows[place][0]}: a cell may hold {most:,} characters at most."
                 " Split the text over several rows."
             )
     return Table(name, header, columns, [line for line, _ in rows], faults, sheet.decimal_comma)
+
+
+def _may_hold_bytes(cells: Iterable[Any]) -> bool:
+    return any(issubclass(kind, _BYTES | _LISTS) for kind in set(map(type, cells)))
+
+
+def _decode(column: list[Any], title: str, lines: list[int], request: Request) -> None:
+    """Turn a column's bytes into text, in place."""
+    encoding = request.settings.encoding
+
+    def decoded(cell: Any) -> Any:
+        if isinstance(cell, _LISTS) and _may_hold_bytes(cell):
+            return [item.decode(encoding) if isinstance(item, _BYTES) else item for item in cell]
+        return cell.decode(encoding) if isinstance(cell, _BYTES) else cell
+
+    for place, line in enumerate(lines):
+        try:
+            column[place] = decoded(column[place])
+        except UnicodeError:
+            raise UserError(
+                f"{request.source}:{line}: column {quoted(title)} holds bytes that are not"
+                f" {encoding.removesuffix('-sig')} text. Save it so, or {_NAME_THE_ENCODING}"
+            ) from None

@@ -116,6 +116,8 @@ def as_text(cell: Any) -> str:
     """A cell as text. A list holds tokens, and each stays one token."""
     if isinstance(cell, list | tuple | np.ndarray):
         return " ".join(NO_BREAK_SPACE.join(as_text(t).split()) or NO_BREAK_SPACE for t in cell)
+    if isinstance(cell, bytes | bytearray):
+        return cell.decode(errors="backslashreplace")
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, datetime.datetime):  # a spreadsheet's dates are midnights

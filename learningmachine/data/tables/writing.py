@@ -125,7 +125,7 @@ def _cell_text(cell: Any, tokenised: bool) -> str:
     if type(cell) is float:  # the commonest by far
         return str(cell)
     if isinstance(cell, dict) or (isinstance(cell, list) and not tokenised):
-        return json.dumps(cell, ensure_ascii=False, default=str)
+        return json.dumps(cell, ensure_ascii=False, default=as_text)
     return as_text(cell)
 
 
