@@ -1,12 +1,15 @@
 """Excel workbooks."""
 
 import datetime
+import errno
 import io
 import re
+import tempfile
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,7 @@ from learningmachine.errors import UserError, import_extra, listed, quoted
 
 _MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
 _EXACT_INTEGERS = 10**15
+_END_OF_SHEET = b"</worksheet>"
 # The format spells a character that XML cannot hold as _x000D_, and so that spelling as _x005F_.
 _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ESCAPED = re.compile(r"_x(005F|00[01][0-9A-F]|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
@@ -80,8 +84,23 @@ def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
             if number == _MOST_ROWS:
                 raise UserError(f"{name}: a sheet of Excel holds {_MOST_ROWS:,} rows. Write .tsv.")
             page.append(list(map(cell_of, row)))
-    finally:
-        book.save(path)  # which also removes its scratch file
+        page.close()
+    except BaseException as error:
+        with suppress(Exception):  # or it would fail once more when it is collected
+            page.close()
+        if type(error).__name__ == "SerialisationError":  # what lxml makes of an OSError
+            raise _no_room() from None
+        raise
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:  # `book.save` may leak it
+        openpyxl.writer.excel.ExcelWriter(book, archive).save()
+    with zipfile.ZipFile(path) as archive, archive.open(page.path.lstrip("/")) as sheet:
+        sheet.seek(-len(_END_OF_SHEET), io.SEEK_END)
+        if sheet.read() != _END_OF_SHEET:  # lxml says nothing when its last write fails
+            raise _no_room()
+
+
+def _no_room() -> OSError:
+    return OSError(errno.ENOSPC, f"no room for its scratch file in {tempfile.gettempdir()}")
 
 
 def _open(path: Path, request: Request) -> Any:
