@@ -18,8 +18,8 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    """The cores that workers can have."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    """The cores that this process may run on. Only Linux can hold it to some of them."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def in_workers(
