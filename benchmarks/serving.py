@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import dataset, machine, parser_for
-from benchmarks.scale import memory_of
+from benchmarks.common import dataset, machine, memory_of, parser_for
 from learningmachine.config.sections import DataSection
 from learningmachine.problems.problem import Rendering
 from learningmachine.storage.model_folder import load_model
@@ -65,7 +64,7 @@ async def load(
                 % (len(body), body)
             )
             head = await reader.readuntil(b"\r\n\r\n")
-            size = int(head.partition(b"content-length: ")[2].split()[0])
+            size = int(head.lower().partition(b"content-length: ")[2].split()[0])
             (row,) = json.loads(await reader.readexactly(size)).get("rows", [{}])
             faults += (row.get("id"), row.get("prediction")) != (
                 number,

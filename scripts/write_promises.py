@@ -49,7 +49,7 @@ def surface() -> set[str]:
         *_python(),
         *_flags(command_parser(), "command"),
         *_keys(schema_of(ConfigFile), "key "),
-        *(f"route {method} {route.path}" for route in app.routes for method in route.methods),
+        *(f"route {route.method} {route.resource.canonical}" for route in app.router.routes()),
         *(f"route POST /predict: {field.name}" for field in fields(Rendering)),
         *(f"python run.{field.name}" for field in fields(Run)),
         *(f"route GET /model: {key}" for key in summary_of(model)),

@@ -21,8 +21,7 @@ def export(options: Namespace) -> None:
 
 def serve(options: Namespace) -> None:
     """Answer over HTTP."""
-    for package in ("fastapi", "uvicorn"):
-        import_extra(package, "serve", "`serve`")
+    import_extra("aiohttp", "serve", "`serve`")
     from learningmachine.deployment import server
 
     limits = server.Limits(

@@ -1,4 +1,4 @@
-"""Answer the requests that wait together, on a thread beside the event loop."""
+"""Answer the requests that wait together, on threads beside the event loop."""
 
 import asyncio
 import logging
@@ -11,24 +11,43 @@ from learningmachine.pipeline.model import Model
 
 log = logging.getLogger(__name__)
 
+_LONG_BYTES = 20_000
+
 
 class Batcher:
-    """No request waits for company: a batch is whatever came in while the last one ran."""
+    """Long requests have a queue and a thread of their own, so that short ones pass them.
 
-    def __init__(self, model: Model, batch_rows: int, max_queue: int) -> None:
-        self._model, self._batch_rows, self._max_queue = model, batch_rows, max_queue
-        self._waiting: deque[tuple[Question, asyncio.Future[str | RefusedError]]] = deque()
-        self._thread = ThreadPoolExecutor(1)
-        self._working: asyncio.Task[None] | None = None
+    Both threads use the one model, which a prediction only reads.
+    """
+
+    def __init__(self, model: Model, batch_rows: int, batch_bytes: int, max_queue: int) -> None:
+        self._short, self._long = (_Queue(model, batch_rows, batch_bytes) for _ in range(2))
+        self._max_queue = max_queue
 
     def refuse_if_full(self) -> None:
         """Turn a request away, where too many wait."""
-        if len(self._waiting) >= self._max_queue:
+        if len(self._short) + len(self._long) >= self._max_queue:
             raise RefusedError(503, "Too many requests are waiting. Try again in a moment.")
 
     async def answer(self, question: Question) -> str:
         """The body of the response."""
         self.refuse_if_full()
+        return await (self._long if question.size > _LONG_BYTES else self._short).answer(question)
+
+
+class _Queue:
+    """No request waits for company: a batch is whatever came in while the last one ran."""
+
+    def __init__(self, model: Model, batch_rows: int, batch_bytes: int) -> None:
+        self._model, self._batch_rows, self._batch_bytes = model, batch_rows, batch_bytes
+        self._waiting: deque[tuple[Question, asyncio.Future[str | RefusedError]]] = deque()
+        self._thread = ThreadPoolExecutor(1)
+        self._working: asyncio.Task[None] | None = None
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    async def answer(self, question: Question) -> str:
         self._waiting.append((question, future := asyncio.get_running_loop().create_future()))
         if not self._working or self._working.done():
             self._working = asyncio.create_task(self._work())
@@ -39,9 +58,11 @@ class Batcher:
     async def _work(self) -> None:
         while self._waiting:
             batch = [self._waiting.popleft()]
-            how, rows = batch[0][0].how, len(batch[0][0].table)
-            while self._waiting and self._waiting[0][0].how == how:
-                if (rows := rows + len(self._waiting[0][0].table)) > self._batch_rows:
+            first = batch[0][0]
+            rows, size = len(first.table), first.size
+            while self._waiting and (following := self._waiting[0][0]).how == first.how:
+                rows, size = rows + len(following.table), size + following.size
+                if rows > self._batch_rows or size > self._batch_bytes:
                     break
                 batch.append(self._waiting.popleft())
             questions = [question for question, _ in batch]

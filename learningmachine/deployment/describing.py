@@ -1,7 +1,8 @@
-"""What a server says of its model: a summary, and the schema of `/predict`."""
+"""What a server says of its model: a summary, and the OpenAPI schema."""
 
 from typing import Any
 
+from learningmachine import __version__
 from learningmachine.deployment import probes
 from learningmachine.deployment.requests import OPTIONS
 from learningmachine.pipeline.model import Model
@@ -16,6 +17,7 @@ _CELLS = {
 _REFUSALS = {
     "400": "The body is no JSON.",
     "401": "The bearer token is missing or wrong.",
+    "408": "The body came too slowly.",
     "413": "The body, or the number of rows, is past its limit.",
     "422": "A row or an option is malformed.",
     "503": "Too many requests are waiting.",
@@ -37,7 +39,28 @@ def summary_of(model: Model) -> dict[str, Any]:
     }
 
 
-def operation_of(model: Model, max_rows: int) -> dict[str, Any]:
+def openapi_of(model: Model, max_rows: int, *, secured: bool) -> dict[str, Any]:
+    """The OpenAPI document. Generated clients name their methods after the `operationId`s."""
+    plain = {"responses": {"200": _as_json({}) | {"description": "Successful Response"}}}
+    security: dict[str, Any] = {"security": [{"token": []}]} if secured else {}
+    predict = {"summary": "Predict", "operationId": "predict_predict_post"}
+    schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "LearningMachine", "version": __version__},
+        "paths": {
+            "/predict": {"post": predict | _operation_of(model, max_rows) | security},
+            "/health": {"get": {"summary": "Health", "operationId": "health_health_get"} | plain},
+            "/model": {
+                "get": {"summary": "Describe", "operationId": "describe_model_get"}
+                | plain
+                | security
+            },
+        },
+    } | ({"components": schemes} if secured else {})
+
+
+def _operation_of(model: Model, max_rows: int) -> dict[str, Any]:
     """`/predict` in OpenAPI. An answer's columns are those of a trial run."""
     summary = summary_of(model)
     cells: dict[str, Any] = {column: _CELLS[kind] for column, kind in summary["inputs"].items()}

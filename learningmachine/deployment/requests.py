@@ -34,6 +34,7 @@ class Question:
 
     table: Table
     how: Rendering
+    size: int  # of the body, in bytes
 
 
 def question_of(body: bytes, model: Model, max_rows: int) -> Question:
@@ -50,7 +51,7 @@ def question_of(body: bytes, model: Model, max_rows: int) -> Question:
     if len(rows) > max_rows:
         raise RefusedError(413, f"A request may hold {max_rows:,} rows. Send them in parts.")
     try:
-        return Question(_table(rows, model), _rendering(value, model))
+        return Question(_table(rows, model), _rendering(value, model), len(body))
     except UserError as error:
         raise RefusedError(422, str(error)) from None
 

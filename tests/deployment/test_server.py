@@ -1,5 +1,6 @@
 """The real server, on loopback."""
 
+import asyncio
 import http.client
 import json
 import os
@@ -10,13 +11,17 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import jsonschema
 import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.cli.main import main
+from learningmachine.deployment import batching
+from learningmachine.deployment.requests import question_of
+from learningmachine.storage.model_folder import load_model
 from tests.browser import MARKUP, opened
 from tests.support import ROOT, plain_config, sample, trained, write, write_lines
 
@@ -42,6 +47,21 @@ class Slow(Layer):
         return x
 """
 
+IMPATIENT = """
+import resource
+from learningmachine.deployment import server
+
+server._CLIENT_SECONDS = server._GRACE_SECONDS = 0.5
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+"""
+PATIENT = """
+from learningmachine.deployment import server
+
+server._CLIENT_SECONDS, server._GRACE_SECONDS = 1000, 1.5
+"""
+HEAD = b"POST /predict HTTP/1.1\r\nHost: here\r\n"
+HALF_A_BODY = HEAD + b"Content-Length: 9999\r\n\r\n{"
+
 
 class Server:
     def __init__(self, process):
@@ -59,10 +79,20 @@ class Server:
     def predict(self, *texts, **options):
         return self.call("/predict", {"rows": [{"text": text} for text in texts], **options})
 
+    def connect(self, data=b""):
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
+        connection.sendall(data)
+        return connection
+
     def raw(self, data):
-        with socket.create_connection(("127.0.0.1", self.port), timeout=60) as connection:
-            connection.sendall(b"POST /predict HTTP/1.1\r\nHost: here\r\n" + data)
+        with self.connect(HEAD + data) as connection:
             return int(connection.recv(4096).split()[1])
+
+    def stop(self):
+        """What it has logged."""
+        self.process.terminate()
+        assert self.process.wait(20) == 0
+        return self.process.stderr.read()
 
 
 @contextmanager
@@ -196,11 +226,16 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
-def test_a_full_queue_a_failure_and_sigterm():
+def slow_model():
+    plugin = write("slow.py", f"{SLOW}# {Path.cwd()}")  # the same code would not be run again
     config = plain_config()
     config["architecture"] = [*config["architecture"], {"layer": "Slow"}]
-    LearningMachine(config | {"plugins": [plugin := write("slow.py", SLOW)]}).train()
-    hold, _ = write("hold", ""), write("fail", "")
+    LearningMachine(config | {"plugins": [plugin]}).train()
+    return plugin
+
+
+def test_a_full_queue_a_failure_and_sigterm():
+    plugin, hold, _ = slow_model(), write("hold", ""), write("fail", "")
     with (
         serving("run", "--plugin", plugin, "--max-queue=2") as server,
         ThreadPoolExecutor(4) as clients,
@@ -218,6 +253,131 @@ def test_a_full_queue_a_failure_and_sigterm():
         log = server.process.stderr.read()
         assert server.process.wait() == 0
     assert log == "warning: A prediction failed with RuntimeError.\n"
+
+
+def test_short_requests_pass_a_long_one():
+    plugin, hold = slow_model(), write("hold", "")
+    with ThreadPoolExecutor(2) as clients, serving("run", "--plugin", plugin) as server:
+        long = clients.submit(server.predict, ("a" * 5000 + " ") * 7)
+        wait_for(hold.with_name("waiting").exists)
+        assert clients.submit(server.predict, "play jazz").result(20).status == 200
+        assert not long.done()
+        hold.unlink()
+        assert long.result().status == 200
+
+
+def test_a_batch_is_no_larger_than_a_request_may_be(shop, monkeypatch):
+    model, body, batches = load_model(shop), json.dumps({"rows": [GOOD]}).encode(), []
+
+    def answer_all(model, questions):
+        batches.append(len(questions))
+        return ["{}"] * len(questions)
+
+    async def ask():
+        batcher = batching.Batcher(model, batch_rows=99, batch_bytes=3 * len(body), max_queue=99)
+        await asyncio.gather(*(batcher.answer(question_of(body, model, 1)) for _ in range(7)))
+
+    monkeypatch.setattr(batching, "answer_all", answer_all)
+    asyncio.run(ask())
+    assert batches == [3, 3, 1]
+
+
+def test_other_paths_methods_and_headers(server):
+    assert server.call("/health", Cookie="a" * 12_000).status == 200
+    assert server.call("/nothing").body == {"detail": "Not Found"}
+    assert (server.call("/predict").status, server.call("/predict").headers["Allow"]) == (
+        405,
+        "POST",
+    )
+    moved = server.call("/predict/", {"rows": []})
+    assert (moved.status, moved.headers["Location"]) == (307, "/predict")
+
+
+def until_closed(connection):
+    with connection:
+        return b"".join(iter(lambda: connection.recv(2**16), b""))
+
+
+def refuses_more(connection):
+    with suppress(ConnectionError):
+        connection.sendall(b"a")
+        return False
+    return True
+
+
+@pytest.fixture(scope="module")
+def impatient(shop, tmp_path_factory):
+    plugin = write(tmp_path_factory.mktemp("plugin") / "impatient.py", IMPATIENT)
+    with serving(shop, "--plugin", plugin, "--max-bytes=9000000") as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"", b""),
+        (HEAD, b""),
+        (HALF_A_BODY, b"408"),
+        (b"GET /health HTTP/1.1\r\nHost: here\r\n\r\nGET /hea", b"200"),
+    ],
+    ids=["nothing", "half a header", "half a body", "half a second request"],
+)
+def test_a_silent_client_is_dropped(impatient, sent, status):
+    assert until_closed(impatient.connect(sent))[9:12] == status
+
+
+@pytest.mark.parametrize("start", [HEAD + b"Slow: ", HALF_A_BODY], ids=["header", "body"])
+def test_a_trickle_is_dropped(impatient, start):
+    with impatient.connect(start) as connection:
+        wait_for(lambda: time.sleep(0.05) or refuses_more(connection))
+
+
+def test_a_client_that_never_reads_is_dropped(impatient):
+    # The answer echoes the rows with each letter as six, which no socket's buffer holds.
+    rows = [GOOD | {"note": "é" * 900_000}] * 4
+    body = json.dumps({"rows": rows}, ensure_ascii=False).encode()
+    with impatient.connect(
+        HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    ) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        wait_for(lambda: time.sleep(0.05) or refuses_more(connection))
+
+
+def test_it_recovers_from_the_limit_of_open_files_and_logs_little(shop):
+    with (
+        serving(shop, "--plugin", write("impatient.py", IMPATIENT)) as server,
+        ExitStack() as stack,
+    ):
+        for _ in range(100):
+            stack.enter_context(server.connect())
+        assert server.call("/health").status == 200
+        assert server.raw(b"private\0: private\r\n\r\n") == 400
+        server.connect(HALF_A_BODY).close()
+        log = server.stop().splitlines()
+    assert len(log) <= 2  # a minute may have turned
+    assert set(log) == {
+        "warning: New connections must wait: Too many open files. Raise `ulimit -n`."
+    }
+
+
+def test_sigterm_waits_for_a_body_on_its_way_and_for_no_silent_client(shop):
+    body = json.dumps({"rows": [GOOD]}).encode()
+    head = HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with serving(shop, "--plugin", write("patient.py", PATIENT)) as server:
+        idle, half, stalled, late = map(server.connect, (b"", HEAD, head, head))
+        assert all(b"100 Continue" in connection.recv(99) for connection in (stalled, late))
+        server.process.terminate()
+        wait_for(lambda: not listens(server))
+        late.sendall(body)
+        statuses = [until_closed(connection)[9:12] for connection in (idle, half, stalled, late)]
+        assert statuses == [b"", b"", b"503", b"200"]
+        assert (server.process.wait(20), server.process.stderr.read()) == (0, "")
+
+
+def listens(server):
+    with suppress(ConnectionError), server.connect():
+        return True
+    return False
 
 
 def test_the_page(tagger):
