@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv/lowest
+QUICK := tests/promises tests/data tests/deployment/test_server.py tests/problems/test_metrics.py
 
-.PHONY: demo test lint reference promises
+.PHONY: demo test test-lowest lint reference promises
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -11,6 +13,10 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest -n 2
+
+# The quick tests, on the lowest versions that pyproject.toml allows. It downloads several GB.
+test-lowest:
+	$(PYTHON) scripts/test_lowest.py $(LOWEST) $(QUICK)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
