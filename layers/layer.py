@@ -40,7 +40,8 @@ class Layer(Component):
     """
 
     constant = False
-    """Whether it reads data and never changes, so that its output can be computed once."""
+    """Whether it reads data and never changes, so that its output can be computed once. Its view
+    must give a `mask` of the output's places."""
 
     heavy = False
     """Whether its time goes into large matrix products of few sizes. A CPU does just those faster

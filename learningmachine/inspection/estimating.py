@@ -3,11 +3,18 @@
 import time
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
+from learningmachine.data.arrays.examples import evaluation_order
 from learningmachine.layers.layer import Layer
+from learningmachine.layers.value import Value
 from learningmachine.network.network import Network
+from learningmachine.network.wiring import Node
 from learningmachine.pipeline.codec import Codec
 from learningmachine.training.assembly import assemble
 from learningmachine.training.devices.forming import team_for
+from learningmachine.training.precomputing import constant_nodes, output_of
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.records import Stepped
 from learningmachine.training.trainer import Trainer
@@ -15,6 +22,8 @@ from learningmachine.training.validation import peak_memory
 
 _MOST_STEPS, _MOST_SECONDS = 15, 2.0
 _VALIDATION_COST = 0.4  # of a training step on as many rows
+_BYTES_SAVED_A_SECOND = 4e8
+_NOISE_ROWS = 257
 
 
 class Estimate(NamedTuple):
@@ -29,34 +38,58 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
     """Take the first steps twice, and time the repeat: each new size of batch is slow at first."""
     with team_for(codec.config, 1) as team:
         trainer, _ = assemble(codec, data, team, precomputed=False)
+        network = trainer.learner.network
+        nodes = constant_nodes(network)
+        once = sum(_seconds_to_precompute(network, node, data) for node in nodes)
+        for node in nodes:
+            _stub(network.layer(node.owner), network.device)
         first = _timed_steps(trainer, _MOST_STEPS)
         trainer.step = 0
         trainer.validator.set_history([])
-        frozen = _seconds_of_constant_layers(trainer.learner.network)
         steps = _timed_steps(trainer, len(first))
-    # Training runs those layers on each example once, and not in every epoch.
-    step, once = (sum(steps) - sum(frozen)) / len(steps), sum(frozen) / len(steps)
     batches = trainer.batches
     validations = batches.per_epoch / (trainer.settings.validate_every_steps or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
-    epoch = step * (batches.per_epoch + checking)
+    epoch = sum(steps) / len(steps) * (batches.per_epoch + checking)
+    if every := trainer.settings.checkpoints.every_epochs:  # much of a frozen encoder's epoch
+        epoch += sum(p.nbytes for p in network.parameters()) / _BYTES_SAVED_A_SECOND / every
     limits = [
         batches.last_step and epoch * batches.last_step / batches.per_epoch,
         trainer.settings.max_seconds,
     ]
     total = min(filter(None, limits), default=None)
-    once *= sum(len(stored.sizes) for stored in data.sets) / batches.step_size
     return Estimate(epoch, total and total + once, peak_memory())
 
 
-def _seconds_of_constant_layers(network: Network) -> list[float]:
-    """A list whose sum is the time that they take from now on."""
-    moments: list[float] = []
-    for layer in network.layers.children():
-        if isinstance(layer, Layer) and layer.constant:
-            layer.register_forward_pre_hook(lambda *_: moments.append(-time.perf_counter()))
-            layer.register_forward_hook(lambda *_: moments.append(time.perf_counter()))
-    return moments
+def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:
+    """Time ever larger batches of the size of example that holds the median position."""
+    sizes = data.train.sizes
+    order = np.argsort(-sizes, kind="stable")
+    totals = np.cumsum(sizes[order])
+    shorter = order[np.searchsorted(totals, totals[-1] / 2) :]
+    batch = shorter[next(evaluation_order(sizes[shorter]))]
+    output_of(network, node, data.train, batch[:1])  # the first call is slow
+    for share in (16, 4, 1):
+        some, began = batch[: max(1, len(batch) // share)], time.perf_counter()
+        output_of(network, node, data.train, some)
+        if (seconds := time.perf_counter() - began) > _MOST_SECONDS / 4:
+            break
+    positions = sum(int(stored.sizes.sum()) for stored in data.sets)
+    return seconds * positions / max(1, int(sizes[some].sum()))
+
+
+def _stub(layer: Layer, device: torch.device) -> None:
+    """Have a constant layer look its output up, as in training, where no step runs it.
+
+    Or else only two or three steps would fit the time, and the first also makes later batches.
+    """
+    noise = torch.randn(_NOISE_ROWS, layer.output.width, device=device)
+
+    def forward(mask: torch.Tensor, **_: torch.Tensor) -> Value:
+        values = noise[torch.arange(mask.numel(), device=device).view_as(mask) % _NOISE_ROWS]
+        return Value(values, mask) if layer.output.axes else Value(values[:, 0])
+
+    layer.forward = forward  # type: ignore[method-assign]
 
 
 def _timed_steps(trainer: Trainer, most: int) -> list[float]:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from learningmachine.data.arrays.examples import Part, evaluation_order
 from learningmachine.data.arrays.mapped import Name, write_columns
-from learningmachine.data.arrays.ragged import Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.data.arrays.ragged import Array, Arrays, Column, Columns, Ragged, concatenate
 from learningmachine.network.network import COMPUTED, Network, to_tensors
 from learningmachine.network.wiring import Node
 from learningmachine.pipeline.stored_set import StoredSet
@@ -27,12 +27,9 @@ _EXAMPLES_AT_ONCE = 1024
 
 def precompute(network: Network, data: Prepared) -> None:
     """Have the sets give each constant layer's output in place of its input."""
-    for node in network.nodes:
-        layer = network.layer(node.owner)
-        if not (node.reads_data and layer.constant):
-            continue
+    for node in constant_nodes(network):
         weights = hashlib.sha256()
-        for tensor in layer.state_dict().values():
+        for tensor in network.layer(node.owner).state_dict().values():
             weights.update(tensor.numpy(force=True).tobytes())
         source = data.entries[0]
         build = functools.partial(_build, network, node, data.sets)
@@ -41,6 +38,22 @@ def precompute(network: Network, data: Prepared) -> None:
         )
         for number, stored in enumerate(data.sets):
             stored.replace(Part("inputs", node.id), data.entries[-1] / str(number), _collate)
+
+
+def constant_nodes(network: Network) -> list[Node]:
+    """Those whose output is computed once."""
+    return [n for n in network.nodes if n.reads_data and network.layer(n.owner).constant]
+
+
+@torch.inference_mode()
+def output_of(network: Network, node: Node, stored: StoredSet, indices: Array) -> Column:
+    """A constant layer's output for some examples."""
+    inputs = to_tensors(stored.batch(indices).inputs, network.device)[node.id]
+    value = network.layer(node.owner)(**inputs)
+    column = value.values.numpy(force=True)
+    if value.padding_mask is None:
+        return column
+    return Ragged.from_padded(column, value.mask.sum(1).numpy(force=True))
 
 
 def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) -> None:
@@ -52,7 +65,6 @@ def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) ->
             write_columns(folder / str(number), _outputs(network, node, stored, bar.update))
 
 
-@torch.inference_mode()
 def _outputs(
     network: Network, node: Node, stored: StoredSet, count: Callable[[int], Any]
 ) -> Iterator[dict[Name, Column]]:
@@ -60,12 +72,7 @@ def _outputs(
         batches = list(evaluation_order(stored.sizes[start : start + _EXAMPLES_AT_ONCE]))
         parts = []
         for indices in batches:
-            inputs = to_tensors(stored.batch(indices + start).inputs, network.device)[node.id]
-            value = network.layer(node.owner)(**inputs)
-            column = value.values.numpy(force=True)
-            if value.padding_mask is not None:
-                column = Ragged.from_padded(column, value.mask.sum(1).numpy(force=True))
-            parts.append({COMPUTED: column})
+            parts.append({COMPUTED: output_of(network, node, stored, indices + start)})
             count(len(indices))
         yield {(COMPUTED,): concatenate(parts)[COMPUTED][np.argsort(np.concatenate(batches))]}
 
