@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ ModelName = Annotated[Name, Rule(format="name-or-folder")]
 _OWN_CODE_ONLY = {"trust_remote_code": False}
 _FETCHING_KEYS = re.compile("^_|auto_map|implementation|backbone|quantization|transformers_weights")
 _NO_LIMIT = 10**6
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def short_name(model: str | Path) -> str:
@@ -39,7 +41,7 @@ def describe(model: str | Path) -> Description:
         config = transformers.AutoConfig.for_model(
             **(settings := _settings_of(model, transformers))
         )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(model, **_OWN_CODE_ONLY)
+        tokenizer = _tokenizer_of(model, transformers)
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
         tokenizer.all_special_ids
     ):
@@ -54,7 +56,7 @@ def describe(model: str | Path) -> Description:
         "config": settings,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "limit": min(limit, _NO_LIMIT),
-        "unknown": tokenizer.unk_token_id or 0,
+        "unknown": tokenizer.unk_token_id or _unknown_of(tokenizer.backend_tokenizer),
         "padding": getattr(config, "pad_token_id", None) or 0,
     }
 
@@ -96,6 +98,26 @@ def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> No
     part.load_state_dict(published.state_dict())
 
 
+def _tokenizer_of(model: str | Path, transformers: Any) -> Any:
+    """With no tokenizer_config.json, AutoTokenizer would rebuild it from a class's defaults."""
+
+    def find(name: str) -> str | None:
+        path: str | None = transformers.utils.cached_file(
+            model, name, _raise_exceptions_for_missing_entries=False
+        )
+        return path
+
+    if not find("tokenizer_config.json") and (path := find("tokenizer.json")):
+        return transformers.PreTrainedTokenizerFast(tokenizer_file=path)
+    return transformers.AutoTokenizer.from_pretrained(model, **_OWN_CODE_ONLY)
+
+
+def _unknown_of(tokenizer: Any) -> int:
+    """The id of the unknown piece, by tokenizer.json alone. That of a byte-level BPE names none."""
+    model = json.loads(tokenizer.to_str())["model"]
+    return model.get("unk_id") or tokenizer.token_to_id(model.get("unk_token") or "<unk>") or 0
+
+
 def _settings_of(model: str | Path, transformers: Any) -> dict[str, Any]:
     config = transformers.AutoConfig.from_pretrained(model, **_OWN_CODE_ONLY)
     return _plain_settings(json.loads(config.to_json_string(use_diff=False)))
@@ -117,6 +139,9 @@ def _fetching(model: str | Path) -> Iterator[Any]:
     level = reports.get_verbosity()
     reports.set_verbosity(logging.ERROR)  # it lists every weight of a head that we leave out
     hook = reports.set_tqdm_hook(_without_a_bar)
+    # Or else transformers asks the hub to open a pull request on a model that has only .bin files.
+    conversion = os.environ.get(_NO_CONVERSION)
+    os.environ[_NO_CONVERSION] = "1"
     try:
         yield transformers
     except Exception as error:  # its errors have no base class of their own
@@ -125,6 +150,12 @@ def _fetching(model: str | Path) -> Iterator[Any]:
                 f"{quoted(str(model))} needs code of its own, which is never run. Choose a model of"
                 " a kind that transformers has."
             ) from None
+        if "file named model.safetensors" in str(error):
+            raise UserError(
+                f"{quoted(str(model))} has no model.safetensors, and weights in .bin files are"
+                " never read, since they can hold code. Choose another model, or if you trust this"
+                " one, load it in transformers, call `save_pretrained` and name that folder."
+            ) from None
         raise UserError(
             f"the model {quoted(str(model))} cannot be loaded. Check its name on huggingface.co and"
             f" the connection, or name a folder that holds it. ({first_line(error)})"
@@ -132,6 +163,10 @@ def _fetching(model: str | Path) -> Iterator[Any]:
     finally:
         reports.set_verbosity(level)
         reports.set_tqdm_hook(hook)
+        if conversion is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = conversion
 
 
 def _without_a_bar(make: Any, arguments: Any, options: dict[str, Any]) -> Any:
