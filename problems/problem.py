@@ -102,6 +102,9 @@ class Problem(ABC):
         self.pretrained: dict[str, Any] = {}
         """The description of the pretrained model whose pieces the labels are in, if any."""
 
+    def write_pieces_of(self, description: dict[str, Any]) -> None:  # noqa: B027
+        """Learn and write in a pretrained model's subword pieces, if the answers are texts."""
+
     @property
     def fitted(self) -> bool:
         """False while the wiring is checked, before any data is read."""

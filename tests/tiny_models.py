@@ -49,6 +49,14 @@ _KINDS = {
     ),
 }
 ENCODERS, WRITERS = ["bert", "roberta", "xlm-roberta"], ["t5", "bart"]
+PIPELINES = ["bert", "roberta", "xlm-roberta", "modernbert", "t5"]
+SENTENCES = [
+    "Hello, world! It's a well-known fact (isn't it?) that $3.50 buys café au lait.",
+    '"Wait..." said Dr. Lee of the U.S.; see https://example.org/a_b, at 9:30.',
+    "我们在北京的图书馆看书，然后去吃晚饭。",
+    "東京駅から新幹線に乗って、京都へ行きました。",
+    "วันนี้อากาศดีมาก ฉันอยากไปเที่ยวทะเลกับเพื่อน",
+]
 
 
 @functools.cache
@@ -98,6 +106,48 @@ def _tokenizer(pieces):
         trainer = trainers.UnigramTrainer(unk_token="<unk>", **options)
     tokenizer.train([str(SAMPLES / name) for name in ("requests.tsv", "dates.tsv")], trainer)
     return tokenizer
+
+
+@functools.cache
+def tiny_tokenizer(kind):
+    """A folder with no weights, whose tokenizer is built as the real one of its kind is."""
+    folder = Path(_FOLDER.name, f"{kind}-tokenizer")
+    options = {"vocab_size": 450, "special_tokens": _MARKS, "show_progress": False}
+    one, pair = _KINDS.get(kind, _KINDS["bert"])[1:3]
+    if kind == "bert":
+        tokenizer = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        trainer = trainers.WordPieceTrainer(**options)
+    elif kind in ("roberta", "modernbert"):
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.normalizer = normalizers.NFC() if kind == "modernbert" else None
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(initial_alphabet=alphabet, **options)
+    else:  # the two normalizers stand for SentencePiece's compiled table
+        tokenizer = Tokenizer(models.Unigram())
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Nmt(), normalizers.NFKC()])
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        )
+        trainer = trainers.UnigramTrainer(unk_token="<unk>", **options)
+    known = SENTENCES[:2] if kind == "t5" else SENTENCES  # to T5, a whole phrase can be unknown
+    parts = [text[start : start + 6] for text in known for start in range(0, len(text), 2)]
+    tokenizer.train_from_iterator(known + parts, trainer)
+    if kind == "modernbert":
+        tokenizer.add_tokens(["  "])
+    tokenizer.post_processor = (
+        processors.RobertaProcessing(("</s>", 1), ("<s>", 3), add_prefix_space=False)
+        if kind == "roberta"
+        else processors.TemplateProcessing(one, pair, [("<s>", 3), ("</s>", 1)])
+    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, unk_token="<unk>"
+    ).save_pretrained(folder)
+    transformers.AutoConfig.for_model("bert").save_pretrained(folder)
+    return folder
 
 
 def without_downloads(template):

@@ -76,6 +76,7 @@ class Pretrained(Layer):
         ids: Tensor,
         types: Tensor,
         attended: Tensor,
+        sources: Tensor,
         slots: Tensor,
         shares: Tensor,
         mask: Tensor,
@@ -87,7 +88,7 @@ class Pretrained(Layer):
         states = self.transformer(
             input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
         )[0]
-        parts = (states * shares[..., None]).flatten(0, 1)
+        parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
         sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, self.output.width)
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
         return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)

@@ -9,7 +9,7 @@ from typing import Any
 
 from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of all that is stored: models, checkpoints, reports and exports."""
 DESCRIPTION = "model.json"
 
@@ -28,15 +28,27 @@ def find_model(folder: Path) -> Path:
 
 
 def read_description(folder: Path) -> dict[str, Any]:
-    """A model's description, if this version can read it."""
+    """A model's description, in today's format, if this version can read it."""
     with reading(folder / DESCRIPTION) as path:
         description: dict[str, Any] = json.loads(path.read_bytes())
         refuse_later_format(path, description["format_version"])
+        if description["format_version"] < 2:
+            _migrate_from_1(description)
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
                 if PureWindowsPath(name).name != name:  # it knows both kinds of slash
                     raise ValueError(f"{quoted(name)} is a path, where a model has a file's name")
     return description
+
+
+def _migrate_from_1(description: dict[str, Any]) -> None:
+    """Its encoders cut each word into pieces on its own, and of tied answers it gave the first."""
+    for view in description["views"].values():
+        if view["kind"] == "subwords":
+            view["options"]["word_by_word"] = True
+    for name, target in description["config"]["targets"].items():
+        if target["problem"] == "mrc":
+            description["targets"][name]["longest_of_ties"] = False
 
 
 def refuse_later_format(path: Path, version: int) -> None:

@@ -128,7 +128,7 @@ class Windows:
         """Each example's part of an input."""
         field = rows.fields[name]
         if name in self.starts:
-            return Tokens(field.words, self.cut(name, field.ids))
+            return field.slices(self.rows, self.starts[name], self.stops[name])
         return field[self.rows]
 
     def mean_by_row(self, per_example: Array) -> Array:

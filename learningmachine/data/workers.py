@@ -53,6 +53,7 @@ def _start(results: Iterator[Any], pipes: list[Connection], stack: ExitStack) ->
     def work() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads do not survive a fork
         for pipe in pipes:  # so that sending fails, and the worker ends, once the parent is gone
             pipe.close()
         with suppress(Exception):

@@ -43,6 +43,8 @@ class Codec:
         """The words and labels of an `ancestor` are kept, beside those of the new data."""
         self.config, self.ancestor = config, ancestor
         self.views: dict[str, View] = {}
+        self.earlier_views = dict(ancestor.views) if ancestor else {}
+        """Those of the model that training starts or resumes from."""
         self.readers: dict[str, Reader] = {}
         self.problems = {name: self._problem(name) for name in config.targets}
         for name, problem in self.problems.items():
@@ -56,6 +58,8 @@ class Codec:
         earlier = self.ancestor.views.get(owner) if self.ancestor else None
         if owner not in self.views and earlier and type(earlier) is type(requested):
             requested.inherit(earlier.state)
+        if owner not in self.views and owner in self.earlier_views:
+            requested.keep_tokenizer(self.earlier_views[owner])
         return self.views.setdefault(owner, requested)
 
     @property
@@ -129,6 +133,9 @@ class Codec:
         windows = Windows.over(rows)
         parts, gold, sizes = {}, {}, windows.sizes
         fields = {name: windows.field(rows, name) for name in rows.fields}
+        for name, keys in self.config.inputs.items():
+            if keys.tokenizer == "whitespace" != rows.inputs[name].tokenizer:
+                fields[name] = fields[name].spaced()  # raw text, for a model trained on tokens
         for name, reader in self.readers.items():
             view = self.views[reader.view]
             own = parts[Part("inputs", name)] = view.encode(*map(fields.get, reader.inputs))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.config.sections import texts_among
-from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.data.rows import Rows
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.problems.problem import Problem
@@ -87,9 +86,6 @@ def _without(rows: Rows, omissions: list[_Omission]) -> Rows:
     fields = dict(rows.fields)
     for name, field in fields.items():
         if isinstance(field, Tokens):
-            ids, own = field.ids, names == (rows.inputs[name].aligned_with or name)
-            places, owners = ids.positions, ids.owners
-            kept: Array = ~(own[owners] & (starts[owners] <= places) & (places < stops[owners]))
-            lengths = np.bincount(owners[kept], minlength=len(ids))
-            fields[name] = Tokens(field.words, Ragged.from_lengths(ids.values[kept], lengths))
+            own = names == (rows.inputs[name].aligned_with or name)
+            fields[name] = field.without(starts * own, stops * own)
     return Rows(rows.table, fields, rows.inputs)

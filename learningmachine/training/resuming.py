@@ -12,6 +12,7 @@ from learningmachine.config.config import Config, as_plain
 from learningmachine.config.continuing import continued
 from learningmachine.config.description import read_description
 from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.data.views.subwords import Subwords
 from learningmachine.errors import UserError, located, quoted
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import load_weights
@@ -37,6 +38,23 @@ def as_it_began(config: Config, checkpoint: Checkpoint | None, team: Team) -> Co
         return model_folder.load_config_of(checkpoint.path), checkpoint.notes()["given"]
 
     return continued(config, *found) if (found := team.from_leader(read)) else config
+
+
+def keep_tokenizers(codec: Codec, checkpoint: Checkpoint | None, team: Team) -> None:
+    """A resumed run cuts text as it did, also where a new run of its pretrained model would not."""
+
+    def read() -> tuple[dict[str, Subwords], dict[str, Any]]:
+        if not checkpoint:
+            return {}, {}
+        stored = model_folder.load_codec(checkpoint.path)
+        views = {name: view for name, view in stored.views.items() if isinstance(view, Subwords)}
+        return views, {name: p.pretrained for name, p in stored.problems.items() if p.pretrained}
+
+    views, descriptions = team.from_leader(read)
+    codec.earlier_views |= views
+    for name, problem in codec.problems.items():
+        if name in descriptions:
+            problem.write_pieces_of(descriptions[name])
 
 
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def take_part(config: Config, team: Team, start: Start, callbacks: Sequence[Call
     with folder.claimed() if team.leads else log_held_back():
         checkpoint = _checkpoint(folder, start) if team.leads else None
         codec = codec_for(config := resuming.as_it_began(config, checkpoint, team))
+        resuming.keep_tokenizers(codec, checkpoint, team)
         digests = check(codec)
         settled = resuming.settled_by_config(codec.config, digests)
         if checkpoint:

@@ -19,6 +19,8 @@ from learningmachine.registry import PROBLEMS
 
 Gold = list[Answers | None]
 
+_TIE = 1e-5  # above the rounding of a log-probability
+
 
 class Found(NamedTuple):
     """Each row's best span, and the log-probabilities of it and of there being no answer."""
@@ -90,7 +92,7 @@ class Mrc(Problem):
         self._may_lack_answer |= Answers([]) in self.gold(rows)
 
     def fit(self) -> dict[str, Any]:
-        return {"threshold": 0.0 if self._may_lack_answer else None}
+        return {"threshold": 0.0 if self._may_lack_answer else None, "longest_of_ties": True}
 
     def gold(self, rows: Rows) -> Gold:
         return [None if isinstance(read, UserError) else read for read in self._read(rows)]
@@ -220,7 +222,9 @@ class Mrc(Problem):
         ends = np.pad(ends, [(0, 0), (0, reach - 1)], constant_values=-np.inf)
         scores = starts[..., None] + np.lib.stride_tricks.sliding_window_view(ends, reach, axis=1)
         scores = scores.reshape(len(starts), -1)  # [batch, first token and further tokens]
-        first, further = np.divmod(scores.argmax(axis=1), reach)
+        # Words that share a subword piece score alike, and an answer must take all of them.
+        bonus = _TIE * self.state["longest_of_ties"] * (np.arange(scores.shape[1]) % reach)
+        first, further = np.divmod((scores + bonus).argmax(axis=1), reach)
         return {
             "span": np.stack([first, first + further], axis=1),
             "score": scores.max(axis=1),

@@ -83,7 +83,7 @@ def test_only_an_export_is_ever_replaced(cli, refused, classifier):
     assert "already" in refused("export", "--model", "out", "--out", "again")
     write("out/network.onnx", Path("out/network.onnx").read_bytes()[:500])
     assert "damaged" in refused("predict", "--model", "out", "--data", "absent.tsv")
-    write("out/export.json", {"format_version": 2})
+    write("out/export.json", {"format_version": 99})
     assert "Upgrade" in refused("predict", "--model", "out", "--data", "absent.tsv")
 
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +15,15 @@ import transformers
 
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.config.loading import load_config
+from learningmachine.config.sections import InputSection
 from learningmachine.data.text.tokens import Tokens
+from learningmachine.inspection import estimating
+from learningmachine.layers.pretrained import hub
 from learningmachine.layers.pretrained.encoder import Pretrained
 from learningmachine.layers.specs import Axis, Text
+from learningmachine.training.batches import Batches
 from tests.support import KINDS, config_for, sample, script, stored, weights, write
-from tests.tiny_models import ENCODERS, WRITERS, tiny_model
+from tests.tiny_models import ENCODERS, SENTENCES, WRITERS, tiny_model, tiny_tokenizer
 from tests.training.runs import watched
 
 
@@ -29,7 +35,9 @@ def encoded(kind, *texts, **options):
     ]
     layer = Pretrained(*inputs, model=tiny_model(kind), **options).eval()
     layer.initialize()
-    arrays = views[0].collate(views[0].encode(*map(Tokens.from_lists, texts)))
+    cfg = InputSection(tokenizer="whitespace")
+    fields = [Tokens.from_texts(list(map(" ".join, rows)), cfg) for rows in texts]
+    arrays = views[0].collate(views[0].encode(*fields))
     with torch.no_grad():
         return layer(**{key: torch.from_numpy(array) for key, array in arrays.items()}), arrays
 
@@ -49,13 +57,13 @@ def encoder(kind="bert", **options):
 def test_it_gives_what_transformers_gives(kind, pair, output):
     texts = [["find", "me", "zebras"], ["play", "quixotic", "jazz"]][: 1 + pair]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model(kind))
-    spaced = [[f" {word}" for word in words] for words in texts]
-    pieces = tokenizer(
-        *spaced, is_split_into_words=True, return_token_type_ids=True, return_tensors="pt"
-    )
+    pieces = tokenizer(*map(" ".join, texts), return_token_type_ids=True, return_tensors="pt")
     states = transformers.AutoModel.from_pretrained(tiny_model(kind))(**pieces)[0][0].detach()
-    owners = list(zip(pieces.sequence_ids(), pieces.word_ids(), strict=True))
-    words = [states[[owner == (int(pair), n) for owner in owners]] for n in range(3)]
+    last, owners = " ".join(texts[-1]), []
+    for n, sequence in enumerate(pieces.sequence_ids()):
+        start, stop = pieces.token_to_chars(n) if sequence == int(pair) else (0, 0)
+        owners.append(last[:stop].count(" ") if last[start:stop].strip() else None)
+    words = [states[[owner == n for owner in owners]] for n in range(3)]
     assert max(map(len, words)) > 1
     expected = {
         "tokens": torch.stack([word.mean(0) for word in words]),
@@ -167,6 +175,30 @@ def test_a_frozen_encoder_runs_once(kind):
     assert Path("run/train.log").read_text().count("computed once") == 1
 
 
+@pytest.mark.parametrize("kind", ["classification", "tagging"])
+def test_check_charges_a_frozen_encoder_once_and_a_slow_first_step_to_many(kind, cli, monkeypatch):
+    """On a clock that only the encoder moves, and the making of batches, which is done ahead."""
+    now, forward, part = [0.0], Pretrained.forward, Batches._part
+
+    def slow_forward(self, **arrays):
+        now[0] += 0.01 * int(arrays["attended"].sum())
+        return forward(self, **arrays)
+
+    def slow_part(self, indices):
+        now[0] += 0.1
+        return part(self, indices)
+
+    monkeypatch.setattr(Pretrained, "forward", slow_forward)
+    monkeypatch.setattr(Batches, "_part", slow_part)
+    monkeypatch.setattr(estimating, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    config = config_for(kind, architecture=[encoder(freeze=True)], epochs=5)
+    out = cli("check", "--conf", write("c.json", config)).out
+    now[0] = 0
+    LearningMachine(config).train()
+    seconds = int(re.search(r"and (\d+) s at most", out)[1])
+    assert seconds == pytest.approx(now[0], rel=0.2)
+
+
 def test_code_that_comes_with_a_model_is_never_run():
     shutil.copytree(tiny_model(), "mine")
     own = {"model_type": "mine", "auto_map": {"AutoConfig": "code.C", "AutoModel": "code.M"}}
@@ -175,6 +207,84 @@ def test_code_that_comes_with_a_model_is_never_run():
     with pytest.raises(UserError, match="needs code of its own"):
         LearningMachine(few("classification", [encoder(model="mine")])).train()
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["bert", "xlm-roberta"])
+def test_a_tokenizer_json_on_its_own_is_used_as_it_is(kind):
+    shutil.copytree(tiny_tokenizer(kind), "mine")
+    Path("mine/tokenizer_config.json").unlink()
+    description = hub.describe(Path("mine"))
+    own = json.loads(Path("mine/tokenizer.json").read_bytes())
+    assert json.loads(description["tokenizer"]) == own
+    assert description["unknown"] == 2
+
+
+@pytest.mark.parametrize("place", ["hub", "folder"])
+def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypatch):
+    shutil.copytree(tiny_model(), "mine")
+    Path("mine/model.safetensors").rename("mine/pytorch_model.bin")
+    asked, settings = [], hub.describe(Path("mine"))["config"]
+    if place == "hub":  # a mock, in which nothing reaches the network
+        files = {"pytorch_model.bin": "mine/pytorch_model.bin"}
+        loading = transformers.modeling_utils
+        monkeypatch.setattr(hub, "_settings_of", lambda *_: settings)
+        monkeypatch.setattr(loading, "cached_file", lambda _, name, **__: files.get(name))
+        monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
+        monkeypatch.setattr(loading, "auto_conversion", lambda name, **_: asked.append(name))
+        monkeypatch.setattr(
+            transformers.AutoModel,
+            "from_pretrained",
+            lambda name, use_safetensors, **_: loading._get_resolved_checkpoint_files(
+                name, None, None, use_safetensors, None, False
+            ),
+        )
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    model = "somebody/old" if place == "hub" else Path("mine")
+    with pytest.raises(UserError, match=r"has no model\.safetensors.*Choose another model"):
+        hub.load_weights(torch.nn.Module(), model, "AutoModel", None)
+    assert not asked
+    assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
+
+
+def test_raw_text_is_read_as_the_tokens_that_a_tagger_was_trained_on():
+    machine = LearningMachine(few("tagging", [encoder("roberta")]))
+    machine.train()
+    raw = machine.predict([{"text": "play jazz, please!"}], tokenize=True)
+    cut = machine.predict([{"text": "play jazz , please !"}])
+    assert raw.confidence.tolist() == cut.confidence.tolist()
+
+
+def test_an_explanation_is_the_effect_of_the_text_without_the_word():
+    config = few("classification", [encoder("roberta")])
+    table = sample("classification")[:40]  # of two classes, whose log-odds the confidence gives
+    write("few.tsv", table.assign(intent=(table.intent == "music").astype(str)))
+    machine = LearningMachine(config)
+    machine.train()
+    rows = [{"text": "play jazz!"}, {"text": "jazz!"}, {"text": "play jazz"}]
+    found = machine.predict(rows, explain=True)
+    assert found.prediction.nunique() == 1
+    effects = {part["text"]: part["effect"] for part in found.explanation[0]}
+    odds = np.log(found.confidence / (1 - found.confidence))
+    drops = (odds[0] - odds[1:]).tolist()
+    assert [effects["play"], effects["!"]] == pytest.approx(drops, rel=0.02, abs=2e-4)
+
+
+def test_an_answer_takes_all_the_words_of_a_piece():
+    rows = [{"question": "where", "passage": "play北京jazz", "answer": "北京"}] * 8
+    data = dict.fromkeys(["train", "valid"], write("rows.json", rows))
+    training = {"optimizer": {"name": "Adam", "lr": 0.05}, "scheduler": None}
+    architecture = [encoder("xlm-roberta", freeze=True)]  # both characters are one unknown piece
+    config = config_for("mrc", data=data, architecture=architecture, epochs=20, training=training)
+    assert LearningMachine(config).train()["valid"]["em"] == 1
+
+
+def test_an_export_agrees_where_pieces_span_words(cli):
+    inputs = {"text": {"tokenizer": "words"}}  # in Chinese, each character
+    LearningMachine(few("tagging", [encoder("xlm-roberta")], inputs=inputs)).train()
+    assert cli("export", "--model", "run", "--out", "export").status == 0
+    rows = [{"text": text} for text in [*SENTENCES, "\u200b", ""]]
+    ours, theirs = (LearningMachine.load(name).predict(rows) for name in ("run", "export"))
+    assert ours.prediction.tolist() == theirs.prediction.tolist()
 
 
 def test_clear_messages(monkeypatch):

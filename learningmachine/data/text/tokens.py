@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -10,15 +10,20 @@ import numpy as np
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays.ragged import Array, Ragged
 from learningmachine.data.text.cleaning import stop_words_of
+from learningmachine.data.text.sources import SourceTexts
 from learningmachine.data.text.tokenizers import normalize, tokenize
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """Each row's tokens, as indices into `words`, so that work is done once per distinct word."""
+    """Each row's tokens, as indices into `words`, so that work is done once per distinct word.
+
+    Those of an input have a `source`.
+    """
 
     words: list[str]
     ids: Ragged
+    source: SourceTexts | None = None
 
     @staticmethod
     def from_texts(texts: Sequence[str], keys: InputSection) -> "Tokens":
@@ -26,7 +31,8 @@ class Tokens:
         rows = [tokenize(text, keys.tokenizer) for text in texts]
         if unwanted := stop_words_of(keys.stop_words):
             rows = [[token for token in row if token not in unwanted] for row in rows]
-        return Tokens.from_lists(rows, keys.lowercase)
+        source = SourceTexts.whole(list(texts), keys)
+        return replace(Tokens.from_lists(rows, keys.lowercase), source=source)
 
     @staticmethod
     def from_lists(rows: Sequence[Sequence[str]], lowercase: bool = False) -> "Tokens":
@@ -43,7 +49,24 @@ class Tokens:
         return len(self.ids)
 
     def __getitem__(self, rows: Array) -> "Tokens":
-        return Tokens(self.words, self.ids[rows])
+        return Tokens(self.words, self.ids[rows], self.source and self.source[rows])
+
+    def slices(self, rows: Array, starts: Array, stops: Array) -> "Tokens":
+        """`row[start:stop]` for each of `rows`."""
+        source = self.source and replace(self.source[rows], starts=starts)
+        return Tokens(self.words, self.ids.slices(rows, starts, stops), source)
+
+    def without(self, starts: Array, stops: Array) -> "Tokens":
+        """Each row less `row[start:stop]`."""
+        places, owners = self.ids.positions, self.ids.owners
+        kept = (places < starts[owners]) | (stops[owners] <= places)
+        ids = Ragged.from_lengths(self.ids.values[kept], self.ids.lengths - (stops - starts))
+        source = self.source and replace(self.source, omitted=np.stack([starts, stops], axis=1))
+        return Tokens(self.words, ids, source)
+
+    def spaced(self) -> "Tokens":
+        """The same tokens, as if their text had whitespace between every two."""
+        return replace(self, source=self.source and replace(self.source, spaced=True))
 
     def counts(self, names: Sequence[str] | None = None) -> Counter[str]:
         """How often each word occurs, optionally under another name for each."""

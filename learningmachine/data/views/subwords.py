@@ -17,6 +17,8 @@ from learningmachine.registry import VIEWS
 Output = Literal["tokens", "first_pieces", "pieces", "mean", "first"]
 
 _NOWHERE = -1
+_FIRST, _COUNT = 2, 3
+"""After its id and type, a piece holds the first slot that it adds to, and to how many it adds."""
 
 
 @VIEWS.register("subwords")
@@ -24,20 +26,25 @@ _NOWHERE = -1
 class Subwords(View):
     """A batch holds `ids`, `types` and `attended` for each window of at most `window` pieces.
 
-    Each piece adds its `shares` to its item of `slots`: a place in the output, whose real places
-    are the `mask`, or one past them all. The state is the model's description.
+    Links lead from the pieces to the output. Each adds its `shares` of the piece at `sources` to
+    its item of `slots`: a place in the output, whose real places are the `mask`, or one past them
+    all. The state is the model's description.
+
+    The tokenizer reads each text whole, unless a stored model was trained `word_by_word`.
     """
 
     name: str
     output: Output
     window: int
+    word_by_word: bool = False
 
     def __post_init__(self) -> None:
         self.state = {}
 
-    def inherit(self, state: dict[str, Any]) -> None:
-        if state["name"] == self.name:
-            self.restore(state)
+    def keep_tokenizer(self, earlier: View) -> None:
+        if isinstance(earlier, Subwords) and earlier.name == self.name:
+            self.word_by_word = earlier.word_by_word
+            self.restore(earlier.state)
 
     def observe(self, *fields: Tokens) -> None:
         pass
@@ -53,12 +60,13 @@ class Subwords(View):
     def encode(self, *fields: Tokens) -> Columns:
         marks, mark_types, text_types = self._pieces.frame(len(fields))
         room = min(self.window, self.state["limit"]) - sum(map(len, marks))
-        pairs = zip(fields, text_types, strict=True)
-        texts = [self._cut(text, kind, text is fields[-1]) for text, kind in pairs]
+        texts = [self._cut(text, kind) for text, kind in zip(fields, text_types, strict=True)]
+        for text in texts[:-1]:
+            text.values[:, _COUNT] = 0
         owners, starts, sizes = _windows([text.lengths for text in texts], room)
         parts = []
         for number, (ids, types) in enumerate(zip(marks, mark_types, strict=True)):
-            framing = np.stack([ids, types, np.full_like(ids, _NOWHERE)], axis=1)
+            framing = np.column_stack([ids, types, np.zeros((len(ids), 2), dtype=np.int32)])
             parts.append(Ragged.from_lengths(framing, [len(ids)])[np.zeros_like(owners)])
             if number < len(texts):
                 stops = starts[number] + sizes[number]
@@ -68,10 +76,15 @@ class Subwords(View):
         pieces = Ragged(windows.values, windows.offsets[by_example.offsets])
         slots = fields[-1].ids.lengths
         if self.output == "pieces":
-            pieces.values[:, 2], slots = pieces.positions, pieces.lengths
+            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = pieces.positions, 1
+            slots = pieces.lengths
         elif self.output in ("mean", "first"):
             counted = (windows.positions == 0) | (self.output == "mean")
-            pieces.values[:, 2], slots = np.where(counted, 0, _NOWHERE), np.ones_like(slots)
+            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = 0, counted
+            slots = np.ones_like(slots)
+        else:  # the words of a text that has no piece at all take the window's first mark
+            bare = (texts[-1].lengths[owners] == 0) & (windows.lengths > 0)
+            pieces.values[windows.offsets[:-1][bare], _COUNT] = slots[owners[bare]]
         return {"pieces": pieces, "windows": by_example, "slots": slots}
 
     def sizes(self, columns: Columns) -> Array:
@@ -79,26 +92,81 @@ class Subwords(View):
 
     def collate(self, columns: Columns) -> Arrays:
         windows = Ragged.from_lengths(columns["pieces"].values, columns["windows"].values)
-        ids, types, slots = windows.padded(_NOWHERE).astype(np.int64).transpose(2, 0, 1)
+        ids, types, firsts, counts = windows.padded(_NOWHERE).astype(np.int64).transpose(2, 0, 1)
         mask = np.arange(max(1, columns["slots"].max())) < columns["slots"][:, None]
         first_slots = columns["windows"].owners[:, None] * mask.shape[1]
-        slots = np.where(slots == _NOWHERE, mask.size, slots + first_slots)
+        links = Ragged.from_lengths(np.empty(0), counts.clip(min=1).ravel())
+        sources = links.owners
+        slots = np.where(counts > 0, firsts + first_slots, mask.size).ravel()[sources]
+        slots += np.arange(len(sources)) - links.offsets[sources]
+        # Word by word, each piece has one link, and stored graphs take them in the shape of `ids`.
+        shape = ids.shape if self.word_by_word else sources.shape
         return {
             "ids": np.where(ids == _NOWHERE, self.state["padding"], ids),
             "types": types.clip(min=0),
             "attended": np.arange(ids.shape[1]) < windows.lengths.clip(min=1)[:, None],
-            "slots": slots,
-            "shares": (1 / np.bincount(slots.ravel())[slots]).astype(np.float32),
+            "sources": sources,
+            "slots": slots.reshape(shape),
+            "shares": (1 / np.bincount(slots)[slots]).astype(np.float32).reshape(shape),
             "mask": mask,
         }
 
-    def _cut(self, text: Tokens, kind: int, gives_words: bool) -> Ragged:
-        """For each example's pieces: the id, the type, and the word whose vector it adds to."""
+    def _cut(self, text: Tokens, kind: int) -> Ragged:
+        """For each example's pieces: the id, the type, and the words whose vectors it adds to."""
+        pieces = self._cut_words(text) if self.word_by_word else self._cut_texts(text)
+        ids, firsts, stops = pieces.values.T
+        if self.output == "first_pieces":
+            firsts = np.where(pieces.positions > 0, np.maximum(firsts, np.roll(stops, 1)), firsts)
+        values = np.stack([ids, np.full_like(ids, kind), firsts, stops - firsts], axis=1)
+        return pieces.with_values(values.astype(np.int32))
+
+    def _cut_words(self, text: Tokens) -> Ragged:
+        """For each example's pieces: the id, its word, and the word after that."""
         words = self._pieces.of_words(text.words)[text.ids.values]
-        counted = gives_words & ((words.positions == 0) | (self.output != "first_pieces"))
-        slots = np.where(counted, text.ids.positions[words.owners], _NOWHERE)
-        values = np.stack([words.values, np.full_like(slots, kind), slots], axis=1)
-        return Ragged(values.astype(np.int32), words.offsets[text.ids.offsets])
+        places = text.ids.positions[words.owners]
+        values = np.stack([words.values, places, places + 1], axis=1)
+        return Ragged(values, words.offsets[text.ids.offsets])
+
+    def _cut_texts(self, text: Tokens) -> Ragged:
+        """For each example's pieces: the id, its first word, and the word after its last.
+
+        An example that is a window of its row has that part of the whole text's pieces.
+        """
+        assert text.source
+        texts, words, index = text.source.resolve()
+        pieces = self._pieces.with_offsets(texts)
+        firsts, stops = _align(pieces, words, np.array(list(map(len, texts)), dtype=np.int64))
+        start = words.offsets[index] + text.source.starts
+        stop = start + text.ids.lengths
+        # A piece of whitespace has no word. It goes with the next, or else with the text's end.
+        low = np.searchsorted(np.maximum(stops, firsts + 1), start, side="right")
+        high = np.searchsorted(firsts, stop)
+        begin, end = pieces.offsets[index], pieces.offsets[index + 1]
+        low = np.where(text.source.starts == 0, begin, low) - begin
+        high = np.where(stop == words.offsets[index + 1], end, high) - begin
+        aligned = pieces.with_values(np.stack([pieces.values[:, 0], firsts, stops], axis=1))
+        own = aligned.slices(index, low, high)
+        places = own.values[:, 1:] - start[own.owners, None]
+        own.values[:, 1:] = places.clip(0, text.ids.lengths[own.owners, None])
+        return own
+
+
+def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:
+    """Each piece's first word and the word after its last, numbered through all the texts.
+
+    A piece has the words that its characters overlap. A word that the tokenizer drops, such as a
+    zero-width space, goes to the piece before it, or at the start of a text to the first.
+    """
+    bases = np.cumsum(lengths) - lengths
+    word_starts, word_stops = (words.values + bases[words.owners, None]).T
+    piece_starts, piece_stops = (pieces.values[:, 1:] + bases[pieces.owners, None]).T
+    firsts = np.maximum.accumulate(np.searchsorted(word_stops, piece_starts, side="right"))
+    stops = np.searchsorted(word_starts, piece_stops)
+    filled = np.flatnonzero(pieces.lengths)
+    firsts[pieces.offsets[filled]] = words.offsets[filled]
+    following = np.roll(firsts, -1)
+    following[pieces.offsets[filled + 1] - 1] = words.offsets[filled + 1]
+    return firsts, np.maximum.accumulate(np.maximum(stops, following))
 
 
 def _side_by_side(parts: list[Ragged]) -> Ragged:

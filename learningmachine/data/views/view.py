@@ -25,6 +25,9 @@ class View(ABC):
     def inherit(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Keep what an earlier model learnt, beside what is about to be observed."""
 
+    def keep_tokenizer(self, earlier: "View") -> None:  # noqa: B027
+        """Cut text as an earlier model's view did, since its weights are about to be taken."""
+
     @abstractmethod
     def observe(self, *fields: Any) -> None:
         """Count a chunk of training rows."""
