@@ -89,7 +89,7 @@ def _stub(layer: Layer, device: torch.device) -> None:
         values = noise[torch.arange(mask.numel(), device=device).view_as(mask) % _NOISE_ROWS]
         return Value(values, mask) if layer.output.axes else Value(values[:, 0])
 
-    layer.forward = forward  # type: ignore[method-assign]
+    layer.forward = forward
 
 
 def _timed_steps(trainer: Trainer, most: int) -> list[float]:
