@@ -4,17 +4,14 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from learningmachine.data.arrays.examples import evaluation_order
-from learningmachine.layers.layer import Layer
-from learningmachine.layers.value import Value
 from learningmachine.network.network import Network
 from learningmachine.network.wiring import Node
 from learningmachine.pipeline.codec import Codec
 from learningmachine.training.assembly import assemble
 from learningmachine.training.devices.forming import team_for
-from learningmachine.training.precomputing import constant_nodes, output_of
+from learningmachine.training.precomputing import constant_nodes, output_of, stub
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.records import Stepped
 from learningmachine.training.trainer import Trainer
@@ -23,7 +20,6 @@ from learningmachine.training.validation import peak_memory
 _MOST_STEPS, _MOST_SECONDS = 15, 2.0
 _VALIDATION_COST = 0.4  # of a training step on as many rows
 _BYTES_SAVED_A_SECOND = 4e8
-_NOISE_ROWS = 257
 
 
 class Estimate(NamedTuple):
@@ -42,7 +38,8 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
         nodes = constant_nodes(network)
         once = sum(_seconds_to_precompute(network, node, data) for node in nodes)
         for node in nodes:
-            _stub(network.layer(node.owner), network.device)
+            # Or else only two or three steps fit the time, and the first makes later batches too.
+            stub(network.layer(node.owner), network.device)
         first = _timed_steps(trainer, _MOST_STEPS)
         trainer.step = 0
         trainer.validator.set_history([])
@@ -76,20 +73,6 @@ def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> floa
             break
     positions = sum(int(stored.sizes.sum()) for stored in data.sets)
     return seconds * positions / max(1, int(sizes[some].sum()))
-
-
-def _stub(layer: Layer, device: torch.device) -> None:
-    """Have a constant layer look its output up, as in training, where no step runs it.
-
-    Or else only two or three steps would fit the time, and the first also makes later batches.
-    """
-    noise = torch.randn(_NOISE_ROWS, layer.output.width, device=device)
-
-    def forward(mask: torch.Tensor, **_: torch.Tensor) -> Value:
-        values = noise[torch.arange(mask.numel(), device=device).view_as(mask) % _NOISE_ROWS]
-        return Value(values, mask) if layer.output.axes else Value(values[:, 0])
-
-    layer.forward = forward
 
 
 def _timed_steps(trainer: Trainer, most: int) -> list[float]:

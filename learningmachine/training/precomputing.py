@@ -14,6 +14,8 @@ from tqdm import tqdm
 from learningmachine.data.arrays.examples import Part, evaluation_order
 from learningmachine.data.arrays.mapped import Name, write_columns
 from learningmachine.data.arrays.ragged import Array, Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.value import Value
 from learningmachine.network.network import COMPUTED, Network, to_tensors
 from learningmachine.network.wiring import Node
 from learningmachine.pipeline.stored_set import StoredSet
@@ -23,6 +25,7 @@ from learningmachine.training.preparation import Prepared
 log = logging.getLogger(__name__)
 
 _EXAMPLES_AT_ONCE = 1024
+_NOISE_ROWS = 257
 
 
 def precompute(network: Network, data: Prepared) -> None:
@@ -54,6 +57,17 @@ def output_of(network: Network, node: Node, stored: StoredSet, indices: Array) -
     if value.padding_mask is None:
         return column
     return Ragged.from_padded(column, value.mask.sum(1).numpy(force=True))
+
+
+def stub(layer: Layer, device: torch.device) -> None:
+    """Have a constant layer look noise up, at about the cost of its precomputed output."""
+    noise = torch.randn(_NOISE_ROWS, layer.output.width, device=device)
+
+    def forward(mask: torch.Tensor, **_: torch.Tensor) -> Value:
+        values = noise[torch.arange(mask.numel(), device=device).view_as(mask) % _NOISE_ROWS]
+        return Value(values, mask) if layer.output.axes else Value(values[:, 0])
+
+    layer.forward = forward
 
 
 def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) -> None:
