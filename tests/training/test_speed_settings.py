@@ -1,6 +1,8 @@
 """What makes training quick must not change what it computes. Nothing here is timed."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from learningmachine.training.preparation import check, prepare
 from learningmachine.training.records import Stepped
 from tests.support import (
     KINDS,
+    ROOT,
     config_for,
     plain_config,
     sample,
@@ -85,3 +88,17 @@ def test_compiling_with_no_compiler_is_one_message(tmp_path):
     ended = script("train.py", "--conf", write("m.json", plain_config(compile=True)), env=missing)
     assert ended.returncode == 2
     assert "training.compile: torch cannot compile here" in ended.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have another OpenMP")
+@pytest.mark.parametrize(("given", "spins"), [({}, 20_000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_waiting_threads_soon_leave_their_core_to_other_programs(given, spins):
+    plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    shown = subprocess.run(
+        [sys.executable, "-c", "import learningmachine, torch"],
+        env=plain | given | {"OMP_DISPLAY_ENV": "verbose"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown.stderr
