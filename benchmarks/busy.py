@@ -1,6 +1,6 @@
 """The time of training steps on an idle machine and beside busy processes, by how threads wait.
 
-Each side lives in a process of its own, and they take turns, so that a drifting host hits all alike.
+Each side is a process of its own. They take turns, so that a drifting host hits all alike.
 """
 
 import os
@@ -47,9 +47,8 @@ def main() -> None:
 
     source = parser_for(__doc__).parse_args().source
     plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
-    print(
-        f"{machine()}\n\n| Job | Busy processes | {' | '.join(SIDES)} |\n{'|---' * (2 + len(SIDES))}|"
-    )
+    print(f"{machine()}; times over that of one thread\n")
+    print(f"| Job | Busy processes | {' | '.join(SIDES)} |\n{'|---' * (2 + len(SIDES))}|")
     for name, steps in JOBS.items():
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
 

@@ -64,8 +64,9 @@ def surface() -> set[str]:
 
 def _columns() -> Iterator[str]:
     """Those that each kind of problem adds, with all of its options."""
-    for kind in {key.partition("/")[0] for key in METRICS}:
-        model = load_model(FIXTURES / kind)
+    folders = {kind: FIXTURES / kind for kind in {key.partition("/")[0] for key in METRICS}}
+    for kind, folder in (folders | {"ranking": PROMISES / "version_2" / "ranking"}).items():
+        model = load_model(folder)
         (problem,) = model.codec.problems.values()
         how = Rendering(**{option: _OPTIONS.get(option, True) for option in problem.renders})
         for name in model.answer(probe(model.codec, (3,)), how):

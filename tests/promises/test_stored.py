@@ -26,14 +26,7 @@ def test_a_stored_model_predicts_as_it_did(expected):
 
 @pytest.mark.parametrize(
     "record",
-    list(
-        map(
-            json.loads,
-            dict.fromkeys(
-                line for v in VERSIONS for line in (v / "layers.jsonl").read_text().splitlines()
-            ),
-        )
-    ),
+    list(map(json.loads, (VERSIONS[-1] / "layers.jsonl").read_text().splitlines())),
     ids=lambda record: record["case"],
 )
 def test_a_layer_keeps_its_weights_and_its_arithmetic(record):

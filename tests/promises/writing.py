@@ -69,7 +69,7 @@ def write_run():
     for name in config["data"].values():
         shutil.copy(name, "resumable")
     assert main(["train", "--conf", "resumable/model.json"]) == 0
-    unneeded = shutil.ignore_patterns("cache", "train.log", "report.html", ".*")
+    unneeded = shutil.ignore_patterns("cache", "train.log", "report.html", ".lock")
     shutil.copytree("resumable", FOLDER / "resumable", ignore=unneeded)
     assert (
         main(["train", "--conf", "resumable/model.json", "--resume", "--set", "training.epochs=2"])
@@ -98,6 +98,8 @@ if __name__ == "__main__":
             {"id": "categories", "layer": "Categories"},
             {"layer": "Concat", "input": ["bag", "pair", "numbers", "categories"]},
         ]
+        ranked = {"column": "intent", "group_by": "slots", "positive_label": "music"}
+        train("ranking", "classification", target=ranked, metrics=["map"], architecture=[_BAG])
         train("side_columns", "regression", inputs=sides, architecture=side_layers)
         train(
             "pretrained", "tagging", architecture=[{"layer": "Pretrained", "model": tiny_model()}]
