@@ -14,21 +14,25 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 from sklearn.svm import LinearSVC
 
 from learningmachine.config.config import Config
+from learningmachine.data.featurizers.words import shape_of
 from learningmachine.data.tables.reading import read_tables
-from learningmachine.data.views.words import shape_of
-from learningmachine.pipeline.codec import Codec
-from learningmachine.problems.tagging.schemes import spans_of
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.schemes import spans_of
 
 
 def score(config: Config) -> float | None:
     """The test score for a config's first target, if its problem has a classical model."""
-    codec = Codec(config)
-    problem, texts = next(iter(codec.problems.values())), [k.column for k in config.inputs.values()]
+    processor = Processor.unfitted(plan_of(config))
+    problem, texts = (
+        next(iter(processor.problems.values())),
+        [k.column for k in config.inputs.values()],
+    )
     if problem.kind in ("mrc", "seq2seq"):
         return None
     sets = {}
     for (name,), files in config.data.labelled_sets.items():
-        tables = read_tables(files, config.data, codec.wanted(labels=True))
+        tables = read_tables(files, config.data, processor.wanted(labels=True))
         columns = [*texts, problem.column]
         sets[name] = pd.concat(pd.DataFrame({c: t.texts(c) for c in columns}) for t in tables)
     gold = {name: rows[problem.column] for name, rows in sets.items()}

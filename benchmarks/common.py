@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-from learningmachine.datasets.catalog import catalog
-from learningmachine.datasets.fetching import fetch
+from learningmachine.datasets.catalog import catalog, fetch
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:

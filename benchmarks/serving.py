@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.common import dataset, machine, memory_of, parser_for
 from learningmachine.config.sections import DataSection
-from learningmachine.problems.problem import Rendering
+from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model
 
 COMMAND = [sys.executable, "-m", "learningmachine"]
@@ -21,7 +21,7 @@ CLIENTS = 32
 
 
 def answers(folder: Path, rows: list[dict[str, str]]) -> list[str]:
-    tables = load_model(folder).predict(rows, DataSection(), Rendering())
+    tables = load_model(folder).predict(rows, DataSection(), PredictOptions())
     return [cell for table in tables for cell in table.cells("prediction")]
 
 
@@ -32,7 +32,7 @@ def milliseconds_a_row(folders: list[Path], rows: list[dict[str, str]]) -> list[
         for model, own in zip(models, times, strict=True):
             for row in rows[start : start + 50]:
                 started = time.perf_counter()
-                list(model.predict([row], DataSection(), Rendering()))
+                list(model.predict([row], DataSection(), PredictOptions()))
                 own.append(1000 * (time.perf_counter() - started))
     return list(map(statistics.median, times))
 

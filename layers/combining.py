@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, listed
+from learningmachine.layers.blocks import Dense
 from learningmachine.layers.layer import Layer
-from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Axis, Seq, Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Rule

@@ -5,17 +5,21 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from learningmachine.layers.blocks import (
+    ActivationName,
+    Dense,
+    Drop,
+    activation_named,
+    batch_normalised,
+    batch_norms,
+)
 from learningmachine.layers.layer import Layer, NamedAxes
-from learningmachine.layers.parts.activations import ActivationName, activation_named
-from learningmachine.layers.parts.noise import Drop
-from learningmachine.layers.parts.normalising import batch_normalised, batch_norms
-from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Spec
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, Rate, Sizes, as_list
-from learningmachine.problems.classification.multi import MultiLabel
-from learningmachine.problems.classification.single import Classification
-from learningmachine.problems.tagging.problem import Tagging
+from learningmachine.problems.classification import Classification
+from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.problems.tagging import Tagging
 from learningmachine.registry import LAYERS
 
 
@@ -57,7 +61,7 @@ class Projection(Layer):
     """Give each class or tag of a target a feature, for a later head with `projection: false`."""
 
     def __init__(self, problem: Classification | MultiLabel | Tagging, x: Spec, /) -> None:
-        super().__init__(x.with_width(len(problem.classes) or 1))
+        super().__init__(x.with_width(len(problem.labels.names) or 1))
         self._labels, self.linear = problem.labels.keys, Dense(x.width, self.output.width)
 
     def named_axes(self) -> NamedAxes:

@@ -1,11 +1,9 @@
 """The base of every layer."""
 
-import functools
 from collections.abc import Hashable, Sequence
 
 from torch import nn
 
-from learningmachine.layers.sockets import Sockets, sockets_of
 from learningmachine.layers.specs import Spec
 
 NamedAxes = dict[str, list[Sequence[Hashable]]]
@@ -13,12 +11,6 @@ NamedAxes = dict[str, list[Sequence[Hashable]]]
 
 class Component(nn.Module):
     """A layer or a head."""
-
-    @classmethod
-    @functools.cache
-    def sockets(cls) -> Sockets:
-        """What it can be connected to."""
-        return sockets_of(cls)
 
     def initialize(self) -> None:
         """Fetch the weights that training starts from. A stored model has no need of them."""
@@ -36,12 +28,12 @@ class Layer(Component):
     The constructor's positional parameters are the specs of the layer's inputs, and their
     annotations say which kinds it accepts. Keyword-only parameters are its options, which the
     docstring's `Args` describe. `forward` takes a `Value` for each input; a layer that reads the
-    config's inputs takes the arrays of the view that it requested, by name.
+    config's inputs takes the arrays of its featurizer, by name.
     """
 
     constant = False
-    """Whether it reads data and never changes, so that its output can be computed once. Its view
-    must give a `mask` of the output's places."""
+    """Whether it reads data and never changes, so that its output can be computed once. Its
+    featurizer must give a `mask` of the output's places."""
 
     heavy = False
     """Whether its time goes into large matrix products of few sizes. A CPU does just those faster

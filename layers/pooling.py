@@ -8,13 +8,12 @@ from torch import nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, quoted
+from learningmachine.layers.attention import attention
+from learningmachine.layers.blocks import Dense, PoolKind, pool, pool_all, pool_axis
 from learningmachine.layers.layer import Layer
-from learningmachine.layers.parts.attending import attention
-from learningmachine.layers.parts.pooling import PoolKind, pool, pool_all, pool_axis
-from learningmachine.layers.parts.products import Dense
-from learningmachine.layers.parts.windows import Paddings, PerAxis, slid, slidings
 from learningmachine.layers.specs import Axis, Grid, Seq, Spec, Vector
 from learningmachine.layers.value import Value
+from learningmachine.layers.windows import Paddings, PerAxis, slid, slidings
 from learningmachine.options import Count, PositiveInt, Rule
 from learningmachine.registry import LAYERS
 

@@ -5,11 +5,10 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from learningmachine.layers import attention
+from learningmachine.layers.blocks import ActivationName, Drop, activation_named
 from learningmachine.layers.combining import projection
 from learningmachine.layers.layer import Layer
-from learningmachine.layers.parts import attending
-from learningmachine.layers.parts.activations import ActivationName, activation_named
-from learningmachine.layers.parts.noise import Drop
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, PositiveInt, Rate
@@ -18,7 +17,7 @@ from learningmachine.registry import LAYERS
 
 class _Block(nn.Module):
     def __init__(
-        self, attend: attending.MultiHead, feed: nn.Module, dropout: float, norm_first: bool
+        self, attend: attention.MultiHead, feed: nn.Module, dropout: float, norm_first: bool
     ) -> None:
         super().__init__()
         self.attend, self.feed, self.drop, self.norm_first = attend, feed, Drop(dropout), norm_first
@@ -76,8 +75,8 @@ class Transformer(Layer):
         self.before_positions = nn.LayerNorm(width) if positions else None
         self.blocks = nn.ModuleList(
             _Block(
-                attending.MultiHead(width, num_heads, attention_dropout, scale_scores),
-                attending.feed_forward(
+                attention.MultiHead(width, num_heads, attention_dropout, scale_scores),
+                attention.feed_forward(
                     width, hidden_dim or 4 * width, activation_named(activation)
                 ),
                 dropout,
@@ -90,10 +89,10 @@ class Transformer(Layer):
     def forward(self, x: Value) -> Value:
         values, time = x.mapped(self.projection).values, x.mask.shape[1]
         if self.before_positions:
-            values = self.before_positions(values) + attending.sinusoids(0, time, values)
-        allowed = attending.with_first(x.mask)[:, None]
+            values = self.before_positions(values) + attention.sinusoids(0, time, values)
+        allowed = attention.with_first(x.mask)[:, None]
         if self.causal:
-            allowed = allowed & attending.causal(time, time, values.device)
+            allowed = allowed & attention.causal(time, time, values.device)
         for block in self.blocks:
             values = block(values, allowed)
         return x.with_values(self.last_norm(values))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from learningmachine.layers.value import Value
     from learningmachine.machine import LearningMachine
     from learningmachine.plugins import register_callback, register_layer, register_metric
-    from learningmachine.training.watchers.callbacks import Callback, Run
+    from learningmachine.training.callbacks import Callback, Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "LearningMachine": "machine",
     "Layer": "layers.layer",
     "Value": "layers.value",
-    **dict.fromkeys(["Callback", "Run"], "training.watchers.callbacks"),
+    **dict.fromkeys(["Callback", "Run"], "training.callbacks"),
     **dict.fromkeys(["Vector", "Seq", "Grid"], "layers.specs"),
     **dict.fromkeys(["register_callback", "register_layer", "register_metric"], "plugins"),
 }

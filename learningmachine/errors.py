@@ -13,7 +13,7 @@ _NAMES_SHOWN = 20
 
 
 class UserError(Exception):
-    """A mistake in a config, a file or a command. The message says where, what and the mend."""
+    """A mistake in a config, a file or a command. The message says where, what and the fix."""
 
 
 class LostProcessError(RuntimeError):
@@ -79,12 +79,12 @@ class Mistakes:
             if self.count <= _MISTAKES_SHOWN:
                 self._shown.append(mistake)
 
-    def raise_any(self, mend: str = "") -> None:
+    def raise_any(self, fix: str = "") -> None:
         """Raise the error, if there is a mistake."""
         if self.count:
             hidden = self.count - len(self._shown)
             more = [f"... and {hidden:,} more."] if hidden else []
-            raise UserError("\n".join([*self._shown, *more, mend]).rstrip())
+            raise UserError("\n".join([*self._shown, *more, fix]).rstrip())
 
 
 @contextmanager

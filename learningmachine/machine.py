@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from learningmachine.config.config import Config
 from learningmachine.config.loading import ConfigSource, load_config
-from learningmachine.config.plugins import run_plugins
 from learningmachine.config.sections import Files
 from learningmachine.console import logging_to_console
-from learningmachine.data.tables.sources import Source
+from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
-from learningmachine.training.watchers.callbacks import Callback
+from learningmachine.training.callbacks import Callback
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,7 +30,7 @@ class LearningMachine:
     """
 
     def __init__(self, config: ConfigSource) -> None:
-        from learningmachine.training.optimization.groups import try_out_settings
+        from learningmachine.training.optimizers import try_out_settings
 
         self._config = load_config(config)
         try_out_settings(self._config)
@@ -45,7 +45,7 @@ class LearningMachine:
         run_plugins(plugins)
         machine = cls.__new__(cls)
         machine._model = load_model(Path(folder))
-        machine._config, machine._has_data = machine._model.codec.config, False
+        machine._config, machine._has_data = machine._model.config, False
         return machine
 
     def train(
@@ -103,7 +103,7 @@ class LearningMachine:
         import pandas as pd
 
         source = self._source(data, "predict")
-        rendering = Rendering(
+        options = PredictOptions(
             probabilities=probabilities,
             top_k=top_k,
             entities=entities,
@@ -114,7 +114,7 @@ class LearningMachine:
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
-                for table in self._trained().predict(source, self._config.data, rendering)
+                for table in self._trained().predict(source, self._config.data, options)
             )
         if not isinstance(source, pd.DataFrame):
             return frame.reset_index(drop=True)

@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -65,8 +65,8 @@ class Choice(Rule):
         shared = schema_of(self._shared)["properties"] if self._shared else {}
         shared = {**shared, self._key: {"type": "string", "enum": list(self._registry)}}
         cases = []
-        for name, entry in self._registry.items():
-            own = schema_of(entry)
+        for name in self._registry:
+            own = signature_in(self._registry, name)["schema"]
             named = {"properties": {self._key: {"const": name}}, "required": [self._key]}
             properties = {**own["properties"], **dict.fromkeys(shared, True)}
             cases.append({"if": named, "then": {**own, "title": name, "properties": properties}})
@@ -120,11 +120,36 @@ def options_of(component: Callable[..., Any]) -> dict[str, Option]:
     }
 
 
-def with_defaults(component: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Spell out every option, so that a stored config outlives a change of default."""
+def signature_in(registry: Registry, name: str) -> dict[str, Any]:
+    """An entry's signature, if possible without importing it."""
+    return registry.stored.get(name) or signature_of(registry[name])
+
+
+def signature_of(component: Callable[..., Any]) -> dict[str, Any]:
+    """As plain JSON: a component's options, bases, and the classes that it takes by position."""
     options = options_of(component)
-    defaults = {name: option.default for name, option in options.items() if not option.required}
-    return {**defaults, **given}
+    positional = [
+        {
+            "classes": [k.__name__ for k in typing.get_args(p.annotation) or [p.annotation]],
+            "bases": _bases((typing.get_args(p.annotation) or [p.annotation])[0]),
+            "required": p.default is p.empty and p.kind is not p.VAR_POSITIONAL,
+            "repeats": p.kind is p.VAR_POSITIONAL,
+        }
+        for p in inspect.signature(component, eval_str=True).parameters.values()
+        if p.kind is not p.KEYWORD_ONLY and isinstance(component, type)
+    ]
+    return {
+        "module": component.__module__,
+        "bases": _bases(component),
+        "positional": positional,
+        # A stored config spells these out, and so outlives a change of default.
+        "defaults": {name: own.default for name, own in options.items() if not own.required},
+        "schema": schema_of(component),
+    }
+
+
+def _bases(kind: Any) -> list[str]:
+    return [base.__name__ for base in getattr(kind, "__mro__", [])]
 
 
 def summary_of(component: Callable[..., Any]) -> str:
@@ -157,6 +182,7 @@ def adapted(
     scope = vars(collections.abc) | vars(sys.modules[foreign.__module__])
     parameters = inspect.signature(foreign, globals=scope, eval_str=True).parameters.values()
     adapter: Any = functools.partial(build)
+    adapter.__module__ = getattr(build, "func", build).__module__
     adapter.__doc__ = f"`{foreign.__module__}.{foreign.__name__}`"
     adapter.__signature__ = inspect.Signature(
         [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in without]

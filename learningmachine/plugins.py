@@ -13,7 +13,6 @@ Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 def register_layer(name: str) -> Callable[[Entry], Entry]:
     """Let configs use the decorated subclass of `Layer` as `layer: NAME`."""
-    len(LAYERS)  # our own layers first, so that a clash of names is laid at the plugin's door
     return LAYERS.register(name)
 
 

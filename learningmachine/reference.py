@@ -5,11 +5,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from learningmachine.config import sections, training
+from learningmachine.config import sections, training_section
 from learningmachine.config.validation import describe
-from learningmachine.options import schema_of, summary_of
+from learningmachine.layers.specs import InputSignature
+from learningmachine.options import schema_of, signature_in, signature_of, summary_of
 from learningmachine.problems.metrics.metric import metrics_for
-from learningmachine.registry import LAYERS, LOSSES, METRICS, PROBLEMS, SCHEDULERS
+from learningmachine.registry import LAYERS, LOSSES, METRICS, OPTIMIZERS, PROBLEMS, SCHEDULERS
 
 _SECTIONS = {
     "Top level": sections.ConfigFile,
@@ -17,12 +18,12 @@ _SECTIONS = {
     "`inputs.NAME`": sections.InputSection,
     "`targets.NAME`": sections.TargetSection,
     "`architecture` items": sections.LayerEntry,
-    "`training`": training.TrainingSection,
-    "`training.groups` items": training.Group,
-    "`training.penalties` items": training.Penalty,
-    "`training.momentum_schedule`": training.MomentumSchedule,
-    "`training.teacher`": training.TeacherSection,
-    "`training.checkpoints`": training.CheckpointsSection,
+    "`training`": training_section.TrainingSection,
+    "`training.groups` items": training_section.Group,
+    "`training.penalties` items": training_section.Penalty,
+    "`training.momentum_schedule`": training_section.MomentumSchedule,
+    "`training.teacher`": training_section.TeacherSection,
+    "`training.checkpoints`": training_section.CheckpointsSection,
     "`tune`": sections.TuneSection,
     "`tune.space` ranges": sections.Range,
 }
@@ -30,10 +31,10 @@ _SECTIONS = {
 
 def layer_reference(name: str) -> str:
     """One layer: what it does, what it reads, and its options."""
-    sockets = LAYERS[name].sockets()
-    inputs = [" or ".join(kind.noun for kind in kinds) for kinds in sockets.kinds]
-    for position in range(sockets.required, len(inputs)):
-        how = "any more of" if sockets.last_repeats else "optionally"
+    signature = InputSignature.of(signature_in(LAYERS, name))
+    inputs = [" or ".join(kind.noun for kind in kinds) for kinds in signature.kinds]
+    for position in range(signature.required, len(inputs)):
+        how = "any more of" if signature.last_repeats else "optionally"
         inputs[position] = f"{how} {inputs[position]}"
     return _entry(name, LAYERS[name], f"Reads {'; '.join(inputs)}.")
 
@@ -53,7 +54,7 @@ def keys_page() -> str:
     entries += [
         _entry(f"`scheduler: {{name: {name}}}`", build)
         for name, build in SCHEDULERS.items()
-        if inspect.isfunction(build)  # torch documents its own
+        if inspect.isfunction(build) and build.__doc__  # torch documents its own
     ]
     return _page("Config keys", *entries, *problems, "## Metrics", "\n".join(metrics))
 
@@ -75,6 +76,17 @@ def _entry(title: str, component: Callable[..., Any], *notes: str) -> str:
 
 def _default(rule: dict[str, Any]) -> str:
     return "" if rule.get("default") in (None, "") else f"`{json.dumps(rule['default'])}`"
+
+
+def signatures() -> str:
+    """signatures.json, with a line for each entry."""
+    kinds = []
+    for registry in (LOSSES, LAYERS, PROBLEMS, OPTIMIZERS, SCHEDULERS):
+        own = {name: signature_of(registry[name]) for name in registry}
+        entries = ",\n".join(f"{json.dumps(name)}: {json.dumps(own[name])}" for name in own)
+        modules = json.dumps(registry.checksums)
+        kinds.append(f'"{registry.kind}": {{"modules": {modules}, "entries": {{\n{entries}\n}}}}')
+    return "{\n" + ",\n".join(kinds) + "\n}\n"
 
 
 PAGES = {"keys.md": keys_page, "layers.md": layers_page}

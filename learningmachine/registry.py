@@ -1,21 +1,36 @@
-"""Names in a config resolve through these registries, never through imports or `eval`."""
+"""Names in a config resolve through these registries, to which plugins add."""
 
+import functools
 import importlib
+import importlib.util
+import json
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+import runpy
+import traceback
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import filterfalse
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeVar
 
 from learningmachine.errors import UserError, quoted
 
 Entry = TypeVar("Entry")
+SIGNATURES = Path(__file__).with_name("signatures.json")
+_already_run: set[bytes] = set()
 
 
 class Registry(Mapping[str, Any]):
-    """Things of one kind, by name. Their modules are imported on the first look-up."""
+    """Things of one kind, by name. It finds them in the modules of its `homes`.
 
-    def __init__(self, kind: str, home: str) -> None:
+    For the kinds that a config names, signatures.json says what each entry takes, so that a config
+    is checked before torch or NumPy is loaded. A module that is new or changed is imported.
+    """
+
+    def __init__(self, kind: str, *homes: str) -> None:
         self.kind = kind
-        self._home = f"learningmachine.{home}"
+        self._homes = [f"learningmachine.{home}" for home in homes]
         self._entries: dict[str, Any] = {}
         self._discovered = False
 
@@ -23,36 +38,89 @@ class Registry(Mapping[str, Any]):
         """Return a decorator that enters its argument under `name`."""
 
         def enter(entry: Entry) -> Entry:
-            if name in self._entries:
+            home = self.stored.get(name, {}).get("module")
+            if name in self._entries or (home and getattr(entry, "__module__", home) != home):
                 raise UserError(f"A {self.kind} named {quoted(name)} exists. Choose another name.")
             self._entries[name] = entry
             return entry
 
         return enter
 
-    def _all(self) -> dict[str, Any]:
+    @functools.cached_property
+    def checksums(self) -> dict[str, int]:
+        """That of each module in its homes. Only packages are imported to list them."""
+        names = list(self._homes)
+        for home in self._homes:
+            folders = _spec(home).submodule_search_locations or []
+            names += (module.name for module in pkgutil.walk_packages(folders, f"{home}."))
+        texts = {name: Path(_spec(name).origin).read_text(encoding="utf-8") for name in names}
+        return {name: zlib.crc32(text.encode()) for name, text in texts.items()}
+
+    @functools.cached_property
+    def stored(self) -> dict[str, dict[str, Any]]:
+        """The signatures that signatures.json has of unchanged modules, by name."""
+        entries = _signatures().get(self.kind, {}).get("entries", {})
+        return {name: own for name, own in entries.items() if self._is_stored(own["module"])}
+
+    def _is_stored(self, module: str) -> bool:
+        listed = _signatures().get(self.kind, {}).get("modules", {})
+        return module in listed and listed[module] == self.checksums.get(module)
+
+    def _names(self) -> set[str]:
         if not self._discovered:
-            home = importlib.import_module(self._home)
-            for module in pkgutil.walk_packages(getattr(home, "__path__", []), f"{self._home}."):
-                importlib.import_module(module.name)
+            for module in filterfalse(self._is_stored, self.checksums):
+                importlib.import_module(module)
             self._discovered = True
-        return self._entries
+        return {*self._entries, *self.stored}
 
     def __getitem__(self, name: str) -> Any:
-        return self._all()[name]
+        if name not in self._entries and name in self._names() and name in self.stored:
+            importlib.import_module(self.stored[name]["module"])
+        return self._entries[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._all()))
+        return iter(sorted(self._names()))
 
     def __len__(self) -> int:
-        return len(self._all())
+        return len(self._names())
+
+
+@functools.cache
+def _signatures() -> dict[str, Any]:
+    return json.loads(SIGNATURES.read_bytes())
+
+
+def _spec(module: str) -> Any:
+    return importlib.util.find_spec(module)
 
 
 LAYERS = Registry("layer", "layers")
 LOSSES = Registry("loss", "layers.heads.losses")
-OPTIMIZERS = Registry("optimizer", "training.optimization.optimizers")
-SCHEDULERS = Registry("scheduler", "training.optimization.schedulers")
-CALLBACKS = Registry("callback", "training.watchers.callbacks")
+OPTIMIZERS = Registry("optimizer", "training.optimizers")
+SCHEDULERS = Registry("scheduler", "training.schedulers")
+CALLBACKS = Registry("callback")
 PROBLEMS = Registry("problem", "problems")
-VIEWS = Registry("view", "data.views")
 METRICS = Registry("metric", "problems.metrics")
+FEATURIZERS = Registry("featurizer", "data.featurizers")
+FEATURIZER_OF = Registry("layer's featurizer", "data.featurizers")
+"""For each layer that reads data: a function of its number of inputs and its options."""
+
+
+def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
+    """Run each file, unless the same code has run already."""
+    for path in map(Path, paths):
+        if not path.is_file():
+            raise UserError(f"there is no file {path}. Check the path.")
+        if (code := path.read_bytes()) in _already_run:
+            continue
+        try:
+            runpy.run_path(str(path), run_name=f"plugin_{path.stem}")
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            raise UserError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
+        _already_run.add(code)

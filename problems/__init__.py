@@ -1,1 +1,1 @@
-"""One module per problem type: its labels, metrics, rendering and data checks. No torch."""
+"""One module per problem type: its labels, metrics, options and data checks. No torch."""

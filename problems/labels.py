@@ -1,4 +1,4 @@
-"""Class labels, and their ids."""
+"""Class labels and their ids, and arithmetic on their probabilities."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.tables.table import as_text
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
@@ -19,13 +19,14 @@ log = logging.getLogger(__name__)
 
 NO_LABEL = -1
 _NEGLIGIBLE = 1e-5
+_DIGITS = 6
 
 
 class Labels:
-    """The labels of training, then those met since, whose ids no model can predict."""
+    """The labels of training. Any other has the id after theirs, which no model can predict."""
 
     def __init__(self, names: Sequence[str] = (), *, exact: bool = False) -> None:
-        self.names, self._exact = list(names), exact
+        self.names, self._exact, self._open = list(names), exact, False
         self._ids = {self._key(name): number for number, name in enumerate(names)}
 
     @staticmethod
@@ -46,15 +47,22 @@ class Labels:
         names = (group[0] if exact else group[0].strip() for group in groups.values())
         return Labels(sorted(names), exact=exact)
 
+    def open_to_new(self) -> "Labels":
+        """A copy for one round of scoring, which gives each new label an id of its own."""
+        opened = Labels(self.names, exact=self._exact)
+        opened._open = True
+        return opened
+
     @property
     def keys(self) -> list[str]:
         """What tells the labels of training apart, however each is spelt."""
         return list(map(self._key, self.names))
 
     def id_of(self, cell: Any) -> int:
-        """A cell's id: `NO_LABEL` if it is empty, and a new id if the label is new."""
+        """A cell's id, or `NO_LABEL` if it is empty."""
         key = self._key_of(cell)
-        return self._ids.setdefault(key, len(self._ids)) if key.strip() else NO_LABEL
+        find = self._ids.setdefault if self._open else self._ids.get
+        return find(key, len(self._ids)) if key.strip() else NO_LABEL
 
     def name_of(self, number: int) -> str:
         """The label of an id."""
@@ -112,3 +120,40 @@ def refuse_too_many(spellings: Counter[str], column: str) -> None:
             f"column {quoted(column)} holds more than {limits.CLASSES:,} different labels, which"
             " is the limit. Choose a column of classes, or `problem: regression` for numbers."
         )
+
+
+def rounded(probabilities: Array) -> list[Any]:
+    """Probabilities as Python numbers, without the digits that are only rounding noise."""
+    return probabilities.astype(np.float64).round(_DIGITS).tolist()
+
+
+def softmax(scores: Array) -> Array:
+    """Probabilities along the last axis."""
+    powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def logarithm(probabilities: Array) -> Array:
+    """It is finite also where a probability was rounded to 0."""
+    return np.log(np.maximum(probabilities, 1e-37))
+
+
+def tempered(probabilities: Array, temperature: float) -> Array:
+    """Probabilities in the same order: flatter at a temperature above 1, and sharper below."""
+    return softmax(logarithm(probabilities) / temperature)
+
+
+def class_columns(
+    probabilities: Array, classes: list[str], top_k: int | None, every: bool, first_rank: int
+) -> dict[str, list[Any]]:
+    """The likeliest classes from a rank on, and every class's probability, as they are asked."""
+    columns = {}
+    if top_k:
+        ranked = np.argsort(-probabilities, axis=1, kind="stable")
+        for rank, ids in enumerate(ranked[:, first_rank - 1 : top_k].T, first_rank):
+            columns[f"prediction_{rank}"] = [classes[number] for number in ids.tolist()]
+            columns[f"confidence_{rank}"] = rounded(probabilities[np.arange(len(ids)), ids])
+    if every:
+        for name, column in zip(classes, probabilities.T, strict=True):
+            columns[f"confidence@{name}"] = rounded(column)
+    return columns

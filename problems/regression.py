@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays.moments import Moments
-from learningmachine.data.arrays.ragged import Array, Arrays, Columns
+from learningmachine.data.arrays import Array, Arrays, Columns, Moments
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import quoted
-from learningmachine.problems.problem import Outcome, Problem, Rendering, Target
+from learningmachine.problems.capabilities import Checked, Distillable, Explainable, Reported
+from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
 
 _DIGITS_OF_THE_SPREAD = 6
@@ -16,13 +16,12 @@ _ROWS_TO_JUDGE, _SWAMPING_SHARE = 20, 0.9
 
 
 @PROBLEMS.register("regression")
-class Regression(Problem):
+class Regression(Checked, Distillable, Explainable, Reported):
     """Predict a number for each row."""
 
     kind = "regression"
     default_head = "Regressor"
-    renders = ("explain",)
-    teachable = True
+    predict_options = ("explain",)
 
     def __init__(self, target: Target, /) -> None:
         super().__init__(target)
@@ -64,13 +63,13 @@ class Regression(Problem):
         values = np.where(known, gold[windows.rows], self.state["mean"])
         return {"gold": values, "weight": known.astype(np.float32)}
 
-    def teach(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+    def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
         return decoded.tolist(), decoded.tolist()
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
         return np.array(answers, dtype=np.float64)[windows.rows]
 
-    def preview(self, outputs: Arrays, labels: Arrays) -> Outcome:
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
         known = labels["weight"] > 0
         return Outcome(labels["gold"][known], outputs["value"][known])
 
@@ -81,7 +80,7 @@ class Regression(Problem):
         known = ~np.isnan(gold)
         return Outcome(gold[known], decoded[known])
 
-    def render(self, decoded: Array, rows: Rows, rendering: Rendering) -> dict[str, list[Any]]:
+    def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         digits = _DIGITS_OF_THE_SPREAD - int(np.ceil(np.log10(self.state["spread"])))
         return {"prediction": [round(value, digits) for value in decoded.tolist()]}
 

@@ -12,19 +12,17 @@ from torch import nn, optim
 
 import learningmachine
 from learningmachine import model_zoo
-from learningmachine.cli.deploying import TOKEN
 from learningmachine.cli.parser import command_parser
+from learningmachine.cli.using_commands import TOKEN
 from learningmachine.config.sections import ConfigFile
 from learningmachine.datasets.catalog import catalog
-from learningmachine.deployment.describing import summary_of
-from learningmachine.deployment.probes import probe
+from learningmachine.deployment.describing import probe, summary_of
 from learningmachine.deployment.server import Limits, application
 from learningmachine.options import schema_of
-from learningmachine.problems.problem import Rendering
+from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import METRICS
 from learningmachine.storage.model_folder import load_model
-from learningmachine.training.records import Validated
-from learningmachine.training.watchers.callbacks import Run
+from learningmachine.training.callbacks import Run, Validated
 
 PROMISES = Path(__file__).parents[1] / "tests" / "promises"
 SURFACE, FIXTURES = PROMISES / "surface.txt", PROMISES / "version_1"
@@ -50,7 +48,7 @@ def surface() -> set[str]:
         *_flags(command_parser(), "command"),
         *_keys(schema_of(ConfigFile), "key "),
         *(f"route {route.method} {route.resource.canonical}" for route in app.router.routes()),
-        *(f"route POST /predict: {field.name}" for field in fields(Rendering)),
+        *(f"route POST /predict: {field.name}" for field in fields(PredictOptions)),
         *(f"python run.{field.name}" for field in fields(Run)),
         *(f"route GET /model: {key}" for key in summary_of(model)),
         f"variable {TOKEN}",
@@ -67,9 +65,11 @@ def _columns() -> Iterator[str]:
     folders = {kind: FIXTURES / kind for kind in {key.partition("/")[0] for key in METRICS}}
     for kind, folder in (folders | {"ranking": PROMISES / "version_2" / "ranking"}).items():
         model = load_model(folder)
-        (problem,) = model.codec.problems.values()
-        how = Rendering(**{option: _OPTIONS.get(option, True) for option in problem.renders})
-        for name in model.answer(probe(model.codec, (3,)), how):
+        (problem,) = model.processor.problems.values()
+        options = PredictOptions(
+            **{option: _OPTIONS.get(option, True) for option in problem.predict_options}
+        )
+        for name in model.answer(probe(model.processor, (3,)), options):
             yield f"column {kind}/{re.sub('@.*', '@LABEL', name)}"
 
 

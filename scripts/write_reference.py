@@ -1,8 +1,10 @@
-"""Write the pages of the docs that come from the code."""
+"""Write signatures.json and the reference pages from the code."""
 
 from pathlib import Path
 
-from learningmachine.reference import PAGES
+from learningmachine.reference import PAGES, signatures
+from learningmachine.registry import SIGNATURES
 
+SIGNATURES.write_text(signatures(), encoding="utf-8")
 for name, page in PAGES.items():
-    (Path(__file__).parent.parent / "docs" / name).write_text(page(), encoding="utf-8")
+    (Path(__file__).parents[1] / "docs" / name).write_text(page(), encoding="utf-8")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from learningmachine.cli.main import main
-from learningmachine.registry import LAYERS
+from learningmachine.registry import LAYERS, METRICS, PROBLEMS
 from tests.support import trained
 
 # Test processes run side by side, and threads that outnumber the cores spin.
@@ -28,8 +28,9 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def without_earlier_plugins(monkeypatch):
-    len(LAYERS)  # finds the product's own
-    monkeypatch.setattr(LAYERS, "_entries", dict(LAYERS._entries))
+    for registry in (LAYERS, METRICS, PROBLEMS):
+        list(registry.values())  # imports the product's own
+        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
 @pytest.fixture

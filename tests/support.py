@@ -9,6 +9,10 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine
+from learningmachine.config.config import Config
+from learningmachine.config.loading import load_config
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "model_zoo" / "samples"
@@ -48,6 +52,13 @@ def trained(kind, **keys):
     machine = LearningMachine(config_for(kind, **keys))
     machine.train(force=True)
     return machine
+
+
+def unfitted(config):
+    """The processor of a config, before it has seen a row."""
+    return Processor.unfitted(
+        plan_of(config if isinstance(config, Config) else load_config(config))
+    )
 
 
 def sample(kind):

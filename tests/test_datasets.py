@@ -10,11 +10,9 @@ import pytest
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.loading import load_config
-from learningmachine.datasets.catalog import SPLITS, RawFile, catalog
-from learningmachine.datasets.fetching import fetch
-from learningmachine.pipeline.codec import Codec
+from learningmachine.datasets.catalog import SPLITS, RawFile, catalog, fetch
 from learningmachine.pipeline.corpus import read_labelled
-from tests.support import read_tsv, write
+from tests.support import read_tsv, unfitted, write
 from tests.windows import windows_rules
 
 RAW = b'1 a "fine" film\n0 a dull film\n' * 5
@@ -64,7 +62,7 @@ def test_each_public_set_reads_without_a_fault(name, public_data, cli):
     assert "Licence: " in result.out
     for path in Path("data", name).glob("*.yaml"):
         config = load_config(path)
-        assert sum(map(len, read_labelled(config.data.train, config.data, Codec(config)))) > 3000
+        assert sum(map(len, read_labelled(config.data.train, config.data, unfitted(config)))) > 3000
 
 
 def test_the_catalog_pins_what_the_manifest_does(public_data):

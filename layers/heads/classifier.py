@@ -14,8 +14,8 @@ from learningmachine.layers.heads.losses import (
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
-from learningmachine.problems.classification.multi import MultiLabel
-from learningmachine.problems.classification.single import Classification
+from learningmachine.problems.classification import Classification
+from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.registry import LAYERS
 
 
@@ -44,13 +44,13 @@ class Classifier(Head):
     ) -> None:
         super().__init__()
         self._labels, self._multi_label = problem.labels.keys, isinstance(problem, MultiLabel)
-        self.projection = scorer(problem, x, len(problem.classes), projection)
+        self.projection = scorer(problem, x, len(problem.labels.names), projection)
         self.factors = ClassFactors(problem, class_weights)
         if isinstance(problem, Classification):
             self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
             return
         self.criterion = Criterion(loss or "BCEWithLogitsLoss", "labels")
-        if problem.fitted and isinstance(self.projection, nn.Linear):
+        if problem.state and isinstance(self.projection, nn.Linear):
             # Start from each label's frequency, which is mostly far below a half.
             shares = (torch.tensor(problem.state["counts"]) + 1) / (problem.state["rows"] + 2)
             self.projection.bias.data = shares.logit(eps=1e-6)
@@ -61,9 +61,10 @@ class Classifier(Head):
     def forward(self, x: Value) -> Tensors:
         return {"scores": self.projection(x.values)}
 
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, gold = outputs["scores"], labels["gold"]
-        if self._multi_label:
+        if self._multi_label:  # from ids, padded with -1, to a flag for each label
+            gold = (gold[..., None] == torch.arange(scores.shape[1], device=gold.device)).any(1)
             losses = self.criterion(scores, gold.to(scores.dtype))
             return {"loss": (losses * torch.where(gold, self.factors.every, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
@@ -74,7 +75,7 @@ class Classifier(Head):
             return labels["weight"]
         return labels["weight"] * self.factors(labels["gold"])
 
-    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+    def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
         scores = outputs["scores"]
         if not self._multi_label:
             return divergence(scores, soft, temperature)

@@ -3,11 +3,13 @@
 from abc import abstractmethod
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from learningmachine.errors import UserError, counted, quoted
+from learningmachine.layers.blocks import Dense
 from learningmachine.layers.layer import Component
-from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Seq, Spec
+from learningmachine.problems.beam_search import EDGE, start_in
 from learningmachine.problems.problem import Problem
 
 Tensors = dict[str, Tensor]
@@ -21,10 +23,10 @@ class Head(Component):
     """
 
     @abstractmethod
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         """Each example's `loss`, beside whatever else needs the labels to be computed."""
 
-    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+    def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
         """Each example's loss against a teacher's soft answer."""
         raise NotImplementedError(f"{type(self).__name__} cannot be taught")
 
@@ -52,3 +54,32 @@ def scorer(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
             f" but its input has {x.width}. Let it project, or change the layer before it."
         )
     return nn.Identity()
+
+
+class GenerativeHead(Head):
+    """`forward` gives the state that the search starts from, and `step` takes it on."""
+
+    @abstractmethod
+    def step(self, state: Tensors) -> Tensors:
+        """Read each row's `token`. Give the next one's `log_probabilities`, and what changed."""
+
+    @abstractmethod
+    def follow(
+        self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Read all `tokens` at once. For the `gold` one after each, give its loss, its
+        log-probability, and the guess in its place.
+        """
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
+        real, gold = labels["gold"] >= 0, labels["gold"].clamp(min=0)
+        tokens = functional.pad(gold[:, :-1], (1, 0), value=EDGE)
+        losses, gold_scores, guesses = self.follow(tokens, gold, start_in(outputs), labels)
+        return {
+            "loss": (losses * real).sum(1),
+            "gold_score": (gold_scores * real).sum(1),
+            "guesses": guesses,
+        }
+
+    def weights(self, labels: Tensors) -> Tensor:
+        return labels["weight"] * (labels["gold"] >= 0).sum(1)

@@ -19,7 +19,7 @@ from learningmachine.options import (
     adapted,
     as_list,
 )
-from learningmachine.problems.problem import Problem
+from learningmachine.problems.capabilities import Labelled
 from learningmachine.registry import LOSSES
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ class ClassFactors(nn.Module):
 
     every: Tensor
 
-    def __init__(self, problem: Problem, given: ClassWeights) -> None:
+    def __init__(self, problem: Labelled, given: ClassWeights) -> None:
         super().__init__()
         self._on_the_cpu = _weights_of_classes(problem, given)
         self.register_buffer("every", self._on_the_cpu, persistent=False)
@@ -143,12 +143,12 @@ class ClassFactors(nn.Module):
         return (self._on_the_cpu if ids.is_cpu else self.every)[ids]
 
 
-def _weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
-    weights = [1.0] * len(problem.classes)
-    if problem.fitted and given == "balanced":
+def _weights_of_classes(problem: Labelled, given: ClassWeights) -> Tensor:
+    weights = [1.0] * len(problem.labels.names)
+    if problem.state and given == "balanced":
         counts = problem.state["counts"]
         weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
-    elif problem.fitted and isinstance(given, list):
+    elif problem.state and isinstance(given, list):
         ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
         if len(given) != len(ranked):
             log.warning(
@@ -158,7 +158,7 @@ def _weights_of_classes(problem: Problem, given: ClassWeights) -> Tensor:
             )
         for number, weight in zip(ranked, given, strict=False):
             weights[number] = weight
-    elif problem.fitted and isinstance(given, Mapping):
+    elif problem.state and isinstance(given, Mapping):
         with located("class_weights"):
             for label, weight in given.items():
                 weights[problem.class_id(label)] = weight

@@ -32,7 +32,7 @@ class Regressor(Head):
         scaled: bool = True,
     ) -> None:
         super().__init__()
-        self.projection = scorer(problem, x, int(problem.fitted), projection)
+        self.projection = scorer(problem, x, 1 if problem.state else 0, projection)
         self.criterion = Criterion(loss, "scaled" if scaled else "number")
         scale = problem.state if scaled else {}
         self.mean, self.spread = scale.get("mean", 0.0), scale.get("spread", 1.0)
@@ -41,9 +41,9 @@ class Regressor(Head):
         scaled = self.projection(x.values)[:, 0]
         return {"scaled": scaled, "value": scaled.double() * self.spread + self.mean}
 
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         gold = (labels["gold"] - self.mean) / self.spread
         return {"loss": self.criterion(outputs["scaled"], gold.to(outputs["scaled"].dtype))}
 
-    def imitate(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
-        return self.judge(outputs, {"gold": soft})["loss"]
+    def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
+        return self.loss(outputs, {"gold": soft})["loss"]

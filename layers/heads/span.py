@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
+from learningmachine.layers.attention import IMPOSSIBLE
+from learningmachine.layers.blocks import Dense, pool
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
-from learningmachine.layers.parts.attending import IMPOSSIBLE
-from learningmachine.layers.parts.pooling import pool
-from learningmachine.layers.parts.products import Dense
 from learningmachine.layers.specs import Seq, Vector
 from learningmachine.layers.value import Value
-from learningmachine.problems.mrc.problem import Mrc
+from learningmachine.problems.mrc import Mrc
 from learningmachine.registry import LAYERS
 
 
@@ -39,7 +38,7 @@ class Span(Head):
         self.projection = (
             Dense(passage.width, 2, bias=False)
             if projection
-            else scorer(problem, passage, 2 * problem.fitted, learnt=False)
+            else scorer(problem, passage, 2 if problem.state else 0, learnt=False)
         )
         self.asking = Dense(question.width, 2 * passage.width) if question else None
         self.no_answer = Dense(passage.width, 2) if projection else None
@@ -57,7 +56,7 @@ class Span(Head):
         starts, ends = scores.transpose(-1, -2).log_softmax(2).unbind(1)
         return {"starts": starts, "ends": ends}
 
-    def judge(self, outputs: Tensors, labels: Tensors) -> Tensors:
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         first, last = labels["gold"].split(1, dim=1)
         losses = -(outputs["starts"].gather(1, first) + outputs["ends"].gather(1, last))[:, 0]
         return {"loss": losses * self._learnable(labels)}

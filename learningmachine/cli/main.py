@@ -6,12 +6,17 @@ import importlib
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
 from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory
 from learningmachine.neuronblocks import flags
+
+if TYPE_CHECKING:
+    from learningmachine.config.config import Config
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
@@ -33,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     module, function = options.run.split(":")
     try:
         with logging_to_console():
+            if getattr(options, "loads_config", False):
+                options.config = _config(options)
             getattr(importlib.import_module(f"learningmachine.{module}"), function)(options)
             sys.stdout.flush()
     except UserError as error:
@@ -62,6 +69,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             " max_length. What was saved is kept, and --resume goes on from there."
         )
     return 0
+
+
+def _config(options: Namespace) -> "Config | None":
+    """It is checked before the command's own imports, so that a mistake shows at once."""
+    from learningmachine.config.loading import load_config
+    from learningmachine.registry import run_plugins
+
+    run_plugins(getattr(options, "plugins", []))
+    return load_config(options.conf, options.overrides) if options.conf else None
 
 
 def _fail(message: str, status: int = USER_MISTAKE) -> int:

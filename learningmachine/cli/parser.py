@@ -59,6 +59,7 @@ def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
 
 
 def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.set_defaults(loads_config=True)
     model = parser.add_mutually_exclusive_group(required=True)
     model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
     model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
@@ -97,7 +98,7 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
 
 
 def _add_init(commands: Commands) -> None:
-    parser = _command(commands, "init", "cli.inspecting:init", "write a config for a table")
+    parser = _command(commands, "init", "cli.setup_commands:init", "write a config for a table")
     parser.add_argument("data", type=Path, metavar="DATA", help="the table")
     _add_target(parser, required=True)
     parser.add_argument(
@@ -109,14 +110,16 @@ def _add_init(commands: Commands) -> None:
 
 def _add_check(commands: Commands) -> None:
     parser = _command(
-        commands, "check", "cli.inspecting:check", "look for faults in a config and its data"
+        commands, "check", "cli.setup_commands:check", "look for faults in a config and its data"
     )
+    parser.set_defaults(loads_config=True)
     _add_conf(parser)
     _add_set(parser, "training.epochs=3")
 
 
 def _add_train(commands: Commands) -> None:
-    parser = _command(commands, "train", "cli.models:train", "train a model")
+    parser = _command(commands, "train", "cli.training_commands:train", "train a model")
+    parser.set_defaults(loads_config=True)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--conf", type=Path, metavar="FILE", help="the config")
     source.add_argument(
@@ -129,7 +132,10 @@ def _add_train(commands: Commands) -> None:
 
 def _add_report(commands: Commands) -> None:
     parser = _command(
-        commands, "report", "cli.report:report", "write the page of a run, or compare runs"
+        commands,
+        "report",
+        "cli.training_commands:report",
+        "write the page of a run, or compare runs",
     )
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
     parser.add_argument(
@@ -138,7 +144,9 @@ def _add_report(commands: Commands) -> None:
 
 
 def _add_tune(commands: Commands) -> None:
-    parser = _command(commands, "tune", "cli.tune:tune", "search for a config's best settings")
+    parser = _command(
+        commands, "tune", "cli.training_commands:tune", "search for a config's best settings"
+    )
     _add_conf(parser)
     _add_set(parser, "training.epochs=3")
     parser.add_argument("--trials", type=int, metavar="N", help="stop when the study has so many")
@@ -153,7 +161,7 @@ def _add_conf(parser: argparse.ArgumentParser) -> None:
 
 def _add_distill(commands: Commands) -> None:
     parser = _command(
-        commands, "distill", "cli.distill:distill", "train a small model from a large one"
+        commands, "distill", "cli.training_commands:distill", "train a small model from a large one"
     )
     parser.add_argument(
         "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
@@ -181,13 +189,13 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_test(commands: Commands) -> None:
-    parser = _command(commands, "test", "cli.models:test", "score a model on labelled rows")
+    parser = _command(commands, "test", "cli.using_commands:test", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
 
 def _add_predict(commands: Commands) -> None:
-    parser = _command(commands, "predict", "cli.models:predict", "add predictions to rows")
+    parser = _command(commands, "predict", "cli.using_commands:predict", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
     parser.add_argument(
         "--out",
@@ -219,7 +227,7 @@ def _add_predict(commands: Commands) -> None:
 
 
 def _add_export(commands: Commands) -> None:
-    parser = _command(commands, "export", "cli.deploying:export", "write a model as ONNX")
+    parser = _command(commands, "export", "cli.using_commands:export", "write a model as ONNX")
     parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a trained model")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--force", action="store_true", help="replace the export in that folder")
@@ -227,7 +235,7 @@ def _add_export(commands: Commands) -> None:
 
 
 def _add_serve(commands: Commands) -> None:
-    parser = _command(commands, "serve", "cli.deploying:serve", "answer over HTTP")
+    parser = _command(commands, "serve", "cli.using_commands:serve", "answer over HTTP")
     parser.epilog = "If LEARNINGMACHINE_TOKEN is set, requests need it as their bearer token."
     parser.add_argument(
         "--model", type=Path, required=True, metavar="DIR", help="a model or an export"
@@ -247,13 +255,17 @@ def _add_serve(commands: Commands) -> None:
 
 
 def _add_zoo(commands: Commands) -> None:
-    parser = _command(commands, "zoo", "cli.zoo:list_all", "list, show and copy the templates")
+    parser = _command(
+        commands, "zoo", "cli.setup_commands:list_templates", "list, show and copy the templates"
+    )
     actions = parser.add_subparsers(metavar="ACTION")
-    _command(actions, "list", "cli.zoo:list_all", "list the templates")
-    _command(actions, "show", "cli.zoo:show", "print a template").add_argument(
+    _command(actions, "list", "cli.setup_commands:list_templates", "list the templates")
+    _command(actions, "show", "cli.setup_commands:show_template", "print a template").add_argument(
         "name", metavar="NAME"
     )
-    copy = _command(actions, "copy", "cli.zoo:copy", "copy a template and its sample data")
+    copy = _command(
+        actions, "copy", "cli.setup_commands:copy_template", "copy a template and its sample data"
+    )
     copy.add_argument("name", metavar="NAME")
     copy.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
@@ -263,8 +275,10 @@ def _add_zoo(commands: Commands) -> None:
 def _add_datasets(commands: Commands) -> None:
     parser = commands.add_parser("datasets", help="list and download public data sets")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    _command(actions, "list", "cli.datasets:list_all", "list the data sets")
-    get = _command(actions, "get", "cli.datasets:get", "write a data set's tables and a config")
+    _command(actions, "list", "cli.setup_commands:list_datasets", "list the data sets")
+    get = _command(
+        actions, "get", "cli.setup_commands:get_dataset", "write a data set's tables and a config"
+    )
     get.add_argument("name", metavar="NAME")
     get.add_argument(
         "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
@@ -273,7 +287,7 @@ def _add_datasets(commands: Commands) -> None:
 
 
 def _add_convert(commands: Commands) -> None:
-    run = "neuronblocks.converting:convert"
+    run = "neuronblocks.commands:convert"
     parser = _command(commands, "convert", run, "rewrite a NeuronBlocks config as one of ours")
     parser.add_argument(
         "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
@@ -285,8 +299,8 @@ def _add_convert(commands: Commands) -> None:
 
 
 def _add_reference(commands: Commands) -> None:
-    _command(commands, "schema", "cli.reference:schema", "print the JSON Schema of a config")
+    _command(commands, "schema", "cli.setup_commands:schema", "print the JSON Schema of a config")
     layers = _command(
-        commands, "layers", "cli.reference:layers", "list the layers, or describe one"
+        commands, "layers", "cli.setup_commands:layers", "list the layers, or describe one"
     )
     layers.add_argument("name", nargs="?", metavar="NAME")

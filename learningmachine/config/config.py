@@ -10,13 +10,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from learningmachine.config.document import Document, KeyPath
-from learningmachine.config.sections import (
-    DataSection,
-    InputSection,
-    LayerEntry,
-    TargetSection,
-)
-from learningmachine.config.training import TrainingSection
+from learningmachine.config.sections import DataSection, InputSection, LayerEntry, TargetSection
+from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import located
 from learningmachine.options import options_of
 

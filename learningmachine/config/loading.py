@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.config.document import Document, KeyPath, document_from, read_document
-from learningmachine.config.inheriting import inherit
-from learningmachine.config.inputs import check_inputs
-from learningmachine.config.overrides import COMMAND_LINE, apply_override
-from learningmachine.config.plugins import run_plugins
-from learningmachine.config.pretrained import complete_layers, suit_training
+from learningmachine.config.document import (
+    COMMAND_LINE,
+    Document,
+    KeyPath,
+    apply_override,
+    document_from,
+    read_document,
+)
 from learningmachine.config.sections import ConfigFile, DataSection
-from learningmachine.config.shorthand import expand_shorthand
-from learningmachine.config.templates import apply_template
-from learningmachine.config.training import overlaid
+from learningmachine.config.shorthand import check_inputs, expand_shorthand, require_a_target
+from learningmachine.config.templates import apply_recipes, apply_template, complete_layers, inherit
+from learningmachine.config.training_section import overlaid
 from learningmachine.config.validation import validate
 from learningmachine.errors import UserError, located
-from learningmachine.options import Schema, schema_of, with_defaults
-from learningmachine.registry import PROBLEMS
+from learningmachine.options import Schema, schema_of, signature_in
+from learningmachine.registry import PROBLEMS, run_plugins
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -54,13 +56,12 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
         if override not in expanded + late:
             apply_override(document, override)
     _run_plugins(document, folder)
-    schema = schema_of(ConfigFile)
-    validate(document, schema)
     expand_shorthand(document)
     for override in expanded:
         apply_override(document, override)
-    validate(document, schema)
     expand_shorthand(document)  # an override may have set an input to null
+    validate(document, schema := schema_of(ConfigFile))
+    require_a_target(document)
     check_inputs(document)
     given = copy.deepcopy(document.value) | {"changes": late}
     _complete(document, folder, late, schema)
@@ -126,22 +127,22 @@ def _complete(document: Document, folder: Path, late: list[str], schema: Schema)
     apply_template(document)
     for override in late:
         apply_override(document, override)
-    validate(document, schema)
-    suit_training(document, optimizer_is_own)
-    complete_layers(config)
+    if all(isinstance(entry, dict) for entry in config["architecture"]):  # or it is refused below
+        apply_recipes(document, optimizer_is_own)
     training["optimizer"] = overlaid({}, training.get("optimizer", {}))
     for group in training.get("groups", []):
         if group.get("optimizer"):
             group["optimizer"] = overlaid(training["optimizer"], group["optimizer"])
-    validate(document, schema)
+    validate(document, schema)  # now that each layer and optimizer has its name
+    complete_layers(config)
 
 
 def _fill_in(config: dict[str, Any]) -> None:
     for section in ("inputs", "targets"):
-        for name, keys in config[section].items():
-            config[section][name] = {"column": name, **(keys or {})}
-    for name, keys in config["targets"].items():
-        config["targets"][name] = with_defaults(PROBLEMS[keys["problem"]], keys)
+        for name, cfg in config[section].items():
+            config[section][name] = {"column": name, **(cfg or {})}
+    for name, cfg in config["targets"].items():
+        config["targets"][name] = signature_in(PROBLEMS, cfg["problem"])["defaults"] | cfg
 
 
 class _Anchor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from learningmachine.config.training import TrainingSection
+from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
     Choice,

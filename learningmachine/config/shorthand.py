@@ -1,20 +1,39 @@
-"""Rewrite the short forms of `inputs` and `targets` as their full forms."""
+"""The short forms of `inputs` and `targets`, and the kinds of input."""
+
+from typing import Any
 
 from learningmachine.config.document import Document
-from learningmachine.errors import UserError, quoted
+from learningmachine.config.sections import ConfigFile
+from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.options import options_of
 
 _TARGET_KEYS = ("problem", "metrics", "positive_label")
+_OF_WHOLE_TEXTS = ("max_length", "truncate", "stop_words")
+_OF_TOKENS = ("aligned_with", "clean", "tokenizer", *_OF_WHOLE_TEXTS)
+_KEYS_THAT_DO_NOT_APPLY = {
+    "text": (),
+    "aligned": _OF_WHOLE_TEXTS,
+    "category": _OF_TOKENS,
+    "number": (*_OF_TOKENS, "lowercase", "min_count", "max_vocab"),
+}
 
 
 def expand_shorthand(document: Document) -> None:
-    """Leave `inputs` and `targets` as mappings from names to options."""
+    """Leave `inputs` and `targets` as mappings from names to options.
+
+    What is malformed stays as it is, for validation to word.
+    """
     config = document.value
-    for key in [key for key, value in config.items() if value is None]:
+    for key in [key for key in options_of(ConfigFile) if config.get(key, "") is None]:
         del config[key]
     config.setdefault("training", {})
     if isinstance(config.get("metrics"), str):
         config["metrics"] = [config["metrics"]]
-    _expand_inputs(document)
+    names = [config["inputs"]] if isinstance(config.get("inputs"), str) else config.get("inputs")
+    if isinstance(names, list) and all(name and isinstance(name, str) for name in names):
+        config["inputs"] = dict.fromkeys(names) if len(set(names)) == len(names) else names
+    if isinstance(inputs := config.get("inputs"), dict):
+        config["inputs"] = {name: {} if cfg is None else cfg for name, cfg in inputs.items()}
     if "targets" not in config:
         _expand_target(document)
     elif clash := next((key for key in ("target", *_TARGET_KEYS) if key in config), None):
@@ -24,33 +43,55 @@ def expand_shorthand(document: Document) -> None:
         )
 
 
-def _expand_inputs(document: Document) -> None:
-    inputs = document.value["inputs"]
-    if isinstance(inputs, str):
-        inputs = [inputs]
-    if isinstance(inputs, list):
-        inputs = dict.fromkeys(inputs)
-    document.value["inputs"] = {name: keys or {} for name, keys in inputs.items()}
-
-
-def _expand_target(document: Document) -> None:
+def require_a_target(document: Document) -> None:
+    """Say what a valid config lacks, if its shorthand gave no target."""
     config = document.value
+    if "targets" in config:
+        return
     for key, example in (("problem", "classification"), ("target", "label")):
         if key not in config:
             raise UserError(
                 f"{document.where()}: add the key {quoted(key)}, as in `{key}: {example}`."
             )
-    target = config.pop("target")
-    if isinstance(target, str):
-        target = {"column": target}
-    name = target.get("column")
-    if not isinstance(name, str):
-        raise UserError(
-            f'{document.where("target")}: add "column", the name of the column to predict.'
-        )
+    raise UserError(f'{document.where("target")}: add "column", the name of the column to predict.')
+
+
+def _expand_target(document: Document) -> None:
+    config, given = document.value, document.value.get("target")
+    target = given if isinstance(given, dict) else {"column": given}
+    if "problem" not in config or not isinstance(name := target.get("column"), str):
+        return
+    del config["target"]
     document.adopt(("targets", name), document, ("target",))
     for key in _TARGET_KEYS:
         if key in config:
             target[key] = config.pop(key)
             document.adopt(("targets", name, key), document, (key,))
     config["targets"] = {name: target}
+
+
+def inputs_of_kind(config: dict[str, Any], kind: str) -> list[str]:
+    """The inputs that are a `text`, `aligned` with one, a `category` or a `number`."""
+    return [name for name, cfg in config["inputs"].items() if _kind(cfg or {}) == kind]
+
+
+def check_inputs(document: Document) -> None:
+    """Refuse a key that would be ignored, and an alignment with something that is no text."""
+    texts = inputs_of_kind(document.value, "text")
+    for name, cfg in document.value["inputs"].items():
+        for key in _KEYS_THAT_DO_NOT_APPLY[_kind(cfg)]:
+            if cfg.get(key):
+                raise UserError(
+                    f"{document.where('inputs', name, key)}: this key means nothing for"
+                    f" {_kind(cfg)} inputs. Remove it."
+                )
+        if (text := cfg.get("aligned_with")) and text not in texts:
+            raise UserError(
+                f"{document.where('inputs', name, 'aligned_with')}: {quoted(text)} is not a text"
+                f" input. {suggest(text, texts)}"
+            )
+
+
+def _kind(cfg: dict[str, Any]) -> str:
+    kind = cfg.get("type", "text")
+    return "aligned" if kind == "text" and cfg.get("aligned_with") else kind

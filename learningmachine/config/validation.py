@@ -114,5 +114,5 @@ def _unknown_key(key: str, schema: Schema, root: Schema) -> str:
     ]
     if key in root["properties"]:
         homes.append("at the top level")
-    mend = f"It belongs {homes[0]}." if homes else suggest(key, schema["properties"])
-    return f"unknown key{owner}. {mend}"
+    fix = f"It belongs {homes[0]}." if homes else suggest(key, schema["properties"])
+    return f"unknown key{owner}. {fix}"

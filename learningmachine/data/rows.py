@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays.ragged import Array, Ragged
+from learningmachine.data.arrays import Array, Ragged
 from learningmachine.data.tables.table import Table, as_name
-from learningmachine.data.text.cleaning import cleaned, stop_words_of
-from learningmachine.data.text.tokenizers import normalize, token_offsets
+from learningmachine.data.text.tokenizers import cleaned, normalize, stop_words_of, token_offsets
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.errors import counted, quoted
 
@@ -29,18 +28,18 @@ class Rows:
         """Parse the inputs, and give the reason for each row in which they are malformed."""
         fields: dict[str, Any] = {}
         faults: dict[int, str] = {}
-        for name, keys in inputs.items():
-            if keys.type == "number":
-                fields[name], unreadable = table.numbers(keys.column)
+        for name, cfg in inputs.items():
+            if cfg.type == "number":
+                fields[name], unreadable = table.numbers(cfg.column)
                 faults |= unreadable
-            elif keys.type == "category":
+            elif cfg.type == "category":
                 names = (
-                    normalize(as_name(cell), keys.lowercase) for cell in table.cells(keys.column)
+                    normalize(as_name(cell), cfg.lowercase) for cell in table.cells(cfg.column)
                 )
                 fields[name] = np.array(list(names), dtype=object)
             else:
-                texts = cleaned(table.texts(keys.column), keys.clean)
-                fields[name] = Tokens.from_texts(texts, keys)
+                texts = cleaned(table.texts(cfg.column), cfg.clean)
+                fields[name] = Tokens.from_texts(texts, cfg)
         rows = Rows(table, fields, inputs)
         return rows, rows._misaligned() | faults
 
@@ -66,25 +65,25 @@ class Rows:
 
     def offsets(self, name: str) -> Iterator[list[tuple[int, int]]]:
         """For each row, where the tokens of a text input start and stop in its text."""
-        keys = self.inputs[name]
-        unwanted = stop_words_of(keys.stop_words)
+        cfg = self.inputs[name]
+        unwanted = stop_words_of(cfg.stop_words)
 
         @functools.lru_cache(maxsize=1)  # questions about one passage tend to follow each other
         def find(text: str) -> list[tuple[int, int]]:
-            offsets = token_offsets(text, keys.tokenizer)
+            offsets = token_offsets(text, cfg.tokenizer)
             return [(start, stop) for start, stop in offsets if text[start:stop] not in unwanted]
 
         return map(find, self.texts(name))
 
     def _misaligned(self) -> dict[int, str]:
         faults = {}
-        for name, keys in self.inputs.items():
-            if keys.aligned_with:
-                own, wanted = self.lengths(name), self.lengths(keys.aligned_with)
+        for name, cfg in self.inputs.items():
+            if cfg.aligned_with:
+                own, wanted = self.lengths(name), self.lengths(cfg.aligned_with)
                 for row in np.flatnonzero(own != wanted).tolist():
                     faults[row] = (
                         f"this row has {counted(wanted[row], 'token')}, but column"
-                        f" {quoted(keys.column)} has {own[row]}. Give each token one."
+                        f" {quoted(cfg.column)} has {own[row]}. Give each token one."
                     )
         return faults
 
@@ -103,9 +102,9 @@ class Windows:
         texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
         lengths, sizes = [], []
         for name in texts:
-            keys, length = rows.inputs[rows.inputs[name].aligned_with or name], rows.lengths(name)
-            sizes.append(np.minimum(length, keys.max_length) if keys.max_length else length)
-            lengths.append(sizes[-1] if keys.truncate else length)
+            cfg, length = rows.inputs[rows.inputs[name].aligned_with or name], rows.lengths(name)
+            sizes.append(np.minimum(length, cfg.max_length) if cfg.max_length else length)
+            lengths.append(sizes[-1] if cfg.truncate else length)
         owners, firsts = sliding_windows(lengths, sizes) if texts else (np.arange(len(rows)), [])
         starts = dict(zip(texts, firsts, strict=True))
         stops = {name: starts[name] + size[owners] for name, size in zip(texts, sizes, strict=True)}

@@ -1,12 +1,33 @@
-"""The entries of catalog.yaml."""
+"""Public data sets: the entries of catalog.yaml, and how their raw files become tables."""
 
+import hashlib
+import http.client
+import logging
+import shutil
+import tempfile
+import urllib.request
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from learningmachine.config.document import read_document
+from learningmachine.config.formatting import config_text
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.writing import write_file
+from learningmachine.errors import UserError
+from learningmachine.files import write_text
+from learningmachine.storage.outputs import check_new_files
 
 SPLITS = ("train", "valid", "test")
+Files = Mapping[str, Path]
+Cells = Iterator[Sequence[Any]]
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -40,3 +61,107 @@ def catalog() -> dict[str, Dataset]:
         name: Dataset(**keys | {"files": {key: RawFile(**f) for key, f in keys["files"].items()}})
         for name, keys in entries.items()
     }
+
+
+def _rows(path: Path, wanted: list[str], /, **settings: Any) -> Cells:
+    for table in read_tables(path, DataSection(**settings), Wanted(wanted, [], False)):
+        yield from zip(*map(table.cells, wanted), strict=True)
+
+
+def _lines(path: Path) -> Iterable[str]:
+    return (line for (line,) in _rows(path, ["line"], format="text"))
+
+
+def _table(dataset: Dataset, files: Files, split: str) -> Cells:
+    return _rows(files[split], dataset.columns, **dataset.settings)
+
+
+def _sst2(dataset: Dataset, files: Files, split: str) -> Cells:
+    for line in _lines(files[split]):
+        label, text = line.split(" ", 1)
+        yield text, ("negative", "positive")[int(label)]
+
+
+def _goemotions(dataset: Dataset, files: Files, split: str) -> Cells:
+    names, columns = list(_lines(files["labels"])), ["text", "labels", "id"]
+    for text, labels, _ in _rows(files[split], columns, columns=columns, quoting="csv"):
+        yield text, ",".join(names[int(number)] for number in labels.split(","))
+
+
+def _snips(dataset: Dataset, files: Files, split: str) -> Cells:
+    parts = (_lines(files[key]) for key in (split, f"{split}_slots", f"{split}_intent"))
+    for lines in zip(*parts, strict=True):
+        yield [" ".join(line.split()) for line in lines]
+
+
+def _scan(dataset: Dataset, files: Files, split: str) -> Cells:
+    for line in _lines(files[split]):
+        yield line.removeprefix("IN: ").split(" OUT: ")
+
+
+CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
+    "table": _table,
+    "sst2": _sst2,
+    "goemotions": _goemotions,
+    "snips": _snips,
+    "scan": _scan,
+}
+
+
+def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Path]:
+    """Write the tables and configs, and return the configs. Without `source`, download."""
+    tables = {s: f"{s}.{dataset.extension}" for s in SPLITS if s in dataset.files}
+    configs = {folder / f"{name}.yaml": keys for name, keys in dataset.configs.items()}
+    check_new_files(dict.fromkeys([*configs, *(folder / name for name in tables.values())]))
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {
+            key: _find(file, source) if source else _download(file, Path(scratch, key))
+            for key, file in dataset.files.items()
+        }
+        for key, file in dataset.files.items():
+            _verify(files[key], file, str(files[key]) if source else file.url)
+        for split, name in tables.items():
+            rows = list(CONVERTERS[dataset.converter](dataset, files, split))
+            columns = list(map(list, zip(*rows, strict=True)))
+            table = Table(name, dataset.columns, columns, list(range(len(rows))))
+            write_file([table], folder / name)
+
+    data = tables | ({"predict": tables["test"]} if "test" in tables else {})
+    for path, keys in configs.items():
+        write_text(path, config_text(keys | {"data": data}, path))
+    return list(configs)
+
+
+def _find(file: RawFile, source: Path) -> Path:
+    """`source` may be the data set's own folder, or the one above it."""
+    own = source / file.path.partition("/")[2]
+    for path in (source / file.path, own):
+        if path.is_file():
+            return path
+    raise UserError(f"{own}: there is no such file. Get it from {file.url}")
+
+
+def _download(file: RawFile, path: Path) -> Path:
+    log.info("Downloading %s", file.url)
+    try:
+        with (
+            urllib.request.urlopen(file.url, timeout=_TIMEOUT_SECONDS) as answer,
+            path.open("wb") as copy,
+        ):
+            shutil.copyfileobj(answer, copy)
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(
+            f"{file.url}: the download failed ({error}). Try again, or get the files"
+            " another way and name their folder with --from."
+        ) from None
+    return path
+
+
+def _verify(path: Path, file: RawFile, origin: str) -> None:
+    with path.open("rb") as content:
+        found = hashlib.file_digest(content, "sha256").hexdigest()
+    if found != file.sha256:
+        raise UserError(
+            f"{origin}: its SHA-256 is {found}, but the published file's is {file.sha256}."
+            " The file is incomplete or changed. Get it again."
+        )

@@ -1,13 +1,26 @@
-"""What a server says of its model: a summary, and the OpenAPI schema."""
+"""What a model takes and gives: made-up rows to try it on, its summary, and its schema."""
 
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from learningmachine import __version__
-from learningmachine.deployment import probes
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.table import Table
 from learningmachine.deployment.requests import OPTIONS
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.capabilities import classes_of
+from learningmachine.problems.problem import PredictOptions
 
+_WORDS_KEPT = 200
+_STRANGERS = ["the", "of", "Zyxqt", "1999", ".", "a"]
+
+TRACED = (11, 6, 9)
+CHECKED = ((0,), (1,), (2, 1), (23, 0, 4, 17, 1, 8, 30), (70, 45))
+"""The tokens in each row of some batches."""
 _TEXT = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 _CELLS = {
     "text": _TEXT,
@@ -24,17 +37,50 @@ _REFUSALS = {
 }
 
 
+def probe(processor: Processor, lengths: tuple[int, ...]) -> Rows:
+    """Rows whose first text has these lengths. Any other text has lengths of its own."""
+    draw, inputs = random.Random(str(lengths)), processor.inputs
+    leaders = list(dict.fromkeys(cfg.aligned_with or name for name, cfg in inputs.items()))
+    columns: dict[str, list[str]] = {}
+    for name, cfg in inputs.items():
+        readers = (reader for reader in processor.readers.values() if name in reader.inputs)
+        states = [processor.featurizers[reader.owner].state for reader in readers]
+        known = list(islice(filter(str.isalnum, _texts_in(states)), _WORDS_KEPT)) + _STRANGERS
+        more = leaders.index(cfg.aligned_with or name)
+        if cfg.type == "number":
+            cells = [draw.choice(["", f"{draw.gauss(0, 3):.2f}"]) for _ in lengths]
+        else:
+            sizes = [1 if cfg.type == "category" else n + more * (n // 3) for n in lengths]
+            cells = [" ".join(draw.choices(known, k=size)) for size in sizes]
+        columns[cfg.column] = cells
+    table = Table("", list(columns), list(columns.values()), list(range(len(lengths))))
+    # Cut at spaces, each feature stays with its token, and every length is as it was asked.
+    plain = {
+        n: replace(k, tokenizer="whitespace", clean=None, stop_words=None)
+        for n, k in inputs.items()
+    }
+    return Rows.parse(table, plain)[0]
+
+
+def _texts_in(state: Any) -> Iterator[str]:
+    if isinstance(state, str):
+        yield state
+    elif isinstance(state, list | dict):
+        for item in state:
+            yield from _texts_in([item, state[item]] if isinstance(state, dict) else item)
+
+
 def summary_of(model: Model) -> dict[str, Any]:
     """The columns that it reads, what it predicts, and the options that apply."""
-    config, problems = model.codec.config, model.codec.problems
+    config, problems = model.config, model.problems
     return {
-        "inputs": {keys.column: keys.type for keys in config.inputs.values()},
+        "inputs": {cfg.column: cfg.type for cfg in config.inputs.values()},
         "targets": {
-            name: {"problem": config.targets[name].problem, "labels": problem.classes}
+            name: {"problem": config.targets[name].problem, "labels": classes_of(problem)}
             for name, problem in problems.items()
         },
         "options": [
-            n for n in OPTIONS if any(n in problem.renders for problem in problems.values())
+            n for n in OPTIONS if any(n in problem.predict_options for problem in problems.values())
         ],
     }
 
@@ -65,11 +111,11 @@ def _operation_of(model: Model, max_rows: int) -> dict[str, Any]:
     summary = summary_of(model)
     cells: dict[str, Any] = {column: _CELLS[kind] for column, kind in summary["inputs"].items()}
     added: dict[str, Any] = {}
-    for name, (value,) in model.answer(probes.probe(model.codec, (3,)), Rendering()).items():
+    for name, (value,) in model.answer(probe(model.processor, (3,)), PredictOptions()).items():
         added[name] = {"type": "string" if isinstance(value, str) else ["number", "null"]}
-    for target, problem in model.codec.problems.items():
+    for target, problem in model.processor.problems.items():
         if problem.kind == "classification":
-            added[model.codec.key(target, "prediction")]["enum"] = problem.classes
+            added[model.processor.key(target, "prediction")]["enum"] = classes_of(problem)
     options = {
         n: {"type": "boolean" if OPTIONS[n] is bool else "integer"} for n in summary["options"]
     }

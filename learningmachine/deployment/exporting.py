@@ -1,30 +1,35 @@
 """Export a model, and keep the export only if it computes what the model does."""
 
 import logging
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from learningmachine.config.description import DESCRIPTION, find_model
-from learningmachine.data.arrays.examples import Batch
-from learningmachine.data.arrays.ragged import Arrays
-from learningmachine.deployment import probes
-from learningmachine.deployment.tracing import trace
+from learningmachine.data.arrays import Arrays
+from learningmachine.data.examples import Batch
+from learningmachine.deployment import describing
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
+from learningmachine.network.member import TorchMember
 from learningmachine.network.network import Network
-from learningmachine.network.predictor import TorchPredictor
-from learningmachine.pipeline.model import Model, Predictor
-from learningmachine.problems.seq2seq.search import EDGE, start_in
+from learningmachine.pipeline.model import Member, Model
+from learningmachine.problems.beam_search import EDGE, start_in
 from learningmachine.storage import export_folder
 from learningmachine.storage.export_folder import (
     INPUT,
     NETWORK,
-    OnnxPredictor,
+    OUTPUT,
+    OnnxMember,
     flattened,
+    nested,
     step_file,
 )
 from learningmachine.storage.model_folder import (
@@ -39,14 +44,17 @@ log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-3
 _STEPS = 4
+Function = Callable[[dict[str, Tensors]], dict[str, Tensors]]
+
+_OPSET = 18
 
 
 @dataclass
 class _Witness:
     """Runs the model, and notes what it is given. With a `twin`, that must give the same."""
 
-    original: Predictor
-    twin: Predictor | None = None
+    original: Member
+    twin: Member | None = None
     inputs: Arrays = field(default_factory=dict)
     steps: dict[frozenset[str], Arrays] = field(default_factory=dict)
 
@@ -70,15 +78,15 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
     model, source = load_model(source), find_model(source)
-    if not isinstance(model.predictor, TorchPredictor):
+    if not isinstance(member := model.members[0], TorchMember):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
-    network = model.predictor.network.cpu()
+    network = member.network.cpu()
     with atomic_folder(out, replacing=export_folder.FILES) as draft:
-        write_text(draft / DESCRIPTION, description_of(model.codec))
-        write_text(draft / VOCABULARIES, vocabularies_of(model.codec))
+        write_text(draft / DESCRIPTION, description_of(model))
+        write_text(draft / VOCABULARIES, vocabularies_of(model.processor))
         try:
             _write_graphs(model, network, draft)
-            _check(model, OnnxPredictor(draft))
+            _check(model, OnnxMember(draft))
         except OSError:
             raise
         except Exception as error:  # the tracer and the runtime raise errors of many kinds
@@ -90,8 +98,8 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
 
 
 def _write_graphs(model: Model, network: Network, folder: Path) -> None:
-    witness = _Witness(model.predictor)
-    _answer(model, witness, probes.TRACED)
+    witness = _Witness(model.members[0])
+    _answer(model, witness, describing.TRACED)
     trace(network, network, witness.inputs, folder / NETWORK)
 
     def step(states: dict[str, Tensors]) -> dict[str, Tensors]:
@@ -103,14 +111,14 @@ def _write_graphs(model: Model, network: Network, folder: Path) -> None:
     export_folder.write_manifest(folder, list(witness.steps))
 
 
-def _check(model: Model, exported: Predictor) -> None:
-    for lengths in probes.CHECKED:
-        _answer(model, _Witness(model.predictor, exported), lengths)
+def _check(model: Model, exported: Member) -> None:
+    for lengths in describing.CHECKED:
+        _answer(model, _Witness(model.members[0], exported), lengths)
 
 
 def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:
     """Run some rows as one batch, and take a few steps of any search, past its end if need be."""
-    chunk = model.codec.encode(probes.probe(model.codec, lengths), labels=False)
+    chunk = model.processor.encode(describing.probe(model.processor, lengths), labels=False)
     batch = chunk.examples.batch(np.arange(len(chunk.examples)))
     for target, outputs in witness.run(batch).items():
         state = start_in(outputs)
@@ -126,3 +134,44 @@ def _require_the_same(ours: Arrays, theirs: Arrays) -> None:
         same = array.shape == theirs[key].shape
         if not same or not np.allclose(array, theirs[key], rtol=_TOLERANCE, atol=_TOLERANCE):
             raise ValueError(f"at another size, the graph disagrees on {quoted(key)}")
+
+
+class _Positional(nn.Module):
+    def __init__(self, weights: nn.Module, function: Function, names: list[str]) -> None:
+        super().__init__()
+        self.weights, self._function, self._names = weights, function, names
+
+    def named_outputs(self, tensors: tuple[Tensor, ...]) -> Tensors:
+        return flattened(
+            OUTPUT, self._function(nested(dict(zip(self._names, tensors, strict=True))))
+        )
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        # An input that is passed straight through would lose its own name.
+        return tuple(output.clone() for output in self.named_outputs(tensors).values())
+
+
+def trace(weights: nn.Module, function: Function, arrays: Arrays, path: Path) -> None:
+    """`arrays` is one call's input, under the names that the graph is to have."""
+    module = _Positional(weights, function, list(arrays)).eval()
+    tensors = tuple(torch.from_numpy(array.copy()) for array in arrays.values())
+    # The tracer warns of each size that it might freeze. The export's own check settles that.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        outputs = module.named_outputs(tensors)
+        shapes = {name: part.shape for name, part in (arrays | outputs).items()}
+        torch.onnx.export(
+            module,
+            tensors,
+            path,
+            input_names=list(arrays),
+            output_names=list(outputs),
+            dynamic_axes={
+                name: {n: f"{name}:{n}" for n in range(len(shape))}
+                for name, shape in shapes.items()
+            },
+            opset_version=_OPSET,
+            do_constant_folding=False,  # which loses outputs that are constant; the runtime folds
+            # With open axes, the dynamo exporter of torch 2.13 fails on our LSTM taggers and
+            # decoders. So pyproject.toml holds torch below 2.15, for the sake of this tracer.
+            dynamo=False,
+        )

@@ -16,9 +16,8 @@ from typing import Any
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from learningmachine.deployment.batching import Batcher
 from learningmachine.deployment.describing import openapi_of, summary_of
-from learningmachine.deployment.requests import RefusedError, question_of
+from learningmachine.deployment.requests import Batcher, RefusedError, question_of
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
 from learningmachine.pipeline.model import Model

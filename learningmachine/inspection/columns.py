@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.tables.table import Table, as_items, as_text
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
-from learningmachine.problems.tagging.schemes import is_span_tag
+from learningmachine.problems.schemes import is_span_tag
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|idx|index|key|no|nr|url)$|^unnamed: \d+$)|[a-z]I[dD]$"

@@ -1,21 +1,20 @@
 """What a run will cost, from a few steps whose result is thrown away."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays.examples import evaluation_order
+from learningmachine.data.examples import evaluation_order
 from learningmachine.network.network import Network
-from learningmachine.network.wiring import Node
-from learningmachine.pipeline.codec import Codec
-from learningmachine.training.assembly import assemble
-from learningmachine.training.devices.forming import team_for
+from learningmachine.pipeline.plan import Node
+from learningmachine.training.callbacks import Stepped
+from learningmachine.training.fitting import trainer_for
+from learningmachine.training.launch import launch
+from learningmachine.training.meter import peak_memory
 from learningmachine.training.precomputing import constant_nodes, output_of, stub
-from learningmachine.training.preparation import Prepared
-from learningmachine.training.records import Stepped
+from learningmachine.training.preparation import Prepared, Setup
 from learningmachine.training.trainer import Trainer
-from learningmachine.training.validation import peak_memory
 
 _MOST_STEPS, _MOST_SECONDS = 15, 2.0
 _VALIDATION_COST = 0.4  # of a training step on as many rows
@@ -23,18 +22,19 @@ _BYTES_SAVED_A_SECOND = 4e8
 
 
 class Estimate(NamedTuple):
-    """Seconds for an epoch and for the whole budget, if it has an end, and the peak in GB."""
+    """Seconds for an epoch and for a budget that has an end, the peak in GB, and the layers."""
 
     epoch: float
     total: float | None
     memory: float | None
+    outline: list[dict[str, Any]]
 
 
-def estimate(codec: Codec, data: Prepared) -> Estimate:
+def estimate(setup: Setup, data: Prepared) -> Estimate:
     """Take the first steps twice, and time the repeat: each new size of batch is slow at first."""
-    with team_for(codec.config, 1) as team:
-        trainer, _ = assemble(codec, data, team, precomputed=False)
-        network = trainer.learner.network
+    with launch(setup.plan.config, 1) as dist:
+        trainer = trainer_for(setup, data, dist, precomputed=False)
+        network = trainer.network
         nodes = constant_nodes(network)
         once = sum(_seconds_to_precompute(network, node, data) for node in nodes)
         for node in nodes:
@@ -42,20 +42,20 @@ def estimate(codec: Codec, data: Prepared) -> Estimate:
             stub(network.layer(node.owner), network.device)
         first = _timed_steps(trainer, _MOST_STEPS)
         trainer.step = 0
-        trainer.validator.set_history([])
+        trainer.early_stopping.set_history([])
         steps = _timed_steps(trainer, len(first))
     batches = trainer.batches
-    validations = batches.per_epoch / (trainer.settings.validate_every_steps or batches.per_epoch)
+    validations = batches.per_epoch / (trainer.cfg.validate_every_steps or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
     epoch = sum(steps) / len(steps) * (batches.per_epoch + checking)
-    if every := trainer.settings.checkpoints.every_epochs:  # much of a frozen encoder's epoch
+    if every := trainer.cfg.checkpoints.every_epochs:  # much of a frozen encoder's epoch
         epoch += sum(p.nbytes for p in network.parameters()) / _BYTES_SAVED_A_SECOND / every
     limits = [
         batches.last_step and epoch * batches.last_step / batches.per_epoch,
-        trainer.settings.max_seconds,
+        trainer.cfg.max_seconds,
     ]
     total = min(filter(None, limits), default=None)
-    return Estimate(epoch, total and total + once, peak_memory())
+    return Estimate(epoch, total and total + once, peak_memory(), network.outline)
 
 
 def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:

@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from learningmachine.config.config import Config
 from learningmachine.config.sections import texts_among
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import fold
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
 from learningmachine.inspection.leaks import gives_away, spells_out
-from learningmachine.pipeline.codec import Codec
 from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.capabilities import Checked, Labelled
+from learningmachine.problems.multi_label import MultiLabel
 
 _RARE = 5
 _MOST_UNKNOWN, _MOST_WINDOWED, _TOKENS_TO_JUDGE = 0.35, 0.1, 100
@@ -25,36 +28,38 @@ _SHOWN = 3
 
 @dataclass
 class Finding:
-    """A kind of fault, its first few cases, and the mend unless each case has its own."""
+    """A kind of fault, its first few cases, and the fix unless each case has its own."""
 
     title: str
-    mend: str = ""
+    fix: str = ""
     cases: list[str] = field(default_factory=list)
     count: int = 0
 
     def __str__(self) -> str:
         more = [f"... and {self.count - _SHOWN:,} more."] * (self.count > _SHOWN)
-        return "\n  ".join([f"{self.title}:", *self.cases, *more, self.mend]).rstrip()
+        return "\n  ".join([f"{self.title}:", *self.cases, *more, self.fix]).rstrip()
 
 
 class Inspector:
-    """Reads each labelled set of a fitted codec once, train first."""
+    """Reads each labelled set of a fitted processor once, train first."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec, self._inputs = codec, codec.config.inputs
+    def __init__(self, config: Config, processor: Processor) -> None:
+        self._config, self._processor, self._inputs = config, processor, processor.inputs
+        problems = processor.open_to_new_labels().problems
+        self._labelled = {name: own for name, own in problems.items() if isinstance(own, Labelled)}
         self._texts = texts_among(self._inputs)
         self._findings: dict[str, Finding] = {}
         self._first_seen: dict[bytes, tuple[str, tuple[str, ...]]] = {}
         self._words = {name: Counter[str]() for name in self._texts}
-        self._labels = {name: Counter[int]() for name in codec.problems}
+        self._labels = {name: Counter[int]() for name in processor.problems}
         self._label_places: dict[tuple[str, int], str] = {}
 
     def findings(self) -> list[Finding]:
         """Everything that was found."""
-        for key, source in self._codec.config.data.labelled_sets.items():
+        for key, source in self._config.data.labelled_sets.items():
             training = key == ("train",)
             samples: list[Rows] = []
-            for rows in read_labelled(source, self._codec.config.data, self._codec):
+            for rows in read_labelled(source, self._config.data, self._processor):
                 self._note_repeats(rows, training)
                 self._note_labels(rows, training)
                 for name in self._texts if training else []:
@@ -68,8 +73,8 @@ class Inspector:
             self._note_unknown_words(samples, training)
         return list(self._findings.values())
 
-    def _note(self, title: str, case: str, mend: str = "") -> None:
-        finding = self._findings.setdefault(title, Finding(title, mend))
+    def _note(self, title: str, case: str, fix: str = "") -> None:
+        finding = self._findings.setdefault(title, Finding(title, fix))
         finding.count += 1
         finding.cases += [case] * (finding.count <= _SHOWN)
 
@@ -84,8 +89,8 @@ class Inspector:
             if not first and training:
                 self._first_seen[key] = place, own
             elif first and not training:
-                mend = "Their scores flatter the model. Remove them from train."
-                self._note("Rows that train has too", f"{place}: it is also at {first}.", mend)
+                fix = "Their scores flatter the model. Remove them from train."
+                self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
             elif clash := [
                 (a, b)
                 for a, b in zip(own, theirs, strict=False)
@@ -97,15 +102,15 @@ class Inspector:
                 self._note("Duplicates with conflicting labels", case, "Keep the right one.")
 
     def _answers(self, rows: Rows, target: str) -> list[str]:
-        problem = self._codec.problems[target]
-        if problem.kind == "multi_label":
+        problem = self._processor.problems[target]
+        if isinstance(problem, MultiLabel):
             return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
         if problem.kind == "regression":
             return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
         return list(map(str.strip, rows.table.texts(problem.column)))
 
     def _note_labels(self, rows: Rows, training: bool) -> None:
-        for target, problem in self._codec.problems.items():
+        for target, problem in self._labelled.items():
             for place, names in zip(_places(rows), problem.labels_in(rows), strict=True):
                 for number in {problem.labels.id_of(name) for name in names}:
                     if training:
@@ -113,13 +118,12 @@ class Inspector:
                         self._label_places.setdefault((target, number), place)
                     elif not self._labels[target][number]:
                         case = f"{place}: {quoted(problem.labels.name_of(number))}."
-                        mend = "They count as wrong. Correct them, or add such rows to train."
-                        self._note("Labels that train lacks", case, mend)
+                        fix = "They count as wrong. Correct them, or add such rows to train."
+                        self._note("Labels that train lacks", case, fix)
 
     def _note_rare_labels(self) -> None:
-        for target, counts in self._labels.items():
-            problem = self._codec.problems[target]
-            for number, count in sorted(counts.items(), key=lambda item: item[1]):
+        for target, problem in self._labelled.items():
+            for number, count in sorted(self._labels[target].items(), key=lambda item: item[1]):
                 name = problem.labels.name_of(number)
                 if count < _RARE and not (problem.tokenised and name.startswith("I-")):
                     case = f"{self._label_places[target, number]}: {quoted(name)}"
@@ -130,21 +134,22 @@ class Inspector:
 
     def _note_cuts(self, rows: Rows) -> None:
         places, windows = list(_places(rows)), Windows.over(rows)
-        for target, problem in self._codec.problems.items():
-            for row, doubt in problem.doubts(rows, windows).items():
+        for target, problem in self._processor.problems.items():
+            found = problem.label_warnings(rows, windows) if isinstance(problem, Checked) else {}
+            for row, warning in found.items():
                 self._note(
                     f"Labels of {quoted(target)} that cannot be learnt as they are",
-                    f"{places[row]}: {doubt}",
+                    f"{places[row]}: {warning}",
                 )
         for name in self._texts:
-            keys, lengths = self._inputs[name], rows.lengths(name)
-            longer = np.flatnonzero(lengths > (keys.max_length or np.inf))
-            if keys.truncate or len(longer) > _MOST_WINDOWED * len(rows):
-                fate = "truncated" if keys.truncate else "cut into windows, each read alone"
+            cfg, lengths = self._inputs[name], rows.lengths(name)
+            longer = np.flatnonzero(lengths > (cfg.max_length or np.inf))
+            if cfg.truncate or len(longer) > _MOST_WINDOWED * len(rows):
+                fate = "truncated" if cfg.truncate else "cut into windows, each read alone"
                 for row in longer.tolist():
                     case = f"{places[row]}: it has {lengths[row]} tokens."
-                    mend = f"Raise that input's `max_length`, which is {keys.max_length}."
-                    self._note(f"Texts of {quoted(name)} that are {fate}", case, mend)
+                    fix = f"Raise that input's `max_length`, which is {cfg.max_length}."
+                    self._note(f"Texts of {quoted(name)} that are {fate}", case, fix)
 
     def _note_columns(self, samples: list[Rows]) -> None:
         def cells(column: str) -> list[str]:
@@ -154,13 +159,13 @@ class Inspector:
             return np.concatenate([rows.table.numbers(column)[0] for rows in samples])
 
         place = next(_places(samples[0]))
-        for name, keys in self._inputs.items():
-            own, column = cells(keys.column), quoted(keys.column)
-            numeric = np.mean(~np.isnan(numbers(keys.column))) > 0.9
-            if keys.type == "text" and numeric and len(self._inputs) > 1:
-                mend = "Give such an input `type: number`, or remove it if it is an id."
-                self._note("Numbers that are read as text", f"{place}: column {column}.", mend)
-            for problem in self._codec.problems.values():
+        for name, cfg in self._inputs.items():
+            own, column = cells(cfg.column), quoted(cfg.column)
+            numeric = np.mean(~np.isnan(numbers(cfg.column))) > 0.9
+            if cfg.type == "text" and numeric and len(self._inputs) > 1:
+                fix = "Give such an input `type: number`, or remove it if it is an id."
+                self._note("Numbers that are read as text", f"{place}: column {column}.", fix)
+            for problem in self._processor.problems.values():
                 if problem.kind not in ("classification", "multi_label", "regression"):
                     continue
                 labels = (
@@ -169,7 +174,7 @@ class Inspector:
                     else cells(problem.column)
                 )
                 is_prose = name in self._texts and np.mean(samples[0].lengths(name)) > 3
-                values = numbers(keys.column) if numeric else own
+                values = numbers(cfg.column) if numeric else own
                 if (
                     spells_out(own, cells(problem.column))
                     if is_prose
@@ -178,17 +183,17 @@ class Inspector:
                     case = (
                         f"{place}: column {column} leaks {quoted(problem.column)}, here and below."
                     )
-                    mend = "Unless it is known when you predict, take it out of the inputs."
-                    self._note("Inputs that give the target away", case, mend)
+                    fix = "Unless it is known when you predict, take it out of the inputs."
+                    self._note("Inputs that give the target away", case, fix)
 
     def _note_unknown_words(self, samples: list[Rows], training: bool) -> None:
-        if any(entry.layer == "Pretrained" for entry in self._codec.config.architecture):
+        if any(entry.layer == "Pretrained" for entry in self._config.architecture):
             return
         for name in self._texts:
-            keys, counts = self._inputs[name], self._words[name]
+            cfg, counts = self._inputs[name], self._words[name]
             # Train stands in for new rows by the words that it has just once.
-            least = max(keys.min_count, 1 + training)
-            known = set(commonest(counts, least, keys.max_vocab))
+            least = max(cfg.min_count, 1 + training)
+            known = set(commonest(counts, least, cfg.max_vocab))
             tokens = [rows.fields[name] for rows in samples]
             unknown = [
                 t.mapped(np.array([w not in known for w in t.words], dtype=bool)) for t in tokens

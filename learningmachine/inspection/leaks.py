@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 
 _ROWS_TO_JUDGE = 20
 _ERRORS_LEFT = 0.05

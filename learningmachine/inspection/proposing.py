@@ -16,8 +16,8 @@ from learningmachine.errors import Mistakes, UserError, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import gives_away
 from learningmachine.inspection.targets import Guess, guess_problem
-from learningmachine.problems.mrc.answers import START_COLUMN
-from learningmachine.problems.tagging.schemes import is_span_tag
+from learningmachine.problems.mrc import START_COLUMN
+from learningmachine.problems.schemes import is_span_tag
 
 _CHUNKS_READ, _ROWS_KEPT = 12, 20_000
 _SIBLINGS = {"valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
@@ -64,7 +64,7 @@ def _columns(path: Path, targets: list[str], settings: DataSection) -> list[Colu
     tables = list(islice(read_tables(path, settings, Wanted([], targets, True)), _CHUNKS_READ))
     if settings.bad_rows == "error":
         mistakes = Mistakes(mistake for table in tables for mistake in table.mistakes({}))
-        mistakes.raise_any("Mend them, or pass `--set data.bad_rows=skip` to leave them out.")
+        mistakes.raise_any("Fix them, or pass `--set data.bad_rows=skip` to leave them out.")
     if not (count := sum(map(len, tables))):
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")
     for target in targets:

@@ -1,4 +1,4 @@
-"""The network that a config describes."""
+"""The torch module of a plan."""
 
 import os
 from collections.abc import Mapping
@@ -8,33 +8,67 @@ from typing import Any
 import torch
 from torch import nn
 
-from learningmachine.data.arrays.ragged import Arrays
-from learningmachine.errors import UserError
+from learningmachine.data.arrays import Arrays
+from learningmachine.errors import UserError, located, quoted
 from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
-from learningmachine.network.wiring import Wiring
-from learningmachine.pipeline.codec import Codec, context_of
+from learningmachine.pipeline.plan import Node, Plan
+from learningmachine.pipeline.processor import Processor, context_of
+from learningmachine.problems.capabilities import classes_of
+from learningmachine.registry import LAYERS
 
 COMPUTED = "computed"
 """Among the inputs of a layer that reads data: its output, if that is known already."""
-
 _BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 
 
 class Network(nn.Module):
     """Runs the layers from the top down, and gives each target's outputs."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, plan: Plan, processor: Processor) -> None:
+        """Build each layer from the shapes of those before it."""
         super().__init__()
-        wiring = Wiring(codec)
-        self.nodes = list(wiring.nodes.values())
         self.layers = nn.Module()
-        # Ids are the user's, and `add_module` refuses such names as "training" and "type".
-        self.layers._modules.update(wiring.modules)
-        self._teacher = codec.config.training.teacher
-        self._heads = {node.target: node.id for node in self.nodes if node.target}
-        self.narrowed: dict[str, torch.dtype] = {}
-        """The layers that train in shorter numbers. They pass float32 on."""
+        self.nodes: list[Node] = []
+        self.outline: list[dict[str, Any]] = []
+        """Each layer's id, kind, inputs, shape and parameters, for `check` and the report."""
+        self.amp_dtypes: dict[str, torch.dtype] = {}
+        """The layers that train in mixed precision. They pass float32 on."""
+        specs: dict[str, Spec | Input] = {}
+        passed_over: dict[str, str] = {}
+        for node in plan.nodes:
+            node = replace(node, inputs=[passed_over.get(name, name) for name in node.inputs])
+            if node.if_needed and isinstance(specs[node.inputs[0]], Vector):
+                passed_over[node.id] = node.inputs[0]
+                continue
+            given = [specs.get(name) or _input(name, node, processor) for name in node.inputs]
+            module = self._build(node, given, processor)
+            if not node.signature.is_head:
+                specs[node.id] = module.output
+            self.nodes.append(node)
+            self.outline.append(_outline(node, module, processor))
+        self._heads = {node.target: node.id for node in self.nodes if node.signature.is_head}
+        self._teacher = plan.config.training.teacher
+
+    def _build(self, node: Node, specs: list[Spec | Input], processor: Processor) -> Any:
+        with located(node.where("input") if node.entry.input else node.where()):
+            node.signature.check(node.layer, node.inputs, list(map(type, specs)))
+        arguments = [processor.problems[node.target], *specs] if node.target else specs
+        # A reused layer is built only to learn what it gives.
+        device = torch.device("meta") if node.owner != node.id else torch.empty(0).device
+        with located(node.where()):
+            with located(node.layer), device:
+                module = LAYERS[node.layer](*arguments, **node.options)
+            if node.owner == node.id:
+                # Ids are the user's, and `add_module` refuses such names as "training" and "type".
+                self.layers._modules[node.id] = module
+            elif _shapes(module) != _shapes(self.layer(node.owner)):
+                raise UserError(
+                    f"{quoted(node.entry.reuse)} was built for inputs of another width, so its"
+                    " weights do not fit. Give both inputs the same width, or use a new layer."
+                )
+        return module
 
     def layer(self, name: str) -> Any:
         """The module of a layer."""
@@ -60,55 +94,57 @@ class Network(nn.Module):
         values: dict[str, Value] = {}
         outputs: dict[str, Tensors] = {}
         for node in self.nodes:
-            if node.reads_data:
+            if node.signature.reads_data:
                 own = inputs[node.id]
                 values[node.id] = (
                     Value(own[COMPUTED], own.get("mask"))
                     if COMPUTED in own
                     else self._run(node.owner, **own)
                 )
-            elif node.target:
+            elif node.target and node.signature.is_head:
                 context = inputs.get(context_of(node.target), {})
-                outputs[node.target] = self.head(node.target)(
-                    *map(values.get, node.inputs), **context
-                )
+                outputs[node.target] = self.layer(node.id)(*map(values.get, node.inputs), **context)
             else:
                 values[node.id] = self._run(node.owner, *map(values.get, node.inputs))
         for target, given in (labels or {}).items():
             head, own = self.head(target), outputs[target]
-            own |= head.judge(own, given)
+            own |= head.loss(own, given)
             if self._teacher and "soft" in given:
-                imitation = head.imitate(own, given["soft"], self._teacher.temperature)
-                own["loss"] = own["loss"].lerp(imitation, self._teacher.weight)
+                distilled = head.distill_loss(own, given["soft"], self._teacher.temperature)
+                own["loss"] = own["loss"].lerp(distilled, self._teacher.weight)
             own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
         return outputs
 
     def _run(self, name: str, /, *values: Value | None, **arrays: torch.Tensor) -> Value:
-        if not (self.training and name in self.narrowed):
+        if not (self.training and name in self.amp_dtypes):
             return self.layer(name)(*values, **arrays)
         first = values[0].stored if values and values[0] else next(iter(arrays.values()))
-        with torch.autocast(first.device.type, self.narrowed[name]):
+        with torch.autocast(first.device.type, self.amp_dtypes[name]):
             return self.layer(name)(*values, **arrays).mapped(torch.Tensor.float)
 
+    def require_memory_to_train(self) -> None:
+        """Refuse more parameters than this machine can train."""
+        sizes = [layer["parameters"] for layer in self.outline]
+        needed = sum(sizes) * _BYTES_PER_TRAINED_WEIGHT
+        if not hasattr(os, "sysconf"):
+            return
+        if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise UserError(
+                f"{self.nodes[sizes.index(max(sizes))].where()}: training {sum(sizes):,} parameters"
+                f" takes {needed / 1e9:,.0f} GB, and the limit is this machine's"
+                f" {memory / 1e9:,.0f} GB. Make this layer smaller."
+            )
 
-def check_wiring(codec: Codec) -> None:
-    """Wire the network without its weights. The codec gets its views and the full architecture."""
+
+def check_shapes(plan: Plan, unfitted: Processor) -> Plan:
+    """Build the layers without weights, so that a misfit shows before any data is read.
+
+    The plan that is returned has lost the Pool that it does not need, and spells its config out.
+    """
     with torch.device("meta"):
-        wiring = Wiring(codec)
-    codec.config = replace(codec.config, architecture=list(wiring.entries.values()))
-    sizes = {name: sum(p.numel() for p in m.parameters()) for name, m in wiring.modules.items()}
-    needed = sum(sizes.values()) * _BYTES_PER_TRAINED_WEIGHT
-    if hasattr(os, "sysconf") and needed > (memory := _memory()):
-        largest = max(sizes, key=sizes.__getitem__)
-        raise UserError(
-            f"{codec.config.where('architecture', list(wiring.nodes).index(largest))}: training"
-            f" {sum(sizes.values()):,} parameters takes {needed / 1e9:,.0f} GB, and the limit is"
-            f" this machine's {memory / 1e9:,.0f} GB. Make this layer smaller."
-        )
-
-
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        network = Network(plan, unfitted)
+    network.require_memory_to_train()
+    return plan.with_nodes(network.nodes)
 
 
 def to_tensors(arrays: Mapping[str, Arrays], device: torch.device) -> dict[str, Tensors]:
@@ -119,11 +155,34 @@ def to_tensors(arrays: Mapping[str, Arrays], device: torch.device) -> dict[str, 
     }
 
 
+def to_arrays(tensors: Tensors) -> Arrays:
+    """Bring a head's outputs back."""
+    return {key: tensor.numpy(force=True) for key, tensor in tensors.items()}
+
+
 def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """From pinned memory the copy waits its turn on the GPU, while the next batch is made."""
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
-def to_arrays(tensors: Tensors) -> Arrays:
-    """Bring a head's outputs back."""
-    return {key: tensor.numpy(force=True) for key, tensor in tensors.items()}
+def _input(name: str, reader: Node, processor: Processor) -> Input:
+    cfg = processor.inputs[name]
+    leader = cfg.aligned_with or name
+    axes = (Axis(leader, processor.inputs[leader].max_length),) if cfg.type == "text" else ()
+    return input_kind(cfg)(name, axes, processor.featurizers[reader.owner])
+
+
+def _shapes(module: nn.Module) -> list[torch.Size]:
+    return [parameter.shape for parameter in module.parameters()]
+
+
+def _outline(node: Node, module: Any, processor: Processor) -> dict[str, Any]:
+    if node.target and node.signature.is_head:
+        classes = len(classes_of(processor.problems[node.target]))
+        shape = f"{node.target} ({classes:,} labels)" if classes else node.target
+    else:
+        tokens = ["tokens"] * len(module.output.axes)
+        shape = " × ".join([*tokens, f"{module.output.width:,} features"])
+    count = sum(p.numel() for p in module.parameters()) if node.owner == node.id else 0
+    layer = {"id": node.id, "layer": node.layer, "inputs": node.inputs}
+    return layer | {"shape": shape, "parameters": count, "owner": node.owner}

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from learningmachine.config.document import KeyPath
 from learningmachine.errors import UserError, counted, located, quoted, suggest
-from learningmachine.neuronblocks.blocks.catalog import BLOCKS
-from learningmachine.neuronblocks.embedding import Embeddings
-from learningmachine.neuronblocks.graph import Block, Node, Tensor
-from learningmachine.neuronblocks.keys import Project
+from learningmachine.neuronblocks.embedding_block import Embeddings
+from learningmachine.neuronblocks.graph import BLOCKS, Block, Node, Tensor
+from learningmachine.neuronblocks.project import Project
 from learningmachine.options import Name, Rule
 
 _PARTS = {
@@ -84,11 +83,11 @@ class Architecture:
             raise UserError(f"{where(*place, 'conf')}: a shared layer has no `conf`. Remove it.")
         if not shares and entry.layer not in BLOCKS:
             fault = f"NeuronBlocks has no block {quoted(entry.layer)}."
-            mend = suggest(entry.layer, [*BLOCKS, *self._entries])
+            fix = suggest(entry.layer, [*BLOCKS, *self._entries])
             if entry.layer in _PARTS:
                 fault = f"{quoted(entry.layer)} cannot stand here."
-                mend = f"It belongs in {_PARTS[entry.layer]}."
-            raise UserError(f"{where(*place, 'layer')}: {fault} {mend}")
+                fix = f"It belongs in {_PARTS[entry.layer]}."
+            raise UserError(f"{where(*place, 'layer')}: {fault} {fix}")
         self._owners[name] = self._owners[entry.layer] if shares else name
         self._entries[name], self.places[name] = entry, place
 

@@ -1,33 +1,105 @@
-"""`train`, `test` and `predict`, with the files and log lines of NeuronBlocks."""
+"""`train`, `test` and `predict` with the files and log lines of NeuronBlocks, and `convert`."""
 
+import json
 import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from learningmachine.config.config import Config
+from learningmachine.config.description import find_model
+from learningmachine.config.document import Document
+from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back, logging_to
-from learningmachine.errors import UserError
-from learningmachine.files import to_json
+from learningmachine.errors import UserError, listed
+from learningmachine.files import to_json, write_text
+from learningmachine.network.network import check_shapes
 from learningmachine.neuronblocks import predictions
-from learningmachine.neuronblocks.keys import Project
-from learningmachine.neuronblocks.opening import existing, model_at, open_project
+from learningmachine.neuronblocks.project import Inputs, Outputs, Paths, Project, Source, Training
 from learningmachine.neuronblocks.translation import metric_names, reading_of, translate
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Scores
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import RunFolder, log_file
 from learningmachine.training import run
-from learningmachine.training.assembly import codec_for
-from learningmachine.training.devices.forming import launched_rank
-from learningmachine.training.preparation import check, prepare
-from learningmachine.training.watchers.callbacks import Callback, Run
+from learningmachine.training.callbacks import Callback, Run
+from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
 log = logging.getLogger(__name__)
+
+_NO_VECTORS = "none"
+_FLAG_OF = {"pre_trained_emb": "pretrained_emb_path", "save_base_dir": "model_save_dir"}
+_FLAGGED = {
+    Paths: list(Paths.__annotations__),
+    Inputs: [
+        "pretrained_emb_type",
+        "pretrained_emb_binary_or_text",
+        "involve_all_words_in_pretrained_emb",
+    ],
+    Outputs: ["save_base_dir", "cache_dir"],
+    Training: ["batch_size", "max_epoch"],
+}
+
+
+def open_project(options: Namespace) -> Project:
+    """Read the config. A flag beats it, unless the flag is 0 or empty."""
+    if options.unknown:
+        log.warning("These are ignored, as NeuronBlocks ignores them: %s.", listed(options.unknown))
+    changes: dict[type, dict[str, Any]] = {
+        section: {key: value for key in keys if (value := vars(options)[_FLAG_OF.get(key, key)])}
+        for section, keys in _FLAGGED.items()
+    }
+    if (options.pretrained_emb_path or "").lower() == _NO_VECTORS:
+        changes[Paths]["pre_trained_emb"] = None
+    project = Project(Source(Path(options.conf_path)), changes)
+    if options.learning_rate:
+        params = project.optimizer.params | {"lr": options.learning_rate}
+        project.optimizer = replace(project.optimizer, params=params)
+    return project
+
+
+def existing(project: Project, key: str) -> Path:
+    """The file that a key of `data_paths`, or its flag, names."""
+    flag, given = _FLAG_OF.get(key, key), getattr(project.paths, key)
+    if not given:
+        raise project.fault(Paths, key, f"name the file here, or with --{flag}.")
+    if not (path := Path(given).expanduser()).is_file():
+        fault = (
+            f"there is no file {given} in {Path.cwd()}"
+            if not path.is_absolute()
+            else f"there is no file {given}"
+        )
+        fix = f"Name it with --{flag}."
+        if key == "pre_trained_emb":
+            fix += f" To train without vectors, pass --{flag} {_NO_VECTORS}, or remove this key."
+        raise project.fault(Paths, key, f"{fault}. {fix}")
+    return path
+
+
+def model_at(project: Project, given: str | None) -> Path:
+    """The model that a path means. Ours stands in a folder beside where their file would."""
+    name = project.outputs.model_name
+    path = Path(given or Path(str(project.outputs.save_base_dir), name)).expanduser()
+    meant = (
+        path.parent if not path.is_dir() and (path.name == name or path.suffix == ".nb") else path
+    )
+    try:
+        return find_model(meant)
+    except UserError:
+        if not path.is_file():
+            raise
+        raise UserError(
+            f"{path}: a model of NeuronBlocks is a pickle, which is never loaded, since that can"
+            " run any code. Retrain it with train.py and the same config."
+        ) from None
 
 
 class _ResultLines(Callback):
@@ -55,7 +127,7 @@ def train(options: Namespace) -> None:
     force = not options.resume and bool(options.force or options.mode == "philly")
     start = run.Start(force, options.resume, _log_path(project, options, "train"))
     model, metrics = run.train(config, start, options.devices, [_ResultLines(project)])
-    if launched_rank():
+    if run.torchrun_rank():
         return
     with _logged(start.log, append=True):
         _keep_copy(Path(options.conf_path), RunFolder(config.output))
@@ -129,10 +201,10 @@ def _config(project: Project, options: Namespace, *, training: bool = False) -> 
 
 def _prepare(project: Project, config: Config, *, quietly: bool) -> None:
     """Encode the data, which also shows whether it has the labels that fields name."""
-    codec = codec_for(config)
+    check_before_reading(plan := plan_of(config))
     with log_held_back() if quietly else nullcontext():
-        prepare(codec, check(codec), config.data.cache or RunFolder(config.output).cache)
-    predictions.fields_of(project, codec)
+        data = prepare(set_up(plan), config.data.cache or RunFolder(config.output).cache)
+    predictions.fields_of(project, data.processor)
 
 
 def _prediction_file(project: Project, options: Namespace) -> Path:
@@ -176,3 +248,45 @@ def _result_line(project: Project, scores: Scores) -> str:
     return "; ".join(f"{n}: {score:.6f}" for n, score in shown.items()) + (
         f" loss: {scores['loss']:.6f}" if "loss" in scores else ""
     )
+
+
+def convert(options: Namespace) -> None:
+    """Print the config, or write it to a file that does not exist yet."""
+    out: Path | None = options.out
+    if out:
+        check_output(out, [options.conf], replace=options.force)
+    project = Project(Source(options.conf), {})
+    document = translate(project)
+    config = json.loads(json.dumps(document.value))
+    _check(document)
+    if project.paths.predict_data_path and "predict" not in config["data"]:
+        fault = "these columns differ from those of train, so give that file a header instead."
+        project.source.warn(project.place(Inputs, "predict_file_header"), fault)
+    if project.paths.pretrained_model_path:
+        fault = "this is left out. Name a model of ours in training.init_from."
+        project.source.warn(project.place(Paths, "pretrained_model_path"), fault)
+    project.source.report()
+    _mark_paths(config)
+    text = config_text(config, out)
+    if out:
+        check_output(out, map(Path, filter(None, vars(project.paths).values())))
+        write_text(out, text)
+    else:
+        print(text, end="")
+
+
+def _check(document: Document) -> None:
+    """Wire the network, which needs no data, and without its vectors no file at all."""
+    for entry in document.value["architecture"]:
+        for key in ("vectors", "extra_words"):
+            entry.pop(key, None)
+    plan = plan_of(load_config(document))
+    check_shapes(plan, Processor.unfitted(plan))
+
+
+def _mark_paths(config: dict[str, Any]) -> None:
+    """Their paths start from the working directory, and ours from the config's folder."""
+    config["output"] = Path(config["output"])
+    for holder in (config["data"], *config["architecture"]):
+        for key in holder.keys() & {"train", "valid", "test", "predict", "vectors", "merges"}:
+            holder[key] = Path(holder[key])

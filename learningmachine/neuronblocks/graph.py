@@ -1,16 +1,23 @@
-"""The layers that blocks turn into, and how they are written as an architecture."""
+"""The blocks by name, and the kinds of value that their keys share."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from learningmachine.config.document import KeyPath
 from learningmachine.errors import UserError
-from learningmachine.neuronblocks.reading import Keys, Source
-from learningmachine.options import options_of
-from learningmachine.registry import LAYERS
+from learningmachine.layers.blocks import ActivationName
+from learningmachine.neuronblocks.project import Keys, Source
+from learningmachine.options import Count, PositiveInt, Rule, options_of
+from learningmachine.registry import LAYERS, Registry
 
+BLOCKS = Registry("block", "neuronblocks.sequence_blocks", "neuronblocks.combining_blocks")
+
+Activation = ActivationName | None
+PoolType = Literal["max", "mean"]
+Pair = PositiveInt | Annotated[list[PositiveInt], Rule(minItems=2, maxItems=2)]
+Margins = Count | Annotated[list[Count], Rule(minItems=2, maxItems=2)]
 FEATURES = "the features of "
 """Starts the name of an axis whose length is a width."""
 
@@ -105,9 +112,9 @@ class Block:
     def of_rank(self, rank: int, x: Tensor) -> Tensor:
         """Refuse an input of another rank."""
         if x.rank != rank:
-            mend = "Put a Pooling before it" if x.rank > rank else "Connect it to an earlier layer"
+            fix = "Put a Pooling before it" if x.rank > rank else "Connect it to an earlier layer"
             raise UserError(
-                f"this needs a tensor of rank {rank}, but its input has rank {x.rank}. {mend}."
+                f"this needs a tensor of rank {rank}, but its input has rank {x.rank}. {fix}."
             )
         return self.rows(x)
 

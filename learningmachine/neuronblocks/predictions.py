@@ -11,14 +11,14 @@ import numpy as np
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import lines_of, read_tables
-from learningmachine.data.tables.sources import Source
+from learningmachine.data.tables.reading import Source, lines_of, read_tables
 from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
 from learningmachine.files import atomic
-from learningmachine.neuronblocks.keys import Outputs, Project
-from learningmachine.pipeline.codec import Codec
+from learningmachine.neuronblocks.project import Outputs, Project
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.problem import PredictOptions
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ _OF_A_LABEL = "confidence@"
 _LINES_SAMPLED = 50
 
 
-def fields_of(project: Project, codec: Codec | None = None) -> list[str]:
-    """The columns to write. With a fitted codec, labels are checked and spelt as it has them."""
+def fields_of(project: Project, processor: Processor | None = None) -> list[str]:
+    """The columns to write. With a processor, labels are checked and spelt as it has them."""
     classifies = project.problem == "classification"
     known = ["prediction", "confidence"] if classifies else ["prediction"]
     fields = list(
@@ -37,10 +37,11 @@ def fields_of(project: Project, codec: Codec | None = None) -> list[str]:
         try:
             if not (classifies and name.startswith(_OF_A_LABEL)) and name not in known:
                 raise UserError(f"{quoted(name)} is no field here. {suggest(name, known)}")
-            if codec and name not in known:
-                (problem,) = codec.problems.values()
+            if processor and name not in known:
+                (problem,) = processor.problems.values()
+                assert isinstance(problem, Labelled)
                 label = problem.class_id(name.removeprefix(_OF_A_LABEL))
-                fields[number] = _OF_A_LABEL + problem.classes[label]
+                fields[number] = _OF_A_LABEL + problem.labels.names[label]
         except UserError as error:
             raise project.fault(Outputs, "predict_fields", str(error)) from None
     return fields
@@ -59,7 +60,7 @@ def write_predictions(
     project: Project, model: Model, path: Path, settings: DataSection, out: Path
 ) -> None:
     """A malformed row keeps its place, with its fields empty."""
-    fields, faults = fields_of(project, model.codec), Mistakes()
+    fields, faults = fields_of(project, model.processor), Mistakes()
     answers, answered = _answers(model, path, settings, fields, faults), 0
     with atomic(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         upcoming = next(answers, None)
@@ -85,8 +86,8 @@ def write_predictions(
 
 def converse(project: Project, model: Model) -> None:
     """Ask for each column, and print the fields, until the user types `exit`."""
-    fields = fields_of(project, model.codec)
-    targets = [*project.inputs.target, *(p.column for p in model.codec.problems.values())]
+    fields = fields_of(project, model.processor)
+    targets = [*project.inputs.target, *(p.column for p in model.processor.problems.values())]
     columns = [name for name in project.predict_columns if name not in targets]
     while True:
         row = {}
@@ -106,9 +107,9 @@ def _answers(
     model: Model, source: Source, settings: DataSection, fields: list[str], faults: Mistakes
 ) -> Iterator[tuple[int, list[str]]]:
     """The line and the fields of each row that is well formed."""
-    how = Rendering(probabilities=any(name.startswith(_OF_A_LABEL) for name in fields))
-    for table in read_tables(source, settings, model.codec.wanted(labels=False)):
-        rows, bad = Rows.parse(table, model.codec.config.inputs)
+    how = PredictOptions(probabilities=any(name.startswith(_OF_A_LABEL) for name in fields))
+    for table in read_tables(source, settings, model.processor.wanted(labels=False)):
+        rows, bad = Rows.parse(table, model.processor.inputs)
         faults.add(table.mistakes(bad))
         rows = rows.without(bad)
         columns = model.answer(rows, how)

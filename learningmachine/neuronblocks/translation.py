@@ -4,11 +4,10 @@ from typing import Any
 
 from learningmachine.config.document import Document, KeyPath
 from learningmachine.errors import listed, quoted, suggest
-from learningmachine.neuronblocks import keys
 from learningmachine.neuronblocks.architecture import Architecture
 from learningmachine.neuronblocks.graph import Node, entries_of, needed_by
-from learningmachine.neuronblocks.heads import add_head
-from learningmachine.neuronblocks.keys import Project
+from learningmachine.neuronblocks.objectives import add_head
+from learningmachine.neuronblocks.project import Inputs, Optimizer, Paths, Project, Top, Training
 
 _AVERAGED = [
     f"{average}_{rate}"
@@ -70,21 +69,21 @@ def metric_names(project: Project) -> dict[str, str]:
         names[name] = known.get(name.lower(), name if of_one_class else "")
         if not names[name]:
             fault = f"{quoted(name)} is no metric for {project.problem}. {suggest(name, known)}"
-            raise project.fault(keys.Top, "metrics", fault)
+            raise project.fault(Top, "metrics", fault)
     return names
 
 
 def _origins(project: Project, nodes: list[Node]) -> dict[KeyPath, KeyPath]:
     origins: dict[KeyPath, KeyPath] = {
         (): (),
-        ("data",): project.place(keys.Paths),
-        ("inputs",): project.place(keys.Inputs, "model_inputs"),
-        ("target",): project.place(keys.Inputs, "target"),
+        ("data",): project.place(Paths),
+        ("inputs",): project.place(Inputs, "model_inputs"),
+        ("target",): project.place(Inputs, "target"),
         ("metrics",): ("metrics",),
-        ("positive_label",): project.place(keys.Inputs, "positive_label"),
-        ("training",): project.place(keys.Training),
-        ("training", "optimizer"): project.place(keys.Optimizer),
-        ("training", "init_from"): project.place(keys.Paths, "pretrained_model_path"),
+        ("positive_label",): project.place(Inputs, "positive_label"),
+        ("training",): project.place(Training),
+        ("training", "optimizer"): project.place(Optimizer),
+        ("training", "init_from"): project.place(Paths, "pretrained_model_path"),
     }
     return origins | {("architecture", number): node.place for number, node in enumerate(nodes)}
 
@@ -94,7 +93,7 @@ def _inputs_read(
 ) -> dict[str, dict[str, Any]]:
     read = {source for node in nodes for source in node.inputs}
     if unread := [name for name in project.inputs.model_inputs if name not in read]:
-        place = project.place(keys.Inputs, "model_inputs")
+        place = project.place(Inputs, "model_inputs")
         project.source.warn(place, f"the output does not use {listed(unread)}, which is left out.")
     return {name: own for name, own in architecture.embeddings.inputs.items() if name in read}
 
@@ -122,25 +121,25 @@ def reading_of(project: Project) -> dict[str, Any]:
 def _target(project: Project) -> dict[str, Any]:
     columns = project.inputs.target
     if not (columns and project.inputs.file_header):
-        raise project.fault(keys.Inputs, "target", 'add the keys "file_header" and "target".')
+        raise project.fault(Inputs, "target", 'add the keys "file_header" and "target".')
     for column in columns:
         project.require_column("target", column)
     if project.problem != "mrc":
         if columns[1:]:
-            place = project.place(keys.Inputs, "target")
+            place = project.place(Inputs, "target")
             project.source.warn(place, "only the first is learnt, as in NeuronBlocks.")
         return {"column": columns[0]} | ({"recall_bias": 0} if project.problem == "tagging" else {})
     texts = [column for column in columns if column not in _OFFSETS.values()]
     if len(texts) != 1 or len(columns) != 3:
         fault = 'for mrc, list "start_label", "end_label" and the column of the answer\'s text.'
-        raise project.fault(keys.Inputs, "target", fault)
+        raise project.fault(Inputs, "target", fault)
     return {"column": texts[0], **_OFFSETS, "max_answer_length": _LONGEST_ANSWER}
 
 
 def _training(project: Project, frozen: list[str], nodes: list[Node]) -> dict[str, Any]:
     theirs = project.training
     if not theirs.max_epoch:
-        place = project.place(keys.Training)
+        place = project.place(Training)
         project.source.warn(
             place, "there is no max_epoch, so training goes on until it is stopped."
         )

@@ -1,4 +1,4 @@
-"""Read rows for a model, and deal with those that it cannot use."""
+"""Read rows for a model, deal with those that it cannot use, and hold some out."""
 
 import hashlib
 import logging
@@ -9,17 +9,17 @@ from itertools import chain
 import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
-from learningmachine.data.splitting import hold_out, in_fold
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.data.tables.sources import Source, name_of
+from learningmachine.data.tables.reading import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.processor import Processor, row_weights
+from learningmachine.problems.capabilities import Checked, Labelled, Stratified
 
 log = logging.getLogger(__name__)
+_ONE_IN = 10
 
 
 def read_inputs(
@@ -33,34 +33,41 @@ def read_inputs(
         yield rows
 
 
-def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterator[Rows]:
-    """Rows to train or score on. What is wrong with the file is reported at its end."""
+def read_labelled(
+    source: Source, settings: DataSection, processor: Processor, *, taught: bool = False
+) -> Iterator[Rows]:
+    """Rows to train or score on. What is wrong with the file is reported at its end.
+
+    With `taught`, a teacher is about to fill the empty labels in.
+    """
     mistakes, name, total = Mistakes(), name_of(source), 0
     labelled: Counter[str] = Counter()
     unseen: dict[str, set[str]] = defaultdict(set)
-    for table in read_tables(source, settings, codec.wanted(labels=True)):
+    for table in read_tables(source, settings, processor.wanted(labels=True)):
         if table.faults and not len(table):
             mistakes.add(table.mistakes({}))
             continue
-        rows = _usable(table, codec, mistakes)
+        rows = _usable(table, processor, mistakes)
         total += len(rows)
-        for target, problem in codec.problems.items():
+        for target, problem in processor.problems.items():
             labelled[target] += int(problem.labelled(rows).sum())
-            for row, reason in problem.outliers(rows).items():
+            outliers = problem.outliers(rows) if isinstance(problem, Checked) else {}
+            for row, reason in outliers.items():
                 log.warning("%s:%d: %s", table.source, rows.table.lines[row], reason)
-            unseen[target] |= problem.unseen(rows) if problem.fitted else set()
+            if problem.state and isinstance(problem, Labelled):
+                unseen[target] |= problem.unseen(rows)
         if len(rows) and (not mistakes.count or settings.bad_rows != "error"):
             yield rows
 
     if not total:
         mistakes.raise_any("No row can be used. Check the config's columns, and their order.")
     if settings.bad_rows == "error":
-        mistakes.raise_any("Mend them, or set `data.bad_rows: skip` to leave them out.")
+        mistakes.raise_any("Fix them, or set `data.bad_rows: skip` to leave them out.")
     share = mistakes.count / max(1, mistakes.count + total)
     if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
         mistakes.raise_any(
             f"{share:.0%} of the rows are bad, and at most {settings.bad_rows:.0%} may be left out."
-            " Check the config's columns, and mend the rows."
+            " Check the config's columns, and fix the rows."
         )
     if mistakes.count:
         log.warning(
@@ -68,15 +75,15 @@ def read_labelled(source: Source, settings: DataSection, codec: Codec) -> Iterat
         )
     if not total:
         raise UserError(f"{name}: there are no rows below the header. Add some labelled rows.")
-    for target, problem in codec.problems.items():
+    for target, problem in processor.problems.items():
         column = quoted(problem.column)
-        if not labelled[target] and not (problem.fitted and labelled.total()):
+        if not labelled[target] and not (problem.state and labelled.total()):
             raise UserError(f"{name}: column {column} is empty in every row. Fill in the labels.")
-        taught = codec.config.training.teacher and not problem.fitted  # then it fills them in
         if (empty := total - labelled[target]) and not taught:
+            advice = problem.advice_on_empty if isinstance(problem, Checked) else ""
             log.warning(
                 "%s: column %s is empty in %s, left out of its loss and scores.%s",
-                *(name, column, counted(empty, "row"), problem.advice_on_empty),
+                *(name, column, counted(empty, "row"), advice),
             )
         warn_of_unseen(name, problem.column, unseen[target])
 
@@ -91,11 +98,11 @@ def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
 
 
 def held_out(
-    chunks: Iterable[Rows], codec: Codec, fold: tuple[int, int] | None = None
+    chunks: Iterable[Rows], processor: Processor, seed: int, fold: tuple[int, int] | None = None
 ) -> list[Array]:
-    """Pick a fold of the rows, or else a tenth. Say which they are in each chunk."""
-    groups = [keys.group_by for keys in codec.config.targets.values() if keys.group_by]
-    problems = codec.problems.values()
+    """A stratified split: pick a fold of the rows, or else a tenth. Say which in each chunk."""
+    groups = [name for own in processor.problems.values() if (name := own.target.cfg.group_by)]
+    problems = [own for own in processor.problems.values() if isinstance(own, Stratified)]
     sizes: list[int] = []
     strata: list[Array] = []
     units: list[Array] = []
@@ -104,7 +111,7 @@ def held_out(
         keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
         units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
         sizes.append(len(rows))
-    by = (np.concatenate(strata), np.concatenate(units), codec.config.training.seed)
+    by = (np.concatenate(strata), np.concatenate(units), seed)
     held = in_fold(*by, fold) if fold else hold_out(*by)
     if fold and len(np.unique(by[1])) < fold[1]:
         raise UserError(f"The rows, or their groups, are too few for {fold[1]} folds. Use fewer.")
@@ -123,9 +130,32 @@ def _numbered(candidates: Iterable[list[str] | None], otherwise: Array) -> Array
     return np.frombuffer(b"".join(map(hashes.__getitem__, keys)), "<i8")
 
 
-def _usable(table: Table, codec: Codec, mistakes: Mistakes) -> Rows:
-    rows, faults = Rows.parse(table, codec.config.inputs)
-    for target, problem in codec.problems.items():
-        faults = codec.row_weights(target, rows)[1] | problem.faults(rows) | faults
+def _usable(table: Table, processor: Processor, mistakes: Mistakes) -> Rows:
+    rows, faults = Rows.parse(table, processor.inputs)
+    for problem in processor.problems.values():
+        faults = row_weights(problem, rows)[1] | problem.faults(rows) | faults
     mistakes.add(table.mistakes(faults))
     return rows.without(faults)
+
+
+def hold_out(strata: Array, units: Array, seed: int) -> Array:
+    """Pick a seeded tenth of each stratum. Every stratum keeps a unit to train on."""
+    order, ordered_strata, unit_of_row = _shuffled(strata, units, seed)
+    spare = order[1:][ordered_strata[1:] == ordered_strata[:-1]]  # all but each stratum's first
+    count = min(len(spare), max(1, round(len(order) / _ONE_IN)))
+    held = spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]
+    return np.isin(unit_of_row, held)
+
+
+def in_fold(strata: Array, units: Array, seed: int, fold: tuple[int, int]) -> Array:
+    """Pick the n-th, from 1, of so many seeded parts. Each part gets its share of each stratum."""
+    order, _, unit_of_row = _shuffled(strata, units, seed)
+    return np.isin(unit_of_row, order[fold[0] - 1 :: fold[1]])
+
+
+def _shuffled(strata: Array, units: Array, seed: int) -> tuple[Array, Array, Array]:
+    """The units, shuffled within each stratum; the stratum of each of those; each row's unit."""
+    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first_rows))
+    order = order[np.argsort(strata[first_rows][order], kind="stable")]
+    return order, strata[first_rows][order], unit_of_row

@@ -8,7 +8,7 @@ import numpy as np
 from learningmachine.config.sections import texts_among
 from learningmachine.data.rows import Rows
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.problems.problem import Problem
+from learningmachine.problems.capabilities import Explainable
 
 _MOST_PARTS = 64  # a longer text is left out by phrases, so that time grows with its length alone
 _TOKENS_AT_ONCE, _SHOWN = 200_000, 5
@@ -24,7 +24,7 @@ class _Omission(NamedTuple):
 
 
 def explanations(
-    rows: Rows, decoded: dict[str, Any], problems: dict[str, Problem], decode: Decode
+    rows: Rows, decoded: dict[str, Any], problems: dict[str, Explainable], decode: Decode
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """For each target and row, the words of the largest effect. A negative one spoke against."""
     texts = texts_among(rows.inputs)

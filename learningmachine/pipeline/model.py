@@ -1,43 +1,52 @@
-"""A model at work. Validation, `test` and `predict` all go through it."""
+"""A model at work. Validation, `test` and `predict` all go through it, and none changes it."""
 
 import functools
 import logging
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
+from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
-from learningmachine.data.arrays.examples import Batch, evaluation_order
-from learningmachine.data.arrays.ragged import Array, Arrays, Columns, concatenate
+from learningmachine.data.arrays import Array, Arrays, Columns, concatenate
+from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.sources import Source
+from learningmachine.data.tables.reading import Source
 from learningmachine.data.tables.table import Table, as_name
 from learningmachine.errors import UserError
-from learningmachine.pipeline.codec import Chunk, Codec
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.explaining import explanations
-from learningmachine.pipeline.scores import LOSS_KEYS, Scorecard, Scores
-from learningmachine.problems.problem import Rendering
+from learningmachine.pipeline.processor import Chunk, Processor
+from learningmachine.pipeline.scores import (
+    Answered,
+    Calibration,
+    Predictions,
+    Scores,
+    calibrated,
+    score,
+    summed_loss,
+    without_undefined_losses,
+)
+from learningmachine.problems.capabilities import (
+    Explainable,
+    Generative,
+    Pretokenized,
+    Ranking,
+    Windowed,
+)
+from learningmachine.problems.problem import PredictOptions, Problem
 
 log = logging.getLogger(__name__)
 
-_ROWS_KEPT = 25_000
+Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
+"""Maps a function over batches. Several processes can each take a part of them."""
+_ROWS_SAMPLED = 25_000
 
 
-class Answered(NamedTuple):
-    """Some rows, with each target's right answers and the model's."""
-
-    rows: Rows
-    gold: dict[str, Any]
-    decoded: dict[str, Any]
-
-
-class Predictor(Protocol):
-    """Maps arrays to arrays."""
+class Member(Protocol):
+    """Fitted weights, which map a batch's arrays to each target's."""
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Each target's outputs."""
@@ -48,146 +57,135 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Model:
-    """A codec, and the network that it feeds.
+    """A processor, the members that it feeds, and a calibration of their answers.
 
-    `share` maps a function over batches. Several processes can each take a part of them.
+    Several members give the mean of their answers, which must be probabilities or numbers.
     """
 
-    codec: Codec
-    predictor: Predictor
-    share: Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]] = map
+    config: Config
+    processor: Processor
+    members: tuple[Member, ...]
+    calibration: Calibration = field(default_factory=dict)
 
-    def evaluate(self, source: Source, settings: DataSection) -> Scores:
-        """The scores on labelled rows. An export has no loss, nor have labels that are all new."""
-        chunks = read_labelled(source, settings, self.codec)
-        scores = self.score(self.codec.encode(rows, labels=True) for rows in chunks)
-        losses = ["loss", *(self.codec.key(target, "loss") for target in self.codec.problems)]
-        return {n: s for n, s in scores.items() if n not in losses or not math.isnan(s)}
+    @functools.cached_property
+    def problems(self) -> Mapping[str, Problem]:
+        """The processor's, under the calibration."""
+        return calibrated(self.processor, self.calibration).problems
 
-    def score(
-        self, chunks: Iterable[Chunk], *, tune: bool = False, keep: list[Answered] | None = None
-    ) -> Scores:
-        """The scores on encoded rows. With `tune`, thresholds are first chosen on these rows.
+    def evaluate(self, source: Source, cfg: DataSection) -> Scores:
+        """The scores on labelled rows."""
+        rows = read_labelled(source, cfg, self.processor)
+        chunks = (self.processor.encode(own, labels=True) for own in rows)
+        return without_undefined_losses(score(self.predictions(chunks), self.calibration))
 
-        The answers of the first chunks go to `keep`.
-        """
-        card, problems = Scorecard(self.codec), self.codec.problems
-        waiting: dict[str, list[Any]] = {n: [] for n, p in problems.items() if tune and p.tunes}
+    def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
+        """The answers on encoded, labelled rows. They are computed as they are read."""
+        processor = self.processor.open_to_new_labels()
+        problems = processor.problems
+        sample: list[tuple[Rows, Answered]] = []
 
-        def count(target: str, gold: Any, decoded: Any, groups: Array | None) -> None:
-            outcome = problems[target].outcome(gold, decoded)
-            card.boards[target].update(replace(outcome, groups=groups))
+        def answers() -> Iterator[Answered]:
+            for chunk in chunks:
+                decoded, losses = self.decode(chunk, PredictOptions(), share)
+                gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
+                groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
+                answered = Answered(gold, decoded, groups, losses)
+                if sum(len(rows) for rows, _ in sample) < _ROWS_SAMPLED:
+                    sample.append((chunk.rows, answered))
+                yield answered
 
-        for chunk in chunks:
-            answered = Answered(chunk.rows, chunk.gold, self.decode(chunk, Rendering(), card))
-            if keep is not None and sum(len(earlier.rows) for earlier in keep) < _ROWS_KEPT:
-                keep.append(answered)
-            for target, decoded in answered.decoded.items():
-                answers = (chunk.gold[target], decoded, self.groups(target, chunk.rows))
-                if target in waiting:
-                    waiting[target].append(answers)
-                else:
-                    count(target, *answers)
-        for target, kept in waiting.items():
-            problem = problems[target]
-            problem.state = problem.state | problem.tune([answers[:2] for answers in kept])
-            for answers in kept:
-                count(target, *answers)
-        return card.compute()
+        return Predictions(processor, answers(), sample)
 
-    def predict(self, source: Source, settings: DataSection, how: Rendering) -> Iterator[Table]:
+    def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""
-        problems, inputs = self.codec.problems, self.inputs_for(how)
-        tokenised = [keys.column for keys in inputs.values()]
-        tokenised += [problem.column for problem in problems.values() if problem.tokenised]
+        problems, inputs = self.problems.values(), self.inputs_for(options)
+        tokenised = [own.column for own in inputs.values()]
+        tokenised += [problem.column for problem in problems if problem.tokenised]
+        taggers = [
+            own for own in problems if isinstance(own, Pretokenized) and not options.tokenize
+        ]
+        for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
+            for warning in filter(None, [problem.raw_text_warning(rows) for problem in taggers]):
+                log.warning("%s: %s", rows.table.source, warning)
+                taggers = []
+            yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, options))
 
-        doubting = [] if how.tokenize else list(problems.values())
-        for rows in read_inputs(source, settings, self.codec.wanted(labels=False), inputs):
-            for doubt in filter(None, [problem.input_warning(rows) for problem in doubting]):
-                log.warning("%s: %s", rows.table.source, doubt)
-                doubting = []
-            yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, how))
-
-    def inputs_for(self, how: Rendering) -> dict[str, InputSection]:
+    def inputs_for(self, options: PredictOptions) -> Mapping[str, InputSection]:
         """How to read the inputs under some options, all of which must apply."""
-        problems, inputs = self.codec.problems.values(), self.codec.config.inputs
-        for option in how.asked:
-            if not any(option in problem.renders for problem in problems):
+        problems, inputs = self.problems.values(), self.processor.inputs
+        for option in options.asked:
+            if not any(option in problem.predict_options for problem in problems):
                 kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))
                 raise UserError(f"{option} does not apply to {kinds}. Leave it out.")
-        for problem in problems if how.tokenize else []:
-            inputs = problem.inputs_for_raw_text(inputs)
+        for problem in problems:
+            if options.tokenize and isinstance(problem, Pretokenized):
+                inputs = problem.inputs_for_raw_text(inputs)
         return inputs
 
-    def answer(self, rows: Rows, how: Rendering) -> dict[str, list[Any]]:
+    def answer(self, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         """The columns that a prediction adds to some rows."""
         # A table with no rows still gets its header, from the answer to an empty row.
         asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
-        problems = self.codec.problems
+        problems, key = self.problems, self.processor.key
 
         def decode(some: Rows) -> dict[str, Any]:
-            return self.decode(self.codec.encode(some, labels=False), how)
+            return self.decode(self.processor.encode(some, labels=False), options)[0]
 
         decoded = decode(asked)
         columns = {
-            name: problem.render(decoded[name], asked, how) for name, problem in problems.items()
+            name: own.render(decoded[name], asked, options) for name, own in problems.items()
         }
-        if how.explain:
-            explained = {name: p for name, p in problems.items() if "explain" in p.renders}
+        if options.explain:
+            explained = {
+                name: own for name, own in problems.items() if isinstance(own, Explainable)
+            }
             for name, column in explanations(asked, decoded, explained, decode).items():
                 columns[name]["explanation"] = column
-        added = {
-            self.codec.key(t, n): column for t, own in columns.items() for n, column in own.items()
-        }
+        added = {key(t, name): column for t, own in columns.items() for name, column in own.items()}
         for name, problem in problems.items():
-            if (scores := problem.ranking_scores(decoded[name])) is not None:
-                added[self.codec.key(name, "score")] = scores
+            if isinstance(problem, Ranking) and (scores := problem.ranking_scores(decoded[name])):
+                added[key(name, "score")] = scores
         return {name: column[: len(rows)] for name, column in added.items()}
 
-    def require_a_tag_per_token(self, how: Rendering) -> None:
-        """Refuse predictions that cannot be written with a line for each token."""
-        kinds = [problem.kind for problem in self.codec.problems.values()]
-        if "tagging" not in kinds or how.entities or how.tokenize:
-            raise UserError(
-                "CoNLL holds only the tags of text that is already tokenised, and no entities."
-                " Write .tsv or .jsonl."
-            )
-
-    def decode(self, chunk: Chunk, how: Rendering, card: Scorecard | None = None) -> dict[str, Any]:
-        """Each target's answers, in the order of the rows. The losses go to `card`."""
-        collected: dict[str, list[Columns]] = defaultdict(list)
-        batch_size = self.codec.config.training.eval_batch_size
-        batches = list(evaluation_order(chunk.examples.sizes, batch_size))
-        for answers in self.share(lambda rows: self._run(chunk.examples.batch(rows), how), batches):
-            for target, (losses, columns) in answers.items():
-                if card and losses:
-                    card.count_loss(target, losses)
-                collected[target].append(columns)
+    def decode(
+        self, chunk: Chunk, options: PredictOptions, share: Map = map
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Each target's answers in the order of the rows, and its summed loss."""
+        batches = list(evaluation_order(chunk.examples.sizes, self.config.training.eval_batch_size))
         places = np.argsort(np.concatenate(batches))
-        return {
-            target: problem.decode(
-                {key: column[places] for key, column in concatenate(collected[target]).items()},
-                chunk.rows,
-                chunk.windows,
-            )
-            for target, problem in self.codec.problems.items()
-        }
+        runs = [
+            list(share(functools.partial(self._run, member, chunk, options), batches))
+            for member in self.members
+        ]
+        decoded, losses = {}, {}
+        for name, problem in self.problems.items():
+            stacked = (concatenate([batch[name][0] for batch in run]) for run in runs)
+            answers = [
+                problem.decode({k: c[places] for k, c in own.items()}, chunk.rows, chunk.windows)
+                for own in stacked
+            ]
+            decoded[name] = np.mean(answers, axis=0) if answers[1:] else answers[0]
+            losses[name] = np.sum([batch[name][1] for run in runs for batch in run], axis=0)
+        return decoded, losses
 
-    def _run(self, batch: Batch, how: Rendering) -> dict[str, tuple[Arrays, Columns]]:
-        """Each target's losses, and what it needs to decode."""
-        return {
-            target: (
-                {key: outputs[key] for key in LOSS_KEYS if key in outputs},
-                self.codec.problems[target].collect(
-                    outputs, functools.partial(self.predictor.step, target), how
-                ),
-            )
-            for target, outputs in self.predictor.run(batch).items()
-        }
+    def _run(
+        self, member: Member, chunk: Chunk, options: PredictOptions, indices: Array
+    ) -> dict[str, tuple[Columns, Array]]:
+        """For each target: what a batch leaves to decode, and its summed loss."""
+        results = {}
+        for name, outputs in member.run(chunk.examples.batch(indices)).items():
+            problem, columns = self.problems[name], outputs
+            if isinstance(problem, Generative):
+                columns = problem.generate(outputs, functools.partial(member.step, name), options)
+            elif isinstance(problem, Windowed):
+                columns = problem.collect(outputs)
+            results[name] = columns, summed_loss(outputs)
+        return results
 
-    def groups(self, target: str, rows: Rows) -> Array | None:
-        """The group of each labelled row, if the target has groups."""
-        if not (column := self.codec.config.targets[target].group_by):
-            return None
-        names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
-        return names[self.codec.problems[target].labelled(rows)]
+
+def _groups(problem: Problem, rows: Rows) -> Array | None:
+    """The group of each labelled row, if the target has groups."""
+    if not (column := problem.target.cfg.group_by):
+        return None
+    names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
+    return names[problem.labelled(rows)]

@@ -1,16 +1,18 @@
 """What a model's answers on held-out rows show, as plain JSON."""
 
+import operator
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
-from learningmachine.pipeline.model import Answered, Model
-from learningmachine.problems.problem import Mark, Problem, Rendering
-from learningmachine.reports.verdict import Trial
+from learningmachine.pipeline.scores import Predictions
+from learningmachine.problems.capabilities import Labelled, Mark, Reported, Windowed
+from learningmachine.problems.problem import PredictOptions, Problem
+from learningmachine.reports.verdict import Verdict
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
 _CHARACTERS_AROUND, _CHARACTERS = 150, 600
@@ -30,18 +32,18 @@ class _Case(NamedTuple):
         return self.rendered.get("confidence")
 
 
-def evidence_of(model: Model, answers: list[Answered], trials: dict[str, Trial]) -> dict[str, Any]:
+def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, Any]:
     """Everything that the report shows of each target that has labelled rows."""
-    return {name: _of_target(model, name, answers, own) for name, own in trials.items() if own.rows}
+    return {name: _of_target(scored, name, own) for name, own in verdicts.items() if own.rows}
 
 
-def _of_target(model: Model, target: str, answers: list[Answered], trial: Trial) -> dict[str, Any]:
-    problem, cases = model.codec.problems[target], []
-    for rows, gold, decoded in answers:
+def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, Any]:
+    problem, cases = scored.processor.problems[target], []
+    for rows, (gold, decoded, *_) in scored.sample:
         if not len(labelled := np.flatnonzero(problem.labelled(rows))):
             continue
         outcome = problem.outcome(gold[target], decoded[target])
-        rendered = problem.render(decoded[target], rows, Rendering())
+        rendered = problem.render(decoded[target], rows, PredictOptions())
         sides = zip(
             labelled.tolist(), *map(problem.spell, (outcome.gold, outcome.predicted)), strict=True
         )
@@ -50,19 +52,21 @@ def _of_target(model: Model, target: str, answers: list[Answered], trial: Trial)
     found = {
         "kind": problem.kind,
         "rows": len(cases),
-        "margins": trial.margins,
-        "trivial": {"rule": trial.rule, "scores": trial.baseline},
+        "margins": verdict.margins,
+        "trivial": {"rule": verdict.rule, "scores": verdict.baseline},
     }
-    if cases[0].confidence is None:
+    if cases[0].confidence is None and isinstance(cases[0].gold, float):
         worst = sorted(cases, key=lambda case: -abs(case.gold - case.predicted))
         points = cases[:: -(-len(cases) // _POINTS)]
         found["residuals"] = [[case.gold, case.predicted] for case in points]
     else:
         cases.sort(key=lambda case: -(case.confidence or 0))
-        right = np.array([problem.is_right(case.gold, case.predicted) for case in cases])
-        worst = [case for case, is_right in zip(cases, right, strict=True) if not is_right]
-        found |= _of_confidence(np.array([case.confidence for case in cases]), right)
-        found |= _of_labels(problem, cases)
+        is_right = problem.is_right if isinstance(problem, Reported) else operator.eq
+        right = np.array([is_right(case.gold, case.predicted) for case in cases])
+        worst = [case for case, own in zip(cases, right, strict=True) if not own]
+        if cases[0].confidence is not None:
+            found |= _of_confidence(np.array([case.confidence for case in cases]), right)
+        found |= _of_labels(problem, cases) if isinstance(problem, Labelled) else {"confusions": []}
     return found | {"mistakes": [_mistake(problem, case) for case in worst[:_MISTAKES]]}
 
 
@@ -87,7 +91,7 @@ def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
     }
 
 
-def _of_labels(problem: Problem, cases: list[_Case]) -> dict[str, Any]:
+def _of_labels(problem: Labelled, cases: list[_Case]) -> dict[str, Any]:
     """How often each gold label met each predicted one. Null stands for none at that place."""
     met: Counter[tuple[str | None, str | None]] = Counter()
     for case in cases:
@@ -98,11 +102,13 @@ def _of_labels(problem: Problem, cases: list[_Case]) -> dict[str, Any]:
 
 def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
     row = case.rows[np.array([case.row])]
-    gold = problem.marks(case.gold, row, {})
-    predicted = problem.marks(case.predicted, row, case.rendered)
+    gold = predicted = {}
+    if isinstance(problem, Windowed):
+        gold = problem.marks(case.gold, row, {})
+        predicted = problem.marks(case.predicted, row, case.rendered)
     inputs = []
-    for name, keys in row.inputs.items():
-        if not keys.aligned_with:
+    for name, cfg in row.inputs.items():
+        if not cfg.aligned_with:
             sides = (
                 {"labelled": gold[name], "predicted": predicted[name]} if name in gold else {"": []}
             )

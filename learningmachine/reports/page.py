@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from learningmachine.reports import drawing, tables
+from learningmachine.reports import tables
 from learningmachine.storage.run_folder import RunFolder
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -23,7 +23,7 @@ def report_page(folders: Sequence[Path]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"plots": plots, "tables": tables, "drawing": drawing, "curve": _curve}
+    environment.globals |= {"plots": plots, "tables": tables, "curve": _curve}
     environment.filters |= {"score": _score, "answer": _answer}
     paths = [Path(os.path.abspath(folder)) for folder in folders]
     common = os.path.commonpath([path.parent for path in paths])

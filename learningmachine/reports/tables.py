@@ -16,7 +16,7 @@ class Score(NamedTuple):
     name: str
     value: float | None
     interval: list[float] | None
-    trivial: float | None
+    baseline: float | None
     valid: float | None
 
 
@@ -25,11 +25,11 @@ def scores_of(run: dict[str, Any]) -> list[Score]:
     metrics, targets = run["metrics"], run["evidence"].get("targets", {})
     valid = metrics.get("valid") or [line for line in run["history"] if line["best"]][-1]["valid"]
     margins: dict[str, list[float]] = {}
-    trivial: dict[str, float] = {}
+    baseline: dict[str, float] = {}
     for target, own in targets.items():
         prefix = f"{target}." * (len(run["config"]["targets"]) > 1)
         margins |= {prefix + name: margin for name, margin in own["margins"].items()}
-        trivial |= {prefix + name: score for name, score in own["trivial"]["scores"].items()}
+        baseline |= {prefix + name: score for name, score in own["trivial"]["scores"].items()}
     return [
         Score(
             name,
@@ -37,7 +37,7 @@ def scores_of(run: dict[str, Any]) -> list[Score]:
             [value + margin for margin in margins[name]]
             if name in margins and value is not None
             else None,
-            trivial.get(name),
+            baseline.get(name),
             valid.get(name),
         )
         for name, value in (metrics.get("test") or valid).items()

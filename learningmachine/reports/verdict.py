@@ -1,51 +1,102 @@
-"""Whether a model is worth using, by its answers on the rows that scored it."""
+"""Whether a model is worth using: its baseline, its intervals and what speaks against it."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from learningmachine.data.arrays import Array
 from learningmachine.errors import counted, listed
-from learningmachine.pipeline.model import Answered, Model
-from learningmachine.pipeline.scores import Scores
-from learningmachine.problems.metrics.metric import Metric, Scoreboard, kept
+from learningmachine.pipeline.scores import Predictions, Scores
+from learningmachine.problems.capabilities import Labelled, Reported
+from learningmachine.problems.metrics.metric import Metric, MetricCollection, kept, metrics_of
 from learningmachine.problems.problem import Outcome
-from learningmachine.reports.intervals import margins
 
+_BLOCKS, _DRAWS = 50, 200
+_FEWEST_ROWS = 20  # fewer would give an interval that claims too much
+_TAILS = (2.5, 97.5)
 # On fewer rows, a sound model misses a label by chance.
 _ROWS_FOR_EACH_LABEL, _ROWS_OF_THE_LABEL = 20, 5
 
 
-class Trial:
+def margins(
+    outcomes: list[Outcome], board: Callable[[], MetricCollection]
+) -> dict[str, list[float]]:
+    """For each metric, how far its 95% bootstrap interval reaches below and above the score.
+
+    Rows are dealt into blocks, and blocks are drawn, so that each row is counted only once.
+    """
+    if sum(len(outcome.gold) for outcome in outcomes) < _FEWEST_ROWS:
+        return {}
+    random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
+    for outcome in outcomes:
+        for block, rows in zip(
+            blocks, np.array_split(random.permutation(len(outcome.gold)), _BLOCKS), strict=True
+        ):
+            block.update(Outcome(*(_take(part, rows) for part in vars(outcome).values())))
+    totals = [block.totals for block in blocks if block.totals]
+
+    def scores_of(picks: Iterable[int]) -> dict[str, float]:
+        drawn = board()
+        for pick in picks:
+            drawn.merge(totals[pick])
+        return drawn.compute()
+
+    whole = scores_of(range(len(totals)))
+    size = (_DRAWS * bool(totals), len(totals))
+    draws = list(map(scores_of, random.integers(len(totals) or 1, size=size)))
+    scores = {name: np.array([draw[name] for draw in draws]) for name in board().metrics}
+    return {
+        name: (np.nanpercentile(own, _TAILS) - whole[name]).tolist()
+        for name, own in scores.items()
+        if np.isfinite(own).any() and np.isfinite(whole[name])
+    }
+
+
+def _take(part: Any, rows: Array) -> Any:
+    if isinstance(part, list):
+        return [part[row] for row in rows]
+    return None if part is None else part[rows]
+
+
+class Verdict:
     """A target's answers on labelled rows, beside those of the best rule that needs no model."""
 
-    def __init__(self, model: Model, target: str, answers: list[Answered]) -> None:
-        self._problem, self._metrics = model.codec.problems[target], model.codec.metrics(target)
-        self._of = f"For {listed([target])}, the" if len(model.codec.problems) > 1 else "The"
+    def __init__(self, scored: Predictions, target: str) -> None:
+        self._problem = problem = scored.processor.problems[target]
+        self._metrics = metrics_of(problem)
+        self._of = f"For {listed([target])}, the" if len(scored.processor.problems) > 1 else "The"
         self.outcomes: list[Outcome] = []
-        boards: dict[str, Scoreboard] = {}
+        boards: dict[str, MetricCollection] = {}
         counts: Counter[str] = Counter()
-        for rows, gold, decoded in answers:
-            if len(labelled := np.flatnonzero(self._problem.labelled(rows))):
-                groups = model.groups(target, rows)
-                outcome = self._problem.outcome(gold[target], decoded[target])
-                self.outcomes.append(replace(outcome, groups=groups))
-                for rule, guessed in self._problem.baselines(outcome, rows[labelled]).items():
-                    board = boards.setdefault(rule, Scoreboard(self._problem, self._metrics))
-                    board.update(replace(guessed, groups=groups))
+        for rows, (gold, decoded, groups, _) in scored.sample:
+            if len(labelled := np.flatnonzero(problem.labelled(rows))):
+                outcome = problem.outcome(gold[target], decoded[target])
+                self.outcomes.append(replace(outcome, groups=groups[target]))
+                rules = (
+                    problem.baselines(outcome, rows[labelled])
+                    if isinstance(problem, Reported)
+                    else {}
+                )
+                for rule, guessed in rules.items():
+                    board = boards.setdefault(rule, MetricCollection(problem, self._metrics))
+                    board.update(replace(guessed, groups=groups[target]))
                     counts[rule] += len(labelled)
         self.rows = sum(len(outcome.gold) for outcome in self.outcomes)
-        scored = {
+        by_rule = {
             rule: board.compute() for rule, board in boards.items() if counts[rule] == self.rows
         }
         first = next(iter(self._metrics))
         self.rule = max(
-            scored, key=lambda rule: self._merit(first, scored[rule][first]), default=""
+            by_rule, key=lambda rule: self._merit(first, by_rule[rule][first]), default=""
         )
-        self.baseline: Scores = scored.get(self.rule, {})
-        self.margins = margins(self.outcomes, lambda: Scoreboard(self._problem, self._quick()))
+        self.baseline: Scores = by_rule.get(self.rule, {})
+        self.margins = margins(
+            self.outcomes, lambda: MetricCollection(self._problem, self._quick())
+        )
 
     def warnings(self, rows: str) -> list[str]:
         """In plain words, what speaks against the model. `rows` names those that scored it."""
@@ -57,7 +108,7 @@ class Trial:
         fair = (n for n, score in self.baseline.items() if not math.isnan(score) and n != "ece")
         if not (name := next(fair, None)):
             return
-        board = Scoreboard(self._problem, {name: self._metrics[name]})
+        board = MetricCollection(self._problem, {name: self._metrics[name]})
         for outcome in self.outcomes:
             board.update(outcome)
         score, baseline = board.compute()[name], self.baseline[name]
@@ -75,15 +126,18 @@ class Trial:
             )
 
     def _of_missing_labels(self, on: str) -> Iterator[str]:
-        problem = self._problem
+        if not isinstance(problem := self._problem, Labelled):
+            return
+        if next(iter(self._metrics.values())).by_group:  # a ranker is used by its scores
+            return
         gold, predicted = Counter[str](), Counter[str]()
-        for outcome in self.outcomes if problem.classes else []:
+        for outcome in self.outcomes:
             for counts, side in ((gold, outcome.gold), (predicted, outcome.predicted)):
                 counts.update(
                     n for answer in problem.spell(side) for n in problem.parts(answer).values()
                 )
         enough = self.rows >= _ROWS_FOR_EACH_LABEL * len(gold)
-        learnt = {name for label in problem.classes for name in (label, label[2:])}
+        learnt = {name for label in problem.labels.names for name in (label, label[2:])}
         if never := [
             label
             for label, count in gold.most_common()

@@ -14,21 +14,21 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from learningmachine.config.config import Config, as_plain
+from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import TuneSection
-from learningmachine.config.writing import config_text
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import draft_beside, drafts_in, remove
+from learningmachine.pipeline.plan import plan_of
 from learningmachine.search.space import space_of, suggested, try_out
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
 from learningmachine.storage.run_folder import locked
 from learningmachine.training import run
-from learningmachine.training.assembly import codec_for
-from learningmachine.training.preparation import check, prepare
-from learningmachine.training.stopping import Stopper
-from learningmachine.training.watchers.callbacks import Callback, Run
+from learningmachine.training.callbacks import Callback, Run
+from learningmachine.training.early_stopping import EarlyStopping
+from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
 log = logging.getLogger(__name__)
 
@@ -75,14 +75,14 @@ class Search:
         self._manifest.refuse_others([_STUDY, _BEST])
         if (self._folder / _BEST).exists() and path.samefile(self._folder / _BEST):
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
-        codec = codec_for(blind := self._for_trial([], self._folder))
-        digests = check(codec)
-        data = prepare(codec, digests, blind.data.cache or self._folder)
-        if data.valid is data.train:
+        check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
+        blind, digests = plan.config, (setup := set_up(plan)).digests
+        data = prepare(setup, blind.data.cache or self._folder)
+        if not data.holds_out:
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`."
             )
-        self._stopper, self._is_first = Stopper.of(codec, len(data.valid.sizes)), True
+        self._stopping, self._is_first = EarlyStopping.of(blind, data), True
         self._settled = json.dumps([blind.as_json(), list(digests.values()), as_plain(self._space)])
         self._scratch = draft_beside(self._folder / "worker")
 
@@ -105,13 +105,11 @@ class Search:
             self._try(self._study.ask())
         states = [trial.state.name.lower() for trial in self._ended()]
         if not (complete := [t for t in self._ended() if t.state.name == "COMPLETE"]):
-            raise UserError(
-                "No trial came to its end. Mend what the log names, or allow more time."
-            )
+            raise UserError("No trial came to its end. Fix what the log names, or allow more time.")
         best = self._study.best_trial
         return {
             "trials": {state: states.count(state) for state in ("complete", "pruned", "fail")},
-            "metric": self._stopper.metric,
+            "metric": self._stopping.metric,
             "as_given": next((t.value for t in complete if not t.user_attrs["changes"]), None),
             "best": best.value,
             "changes": best.user_attrs["changes"],
@@ -142,7 +140,7 @@ class Search:
         study = optuna.create_study(
             storage=storage,
             study_name="tune",
-            direction="maximize" if self._stopper.higher_is_better else "minimize",
+            direction="maximize" if self._stopping.higher_is_better else "minimize",
             pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=2),
             load_if_exists=True,
         )
@@ -170,14 +168,14 @@ class Search:
         as_given = self._is_first and all(t.user_attrs["changes"] for t in ended)
         changes, self._is_first = [] if as_given else suggested(trial, self._space), False
         trial.set_user_attr("changes", changes)
-        pruner = _Pruner(trial, self._stopper.metric, self._deadline)
+        pruner = _Pruner(trial, self._stopping.metric, self._deadline)
         folder = self._scratch / f"trial-{trial.number}"
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
         try:
             with log_held_back():
                 config = self._for_trial(changes, folder)
                 _, metrics = run.train(config, run.Start(), 1, [pruner])
-            score = metrics["valid"][self._stopper.metric]
+            score = metrics["valid"][self._stopping.metric]
             if math.isnan(score):
                 raise UserError("its score is undefined.")
         except (UserError, RuntimeError, MemoryError) as error:
@@ -186,7 +184,7 @@ class Search:
             return
         finally:
             remove(folder)
-        log.info("%s: %s %.4f%s", name, self._stopper.metric, score, ", pruned" * pruner.pruned)
+        log.info("%s: %s %.4f%s", name, self._stopping.metric, score, ", pruned" * pruner.pruned)
         if pruner.pruned:
             self._study.tell(trial, state=states.PRUNED)
         else:
@@ -199,6 +197,6 @@ class Search:
             best = self._study.best_trial
             keys = self._load(best.user_attrs["changes"]).document.value
             keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
-            note = f"Trial {best.number}: {self._stopper.metric} {best.value:.4f} on validation."
+            note = f"Trial {best.number}: {self._stopping.metric} {best.value:.4f} on validation."
             self._manifest.write_text(_BEST, config_text(keys, path, {(): [note]}))
         return path

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.description import DESCRIPTION, FORMAT_VERSION, refuse_later_format
-from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.files import atomic_folder, link, remove_if_empty, to_json, write_text
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.model import Model
 from learningmachine.storage import model_folder
 
 _NOTES, _STATE = "checkpoint.json", "state.pt"
@@ -93,7 +93,7 @@ class Checkpoints:
 
     def write(
         self,
-        codec: Codec,
+        model: Model,
         weights: Arrays,
         save_state: Callable[[Path], None],
         notes: dict[str, Any],
@@ -102,7 +102,7 @@ class Checkpoints:
         """Write one, whole or not at all."""
         checkpoint = Checkpoint(self.path / f"step-{notes['step']:08d}")
         with atomic_folder(checkpoint.path, replacing=PARTS) as draft:
-            model_folder.save_model(draft, codec, weights, sibling=best_model)
+            model_folder.save_model(draft, model, weights, sibling=best_model)
             if (best_model / DESCRIPTION).exists():
                 model_folder.copy_model(best_model, Checkpoint(draft).best_model)
             save_state(draft / _STATE)

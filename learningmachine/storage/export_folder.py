@@ -14,8 +14,8 @@ from learningmachine.config.description import (
     reading,
     refuse_later_format,
 )
-from learningmachine.data.arrays.examples import Batch
-from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.data.arrays import Arrays
+from learningmachine.data.examples import Batch
 from learningmachine.data.workers import usable_cores
 from learningmachine.errors import import_extra
 from learningmachine.files import digest_of, to_json, write_text
@@ -53,7 +53,7 @@ def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
     write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
 
 
-class OnnxPredictor:
+class OnnxMember:
     """Arrays to arrays, by ONNX Runtime."""
 
     def __init__(self, folder: Path) -> None:

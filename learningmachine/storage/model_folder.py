@@ -23,15 +23,18 @@ from learningmachine.config.description import (
 from learningmachine.config.document import document_from
 from learningmachine.config.loading import with_paths
 from learningmachine.config.sections import DataSection
-from learningmachine.config.training import TrainingSection
-from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.config.training_section import TrainingSection
+from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.options import options_of
-from learningmachine.pipeline.codec import Codec, Reader
-from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
-from learningmachine.registry import LAYERS, VIEWS
+from learningmachine.pipeline.model import Member, Model
+from learningmachine.pipeline.plan import plan_of, problems_of
+from learningmachine.pipeline.processor import Processor, Reader
+from learningmachine.pipeline.scores import Calibration
+from learningmachine.problems.capabilities import Calibrated
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import FEATURIZERS, LAYERS, PROBLEMS, Registry
 from learningmachine.storage import export_folder
 
 log = logging.getLogger(__name__)
@@ -47,15 +50,21 @@ def is_model(folder: Path) -> bool:
     return sum((folder / name).is_file() for name in FILES) > 1
 
 
-def save_model(folder: Path, codec: Codec, weights: Arrays, sibling: Path | None = None) -> None:
-    """Write a model. A `sibling` is another model of this codec, whose vocabularies will do."""
+def files_in(path: Path) -> list[Path]:
+    """Those of the model, or of the export, that a path means."""
+    folder = find_model(path)
+    return [file for name in (*FILES, "*.onnx") for file in sorted(folder.glob(name))]
+
+
+def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None = None) -> None:
+    """Write a model. A `sibling` is another model of this processor, whose vocabularies will do."""
     if sibling and (sibling / VOCABULARIES).exists():
         link(sibling / VOCABULARIES, folder / VOCABULARIES)
     else:
-        write_text(folder / VOCABULARIES, vocabularies_of(codec))
+        write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
     # Thresholds belong to their weights, so neither is replaced until both are written.
     with atomic(folder / DESCRIPTION) as draft:
-        draft.write_bytes(description_of(codec).encode())
+        draft.write_bytes(description_of(model).encode())
         save_arrays(folder / WEIGHTS, weights)
 
 
@@ -72,9 +81,9 @@ def remove_model(folder: Path) -> None:
     remove_if_empty(folder)
 
 
-def vocabularies_of(codec: Codec) -> str:
-    """What the views learnt, as JSON."""
-    return json.dumps(codec.states["views"], separators=(",", ":"))
+def vocabularies_of(processor: Processor) -> str:
+    """What the featurizers learnt, as JSON."""
+    return json.dumps(processor.states["featurizers"], separators=(",", ":"))
 
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
@@ -88,51 +97,60 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         draft.chmod(usual_mode)  # safetensors writes a file that only its owner can read
 
 
-def description_of(codec: Codec) -> str:
+def description_of(model: Model) -> str:
     """The text of `model.json`."""
-    kinds = {kind: name for name, kind in VIEWS.items()}
+    kinds, processor = {kind: name for name, kind in FEATURIZERS.items()}, model.processor
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": f"learningmachine {__version__}",
-        "config": dataclasses.replace(codec.config, targets=codec.targets).as_json(),
-        "targets": codec.states["targets"],
+        "config": dataclasses.replace(model.config, targets=processor.targets).as_json(),
+        "targets": {name: problem.state for name, problem in model.problems.items()},
         "views": {
-            owner: {"kind": kinds[type(view)], "options": _options(view)}
-            for owner, view in codec.views.items()
+            owner: {"kind": kinds[type(own)], "options": as_plain(dataclasses.asdict(own))}  # type: ignore[call-overload]
+            for owner, own in processor.featurizers.items()
         },
-        "readers": {name: reader._asdict() for name, reader in codec.readers.items()},
+        "readers": {n: {"view": r.owner, "inputs": r.inputs} for n, r in processor.readers.items()},
     }
     return to_json(description, indent=1) + "\n"
 
 
 def load_model(folder: Path, config: Config | None = None) -> Model:
     """Open a model, a run folder that holds one, or an export. A `config` can name the device."""
-    if (folder / export_folder.MANIFEST).exists():
-        model = Model(load_codec(folder), export_folder.OnnxPredictor(folder))
-    else:
-        model = _through_torch(folder := find_model(folder), config)
+    exported = (folder / export_folder.MANIFEST).exists()
+    stored, processor = load_processor(folder := folder if exported else find_model(folder))
+    if config:
+        _warn_of_differences(config, stored, folder)
+    member = (
+        export_folder.OnnxMember(folder)
+        if exported
+        else _network(folder, stored, processor, config)
+    )
+    model = Model(stored, processor, (member,), load_calibration(folder, processor))
     with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
-        row = {keys.column: "1" for keys in model.codec.config.inputs.values()}
-        next(model.predict([row], DataSection(), Rendering()))
+        row = {cfg.column: "1" for cfg in processor.inputs.values()}
+        next(model.predict([row], DataSection(), PredictOptions()))
     return model
 
 
-def _through_torch(folder: Path, config: Config | None) -> Model:
-    from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
+def _network(folder: Path, stored: Config, processor: Processor, config: Config | None) -> Member:
+    from learningmachine.network.member import (
+        TorchMember,
+        devices_of,  # these need torch
+    )
 
-    (device,) = devices_of(config, 1)
-    codec, weights = load_codec(folder), load_weights(folder)
-    if config:
-        _warn_of_differences(config, codec.config, folder)
+    (device,), weights = devices_of(config, 1), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):
-        for entry in codec.config.architecture:
-            if entry.layer and entry.layer not in LAYERS and codec.config.plugins:
-                raise UserError(
-                    f"the layer {quoted(entry.layer)} comes from a plugin, and a saved model runs"
-                    f" no code by itself. If you trust {listed(codec.config.plugins)}, pass it"
-                    " with --plugin."
-                )
-        return Model(codec, TorchPredictor.from_weights(codec, weights, device))
+        _require_registered(LAYERS, [entry.layer for entry in stored.architecture], stored)
+        return TorchMember.from_weights(plan_of(stored), processor, weights, device)
+
+
+def _require_registered(registry: Registry, names: list[Any], stored: Config) -> None:
+    for name in filter(None, names):
+        if name not in registry and stored.plugins:
+            raise UserError(
+                f"the {registry.kind} {quoted(name)} comes from a plugin, and a saved model runs no"
+                f" code by itself. If you trust {listed(stored.plugins)}, pass it with --plugin."
+            )
 
 
 def _warn_of_differences(config: Config, stored: Config, folder: Path) -> None:
@@ -155,21 +173,37 @@ def load_config_of(folder: Path) -> Config:
         return Config.from_document(with_paths(document_from(config, str(path))))
 
 
-def load_codec(folder: Path) -> Codec:
-    """Read everything of a model but its weights."""
+def load_processor(folder: Path) -> tuple[Config, Processor]:
+    """Read a model's config and its processor."""
     with reading(folder / DESCRIPTION):
-        description = read_description(folder)
-        codec = Codec(load_config_of(folder))
-        for name, problem in codec.problems.items():
+        description, config = read_description(folder), load_config_of(folder)
+        with located(str(folder)):
+            _require_registered(PROBLEMS, [cfg.problem for cfg in config.targets.values()], config)
+        problems = problems_of(config)
+        for name, problem in problems.items():
             problem.restore(description["targets"][name])
-        codec.readers = {name: Reader(**keys) for name, keys in description["readers"].items()}
-        for owner, view in description["views"].items():
-            codec.views[owner] = VIEWS[view["kind"]](**view["options"])
+        readers = {
+            n: Reader(own["view"], own["inputs"]) for n, own in description["readers"].items()
+        }
+        featurizers = {
+            n: FEATURIZERS[v["kind"]](**v["options"]) for n, v in description["views"].items()
+        }
     with reading(folder / VOCABULARIES) as path:
         states = json.loads(path.read_bytes())
-        for owner, view in codec.views.items():
-            view.restore(states[owner])
-    return codec
+        for owner, featurizer in featurizers.items():
+            featurizer.restore(states[owner])
+    return config, Processor(config.inputs, readers, featurizers, problems)
+
+
+def load_calibration(folder: Path, processor: Processor) -> Calibration:
+    """Read a model's temperatures and thresholds, which are stored among its targets' states."""
+    with reading(folder / DESCRIPTION):
+        states = read_description(folder)["targets"]
+        return {
+            name: {problem.calibrated_key: states[name][problem.calibrated_key]}
+            for name, problem in processor.problems.items()
+            if isinstance(problem, Calibrated)
+        }
 
 
 def load_weights(folder: Path) -> Arrays:
@@ -190,7 +224,3 @@ def _checksum(arrays: Arrays) -> str:
         total = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total)
         total = zlib.crc32(np.ascontiguousarray(array).data, total)
     return f"{total:08x}"
-
-
-def _options(view: Any) -> dict[str, Any]:
-    return {field.name: as_plain(getattr(view, field.name)) for field in dataclasses.fields(view)}

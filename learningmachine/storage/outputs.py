@@ -7,11 +7,10 @@ from pathlib import Path
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.data.tables.sources import STANDARD_STREAM, files_of
+from learningmachine.data.tables.reading import STANDARD_STREAM, files_of, read_tables
 from learningmachine.errors import UserError
 from learningmachine.options import as_list
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.model import Model
 from learningmachine.storage import export_folder
 from learningmachine.storage.checkpoints import Checkpoints
 from learningmachine.storage.manifest import MANIFEST, Manifest
@@ -68,11 +67,13 @@ def check_export(out: Path, *, replace: bool) -> None:
         )
 
 
-def check_not_trained_on(out: Path, codec: Codec) -> None:
+def check_not_trained_on(out: Path, model: Model) -> None:
     """A model knows its files by name alone. One of such a name must hold predictions already."""
-    stored = codec.config.data.labelled_sets.values()
-    if out.is_file() and out.name in (path.name for files in stored for path in as_list(files)):
-        column = codec.key(next(iter(codec.problems)), "prediction")
+    data = model.config.data
+    stored = filter(None, [*data.labelled_sets.values(), data.unlabelled])
+    names = {path.name for files in stored for path in as_list(files)}
+    if out.is_file() and names & {out.name, Path(os.path.realpath(out)).name}:
+        column = model.processor.key(next(iter(model.problems)), "prediction")
         try:
             next(read_tables(out, DataSection(), Wanted([column], [], False))).cells(column)
         except UserError:
@@ -91,7 +92,6 @@ def _why_not_replaced(out: Path, reads: Iterable[Path]) -> str | None:
             given = os.fstat(0) if str(read) == STANDARD_STREAM else read.stat()
             if any(os.path.samestat(given, path.stat()) for path in (real, *real.parents)):
                 return "this is an input of the command or its config"
-    # A page can be drawn again.
-    if real.name == MANIFEST or (real.suffix != ".html" and Manifest(real.parent).owns(real.name)):
+    if real.name == MANIFEST or Manifest(real.parent).owns(real.name):
         return "this file belongs to a run"
     return None if os.access(real, os.W_OK) else "this file is read-only"

@@ -18,7 +18,7 @@ from learningmachine.config.description import (
     refuse_later_format,
 )
 from learningmachine.console import logging_to
-from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError
 from learningmachine.files import (
     atomic_folder,
@@ -30,7 +30,7 @@ from learningmachine.files import (
     to_json,
     write_text,
 )
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.model import Model
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.storage.manifest import Manifest, not_ours
@@ -126,11 +126,12 @@ class RunFolder:
                 if (folder / name).exists() and name != model_folder.VOCABULARIES:
                     raise not_ours(folder / name)
 
-    def refuse_if_used(self, mend: str) -> None:
+    def refuse_if_used(self, fix: str) -> None:
         """Stop if the folder holds an earlier run's results."""
         results = map(self.manifest.owns, (_METRICS, _HISTORY))
         if model_folder.is_model(self.model) or self.checkpoints.all() or any(results):
-            raise UserError(f"{self.path}: this folder already holds a run. {mend}")
+            second = ", and its unfinished replacement" * self.replacement.exists()
+            raise UserError(f"{self.path}: this folder already holds a run{second}. {fix}")
 
     def checkpoint(self, name: str | None) -> Checkpoint:
         """The one to resume from. Those of an unfinished replacement come first."""
@@ -145,7 +146,8 @@ class RunFolder:
 
     def start(self, resumed: Checkpoint | None, cache_entries: list[Path]) -> None:
         """Go back to how things were at a checkpoint, or else to nothing. Begin the log."""
-        if not self._replacing:
+        if not self._replacing and self.replacement.exists():
+            log.warning("The unfinished run in %s is discarded.", self.replacement)
             remove(self.replacement)
         if not resumed and model_folder.is_model(self.model):
             self._work_in(self.replacement)
@@ -181,13 +183,13 @@ class RunFolder:
             self.checkpoints.take(checkpoint)
         remove(self.replacement)
 
-    def write_model(self, codec: Codec, weights: Arrays) -> None:
+    def write_model(self, model: Model, weights: Arrays) -> None:
         """Store the best model so far."""
         if model_folder.is_model(self.model):
-            model_folder.save_model(self.model, codec, weights, sibling=self.model)
+            model_folder.save_model(self.model, model, weights, sibling=self.model)
             return
         with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
-            model_folder.save_model(draft, codec, weights)
+            model_folder.save_model(draft, model, weights)
 
     def write_history(self, lines: list[dict[str, Any]]) -> None:
         """Store a line for each validation."""

@@ -1,23 +1,38 @@
-"""Scores of the training batches, as they stream by."""
+"""Measure training: the scores of its batches as they stream by, its speed and its memory."""
 
 import dataclasses
 import math
+import sys
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from learningmachine.data.arrays.moments import Moments
-from learningmachine.data.arrays.ragged import Arrays
+from learningmachine.config.config import Config
+from learningmachine.data.arrays import Arrays, Moments
+from learningmachine.data.examples import Batch
+from learningmachine.errors import UserError
 from learningmachine.network.network import to_arrays
-from learningmachine.pipeline.codec import Codec
-from learningmachine.pipeline.scores import Scorecard, Scores
+from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.scores import Scorecard, Scores, summed_loss
+from learningmachine.problems.capabilities import Reported
 from learningmachine.problems.metrics.classes import Tally
-from learningmachine.training.devices.team import Team
-from learningmachine.training.learner import Lesson, diverged
+from learningmachine.training.distributed import DistContext, Outputs
 
 _STATISTICS = {"tally": Tally, "moments": Moments}
 _MOST_UNREAD = 32
+
+
+class StepOutput(NamedTuple):
+    """What a step found, still on the device: `seen` has this process's batches and outputs."""
+
+    step: int
+    seen: list[tuple[Batch, Outputs]]
+    loss: Tensor
+    penalty: Tensor | float
+    gradient_norm: Tensor | None
 
 
 @dataclasses.dataclass
@@ -37,12 +52,12 @@ class Meter:
 
     RECENT, LONG = "recent", "long"
 
-    def __init__(self, codec: Codec, team: Team) -> None:
-        self._codec, self._team = codec, team
+    def __init__(self, config: Config, processor: Processor, dist: DistContext) -> None:
+        self._config, self._processor, self._dist = config, processor, dist
         self._windows = {name: _Window(self._card(name)) for name in (self.RECENT, self.LONG)}
-        self._unread: list[Lesson] = []
+        self._unread: list[StepOutput] = []
 
-    def count(self, lesson: Lesson, examples: int, seconds: float) -> None:
+    def count(self, output: StepOutput, examples: int, seconds: float) -> None:
         """Count a step of all processes.
 
         Results are read in bunches: a GPU need not be waited for, and a CPU's caches are warm.
@@ -51,9 +66,9 @@ class Meter:
             window.steps += 1
             window.examples += examples
             window.seconds += seconds
-        self._unread.append(lesson)
+        self._unread.append(output)
         if len(self._unread) == _MOST_UNREAD or (
-            lesson.loss.is_cpu and not math.isfinite(lesson.loss)
+            output.loss.is_cpu and not math.isfinite(output.loss)
         ):
             self._read()
 
@@ -76,38 +91,65 @@ class Meter:
         """Go on with a long window."""
         counts = {key: count for key, count in state.items() if key != "card"}
         window = self._windows[self.LONG] = _Window(self._card(self.LONG), **counts)
-        if self._team.leads:
+        if self._dist.is_main:
             window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
 
     def _read(self) -> None:
-        lessons, self._unread, began = self._unread, [], time.perf_counter()
-        for lesson in lessons:
-            if not math.isfinite(lesson.loss):
-                raise diverged(self._codec.config, "the loss is not a finite number", lesson.step)
+        unread, self._unread, began = self._unread, [], time.perf_counter()
+        for output in unread:
+            if not math.isfinite(output.loss):
+                raise diverged(self._config, "the loss is not a finite number", output.step)
             for window in self._windows.values():
-                window.penalty += float(lesson.penalty)
-            for batch, outputs in lesson.seen:
-                for target in self._codec.problems if batch.size else []:
+                window.penalty += float(output.penalty)
+            for batch, outputs in output.seen:
+                for target in self._processor.problems if batch.size else []:
                     self._count_batch(target, to_arrays(outputs[target]), batch.labels[target])
         for window in self._windows.values():
             window.seconds += time.perf_counter() - began  # on a GPU, the wait for its work
 
     def _count_batch(self, target: str, outputs: Arrays, labels: Arrays) -> None:
-        outcome = self._codec.problems[target].preview(outputs, labels)
+        problem, loss = self._processor.problems[target], summed_loss(outputs)
+        outcome = problem.batch_outcome(outputs, labels) if isinstance(problem, Reported) else None
         statistics: dict[Any, Any] = {}
         for window in self._windows.values():
-            window.card.count_loss(target, outputs)
-            window.card.boards[target].update(outcome, statistics)
+            window.card.losses[target] += loss
+            if outcome:
+                window.card.metrics[target].update(outcome, statistics)
 
     def _card(self, name: str) -> Scorecard:
-        return Scorecard(self._codec, lambda m: m.bounded if name == self.LONG else m.streams)
+        return Scorecard(self._processor, lambda m: m.bounded if name == self.LONG else m.streams)
 
     def _pooled(self, name: str) -> Scorecard:
         self._read()
         card = self._card(name)
-        for totals in self._team.gather(self._windows[name].card.totals):
+        for totals in self._dist.all_gather(self._windows[name].card.totals):
             card.merge(totals)
         return card
+
+
+def diverged(config: Config, fault: str, step: int) -> UserError:
+    """The error for numbers that have run away."""
+    return UserError(
+        f"{config.where('training')}: {fault} at step {step}. Lower the optimizer's lr, or set"
+        " clip_grad_norm. The best model and the checkpoints so far are kept."
+    )
+
+
+def peak_memory() -> float | None:
+    """The most GB that this process has held."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 3)
+
+
+def peak_gpu_memory() -> float | None:
+    """The same of its GPU."""
+    return (
+        round(torch.cuda.max_memory_allocated() / 1e9, 3) if torch.cuda.is_initialized() else None
+    )
 
 
 def _as_plain(statistic: Any) -> Any:

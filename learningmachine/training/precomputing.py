@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from learningmachine.data.arrays.examples import Part, evaluation_order
-from learningmachine.data.arrays.mapped import Name, write_columns
-from learningmachine.data.arrays.ragged import Array, Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.data.arrays import Array, Arrays, Column, Columns, Ragged, concatenate
+from learningmachine.data.examples import Name, Part, evaluation_order, write_columns
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.value import Value
 from learningmachine.network.network import COMPUTED, Network, to_tensors
-from learningmachine.network.wiring import Node
-from learningmachine.pipeline.stored_set import StoredSet
+from learningmachine.pipeline.cached_dataset import CachedDataset
+from learningmachine.pipeline.plan import Node
 from learningmachine.storage.cache import cached
 from learningmachine.training.preparation import Prepared
 
@@ -45,11 +44,11 @@ def precompute(network: Network, data: Prepared) -> None:
 
 def constant_nodes(network: Network) -> list[Node]:
     """Those whose output is computed once."""
-    return [n for n in network.nodes if n.reads_data and network.layer(n.owner).constant]
+    return [n for n in network.nodes if n.signature.reads_data and network.layer(n.owner).constant]
 
 
 @torch.inference_mode()
-def output_of(network: Network, node: Node, stored: StoredSet, indices: Array) -> Column:
+def output_of(network: Network, node: Node, stored: CachedDataset, indices: Array) -> Column:
     """A constant layer's output for some examples."""
     inputs = to_tensors(stored.batch(indices).inputs, network.device)[node.id]
     value = network.layer(node.owner)(**inputs)
@@ -70,7 +69,7 @@ def stub(layer: Layer, device: torch.device) -> None:
     layer.forward = forward
 
 
-def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) -> None:
+def _build(network: Network, node: Node, sets: list[CachedDataset], folder: Path) -> None:
     log.info("The layer %s is frozen, so its output is computed once.", node.id)
     total = sum(len(stored.sizes) for stored in sets)
     with tqdm(total=total, unit="example", leave=False, disable=None) as bar:
@@ -80,7 +79,7 @@ def _build(network: Network, node: Node, sets: list[StoredSet], folder: Path) ->
 
 
 def _outputs(
-    network: Network, node: Node, stored: StoredSet, count: Callable[[int], Any]
+    network: Network, node: Node, stored: CachedDataset, count: Callable[[int], Any]
 ) -> Iterator[dict[Name, Column]]:
     for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
         batches = list(evaluation_order(stored.sizes[start : start + _EXAMPLES_AT_ONCE]))

@@ -19,16 +19,23 @@ from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.sources import files_of, name_of
+from learningmachine.data.tables.reading import files_of, name_of
 from learningmachine.errors import UserError, counted, import_extra, located
 from learningmachine.files import digest_of, remove
-from learningmachine.network.network import check_wiring
-from learningmachine.pipeline.codec import Codec
+from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.corpus import held_out, read_labelled, warn_of_unseen
-from learningmachine.pipeline.stored_set import StoredSet
-from learningmachine.pipeline.teaching import taught_by, teach, unlabelled_rows
+from learningmachine.pipeline.distillation import taught_by, unlabelled_rows, with_soft_labels
+from learningmachine.pipeline.plan import Plan
+from learningmachine.pipeline.processor import Processor, States
+from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.metrics.metric import metrics_of
 from learningmachine.storage.cache import cached
-from learningmachine.storage.model_folder import FILES, load_codec, load_model, save_arrays
+from learningmachine.storage.model_folder import (
+    files_in,
+    load_model,
+    load_processor,
+    save_arrays,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,34 +47,51 @@ _FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """The encoded data of a run. With nothing to validate on, `valid` is `train`."""
+class Setup:
+    """What is known before a row is read: a plan whose shapes fit, and each data set's hash."""
 
+    plan: Plan
+    unfitted: Processor
+    earlier: Processor | None
+    """That of the model which training starts from."""
+    digests: dict[Key, str]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The fitted processor and the encoded data. With no rows held out, `valid` is `train`."""
+
+    processor: Processor
     entries: list[Path]
-    train: StoredSet
-    valid: StoredSet
-    test: StoredSet | None
-    monitored: dict[str, StoredSet]
+    train: CachedDataset
+    valid: CachedDataset
+    test: CachedDataset | None
+    monitored: dict[str, CachedDataset]
 
     @property
-    def sets(self) -> list[StoredSet]:
+    def holds_out(self) -> bool:
+        """Whether the weights never see the validation rows."""
+        return self.valid is not self.train
+
+    @property
+    def sets(self) -> list[CachedDataset]:
         """Each set, once."""
         sets = [self.train, self.valid, self.test, *self.monitored.values()]
         return list(dict.fromkeys(stored for stored in sets if stored))
 
 
-def check(codec: Codec) -> dict[Key, str]:
-    """Check what needs no data, and return the hash of each data set."""
-    config = codec.config
-    check_wiring(codec)
-    for target in codec.problems:
-        codec.metrics(target)
-    if config.training.tensorboard:
-        with located(config.where("training", "tensorboard")):
-            import_extra("tensorboard", "tensorboard", "This")
+def check_before_reading(plan: Plan) -> None:
+    """Refuse metrics that there are not, and files that are missing."""
+    config = plan.config
+    for problem in plan.problems.values():
+        metrics_of(problem)
     if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    _check_teacher(codec)
+    if config.data.unlabelled and not config.training.teacher:
+        raise UserError(
+            f"{config.where('data', 'unlabelled')}: only a teacher can label these rows. Use the"
+            " command `distill`, or remove this key."
+        )
     for key, source in _sources(config).items():
         for path in files_of(source):
             if not path.is_file():
@@ -75,22 +99,49 @@ def check(codec: Codec) -> dict[Key, str]:
                     f"{config.where('data', *key)}: there is no file {path}."
                     " A path in a config starts from the config's folder."
                 )
+
+
+def set_up(plan: Plan, tokenizers: States | None = None) -> Setup:
+    """Check all else that needs no row. `tokenizers` are those of a run that is resumed."""
+    from learningmachine.network.network import check_shapes  # this needs torch
+
+    config, cfg = plan.config, plan.config.training
+    if cfg.tensorboard:
+        with located(config.where("training", "tensorboard")):
+            import_extra("tensorboard", "tensorboard", "This")
+    with located(config.where("training", "init_from")):
+        earlier = load_processor(find_model(cfg.init_from))[1] if cfg.init_from else None
+    unfitted = Processor.unfitted(plan, earlier, tokenizers)
+    plan = check_shapes(plan, unfitted)
     digests = {key: digest_of(files_of(source)) for key, source in _sources(config).items()}
-    if teacher := config.training.teacher:
-        digests[TEACHER] = digest_of(find_model(teacher.model) / name for name in FILES)
-    return digests
-
-
-def _check_teacher(codec: Codec) -> None:
-    config = codec.config
-    if teacher := config.training.teacher:
+    if cfg.teacher:
         with located(config.where("training", "teacher")):
-            taught_by(load_codec(find_model(teacher.model)), codec)
-    elif config.data.unlabelled:
-        raise UserError(
-            f"{config.where('data', 'unlabelled')}: only a teacher can label these rows. Use the"
-            " command `distill`, or remove this key."
-        )
+            taught_by(load_processor(find_model(cfg.teacher.model))[1], unfitted)
+        digests[TEACHER] = digest_of(files_in(cfg.teacher.model))
+    return Setup(plan, unfitted, earlier, digests)
+
+
+def prepare(setup: Setup, cache: Path) -> Prepared:
+    """Fit the processor to the training data and encode every set, unless the cache has them."""
+    built: list[Path] = []
+
+    def build(folder: Path) -> None:
+        built.append(folder)
+        with log_held_back() as lines:
+            findings = _build(setup, folder) | {"log": lines}
+        (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
+
+    entry = cached(cache, _cache_key(setup), build)
+    findings = json.loads((entry / _FINDINGS).read_bytes())
+    if not built:
+        log.info("The data is encoded already, in %s", entry)
+    for level, line in findings["log"]:
+        log.log(level, "%s", line)
+    processor = setup.unfitted.restored(findings, safetensors.numpy.load_file(entry / _VECTORS))
+    sets = {tuple(key): CachedDataset(entry / str(n), processor) for n, key in findings["sets"]}
+    monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
+    train = sets[TRAIN]
+    return Prepared(processor, [entry], train, sets.get(VALID, train), sets.get(TEST), monitored)
 
 
 def _sources(config: Config) -> dict[Key, Files]:
@@ -98,44 +149,16 @@ def _sources(config: Config) -> dict[Key, Files]:
     return config.data.labelled_sets | ({UNLABELLED: unlabelled} if unlabelled else {})
 
 
-def prepare(codec: Codec, digests: dict[Key, str], cache: Path) -> Prepared:
-    """Fit the codec to the training data and encode every set, unless the cache has them."""
-    built: list[Path] = []
-
-    def build(folder: Path) -> None:
-        built.append(folder)
-        with log_held_back() as lines:
-            findings = _build(codec, folder) | {"log": lines}
-        (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
-
-    entry = cached(cache, _settings(codec, digests), build)
-    findings = json.loads((entry / _FINDINGS).read_bytes())
-    if not built:
-        log.info("The data is encoded already, in %s", entry)
-    for level, line in findings["log"]:
-        log.log(level, "%s", line)
-    vectors = safetensors.numpy.load_file(entry / _VECTORS)
-    for owner, view in codec.views.items():
-        view.restore(findings["views"][owner])
-        view.pretrained = vectors.get(owner)
-    for name, problem in codec.problems.items():
-        problem.restore(findings["targets"][name])
-    check_wiring(codec)
-    sets = {tuple(key): StoredSet(entry / str(n), codec) for n, key in findings["sets"]}
-    monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
-    return Prepared([entry], sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST), monitored)
-
-
-def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
+def _cache_key(setup: Setup) -> Any:
     """All that the encoded data follows from, this code included."""
-    config = codec.config
+    config, unfitted = setup.plan.config, setup.unfitted
     packages = (learningmachine.data, learningmachine.pipeline, learningmachine.problems)
     code = sorted(path for package in packages for path in Path(*package.__path__).rglob("*.py"))
-    options = [getattr(view, name) for view in codec.views.values() for name in vars(view)]
+    options = [option for own in unfitted.featurizers.values() for option in vars(own).values()]
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
     return {
-        "code": digest_of([*code, Path(__file__)]),
-        "contents": list(digests.items()),
+        "code": digest_of([*code, Path(__file__), *config.plugins]),
+        "contents": list(setup.digests.items()),
         "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid and not config.data.fold else config.training.seed,
@@ -143,33 +166,33 @@ def _settings(codec: Codec, digests: dict[Key, str]) -> Any:
         "targets": as_plain(
             {n: replace(t, metrics=None, weight=1) for n, t in config.targets.items()}
         ),
-        "views": [(owner, repr(view)) for owner, view in codec.views.items()],
-        "readers": codec.readers,
-        "given": [getattr(view, "state", None) for view in codec.views.values()],
-        "pieces": [problem.pretrained for problem in codec.problems.values()],
+        "featurizers": repr(unfitted.featurizers),
+        "readers": unfitted.readers,
+        "tokenizers": unfitted.tokenizers,
         "files": digest_of(files),
-        "ancestor": codec.ancestor and codec.ancestor.states,
+        "earlier": setup.earlier and setup.earlier.states,
     }
 
 
-def _build(codec: Codec, folder: Path) -> dict[str, Any]:
-    data, sources = codec.config.data, codec.config.data.labelled_sets
+def _build(setup: Setup, folder: Path) -> dict[str, Any]:
+    config, unfitted = setup.plan.config, setup.unfitted
+    data, sources, teacher = config.data, config.data.labelled_sets, config.training.teacher
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources]))
-    sets = {key: StoredSet(folder / str(number), codec) for number, key in enumerate(keys)}
+    sets = {key: CachedDataset(folder / str(number), unfitted) for number, key in enumerate(keys)}
     holding_out = data.hold_out and not data.valid
-    chunks = read_labelled(sources[TRAIN], data, codec)
+    chunks = read_labelled(sources[TRAIN], data, unfitted, taught=bool(teacher))
     if data.fold:
-        chunks = _split(chunks, codec, folder / "folds", sets[TEST], data.fold)
+        chunks = _split(chunks, setup, folder / "folds", sets[TEST], data.fold)
     if holding_out:
-        chunks = _split(chunks, codec, folder / "all", sets[VALID], None)
-    if teacher := codec.config.training.teacher:
-        chunks = teach(load_model(teacher.model), codec, chain(chunks, unlabelled_rows(codec)))
-    codec.fit(sets[TRAIN].adding(chunks))
+        chunks = _split(chunks, setup, folder / "all", sets[VALID], None)
+    if teacher:
+        chunks = chain(chunks, unlabelled_rows(unfitted, data))
+        chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
+    processor = unfitted.fit(sets[TRAIN].adding(chunks), setup.earlier)
     if holding_out:
-        _warn_of_held_out(codec, sets[VALID])
-    check_wiring(codec)  # now with the real vocabularies and labels
+        _warn_of_held_out(processor, sets[VALID])
     for key in list(sources)[1:]:
-        for rows in read_labelled(sources[key], data, codec):
+        for rows in read_labelled(sources[key], data, processor):
             sets[key].add(rows.table)
     counts = {key: stored.rows_added for key, stored in sets.items()}
     log.info(
@@ -177,25 +200,25 @@ def _build(codec: Codec, folder: Path) -> dict[str, Any]:
         *(counted(counts[TRAIN], "row"), f"{counts[VALID]:,}"),
         *(" (held out of train)" if holding_out else "", f"{counts.get(TEST, 0):,}"),
     )
-    for key in filter(counts.get, keys):
-        sets[key].encode()
+    for number, key in enumerate(keys):
+        if counts[key]:
+            CachedDataset(folder / str(number), processor).encode()
     if counts[VALID]:
         sets[TRAIN].drop_rows()
-    found = {owner: v.pretrained for owner, v in codec.views.items() if v.pretrained is not None}
-    save_arrays(folder / _VECTORS, found)
-    return codec.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
+    save_arrays(folder / _VECTORS, processor.vectors)
+    return processor.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
 
 
 def _split(
     chunks: Iterable[Rows],
-    codec: Codec,
+    setup: Setup,
     scratch: Path,
-    held_set: StoredSet,
+    held_set: CachedDataset,
     fold: tuple[int, int] | None,
 ) -> Iterator[Rows]:
     """Add the held-out rows to a set, and yield the others."""
-    whole = StoredSet(scratch, codec, whole=True)  # a teacher may read further columns
-    picks = held_out(whole.adding(chunks), codec, fold)
+    whole = CachedDataset(scratch, setup.unfitted, whole=True)  # a teacher may read further columns
+    picks = held_out(whole.adding(chunks), setup.unfitted, setup.plan.config.training.seed, fold)
     for table, held in zip(whole.tables(), picks, strict=True):
         if held.any():
             held_set.add(table.take(np.flatnonzero(held).tolist()))
@@ -204,14 +227,12 @@ def _split(
     remove(scratch)
 
 
-def _warn_of_held_out(codec: Codec, held: StoredSet) -> None:
+def _warn_of_held_out(processor: Processor, held: CachedDataset) -> None:
     if not held.rows_added:
         log.warning(
             "No row can be held out, since each label needs one to train on. Validation uses train."
         )
-    unseen: dict[str, set[str]] = {name: set() for name in codec.problems}
-    for rows in map(held.parse, held.tables()):
-        for name, problem in codec.problems.items():
-            unseen[name] |= problem.unseen(rows)
-    for name, problem in codec.problems.items():
-        warn_of_unseen("The held-out rows", problem.column, unseen[name])
+    for problem in processor.problems.values():
+        if isinstance(problem, Labelled):
+            unseen = (problem.unseen(held.parse(table)) for table in held.tables())
+            warn_of_unseen("The held-out rows", problem.column, set(chain.from_iterable(unseen)))

@@ -1,60 +1,70 @@
-"""Go on from a checkpoint, or refuse to."""
+"""What a resumed run keeps from its checkpoint, and which changes it refuses."""
 
+import dataclasses
 import functools
+import hashlib
 import json
 import logging
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config, as_plain
-from learningmachine.config.continuing import continued
-from learningmachine.config.description import read_description
-from learningmachine.data.arrays.ragged import Arrays
-from learningmachine.data.views.subwords import Subwords
-from learningmachine.errors import UserError, located, quoted
-from learningmachine.network.network import Network
-from learningmachine.network.predictor import load_weights
-from learningmachine.pipeline.codec import Codec
-from learningmachine.storage import model_folder
+from learningmachine.config.sections import LayerEntry
+from learningmachine.config.templates import RIVALS
+from learningmachine.errors import UserError, quoted
 from learningmachine.storage.checkpoints import Checkpoint
-from learningmachine.training.devices.team import Team
 from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
-from learningmachine.training.state_file import load_state
 from learningmachine.training.trainer import Trainer
 
+_NETWORK = "network"
+_OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
+_SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
+_PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
 
 _FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 
 
-def as_it_began(config: Config, checkpoint: Checkpoint | None, team: Team) -> Config:
-    """A resumed run keeps its defaults, also where this version has others."""
-
-    def read() -> tuple[Config, dict[str, str]] | None:
-        if not checkpoint:
-            return None
-        return model_folder.load_config_of(checkpoint.path), checkpoint.notes()["given"]
-
-    return continued(config, *found) if (found := team.from_leader(read)) else config
+def fingerprints(config: Config) -> dict[str, str]:
+    """A hash of what the user wrote of the network, and one for each key under `training`."""
+    parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _OF_THE_NETWORK))}
+    return {
+        key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
+        for key, part in parts.items()
+    }
 
 
-def keep_tokenizers(codec: Codec, checkpoint: Checkpoint | None, team: Team) -> None:
-    """A resumed run cuts text as it did, also where a new run of its pretrained model would not."""
+def continued(config: Config, stored: Config, earlier: dict[str, str]) -> Config:
+    """Take from the `stored` config whatever the user has not changed since its fingerprints."""
+    now = fingerprints(config)
+    changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
+    if _NETWORK in changed:
+        return config
+    changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
+    kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
+    return dataclasses.replace(
+        config,
+        inputs=stored.inputs,
+        targets=stored.targets,
+        architecture=[
+            _with_paths(entry, config.architecture[number:])
+            for number, entry in enumerate(stored.architecture)
+        ],
+        training=dataclasses.replace(config.training, **kept),
+    )
 
-    def read() -> tuple[dict[str, Subwords], dict[str, Any]]:
-        if not checkpoint:
-            return {}, {}
-        stored = model_folder.load_codec(checkpoint.path)
-        views = {name: view for name, view in stored.views.items() if isinstance(view, Subwords)}
-        return views, {name: p.pretrained for name, p in stored.problems.items() if p.pretrained}
 
-    views, descriptions = team.from_leader(read)
-    codec.earlier_views |= views
-    for name, problem in codec.problems.items():
-        if name in descriptions:
-            problem.write_pieces_of(descriptions[name])
+def _with_paths(entry: LayerEntry, today: list[LayerEntry]) -> LayerEntry:
+    """A stored config has only the names of its files. The nearest layer with one has its path."""
+    paths: dict[str, Any] = {
+        key: path
+        for other in reversed(today)
+        for key, path in other.options.items()
+        if isinstance(path, Path) and path.name == entry.options.get(key)
+    }
+    return dataclasses.replace(entry, options=entry.options | paths)
 
 
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
@@ -75,15 +85,15 @@ def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]
     }
 
 
-def with_parts(settled: dict[str, Any], codec: Codec, trainer: Trainer) -> dict[str, Any]:
+def with_parts(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
     """Add what is known only once the loop is built."""
     training = {
         "batch_size": trainer.batches.step_size,
-        "optimizer": trainer.learner.updater.layout,
-        "average_decay": bool(trainer.settings.average_decay),
+        "optimizer": [[type(own.optimizer).__name__, own.names] for own in trainer.groups.values()],
+        "average_decay": bool(trainer.cfg.average_decay),
     }
     return settled | {
-        "targets": as_plain(codec.targets),
+        "targets": as_plain(trainer.data.processor.targets),
         "training": settled["training"] | training,
     }
 
@@ -124,51 +134,7 @@ def _first_change(old: Any, new: Any, depth: int = 3) -> tuple[tuple[Any, ...], 
     return None
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A model's weights, and the thresholds that were chosen with them."""
-
-    weights: Arrays
-    targets: dict[str, Any]
-
-    @staticmethod
-    def read(folder: Path) -> "Snapshot":
-        """That of a model folder."""
-        return Snapshot(model_folder.load_weights(folder), read_description(folder)["targets"])
-
-    def apply(self, codec: Codec, network: Network) -> None:
-        """Put it into a model of the same data and architecture."""
-        load_weights(network, self.weights)
-        for name, problem in codec.problems.items():
-            problem.state = self.targets[name]
-
-
-def resume(checkpoint: Checkpoint | None, codec: Codec, trainer: Trainer) -> bool:
-    """Put every process back to the leader's checkpoint, if it has one."""
-
-    def read() -> tuple[Snapshot, dict[str, Any]] | None:
-        if not checkpoint:
-            return None
-        stored = model_folder.load_codec(checkpoint.path)
-        if model_folder.vocabularies_of(stored) != model_folder.vocabularies_of(codec):
-            raise UserError(
-                f"{checkpoint.path}: the data now gives other vocabularies, so the run cannot be"
-                " resumed. Put back the file of vectors and the init_from model that it began with."
-            )
-        _warn_of_changes(stored.config, codec.config)
-        if checkpoint.best_model.exists():
-            Snapshot.read(checkpoint.best_model)  # before it takes the place of a sound one
-        return Snapshot.read(checkpoint.path), load_state(checkpoint.state_file)
-
-    if not (found := trainer.team.from_leader(read)):
-        return False
-    with located(codec.config.where("architecture")):
-        found[0].apply(codec, trainer.learner.network)
-    trainer.load_state_dict(found[1])
-    return True
-
-
-def _warn_of_changes(before: Config, config: Config) -> None:
+def warn_of_changes(before: Config, config: Config) -> None:
     """They may be meant, or come from a `--set` that was not repeated."""
     old, new = before.as_json()["training"], config.as_json()["training"]
     for key in new:

@@ -1,19 +1,21 @@
-"""Metrics over classes: of rows in classification, and of tokens in tagging."""
+"""Metrics over classes: of rows, tokens and spans, and of how rows are ranked."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array, Ragged
-from learningmachine.problems.metrics.metric import kept, metric, ratio
+from learningmachine.data.arrays import Array, Ragged
+from learningmachine.problems.metrics.metric import joined, kept, metric, ratio
 from learningmachine.problems.problem import Outcome
 
 _BANDS = 15
 _SINGLE = ["classification", "tagging"]
 _ROWS, _ROWS_OR_TOKENS = ["classification", "multi_label"], [*_SINGLE, "multi_label"]
+OfRanks = Callable[[Array], float]
 
 
 @dataclass(frozen=True)
@@ -144,3 +146,50 @@ def macro_auc(outcomes: list[Outcome]) -> float:
     areas = [auc(outcomes, number) for number in range(outcomes[0].probabilities.shape[1])]
     defined = [area for area in areas if not math.isnan(area)]
     return sum(defined) / len(defined) if defined else math.nan
+
+
+def span_tally(outcome: Outcome) -> Tally:
+    """Count the spans of sentences of valid BIO ids."""
+    gold, predicted = _span_lengths(outcome.gold), _span_lengths(outcome.predicted)
+    hits = (gold > 0) & (gold == predicted) & (outcome.gold.values == outcome.predicted.values)
+    return Tally(*(np.count_nonzero(spans, keepdims=True) for spans in (hits, gold, predicted)))
+
+
+def _span_lengths(tags: Ragged) -> Array:
+    """At each `B`, the length of its span, and 0 elsewhere."""
+    ids = tags.values
+    boundaries = np.flatnonzero((ids == 0) | (ids % 2 == 1))
+    lengths = np.zeros(len(ids), dtype=np.int64)
+    lengths[boundaries] = np.diff(boundaries, append=len(ids))
+    return lengths * (ids > 0)
+
+
+for _name, _rate in RATES.items():
+    metric(f"span_{_name}", ["tagging"], span_tally)(
+        lambda counts, rate=_rate: rate(counts.pooled())
+    )
+
+
+def _mean_over_groups(of_ranks: OfRanks, groups: Array, relevant: Array, scores: Array) -> float:
+    """Groups with no relevant row are left out. Of rows that tie, the relevant ones rank last."""
+    ranked = defaultdict(list)
+    for row in np.lexsort((relevant, -scores)).tolist():
+        ranked[groups[row]].append(relevant[row])
+    values = [of_ranks(np.flatnonzero(rows) + 1) for rows in ranked.values() if any(rows)]
+    return math.fsum(values) / len(values) if values else math.nan
+
+
+def _register(name: str, of_ranks: OfRanks) -> None:
+    @metric(name, ["classification"], kept, of_one_class=True, by_group=True, streams=False)
+    def by_probability(outcomes: list[Outcome], number: int) -> float:
+        relevant, scores = joined(outcomes, "gold") == number, joined(outcomes, "probabilities")
+        return _mean_over_groups(of_ranks, joined(outcomes, "groups"), relevant, scores[:, number])
+
+    @metric(name, ["regression"], kept, by_group=True, streams=False)
+    def by_value(outcomes: list[Outcome]) -> float:
+        relevant, scores = joined(outcomes, "gold") > 0, joined(outcomes, "predicted")
+        return _mean_over_groups(of_ranks, joined(outcomes, "groups"), relevant, scores)
+
+
+_register("map", lambda ranks: float(np.mean(np.arange(1, len(ranks) + 1) / ranks)))
+_register("mrr", lambda ranks: 1 / ranks[0])

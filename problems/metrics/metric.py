@@ -1,4 +1,4 @@
-"""How a metric is declared, and the scoreboard that accumulates a target's metrics."""
+"""How a metric is declared, and the collection that accumulates a target's metrics."""
 
 import copy
 import math
@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, import_extra, located, quoted, suggest
+from learningmachine.problems.capabilities import Labelled
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import METRICS
 
@@ -70,6 +71,21 @@ def find_metric(name: str, kind: str) -> Metric:
     return metrics[base]
 
 
+def metrics_of(problem: Problem) -> dict[str, Metric]:
+    """Those that a target reports."""
+    cfg = problem.target.cfg
+    with located(problem.target.metrics_place):
+        names = cfg.metrics or problem.default_metrics()
+        metrics = {name: find_metric(name, problem.kind) for name in names}
+        for name, found in metrics.items():
+            if found.by_group and not cfg.group_by:
+                raise UserError(
+                    f"{name} ranks the rows of each group. Name the column that groups them,"
+                    f" as in `target: {{column: {cfg.column}, group_by: question}}`."
+                )
+    return metrics
+
+
 def kept(outcome: Outcome) -> list[Outcome]:
     """The statistic of metrics that rank rows, and so must keep them."""
     return [outcome]
@@ -85,7 +101,7 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return np.where(denominator == 0, 0.0, numerator / np.where(denominator == 0, 1, denominator))
 
 
-class Scoreboard:
+class MetricCollection:
     """Accumulates some metrics of one target. No result depends on how rows were batched."""
 
     def __init__(self, problem: Problem, metrics: dict[str, Metric]) -> None:
@@ -94,21 +110,21 @@ class Scoreboard:
             name: (problem,) if found.takes_problem else () for name, found in metrics.items()
         }
         for name, found in self.metrics.items():
-            if found.of_one_class:
-                with located(name):
+            if found.of_one_class and isinstance(problem, Labelled):
+                with located(problem.target.metrics_place), located(name):
                     self._arguments[name] = (problem.class_id(name.partition("@")[2] or None),)
         self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
         self.totals: list[Any] = []
 
     def update(self, outcome: Outcome, known: dict[Any, Any] | None = None) -> None:
-        """Count the outcome of some rows. Several boards can share its statistics in `known`."""
+        """Count the outcome of some rows. Collections can share its statistics in `known`."""
         if len(outcome.gold):
             known = {} if known is None else known
             known |= {find: find(outcome) for find in self._statistics if find not in known}
             self.merge([known[find] for find in self._statistics])
 
     def merge(self, totals: list[Any]) -> None:
-        """Count the totals of another scoreboard of the same metrics too."""
+        """Count the totals of another collection of the same metrics too."""
         if not self.totals:
             self.totals = list(map(copy.copy, totals))
             return

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays.moments import Moments
+from learningmachine.data.arrays import Moments
 from learningmachine.problems.metrics.metric import joined, kept, metric
 from learningmachine.problems.problem import Outcome
 

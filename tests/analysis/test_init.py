@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from learningmachine.datasets.catalog import catalog
-from learningmachine.datasets.fetching import fetch
+from learningmachine.datasets.catalog import catalog, fetch
 from learningmachine.inspection.proposing import propose
 from tests.support import KINDS, config_for, sample, stored, write
 

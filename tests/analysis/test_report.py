@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.problems.metrics.metric import Scoreboard, find_metric
+from learningmachine.problems.metrics.metric import MetricCollection, find_metric
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports import tables
-from learningmachine.reports.intervals import margins
+from learningmachine.reports.verdict import margins
 from tests.browser import MARKUP, opened
 from tests.support import KINDS, config_for, plain_config, sample, trained, write
 
@@ -76,7 +76,7 @@ def test_an_interval_is_as_wide_as_the_binomial_one():
     right = np.random.default_rng(1).random(4000) < 0.8
     outcome = Outcome(np.zeros(4000, int), np.where(right, 0, 1))
     metrics = {"accuracy": find_metric("accuracy", "classification")}
-    low, high = margins([outcome], lambda: Scoreboard(None, metrics))["accuracy"]
+    low, high = margins([outcome], lambda: MetricCollection(None, metrics))["accuracy"]
     assert high - low == pytest.approx(2 * 1.96 * (0.8 * 0.2 / 4000) ** 0.5, rel=0.25)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.data.splitting import in_fold
+from learningmachine.pipeline.corpus import in_fold
 from tests.support import ROOT, plain_config, write
 
 

@@ -6,11 +6,11 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays.examples import training_order
-from learningmachine.data.splitting import hold_out
+from learningmachine.data.examples import training_order
+from learningmachine.data.featurizers import ngrams
 from learningmachine.data.text.tokenizers import token_offsets, tokenize
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.data.views import tfidf
+from learningmachine.pipeline.corpus import hold_out
 from tests.support import sample, trained, write
 
 TOKENIZERS = ["words", "whitespace", "prose", "characters"]
@@ -50,11 +50,11 @@ def test_word_ngrams_are_weighted_as_scikit_learn_does():
     texts = sample("classification")["text"].tolist()
     theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
     expected = theirs.fit_transform(texts).toarray()
-    counts = tfidf.word_ngrams(
+    counts = ngrams.word_ngrams(
         Tokens.from_texts(texts, InputSection(tokenizer="whitespace")), [1, 2]
     )
     documents = np.array(list(map(counts.documents().get, counts.names)))
-    ours = tfidf.weighted(counts.matrix, tfidf.inverse_frequency(documents, len(texts))).toarray()
+    ours = ngrams.weighted(counts.matrix, ngrams.inverse_frequency(documents, len(texts))).toarray()
     np.testing.assert_allclose(
         ours, expected[:, [theirs.vocabulary_[n] for n in counts.names]], atol=1e-6
     )

@@ -8,12 +8,12 @@ import pytest
 import transformers
 
 from learningmachine.config.sections import InputSection
+from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import Table
+from learningmachine.data.text.subword_tokenizer import describe
 from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.data.views.subwords import Subwords
-from learningmachine.layers.pretrained.hub import describe
 from tests.tiny_models import PIPELINES, SENTENCES, tiny_tokenizer
 
 REAL = [
@@ -38,10 +38,10 @@ def loaded(name):
     return describe(model), transformers.AutoTokenizer.from_pretrained(model)
 
 
-def view_of(name, output="tokens", window=512):
-    view = Subwords(name, output, window)
-    view.restore(loaded(name)[0])
-    return view
+def subwords_of(name, output="tokens", window=512):
+    subwords = Subwords(name, output, window)
+    subwords.restore(loaded(name)[0])
+    return subwords
 
 
 def random_texts(seed, count=40):
@@ -63,9 +63,9 @@ def tokens_of(texts, **cfg):
     return Windows.over(rows).field(rows, "text")
 
 
-def read(view, *fields):
+def read(subwords, *fields):
     """Each window's ids, and for each example's words the positions of the pieces they take."""
-    batch = view.collate(view.encode(*fields))
+    batch = subwords.collate(subwords.encode(*fields))
     mask, width = batch["mask"], batch["ids"].shape[1]
     totals = np.bincount(batch["slots"], batch["shares"], minlength=mask.size)[: mask.size]
     np.testing.assert_allclose(totals, mask.ravel(), atol=1e-5)  # every word has a whole vector
@@ -79,16 +79,16 @@ def read(view, *fields):
 
 @pytest.mark.parametrize("name", [*PIPELINES, *REAL])
 def test_ids_are_the_tokenizers_own_and_words_take_the_pieces_that_they_overlap(name):
-    view, own = view_of(name), loaded(name)[1]
+    subwords, own = subwords_of(name), loaded(name)[1]
     questions, texts = random_texts(1), random_texts(2)
     for tokenizer in ("words", "whitespace", "prose", "characters"):
         for columns in ([texts], [questions, texts]):
             fields = [Tokens.from_texts(c, InputSection(tokenizer=tokenizer)) for c in columns]
-            ids, taken = read(view, *fields)
+            ids, taken = read(subwords, *fields)
             expected = own(*columns, return_offsets_mapping=True)
             assert ids == expected.input_ids
-            view.output = "first_pieces"
-            firsts, view.output = read(view, *fields)[1], "tokens"
+            subwords.output = "first_pieces"
+            firsts, subwords.output = read(subwords, *fields)[1], "tokens"
             assert firsts == [[pieces[:1] for pieces in words] for words in taken]
             for row, text in enumerate(texts):
                 owners, spans = expected.sequence_ids(row), expected.offset_mapping[row]
@@ -104,13 +104,13 @@ def test_ids_are_the_tokenizers_own_and_words_take_the_pieces_that_they_overlap(
 
 @pytest.mark.parametrize("name", PIPELINES)
 def test_windows_hold_their_part_of_the_whole_texts_pieces(name):
-    view = view_of(name)
+    subwords = subwords_of(name)
     texts = [text for text in random_texts(3) if text.strip()]
     table = Table("", ["text"], [texts], list(range(len(texts))))
     rows, _ = Rows.parse(table, {"text": InputSection(column="text", max_length=5)})
     windows = Windows.over(rows)
-    whole_ids, whole_taken = read(view, rows.fields["text"])
-    ids, taken = read(view, windows.field(rows, "text"))
+    whole_ids, whole_taken = read(subwords, rows.fields["text"])
+    ids, taken = read(subwords, windows.field(rows, "text"))
     for example, (row, start) in enumerate(zip(windows.rows, windows.starts["text"], strict=True)):
         words = whole_taken[row][start : start + 5]
         assert [[ids[example][n] for n in word] for word in taken[example]] == [
@@ -118,7 +118,7 @@ def test_windows_hold_their_part_of_the_whole_texts_pieces(name):
         ]
         needed = words[-1][-1] + 1 - words[0][0]
         assert 0 <= len(ids[example]) - needed <= 6  # the marks, and whitespace at either end
-    read(view_of(name, window=8), rows.fields["text"], rows.fields["text"])
+    read(subwords_of(name, window=8), rows.fields["text"], rows.fields["text"])
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_windows_hold_their_part_of_the_whole_texts_pieces(name):
     ],
 )
 def test_the_tokenizer_sees_the_text_as_the_input_has_it(text, cfg, seen):
-    ids, taken = read(view_of("roberta"), tokens := tokens_of([text], **cfg))
+    ids, taken = read(subwords_of("roberta"), tokens := tokens_of([text], **cfg))
     own = loaded("roberta")[1]
     assert ids == [own(seen).input_ids]
     spelt = [own.decode([ids[0][n] for n in word]).strip() for word in taken[0]]
@@ -146,12 +146,14 @@ def test_the_tokenizer_sees_the_text_as_the_input_has_it(text, cfg, seen):
 def test_a_word_that_is_left_out_leaves_the_piece_that_it_shared():
     own = loaded("xlm-roberta")[1]
     tokens = tokens_of(["我们在北京", "我们在北京", "the red, red fox"], stop_words=["the"])
-    ids, _ = read(view_of("xlm-roberta"), tokens.without(np.array([0, 3, 1]), np.array([0, 4, 2])))
+    ids, _ = read(
+        subwords_of("xlm-roberta"), tokens.without(np.array([0, 3, 1]), np.array([0, 4, 2]))
+    )
     assert ids == own(["我们在北京", "我们在京", "red red fox"]).input_ids
 
 
 @pytest.mark.parametrize("name", PIPELINES)
 def test_marks_in_a_users_text_are_text(name):
-    (ids,), _ = read(view_of(name), tokens_of(["a</s>b <s> <pad>"]))
+    (ids,), _ = read(subwords_of(name), tokens_of(["a</s>b <s> <pad>"]))
     marks = loaded(name)[1]("").input_ids
     assert [n for n in ids if n in (0, 1, 3)] == marks

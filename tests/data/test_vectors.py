@@ -9,8 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.data.formats.merges import read_merges
-from learningmachine.data.formats.vectors import read_vectors
+from learningmachine.data.formats.vectors import read_merges, read_vectors
 from tests.support import trained, write
 
 VECTORS = {"play": [0.5, -1.0, 2.0], "Oslo": [1.0, 0.25, 0.0], "zèbre": [3.0, 3.0, -3.0]}

@@ -8,7 +8,7 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.deployment.exporting import export
-from learningmachine.network.predictor import weights_of
+from learningmachine.network.weights import weights_of
 from learningmachine.storage.model_folder import save_model
 from tests.layers.test_every_layer import CASES, ROWS, Built
 from tests.problems.test_every_problem import assert_same_predictions
@@ -36,7 +36,7 @@ def loops(case):
 @pytest.mark.parametrize("case", [case for case in CASES if not loops(case)], ids=str)
 def test_every_layer_exports(case):
     built = Built(case)
-    save_model(Path("model"), built.codec, weights_of(built.network))
+    save_model(Path("model"), built.model, weights_of(built.network))
     export(Path("model"), Path("out"))
     assert_same_predictions(
         *(LearningMachine.load(name).predict(ROWS) for name in ("out", "model"))

@@ -19,7 +19,7 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.cli.main import main
-from learningmachine.deployment import batching
+from learningmachine.deployment import requests
 from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
 from tests.browser import MARKUP, opened
@@ -274,10 +274,10 @@ def test_a_batch_is_no_larger_than_a_request_may_be(shop, monkeypatch):
         return ["{}"] * len(questions)
 
     async def ask():
-        batcher = batching.Batcher(model, batch_rows=99, batch_bytes=3 * len(body), max_queue=99)
+        batcher = requests.Batcher(model, batch_rows=99, batch_bytes=3 * len(body), max_queue=99)
         await asyncio.gather(*(batcher.answer(question_of(body, model, 1)) for _ in range(7)))
 
-    monkeypatch.setattr(batching, "answer_all", answer_all)
+    monkeypatch.setattr(requests, "answer_all", answer_all)
     asyncio.run(ask())
     assert batches == [3, 3, 1]
 

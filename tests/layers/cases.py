@@ -1,7 +1,19 @@
 """Small networks around each registered layer, derived from its signature."""
 
-from learningmachine.layers.specs import Category, Grid, Number, Seq, Spec, Text, Vector
-from learningmachine.options import schema_of
+import inspect
+import typing
+
+from learningmachine.layers.specs import (
+    Category,
+    Grid,
+    InputSignature,
+    Number,
+    Seq,
+    Spec,
+    Text,
+    Vector,
+)
+from learningmachine.options import schema_of, signature_in
 from learningmachine.registry import LAYERS
 from tests.tiny_models import tiny_model
 
@@ -94,15 +106,24 @@ _MORE = [
 ]
 
 
+def signature_of(name):
+    return InputSignature.of(signature_in(LAYERS, name))
+
+
+def problems_of(name):
+    first = next(iter(inspect.signature(LAYERS[name]).parameters.values())).annotation
+    return (typing.get_args(first) or (first,)) if signature_of(name).problems else ()
+
+
 def cases():
     """Each layer with its defaults on each kind of input, and with each choice of each option."""
     for name, layer in LAYERS.items():
-        sockets = layer.sockets()
-        later = [_USUAL[kinds[0]][-1] for kinds in sockets.kinds[1 : sockets.required]]
+        signature = signature_of(name)
+        later = [_USUAL[kinds[0]][-1] for kinds in signature.kinds[1 : signature.required]]
         later = ["weightless"] if name == "Align" else later  # it takes only its positions
-        wirings = [[_USUAL[kind][0], *later] for kind in sockets.kinds[0]]
+        wirings = [[_USUAL[kind][0], *later] for kind in signature.kinds[0]]
         for inputs in wirings[: 1 if later else None]:
-            for problem in sockets.problems or [None]:
+            for problem in problems_of(name) or [None]:
                 yield name, inputs, {}, problem
         for option, rule in schema_of(layer)["properties"].items():
             for value in _choices(option, rule):
@@ -111,7 +132,7 @@ def cases():
 
 
 def config_of(name, inputs, options, problem):
-    problem = problem or next(iter(LAYERS[name].sockets().problems), None)
+    problem = problem or next(iter(problems_of(name)), None)
     target = _TARGETS[problem.__name__ if problem else "Classification"]
     architecture, read = [{"id": "tested", "layer": name, "input": inputs, **options}], set(inputs)
     if name.startswith("Pretrained"):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from learningmachine.layers.heads.tagging import log_partition
-from learningmachine.problems.tagging import chain, schemes
+from learningmachine.layers.heads.tag_heads import log_partition
+from learningmachine.problems import crf, schemes
 
 LENGTHS, TAGS = [4, 1, 3, 2], ["O", "B-A", "I-A", "B-B", "I-B"]
 MASK = torch.arange(4) < torch.tensor(LENGTHS)[:, None]
@@ -54,15 +54,15 @@ def test_the_partition_and_its_gradients(case):
 
 def test_the_best_path(case):
     scores, _, moves, rows = case
-    found = chain.best_paths(scores.detach().numpy(), MASK.numpy(), moves.detach().numpy())
+    found = crf.viterbi(scores.detach().numpy(), MASK.numpy(), moves.detach().numpy())
     for path, length, (paths, totals) in zip(found, LENGTHS, rows, strict=True):
         assert tuple(path[:length]) == paths[totals.argmax()]
 
 
 def test_the_arithmetic_for_devices_agrees_with_that_for_the_cpu(case):
     scores, moves = case[0].detach(), case[2].detach()
-    on_cpu = chain.posterior(scores.numpy(), MASK.numpy(), moves.numpy())
-    for ours, expected in zip(chain.posterior(scores, MASK, moves, xp=torch), on_cpu, strict=True):
+    on_cpu = crf.posterior(scores.numpy(), MASK.numpy(), moves.numpy())
+    for ours, expected in zip(crf.posterior(scores, MASK, moves, xp=torch), on_cpu, strict=True):
         np.testing.assert_allclose(ours.numpy(), expected, atol=1e-9)
 
 

@@ -8,12 +8,14 @@ import torch
 
 from learningmachine.config.loading import load_config
 from learningmachine.layers.value import Value
-from learningmachine.network.network import Network, check_wiring, to_tensors
-from learningmachine.network.predictor import TorchPredictor, weights_of
-from learningmachine.pipeline.codec import Codec
+from learningmachine.network.member import TorchMember
+from learningmachine.network.network import Network, check_shapes, to_tensors
+from learningmachine.network.weights import weights_of
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.problem import Rendering
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model, save_model
 from tests.layers import cases
 
@@ -26,13 +28,14 @@ CASES = list(cases.cases())
 class Built:
     def __init__(self, case):
         config = load_config({"data": {}, **cases.config_of(*case)})
-        self.codec = Codec(config)
-        check_wiring(self.codec)
-        (rows,) = read_labelled(ROWS, config.data, self.codec)
-        self.codec.fit([rows])
+        unfitted = Processor.unfitted(plan := plan_of(config))
+        plan = check_shapes(plan, unfitted)
+        (rows,) = read_labelled(ROWS, config.data, unfitted)
+        self.processor = unfitted.fit([rows])
         torch.manual_seed(0)
-        self.network = Network(self.codec)
-        self.examples = self.codec.encode(rows, labels=True).examples
+        self.network = Network(plan, self.processor)
+        self.model = Model(plan.config, self.processor, (TorchMember(self.network),))
+        self.examples = self.processor.encode(rows, labels=True).examples
 
     def losses(self, rows=(0, 1, 2, 3, 4)):
         batch = self.examples.batch(np.array(rows))
@@ -76,9 +79,8 @@ def test_padding_and_other_rows_change_nothing(built):
 
 def test_a_saved_model_predicts_the_same(built):
     def predictions(model):
-        return next(model.predict(ROWS, built.codec.config.data, Rendering())).columns
+        return next(model.predict(ROWS, model.config.data, PredictOptions())).columns
 
     built.losses()  # moves running means, which must be saved too
-    save_model(Path("model"), built.codec, weights_of(built.network))
-    original = Model(built.codec, TorchPredictor(built.network))
-    assert predictions(load_model(Path("model"))) == predictions(original)
+    save_model(Path("model"), built.model, weights_of(built.network))
+    assert predictions(load_model(Path("model"))) == predictions(built.model)

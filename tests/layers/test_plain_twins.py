@@ -7,16 +7,15 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
+from learningmachine.layers.blocks import Dense, Drop, WordDropout
+from learningmachine.layers.convolution import Convolution, pooled
 from learningmachine.layers.heads.losses import Criterion
-from learningmachine.layers.parts.convolving import Convolution, pooled
-from learningmachine.layers.parts.noise import Drop, Forget
-from learningmachine.layers.parts.products import Dense
-from learningmachine.layers.parts.recurrence import Recurrence
-from learningmachine.layers.parts.windows import Sliding
-from learningmachine.layers.positions import Boundaries
+from learningmachine.layers.interaction import Boundaries
+from learningmachine.layers.recurrent import Recurrence
 from learningmachine.layers.specs import Axis, Seq
 from learningmachine.layers.transformer import Transformer
 from learningmachine.layers.value import Value
+from learningmachine.layers.windows import Sliding
 
 LENGTHS = torch.tensor([7, 5, 6])
 MASK = torch.arange(7) < LENGTHS[:, None]
@@ -130,7 +129,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean(p):
 def test_rare_words_are_forgotten_more_often():
     torch.manual_seed(0)
     ids = torch.arange(4).repeat(20_000, 1)
-    shares = (Forget([0, 0, 1, 9], 1.0)(ids) != ids).float().mean(0)
+    shares = (WordDropout([0, 0, 1, 9], 1.0)(ids) != ids).float().mean(0)
     assert shares.tolist() == pytest.approx([0, 0, 0.5, 0.1], abs=0.01)
 
 

@@ -16,10 +16,12 @@ import transformers
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import InputSection
+from learningmachine.data.featurizers.subwords import Subwords
+from learningmachine.data.text import subword_tokenizer
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.inspection import estimating
-from learningmachine.layers.pretrained import hub
-from learningmachine.layers.pretrained.encoder import Pretrained
+from learningmachine.layers import pretrained
+from learningmachine.layers.pretrained import Pretrained
 from learningmachine.layers.specs import Axis, Text
 from learningmachine.training.batches import Batches
 from tests.support import KINDS, config_for, sample, script, stored, weights, write
@@ -29,15 +31,14 @@ from tests.training.runs import watched
 
 def encoded(kind, *texts, **options):
     """The layer's output for rows of words, and the arrays that it was given."""
-    views = []
-    inputs = [
-        Text(f"t{n}", (Axis(f"t{n}"),), lambda v: views.append(v) or v) for n in range(len(texts))
-    ]
+    subwords = Subwords(kind, options.get("output", "tokens"), options.get("window", 512))
+    subwords.fetch_tokenizer(tiny_model(kind), None)
+    inputs = [Text(f"t{n}", (Axis(f"t{n}"),), subwords) for n in range(len(texts))]
     layer = Pretrained(*inputs, model=tiny_model(kind), **options).eval()
     layer.initialize()
     cfg = InputSection(tokenizer="whitespace")
     fields = [Tokens.from_texts(list(map(" ".join, rows)), cfg) for rows in texts]
-    arrays = views[0].collate(views[0].encode(*fields))
+    arrays = subwords.collate(subwords.encode(*fields))
     with torch.no_grad():
         return layer(**{key: torch.from_numpy(array) for key, array in arrays.items()}), arrays
 
@@ -213,7 +214,7 @@ def test_code_that_comes_with_a_model_is_never_run():
 def test_a_tokenizer_json_on_its_own_is_used_as_it_is(kind):
     shutil.copytree(tiny_tokenizer(kind), "mine")
     Path("mine/tokenizer_config.json").unlink()
-    description = hub.describe(Path("mine"))
+    description = subword_tokenizer.describe(Path("mine"))
     own = json.loads(Path("mine/tokenizer.json").read_bytes())
     assert json.loads(description["tokenizer"]) == own
     assert description["unknown"] == 2
@@ -223,11 +224,11 @@ def test_a_tokenizer_json_on_its_own_is_used_as_it_is(kind):
 def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypatch):
     shutil.copytree(tiny_model(), "mine")
     Path("mine/model.safetensors").rename("mine/pytorch_model.bin")
-    asked, settings = [], hub.describe(Path("mine"))["config"]
+    asked, settings = [], subword_tokenizer.describe(Path("mine"))["config"]
     if place == "hub":  # a mock, in which nothing reaches the network
         files = {"pytorch_model.bin": "mine/pytorch_model.bin"}
         loading = transformers.modeling_utils
-        monkeypatch.setattr(hub, "_settings_of", lambda *_: settings)
+        monkeypatch.setattr(subword_tokenizer, "_settings_of", lambda *_: settings)
         monkeypatch.setattr(loading, "cached_file", lambda _, name, **__: files.get(name))
         monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
         monkeypatch.setattr(loading, "auto_conversion", lambda name, **_: asked.append(name))
@@ -241,7 +242,7 @@ def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypat
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
     model = "somebody/old" if place == "hub" else Path("mine")
     with pytest.raises(UserError, match=r"has no model\.safetensors.*Choose another model"):
-        hub.load_weights(torch.nn.Module(), model, "AutoModel", None)
+        pretrained.load_weights(torch.nn.Module(), model, "AutoModel", None)
     assert not asked
     assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
 

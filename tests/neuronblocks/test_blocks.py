@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from learningmachine.neuronblocks.blocks.catalog import BLOCKS
+from learningmachine.neuronblocks.graph import BLOCKS
 from tests.neuronblocks.projects import (
     CONF,
     DIM,

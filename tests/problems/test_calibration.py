@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline.codec import Codec
+from learningmachine.problems.labels import softmax
 from learningmachine.problems.metrics.classes import _overconfidence, expected_calibration_error
-from learningmachine.problems.probabilities import softmax
 from learningmachine.problems.problem import Outcome
-from tests.support import config_for, sample, stored
+from tests.support import config_for, sample, stored, unfitted
 
 
 def test_the_calibration_error_by_hand():
@@ -25,9 +23,9 @@ def test_the_true_temperature_is_found(temperature):
     random = np.random.default_rng(0)
     scores = 2 * random.normal(size=(4000, 3))
     gold = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
-    problem = Codec(load_config(config_for("classification"))).problems["intent"]
+    problem = unfitted(config_for("classification")).problems["intent"]
     problem.restore({"labels": list("abc"), "temperature": 1})
-    found = problem.tune([(gold, softmax(scores * temperature))])["temperature"]
+    found = problem.calibrate([(gold, softmax(scores * temperature))])["temperature"]
     assert found == pytest.approx(temperature, rel=0.08)
 
 

@@ -10,11 +10,11 @@ import seqeval.metrics
 from scipy import stats
 from sklearn import metrics
 
-from learningmachine.data.arrays.ragged import Ragged
-from learningmachine.problems.metrics.metric import Scoreboard, find_metric, metrics_for
-from learningmachine.problems.probabilities import softmax
+from learningmachine.data.arrays import Ragged
+from learningmachine.problems import schemes
+from learningmachine.problems.labels import softmax
+from learningmachine.problems.metrics.metric import MetricCollection, find_metric, metrics_for
 from learningmachine.problems.problem import Outcome
-from learningmachine.problems.tagging import schemes
 
 PROBLEM = SimpleNamespace(
     class_id=lambda label: int(label or 1), spell=lambda rows: list(map(" ".join, rows))
@@ -28,7 +28,7 @@ RATES = {
 
 def score(kind, name, *parts):
     """Count uneven batches on two boards, and merge them."""
-    boards = [Scoreboard(PROBLEM, {name: find_metric(name, kind)}) for _ in range(2)]
+    boards = [MetricCollection(PROBLEM, {name: find_metric(name, kind)}) for _ in range(2)]
     for number, rows in enumerate(np.split(np.arange(len(parts[0])), [1, 1, 8, 30])):
         rows = rows[rows < len(parts[0])]
         cut = (

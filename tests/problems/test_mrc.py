@@ -3,17 +3,17 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
-from learningmachine.pipeline.codec import Codec
+from learningmachine.config.sections import DataSection
 from learningmachine.pipeline.corpus import held_out, read_labelled
-from tests.support import config_for, sample, stored, trained, write, write_lines
+from tests.support import config_for, sample, stored, trained, unfitted, write, write_lines
 
 FILLER = "Nothing else is said of it. "
 
 
 def read(rows, **keys):
-    codec = Codec(load_config(config_for("mrc", **keys)))
-    (rows,) = read_labelled(rows, codec.config.data, codec)
-    return codec, rows
+    processor = unfitted(config_for("mrc", **keys))
+    (rows,) = read_labelled(rows, DataSection(), processor)
+    return processor, rows
 
 
 def as_squad(rows):
@@ -39,9 +39,9 @@ def as_squad(rows):
 def test_a_window_is_positive_only_if_it_holds_the_whole_answer():
     words = [f"w{n}" for n in range(20)]
     row = {"question": "?", "passage": " ".join(words), "answer": "w6 w7 w8"}
-    codec, rows = read([row], inputs={"question": {}, "passage": {"max_length": 8}})
-    codec.fit([rows])
-    chunk = codec.encode(rows, labels=True)
+    processor, rows = read([row], inputs={"question": {}, "passage": {"max_length": 8}})
+    processor.fit([rows])
+    chunk = processor.encode(rows, labels=True)
     gold = chunk.examples.batch(np.arange(3)).labels["answer"]["gold"]
     assert chunk.windows.starts["passage"].tolist() == [0, 6, 12]
     assert gold.tolist() == [[0, 0], [1, 3], [0, 0]]
@@ -90,15 +90,15 @@ def test_any_of_several_answers_is_right():
         "passage": row["passage"],
         "answer": {"text": row["answer"], "answer_start": [3, 7]},
     }
-    codec, rows = read([row, table_row, nested], target={"column": "answer", "separator": "|"})
-    assert codec.problems["answer"].gold(rows) == [(["old Oslo", "Oslo"], 3, 11)] * 3
+    processor, rows = read([row, table_row, nested], target={"column": "answer", "separator": "|"})
+    assert processor.problems["answer"].gold(rows) == [(["old Oslo", "Oslo"], 3, 11)] * 3
 
 
 def test_passages_are_held_out_whole():
-    codec, rows = read(
+    processor, rows = read(
         [{"question": f"q{n}", "passage": f"p {n % 20}", "answer": "p"} for n in range(100)]
     )
-    (picked,) = held_out([rows], codec)
+    (picked,) = held_out([rows], processor, seed=0)
     kept, held = rows[(~picked).nonzero()[0]], rows[picked.nonzero()[0]]
     assert len(held) == 10
     assert not set(kept.texts("passage")) & set(held.texts("passage"))
@@ -124,7 +124,7 @@ def test_a_wrong_answer_offset(refused, cells, message):
 def test_the_report_marks_the_place_that_was_predicted():
     config = load_config(config_for("mrc"))
     row = {"question": "who", "passage": "Ann met Bo and Ann", "answer": "Bo"}
-    (rows,) = read_labelled([row], config.data, codec := Codec(config))
+    (rows,) = read_labelled([row], config.data, processor := unfitted(config))
     rendered = {"prediction_start": 15, "prediction_end": 18}
-    assert codec.problems["answer"].marks("Ann", rows, rendered) == {"passage": [(15, 18, "")]}
-    assert codec.problems["answer"].marks(["Bo"], rows, {}) == {"passage": [(8, 10, "")]}
+    assert processor.problems["answer"].marks("Ann", rows, rendered) == {"passage": [(15, 18, "")]}
+    assert processor.problems["answer"].marks(["Bo"], rows, {}) == {"passage": [(8, 10, "")]}

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.problems.probabilities import softmax
-from learningmachine.problems.seq2seq.search import beam_search
+from learningmachine.problems.beam_search import beam_search
+from learningmachine.problems.labels import softmax
 from tests.support import config_for, sample, trained, write
 
 END, WORDS = 0, [2, 3, 4]

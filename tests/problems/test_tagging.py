@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.problems.tagging import schemes
+from learningmachine.problems import schemes
 from tests.support import config_for, sample, stored, trained, weight_bytes, write
 
 SPELLINGS = {

@@ -19,9 +19,9 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
 from learningmachine.data.tables.reading import read_tables
-from learningmachine.network.network import check_wiring
-from learningmachine.training.assembly import codec_for
-from learningmachine.training.optimization.groups import try_out_settings
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.training.optimizers import try_out_settings
+from learningmachine.training.preparation import set_up
 from tests.neuronblocks.projects import block, output, project
 from tests.robustness.mutations import at, damaged, mutated, places_in
 from tests.support import KINDS, ROOT, plain_config, write
@@ -105,7 +105,7 @@ def test_overrides():
         override = damaged(override, chance) if chance.random() < 0.5 else override
         note(override)
         try_out_settings(config := load_config(valid, [os.fsdecode(override)]))
-        check_wiring(codec_for(config))
+        set_up(plan_of(config))
 
     survives(100, attempt)
 

@@ -55,6 +55,7 @@ def table():
         "predict --model run --data few.tsv --out run/history.jsonl",
         "predict --model run --data few.tsv --out shortcut.json",
         "predict --model run --data few.tsv --out pipe.tsv",
+        "predict --model run --data held.tsv --out alias.tsv",
         "predict --conf c.json --data few.tsv --out c.json",
         "predict --conf c.json --data few.tsv --out held.tsv",
         "init few.tsv --target intent --force --out run/model/model.json",
@@ -69,11 +70,21 @@ def table():
 )
 def test_no_output_replaces_an_input_or_lands_in_a_model(run, refused, command):
     Path("shortcut.json").symlink_to("run/model/vocabularies.json")
+    Path("alias.tsv").symlink_to("few.tsv")
     os.mkfifo("pipe.tsv")
     before = files()
     assert "Choose another" in refused(*command.split())
     assert files() == before
     assert Path("pipe.tsv").is_fifo()
+
+
+def test_a_config_or_a_page_takes_no_place_of_another_kind(run, cli, refused):
+    schema = write("learningmachine.schema.json", "mine")
+    assert cli("report", "run").status == cli("init", "few.tsv", "--target", "intent").status == 0
+    before = files()
+    refused("init", "few.tsv", "--target", "intent", "--force", "--out", "held.tsv")
+    refused("report", "run", "run", "--out", "run/report.html")
+    assert (files(), schema.read_text()) == (before, "mine")
 
 
 def test_an_export_is_safe_from_its_predictions(run, cli, refused):

@@ -36,6 +36,14 @@ def watched(config=None, **training):
     return spy
 
 
+def after(scores, stopping):
+    """Early stopping, once it has seen a validation with each of these scores."""
+    for step, valid in enumerate(scores):
+        line = {"step": step, "valid": valid, "best": stopping.is_new_best(valid)}
+        stopping.set_history([*stopping.history, line])
+    return stopping
+
+
 def last_weights(folder="run"):
     return weights(checkpoints(folder)[-1])
 

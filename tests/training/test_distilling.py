@@ -94,3 +94,10 @@ def test_a_teacher_may_read_columns_that_its_student_does_not(cli):
     trained("regression", inputs=inputs, output="teacher")
     config = write("m.json", config_for("regression"))
     assert "held-out rows" in cli("distill", "--teacher", "teacher", "--conf", config).out
+
+
+def test_an_export_can_teach(cli, classifier):
+    assert cli("export", "--model", classifier, "--out", "export").status == 0
+    student = write("student.json", config_for("classification"))
+    result = cli("distill", "--teacher", "export", "--conf", student)
+    assert [line.split()[0] for line in result.out.splitlines()[1:]] == ["teacher", "student"]

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from learningmachine.config.sections import DataSection
-from learningmachine.data.arrays import mapped
-from learningmachine.data.arrays.ragged import Ragged
+from learningmachine.data import examples
+from learningmachine.data.arrays import Ragged
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables import reading
 from learningmachine.data.workers import in_workers
-from learningmachine.pipeline import stored_set
+from learningmachine.pipeline import cached_dataset
 from tests.support import (
     KINDS,
     config_for,
@@ -44,8 +44,8 @@ def test_files_chunks_and_workers_change_nothing(kind, monkeypatch):
     whole = trained(kind, data={"train": write("whole.tsv", table)}, output="whole")
     in_parts(table)
     monkeypatch.setattr(reading, "CHUNK_ROWS", 8)
-    monkeypatch.setattr(stored_set, "usable_cores", lambda: 2)
-    monkeypatch.setattr(mapped, "_RESIDENT_BYTES", 0)
+    monkeypatch.setattr(cached_dataset, "usable_cores", lambda: 2)
+    monkeypatch.setattr(examples, "_RESIDENT_BYTES", 0)
     parts = trained(kind, data={"train": ["[a]/part-1.tsv", "[a]/*.gz", "[a]/part-3.tsv"]})
     assert parts.evaluate("[a]/part-*") == pytest.approx(whole.evaluate("whole.tsv"), abs=1e-4)
 
@@ -109,8 +109,8 @@ def test_columns_come_back_as_they_were_written(tmp_path):
         columns = [np.array(lengths), Ragged.from_lengths(pairs, lengths), nothing]
         return {(str(n),): column for n, column in enumerate(columns)}
 
-    mapped.write_columns(tmp_path, map(chunk, [[0], [2, 1], [0, 1]]))
-    flat, pairs, nothing = mapped.MappedColumns(tmp_path).columns.values()
+    examples.write_columns(tmp_path, map(chunk, [[0], [2, 1], [0, 1]]))
+    flat, pairs, nothing = examples.MappedColumns(tmp_path).columns.values()
     assert flat.tolist() == pairs.lengths.tolist() == [0, 2, 1, 0, 1]
     assert pairs.values.tolist() == [[0, 1], [2, 3], [4, 5], [0, 1]]
     assert nothing.lengths.tolist() == [0] * 5

@@ -9,10 +9,10 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from learningmachine import Callback, LearningMachine, UserError, model_zoo
-from learningmachine.training.stopping import Stopper
+from learningmachine.training.early_stopping import EarlyStopping
 from tests.support import KINDS, history, plain_config, sample, weight_bytes, write
 from tests.tiny_models import without_downloads
-from tests.training.runs import SGD, watched
+from tests.training.runs import SGD, after, watched
 
 FROZEN = {"name": "SGD", "lr": 0}
 
@@ -84,9 +84,15 @@ def test_the_evaluation_batch_size_is_used_and_changes_no_score():
 
 def test_only_a_strict_improvement_is_best():
     scores = [{"rmse": value, "loss": 1} for value in (3, 2, 2, float("nan"), 5)]
-    assert Stopper("rmse", False, 3).ranked(scores) == [1, 2, 0, 4, 3]
-    assert Stopper("rmse", False, 3).gives_up(scores)
-    assert not Stopper("rmse", True, 3).gives_up(scores)
+    assert [line["step"] for line in after(scores, EarlyStopping("rmse", False, 3)).ranked()] == [
+        1,
+        2,
+        0,
+        4,
+        3,
+    ]
+    assert after(scores, EarlyStopping("rmse", False, 3)).should_stop
+    assert not after(scores, EarlyStopping("rmse", True, 3)).should_stop
 
 
 @pytest.mark.parametrize(("direction", "pick"), [(None, min), ("max", max)])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from learningmachine import Callback, LearningMachine, UserError, model_zoo
-from learningmachine.problems.classification.single import Classification
+from learningmachine.problems.classification import Classification
 from tests.support import (
     KINDS,
     SAMPLES,

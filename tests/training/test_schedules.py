@@ -7,9 +7,9 @@ import torch
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.loading import load_config
-from learningmachine.config.training import MomentumSchedule
+from learningmachine.config.training_section import MomentumSchedule
 from learningmachine.registry import SCHEDULERS
-from learningmachine.training.optimization.schedule import MomentumTriangle
+from learningmachine.training.schedulers import MomentumTriangle
 from tests.support import config_for, history, plain_config
 from tests.training.runs import SGD, watched
 

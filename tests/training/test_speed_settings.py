@@ -11,12 +11,12 @@ import torch
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.loading import load_config
-from learningmachine.training import meter
-from learningmachine.training.assembly import assemble, codec_for
-from learningmachine.training.devices import speeding
-from learningmachine.training.devices.team import Team
-from learningmachine.training.preparation import check, prepare
-from learningmachine.training.records import Stepped
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.training import meter, precision
+from learningmachine.training.callbacks import Stepped
+from learningmachine.training.distributed import DistContext
+from learningmachine.training.fitting import trainer_for
+from learningmachine.training.preparation import prepare, set_up
 from tests.support import (
     KINDS,
     ROOT,
@@ -31,9 +31,8 @@ from tests.support import (
 
 
 def trainer_of(keys, device="cpu"):
-    codec = codec_for(config := load_config(keys))
-    data = prepare(codec, check(codec), config.output)
-    return assemble(codec, data, Team([torch.device(device)]))[0]
+    setup = set_up(plan_of(config := load_config(keys)))
+    return trainer_for(setup, prepare(setup, config.output), DistContext([torch.device(device)]))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -64,8 +63,8 @@ def test_reading_results_late_gives_the_same_history(monkeypatch):
 
 @pytest.mark.parametrize(("able", "narrowed"), [(True, {"encoder": torch.bfloat16}), (False, {})])
 def test_auto_narrows_only_the_layers_that_gain(monkeypatch, able, narrowed):
-    monkeypatch.setattr(speeding, "_has_bfloat16", lambda device: able)
-    assert trainer_of(plain_config(precision="auto")).learner.network.narrowed == narrowed
+    monkeypatch.setattr(precision, "_has_bfloat16", lambda device: able)
+    assert trainer_of(plain_config(precision="auto")).network.amp_dtypes == narrowed
 
 
 def test_compiled_layers_learn_the_same(monkeypatch):

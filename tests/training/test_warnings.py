@@ -2,6 +2,8 @@
 
 import json
 import math
+import random
+import re
 import time
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from learningmachine import Callback, LearningMachine
-from learningmachine.training.stopping import Stopper
+from learningmachine.training.early_stopping import EarlyStopping
 from tests.support import (
     ROOT,
     config_for,
@@ -22,7 +24,7 @@ from tests.support import (
     write,
 )
 from tests.tiny_models import tiny_model
-from tests.training.runs import SGD, Spy
+from tests.training.runs import SGD, Spy, after
 
 
 def train(cli, kind, rows, **keys):
@@ -46,9 +48,11 @@ def test_of_epochs_that_tie_the_lowest_loss_is_kept(cli):
 
 def test_on_few_rows_a_falling_loss_renews_the_patience():
     lucky_start = [{"f1": 0.9 if n == 0 else 0.8, "loss": 5 - n} for n in range(4)]
-    assert Stopper("f1", True, 3, watches_loss=False).gives_up(lucky_start)
-    assert not Stopper("f1", True, 3, watches_loss=True).gives_up(lucky_start)
-    assert Stopper("f1", True, 3, watches_loss=True).gives_up(lucky_start + lucky_start[-1:] * 3)
+    assert after(lucky_start, EarlyStopping("f1", True, 3, watches_loss=False)).should_stop
+    assert not after(lucky_start, EarlyStopping("f1", True, 3, watches_loss=True)).should_stop
+    assert after(
+        lucky_start + lucky_start[-1:] * 3, EarlyStopping("f1", True, 3, watches_loss=True)
+    ).should_stop
 
 
 @pytest.mark.parametrize(
@@ -80,6 +84,24 @@ def test_answers_that_are_all_one_placeholder(cli, kind, column):
     if kind == "mrc":
         rows["passage"] += " TODO"
     assert "against 1 for the commonest answer" in train(cli, kind, rows).err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric", "rule"),
+    [
+        ("multi_label", "micro_f1", "every label"),
+        ("classification", "f1", 'always answering "yes"'),
+        ("classification", "macro_f1", "a random guess"),
+    ],
+)
+def test_the_baseline_suits_the_metric(cli, kind, metric, rule):
+    rows, draw = sample(kind), random.Random(0)
+    rows["topics"] = [",".join(draw.sample("abcd", 2)) for _ in range(len(rows))]
+    rows["intent"] = draw.choices(["yes", "no"], [2, 3], k=len(rows))
+    log = train(
+        cli, kind, rows, metrics=[metric], architecture=[{"layer": "NGramBag", "dim": 4}]
+    ).err
+    assert re.search(f"worth using: .* for {rule}", log)
 
 
 def test_a_regressor_that_has_learnt_nothing(cli):
@@ -135,6 +157,12 @@ def test_raw_text_is_cut_as_the_training_tokens_were(cli, tokens, raw):
     tagger_of(cli, tokens)
     predicted = LearningMachine.load("run").predict([{"text": raw}], tokenize=True)
     assert predicted["tagged_tokens"][0] == tokens
+
+
+def test_curly_apostrophes_and_decimals_need_no_example(cli):
+    tagger_of(cli, "it 's fine , Ada .")
+    predicted = LearningMachine.load("run").predict([{"text": "it’s 3.50."}], tokenize=True)
+    assert predicted["tagged_tokens"][0] == "it ’s 3.50 ."
 
 
 def test_a_tagger_warns_of_raw_text(cli):

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.speed.sides.race import BATCH_SIZE, ENCODER, ENCODER_RATE, RATE, Race
 from learningmachine import Callback, LearningMachine
 from learningmachine.data.tables.writing import write_file
-from learningmachine.problems.problem import Rendering
+from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model
 
 CONFIGS: dict[str, dict[str, Any]] = {
@@ -93,8 +93,8 @@ def main(race: Race) -> None:
     keys = {"data": data, "target": "label", "training": training, "output": race.output}
     LearningMachine(keys | CONFIGS[race.job]).train(callbacks=[Timer(race)])
     if race.job in ("cnn", "lstm", "ner"):
-        model, how = load_model(Path(race.output)), Rendering()
-        reading = model.codec.config.data
+        model, how = load_model(Path(race.output)), PredictOptions()
+        reading = model.config.data
         race.time_predictions(
             lambda source, out: write_file(model.predict(source, reading, how), Path(out)),
             lambda row: list(model.predict([row], reading, how)),

@@ -83,7 +83,7 @@ class Plain:
         if self.job == "ner":
             return span_f1(gold, predicted)
         if self.job == "mrc":
-            from learningmachine.problems.metrics.answers import answer_f1
+            from learningmachine.problems.metrics.texts import answer_f1
 
             return statistics.mean(map(answer_f1, ([answer] for answer in gold), predicted))
         return statistics.mean(map(str.__eq__, gold, predicted))

@@ -1,21 +1,21 @@
-"""Files of word vectors: GloVe, word2vec (text and binary) and fastText's `.vec`."""
+"""Files of word vectors (GloVe, word2vec and fastText's `.vec`), and of byte-pair merges."""
 
 import gzip
 import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.data.formats.sheet import split_on_spaces
-from learningmachine.errors import UserError, counted, listed
+from learningmachine.errors import UserError, counted, listed, quoted
 
 Entries = Generator[tuple[str, Array], None, None]
 Filter = Callable[[str], bool]
@@ -23,6 +23,7 @@ Filter = Callable[[str], bool]
 _HEADER = re.compile(r"([0-9]{1,12})\s+([1-9][0-9]{0,4})")
 _ENDS_IN_A_NUMBER = re.compile(r" -?[0-9]+\.[0-9]+(e-?[0-9]+)?$")
 _LONGEST_WORD = 10_000
+_END_OF_WORD = "</w>"
 
 
 def width_of_vectors(path: Path, binary: bool = False) -> int:
@@ -94,7 +95,7 @@ def _parsed(
         except ValueError:
             raise UserError(
                 f"{path}:{number}: expected a word and {counted(width, 'number')}, as in the"
-                " first line. Mend the line, or get the file again."
+                " first line. Fix the line, or get the file again."
             ) from None
         yield number, word, vector
 
@@ -115,3 +116,37 @@ def _binary(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, 
         # word2vec cuts long words at a byte, which can be in the middle of a character.
         if wanted(word := spelling.decode(errors="replace").lstrip("\n")):
             yield number, word, np.frombuffer(numbers, dtype="<f4")
+
+
+def read_merges(path: Path) -> list[str]:
+    """Each merge as `left right`, from the first to apply on. The file may have a header."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeError:
+        raise UserError(f"{path}: this is not UTF-8 text. Save it so.") from None
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from None
+    merges = []
+    for number, line in enumerate(lines, 1):
+        parts = split_on_spaces(line)
+        if not parts or (number == 1 and (line.startswith("#") or len(parts) != 2)):
+            continue
+        if len(parts) != 2 and not (len(parts) == 3 and parts[2].isdigit()):  # a count may follow
+            raise UserError(f"{path}:{number}: {quoted(line)} is no merge. Write two pieces.")
+        merges.append(" ".join(parts[:2]))
+    if not merges:
+        raise UserError(f"{path}: this file holds no merges. Write two pieces a line.")
+    return merges
+
+
+def pieces_of(word: str, ranks: Mapping[str, int]) -> list[str]:
+    """Start from characters, and merge the neighbours of the lowest rank while there are any."""
+    pieces = [*word[:-1], word[-1:] + _END_OF_WORD]
+    while known := [
+        (ranks[pair], place)
+        for place, pair in enumerate(map(" ".join, pairwise(pieces)))
+        if pair in ranks
+    ]:
+        place = min(known)[1]
+        pieces[place : place + 2] = [pieces[place] + pieces[place + 1]]
+    return pieces

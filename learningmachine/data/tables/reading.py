@@ -1,16 +1,18 @@
-"""Read any source of rows as a stream of `Table` chunks."""
+"""What rows can be read from."""
 
 import functools
+import glob
 import gzip
+import os
 import queue
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from operator import length_hint
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
@@ -22,17 +24,18 @@ from learningmachine.data.formats.excel import read_excel
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
 from learningmachine.data.formats.parquet import cells_of, read_parquet
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
-from learningmachine.data.tables.sources import (
-    STANDARD_STREAM,
-    Source,
-    extension_of,
-    files_of,
-    name_of,
-)
 from learningmachine.data.tables.table import Fault, Table, fold
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import as_list
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Source = Union[
+    str, os.PathLike[str], Sequence[os.PathLike[str]], "DataFrame", Iterable[Mapping[str, Any]]
+]
+
+STANDARD_STREAM = "-"
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
 _PAUSE_SECONDS = 0.05
@@ -49,6 +52,39 @@ _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
     "conllu": read_conll,
 }
 _BINARY_READERS = {"xlsx": read_excel, "parquet": read_parquet}
+
+
+def files_of(source: Source) -> list[Path]:
+    """The files of a source, with patterns expanded. Rows in memory have none."""
+    named: Any = source if isinstance(source, list | tuple) else [source]
+    if not isinstance(source, str) and not all(isinstance(item, os.PathLike) for item in named):
+        return []
+    return list(dict.fromkeys(file for item in named for file in _matches(Path(item))))
+
+
+def name_of(source: Source) -> str:
+    """A source as messages name it."""
+    match files_of(source):
+        case []:
+            return "<rows>"
+        case [file]:
+            return "<stdin>" if str(file) == STANDARD_STREAM else str(file)
+        case files:
+            return f"{files[0]} and {counted(len(files) - 1, 'more file')}"
+
+
+def extension_of(path: Path) -> str:
+    """The extension that tells the format: `tsv` for a.TSV and for a.tsv.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
+
+
+def _matches(path: Path) -> list[Path]:
+    """What exists is taken as it is spelt, so that names may hold brackets and stars."""
+    if path.exists() or str(path) == STANDARD_STREAM:
+        return [path]
+    folder = next(parent for parent in path.parents if parent.exists())
+    pattern = glob.iglob(str(path.relative_to(folder)), root_dir=folder, recursive=True)
+    return sorted(folder / name for name in pattern if (folder / name).is_file()) or [path]
 
 
 def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterator[Table]:

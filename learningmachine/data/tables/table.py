@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, listed, quoted, suggest
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
@@ -163,8 +163,8 @@ def find_column(header: Sequence[str], name: str, where: str) -> int | None:
 def missing_column(name: str, header: Sequence[str]) -> str:
     """Say that a column is missing, and list those found."""
     hint = suggest(name, header)
-    mend = hint if hint.startswith("Did") else "Rename a column, or correct the name in the config."
-    return f"there is no column {quoted(name)}. The columns are {listed(header)}. {mend}"
+    fix = hint if hint.startswith("Did") else "Rename a column, or correct the name in the config."
+    return f"there is no column {quoted(name)}. The columns are {listed(header)}. {fix}"
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

@@ -50,6 +50,7 @@ class ConventionCounter:
                 if not mark.isalnum() and not re.match(_ADDRESS, token):
                     joined.update({(side, mark): count for side in _places(left, right)})
         found: Conventions = dict.fromkeys(["inside", "digits", "before", "after"], "")
+        joined.update({("digits", mark): 2 for mark in ".,"})  # unless the corpus says otherwise
         for (side, mark), count in sorted(joined.items()):
             least = _LEAST_SHARE_INSIDE if side in ("inside", "digits") else 1
             found[side] += mark * (count > 1 and count > least * self._alone[side, mark])
@@ -74,13 +75,14 @@ def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:
         return prose_pattern()
 
     def mark(side: str) -> str:
-        return f"[{re.escape(conventions[side])}]" if conventions[side] else "(?!)"
+        marks = conventions[side].replace("'", "'’")
+        return f"[{re.escape(marks)}]" if marks else "(?!)"
 
     def one_of(tokens: list[str]) -> str:
         ordered = sorted(tokens, key=len, reverse=True)
         # "2." must not open "2.5", while "l'" does open a longer run.
         ended = (re.escape(t) + r"(?!\w)" * bool(re.search(r"\w[.-]?$", t)) for t in ordered)
-        return f"(?:{'|'.join(ended) or '(?!)'})"
+        return f"(?:{'|'.join(ended) or '(?!)'})".replace("'", "['’]")
 
     clitic = one_of(conventions["clitics"])
     letter, other = token_parts()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays.ragged import Array
+from learningmachine.data.arrays import Array
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
@@ -20,8 +20,8 @@ def commonest(counts: Counter[str], min_count: int = 1, limit: int | None = None
 
 def limits_of(inputs: Sequence[InputSection]) -> tuple[int, int | None]:
     """Inputs that share a vocabulary get the most generous `min_count` and `max_vocab`."""
-    sizes = [keys.max_vocab or 0 for keys in inputs]
-    least = min((keys.min_count for keys in inputs), default=1)
+    sizes = [cfg.max_vocab or 0 for cfg in inputs]
+    least = min((cfg.min_count for cfg in inputs), default=1)
     return least, max(sizes, default=None) if all(sizes) else None
 
 

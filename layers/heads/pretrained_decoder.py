@@ -1,0 +1,121 @@
+"""The decoder of a pretrained encoder-decoder."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from learningmachine.data.text.vocabulary import RESERVED
+from learningmachine.errors import UserError, quoted
+from learningmachine.layers import pretrained
+from learningmachine.layers.attention import IMPOSSIBLE
+from learningmachine.layers.heads.head import GenerativeHead, Tensors
+from learningmachine.layers.pretrained import ModelName
+from learningmachine.layers.specs import Seq
+from learningmachine.layers.value import Value
+from learningmachine.options import Rate
+from learningmachine.problems.beam_search import EDGE, as_start
+from learningmachine.problems.seq2seq import Seq2Seq
+from learningmachine.registry import LAYERS
+
+_KIND = "AutoModelForSeq2SeqLM"
+_CACHED = ("own_keys", "own_values", "memory_keys", "memory_values")
+
+
+@LAYERS.register("PretrainedDecoder")
+class PretrainedDecoder(GenerativeHead):
+    """Write a text in subword pieces, with the decoder of a model such as T5 or BART.
+
+    Give it the `pieces` of a Pretrained layer of the same model.
+
+    Args:
+        model: Its name on the hub, or its folder. The saved model needs neither.
+        label_smoothing: The share of each gold piece's probability that is spread over all.
+    """
+
+    def __init__(
+        self, problem: Seq2Seq, x: Seq, /, *, model: ModelName, label_smoothing: Rate = 0.0
+    ) -> None:
+        super().__init__()
+        if not problem.pretrained["config"].get("is_encoder_decoder"):
+            raise UserError(
+                f"{quoted(str(model))} has no decoder. Choose a model such as google-t5/t5-small,"
+                " or end the architecture with `{layer: Decoder}`, which is trained from scratch."
+            )
+        if problem.alignments:
+            raise UserError("it cannot follow `alignments`. Remove them, or use Decoder.")
+        self.transformer = _without_encoder(pretrained.build(problem.pretrained, _KIND))
+        config = self.transformer.config
+        if x.width != config.hidden_size:
+            raise UserError(
+                f"it needs {config.hidden_size} features per token, but is given {x.width}."
+                " Use the same model for the encoder."
+            )
+        self._start, self._end = config.decoder_start_token_id, config.eos_token_id
+        self._model, self._label_smoothing = model, label_smoothing
+        parameters = inspect.signature(self.transformer.forward).parameters
+        self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"
+
+    def initialize(self) -> None:
+        pretrained.load_weights(self.transformer, self._model, _KIND, _without_encoder)
+
+    def forward(self, x: Value, source: Tensor) -> Tensors:
+        mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros
+        return as_start({"memory": x.filled(), "mask": mask, "source": source})
+
+    def step(self, state: Tensors) -> Tensors:
+        from transformers import DynamicCache, EncoderDecoderCache
+
+        stored = [state[key].unbind(1) for key in _CACHED if key in state]
+        halves = (zip(*stored[:2], strict=True), zip(*stored[2:], strict=True))
+        cache = EncoderDecoderCache(*(DynamicCache(list(half)) for half in halves))
+        scores = self._read(
+            state["token"][:, None], state, use_cache=True, **{self._cache_keyword: cache}
+        )
+        own, memory = cache.self_attention_cache, cache.cross_attention_cache
+        changed = {
+            key: torch.stack([layer[part] for layer in half], 1)
+            for key, (half, part) in zip(
+                _CACHED, [(own, 0), (own, 1), (memory, 0), (memory, 1)], strict=True
+            )
+            if half is own or not stored
+        }
+        scores = scores[:, 0]
+        ours = functional.pad(scores, (RESERVED, 0), value=IMPOSSIBLE)
+        ours[:, EDGE], ours[:, RESERVED + self._end] = scores[:, self._end], IMPOSSIBLE
+        return changed | {"log_probabilities": ours}
+
+    def follow(
+        self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        scores = self._read(tokens, state, use_cache=False)
+        gold_scores = scores.gather(2, _theirs(gold, self._end)[..., None])[..., 0]
+        losses = -gold_scores
+        if self._label_smoothing:
+            losses = losses.lerp(-scores.mean(2), self._label_smoothing)
+        guesses = scores.argmax(2)
+        return losses, gold_scores, torch.where(guesses == self._end, EDGE, guesses + RESERVED)
+
+    def _read(self, tokens: Tensor, state: Tensors, **caching: Any) -> Tensor:
+        """The log-probabilities of the model's own ids."""
+        return self.transformer(
+            encoder_outputs=(state["memory"],),
+            attention_mask=state["mask"],
+            decoder_input_ids=_theirs(tokens, self._start),
+            **caching,
+        ).logits.log_softmax(2)
+
+
+def _theirs(ids: Tensor, edge: int) -> Tensor:
+    """Our ids are the model's, after the reserved ones."""
+    return torch.where(ids < RESERVED, edge, ids - RESERVED)
+
+
+def _without_encoder(model: Any) -> Any:
+    encoder = model.get_encoder()
+    for module in list(model.modules()):
+        for name in [name for name, child in module.named_children() if child is encoder]:
+            setattr(module, name, None)
+    return model

@@ -1,1 +1,0 @@
-"""Pieces that layers are made of. A config cannot name them."""

@@ -1,0 +1,160 @@
+"""Hugging Face models as layers. No code that comes with one is ever run."""
+
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from learningmachine.data.featurizers.subwords import Output, Subwords
+from learningmachine.data.text.subword_tokenizer import (
+    OWN_CODE_ONLY,
+    Description,
+    fetching,
+    plain_settings,
+    settings_of,
+)
+from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.layers.blocks import Dense, Drop
+from learningmachine.layers.layer import Layer
+from learningmachine.layers.specs import Axis, Spec, Text
+from learningmachine.layers.value import Value
+from learningmachine.options import Count, Name, Rate, Rule
+from learningmachine.registry import LAYERS
+
+ModelName = Annotated[Name, Rule(format="name-or-folder")]
+
+_ATTENTION_DROPOUTS = {"attention_probs_dropout_prob", "attention_dropout", "attn_pdrop"}
+
+
+def build(description: Description, kind: str) -> Any:
+    """The model, with any weights. `kind` names one of transformers' Auto classes."""
+    with fetching(description["name"]) as transformers:
+        config = transformers.AutoConfig.for_model(**plain_settings(description["config"]))
+        model = getattr(transformers, kind).from_config(
+            config, dtype=torch.float32, **OWN_CODE_ONLY
+        )
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is nn.Dropout:
+                setattr(module, name, Drop(child.p))  # several times as quick on a CPU
+            elif type(child) is nn.Linear:
+                child.__class__ = Dense
+    return model.train()
+
+
+def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> None:
+    """Give `part` the published weights. `find` picks the same part out of a whole model."""
+    with fetching(model) as transformers:
+        whole, report = getattr(transformers, kind).from_pretrained(
+            model,
+            config=transformers.AutoConfig.for_model(**settings_of(model, transformers)),
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            **OWN_CODE_ONLY,
+        )
+    named = dict(whole.named_parameters(remove_duplicate=False))
+    published = find(whole)
+    used = set(published.parameters())
+    if missing := sorted(key for key in report["missing_keys"] if named.get(key) in used):
+        raise UserError(
+            f"{quoted(str(model))} has no weights for {listed(missing, 3)}. Get it again."
+        )
+    part.load_state_dict(published.state_dict())
+
+
+@LAYERS.register("Pretrained")
+class Pretrained(Layer):
+    """Read a text, or a pair jointly, with a Hugging Face encoder.
+
+    Args:
+        model: Its name on the hub, or its folder. The saved model needs neither.
+        output: A vector for each word of the last text, from the mean of its pieces (`tokens`) or
+            from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
+            their `mean` or the `first`. With null, what the targets need.
+        freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
+        window: The most pieces that it reads at once, if the model can. A longer text is read in
+            overlapping windows.
+        attention_dropout: In place of the model's own. On a CPU, 0 saves much time.
+    """
+
+    heavy = True
+
+    def __init__(
+        self,
+        text: Text,
+        other: Text | None = None,
+        /,
+        *,
+        model: ModelName,
+        output: Output | None = None,
+        freeze: bool | Count = False,
+        window: Annotated[int, Rule(minimum=8)] = 512,
+        attention_dropout: Rate | None = None,
+    ) -> None:
+        subwords: Subwords = text.featurizer
+        settings = dict(subwords.state["config"])
+        if attention_dropout is not None:
+            settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
+        transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
+        axes = {"mean": (), "first": (), "pieces": (Axis(f"the pieces of {text.name}"),)}
+        width = transformer.config.hidden_size
+        super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), width))
+        self.transformer, self._model, self.constant = transformer, model, freeze is True
+        self._kernel = transformer.config._attn_implementation
+        transformer.get_input_embeddings().only_looked_up = True
+        if freeze is not False:
+            for parameter in transformer.parameters() if self.constant else self._below(freeze):
+                parameter.requires_grad_(False)
+        self.train()
+
+    def initialize(self) -> None:
+        load_weights(self.transformer, self._model, "AutoModel", _encoder_of)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.constant)
+
+    def forward(
+        self,
+        ids: Tensor,
+        types: Tensor,
+        attended: Tensor,
+        sources: Tensor,
+        slots: Tensor,
+        shares: Tensor,
+        mask: Tensor,
+    ) -> Value:
+        # On a CPU, the fused kernel's backward pass is several times slower than plain products.
+        plain = self.training and ids.is_cpu
+        self.transformer.config._attn_implementation = "eager" if plain else self._kernel
+        typed = getattr(self.transformer.config, "type_vocab_size", 0) > 1
+        states = self.transformer(
+            input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
+        )[0]
+        parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
+        sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, self.output.width)
+        sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
+        return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
+
+    def _below(self, blocks: int) -> list[nn.Parameter]:
+        """The embeddings' parameters, and those of the first blocks."""
+        count = self.transformer.config.num_hidden_layers
+        stacks = (m for m in self.transformer.modules() if isinstance(m, nn.ModuleList))
+        stack: Any = next((modules for modules in stacks if len(modules) == count), [])
+        if blocks > len(stack):
+            raise UserError(
+                f"`freeze` is {blocks}, but this model has {counted(len(stack), 'block')} of its"
+                " own. Write a lower number, or true."
+            )
+        later = {parameter for block in stack[blocks:] for parameter in block.parameters()}
+        return list(takewhile(lambda p: p not in later, self.transformer.parameters()))
+
+
+def _encoder_of(model: Any) -> Any:
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    if hasattr(model, "pooler"):
+        model.pooler = None  # nothing reads it, and many models come without its weights
+    return model

@@ -1,1 +1,0 @@
-"""Layers that read an input, and turn it into vectors."""

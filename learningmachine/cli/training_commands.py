@@ -1,0 +1,176 @@
+"""`train`, `distill`, `tune` and `report`."""
+
+import copy
+import logging
+import time
+from argparse import Namespace
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from learningmachine.config.document import as_overrides
+from learningmachine.config.formatting import config_text
+from learningmachine.config.loading import (
+    load_config,
+    reading_keys,
+)
+from learningmachine.config.sections import DataSection
+from learningmachine.console import log_held_back
+from learningmachine.data.tables.reading import Source
+from learningmachine.errors import UserError
+from learningmachine.files import to_json, write_text
+from learningmachine.pipeline.corpus import held_out, read_labelled
+from learningmachine.pipeline.distillation import taught_by
+from learningmachine.pipeline.model import Model
+from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import run_plugins
+from learningmachine.reports.page import is_report, report_page
+from learningmachine.search.folds import cross_validate
+from learningmachine.search.tuning import Search
+from learningmachine.storage.manifest import Manifest
+from learningmachine.storage.model_folder import files_in, load_model
+from learningmachine.storage.outputs import check_output
+from learningmachine.storage.run_folder import REPORT, RunFolder
+from learningmachine.training import run
+
+if TYPE_CHECKING:
+    from learningmachine.inspection.proposing import Proposal
+
+log = logging.getLogger(__name__)
+
+_CONFIG = "config.yaml"
+
+
+def train(options: Namespace) -> None:
+    """Train, and print the final scores."""
+    if bool(options.target) != bool(options.data):
+        raise UserError(
+            "--data and --target go together, in place of --conf. Pass both or neither."
+        )
+    if options.problem and options.conf:
+        raise UserError("--problem goes with --data. A config names its own problem.")
+    proposal = _proposal(options) if options.data else None
+    config = load_config(proposal.config, options.overrides) if proposal else options.config
+    config = replace(config, output=options.output or config.output)
+    start, manifest = run.Start(options.force, options.resume), Manifest(config.output)
+    if proposal:
+        manifest.refuse_others([_CONFIG])
+    if options.folds is None:
+        scores = run.train(config, start, options.devices)[1]
+    else:
+        scores = cross_validate(config, options.folds, start, options.devices)
+    if run.torchrun_rank():  # of the processes of torchrun, only the first speaks
+        return
+    if proposal:
+        keys, comments = (config.document.value, None) if options.overrides else proposal
+        text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
+        manifest.write_text(_CONFIG, text)
+    print(to_json(scores, indent=2))
+
+
+def _proposal(options: Namespace) -> "Proposal":
+    from learningmachine.inspection.proposing import propose
+
+    reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
+    proposal = propose(options.data, options.target, options.problem, reading)
+    log.info("%s", config_text(proposal.config, None, proposal.comments))
+    proposal.config["output"] = Path("runs", options.data.name.partition(".")[0])
+    return proposal
+
+
+def distill(options: Namespace) -> None:
+    """Train the student, and print its score, size and speed beside the teacher's."""
+    run_plugins(options.plugins)
+    keys = {"training.teacher.model": options.teacher, "data.unlabelled": options.unlabelled}
+    config = load_config(
+        options.conf, options.overrides + as_overrides(keys | {"output": options.output})
+    )
+    student, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
+    if run.torchrun_rank():
+        return
+    config, metric = student.config, next(iter(metrics["valid"]))
+    name, rows = _rows_to_score(student)
+    teacher = load_model(options.teacher)
+    heading = f"{metric} on {name}"
+    print(f"{'':9}{heading}  {'MB':>7}  rows/s")
+    for role, model, folder in (
+        ("teacher", teacher, options.teacher),
+        ("student", student, config.output),
+    ):
+        with log_held_back():  # training has said what there is to say of these rows
+            score = _score(model, student, rows, config.data)
+            speed = _speed(model, rows, config.data)
+        print(f"{role:9}{score:{len(heading)}.4f}  {_megabytes(folder):7.1f}  {speed:6.0f}")
+
+
+def _rows_to_score(student: Model) -> tuple[str, Source]:
+    """Those that the student did not learn from, if there are any."""
+    processor, data = student.processor, student.config.data
+    name = next(name for name in ("test", "valid", "train") if (name,) in data.labelled_sets)
+    files = data.labelled_sets[name,]
+    if name != "train" or not data.hold_out:
+        return name, files
+    with log_held_back():
+        picks = held_out(
+            read_labelled(files, data, processor), processor, student.config.training.seed
+        )
+        tables = (rows.table for rows in read_labelled(files, data, processor))
+        held = [
+            dict(zip(table.header, cells, strict=True))
+            for table, picked in zip(tables, picks, strict=True)
+            for cells in compress(zip(*table.columns, strict=True), picked)
+        ]
+    return ("held-out rows", held) if held else (name, files)
+
+
+def _score(model: Model, student: Model, rows: Source, settings: DataSection) -> float:
+    """The student's first metric, which the teacher may not have been trained with."""
+    ours, theirs = next(iter(taught_by(model.processor, student.processor).items()))
+    metric = next(iter(metrics_of(student.problems[ours])))
+    problem = copy.copy(model.processor.problems[theirs])
+    problem.target = replace(problem.target, cfg=replace(problem.target.cfg, metrics=[metric]))
+    processor = replace(model.processor, problems={**model.processor.problems, theirs: problem})
+    return replace(model, processor=processor).evaluate(rows, settings)[
+        processor.key(theirs, metric)
+    ]
+
+
+def _speed(model: Model, rows: Source, settings: DataSection) -> float:
+    started = time.perf_counter()
+    count = sum(map(len, model.predict(rows, settings, PredictOptions())))
+    return count / (time.perf_counter() - started)
+
+
+def _megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in files_in(folder)) / 1e6
+
+
+def tune(options: Namespace) -> None:
+    """Search, and print what was found."""
+    keys = {
+        "tune.trials": options.trials,
+        "tune.seconds": options.seconds,
+        "output": options.output,
+    }
+    search = Search(options.conf, options.overrides + as_overrides(keys), force=options.force)
+    print(to_json(search.run(), indent=2))
+
+
+def report(options: Namespace) -> None:
+    """Write the page of some runs, and print its path."""
+    usual = Path("comparison.html") if options.runs[1:] else RunFolder(options.runs[0]).report
+    out = options.out or usual
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{out}: a report is a web page. End its name in .html.")
+    folder = RunFolder(options.runs[0])
+    is_own = not options.runs[1:] and out.resolve() == folder.report.resolve()
+    if is_own and (folder.manifest.owns(REPORT) or not out.exists()):
+        folder.manifest.write_text(REPORT, report_page(options.runs))
+    else:
+        check_output(out)
+        if not options.out and out.exists() and not is_report(out):
+            raise UserError(f"{out}: this page is no report. Move it, or name another with --out.")
+        write_text(out, report_page(options.runs))
+    print(out)

@@ -1,0 +1,105 @@
+"""`test`, `predict`, `export` and `serve`."""
+
+import os
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from learningmachine.config.config import Config
+from learningmachine.config.loading import (
+    changed_data_section,
+)
+from learningmachine.config.sections import DataSection
+from learningmachine.data.tables.reading import STANDARD_STREAM, Source, files_of
+from learningmachine.data.tables.writing import output_format, write_file, write_stdout
+from learningmachine.errors import UserError, import_extra
+from learningmachine.files import to_json
+from learningmachine.machine import default_source
+from learningmachine.pipeline.model import Model
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import run_plugins
+from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.outputs import check_not_trained_on, check_output
+
+TOKEN = "LEARNINGMACHINE_TOKEN"
+
+
+def test(options: Namespace) -> None:
+    """Print a model's scores."""
+    model, _, source, settings = _open(options, "test")
+    scores = model.evaluate(source, settings)
+    width = max(map(len, scores))
+    lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
+    print(to_json(scores) if options.json else "\n".join(lines))
+
+
+def predict(options: Namespace) -> None:
+    """Write rows with their predictions."""
+    asked = PredictOptions(**{f.name: getattr(options, f.name) for f in fields(PredictOptions)})
+    out = Path(options.out)
+    written = _written_format(options)
+    model, config, source, settings = _open(options, "predict")
+    if written == "conll":
+        _require_a_tag_per_token(model, asked)
+    tables = model.predict(source, settings, asked)
+    if options.out == STANDARD_STREAM:
+        write_stdout(tables, written, raw=options.raw)
+        return
+    check_output(
+        out, [*files_of(source), *map(Path, options.plugins), *(config.files if config else [])]
+    )
+    check_not_trained_on(out, model)
+    write_file(tables, out, raw=options.raw)
+
+
+def _require_a_tag_per_token(model: Model, asked: PredictOptions) -> None:
+    if (
+        asked.entities
+        or asked.tokenize
+        or all(p.kind != "tagging" for p in model.problems.values())
+    ):
+        raise UserError(
+            "CoNLL holds only the tags of text that is already tokenised, and no entities."
+            " Write .tsv or .jsonl."
+        )
+
+
+def _written_format(options: Namespace) -> str:
+    if options.out == STANDARD_STREAM:
+        return options.format or "tsv"
+    written = output_format(Path(options.out))
+    if options.format not in (None, written):
+        raise UserError(f"{options.out}: its extension sets the format. Leave --format out.")
+    return written
+
+
+def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, DataSection]:
+    config = options.config
+    source = options.data or default_source(config, key)
+    if config:
+        return load_model(config.output, config), config, source, config.data
+    model = load_model(options.model)
+    return model, None, source, changed_data_section(model.config, options.overrides)
+
+
+def export(options: Namespace) -> None:
+    """Write a model as ONNX."""
+    from learningmachine.deployment import exporting
+
+    run_plugins(options.plugins)
+    exporting.export(options.model, options.out, force=options.force)
+
+
+def serve(options: Namespace) -> None:
+    """Answer over HTTP."""
+    import_extra("aiohttp", "serve", "`serve`")
+    from learningmachine.deployment import server
+
+    limits = server.Limits(
+        **{field.name: getattr(options, field.name) for field in fields(server.Limits)}
+    )
+    if (token := os.environ.get(TOKEN)) is not None and not token.strip():
+        raise UserError(f"{TOKEN} is set, but empty. Give it the token, or unset it.")
+    run_plugins(options.plugins)
+    app = server.application(load_model(options.model), limits, token and token.strip())
+    server.serve(app, options.host, options.port)

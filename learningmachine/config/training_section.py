@@ -1,0 +1,278 @@
+"""The keys under `training`."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from learningmachine.errors import UserError, quoted
+from learningmachine.options import (
+    Choice,
+    Count,
+    Fraction,
+    Name,
+    Names,
+    NonNegativeFloat,
+    OneOf,
+    PositiveFloat,
+    PositiveInt,
+    Rule,
+)
+from learningmachine.registry import CALLBACKS, OPTIMIZERS, SCHEDULERS
+
+DEFAULT_OPTIMIZER = "Adam"
+
+Interval = Literal["epoch", "step"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchedulerKeys:
+    """The keys that every scheduler takes.
+
+    Args:
+        interval: What the scheduler counts, if not what it usually does.
+    """
+
+    interval: Interval | None = None
+
+
+# A missing name is filled in from the template or the main optimizer, and then checked.
+_Optimizer = Annotated[dict[str, Any], Choice(OPTIMIZERS, required=False)]
+_Scheduler = Annotated[dict[str, Any], Choice(SCHEDULERS, shared=SchedulerKeys)]
+_Callback = Annotated[str, OneOf(CALLBACKS)] | Annotated[dict[str, Any], Choice(CALLBACKS)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Some of the parameters.
+
+    Args:
+        layers: The ids of layers.
+        pattern: A regular expression that is searched for in names such as `ID.linear.weight`.
+    """
+
+    layers: Name | Names | None = None
+    pattern: Name | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise UserError(
+                f"{quoted(self.pattern)} is no regular expression: {error}. Write .* for any text."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group(Selection):
+    """Parameters that train in a way of their own. One that fits several groups takes the first.
+
+    Args:
+        freeze: Do not train them.
+        optimizer: Changes to the main optimizer, or with another `name` an optimizer of their own.
+        scheduler: A scheduler in place of the main schedule.
+    """
+
+    freeze: bool = False
+    optimizer: _Optimizer | None = None
+    scheduler: _Scheduler | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.layers or self.pattern):
+            raise UserError("add `layers` or `pattern`, to say which parameters are meant.")
+        if self.freeze and (self.optimizer or self.scheduler):
+            raise UserError(
+                "a frozen group has no optimizer or scheduler. Remove one or the other."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalty(Selection):
+    """A cost on the size of some parameters, or by default of all.
+
+    Args:
+        l1: The factor on the sum of their absolute values.
+        l2: The factor on the sum of their squares.
+    """
+
+    l1: NonNegativeFloat = 0.0
+    l2: NonNegativeFloat = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MomentumSchedule:
+    """The momentum, or Adam's first beta, falls in a straight line, rises again and then holds.
+
+    Args:
+        fall: How long it falls.
+        rise: How long it rises.
+        ratio: At its lowest it is divided by this.
+        interval: What `fall` and `rise` count.
+    """
+
+    fall: PositiveInt
+    rise: PositiveInt
+    ratio: Annotated[float, Rule(minimum=1)] = 10.0
+    interval: Interval = "epoch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointsSection:
+    """When to write a checkpoint, and which to keep. The latest is always kept.
+
+    Args:
+        every_epochs: Write one after so many epochs.
+        every_steps: Write one after so many steps.
+        every_seconds: Write one after so much time.
+        initial: Write and keep one of the model before its first step.
+        keep_last: Keep so many of the latest.
+        keep_best: Write and keep those of so many of the best validations.
+        keep_every_seconds: Also keep one for each such span of training time.
+    """
+
+    every_epochs: PositiveInt | None = 1
+    every_steps: PositiveInt | None = None
+    every_seconds: PositiveFloat | None = None
+    initial: bool = False
+    keep_last: PositiveInt = 1
+    keep_best: Count = 0
+    keep_every_seconds: PositiveFloat | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherSection:
+    """A trained model whose outputs are learnt beside the labels. `distill` sets it.
+
+    Args:
+        model: Its folder.
+        weight: The share of the loss that its outputs have.
+        temperature: Above 1, both models' probabilities are flattened, so that the unlikely
+            classes count for more.
+    """
+
+    model: Path
+    weight: Fraction = 0.7
+    temperature: PositiveFloat = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSection:
+    """How to train.
+
+    Args:
+        epochs: Epochs to train, at most. With `max_steps` or `max_seconds`, no limit by default.
+        min_steps: Where the epochs hold fewer steps than this, train up to five times as many.
+        max_steps: Steps to train, at most.
+        max_seconds: No step starts after so much time in the training loop. Reading the data, the
+            last validation, the test and the report come on top.
+        batches_per_epoch: The steps of an epoch. By default, one pass over the data.
+        batch_size: Examples in a batch, over all devices. `auto` takes a 64th of the data, from
+            4 to 128.
+        accumulate: Gradient accumulation: batches whose gradients add up to one step.
+        eval_batch_size: Examples in a batch that is scored or predicted. By default, as many as
+            hold 4,096 tokens.
+        workers: Processes that make batches ahead of their use.
+        optimizer: A `torch.optim` class under `name`, with its own arguments. Adam by default.
+        sparse_updates: On a CPU, update only those rows of a large table that the batch uses: with
+            Adam (lazy Adam), and with SGD where that changes nothing.
+        lr_decay: The learning rate is multiplied by this after each epoch.
+        minimum_lr: The decay stops at this rate.
+        epoch_start_lr_decay: The first epoch after which the rate decays.
+        scheduler: In place of `lr_decay`: a scheduler under `name`, with its own arguments.
+        momentum_schedule: Let the momentum fall and rise again.
+        groups: Parameters that are frozen, or have an optimizer or schedule of their own.
+        penalties: L1 and L2 costs, which are added to the training loss.
+        clip_grad_norm: Scale the gradients down to this total norm.
+        clip_grad_value: Cut each gradient to this size.
+        precision: Mixed precision (AMP): what layers train in. Weights stay float32.
+            `auto` takes bfloat16 where the hardware has it, and on a CPU for the layers that gain.
+        compile: Run the layers through `torch.compile`, which needs a C++ compiler.
+        average_decay: Validate and store a moving average (EMA) of the weights, which keeps this
+            share of itself at each step.
+        patience: Early stopping: end after this many validations with no improvement. With null,
+            never.
+        best_metric: The score that picks the best model, such as `loss`. By default, the first.
+        best_direction: Whether its highest or lowest value is best, if not as usual.
+        validate_every_steps: Steps between validations. By default, one after each epoch.
+        validate_first: Also validate before the first step.
+        test_each_best: Score the test rows at each new best, and not only at the end.
+        log_every_steps: Steps between logs of the rate, loss and scores.
+        sample_every_epochs: Epochs between logs of a few validation rows and their predictions.
+        tensorboard: Write scores, rates and gradient norms for TensorBoard.
+        histogram_every_steps: Steps between TensorBoard's histograms of parameters and activations.
+        callbacks: Callbacks that a plugin registers: names, or mappings of `name` and options.
+        first_batch_checks: Warn of parameters that the first step cannot train.
+        report: Write `report.html` at the end.
+        checkpoints: When to write a checkpoint, and which to keep.
+        init_from: A trained model to start from.
+        teacher: A trained model to learn from.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA if there is one.
+        strategy: How `--devices` are used: by a process each (DDP), or from one process.
+        wait_seconds: How long a process waits for the others before it ends the run.
+        seed: Fixes the initial weights, the order of batches, dropout and the held-out rows.
+    """
+
+    epochs: PositiveInt | None = 20
+    min_steps: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    max_seconds: PositiveFloat | None = None
+    batches_per_epoch: PositiveInt | None = None
+    batch_size: PositiveInt | Literal["auto"] = 32
+    accumulate: PositiveInt = 1
+    eval_batch_size: PositiveInt | None = None
+    workers: Annotated[Count, Rule(maximum=64)] = 0
+    optimizer: _Optimizer = field(default_factory=lambda: {"name": DEFAULT_OPTIMIZER})
+    sparse_updates: bool = True
+    lr_decay: Annotated[float, Rule(exclusiveMinimum=0, maximum=1)] = 1.0
+    minimum_lr: NonNegativeFloat = 0.0
+    epoch_start_lr_decay: PositiveInt = 1
+    scheduler: _Scheduler | None = None
+    momentum_schedule: MomentumSchedule | None = None
+    groups: list[Group] = field(default_factory=list)
+    penalties: list[Penalty] = field(default_factory=list)
+    clip_grad_norm: PositiveFloat | None = None
+    clip_grad_value: PositiveFloat | None = None
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "auto"
+    compile: bool = False
+    average_decay: Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)] | None = None
+    patience: PositiveInt | None = 3
+    best_metric: Name | None = None
+    best_direction: Literal["max", "min"] | None = None
+    validate_every_steps: PositiveInt | None = None
+    validate_first: bool = False
+    test_each_best: bool = False
+    log_every_steps: PositiveInt = 100
+    sample_every_epochs: PositiveInt | None = None
+    tensorboard: bool = False
+    histogram_every_steps: PositiveInt | None = None
+    callbacks: list[_Callback] = field(default_factory=list)
+    first_batch_checks: bool = True
+    report: bool = True
+    checkpoints: CheckpointsSection = field(default_factory=CheckpointsSection)
+    init_from: Path | None = None
+    teacher: TeacherSection | None = None
+    device: Name = "auto"
+    strategy: Literal["distributed", "data_parallel"] = "distributed"
+    wait_seconds: Annotated[PositiveFloat, Rule(maximum=10**7)] = 1800.0
+    seed: Annotated[Count, Rule(maximum=2**32 - 1)] = 0
+
+    def __post_init__(self) -> None:
+        if not (self.epochs or self.max_steps or self.max_seconds):
+            raise UserError("training would never end. Set epochs, max_steps or max_seconds.")
+        if self.scheduler and self.lr_decay != 1:
+            raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")
+        if self.lr_decay == 1 and (self.minimum_lr or self.epoch_start_lr_decay > 1):
+            raise UserError(
+                "`minimum_lr` and `epoch_start_lr_decay` need `lr_decay`. Add it, or remove them."
+            )
+        if self.compile and self.strategy == "data_parallel":
+            raise UserError("compiled layers cannot be copied for `data_parallel`. Remove one.")
+        if self.histogram_every_steps and not self.tensorboard:
+            raise UserError("`histogram_every_steps` needs `tensorboard: true`. Add it.")
+
+
+def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """An optimizer with changes. One optimizer's arguments mean nothing to another."""
+    name = base.get("name", DEFAULT_OPTIMIZER)
+    return {"name": name} | base | own if own.get("name", name) == name else own

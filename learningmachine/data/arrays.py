@@ -1,0 +1,137 @@
+"""Rows of unequal length in one flat array, and moments that add up chunk by chunk."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. Indexing by an array picks rows."""
+
+    values: Array
+    offsets: Array
+
+    @staticmethod
+    def from_lengths(values: Array, lengths: Array | Sequence[int]) -> "Ragged":
+        """Cut `values` into consecutive rows."""
+        offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return Ragged(values, offsets)
+
+    @staticmethod
+    def from_lists(rows: Sequence[Sequence[int]]) -> "Ragged":
+        """Flatten lists of ids."""
+        values = np.fromiter(chain.from_iterable(rows), dtype=np.int32)
+        return Ragged.from_lengths(values, [len(row) for row in rows])
+
+    @staticmethod
+    def from_padded(padded: Array, lengths: Array) -> "Ragged":
+        """Drop the padding of a `[rows, time, ...]` array."""
+        return Ragged.from_lengths(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
+
+    def __getitem__(self, rows: Array) -> "Ragged":
+        starts = self.offsets[rows]
+        return self._gather(starts, self.offsets[rows + 1] - starts)
+
+    @property
+    def lengths(self) -> Array:
+        """The length of each row."""
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Array:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def positions(self) -> Array:
+        """The position of each value within its row."""
+        return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def with_values(self, values: Array) -> "Ragged":
+        """The same rows, over other values."""
+        return Ragged(values, self.offsets)
+
+    def slices(self, rows: Array, starts: Array, stops: Array) -> "Ragged":
+        """`row[start:stop]` for each of `rows`."""
+        return self._gather(self.offsets[rows] + starts, stops - starts)
+
+    def padded(self, fill: float = 0) -> Array:
+        """A `[rows, time, ...]` array. Time is at least 1, so that no layer meets an empty axis."""
+        lengths = self.lengths
+        time = int(lengths.max(initial=1))
+        padded = np.full((len(self), time, *self.values.shape[1:]), fill, dtype=self.values.dtype)
+        padded[np.arange(time) < lengths[:, None]] = self.values
+        return padded
+
+    def mask(self) -> Array:
+        """True where `padded` holds a real value."""
+        lengths = self.lengths
+        return np.arange(lengths.max(initial=1)) < lengths[:, None]
+
+    def _gather(self, starts: Array, lengths: Array) -> "Ragged":
+        offsets = Ragged.from_lengths(self.values, lengths).offsets
+        index = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        return Ragged(self.values[index], offsets)
+
+
+# Something with one item per row or example.
+Column = Any
+Columns = dict[str, Column]
+Key = TypeVar("Key")
+
+
+def concatenate(parts: Sequence[dict[Key, Column]]) -> dict[Key, Column]:
+    """Stack the like-named arrays or `Ragged`s of several parts."""
+    return {key: _stack([part[key] for part in parts]) for key in parts[0]}
+
+
+def _stack(columns: list[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    if not isinstance(columns[0], Ragged):
+        return np.concatenate(columns)
+    values = np.concatenate([column.values for column in columns])
+    return Ragged.from_lengths(values, np.concatenate([column.lengths for column in columns]))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Keeps sums about the mean, since raw sums of squares cancel when the values are large."""
+
+    count: int
+    means: Array
+    products: Array
+
+    @staticmethod
+    def of(*variables: Array) -> "Moments":
+        """The moments of paired variables."""
+        values = np.stack(variables).astype(np.float64)
+        means = values.sum(axis=1) / max(values.shape[1], 1)
+        centred = values - means[:, None]
+        return Moments(values.shape[1], means, centred @ centred.T)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count, shift = self.count + other.count, other.means - self.means
+        share = other.count / max(count, 1)
+        between = np.outer(shift, shift) * (self.count * share) if self.count else 0
+        return Moments(count, self.means + shift * share, self.products + other.products + between)
+
+    def scaling(self) -> dict[str, float]:
+        """The first variable's mean and spread. A constant has a spread of 1."""
+        spread = float(np.sqrt(self.products[0, 0] / max(self.count, 1)))
+        return {"mean": float(self.means[0]), "spread": spread or 1.0}

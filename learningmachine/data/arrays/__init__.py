@@ -1,1 +1,0 @@
-"""Flat arrays, and the examples that they hold."""

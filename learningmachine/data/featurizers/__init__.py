@@ -1,0 +1,1 @@
+"""Featurizers turn an input into the arrays that a layer reads."""

@@ -1,0 +1,88 @@
+"""Categories and numbers beside the text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array, Columns, Moments
+from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.text.vocabulary import Vocabulary, commonest
+from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
+
+_FURTHEST = 10  # in spreads from the mean, so that one wild value cannot swamp the text
+
+
+@FEATURIZERS.register("categories")
+@dataclass(eq=False)
+class CategoryIds(Featurizer):
+    """A batch holds `ids`, one for each column. A missing value is a category like any other."""
+
+    padded = False
+
+    columns: int
+
+    def __post_init__(self) -> None:
+        self._seen: list[Counter[str]] = [Counter() for _ in range(self.columns)]
+        self.restore({"counts": [{}] * self.columns})
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        for seen, counts in zip(self._seen, state["counts"], strict=False):
+            seen.update(counts)
+
+    def observe(self, *fields: Array) -> None:
+        for seen, field in zip(self._seen, fields, strict=True):
+            seen.update(field.tolist())
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        counts = [
+            {name: seen[name] for name in commonest(seen, cfg.min_count, cfg.max_vocab)}
+            for seen, cfg in zip(self._seen, inputs, strict=False)
+        ]
+        return {"counts": counts}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.vocabularies = list(map(Vocabulary, state["counts"]))
+
+    def encode(self, *fields: Array) -> Columns:
+        ids = [known.ids(f.tolist()) for known, f in zip(self.vocabularies, fields, strict=True)]
+        return {"ids": np.stack(ids, axis=1).astype(np.int64)}
+
+
+@FEATURIZERS.register("numbers")
+@dataclass(eq=False)
+class ScaledNumbers(Featurizer):
+    """A batch holds `features`: each column in units of its spread, then whether it is missing."""
+
+    padded = False
+
+    columns: int
+
+    def __post_init__(self) -> None:
+        self._seen = [Moments.of(np.empty(0))] * self.columns
+        self._inherited: list[dict[str, float]] = []
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        if len(state["scalings"]) == self.columns:
+            self._inherited = state["scalings"]
+
+    def observe(self, *fields: Array) -> None:
+        for column, values in enumerate(fields):
+            self._seen[column] += Moments.of(values[~np.isnan(values)])
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        return {"scalings": self._inherited or [seen.scaling() for seen in self._seen]}
+
+    def encode(self, *fields: Array) -> Columns:
+        pairs = zip(fields, self.state["scalings"], strict=True)
+        scaled = np.stack([(values - by["mean"]) / by["spread"] for values, by in pairs], axis=1)
+        features = [np.nan_to_num(scaled).clip(-_FURTHEST, _FURTHEST), np.isnan(scaled)]
+        return {"features": np.concatenate(features, axis=1).astype(np.float32)}
+
+
+FEATURIZER_OF.register("Categories")(lambda inputs, options: CategoryIds(inputs))
+FEATURIZER_OF.register("Numbers")(lambda inputs, options: ScaledNumbers(inputs))

@@ -1,0 +1,202 @@
+"""A text or a pair as a pretrained encoder reads it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.rows import sliding_windows
+from learningmachine.data.text.subword_tokenizer import (
+    HasPretrainedTokenizer,
+    SubwordTokenizer,
+    describe,
+    short_name,
+)
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
+
+Output = Literal["tokens", "first_pieces", "pieces", "mean", "first"]
+
+_NOWHERE = -1
+_FIRST, _COUNT = 2, 3
+"""After its id and type, a piece holds the first slot that it adds to, and to how many it adds."""
+
+
+@FEATURIZERS.register("subwords")
+@dataclass(eq=False)
+class Subwords(Featurizer, HasPretrainedTokenizer):
+    """A batch holds `ids`, `types` and `attended` for each window of at most `window` pieces.
+
+    Links lead from the pieces to the output. Each adds its `shares` of the piece at `sources` to
+    its item of `slots`: a place in the output, whose real places are the `mask`, or one past them
+    all. The state is the model's description.
+
+    The tokenizer reads each text whole, unless a stored model was trained `word_by_word`.
+    """
+
+    name: str
+    output: Output
+    window: int
+    word_by_word: bool = False
+
+    def __post_init__(self) -> None:
+        self.state = {}
+
+    def fetch_tokenizer(self, model: str | Path, kept: dict[str, Any] | None) -> None:
+        self.word_by_word = bool(kept and kept["word_by_word"])
+        self.restore(kept["description"] if kept else describe(model))
+
+    def tokenizer_to_keep(self) -> dict[str, Any] | None:
+        return {"description": self.state, "word_by_word": self.word_by_word}
+
+    def observe(self, *fields: Tokens) -> None:
+        pass
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        return self.state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state != self.state or not state:
+            self._pieces = SubwordTokenizer(state)
+        super().restore(state)
+
+    def encode(self, *fields: Tokens) -> Columns:
+        marks, mark_types, text_types = self._pieces.frame(len(fields))
+        room = min(self.window, self.state["limit"]) - sum(map(len, marks))
+        texts = [self._cut(text, kind) for text, kind in zip(fields, text_types, strict=True)]
+        for text in texts[:-1]:
+            text.values[:, _COUNT] = 0
+        owners, starts, sizes = _windows([text.lengths for text in texts], room)
+        parts = []
+        for number, (ids, types) in enumerate(zip(marks, mark_types, strict=True)):
+            framing = np.column_stack([ids, types, np.zeros((len(ids), 2), dtype=np.int32)])
+            parts.append(Ragged.from_lengths(framing, [len(ids)])[np.zeros_like(owners)])
+            if number < len(texts):
+                stops = starts[number] + sizes[number]
+                parts.append(texts[number].slices(owners, starts[number], stops))
+        windows = _side_by_side(parts)
+        by_example = Ragged.from_lengths(windows.lengths, np.bincount(owners))
+        pieces = Ragged(windows.values, windows.offsets[by_example.offsets])
+        slots = fields[-1].ids.lengths
+        if self.output == "pieces":
+            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = pieces.positions, 1
+            slots = pieces.lengths
+        elif self.output in ("mean", "first"):
+            counted = (windows.positions == 0) | (self.output == "mean")
+            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = 0, counted
+            slots = np.ones_like(slots)
+        else:  # the words of a text that has no piece at all take the window's first mark
+            bare = (texts[-1].lengths[owners] == 0) & (windows.lengths > 0)
+            pieces.values[windows.offsets[:-1][bare], _COUNT] = slots[owners[bare]]
+        return {"pieces": pieces, "windows": by_example, "slots": slots}
+
+    def sizes(self, columns: Columns) -> Array:
+        return columns["pieces"].lengths
+
+    def collate(self, columns: Columns) -> Arrays:
+        windows = Ragged.from_lengths(columns["pieces"].values, columns["windows"].values)
+        ids, types, firsts, counts = windows.padded(_NOWHERE).astype(np.int64).transpose(2, 0, 1)
+        mask = np.arange(max(1, columns["slots"].max())) < columns["slots"][:, None]
+        first_slots = columns["windows"].owners[:, None] * mask.shape[1]
+        links = Ragged.from_lengths(np.empty(0), counts.clip(min=1).ravel())
+        sources = links.owners
+        slots = np.where(counts > 0, firsts + first_slots, mask.size).ravel()[sources]
+        slots += np.arange(len(sources)) - links.offsets[sources]
+        # Word by word, each piece has one link, and stored graphs take them in the shape of `ids`.
+        shape = ids.shape if self.word_by_word else sources.shape
+        return {
+            "ids": np.where(ids == _NOWHERE, self.state["padding"], ids),
+            "types": types.clip(min=0),
+            "attended": np.arange(ids.shape[1]) < windows.lengths.clip(min=1)[:, None],
+            "sources": sources,
+            "slots": slots.reshape(shape),
+            "shares": (1 / np.bincount(slots)[slots]).astype(np.float32).reshape(shape),
+            "mask": mask,
+        }
+
+    def _cut(self, text: Tokens, kind: int) -> Ragged:
+        """For each example's pieces: the id, the type, and the words whose vectors it adds to."""
+        pieces = self._cut_words(text) if self.word_by_word else self._cut_texts(text)
+        ids, firsts, stops = pieces.values.T
+        if self.output == "first_pieces":
+            firsts = np.where(pieces.positions > 0, np.maximum(firsts, np.roll(stops, 1)), firsts)
+        values = np.stack([ids, np.full_like(ids, kind), firsts, stops - firsts], axis=1)
+        return pieces.with_values(values.astype(np.int32))
+
+    def _cut_words(self, text: Tokens) -> Ragged:
+        """For each example's pieces: the id, its word, and the word after that."""
+        words = self._pieces.of_words(text.words)[text.ids.values]
+        places = text.ids.positions[words.owners]
+        values = np.stack([words.values, places, places + 1], axis=1)
+        return Ragged(values, words.offsets[text.ids.offsets])
+
+    def _cut_texts(self, text: Tokens) -> Ragged:
+        """For each example's pieces: the id, its first word, and the word after its last.
+
+        An example that is a window of its row has that part of the whole text's pieces.
+        """
+        assert text.source
+        texts, words, index = text.source.resolve()
+        pieces = self._pieces.with_offsets(texts)
+        firsts, stops = _align(pieces, words, np.array(list(map(len, texts)), dtype=np.int64))
+        start = words.offsets[index] + text.source.starts
+        stop = start + text.ids.lengths
+        # A piece of whitespace has no word. It goes with the next, or else with the text's end.
+        low = np.searchsorted(np.maximum(stops, firsts + 1), start, side="right")
+        high = np.searchsorted(firsts, stop)
+        begin, end = pieces.offsets[index], pieces.offsets[index + 1]
+        low = np.where(text.source.starts == 0, begin, low) - begin
+        high = np.where(stop == words.offsets[index + 1], end, high) - begin
+        aligned = pieces.with_values(np.stack([pieces.values[:, 0], firsts, stops], axis=1))
+        own = aligned.slices(index, low, high)
+        places = own.values[:, 1:] - start[own.owners, None]
+        own.values[:, 1:] = places.clip(0, text.ids.lengths[own.owners, None])
+        return own
+
+
+@FEATURIZER_OF.register("Pretrained")
+def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
+    return Subwords(short_name(options["model"]), options["output"] or "tokens", options["window"])
+
+
+def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:
+    """Each piece's first word and the word after its last, numbered through all the texts.
+
+    A piece has the words that its characters overlap. A word that the tokenizer drops, such as a
+    zero-width space, goes to the piece before it, or at the start of a text to the first.
+    """
+    bases = np.cumsum(lengths) - lengths
+    word_starts, word_stops = (words.values + bases[words.owners, None]).T
+    piece_starts, piece_stops = (pieces.values[:, 1:] + bases[pieces.owners, None]).T
+    firsts = np.maximum.accumulate(np.searchsorted(word_stops, piece_starts, side="right"))
+    stops = np.searchsorted(word_starts, piece_stops)
+    filled = np.flatnonzero(pieces.lengths)
+    firsts[pieces.offsets[filled]] = words.offsets[filled]
+    following = np.roll(firsts, -1)
+    following[pieces.offsets[filled + 1] - 1] = words.offsets[filled + 1]
+    return firsts, np.maximum.accumulate(np.maximum(stops, following))
+
+
+def _side_by_side(parts: list[Ragged]) -> Ragged:
+    """Join the parts row by row."""
+    order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
+    values = np.concatenate([part.values for part in parts])[order]
+    return Ragged.from_lengths(values, np.sum([part.lengths for part in parts], axis=0))
+
+
+def _windows(lengths: list[Array], room: int) -> tuple[Array, list[Array], list[Array]]:
+    """Each window's example, and for each text where it starts and how many pieces it has.
+
+    The first of a pair may take half of the room, and whatever the second leaves.
+    """
+    sizes = [np.minimum(lengths[0], room)]
+    if lengths[1:]:
+        sizes = [np.minimum(lengths[0], np.maximum(room // 2, room - lengths[1]))]
+        sizes.append(np.minimum(lengths[1], room - sizes[0]))
+    owners, starts = sliding_windows(lengths, sizes)
+    return owners, starts, [size[owners] for size in sizes]

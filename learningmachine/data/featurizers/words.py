@@ -1,0 +1,204 @@
+"""An id for each token, or for each of its byte-pair pieces."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.formats.vectors import (
+    pieces_of,
+    read_merges,
+    read_vectors,
+    width_of_vectors,
+)
+from learningmachine.data.text.tokenizers import normalize
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest, limits_of
+from learningmachine.errors import UserError, counted
+from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
+
+log = logging.getLogger(__name__)
+
+Form = Literal["word", "lowercase", "shape", "prefix", "suffix"]
+
+_AFFIX_LENGTH = 3
+_LONGEST_WORD = 100  # merging takes the square of a word's length
+
+
+def shape_of(word: str) -> str:
+    """`Xxx` for London, `dd.dd` for 1996.08: kinds of character, two of a run at most."""
+    kinds = (
+        "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word
+    )
+    return re.sub(r"(.)\1\1+", r"\1\1", "".join(kinds))
+
+
+_FORMS: dict[str, Callable[[str], str]] = {
+    "word": str,
+    "lowercase": str.lower,
+    "shape": shape_of,
+    "prefix": lambda word: word[:_AFFIX_LENGTH].lower(),
+    "suffix": lambda word: word[-_AFFIX_LENGTH:].lower(),
+}
+
+
+@FEATURIZERS.register("words")
+@dataclass(eq=False)
+class Words(Featurizer):
+    """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`.
+
+    The reserved ids always come first, so that each is its own index. The words that the file of
+    `vectors` has come last.
+    """
+
+    form: Form = "word"
+    vectors: Path | None = None
+    extra_words: int = 0
+    binary: bool = False
+
+    def __post_init__(self) -> None:
+        self._inherited: dict[str, Array] = {}
+        self._seen: Counter[str] = Counter()
+        self.restore({"words": [], "counts": []})
+
+    @property
+    def counts(self) -> list[int]:
+        """How often each word of the vocabulary occurred in training."""
+        return list(self.state["counts"])
+
+    @property
+    def width(self) -> int | None:
+        """The length of the file's vectors."""
+        if "width" in self.state or not isinstance(self.vectors, Path):  # a stored one is a name
+            return self.state.get("width")
+        return width_of_vectors(self.vectors, self.binary)
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(dict(zip(state["words"], state["counts"], strict=True)))
+        if self.vectors and "found" in state:
+            self.state["width"] = state["width"]
+            blank = np.zeros(state["width"], np.float32)  # the earlier weights take its place
+            self._inherited = dict.fromkeys(state["words"][-state["found"] :], blank)
+
+    def observe(self, *fields: Tokens) -> None:
+        self._seen.update(fields[0].counts(self._forms(fields[0])))
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        words = commonest(self._seen, *limits_of(inputs))
+        found = self._inherited
+        if self.vectors and found and not self.vectors.exists():
+            log.info("There is no %s, so new words are learnt from the data.", self.vectors)
+        elif self.vectors:
+            found = found | self._look_up(self.vectors, words)
+        words = [word for word in words if word not in found] + list(found)
+        state: dict[str, Any] = {"words": words, "counts": [self._seen[word] for word in words]}
+        if found:
+            self.vectors_found = np.stack(list(found.values()))
+            state |= {"found": len(found), "width": self.vectors_found.shape[1]}
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.vocabulary = Vocabulary(state["words"])
+
+    def encode(self, *fields: Tokens) -> Columns:
+        return {"ids": fields[0].mapped(self.vocabulary.ids(self._forms(fields[0])))}
+
+    def collate(self, columns: Columns) -> Arrays:
+        padded = columns["ids"].padded()
+        ids, index = np.unique(np.append(np.arange(RESERVED), padded), return_inverse=True)
+        index = index[RESERVED:].reshape(padded.shape)
+        return {"ids": ids, "index": index, "mask": columns["ids"].mask()}
+
+    def _forms(self, tokens: Tokens) -> list[str]:
+        return list(map(_FORMS[self.form], tokens.words))
+
+    def _look_up(self, path: Path, words: list[str]) -> dict[str, Array]:
+        """A word that the file lacks takes the vector of a spelling in another case."""
+        lowered = {word.lower() for word in words}
+        entries: dict[str, Array] = {}
+        caseless: dict[str, Array] = {}
+
+        def wanted(word: str) -> bool:
+            return len(entries) < self.extra_words or normalize(word, lowercase=True) in lowered
+
+        for spelling, vector in read_vectors(path, wanted, self.binary):
+            entries.setdefault(word := normalize(spelling, lowercase=False), vector)
+            caseless.setdefault(word.lower(), vector)
+        found = {w: entries.get(w, caseless[w.lower()]) for w in words if w.lower() in caseless}
+        if not found:
+            raise UserError(
+                f"{path}: none of its words occurs in the training data. Check the file."
+            )
+        log.info(
+            "%s has vectors for %s of %s (%.1f%%), which make up %.1f%% of the tokens.",
+            *(
+                path.name,
+                f"{len(found):,}",
+                counted(len(words), "word"),
+                100 * len(found) / len(words),
+            ),
+            100 * sum(self._seen[word] for word in found) / self._seen.total(),
+        )
+        return dict(islice(entries.items(), self.extra_words)) | found
+
+
+@FEATURIZERS.register("byte_pairs")
+@dataclass(eq=False)
+class BytePairs(Words):
+    """As `Words`, over pieces. The state holds the merges, so a stored model needs no file."""
+
+    merges: Path = Path()
+    max_pieces: int | None = None
+
+    def __post_init__(self) -> None:
+        self._ranks: dict[str, int] = {}
+        super().__post_init__()
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        super().inherit(state)
+        self._rank(state["merges"])
+
+    def observe(self, *fields: Tokens) -> None:
+        if not self._ranks:
+            self._rank(read_merges(self.merges))
+        super().observe(self._cut(fields[0]))
+
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        return super().fit(inputs) | {"merges": list(self._ranks)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._rank(state.get("merges", []))
+
+    def encode(self, *fields: Tokens) -> Columns:
+        return super().encode(self._cut(fields[0]))
+
+    def _rank(self, merges: list[str]) -> None:
+        self._ranks = {pair: rank for rank, pair in enumerate(dict.fromkeys(merges))}
+
+    def _cut(self, text: Tokens) -> Tokens:
+        words = Tokens.from_lists([pieces_of(w[:_LONGEST_WORD], self._ranks) for w in text.words])
+        by_token = words.ids[text.ids.values]
+        pieces = Ragged(by_token.values, by_token.offsets[text.ids.offsets])
+        if self.max_pieces:
+            rows, stops = np.arange(len(pieces)), np.minimum(pieces.lengths, self.max_pieces)
+            pieces = pieces.slices(rows, np.zeros_like(stops), stops)
+        return Tokens(words.words, pieces)
+
+
+@FEATURIZER_OF.register("Embedding")
+def _for_embedding(inputs: int, options: dict[str, Any]) -> Words:
+    shared = {name: options[name] for name in ("form", "vectors", "extra_words", "binary")}
+    if options["merges"]:
+        return BytePairs(**shared, merges=options["merges"], max_pieces=options["max_pieces"])
+    return Words(**shared)

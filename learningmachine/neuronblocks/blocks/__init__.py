@@ -1,1 +1,0 @@
-"""Each block as layers of ours. A block's keyword-only parameters are the keys of its `conf`."""

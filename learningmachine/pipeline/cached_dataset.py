@@ -1,0 +1,129 @@
+"""A data set in a folder of the cache, so that its size does not matter to memory."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from learningmachine.data.arrays import Array, Column
+from learningmachine.data.examples import (
+    Batch,
+    Collate,
+    Examples,
+    MappedColumns,
+    Name,
+    Part,
+    write_columns,
+)
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.table import Table, as_text, fold
+from learningmachine.data.workers import in_workers, usable_cores
+from learningmachine.pipeline.processor import Chunk, Processor
+
+_SIZES = ("sizes",)
+_CHUNKS_PER_WORKER, _MOST_WORKERS = 2, 8
+
+
+class CachedDataset:
+    """A file of cells for each chunk of rows, and the encoded examples of them all."""
+
+    def __init__(self, folder: Path, processor: Processor, *, whole: bool = False) -> None:
+        """It keeps the columns that the processor reads, or else `whole` rows."""
+        self._folder, self._processor, self._whole = folder, processor, whole
+        self._chunks = len(list(folder.glob("*.rows")))
+        self.rows_added = 0
+        self._maps: list[MappedColumns] = []
+
+    def add(self, table: Table) -> None:
+        """Store rows that have passed their checks."""
+        wanted = self._processor.wanted(labels=True)
+        names = set(map(fold, [*wanted.required, *wanted.optional]))
+        kept = [n for n, name in enumerate(table.header) if self._whole or fold(name) in names]
+        header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
+        table = replace(table, header=header, columns=columns, faults=[])
+        self._folder.mkdir(exist_ok=True)
+        self._file(self._chunks).write_text(
+            json.dumps(vars(table), default=as_text), encoding="ascii"
+        )
+        self._chunks += 1
+        self.rows_added += len(table)
+
+    def adding(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+        """Add rows, and pass them on."""
+        for rows in chunks:
+            self.add(rows.table)
+            yield rows
+
+    def tables(self) -> Iterator[Table]:
+        """The rows, as they were added."""
+        return map(self._table, range(self._chunks))
+
+    def parse(self, table: Table) -> Rows:
+        """Tokenise some of the rows."""
+        return Rows.parse(table, self._processor.inputs)[0]
+
+    def encode(self) -> None:
+        """Store the examples of every row."""
+        workers = min(usable_cores(), self._chunks // _CHUNKS_PER_WORKER, _MOST_WORKERS)
+        chunks = in_workers(self._encoded, range(self._chunks), workers if workers > 1 else 0)
+        write_columns(self._folder, chunks)
+
+    def drop_rows(self) -> None:
+        """Keep only the examples, which are all that training needs."""
+        for number in range(self._chunks):
+            self._file(number).unlink()
+
+    @property
+    def sizes(self) -> Array:
+        """The positions of each example."""
+        return self._examples.sizes
+
+    def batch(self, indices: Array) -> Batch:
+        """Some of the examples."""
+        batch = self._examples.batch(indices)
+        self._release()
+        return batch
+
+    def __iter__(self) -> Iterator[Chunk]:
+        start = 0
+        for rows in map(self.parse, self.tables()):
+            windows = Windows.over(rows)
+            examples = self._examples[np.arange(start, start := start + len(windows))]
+            self._release()
+            yield Chunk(rows, windows, examples)
+
+    def replace(self, part: Part, folder: Path, collate: Collate) -> None:
+        """Take a part of the examples from the columns in another folder."""
+        old = self._examples
+        columns = {name: column for name, column in old.columns.items() if name[0] != part}
+        columns |= {(part, key): column for (key,), column in self._map(folder).items()}
+        self._examples = Examples(columns, {**old.collators, part: collate}, old.sizes)
+
+    def _map(self, folder: Path) -> dict[Name, Column]:
+        self._maps.append(MappedColumns(folder))
+        return dict(self._maps[-1].columns)
+
+    def _release(self) -> None:
+        for mapped in self._maps:
+            mapped.release()
+
+    @cached_property
+    def _examples(self) -> Examples:
+        stored = self._map(self._folder)
+        sizes = np.array(stored.pop(_SIZES))
+        columns = {(Part(role, name), key): column for (role, name, key), column in stored.items()}
+        return Examples(columns, self._processor.collators, sizes)
+
+    def _file(self, number: int) -> Path:
+        return self._folder / f"{number}.rows"
+
+    def _table(self, number: int) -> Table:
+        return Table(**json.loads(self._file(number).read_bytes()))
+
+    def _encoded(self, number: int) -> dict[Name, Column]:
+        examples = self._processor.encode(self.parse(self._table(number)), labels=True).examples
+        columns: dict[Name, Column] = {_SIZES: examples.sizes}
+        return columns | {(*part, key): column for (part, key), column in examples.columns.items()}

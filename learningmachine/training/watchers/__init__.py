@@ -1,1 +1,0 @@
-"""What acts on the records of the loop. Each passes a record on once it has dealt with it."""

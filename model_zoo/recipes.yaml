@@ -1,0 +1,47 @@
+# What a config gets where it is silent. A rule applies if all of `when` and none of `unless` hold:
+#   a problem's name    some target has it; with only_ before it, every target does
+#   pair                there are two texts
+#   multi_label         every target is
+#   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
+#   all_pretrained      no layer starts from random weights
+#   own_optimizer       the config names its optimizer
+
+# The template, by the first rule that applies. `for` is the name that the config gives, if any.
+templates:
+  - {for: pretrained, when: [seq2seq], template: pretrained_seq2seq}
+  - {when: [mrc], template: drqa}
+  - {when: [seq2seq], template: attention_seq2seq}
+  - {when: [tagging], template: cnn_bilstm_crf}
+  - {when: [pair], template: ngram_pair}
+  - {when: [multi_label], template: multi_label}
+  - {template: ngram_bag}
+
+# The layers for the inputs that a template does not read, by their kind.
+side_layers:
+  text: {layer: NGramBag, dim: 64, dropout: 0.1}
+  aligned: {layer: Embedding, dim: 20}
+  category: {layer: Categories}
+  number: {layer: Numbers}
+
+# Settings that neither the config nor its template has. A later rule overrides an earlier one.
+training:
+  - when: [frozen]
+    set:
+      epochs: 30
+      optimizer: {name: Adam, lr: 0.005}
+      scheduler: {name: WarmupLinear}
+      patience: null
+  - when: [fine_tuned]
+    set:
+      epochs: 3
+      min_steps: 300
+      optimizer: {name: AdamW, lr: 0.00005}
+      scheduler: {name: WarmupLinear}
+      clip_grad_norm: 1
+      patience: null
+  - when: [fine_tuned]
+    unless: [own_optimizer, all_pretrained]
+    set:
+      groups: [{pattern: '^(?![^.]*\.transformer\.)', optimizer: {lr: 0.003}}]
+  - when: [fine_tuned, only_mrc]  # a passage is read once for each of its questions
+    set: {epochs: 2}

@@ -1,0 +1,161 @@
+"""What some problems can do beyond the core of `Problem`. Each inherits those that it has."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array, Arrays, Column, Columns
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.problems.labels import Labels
+from learningmachine.problems.problem import Outcome, PredictOptions, Problem
+
+Step = Callable[[Arrays], Arrays]
+Mark = tuple[int, int, str]
+"""The characters from one offset up to another, and their label."""
+
+
+class Labelled(Problem):
+    """Its answers are made of classes or tags."""
+
+    labels = Labels()
+
+    def class_id(self, label: object | None) -> int:
+        """The id of a label that the config names. With None, that of the positive class."""
+        return self.labels.known_id(label)
+
+    @abstractmethod
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        """Each row's classes or tags, as they are written."""
+
+    def unseen(self, rows: Rows) -> set[str]:
+        """The labels of these rows that training lacked."""
+        return self.labels.unseen(name for names in self.labels_in(rows) for name in names)
+
+    @abstractmethod
+    def parts(self, answer: Any) -> dict[Any, str]:
+        """The labels in an answer, by their places. Those at one place can be confused."""
+
+
+class Checked(Problem):
+    """It can tell of labels that are well formed, and still do harm."""
+
+    advice_on_empty: ClassVar[str] = ""
+
+    def outliers(self, rows: Rows) -> dict[int, str]:
+        """For each row whose label would swamp the others: why, and the fix. Reading logs these."""
+        return {}
+
+    def label_warnings(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        """For each row whose label cannot be learnt as it stands: why, and the fix. For `check`."""
+        return self.outliers(rows)
+
+
+class Stratified(Problem):
+    """It has a say in which rows are held out."""
+
+    def strata(self, rows: Rows) -> list[str] | None:
+        """For each row, a key of which held-out rows should have their fair share."""
+        return None
+
+    def units(self, rows: Rows) -> list[str] | None:
+        """For each row, a key whose rows must be held out together or not at all."""
+        return None
+
+
+class Windowed(Problem):
+    """Its answers lie in the text, and are merged from the windows of a long one."""
+
+    @abstractmethod
+    def collect(self, outputs: Arrays) -> Columns:
+        """Keep an item for each window of a batch, without the padding."""
+
+    @abstractmethod
+    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
+        """Where an answer stands in one row's inputs. The gold one has no `rendered` cells."""
+
+
+class Generative(Problem):
+    """Its answers are written token by token."""
+
+    @abstractmethod
+    def context(self, rows: Rows) -> Columns:
+        """What the head is given beside its layers' values."""
+
+    @abstractmethod
+    def generate(self, outputs: Arrays, step: Step, options: PredictOptions) -> Columns:
+        """Search for each example's sequence. `step` runs the head."""
+
+
+class Pretokenized(Problem):
+    """It learns from text that is already cut into tokens."""
+
+    @abstractmethod
+    def raw_text_warning(self, rows: Rows) -> str | None:
+        """Why rows to predict seem not to be cut, and the fix."""
+
+    @abstractmethod
+    def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:
+        """How to read the inputs with `tokenize`."""
+
+
+class Calibrated(Problem):
+    """It has a temperature or thresholds. `fit` gives neutral ones, under `calibrated_key`."""
+
+    calibrated_key: ClassVar[str]
+
+    @abstractmethod
+    def calibrate(self, held_out: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+        """A better value under that key, if any, from each chunk's gold and decoded answers."""
+
+
+class Distillable(Problem):
+    """A teacher's answers can be learnt."""
+
+    teachable: ClassVar[bool] = True
+    """False for a subclass whose answers are not in the units of its labels."""
+
+    @abstractmethod
+    def soft_labels(self, decoded: Any) -> tuple[list[Any], list[Any]]:
+        """As a teacher: each row's answer as a label cell, and its soft answer as plain JSON."""
+
+    @abstractmethod
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Column:
+        """As a student: each example's part of those soft answers."""
+
+
+class Explainable(Problem):
+    """It serves `--explain`."""
+
+    @abstractmethod
+    def support(self, decoded: Any, of: Any, rows: Array) -> Array:
+        """How far each answer backs the one that `of` has for its item of `rows`."""
+
+
+class Ranking(Problem):
+    """Its `prediction` is nothing to sort candidates by."""
+
+    @abstractmethod
+    def ranking_scores(self, decoded: Any) -> list[float] | None:
+        """What to sort the rows of a group by, if the target has groups."""
+
+
+class Reported(Problem):
+    """It gives the log scores of training batches, and the report a baseline."""
+
+    @abstractmethod
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        """The outcome of one training batch."""
+
+    @abstractmethod
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        """Rules that need no model, each with its outcome on the same rows."""
+
+    def is_right(self, gold: Any, predicted: Any) -> bool:
+        """Whether a prediction, as `spell` has it, is wholly right."""
+        return bool(gold == predicted)
+
+
+def classes_of(problem: Problem) -> list[str]:
+    """Its labels by id, if it has any."""
+    return problem.labels.names if isinstance(problem, Labelled) else []

@@ -1,0 +1,246 @@
+"""One class for each row."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from learningmachine.data.arrays import Array, Arrays, Columns
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.table import fold
+from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.options import Name
+from learningmachine.problems.capabilities import (
+    Calibrated,
+    Distillable,
+    Explainable,
+    Labelled,
+    Ranking,
+    Reported,
+    Stratified,
+)
+from learningmachine.problems.labels import (
+    NO_LABEL,
+    Labels,
+    class_columns,
+    logarithm,
+    refuse_too_many,
+    rounded,
+    softmax,
+    tempered,
+)
+from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.problems.problem import Outcome, PredictOptions, Problem, Target
+from learningmachine.registry import PROBLEMS
+
+log = logging.getLogger(__name__)
+
+_TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
+_SCORES_TO_CALIBRATE_ON = 200_000
+_POSITIVE_OF_PAIR = {
+    frozenset(pair): pair[1]
+    for pair in [
+        ("0", "1"),
+        ("false", "true"),
+        ("no", "yes"),
+        ("negative", "positive"),
+        ("neg", "pos"),
+    ]
+}
+
+
+class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable, Ranking, Reported):
+    """Predicts one class for each row."""
+
+    kind = "classification"
+    default_head = "Classifier"
+    calibrated_key = "temperature"
+    predict_options = ("probabilities", "top_k", "explain")
+
+    def __init__(self, target: Target, positive_label: object | None, exact_labels: bool) -> None:
+        super().__init__(target)
+        self._positive_label, self._exact = positive_label, exact_labels
+        self._seen: Counter[str] = Counter()
+
+    def class_id(self, label: object | None) -> int:
+        if label is None:
+            label = self._positive_label
+        if label is None:
+            label = _POSITIVE_OF_PAIR.get(frozenset(map(fold, self.labels.names)))
+        if label is None:
+            raise UserError(
+                "this metric is about one class. Set positive_label to one of"
+                f" {listed(self.labels.names)}, or choose a metric over all classes, such as"
+                " macro_f1."
+            )
+        return self.labels.known_id(label)
+
+    def default_metrics(self) -> list[str]:
+        return ["accuracy", "macro_f1", "ece"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(state["labels"])
+
+    def strata(self, rows: Rows) -> list[str] | None:
+        return list(map(fold, rows.table.texts(self.column)))
+
+    def observe(self, rows: Rows) -> None:
+        self._seen.update(filter(str.strip, rows.table.texts(self.column)))
+        refuse_too_many(self._seen, self.column)
+
+    def fit(self) -> dict[str, Any]:
+        self.labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
+        names = self.labels.names
+        if len(names) < 2:
+            raise UserError(
+                f"column {quoted(self.column)} holds {counted(len(names), 'label')}"
+                f" ({listed(names)}), and a classifier needs two. Add rows of another class."
+            )
+        ids = [self.labels.id_of(spelling) for spelling in self._seen]
+        counts = np.bincount(ids, list(self._seen.values())).astype(int)
+        if self._positive_label is not None:
+            self.labels.known_id(self._positive_label)
+        if advice := _advice_on(names, int(counts.sum())):
+            log.warning(
+                "Column %s has %s different labels. %s", quoted(self.column), len(names), advice
+            )
+        return {"labels": names, "counts": counts.tolist(), "temperature": 1.0}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.labels = Labels(state["labels"], exact=self._exact)
+
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [
+            [] if self.labels.id_of(c) == NO_LABEL else [c] for c in rows.table.cells(self.column)
+        ]
+
+    def gold(self, rows: Rows) -> Array:
+        return np.array(list(map(self.labels.id_of, rows.table.cells(self.column))), dtype=np.int64)
+
+    def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
+        ids = gold[windows.rows]
+        known = (ids != NO_LABEL) & (ids < len(self.labels.names))
+        return {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype(np.float32)}
+
+    def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+        calibrated = tempered(decoded, self.state["temperature"])
+        return self.spell(decoded.argmax(axis=1)), self.labels.named(calibrated)
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
+        return self.labels.matrix(answers)[windows.rows]
+
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        return self.outcome(labels["gold"], softmax(outputs["scores"]))
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
+        return windows.mean_by_row(softmax(collected["scores"]))
+
+    def calibrate(self, held_out: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+        """Choose the temperature at which the gold labels are likeliest."""
+        gold, decoded = (np.concatenate(side) for side in zip(*held_out, strict=True))
+        rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
+        rows = rows[:: max(1, len(rows) * len(self.labels.names) // _SCORES_TO_CALIBRATE_ON)]
+        gold, decoded = gold[rows, None], decoded[rows]
+        # The prior keeps it finite where every row is right, and near 1 where rows are few.
+        costs = [
+            np.log(t) ** 2 - logarithm(np.take_along_axis(tempered(decoded, t), gold, 1)).sum()
+            for t in _TEMPERATURES
+        ]
+        return {"temperature": float(_TEMPERATURES[np.argmin(costs)])}
+
+    def outcome(self, gold: Array, decoded: Array) -> Outcome:
+        probabilities = tempered(decoded[gold != NO_LABEL], self.state["temperature"])
+        return Outcome(gold[gold != NO_LABEL], probabilities.argmax(axis=1), probabilities)
+
+    def spell(self, answers: Array) -> list[Any]:
+        return list(map(self.labels.name_of, answers.tolist()))
+
+    def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
+        decoded = tempered(decoded, self.state["temperature"])
+        columns = {
+            "prediction": self.spell(decoded.argmax(axis=1)),
+            "confidence": rounded(decoded.max(axis=1)),
+        }
+        return columns | class_columns(
+            decoded, self.labels.names, options.top_k, options.probabilities, first_rank=2
+        )
+
+    def ranking_scores(self, decoded: Array) -> list[float] | None:
+        metrics = (name.partition("@") for name in self.target.cfg.metrics or [])
+        named = [label or None for base, _, label in metrics if base in ("map", "mrr")]
+        with suppress(UserError):  # groups may be there only to be held out together
+            if self.target.cfg.group_by:
+                relevant = self.class_id(named[0] if named else None)
+                # Unrounded, or the surest rows would tie.
+                return tempered(decoded, self.state["temperature"])[:, relevant].tolist()
+        return None
+
+    def support(self, decoded: Array, of: Array, rows: Array) -> Array:
+        chosen = np.arange(decoded.shape[1]) == of.argmax(axis=1)[rows, None]
+        odds = logarithm(decoded[chosen]) - logarithm((decoded * ~chosen).sum(axis=1))
+        return odds / self.state["temperature"]
+
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        counts = np.array(self.state["counts"])
+        shares = np.tile(counts / counts.sum(), (len(outcome.gold), 1))
+        rules = {"the commonest class": shares}
+        if (self.target.cfg.metrics or ["accuracy"])[0] != "accuracy":  # others can be gamed better
+            noise = np.random.default_rng(0).gumbel(size=shares.shape)
+            rules["a random guess"] = softmax(logarithm(shares) + noise)
+            with suppress(UserError):
+                positive = self.class_id(None)
+                always = np.broadcast_to(np.eye(1, len(counts), positive), shares.shape)
+                rules[f"always answering {quoted(self.labels.names[positive])}"] = always
+        return {rule: Outcome(outcome.gold, own.argmax(axis=1), own) for rule, own in rules.items()}
+
+    def parts(self, answer: str) -> dict[Any, str]:
+        return {0: answer}
+
+
+def _advice_on(names: list[str], rows: int) -> str | None:
+    """Why these labels may not be classes."""
+    if sum("," in name and name.partition(",")[0] in names for name in names) > 1:
+        return "If a row can have several, give the target `multi_label: true`."
+    if sum(bool(re.fullmatch(r"-?[0-9]+\.[0-9]+", name)) for name in names) > 10:
+        return "For numbers, write `problem: regression`."
+    if len(names) > max(20, rows / 4):
+        return "That leaves few rows for each. Is it the right column, and the right problem?"
+    return None
+
+
+@PROBLEMS.register("classification")
+def classification(
+    target: Target,
+    /,
+    *,
+    positive_label: str | float | bool | None = None,
+    exact_labels: bool = False,
+    multi_label: bool = False,
+    separator: Name | None = None,
+    empty_means_none: bool = False,
+) -> Problem:
+    """Predict a class for each row, or several.
+
+    Args:
+        positive_label: The class that `f1`, `precision`, `recall`, `auc`, `map` and `mrr` are
+            about. It is implied for the labels 0/1, false/true, no/yes, neg/pos and
+            negative/positive.
+        exact_labels: Keep labels apart that differ only in case or outer spaces.
+        multi_label: A row can have any number of labels.
+        separator: With `multi_label`, what stands between labels. By default, a comma.
+        empty_means_none: With `multi_label`, an empty cell says that no label applies.
+    """
+    if not multi_label:
+        if separator or empty_means_none:
+            raise UserError("`separator` and `empty_means_none` need `multi_label: true`. Add it.")
+        return Classification(target, positive_label, exact_labels)
+    if positive_label is not None:
+        raise UserError(
+            "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."
+        )
+    return MultiLabel(target, separator or ",", exact_labels, empty_means_none)

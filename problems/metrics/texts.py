@@ -1,0 +1,115 @@
+"""Metrics of answers, as SQuAD defines them, and of generated sequences."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from learningmachine.data.arrays import Array
+from learningmachine.errors import import_extra
+from learningmachine.problems.metrics.metric import kept, metric
+from learningmachine.problems.problem import Outcome
+
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+_KINDS = ["seq2seq"]
+
+
+def answer_f1(gold: list[str], predicted: str) -> float:
+    """The overlap of words with the nearest right answer. With no right answer, "" is right."""
+    words, best = _words(predicted), 0.0
+    for right in _right_answers(gold):
+        shared = (Counter(right) & Counter(words)).total()
+        best = max(best, 2 * shared / (len(right) + len(words)) if right or words else 1.0)
+    return best
+
+
+def _words(text: str) -> list[str]:
+    return _ARTICLES.sub(" ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
+
+
+def _right_answers(gold: list[str]) -> list[list[str]]:
+    return [words for words in map(_words, gold) if words] or [[]]
+
+
+def _sums(outcome: Outcome) -> Array:
+    pairs = list(zip(outcome.gold, outcome.predicted, strict=True))
+    exact = sum(_words(predicted) in _right_answers(gold) for gold, predicted in pairs)
+    return np.array([len(pairs), exact, sum(answer_f1(*pair) for pair in pairs)], dtype=float)
+
+
+@metric("em", ["mrc"], _sums)
+def exact_match(sums: Array) -> Any:
+    """The share of answers that are right but for case, punctuation and articles."""
+    return sums[1] / sums[0]
+
+
+@metric("f1", ["mrc"], _sums)
+def f1(sums: Array) -> Any:
+    """The mean of `answer_f1`."""
+    return sums[2] / sums[0]
+
+
+def _matches(outcome: Outcome) -> Array:
+    right = sum(
+        gold == predicted for gold, predicted in zip(outcome.gold, outcome.predicted, strict=True)
+    )
+    return np.array([right, len(outcome.gold)])
+
+
+def _edits(outcome: Outcome) -> Array:
+    edits = sum(map(_edit_distance, outcome.gold, outcome.predicted))
+    return np.array([edits, sum(map(len, outcome.gold))])
+
+
+def _surprise(outcome: Outcome) -> Array:
+    tokens = sum(len(gold) + 1 for gold in outcome.gold)  # the end is predicted too
+    return np.array([-outcome.probabilities.sum(dtype=float), tokens])
+
+
+def _edit_distance(first: Sequence[Any], second: Sequence[Any]) -> int:
+    if first == second:
+        return 0
+    costs = list(range(len(second) + 1))
+    for row, token in enumerate(first, 1):
+        above, costs = costs, [row]
+        for column, other in enumerate(second):
+            costs.append(
+                min(above[column] + (token != other), above[column + 1] + 1, costs[-1] + 1)
+            )
+    return costs[-1]
+
+
+@metric("exact_match", _KINDS, _matches)
+def whole_sequence_match(sums: Array) -> Any:
+    """The share of rows in which every token is right."""
+    return sums[0] / sums[1]
+
+
+@metric("token_error_rate", _KINDS, _edits, higher_is_better=False, streams=False)
+def token_error_rate(sums: Array) -> Any:
+    """Insertions, deletions and substitutions, per gold token."""
+    return sums[0] / sums[1]
+
+
+@metric("perplexity", _KINDS, _surprise, higher_is_better=False)
+def perplexity(sums: Array) -> Any:
+    """The perplexity of each gold token, given those before it."""
+    return np.exp(sums[0] / sums[1])
+
+
+def _register_from_sacrebleu(name: str, **options: Any) -> None:
+    @metric(name, _KINDS, kept, streams=False, needs=("sacrebleu", "bleu"))
+    def score(outcomes: list[Outcome]) -> float:
+        # Spaces go between characters too, or a word would have no n-grams for BLEU to count.
+        scorer = getattr(import_extra("sacrebleu", "bleu", name), name.upper())(**options)
+        gold = [" ".join(tokens) for outcome in outcomes for tokens in outcome.gold]
+        predicted = [" ".join(tokens) for outcome in outcomes for tokens in outcome.predicted]
+        return min(scorer.corpus_score(predicted, [gold]).score / 100, 1.0)
+
+
+_register_from_sacrebleu("bleu", force=True, effective_order=True)  # texts may all be short
+_register_from_sacrebleu("chrf")

@@ -1,1 +1,0 @@
-"""Reading comprehension: the answer to a question is a slice of a passage."""

@@ -1,0 +1,196 @@
+"""Any number of labels for each row."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.table import as_items
+from learningmachine.errors import UserError, listed, quoted
+from learningmachine.problems.capabilities import (
+    Calibrated,
+    Checked,
+    Distillable,
+    Explainable,
+    Labelled,
+    Reported,
+)
+from learningmachine.problems.labels import (
+    Labels,
+    class_columns,
+    logarithm,
+    refuse_too_many,
+    rounded,
+)
+from learningmachine.problems.problem import Outcome, PredictOptions, Target
+
+_LOG_ODDS = np.linspace(-6, 4, 81)
+_THRESHOLDS = 1 / (1 + np.exp(-_LOG_ODDS))
+_SMOOTHING = 0.4  # in log-odds: the best of a jagged curve is partly luck
+_ROWS_OF_THE_PRIOR = 10
+
+
+class LabelSets(NamedTuple):
+    """Each row's label ids, and whether the row is labelled at all."""
+
+    ids: Ragged
+    known: Array
+
+    def matrix(self, width: int) -> Array:
+        """`[rows, labels]`: so wide, or wider if there are labels that training lacked."""
+        matrix = np.zeros(
+            (len(self.ids), max(width, self.ids.values.max(initial=0) + 1)), dtype=bool
+        )
+        matrix[self.ids.owners, self.ids.values] = True
+        return matrix
+
+
+class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Reported):
+    """Predicts each label whose probability reaches that label's threshold."""
+
+    kind = "multi_label"
+    default_head = "Classifier"
+    calibrated_key = "thresholds"
+    predict_options = ("probabilities", "top_k", "explain")
+    advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
+
+    def __init__(self, target: Target, separator: str, exact: bool, empty_means_none: bool) -> None:
+        super().__init__(target)
+        self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
+        self._seen: Counter[str] = Counter()
+        self._rows = self._rows_with_none = 0
+
+    def class_id(self, label: object | None) -> int:
+        if label is None:
+            raise UserError(f"name one of {listed(self.labels.names)} after an @, as in f1@LABEL.")
+        return self.labels.known_id(label)
+
+    def default_metrics(self) -> list[str]:
+        return ["micro_f1", "macro_f1"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._seen.update(state["labels"])
+
+    def labelled(self, rows: Rows) -> Array:
+        return np.array([names is not None for names in self._names(rows)], dtype=bool)
+
+    def observe(self, rows: Rows) -> None:
+        for names in self._names(rows):
+            self._seen.update(set(names or []))
+            self._rows += names is not None
+            self._rows_with_none += names == []
+        refuse_too_many(self._seen, self.column)
+
+    def fit(self) -> dict[str, Any]:
+        if not self._seen:
+            raise UserError(f"column {quoted(self.column)} holds no label. Fill in the labels.")
+        labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
+        counts = np.bincount(list(map(labels.id_of, self._seen)), list(self._seen.values()))
+        return {
+            "labels": labels.names,
+            "counts": counts.astype(int).tolist(),
+            "rows": self._rows,
+            "at_least_one": not self._rows_with_none,
+            "thresholds": [0.5] * len(counts),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.labels = Labels(state["labels"], exact=self._exact)
+
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [names or [] for names in self._names(rows)]
+
+    def gold(self, rows: Rows) -> LabelSets:
+        ids = [list(map(self.labels.id_of, names or [])) for names in self._names(rows)]
+        return LabelSets(Ragged.from_lists(ids), self.labelled(rows))
+
+    def encode(self, gold: LabelSets, rows: Rows, windows: Windows) -> Columns:
+        weights = gold.known[windows.rows].astype(np.float32)
+        return {"gold": gold.ids[windows.rows], "weight": weights}
+
+    def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
+        return self.spell(self._chosen(decoded)), self.labels.named(decoded)
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
+        return self.labels.matrix(answers)[windows.rows]
+
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        known = labels["weight"] > 0
+        probabilities = _sigmoid(outputs["scores"][known])
+        gold = (labels["gold"][known, :, None] == np.arange(probabilities.shape[1])).any(axis=1)
+        return Outcome(gold, self._chosen(probabilities), probabilities)
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
+        return windows.mean_by_row(_sigmoid(collected["scores"]))
+
+    def calibrate(self, held_out: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
+        """Each label's threshold maximises its F1. A rare one leans on the others' mean F1."""
+        size = len(self.labels.names)
+        gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in held_out])
+        probabilities = np.concatenate([decoded[sets.known] for sets, decoded in held_out])
+        if not gold.any():
+            return {}
+        hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
+        chosen = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS])
+        nearness = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
+        nearness /= nearness.sum(axis=1, keepdims=True)
+        f1 = nearness @ (2 * hits / np.maximum(chosen + gold.sum(axis=0), 1))
+        merits = f1 * gold.sum(axis=0) + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
+        best = (merits.T - 1e-4 * abs(_LOG_ODDS)).argmax(axis=1)  # of equals, the nearest to a half
+        return {"thresholds": _THRESHOLDS[best].round(4).tolist()}
+
+    def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
+        matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
+        unseen = [(0, 0), (0, matrix.shape[1] - len(self.labels.names))]
+        return Outcome(matrix, np.pad(self._chosen(probabilities), unseen), probabilities)
+
+    def spell(self, answers: Array) -> list[Any]:
+        return [list(map(self.labels.name_of, np.flatnonzero(row).tolist())) for row in answers]
+
+    def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
+        chosen = self._chosen(decoded)
+        weakest = np.where(chosen, decoded, 1).min(axis=1)
+        columns = {
+            "prediction": list(map(self._separator.join, self.spell(chosen))),
+            "confidence": rounded(np.where(chosen.any(axis=1), weakest, 1 - decoded.max(axis=1))),
+        }
+        return columns | class_columns(
+            decoded, self.labels.names, options.top_k, options.probabilities, first_rank=1
+        )
+
+    def support(self, decoded: Array, of: Array, rows: Array) -> Array:
+        odds = logarithm(decoded) - logarithm(1 - decoded)
+        return (odds * self._chosen(of)[rows]).sum(axis=1)
+
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        shares = np.tile(
+            np.array(self.state["counts"]) / self.state["rows"], (len(outcome.gold), 1)
+        )
+        chosen = np.arange(outcome.gold.shape[1]) == shares.argmax(axis=1)[:, None]
+        return {
+            "the commonest label": Outcome(outcome.gold, chosen, shares),
+            "every label on every row": Outcome(outcome.gold, np.ones_like(chosen), shares),
+        }
+
+    def parts(self, answer: list[str]) -> dict[Any, str]:
+        return {name: name for name in answer}
+
+    def _names(self, rows: Rows) -> list[list[str] | None]:
+        otherwise: list[str] | None = [] if self._empty_means_none else None
+        items = (as_items(cell, self._separator) for cell in rows.table.cells(self.column))
+        return [otherwise if names is None else list(map(str.strip, names)) for names in items]
+
+    def _chosen(self, probabilities: Array) -> Array:
+        margins = probabilities / np.array(self.state["thresholds"])
+        chosen = margins >= 1
+        if self.state["at_least_one"]:
+            chosen[np.arange(len(chosen)), margins.argmax(axis=1)] = True
+        return chosen
+
+
+def _sigmoid(scores: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -scores))

@@ -1,0 +1,107 @@
+"""Tag schemes. Whatever scheme the data has, spans are learnt and scored as BIO."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.arrays import Array
+
+Scheme = Literal["BIO", "IOB1", "BIOES", "BILOU", "plain"]
+
+OUTSIDE = "O"
+
+
+class Span(NamedTuple):
+    """The tokens from `start` up to `stop` are an entity of this type."""
+
+    start: int
+    stop: int
+    type: str
+
+
+def is_span_tag(tag: str) -> bool:
+    """Whether a tag is `O`, or a prefix such as `B` with or without a type."""
+    return tag == OUTSIDE or (tag[0] in "BIESLU" and tag[1:2] in ("", "-"))
+
+
+class SchemeDetector:
+    """Tells the scheme from the tags that it is shown."""
+
+    def __init__(self) -> None:
+        self.tags: Counter[str] = Counter()
+        self._opened_by = {"B": 0, "I": 0}
+
+    def observe(self, tags: Sequence[str]) -> None:
+        """Note one sentence."""
+        self.tags.update(tags)
+        for before, tag in pairwise([OUTSIDE, *tags]):
+            if tag[0] in self._opened_by and (before == OUTSIDE or before[2:] != tag[2:]):
+                self._opened_by[tag[0]] += 1
+
+    def scheme(self) -> Scheme:
+        """The scheme of everything observed."""
+        marked = [tag for tag in self.tags if is_span_tag(tag)]
+        typed = sum("-" in tag for tag in marked)
+        # A few malformed tags among span tags are mistakes, and the data checks point at them.
+        if len(marked) < len(self.tags) and typed <= len(self.tags) / 2:
+            return "plain"
+        prefixes = {tag[0] for tag in marked}
+        if not typed and not prefixes & {"B", "I"}:
+            return "plain"
+        if prefixes & {"L", "U"}:
+            return "BILOU"
+        if prefixes & {"E", "S"}:
+            return "BIOES"
+        return "IOB1" if self._opened_by["I"] > self._opened_by["B"] else "BIO"
+
+
+def spans_of(tags: Iterable[str]) -> list[Span]:
+    """Read tags of any scheme as conlleval does: a tag that cannot go on with a span opens one."""
+    spans: list[Span] = []
+    is_open = False
+    for position, tag in enumerate(tags):
+        if tag == OUTSIDE:
+            is_open = False
+            continue
+        if is_open and tag[0] in "IEL" and tag[2:] == spans[-1].type:
+            spans[-1] = Span(spans[-1].start, position + 1, tag[2:])
+        else:
+            spans.append(Span(position, position + 1, tag[2:]))
+        is_open = tag[0] in "BI"
+    return spans
+
+
+def tags_of(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
+    """Write spans in a scheme."""
+    tags = [OUTSIDE] * length
+    last, single = {"BIOES": ("E", "S"), "BILOU": ("L", "U")}.get(scheme, ("I", "B"))
+    for before, span in pairwise([Span(-1, -1, ""), *spans]):
+        size = span.stop - span.start
+        prefixes = single if size == 1 else "B" + "I" * (size - 2) + last
+        if scheme == "IOB1" and (before.stop, before.type) != (span.start, span.type):
+            prefixes = "I" * size
+        tags[span.start : span.stop] = [tag_for(prefix, span.type) for prefix in prefixes]
+    return tags
+
+
+def tag_for(prefix: str, entity_type: str) -> str:
+    """`B-PER`, or a bare `B` where spans have no type."""
+    return f"{prefix}-{entity_type}" if entity_type else prefix
+
+
+def bio_tags(entity_types: Iterable[str]) -> list[str]:
+    """`O`, then `B` and `I` of each type: so a `B` has an odd id, and its `I` the next."""
+    return [OUTSIDE, *(tag_for(prefix, name) for name in entity_types for prefix in "BI")]
+
+
+def allowed_moves(size: int, scheme: Scheme) -> Array:
+    """`[from, to]` over `size` tags and, last, the edge of the sentence."""
+    allowed = np.ones((size + 1, size + 1), dtype=bool)
+    if scheme != "plain":
+        inside = np.arange(2, size, 2)
+        allowed[:, inside] = False
+        allowed[inside, inside] = allowed[inside - 1, inside] = True
+    return allowed

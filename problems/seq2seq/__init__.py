@@ -1,1 +1,0 @@
-"""A sequence of tokens for each row."""

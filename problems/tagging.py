@@ -1,0 +1,352 @@
+"""A tag for each token, as for named entities (NER) or parts of speech."""
+
+import functools
+import logging
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.table import as_text
+from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
+from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
+from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.options import Name
+from learningmachine.problems import crf, schemes
+from learningmachine.problems.capabilities import (
+    Calibrated,
+    Checked,
+    Distillable,
+    Labelled,
+    Mark,
+    Pretokenized,
+    Reported,
+    Windowed,
+)
+from learningmachine.problems.crf import Lattice, stitched
+from learningmachine.problems.labels import NO_LABEL, Labels, rounded
+from learningmachine.problems.metrics.classes import RATES, span_tally
+from learningmachine.problems.problem import Outcome, PredictOptions, Target
+from learningmachine.problems.schemes import Scheme
+from learningmachine.registry import PROBLEMS
+
+log = logging.getLogger(__name__)
+
+_RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_ENDS_IN_A_MARK = re.compile(r"(?<!\S)\S*\w[,.;:!?)\"]+(?!\S)")
+_ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
+
+
+@PROBLEMS.register("tagging")
+class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable, Reported):
+    """Predict a tag for each token.
+
+    Args:
+        input: The text whose tokens are tagged. By default, the first.
+        scheme: How tags mark spans, or `plain` if they do not. By default the training tags tell.
+        recall_bias: Added to the score of every tag but O when the tags are chosen. More finds
+            more spans, and more wrong ones. `auto` takes the best for F1 on the validation rows.
+    """
+
+    kind = "tagging"
+    default_head = "CRF"
+    calibrated_key = "recall_bias"
+    predict_options = ("probabilities", "entities", "tokenize")
+    tokenised = True
+
+    def __init__(
+        self,
+        target: Target,
+        /,
+        *,
+        input: Name | None = None,
+        scheme: Scheme | Literal["auto"] = "auto",
+        recall_bias: float | Literal["auto"] = "auto",
+    ) -> None:
+        super().__init__(target)
+        self.input = target.text(input)
+        if target.inputs[self.input].truncate or target.inputs[self.input].stop_words:
+            raise UserError(
+                f"each token of {quoted(self.input)} needs its tag. Remove that input's `truncate`"
+                " and `stop_words`."
+            )
+        self._given_scheme, self._given_bias = scheme, recall_bias
+        self._detector = schemes.SchemeDetector()
+        self._conventions = ConventionCounter()
+        self._odd_tags: dict[str, str] = {}
+        self._as_bio: Counter[str] = Counter()
+        self._inherited: dict[bool, list[str]] = {}
+        self._earlier_conventions: Conventions | None = None
+
+    @property
+    def scheme(self) -> Scheme:
+        """The scheme that tags come in and go out in."""
+        return self.state.get("scheme", "BIO")
+
+    def default_metrics(self) -> list[str]:
+        return ["accuracy"] if self.scheme == "plain" else ["span_f1", "accuracy"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._inherited = {state["scheme"] == "plain": state["labels"]}
+        self._earlier_conventions = state.get("conventions")
+
+    def faults(self, rows: Rows) -> dict[int, str]:
+        faults, marks_spans = {}, self.state and self.scheme != "plain"
+        for row, (tags, length) in enumerate(
+            zip(self._tags(rows), rows.lengths(self.input), strict=True)
+        ):
+            if tags and len(tags) != length:
+                faults[row] = (
+                    f"this row has {counted(length, 'token')} but {counted(len(tags), 'tag')}."
+                    " Give each token one tag."
+                )
+            elif marks_spans and (odd := [t for t in tags if not schemes.is_span_tag(t)]):
+                faults[row] = _outside_the_scheme(odd[0], self.scheme)
+        return faults
+
+    def observe(self, rows: Rows) -> None:
+        self._conventions.observe(map(split_on_whitespace, rows.texts(self.input)))
+        for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
+            for tag in sorted(set(tags) - self._detector.tags.keys()):
+                if not schemes.is_span_tag(tag):
+                    self._odd_tags[tag] = f"line {line}"
+            self._detector.observe(tags)
+            if not self._odd_tags:
+                self._as_bio.update(_as_bio(tags))
+            if len(self._detector.tags) > limits.TAGS:
+                raise UserError(
+                    f"column {quoted(self.column)} holds more than {limits.TAGS:,} different tags,"
+                    " which is the limit. Is it the column of tags?"
+                )
+
+    def fit(self) -> dict[str, Any]:
+        scheme = self._detector.scheme() if self._given_scheme == "auto" else self._given_scheme
+        inherited = self._inherited.get(scheme == "plain", [])
+        if scheme == "plain":
+            seen, labels = self._detector.tags, sorted({*self._detector.tags, *inherited})
+        else:
+            for tag, place in self._odd_tags.items():
+                raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
+            types = {tag[2:] for tag in (*self._as_bio, *inherited) if tag != schemes.OUTSIDE}
+            seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
+        self._warn_of_case(labels)
+        bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
+        counts = [seen[tag] for tag in labels]
+        state = {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
+        return state | {"conventions": self._earlier_conventions or self._conventions.conventions()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.labels = Labels(state["labels"], exact=True)
+
+    def labels_in(self, rows: Rows) -> list[list[Any]]:
+        return [list(dict.fromkeys(tags)) for tags in self._learnt_tags(rows)]
+
+    def label_warnings(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        warnings = {}
+        for row, tags in enumerate(self._tags(rows) if self.scheme != "plain" else []):
+            legal = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+            if legal != tags:
+                place = next(n for n, tag in enumerate(tags) if tag != legal[n])
+                warnings[row] = (
+                    f"{quoted(tags[place])} is illegal at token {place + 1} in {self.scheme},"
+                    f" and is read as {quoted(legal[place])}. Correct the tags there."
+                )
+        return warnings
+
+    def gold(self, rows: Rows) -> Ragged:
+        sentences = list(self._learnt_tags(rows))
+        distinct = sorted({tag for tags in sentences for tag in tags})
+        if self.scheme != "plain":  # a new type gets both of its ids, in BIO order
+            distinct = schemes.bio_tags(sorted({t[2:] for t in distinct if t != schemes.OUTSIDE}))
+        ids = {tag: self.labels.id_of(tag) for tag in distinct}
+        return Ragged.from_lists(
+            [
+                [ids[tag] for tag in tags] or [NO_LABEL] * length
+                for tags, length in zip(sentences, rows.lengths(self.input), strict=True)
+            ]
+        )
+
+    def encode(self, gold: Ragged, rows: Rows, windows: Windows) -> Columns:
+        tags = windows.cut(self.input, gold)
+        ids = tags.values.astype(np.int64)
+        if self.scheme != "plain":  # a window that starts inside a span opens it anew
+            ids -= (tags.positions == 0) & (ids > 0) & (ids % 2 == 0)
+        unlearnable = (ids == NO_LABEL) | (ids >= len(self.labels.names))
+        usable = np.bincount(tags.owners, unlearnable, minlength=len(tags)) == 0
+        ids[~usable[tags.owners]] = NO_LABEL
+        return {"gold": tags.with_values(ids), "weight": usable.astype(np.float32)}
+
+    def soft_labels(self, decoded: Lattice) -> tuple[list[Any], list[Any]]:
+        tags = [" ".join(self._in_given_scheme(tags)) for tags in self.spell(self._best(decoded))]
+        return tags, list(map(self.labels.named, decoded.marginals()))
+
+    def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Ragged:
+        by_token = self.labels.matrix([token for row in answers for token in row])
+        return windows.cut(self.input, Ragged.from_lengths(by_token, rows.lengths(self.input)))
+
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        paths = crf.viterbi(outputs["scores"], outputs["mask"], outputs["moves"])
+        lengths = (labels["gold"] != NO_LABEL).sum(axis=1)
+        return Outcome(
+            Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths)
+        )
+
+    def collect(self, outputs: Arrays) -> Columns:
+        # The moves are a weight of the head, so the batch's first example carries them for all.
+        moves, lengths = outputs["moves"], outputs["mask"].sum(axis=1)
+        return {
+            "scores": Ragged.from_padded(outputs["scores"], lengths),
+            "moves": Ragged.from_lengths(moves[None], np.arange(len(lengths)) == 0),
+        }
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Lattice:
+        scores = stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
+        return Lattice(scores, collected["moves"].values[0])
+
+    def calibrate(self, held_out: Sequence[tuple[Ragged, Lattice]]) -> dict[str, Any]:
+        """A tagger that has learnt its training names by heart is too shy of new ones."""
+        if self._given_bias != "auto" or self.scheme == "plain":
+            return {}
+
+        def merit(bias: float) -> float:
+            outcomes = (_paired(gold, decoded.best_tags(bias)) for gold, decoded in held_out)
+            tally = functools.reduce(operator.add, map(span_tally, outcomes)).pooled()
+            luck = 0.1 / np.sqrt(1 + tally.gold.sum())  # a bias must gain more than this
+            return float(RATES["f1"](tally) - luck * bias)
+
+        return {"recall_bias": max(_RECALL_BIASES, key=merit)}
+
+    def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
+        return _paired(gold, self._best(decoded))
+
+    def spell(self, answers: Ragged) -> list[Any]:
+        names = list(map(self.labels.name_of, range(answers.values.max(initial=0) + 1)))
+        return [
+            tags.tolist() for tags in answers.with_values(np.array(names, object)[answers.values])
+        ]
+
+    def render(self, decoded: Lattice, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
+        best = self._best(decoded)
+        chosen = decoded.marginals().values[np.arange(len(best.values)), best.values]
+        confidences, sentences = best.with_values(chosen), self.spell(best)
+        columns: dict[str, list[Any]] = {
+            "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
+            "confidence": rounded(np.array([row.min(initial=1) for row in confidences])),
+        }
+        if options.probabilities:
+            columns["token_confidences"] = [" ".join(map(str, rounded(c))) for c in confidences]
+        if options.tokenize:
+            tokenizer = rows.inputs[self.input].tokenizer
+            columns["tagged_tokens"] = [
+                as_text(tokenize(t, tokenizer)) for t in rows.texts(self.input)
+            ]
+        if options.entities:
+            if self.scheme == "plain":
+                raise UserError(
+                    f"the tags of {quoted(self.name)} mark no spans, so there are no entities."
+                )
+            parts = (sentences, confidences, rows.texts(self.input), rows.offsets(self.input))
+            columns["entities"] = list(map(_entities, *parts))
+        return columns
+
+    def raw_text_warning(self, rows: Rows) -> str | None:
+        if rows.inputs[self.input].tokenizer != "whitespace":
+            return None
+        cutter = pattern_of(self.state.get("conventions"))
+        found = [
+            [token for token in _ENDS_IN_A_MARK.findall(text) if cutter.findall(token)[1:]]
+            for text in rows.texts(self.input)[:_ROWS_TO_JUDGE]
+        ]
+        if sum(map(bool, found)) <= _MOST_RAW_ROWS * len(found):
+            return None
+        return (
+            f"the text looks raw, as in {quoted(next(filter(None, found))[0])}, but the tagger"
+            " learnt from tokens that were set apart, and will miss names. Pass --tokenize, or in"
+            " Python tokenize=True."
+        )
+
+    def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:
+        cutter = pattern_of(self.state.get("conventions"))  # format version 1 has none
+        return {
+            name: replace(cfg, tokenizer=cutter)
+            if cfg.tokenizer == "whitespace" and not cfg.aligned_with
+            else cfg
+            for name, cfg in inputs.items()
+        }
+
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0
+        tags = outcome.gold.with_values(np.full_like(outcome.gold.values, commonest))
+        return {
+            f"the tag {self.labels.names[commonest]} on every token": Outcome(outcome.gold, tags)
+        }
+
+    def parts(self, answer: list[str]) -> dict[Any, str]:
+        if self.scheme == "plain":
+            return {(place, place + 1): tag for place, tag in enumerate(answer)}
+        return {(span.start, span.stop): span.type for span in schemes.spans_of(answer)}
+
+    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
+        offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
+        return {self.input: [(offsets[a][0], offsets[b - 1][1], tag) for (a, b), tag in parts]}
+
+    def _warn_of_case(self, tags: list[str]) -> None:
+        spellings = Counter(map(str.casefold, tags))
+        if alike := [tag for tag in tags if spellings[tag.casefold()] > 1]:
+            log.warning(
+                "Column %s has tags that differ only in case, and count as different: %s. If they"
+                " mean the same, spell them alike.",
+                *(quoted(self.column), listed(sorted(alike, key=str.casefold), 6)),
+            )
+
+    def _best(self, decoded: Lattice) -> Ragged:
+        return decoded.best_tags(self.state["recall_bias"])
+
+    def _tags(self, rows: Rows) -> Iterator[list[str]]:
+        return map(split_on_whitespace, rows.table.texts(self.column))
+
+    def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
+        if self.scheme == "plain":
+            return self._tags(rows)
+        return map(_as_bio, self._tags(rows))
+
+    def _in_given_scheme(self, tags: list[str]) -> list[str]:
+        if self.scheme in ("plain", "BIO"):
+            return tags
+        return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+
+
+def _paired(gold: Ragged, predicted: Ragged) -> Outcome:
+    labelled = np.unique(gold.owners[gold.values != NO_LABEL])
+    return Outcome(gold[labelled], predicted[labelled])
+
+
+def _entities(
+    tags: list[str], confidences: Array, text: str, offsets: list[tuple[int, int]]
+) -> list[dict[str, Any]]:
+    entities = []
+    for span in schemes.spans_of(tags):
+        start, end = offsets[span.start][0], offsets[span.stop - 1][1]
+        place = {"text": text[start:end], "type": span.type, "start": start, "end": end}
+        entities.append(place | {"confidence": min(rounded(confidences[span.start : span.stop]))})
+    return entities
+
+
+def _as_bio(tags: list[str]) -> list[str]:
+    return schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO")
+
+
+def _outside_the_scheme(tag: str, scheme: str) -> str:
+    return (
+        f"{quoted(tag)} is no {scheme} tag. Write it as O, or with a prefix as in B-PER."
+        " If the tags mark no spans, give the target `scheme: plain`."
+    )
