@@ -1,9 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
-QUICK := tests/promises tests/data tests/deployment/test_server.py tests/problems/test_metrics.py
+QUICK := -m "not slow"
 
-.PHONY: demo test test-lowest lint reference promises
+# uv installs in a tenth of pip's time. It is told where pip would look for packages.
+UV := .venv/uv/bin/uv
+INSTALL := $(if $(PIP_FIND_LINKS),UV_FIND_LINKS="$(PIP_FIND_LINKS)") \
+	$(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$(PIP_INDEX_URL)") \
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+
+# Nothing is compiled as it is installed, so each process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick test-lowest lint ruff mypy pytest reference promises
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -11,17 +20,29 @@ demo: .venv/installed
 	printf 'text\nplay some jazz by nina please\nwill it snow in oslo tomorrow\n' \
 		| $(BIN)/python predict.py --model runs/demo --data -
 
-test: lint
-	$(BIN)/pytest -n 2
+# mypy runs beside pytest, which leaves a core idle whenever a test waits.
+test: ruff
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+
+# For use while working: all but the tests that are marked as slow.
+quick: ruff
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 
 # The quick tests, on the lowest versions that pyproject.toml allows. It downloads several GB.
 test-lowest:
 	$(PYTHON) scripts/test_lowest.py $(LOWEST) $(QUICK)
 
-lint: .venv/installed-dev
+lint: ruff mypy
+
+ruff: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+mypy: .venv/installed-dev
 	$(BIN)/python scripts/typecheck.py
+
+pytest: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Write docs/keys.md and docs/layers.md from the code.
 reference: .venv/installed
@@ -31,11 +52,14 @@ reference: .venv/installed
 promises: .venv/installed-dev
 	$(BIN)/python -m scripts.write_promises
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+$(UV):
+	$(PYTHON) -m venv --without-pip .venv
+	$(PYTHON) -m pip install --quiet --no-compile --target .venv/uv uv
+
+.venv/installed: pyproject.toml constraints.txt | $(UV)
+	$(INSTALL) . pip
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+.venv/installed-dev: pyproject.toml constraints.txt | $(UV)
+	$(INSTALL) '.[dev]' pip
+	touch .venv/installed $@
