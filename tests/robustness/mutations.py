@@ -23,6 +23,19 @@ def at(value, path):
     return functools.reduce(operator.getitem, path, value)
 
 
+def nearby(value, chance):
+    """A value of the same type, so that it gets past the first checks."""
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return chance.choice([0, 1, 2, value + 1, value * 2])
+    if isinstance(value, list):
+        return chance.choice([value[::-1], value[:-1], value * 2])
+    if isinstance(value, dict):
+        return dict(chance.sample(list(value.items()), max(0, len(value) - 1)))
+    return chance.choice([value.upper(), value[:-1]]) if value else value
+
+
 def mutated(value, chance):
     """A copy with one thing removed or replaced, and what was done."""
     value, places = copy.deepcopy(value), list(places_in(value))
@@ -31,7 +44,9 @@ def mutated(value, chance):
     if action < 0.2:
         del parent[key]
         return value, f"{path} removed"
-    new = at(value, chance.choice(places)) if action < 0.5 else chance.choice(_ODD_VALUES)
+    new = at(value, chance.choice(places)) if action < 0.4 else chance.choice(_ODD_VALUES)
+    if action > 0.7:
+        new = nearby(parent[key], chance)
     parent[key] = copy.deepcopy(new)
     return value, f"{path} = {new!r}"
 

@@ -7,13 +7,13 @@ import json
 import os
 import random
 import shutil
-from contextlib import suppress
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from learningmachine import LearningMachine, UserError
+from learningmachine import UserError
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
@@ -23,23 +23,32 @@ from learningmachine.network.network import check_wiring
 from learningmachine.training.assembly import codec_for
 from learningmachine.training.optimization.groups import try_out_settings
 from tests.neuronblocks.projects import block, output, project
-from tests.robustness.mutations import at, damaged, mutated, places_in
+from tests.robustness.mutations import at, damaged, mutated, nearby, places_in
 from tests.support import KINDS, ROOT, plain_config, write
 
 FUZZ = int(os.environ.get("FUZZ", "1"))
+ACCEPTED, REFUSED = 0, 2
+LEAST_SHARE = 0.1
 
 
 def survives(count, attempt):
-    """Call `attempt(chance, note)` many times. Each crash is listed with its notes."""
-    crashes = {}
+    """Call `attempt(chance, note)` many times. Each crash is listed with its notes.
+
+    It returns a command's exit status, or else refuses by `UserError`. Both ends must be common,
+    or the damage would test only the first check, or none.
+    """
+    crashes, statuses = {}, Counter()
     for seed in range(count * FUZZ):
         notes = []
         try:
-            with suppress(UserError):
-                attempt(random.Random(seed), notes.append)
+            statuses[attempt(random.Random(seed), notes.append) or ACCEPTED] += 1
+        except UserError:
+            statuses[REFUSED] += 1
         except Exception as error:
             crashes.setdefault(repr(error)[:100], (seed, *notes))
     assert not crashes, "\n".join(f"{error} {case}" for error, case in crashes.items())
+    assert statuses.keys() == {ACCEPTED, REFUSED}
+    assert min(statuses.values()) >= LEAST_SHARE * statuses.total(), statuses
 
 
 @pytest.mark.parametrize(
@@ -83,26 +92,28 @@ def full_config(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_mutated_configs(kind):
+def test_mutated_configs(kind, cli):
     valid = full_config(kind)
 
     def attempt(chance, note):
         keys, change = mutated(valid, chance)
         note(change)
-        with suppress(OSError):  # the command line words these
-            LearningMachine(write("a.json", keys | {"output": "run"})).train(force=True)
+        return cli("train", "--conf", write("a.json", keys | {"output": "run"}), "--force").status
 
     survives(25, attempt)
 
 
 def test_overrides():
     valid = full_config("tagging")
-    paths = [*places_in(valid), *places_in(load_config(valid).as_json())]
+    forms = [valid, load_config(valid).as_json()]
 
     def attempt(chance, note):
-        value = json.dumps(at(valid, chance.choice(list(places_in(valid)))))
-        override = f"{'.'.join(map(str, chance.choice(paths)))}={value}".encode()
-        override = damaged(override, chance) if chance.random() < 0.5 else override
+        form = chance.choice(forms)
+        path = chance.choice(list(places_in(form)))
+        other = at(valid, chance.choice(list(places_in(valid))))
+        value = json.dumps(chance.choice([other, nearby(at(form, path), chance)]))
+        override = f"{'.'.join(map(str, path))}={value}".encode()
+        override = damaged(override, chance) if chance.random() < 0.4 else override
         note(override)
         try_out_settings(config := load_config(valid, [os.fsdecode(override)]))
         check_wiring(codec_for(config))
@@ -118,7 +129,7 @@ def test_the_translator(cli):
     def attempt(chance, note):
         keys, change = mutated(valid, chance)
         note(change)
-        assert cli("convert", "--conf", write("a.json", keys)).status in (0, 2)
+        return cli("convert", "--conf", write("a.json", keys)).status
 
     assert cli("convert", "--conf", write("a.json", valid)).status == 0
     survives(80, attempt)
@@ -135,7 +146,7 @@ def test_edited_models(name, cli):
         content, change = mutated(json.loads(path.read_bytes()), chance)
         note(change)
         write(path, content)
-        assert cli("predict", "--model", "model", "--data", rows).status in (0, 2)
+        return cli("predict", "--model", "model", "--data", rows).status
 
     survives(25, attempt)
 
