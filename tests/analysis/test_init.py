@@ -71,7 +71,7 @@ def test_mistakes(cli, refused):
     write("rows.tsv", messy())
     assert 'Did you mean "intent"?' in refused("init", "rows.tsv", "--target", "intnet")
     assert "nothing to learn" in refused("init", "rows.tsv", "--target", "blank")
-    assert "file to read" in refused(
+    assert "this is an input" in refused(
         "init", "rows.tsv", "--target=intent", "--out=rows.tsv", "--force"
     )
     write("model.yaml", "mine")

@@ -9,7 +9,7 @@ from learningmachine.pipeline.codec import Codec
 from learningmachine.problems.metrics.classes import _overconfidence, expected_calibration_error
 from learningmachine.problems.probabilities import softmax
 from learningmachine.problems.problem import Outcome
-from tests.support import config_for, sample, stored
+from tests.support import config_for, sample, stored, trained
 
 
 def test_the_calibration_error_by_hand():
@@ -31,12 +31,13 @@ def test_the_true_temperature_is_found(temperature):
     assert found == pytest.approx(temperature, rel=0.08)
 
 
-def test_the_stored_temperature_shapes_the_confidences(classifier):
+def test_the_stored_temperature_shapes_the_confidences():
     rows = sample("classification")[:20]
-    machine = LearningMachine.load(classifier)
+    trained("classification", training={"optimizer": {"lr": 0.002}})
+    machine = LearningMachine.load("run")
     predicted = machine.predict(rows, probabilities=True).filter(like="@")
-    temperature = stored(classifier)["targets"]["intent"]["temperature"]
-    assert temperature < 1  # every validation row is right
+    temperature = stored()["targets"]["intent"]["temperature"]
+    assert temperature < 1  # every validation row is right, and the model is not yet sure
     raw = predicted.to_numpy() ** temperature
     gold = [list(predicted).index(f"confidence@{label}") for label in rows.intent]
     loss = -np.log(raw[range(20), gold] / raw.sum(axis=1)).mean()
