@@ -1,6 +1,7 @@
+import gc
 import os
+import subprocess
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -8,11 +9,18 @@ import torch
 
 from learningmachine.cli.main import main
 from learningmachine.registry import LAYERS
-from tests.support import trained
+from tests.forking import Forked
+from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 
 # Test processes run side by side, and threads that outnumber the cores spin.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    # Or each full collection would search all that has been imported, for a quarter of a second.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Result(NamedTuple):
@@ -71,13 +79,18 @@ def classifier(tmp_path_factory):
 def tagger(tmp_path_factory):
     """The run folder of a model that tags the slots of `text`."""
     folder = tmp_path_factory.mktemp("tagger")
-    trained("tagging", output=folder, template="cnn_tagger", epochs=12)
+    trained("tagging", output=folder, epochs=6, **SMALL_TAGGER)
     return folder
 
 
 @pytest.fixture
 def public_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
+    if not PUBLIC_DATA.is_dir():
         pytest.skip("the raw public data sets are not in ../shared/data")
-    return folder
+    return PUBLIC_DATA
+
+
+@pytest.fixture
+def forked_followers(monkeypatch):
+    """The further processes of `--devices` start at once."""
+    monkeypatch.setattr(subprocess, "Popen", Forked)

@@ -9,9 +9,11 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine
+from tests.forking import Forked
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "model_zoo" / "samples"
+PUBLIC_DATA = ROOT.parent / "shared" / "data"
 
 _TASKS = {
     "classification": ("requests", "classification", ["text"], "intent"),
@@ -28,11 +30,24 @@ _TASKS = {
 }
 KINDS = list(_TASKS)
 
+# For tests that need a tagger that learns, and no particular one. A template takes far longer.
+SMALL_TAGGER = {
+    "architecture": [
+        {"layer": "Embedding", "dim": 24},
+        {"layer": "Conv", "dim": 32, "window": 5},
+        {"layer": "Tagger"},
+    ],
+    "training": {"optimizer": {"lr": 0.02}},
+}
+NO_CHECKPOINTS = {"checkpoints": {"every_epochs": None}}
 
-def config_for(kind, *, epochs=1, training=None, **keys):
-    """The four-line config of a kind of problem, on its sample data, with changes."""
+
+def config_for(kind, *, epochs=1, rows=None, training=None, **keys):
+    """The four-line config of a kind of problem, on its sample's first `rows`, with changes."""
     name, problem, inputs, target = _TASKS[kind]
     config = {"problem": problem, "data": {"train": SAMPLES / f"{name}.tsv"}, "inputs": inputs}
+    if rows:
+        config["data"]["train"] = write("first_rows.tsv", sample(kind)[:rows])
     if "targets" in keys:
         del config["problem"]
     else:
@@ -86,10 +101,17 @@ def weight_bytes(folder="run"):
     return Path(folder, "model", "weights.safetensors").read_bytes()
 
 
-def script(name, *arguments, **options):
-    """Run one of the root scripts in a process of its own."""
+def script(name, *arguments, fresh=False, input="", **options):
+    """Run one of the root scripts in a process of its own. A `fresh` one imports all anew."""
     command = [sys.executable, str(ROOT / name), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, **options)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    start = subprocess.Popen if fresh else Forked
+    with start(command, encoding="utf-8", **pipes, **options) as process:
+        try:
+            printed = process.communicate(input, timeout=120)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, *printed)
 
 
 def weights(folder="run"):
@@ -144,4 +166,4 @@ def start_training(*arguments, launcher=(), **options):
     """Start `train.py` in a process group of its own."""
     command = [sys.executable, *launcher, str(ROOT / "train.py"), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    return subprocess.Popen(command, start_new_session=True, **pipes, **options)
+    return Forked(command, start_new_session=True, **pipes, **options)

@@ -10,6 +10,7 @@ import pytest
 import learningmachine
 from learningmachine import LearningMachine, UserError
 from learningmachine.reference import PAGES
+from tests.forking import Forked
 from tests.support import (
     ROOT,
     SAMPLES,
@@ -28,7 +29,8 @@ REQUESTS = SAMPLES / "requests.tsv"
 def test_the_three_scripts():
     data = {"train": REQUESTS, "test": REQUESTS, "predict": REQUESTS}
     config = write("model.json", config_for("classification", data=data))
-    metrics = json.loads(script("train.py", "--conf", config, "--set", "training.epochs=2").stdout)
+    done = script("train.py", "--conf", config, "--set", "training.epochs=2", fresh=True)
+    metrics = json.loads(done.stdout)
     assert metrics == json.loads(Path("run/metrics.json").read_text())
     assert list(metrics) == ["best_epoch", "best_step", "valid", "test"]
     assert [record["epoch"] for record in history()] == [1, 2]
@@ -59,7 +61,7 @@ def test_torch_is_imported_only_when_needed(code):
 
 def test_predict_answers_each_line_of_a_pipe_as_it_comes(classifier):
     command = [sys.executable, ROOT / "predict.py", "--model", classifier, "--data", "-"]
-    with subprocess.Popen(
+    with Forked(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
     ) as process:
         process.stdin.write("text\nplay some jazz\n")
@@ -111,7 +113,7 @@ def test_predict_refuses(classifier, refused, flags, message):
 
 
 def test_a_run_is_replaced_only_by_force_and_other_files_stay(cli, refused):
-    config = write("a.json", config_for("classification"))
+    config = write("a.json", config_for("classification", rows=20))
     cli("train", "--conf", config)
     before, notes = (
         weight_bytes(),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from learningmachine.data.splitting import in_fold
+from tests.forking import Forked
 from tests.support import ROOT, plain_config, write
 
 
@@ -69,7 +70,7 @@ def states():
 def test_workers_share_a_study_and_it_outlives_a_kill(cli):
     command = [sys.executable, "-m", "learningmachine", "tune", "--conf", poor(), "--trials", "500"]
     options = {"env": os.environ | {"PYTHONPATH": str(ROOT)}, "stderr": subprocess.DEVNULL}
-    workers = [subprocess.Popen(command, **options) for _ in range(2)]
+    workers = [Forked(command, **options) for _ in range(2)]
     try:
         while states().count("RUNNING") < 2 or "COMPLETE" not in states():
             assert all(worker.poll() is None for worker in workers)

@@ -155,5 +155,6 @@ def test_an_ascii_locale(classifier):
         "-",
         input="text\n太差 é\n",
         env=os.environ | locale,
+        fresh=True,
     )
     assert done.stdout.splitlines()[1].startswith("太差 é\t")

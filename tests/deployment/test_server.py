@@ -23,6 +23,7 @@ from learningmachine.deployment import batching
 from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
 from tests.browser import MARKUP, opened
+from tests.forking import Forked
 from tests.support import ROOT, plain_config, sample, trained, write, write_lines
 
 SLOW = """
@@ -96,7 +97,7 @@ class Server:
 
 
 @contextmanager
-def serving(model, *flags, **variables):
+def serving(model, *flags, start=Forked, **variables):
     command = [
         sys.executable,
         "-m",
@@ -108,7 +109,7 @@ def serving(model, *flags, **variables):
         *flags,
     ]
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    with start(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Server(process)
         finally:
@@ -133,7 +134,7 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(shop):
-    with serving(shop, "--max-rows=50", "--max-bytes=20000") as running:
+    with serving(shop, "--max-rows=50", "--max-bytes=20000", start=subprocess.Popen) as running:
         yield running
 
 

@@ -306,7 +306,7 @@ def test_a_real_model_learns_from_few_rows_and_predicts_offline():
         pytest.skip("the Hugging Face hub cannot be reached")
     rows = sample("classification")
     data = {"train": write("train.tsv", rows[:60]), "test": write("test.tsv", rows[-100:])}
-    config = config_for("classification", data=data, template="pretrained", epochs=4)
+    config = config_for("classification", data=data, template="pretrained_small", epochs=4)
     config["training"] |= {"batch_size": 8, "validate_every_steps": 99}
     scores = LearningMachine(config).train()["test"]
     assert scores["accuracy"] > 0.9

@@ -6,7 +6,16 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from tests.support import config_for, sample, stored, trained, write, write_lines
+from tests.support import (
+    NO_CHECKPOINTS,
+    SMALL_TAGGER,
+    config_for,
+    sample,
+    stored,
+    trained,
+    write,
+    write_lines,
+)
 
 
 def trained_on(rows, kind="classification", **keys):
@@ -81,7 +90,7 @@ def test_weights_shift_the_learnt_prior(head, target, share):
         target={"column": "label", **target},
         architecture=[{"layer": "NGramBag", "dropout": 0}, {"layer": "Classifier", **head}],
         epochs=150,
-        training={"optimizer": {"lr": 0.01}, "validate_every_steps": 1000},
+        training={"optimizer": {"lr": 0.01}, "validate_every_steps": 1000, **NO_CHECKPOINTS},
     )
     predicted = machine.predict([{"text": "same"}], probabilities=True)
     odds = predicted["confidence@rare"][0] / predicted["confidence@usual"][0]
@@ -108,13 +117,13 @@ def test_multi_label_from_lists_with_rows_that_have_none():
         {"review": "cheap box", "topics": ["price", "box"]},
     ]
     path = write_lines("rows.jsonl", rows * 20)
-    machine = trained("multi_label", data={"train": path}, epochs=20)
+    machine = trained("multi_label", data={"train": path}, epochs=10)
     assert machine.predict(rows)["prediction"].tolist() == ["price", "", "box,price"]
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 1e12)])
 def test_regression_learns_alike_at_any_scale(scale, offset):
-    rows = sample("regression").astype({"stars": float})
+    rows = sample("regression")[:100].astype({"stars": float})
     scores = []
     for frame in (rows, rows.assign(stars=rows["stars"] * scale + offset)):
         scores.append(
@@ -137,7 +146,7 @@ def test_side_columns_are_learnt_from_and_may_be_missing_or_new():
     rows.loc[::5, "days"] = np.nan
     rows["label"] = rows["shop"].map({"a": 1, "b": -1, "": 0}) + (rows["days"] / 100).fillna(7)
     inputs = {"text": {}, "shop": {"type": "category"}, "days": {"type": "number"}}
-    machine = trained_on(rows, "regression", inputs=inputs, epochs=15)
+    machine = trained_on(rows, "regression", inputs=inputs, epochs=15, training={"batch_size": 32})
     assert machine.evaluate(rows)["pearson"] > 0.98
     assert np.isfinite(
         machine.predict([{"text": "", "shop": "new", "days": 1e30}])["prediction"][0]
@@ -166,11 +175,12 @@ def test_several_targets_where_rows_lack_some_labels():
         "intent": {"problem": "classification"},
         "tags": {"problem": "tagging", "column": "slots", "weight": 2},
     }
-    training = {"batch_size": 8, "validate_every_steps": 1000}
+    training = {"validate_every_steps": 1000, **NO_CHECKPOINTS, **SMALL_TAGGER["training"]}
     machine = trained(
         "tagging",
         data={"train": write("rows.tsv", rows)},
         targets=targets,
+        architecture=SMALL_TAGGER["architecture"][:-1],
         epochs=8,
         training=training,
     )
@@ -194,7 +204,7 @@ def test_chinese(tokenizer):
         inputs={"text": {"tokenizer": tokenizer}},
         epochs=10,
         metrics=["accuracy"],
-        training={"validate_every_steps": 1000},
+        training={"validate_every_steps": 1000, **NO_CHECKPOINTS},
     )
     assert machine.predict([{"text": "今天的天气非常好"}, {"text": "手机真糟糕"}])[
         "prediction"
@@ -202,7 +212,7 @@ def test_chinese(tokenizer):
 
 
 def test_a_bag_keeps_to_the_limits_of_its_input():
-    trained("classification", inputs={"text": {"max_vocab": 7}})
+    trained("classification", inputs={"text": {"max_vocab": 7}}, rows=40)
     words, characters = json.loads(Path("run/model/vocabularies.json").read_bytes())["features"][
         "groups"
     ]

@@ -1,12 +1,24 @@
 """What holds for each kind of problem, through the Python API."""
 
+from pathlib import Path
+from typing import Any, NamedTuple
+
 import pandas as pd
 import pytest
 
-from learningmachine import LearningMachine, model_zoo
+from learningmachine import Callback, LearningMachine, model_zoo
 from learningmachine.config.loading import load_config
 from learningmachine.training import run
-from tests.support import KINDS, config_for, read_tsv, sample, trained, weight_bytes, write
+from tests.support import (
+    KINDS,
+    NO_CHECKPOINTS,
+    config_for,
+    read_tsv,
+    sample,
+    trained,
+    weight_bytes,
+    write,
+)
 from tests.tiny_models import without_downloads
 
 
@@ -14,22 +26,32 @@ def assert_same_predictions(ours, expected):
     pd.testing.assert_frame_equal(ours, expected, atol=1e-4, check_dtype=False)
 
 
+def fits(scores):
+    name, score = next(iter(scores.items()))
+    return score < 0.15 if name == "rmse" else score == 1
+
+
+class UntilItFits(Callback):
+    def on_validation(self, run):
+        if fits(run.valid):
+            run.stop()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_overfits_a_toy_set(kind):
     toy = write("toy.tsv", sample(kind).head(16))
-    training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every_steps": 40}
+    training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every_steps": 20}
+    training |= NO_CHECKPOINTS
     config = config_for(kind, data={"train": toy, "valid": toy}, epochs=80, training=training)
     if kind == "regression":  # dropout keeps a number from ever being exact
         config["architecture"] = [{"layer": "NGramBag", "dropout": 0}]
-    metrics = LearningMachine(config).train()
-    name, best = next(iter(metrics["valid"].items()))
-    assert best < 0.15 if name == "rmse" else best == 1
+    assert fits(LearningMachine(config).train(callbacks=[UntilItFits()])["valid"])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_stored_model_gives_the_reported_scores_and_a_row_for_each_row(kind):
     rows = sample(kind)
-    data = {"train": write("train.tsv", rows[40:]), "valid": write("valid.tsv", rows[:40])}
+    data = {"train": write("train.tsv", rows[40:140]), "valid": write("valid.tsv", rows[:40])}
     metrics = LearningMachine(
         config_for(kind, data=data | {"test": data["valid"]}, epochs=2)
     ).train()
@@ -50,26 +72,68 @@ def test_the_stored_model_gives_the_reported_scores_and_a_row_for_each_row(kind)
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_seed_fixes_the_weights(kind):
-    data = {"train": write("train.tsv", sample(kind).head(60))}
+    data = {"train": write("train.tsv", sample(kind).head(40))}
     for folder, seed in (("a", 0), ("b", 0), ("c", 1)):
         trained(kind, data=data, output=folder, training={"seed": seed})
     assert weight_bytes("a") == weight_bytes("b") != weight_bytes("c")
 
 
-@pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
-def test_every_template_trains_saves_loads_predicts_and_exports(template, cli):
-    config = load_config(
-        template,
-        ["output=run", "training.epochs=2", "training.report=false", *without_downloads(template)],
-    )
+class Taught(NamedTuple):
+    template: Path
+    config: Any
+    model: Any
+    folder: Path
+    rows: pd.DataFrame
+
+
+@pytest.fixture(scope="module", params=model_zoo.templates(), ids=lambda path: path.stem)
+def taught(request, tmp_path_factory):
+    """A template, trained once on some of its sample rows."""
+    template, folder = request.param, tmp_path_factory.mktemp("template")
+    rows = read_tsv(load_config(template).data.train).head(80)
+    changes = [f"output={folder / 'run'}", "training.epochs=2", "training.max_steps=6"]
+    changes += [f"data.train={write(folder / 'train.tsv', rows)}"]
+    changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}"]
+    config = load_config(template, changes + without_downloads(template))
     model, _ = run.train(config, run.Start())
-    rows = read_tsv(config.data.train).head(30)
-    loaded = LearningMachine.load("run")
+    return Taught(template, config, model, folder / "run", rows[:30])
+
+
+def test_every_template_trains_and_is_not_warned_of(taught):
+    log = (taught.folder / "train.log").read_text()
+    assert "Training ends" in log
+    assert "first_batch_checks" not in log
+    assert (taught.folder / "report.html").exists()
+
+
+def test_every_template_saves_loads_predicts_and_exports(taught, cli):
+    _, config, model, folder, rows = taught
+    loaded = LearningMachine.load(folder)
     assert loaded.evaluate(rows) == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)
-    assert len(loaded.predict(rows).filter(like="prediction").dropna(how="all")) == 30
-    result = cli("export", "--model", "run", "--out", "exported")
+    predicted = loaded.predict(rows)
+    assert len(predicted.filter(like="prediction").dropna(how="all")) == 30
+    result = cli("export", "--model", folder, "--out", "exported")
     assert result.status == 0, result.err
-    assert_same_predictions(LearningMachine.load("exported").predict(rows), loaded.predict(rows))
+    assert_same_predictions(LearningMachine.load("exported").predict(rows), predicted)
+
+
+def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
+    """Repeated rows give the words other counts, and so other ids."""
+    template, config, _, folder, rows = taught
+    if "ngram" in template.read_text().lower():
+        pytest.skip("the weight of an n-gram depends on the data")
+    still = {"optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1, "report": False}
+    again = {
+        "data": {"train": write("again.tsv", pd.concat([rows[:3]] * 40))},
+        "inputs": list(config.inputs),
+        "targets": {name: {"problem": t.problem} for name, t in config.targets.items()},
+        "training": {"init_from": folder, **still},
+    }
+    LearningMachine(again).train()
+    before, after = (LearningMachine.load(f).evaluate(rows) for f in (folder, "runs/model"))
+    # How rare a word is depends on the data too.
+    tolerance = 0.02 if "WordMatch" in template.read_text() else 1e-4
+    assert after["loss"] == pytest.approx(before["loss"], rel=tolerance)
 
 
 @pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
@@ -79,7 +143,7 @@ def test_every_template_works_on_other_columns_beside_side_columns(template):
     names = dict(zip(texts, ["features", "My text"], strict=False))
     rows = (
         read_tsv(config.data.train)
-        .head(40)
+        .head(20)
         .rename(columns=names)
         .assign(city="Oslo", age=3, note="x")
     )

@@ -75,6 +75,7 @@ def test_searching_step_by_step_scores_as_training_does(kind):
         architecture=architecture,
         metrics=["perplexity"],
         epochs=4,
+        rows=150,
         training={"optimizer": {"lr": 0.01}},
     )
     rows = machine.predict(sample("seq2seq").head(8), beam_size=3)

@@ -5,7 +5,7 @@ import pytest
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.problems.tagging import schemes
-from tests.support import config_for, sample, stored, trained, weight_bytes, write
+from tests.support import SMALL_TAGGER, config_for, sample, stored, trained, weight_bytes, write
 
 SPELLINGS = {
     "BIO": "B-A I-A B-A O B-B I-B I-B B-A",
@@ -31,9 +31,7 @@ def test_every_scheme_learns_alike_and_comes_out_as_it_went_in():
         path = write(
             "rows.tsv", rows.assign(slots=[in_scheme(cell, scheme) for cell in rows["slots"]])
         )
-        machine = trained(
-            "tagging", data={"train": path}, template="cnn_tagger", epochs=8, output=scheme
-        )
+        machine = trained("tagging", data={"train": path}, epochs=5, output=scheme, **SMALL_TAGGER)
         predictions[scheme] = machine.predict(rows)["prediction"].tolist()
         assert weight_bytes(scheme) == weight_bytes("BIO")
         assert predictions[scheme] == [in_scheme(cell, scheme) for cell in predictions["BIO"]]
@@ -50,9 +48,7 @@ def test_plain_tags_keep_their_names_and_get_token_metrics():
 
 
 def test_windows_give_every_token_of_a_long_row_a_legal_tag():
-    machine = trained(
-        "tagging", inputs={"text": {"max_length": 6}}, template="cnn_tagger", epochs=10
-    )
+    machine = trained("tagging", inputs={"text": {"max_length": 6}}, epochs=6, **SMALL_TAGGER)
     rows = sample("tagging").head(30)
     long = {column: " ".join(rows[column]) for column in ("text", "slots")}
     tags = machine.predict([long])["prediction"][0]

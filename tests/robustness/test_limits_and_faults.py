@@ -10,20 +10,18 @@ from pathlib import Path
 import pytest
 
 from learningmachine import limits
+from tests.forking import Forked
 from tests.support import ROOT, SAMPLES, config_for, plain_config, script, weight_bytes, write
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
 HUGE = [{"layer": "Embedding", "dim": 10**6}, {"layer": "Linear", "dim": 10**6}]
 
-
-def capped():
-    """Too little for any of the inputs below to be taken in whole."""
-    resource.setrlimit(resource.RLIMIT_DATA, (1_200_000_000,) * 2)
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+# Too little for any of the inputs below to be taken in whole.
+CAPS = {resource.RLIMIT_DATA: 1_200_000_000, resource.RLIMIT_CPU: 60}
 
 
 def train_capped(config):
-    ended = script("train.py", "--conf", write("m.yaml", config), "--force", preexec_fn=capped)
+    ended = script("train.py", "--conf", write("m.yaml", config), "--force", limits=CAPS)
     assert ended.returncode == 2, ended.stderr
     assert "Traceback" not in ended.stderr
     return ended.stderr
@@ -78,7 +76,7 @@ def test_a_closed_pipe_ends_predict_quietly(classifier):
         "--data",
         SAMPLES / "requests.tsv",
     ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with Forked(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
@@ -95,7 +93,8 @@ def test_a_closed_pipe_ends_predict_quietly(classifier):
     ],
 )
 def test_a_read_only_folder(command, cli, refused):
-    assert cli("train", "--conf", write("m.json", plain_config(rows=8, report=True))).status == 0
+    config = plain_config(rows=8, report=command.startswith("report"))
+    assert cli("train", "--conf", write("m.json", config)).status == 0
     earlier, weights = write("locked/earlier.tsv", "kept"), weight_bytes()
     LOCKED.append(str(earlier.parent))
     message = refused(*command.split())

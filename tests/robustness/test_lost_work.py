@@ -147,11 +147,11 @@ KEPT = ("model", "checkpoints", "metrics.json", "history.jsonl")
 
 @pytest.mark.parametrize("share_of_the_weights", [0.5, 1.5])
 def test_a_forced_run_on_a_full_disk_leaves_the_old_one(share_of_the_weights, cli):
-    cli("train", "--conf", config := write("c.json", config_for("classification")))
+    cli("train", "--conf", config := write("c.json", config_for("classification", rows=100)))
     before, limit = results(), int(len(weight_bytes()) * share_of_the_weights)
     process = start_training(
         *("--conf", config, "--force", "--set", "training.optimizer.lr=0.001"),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        limits={resource.RLIMIT_FSIZE: limit},
     )
     assert "File too large" in process.communicate(timeout=120)[1]
     assert results() == before

@@ -52,7 +52,7 @@ def test_no_name_in_the_description_is_opened(predict, secret):
         {"layer": "Embedding", "merges": files["merges"]},
     ]
     for layer in layers:
-        trained("classification", architecture=[layer], plugins=[write("empty.py", "")])
+        trained("classification", rows=20, architecture=[layer], plugins=[write("empty.py", "")])
         write("secret.txt", "play 1 2\n")
         Path(TOUCHED.pop()).read_bytes()
         assert TOUCHED.pop(), "the hook must see a file being opened"
@@ -72,6 +72,7 @@ def test_no_name_in_the_description_is_opened(predict, secret):
 def test_a_pretrained_model_fetches_nothing(predict, kind, monkeypatch):
     trained(
         kind,
+        rows=20,
         architecture=[{"layer": "Pretrained", "model": tiny_model("t5")}],
         training={"max_steps": 1},
     )

@@ -35,7 +35,7 @@ def assert_same_scores(folder, other):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_two_processes_match_one(kind):
+def test_two_processes_match_one(kind, forked_followers):
     # 25 rows leave a last step of 1, so that one process has nothing of it.
     settings = GENTLE | {"rows": 25, "batch_size": 4, "accumulate": 2}
     watched(kind=kind, output="one", **settings)
@@ -55,7 +55,7 @@ def test_two_processes_update_large_tables_lazily_as_one_does():
     assert_close(last_weights("2"), last_weights("1"))
 
 
-def test_processes_stop_together_and_resume_exactly():
+def test_processes_stop_together_and_resume_exactly(forked_followers):
     class Stop(Callback):
         def on_epoch(self, run):
             run.stop()
@@ -104,7 +104,7 @@ class Signalling(Layer):
     ],
 )
 def test_a_lost_process_ends_the_job(kill, status, message):
-    config = plain_config(epochs=1000, wait_seconds=12 if "STOP" in kill else 600)
+    config = plain_config(epochs=1000, wait_seconds=6 if "STOP" in kill else 600)
     config["architecture"] = [*config["architecture"], {"layer": "Signalling"}]
     config = write("m.json", config | {"plugins": [write("p.py", SIGNALLING)]})
     process = start_training("--conf", config, "--devices", 2, env=os.environ | {"KILL": kill})
@@ -125,13 +125,13 @@ def is_running(pid):
     return state.strip()[:1] not in (b"", b"Z")
 
 
-def test_a_mistake_is_reported_once(refused):
+def test_a_mistake_is_reported_once(refused, forked_followers):
     config = plain_config()
     write("few.tsv", "text\tintent\none cell\n")
     assert "few.tsv:2" in refused("train", "--conf", write("m.json", config), "--devices", 2)
 
 
-def test_two_torchrun_nodes_finish_and_resume():
+def test_two_torchrun_nodes_finish_and_resume(forked_followers):
     def launch(*arguments):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]

@@ -7,17 +7,18 @@ import torch
 
 from learningmachine import LearningMachine
 from learningmachine.layers.heads.losses import divergence
-from tests.support import config_for, history, sample, trained, write
+from tests.support import SMALL_TAGGER, config_for, history, sample, trained, write
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tagging"])
 def test_a_student_with_unlabelled_rows_beats_itself_alone(kind, cli):
-    rows, keys = sample(kind), {"template": "cnn_tagger"} if kind == "tagging" else {}
-    held = {"valid": write("valid.tsv", rows[300:340]), "test": write("test.tsv", rows[340:])}
+    bag = [{"layer": "NGramBag", "dim": 16, "characters": [], "dropout": 0.2}]
+    rows, keys = sample(kind), SMALL_TAGGER | ({} if kind == "tagging" else {"architecture": bag})
+    held = {"valid": write("valid.tsv", rows[300:319]), "test": write("test.tsv", rows[340:])}
     data = {"train": write("all.tsv", rows[:300]), **held}
-    trained(kind, data=data, output="teacher", epochs=8, **keys)
+    trained(kind, data=data, output="teacher", epochs=5, **keys)
     data = {"train": write("few.tsv", rows[:20]), **held}
-    config = write("m.json", config_for(kind, data=data, epochs=8, **keys))
+    config = write("m.json", config_for(kind, data=data, epochs=5, **keys))
     alone = next(iter(LearningMachine(config).train()["test"].values()))
     more = write("more.tsv", rows[20:300].iloc[:, :1])
     result = cli(
@@ -36,7 +37,7 @@ def test_the_soft_answers_alone_can_teach(classifier):
     shuffled = write(
         "wrong.tsv", rows.assign(intent=rows.intent.sample(frac=1, random_state=0).values)
     )
-    data = {"train": shuffled, "valid": write("right.tsv", rows)}
+    data = {"train": shuffled, "valid": write("right.tsv", rows[:19])}
     scores = []
     for weight in (0, 1):
         training = {"teacher": {"model": classifier, "weight": weight}}
@@ -73,7 +74,7 @@ def test_labels_that_the_teacher_does_not_know(classifier, cli, refused):
         config = write("m.json", config_for("classification", data=data))
         return "distill", "--teacher", classifier, "--conf", config
 
-    rows = sample("classification")
+    rows = sample("classification")[:80]
     assert "Give both the same labels" in refused(*command("x_" + rows.intent))
     warned = cli(*command(rows.intent.replace("alarm", "wake"))).err
     assert 'The teacher does not know "wake"' in warned
@@ -91,6 +92,6 @@ def test_with_no_other_set_the_held_out_rows_are_scored(classifier, cli):
 
 def test_a_teacher_may_read_columns_that_its_student_does_not(cli):
     inputs = {"review": {}, "shop": {"type": "category"}}
-    trained("regression", inputs=inputs, output="teacher")
-    config = write("m.json", config_for("regression"))
+    trained("regression", inputs=inputs, output="teacher", rows=40)
+    config = write("m.json", config_for("regression", rows=40))
     assert "held-out rows" in cli("distill", "--teacher", "teacher", "--conf", config).out

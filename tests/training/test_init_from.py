@@ -6,43 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from learningmachine import LearningMachine, UserError, model_zoo
-from learningmachine.config.loading import load_config
-from learningmachine.training import run
+from learningmachine import LearningMachine, UserError
 from tests.support import (
     config_for,
     plain_config,
-    read_tsv,
     sample,
     stored,
     trained,
     weights,
     write,
 )
-from tests.tiny_models import without_downloads
 
 STILL = {"init_from": "first", "optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1}
-TEMPLATES = [path for path in model_zoo.templates() if "ngram" not in path.read_text().lower()]
-
-
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
-def test_before_it_learns_it_predicts_as_the_earlier_model(template):
-    """Repeated rows give the words other counts, and so other ids."""
-    changes = ["output=first", "training.max_steps=5", "data.hold_out=false"]
-    config = load_config(template, changes + without_downloads(template))
-    run.train(config, run.Start())
-    rows = read_tsv(config.data.train)
-    again = {
-        "data": {"train": write("again.tsv", pd.concat([rows[:3]] * 40))},
-        "inputs": list(config.inputs),
-        "targets": {name: {"problem": t.problem} for name, t in config.targets.items()},
-        "training": STILL,
-    }
-    LearningMachine(again).train()
-    before, after = (LearningMachine.load(f).evaluate(rows[:40]) for f in ("first", "runs/model"))
-    # How rare a word is depends on the data too.
-    tolerance = 0.02 if "WordMatch" in template.read_text() else 1e-4
-    assert after["loss"] == pytest.approx(before["loss"], rel=tolerance)
 
 
 def test_new_words_and_labels_join_the_old():
@@ -72,9 +47,9 @@ def test_tags_keep_their_weights_when_a_new_type_shifts_their_ids():
 def test_frozen_vectors_carry_over_without_their_file():
     vectors = write("v.txt", "play 1.0 2.0\nthe 3.0 4.0\n")
     architecture = [{"id": "words", "layer": "Embedding", "vectors": vectors, "freeze": True}]
-    trained("classification", architecture=architecture, output="first")
+    trained("classification", architecture=architecture, output="first", rows=60)
     vectors.unlink()
-    trained("classification", training={"init_from": "first"})
+    trained("classification", training={"init_from": "first"}, rows=60)
     assert sorted(weights()["words.frozen"].tolist()) == [[1, 2], [3, 4]]
 
 
@@ -92,7 +67,7 @@ def test_an_architecture_of_its_own_takes_the_layers_that_it_shares():
 def test_what_does_not_fit_is_refused():
     with pytest.raises(UserError, match=r"init_from: .*no trained model here"):
         LearningMachine(config_for("classification", training=STILL))
-    trained("classification", output="first")
+    trained("classification", output="first", rows=20)
     with pytest.raises(UserError, match=r'this model has 1 input \("text"\), but the config has 2'):
         LearningMachine(config_for("mrc", training=STILL))
     with pytest.raises(UserError, match="in the run's own folder"):

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from learningmachine import Callback, LearningMachine, UserError, model_zoo
+from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.training.stopping import Stopper
 from tests.support import KINDS, history, plain_config, sample, weight_bytes, write
-from tests.tiny_models import without_downloads
 from tests.training.runs import SGD, watched
 
 FROZEN = {"name": "SGD", "lr": 0}
@@ -216,14 +215,6 @@ class Forgetful(Layer):
     config["architecture"] = [*config["architecture"], {"layer": "Forgetful"}]
     watched(config | {"plugins": [write("p.py", plugin)]})
     assert 'no gradient to "forgetful.spare", so' in log()
-
-
-@pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
-def test_no_template_is_warned_of(template, cli):
-    changes = ["output=run", "training.max_steps=1", *without_downloads(template)]
-    result = cli("train", "--conf", template, "--set", *changes)
-    assert result.status == 0
-    assert "first_batch_checks" not in result.err
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_a_full_disk_loses_nothing(share_of_the_weights, cli):
     limit = int(len(weight_bytes()) * share_of_the_weights)
     process = start_training(
         *("--conf", config, "--resume", "--set", "training.epochs=2"),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        limits={resource.RLIMIT_FSIZE: limit},
     )
     _, log = process.communicate(timeout=120)
     assert process.returncode == 2
@@ -305,7 +305,7 @@ def test_two_runs_cannot_share_a_folder():
 
 
 def test_a_run_keeps_the_template_and_defaults_that_it_began_with(cli, monkeypatch):
-    config = write("m.json", config_for("classification", epochs=2))
+    config = write("m.json", config_for("classification", epochs=2, rows=40))
     cli("train", "--conf", config, "--output", "whole")
     cli("train", "--conf", config, "--set", "training.epochs=1")
     later = model_zoo.find("ngram_bag").read_text()

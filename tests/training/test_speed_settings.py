@@ -69,15 +69,17 @@ def test_auto_narrows_only_the_layers_that_gain(monkeypatch, able, narrowed):
 
 
 def test_compiled_layers_learn_the_same(monkeypatch):
+    """`aot_eager` traces both passes as inductor does, but spares the minute that C++ takes."""
     graphs, compile_ = [], torch.compile
 
-    def keeping(graph, inputs):
+    def noting(graph, inputs):
         graphs.append(graph)
-        return graph
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    monkeypatch.setattr(torch, "compile", lambda *a, **k: compile_(*a, **k, backend=keeping))
-    LearningMachine(plain_config(output="eager")).train()
-    LearningMachine(plain_config(compile=True)).train()
+    monkeypatch.setattr(torch, "compile", lambda *a, **k: compile_(*a, **k, backend=noting))
+    settings = {"rows": 16, "epochs": 2, "optimizer": {"name": "SGD", "lr": 0.5}}
+    LearningMachine(plain_config(output="eager", **settings)).train()
+    LearningMachine(plain_config(compile=True, **settings)).train()
     assert len(graphs) > 1
     for name, expected in weights("eager").items():
         np.testing.assert_allclose(weights()[name], expected, atol=1e-5)
@@ -85,7 +87,8 @@ def test_compiled_layers_learn_the_same(monkeypatch):
 
 def test_compiling_with_no_compiler_is_one_message(tmp_path):
     missing = os.environ | {"CXX": "no-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-    ended = script("train.py", "--conf", write("m.json", plain_config(compile=True)), env=missing)
+    config = write("m.json", plain_config(compile=True))
+    ended = script("train.py", "--conf", config, env=missing)
     assert ended.returncode == 2
     assert "training.compile: torch cannot compile here" in ended.stderr
 

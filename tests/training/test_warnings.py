@@ -56,7 +56,7 @@ def test_on_few_rows_a_falling_loss_renews_the_patience():
     [("classification", "temperature", 1.0), ("multi_label", "thresholds", 0.5)],
 )
 def test_nothing_is_calibrated_on_rows_that_were_trained_on(cli, kind, key, neutral):
-    config = config_for(kind, epochs=3)
+    config = config_for(kind, epochs=3, rows=60)
     config["data"]["hold_out"] = False
     assert "not calibrated" in cli("train", "--conf", write("c.json", config)).err
     (state,) = stored()["targets"].values()
@@ -108,7 +108,7 @@ def test_every_text_is_empty(refused, command):
 
 
 def test_one_input_of_two_is_empty(cli):
-    rows = sample("classification").assign(title="")
+    rows = sample("classification")[:40].assign(title="")
     log = train(cli, "classification", rows, inputs=["text", "title"]).err
     assert 'every text of "title" is empty' in log
 
@@ -206,7 +206,7 @@ def test_with_max_seconds_alone_a_schedule_follows_the_clock(clock, name, shares
 
 
 def test_a_pretrained_template_takes_max_seconds(cli):
-    config = config_for("classification", template="pretrained_small")
+    config = config_for("classification", template="pretrained_small", rows=60)
     del config["training"]["epochs"]
     changes = [f"architecture.features.model={tiny_model()}", "training.max_seconds=0.2"]
     result = cli("train", "--conf", write("c.json", config), "--set", *changes)
