@@ -1,19 +1,32 @@
 """The commands, configs, code and links of the manual. Small made-up rows stand in for data."""
 
+import ast
+import functools
+import io
 import re
 import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from learningmachine import LearningMachine
-from learningmachine.cli.parser import command_parser
 from learningmachine.config.document import parse_yaml
 from learningmachine.config.loading import load_config
-from learningmachine.neuronblocks import flags
 from learningmachine.training import run
-from tests.support import ROOT, config_for, read_tsv, sample, script, write
+from tests.deployment.test_server import serving
+from tests.neuronblocks.projects import SIMPLE, project
+from tests.support import (
+    PUBLIC_DATA,
+    ROOT,
+    config_for,
+    plain_config,
+    read_tsv,
+    sample,
+    script,
+    write,
+)
 from tests.tiny_models import tiny_model
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -42,44 +55,268 @@ def test_links_lead_somewhere(page):
         assert anchor in anchors, f"{link}#{anchor}"
 
 
-# These need a network, a port, several GPUs or a long run. Other tests run their like.
-ONLY_PARSED = {"datasets", "serve", "--devices", "--conf_path", "convert"}
+def prose(page):
+    return re.sub("```.*?```", "", PAGES[page].read_text(), flags=re.DOTALL)
+
+
+def spans(text):
+    return [" ".join(span.split()) for span in re.findall("`([^`]+)`", text)]
+
+
+def tables(page, header):
+    """The rows of each table with this header, under the title of its section."""
+    for section in re.split("^## ", prose(page), flags=re.MULTILINE):
+        for body in re.findall(rf"\| {re.escape(header)} \|\n\|-.*\n((?:\|.*\n)+)", section):
+            yield section.partition("\n")[0], [row.split("|")[1:-1] for row in body.splitlines()]
+
+
+# Another test holds this list to the code.
+SURFACE = (ROOT / "tests" / "promises" / "surface.txt").read_text().splitlines()
+SOURCES = ("learningmachine", "layers", "problems", "model_zoo", "benchmarks", "scripts")
+
+
+def public(kind):
+    return {line.partition(" ")[2] for line in SURFACE if line.startswith(f"{kind} ")}
+
+
+KEYS = {re.sub(r"\[.*?\]", "", key) for key in public("key")}
+CHOICES = {key.rpartition(".")[2] if " = " in key else "" for key in KEYS}
+CHOICES |= {f"template = {name}" for name in public("template")}
+# The texts of examples, and the names of other programs.
+FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
+FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
+FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
+
+
+@functools.cache
+def words_of_the_code():
+    """Its names and texts. A comment or a docstring may be as stale as a page, so not those."""
+    texts = [*SURFACE, (ROOT / "pyproject.toml").read_text()]
+    for path in (path for name in SOURCES for path in (ROOT / name).rglob("*.py")):
+        code = ast.unparse(ast.parse(path.read_bytes()))
+        texts += [path.stem, path.parent.name, re.sub(r'(?ms)^ *""".*?"""', "", code)]
+    texts += [*dir(torch.optim), *dir(torch.optim.lr_scheduler), *dir(torch.nn)]
+    return set(re.findall(r"\w+", " ".join(texts)))
+
+
+def is_key(path):
+    if is_blank(last := path.rpartition(".")[2]) or last in ("json", "tsv", "yaml"):
+        return True
+    path = re.sub(r"^(inputs|targets)\.\w+", r"\1.*", path)
+    path = re.sub(r"^architecture\.\w+\.", "architecture.", path)
+    return path in KEYS or "optimizer." in path  # torch has those
+
+
+def is_path(span, examples):
+    first, name = span.partition("/")[0], Path(span).name
+    for folder in (ROOT, ROOT / "learningmachine"):
+        if first in (*SOURCES, "tests", "docs", ".ci") and any(folder.glob(span.rstrip("/"))):
+            return True
+    if "/" in span and first in (*SOURCES, "tests", "docs", ".ci"):
+        return False
+    if span.endswith(".py"):
+        found = [ROOT.glob(span), *((ROOT / folder).rglob(span) for folder in (*SOURCES, "tests"))]
+        return name in examples or any(map(any, found))
+    return None
+
+
+def unknown_in(span, examples, their_flags):
+    """What a piece of code in a sentence names, and the product lacks."""
+    words = re.sub(r"^(learningmachine |python (?=\w+\.py))", "", span).split()
+    words[0] = words[0].removesuffix(".py") if words[0][:-3] in public("command") else words[0]
+    if words[0] == "make":
+        targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        return set(words[1:2]) - set(targets)
+    if words[:2] == ["python", "-m"]:
+        path = ROOT / words[2].replace(".", "/")
+        return set() if path.is_dir() or path.with_suffix(".py").exists() else {words[2]}
+    if words[0] in ("pip", "tensorboard"):
+        extras = re.findall(r"\w+", "".join(re.findall(r"\[.*\]", span)))
+        return {x for x in extras if f"\n{x} = [" not in (ROOT / "pyproject.toml").read_text()}
+    if (found := is_path(span, examples)) is not None:
+        return set() if found else {span}
+    if re.fullmatch(r"(GET|POST) /\S*", span):
+        return {span} - public("route")
+
+    command = words[0] if words[0] in public("command") else ""
+    unknown = {words[0]} if span.startswith("learningmachine ") and not command else set()
+    own = {line.split()[-1] for line in public("command") if line.startswith(command)}
+    unknown |= set(re.findall(r"(?<![\w-])--[a-z][\w-]*", span)) - own - their_flags
+    for path in re.findall(r"(?<![\w./])\w+(?:\.\w+)+", span):
+        if path.partition(".")[0] in KEYS and not is_key(path):
+            unknown.add(path)
+    for key, value in re.findall(r"(\w+): (\w*)", span):
+        has_choices = any(choice.startswith(f"{key} = ") for choice in CHOICES)
+        if key not in words_of_the_code() and key not in examples:
+            unknown.add(key)
+        elif has_choices and key != "name" and not re.fullmatch(r"[A-Z\d]*|true|false", value):
+            unknown |= {f"{key} = {value}"} - CHOICES
+    if re.fullmatch(r"[A-Za-z_][\w.]*(\(.*\))?", span):
+        names = set(re.findall(r"\w+", span.partition("(")[0]))
+        unknown |= {n for n in names - words_of_the_code() if n not in examples and not is_blank(n)}
+    return unknown
+
+
+def is_blank(word):
+    """Such as NAME, for the reader to fill in."""
+    return word.isalpha() and word.isupper()
+
+
+@pytest.fixture
+def unknown(cli, capfd):
+    with pytest.raises(SystemExit):
+        cli("train", "--conf_path", "conf.json", "--help")
+    theirs = set(re.findall(r"--\w+", capfd.readouterr().out))
+
+    def find(page, pieces):
+        examples = set(re.findall(r"\w+(?:\.py)?", "".join(blocks(page, "(?:sh|yaml|python)"))))
+        allowed = theirs if page == "neuronblocks" else set()
+        return {name for span in pieces for name in unknown_in(span, examples, allowed)} - FOREIGN
+
+    return find
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_what_a_page_names_exists(page, unknown):
+    text = prose(page)
+    if page == "neuronblocks":
+        text = re.sub(r"^\|.*?\|", "", text, flags=re.MULTILINE)  # the first column is theirs
+    usages = re.findall("^learningmachine .*", "".join(blocks(page, "text")), re.MULTILINE)
+    lacking = unknown(page, spans(text) + usages)
+    assert not lacking, "Mend the page, or add these to FOREIGN."
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        "--top-n",
+        "export --top-k 2",
+        "learningmachine fit",
+        "training.epoch",
+        "--set data.trian=a.tsv",
+        "template: text_rnn",
+        "{layer: BiLSTN}",
+        "keep_lats: 2",
+        "span_f2",
+        "make tests",
+        "python -m benchmarks.absent",
+        'pip install ".[absent]"',
+        "layers/absent",
+        "absent.py",
+        "GET /absent",
+    ],
+)
+def test_a_wrong_name_would_be_found(span, unknown):
+    assert unknown("README", [span])
+
+
+def test_the_columns_of_predictions_are_as_listed(cli, classifier, tagger):
+    rows, models = write("new.tsv", "text\nget me to oslo\n"), {"Classification": classifier}
+    models["Tagging"] = tagger
+    listed = dict(tables("problems", "Columns | With"))
+    assert listed.keys() == models.keys()
+    for title, table in listed.items():
+        for columns, condition in table:
+            flag = "".join(spans(condition)[:1]).replace(" K", " 2").split()
+            out = cli("predict", "--model", models[title], "--data", rows, *flag).out
+            named = spans(re.sub(r"a list of .*", "", columns))
+            assert named
+            header = out.partition("\n")[0].split("\t")
+            assert {name.replace("LABEL", "music") for name in named} <= set(header)
+
+
+def test_the_files_of_a_run_a_model_and_an_export_are_as_listed(cli):
+    config = plain_config("seq2seq", rows=8, report=True, tensorboard=True)
+    assert cli("train", "--conf", write("m.json", config)).status == 0
+    assert cli("export", "--model", "run", "--out", "export").status == 0
+    found = [table for page in PAGES for _, table in tables(page, "File | Holds")]
+    listed = [{name for cell, _ in table for name in spans(cell)} for table in found]
+    for folder in ("run", "run/model", "export"):
+        names = {path.name + "/" * path.is_dir() for path in Path(folder).iterdir()} - {".lock"}
+        assert {re.sub(r"\d+", "N", name) for name in names} in listed
+
+
 QUICK = {
     "30": "1",
+    "4": "2",
+    "-": "piped.tsv",
     "template=pretrained": "template=dan",
     "training.epochs=40": "training.epochs=3",
 }
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != "plugins" and list(commands(p))])
-def test_commands_run(page, cli, classifier, tagger):
+def provide_files(page, classifier, tagger):
+    """What a page takes for granted."""
     rows = sample("classification")[:30]
     for name in ("labelled.tsv", "new.tsv", "more.tsv"):
         write(name, rows)
-    for split in ("train", "test"):
-        write(f"bank/{split}.tsv", rows[["text"]].assign(category=rows.intent))
     write("reviews.tsv", rows[["text"]].assign(label=rows.intent))
     rows[["text"]].assign(queue=rows.intent).to_excel("tickets.xlsx", index=False)
     config = config_for("classification", data={"train": "labelled.tsv"}, output="runs/model")
     config["architecture"] = [{"id": "words", "layer": "Embedding", "dim": 8}]
     config["training"]["checkpoints"] = {"keep_last": 9}
-    for name in ("student.yaml", *["model.yaml"] * (page != "workflow")):
+    for name in ("student.yaml", *["model.yaml"] * (page not in ("workflow", "neuronblocks"))):
         write(name, config)
     Path("runs").mkdir()
     Path("runs/large").symlink_to(classifier)
     Path("runs/ner").symlink_to(tagger)
     if page == "runs":
-        assert cli("train", "--conf", "model.yaml").status == 0
+        LearningMachine("model.yaml").train()
+    elif page == "plugins":
+        write("my_plugin.py", blocks(page, "python")[0])
+        write("model.yaml", blocks(page, "yaml")[0])
+        write("requests.tsv", rows)
+    elif page == "neuronblocks":
+        write("conf.json", keys := project(*SIMPLE, rows=16))
+        write("new.tsv", Path(keys["inputs"]["data_paths"]["test_data_path"]).read_text())
 
+
+def fetch_a_few_rows(cli, arguments):
+    """From the raw files if they are at hand. Otherwise made-up rows take a set's place."""
+    folder = Path(arguments[-1] if "--out" in arguments else f"data/{arguments[2]}")
+    if PUBLIC_DATA.is_dir():
+        assert cli(*arguments, "--from", PUBLIC_DATA).status == 0
+        for path in folder.glob("*.tsv"):
+            write(path, b"".join(path.read_bytes().splitlines(keepends=True)[:200]))
+        return
+    assert arguments[2] in public("dataset")
+    rows = sample("classification")[:30]
+    for split in ("train", "test"):
+        write(folder / f"{split}.tsv", rows[["text"]].assign(category=rows.intent))
+    write(folder / f"{arguments[2]}.yaml", config_for("classification"))
+
+
+def serve_and_ask(page, arguments):
+    body, route = re.search(r"curl -d '(.*)' http://[\d.:]+(\S+)", PAGES[page].read_text()).groups()
+    with serving(arguments[2], *arguments[3:]) as server:
+        assert server.call(route, body.replace('"tokens"', '"text"')).body["rows"][0]["prediction"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))])
+def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypatch):
+    provide_files(page, classifier, tagger)
+    monkeypatch.setattr("sys.stdin", io.StringIO())  # for the mode that prompts
     for arguments, piped in commands(page):
-        (flags.parse if flags.is_meant(arguments) else command_parser().parse_args)(arguments)
-        if ONLY_PARSED & set(arguments) or "data/conll2003/conll2003.yaml" in arguments:
+        if arguments[:2] == ["datasets", "get"]:
+            fetch_a_few_rows(cli, arguments)
+            continue
+        if arguments[0] == "serve":
+            serve_and_ask(page, arguments)
             continue
         write("piped.tsv", piped.replace("tokens\n", "text\n"))
-        words = [(QUICK | {"-": "piped.tsv"}).get(word, word) for word in arguments]
-        words += ["--set", "training.epochs=1"] * (page == "zoo" and words[0] == "train")
-        result = cli(*(word.replace("step-00001200", "step-00000001") for word in words))
+        words = [QUICK.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
+        if words[0] == "train" and page in ("zoo", "data", "tutorial"):
+            words += ["--set", "training.epochs=1"]
+        result = cli(*words)
         assert result.status == 0, (arguments, result.err)
+        out = Path(words[words.index("--out") + 1]) if "--out" in words else None
+        assert not out or out.exists()
+        if words[0] == "predict" and "--conf_path" not in words:
+            assert "confidence" in (out.read_text() if out else result.out).partition("\n")[0]
+    promised = re.findall(r"# (?:writes|ends with) (\S+\.\w+)", "".join(blocks(page, "sh")))
+    if page == "tutorial":
+        promised += [span for span in spans(prose(page)) if span.endswith(".html")]
+    assert [name for name in promised if not Path(name).exists()] == []
 
 
 # What a part of a config leaves unsaid, by a word that it holds.
