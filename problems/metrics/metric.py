@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -110,9 +110,11 @@ class MetricCollection:
             name: (problem,) if found.takes_problem else () for name, found in metrics.items()
         }
         for name, found in self.metrics.items():
-            if found.of_one_class and isinstance(problem, Labelled):
+            if found.of_one_class:
                 with located(problem.target.metrics_place), located(name):
-                    self._arguments[name] = (problem.class_id(name.partition("@")[2] or None),)
+                    self._arguments[name] = (
+                        cast(Labelled, problem).class_id(name.partition("@")[2] or None),
+                    )
         self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
         self.totals: list[Any] = []
 

@@ -40,8 +40,7 @@ def test_a_window_is_positive_only_if_it_holds_the_whole_answer():
     words = [f"w{n}" for n in range(20)]
     row = {"question": "?", "passage": " ".join(words), "answer": "w6 w7 w8"}
     processor, rows = read([row], inputs={"question": {}, "passage": {"max_length": 8}})
-    processor.fit([rows])
-    chunk = processor.encode(rows, labels=True)
+    chunk = processor.fit([rows]).encode(rows, labels=True)
     gold = chunk.examples.batch(np.arange(3)).labels["answer"]["gold"]
     assert chunk.windows.starts["passage"].tolist() == [0, 6, 12]
     assert gold.tolist() == [[0, 0], [1, 3], [0, 0]]
