@@ -89,6 +89,12 @@ def write_lines(name, rows):
     return write(name, "".join(json.dumps(row) + "\n" for row in rows))
 
 
+def warnings_in(log):
+    """All but the verdict on the model, which a run on a few rows is likely to get."""
+    lines = [line for line in log.splitlines() if "warning" in line.lower()]
+    return [line for line in lines if "worth using" not in line and "never predicts" not in line]
+
+
 def history(folder="run"):
     return list(map(json.loads, Path(folder, "history.jsonl").read_text().splitlines()))
 

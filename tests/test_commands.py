@@ -26,6 +26,7 @@ from tests.support import (
 REQUESTS = SAMPLES / "requests.tsv"
 
 
+@pytest.mark.slow
 def test_the_three_scripts():
     data = {"train": REQUESTS, "test": REQUESTS, "predict": REQUESTS}
     config = write("model.json", config_for("classification", data=data))
@@ -72,6 +73,7 @@ def test_predict_answers_each_line_of_a_pipe_as_it_comes(classifier):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_predict_keeps_the_order_over_many_chunks(classifier, cli):
     texts = ["play some jazz", "set an alarm for noon please", ""] * 6000
     path = write("rows.tsv", pd.DataFrame({"id": range(len(texts)), "text": texts}))
@@ -98,7 +100,7 @@ def test_headers(classifier, cli, content, header):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--out", "a.tsv"], "this is the input file"),
+        (["--out", "a.tsv"], "this is an input of the command"),
         (["--out", "a.pdf"], "this format cannot be written"),
         (["--out", "a.tsv/b.tsv"], "Check the path"),
         (["--entities"], "entities does not apply to classification"),
@@ -112,6 +114,7 @@ def test_predict_refuses(classifier, refused, flags, message):
     assert path.read_text() == "text\nhello\n"
 
 
+@pytest.mark.slow
 def test_a_run_is_replaced_only_by_force_and_other_files_stay(cli, refused):
     config = write("a.json", config_for("classification", rows=20))
     cli("train", "--conf", config)
@@ -174,6 +177,7 @@ def test_every_public_name_is_documented():
         assert getattr(learningmachine, name).__name__ in docs
 
 
+@pytest.mark.slow
 def test_a_copied_template_trains(cli, refused):
     assert "text_cnn" in cli("zoo").out
     assert "TextCNN" in cli("zoo", "show", "text_cnn").out

@@ -176,6 +176,7 @@ def test_wiring_is_checked_before_data_is_read(refused):
     assert "BiLSTM needs" in refused("train", "--conf", write("a.yaml", text))
 
 
+@pytest.mark.slow
 def test_the_printed_schema_is_valid_and_takes_every_template(cli):
     schema = json.loads(cli("schema").out)
     jsonschema.Draft202012Validator.check_schema(schema)

@@ -34,6 +34,7 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_download_gives_clean_tables_and_a_config_that_trains(served, tmp_path):
     with windows_rules(tmp_path):
         (config,) = fetch(served, Path("out"))
@@ -59,6 +60,7 @@ def test_list_and_unknown_names(cli, refused):
 
 
 @pytest.mark.parametrize("name", catalog())
+@pytest.mark.slow
 def test_each_public_set_reads_without_a_fault(name, public_data, cli):
     result = cli("datasets", "get", name, "--from", public_data)
     assert "Licence: " in result.out

@@ -225,6 +225,7 @@ def test_the_columns_of_predictions_are_as_listed(cli, classifier, tagger):
             assert {name.replace("LABEL", "music") for name in named} <= set(header)
 
 
+@pytest.mark.slow
 def test_the_files_of_a_run_a_model_and_an_export_are_as_listed(cli):
     config = plain_config("seq2seq", rows=8, report=True, tensorboard=True)
     assert cli("train", "--conf", write("m.json", config)).status == 0
@@ -293,6 +294,7 @@ def serve_and_ask(page, arguments):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))])
+@pytest.mark.slow
 def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypatch):
     provide_files(page, classifier, tagger)
     monkeypatch.setattr("sys.stdin", io.StringIO())  # for the mode that prompts
@@ -344,6 +346,7 @@ CELLS = {
         if page != "plugins"
     ],
 )
+@pytest.mark.slow
 def test_configs_train(text, classifier):
     text = text.replace("runs/earlier", str(classifier)).replace("freeze: 6", "freeze: 1")
     text = text.replace("spam:", "1:")

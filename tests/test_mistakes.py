@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import config_for, sample, write
+from tests.support import config_for, sample, warnings_in, write
 
 
 def test_predictions_do_not_replace_the_training_data(cli, refused):
@@ -10,7 +10,7 @@ def test_predictions_do_not_replace_the_training_data(cli, refused):
     config = write("m.json", config_for("classification", data={"train": rows}))
     cli("train", "--conf", config)
     command = ["predict", "--conf", config, "--data", write("new.tsv", "text\nhello\n")]
-    assert "labelled data of the config" in refused(*command, "--out", rows)
+    assert "input of the command or its config" in refused(*command, "--out", rows)
     assert "Leave --format out" in refused(*command, "--out", "a.tsv", "--format", "jsonl")
     assert "CoNLL holds only" in refused(*command, "--out", "a.conll")
     assert "differ" not in cli(*command).err
@@ -32,6 +32,7 @@ def test_conll_holds_no_entities(tagger, refused):
         ("classification", "intent", None),
     ],
 )
+@pytest.mark.slow
 def test_labels_that_may_not_be_classes(kind, column, hint, cli):
     config = write("m.json", config_for(kind, problem="classification", target=column))
     log = cli("train", "--conf", config, "--set", "training.max_steps=1").err
@@ -49,4 +50,4 @@ def test_a_resumed_run_names_what_changed_and_why_it_ends(cli):
     log = cli("train", "--conf", config, "--resume", "--set", "training.epochs=9").err
     assert "training.optimizer.lr was 0, and is now 0.006." in log
     assert "the `patience` has run out" in log
-    assert log.count("warning") == 1
+    assert len(warnings_in(log)) == 1

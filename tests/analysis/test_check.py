@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import KINDS, config_for, sample, stored, trained, weights, write
 
+pytestmark = pytest.mark.slow
+
 
 def checked(cli, kind="classification", train=None, test=None, **keys):
     clean = sample(kind).drop_duplicates(config_for(kind)["inputs"])

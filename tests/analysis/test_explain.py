@@ -19,6 +19,7 @@ def model(kind, labels):
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label", "regression"])
+@pytest.mark.slow
 def test_the_telling_word_comes_first(kind):
     rows = [{"text": text} for text in ("we  found the Superb film", "dreadful , all in all", "")]
     good, bad, empty = model(kind, (5, 1)).predict(rows, explain=True)["explanation"]
@@ -28,6 +29,7 @@ def test_the_telling_word_comes_first(kind):
     assert empty == []
 
 
+@pytest.mark.slow
 def test_an_effect_is_what_leaving_the_words_out_changes():
     machine, words = model("regression", (5, 1)), ["all"] * 100 + ["dreadful"] + ["plot"] * 99
     (row,) = machine.predict([{"text": " ".join(words)}], explain=True).to_dict("records")

@@ -9,6 +9,8 @@ from learningmachine.datasets.fetching import fetch
 from learningmachine.inspection.proposing import propose
 from tests.support import KINDS, config_for, sample, stored, write
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--set", "training.max_steps=2", "training.report=false")
 
 

@@ -12,6 +12,8 @@ from learningmachine.reports.intervals import margins
 from tests.browser import MARKUP, opened
 from tests.support import KINDS, config_for, plain_config, sample, trained, write
 
+pytestmark = pytest.mark.slow
+
 REPORT = {"report": True}
 
 

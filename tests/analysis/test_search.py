@@ -15,6 +15,8 @@ from learningmachine.data.splitting import in_fold
 from tests.forking import Forked
 from tests.support import ROOT, plain_config, write
 
+pytestmark = pytest.mark.slow
+
 
 def poor(**tune):
     config = plain_config(rows=150, epochs=4, optimizer={"lr": 1e-6}) | {

@@ -10,6 +10,8 @@ import pytest
 from learningmachine.data.tables.writing import WRITTEN_FORMATS
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 # The limits reach from the first byte of each file that is written to the last.
 WRITER = """
 import gc, resource, sys

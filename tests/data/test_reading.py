@@ -145,6 +145,7 @@ def test_training_stops_before_it_writes(refused, content, message):
     assert not os.path.exists("run")
 
 
+@pytest.mark.slow
 def test_an_ascii_locale(classifier):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = script(

@@ -16,6 +16,8 @@ from learningmachine.data.views.subwords import Subwords
 from learningmachine.layers.pretrained.hub import describe
 from tests.tiny_models import PIPELINES, SENTENCES, tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 REAL = [
     "google-bert/bert-base-cased",
     "FacebookAI/roberta-base",

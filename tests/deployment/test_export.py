@@ -14,6 +14,8 @@ from tests.layers.test_every_layer import CASES, ROWS, Built
 from tests.problems.test_every_problem import assert_same_predictions
 from tests.support import ROOT, plain_config, sample, write
 
+pytestmark = pytest.mark.slow
+
 FROZEN_LENGTH = """
 from learningmachine import Layer, Seq, register_layer
 

@@ -381,6 +381,7 @@ def listens(server):
     return False
 
 
+@pytest.mark.slow
 def test_the_page(tagger):
     with serving(tagger) as server, opened(f"{server.address}/") as page:
         page.fill("textarea", f"get me to oslo, {MARKUP}")

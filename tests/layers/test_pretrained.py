@@ -26,6 +26,8 @@ from tests.support import KINDS, config_for, sample, script, stored, weights, wr
 from tests.tiny_models import ENCODERS, SENTENCES, WRITERS, tiny_model, tiny_tokenizer
 from tests.training.runs import watched
 
+pytestmark = pytest.mark.slow
+
 
 def encoded(kind, *texts, **options):
     """The layer's output for rows of words, and the arrays that it was given."""

@@ -132,6 +132,7 @@ def test_every_block_has_a_case():
 @pytest.mark.parametrize(
     ("entries", "count", "size"), CASES, ids=[c[0][-1]["layer"] for c in CASES]
 )
+@pytest.mark.slow
 def test_a_block(cli, entries, count, size):
     lengths = {"fixed_lengths": {"q": Q, "a": A}}
     project(*entries, block("flat", "Flatten", "x"), output("flat"), training_params=lengths)
@@ -140,6 +141,7 @@ def test_a_block(cli, entries, count, size):
     assert len(predicted()) == 10
 
 
+@pytest.mark.slow
 def test_a_shared_block_has_its_weights_once(cli):
     encode = [block("eq", "Conv", "q", output_channel_num=C), shared("ea", "eq", "a")]
     pool = [block("pq", "Pooling", "eq"), shared("pa", "pq", "ea")]
@@ -148,6 +150,7 @@ def test_a_shared_block_has_its_weights_once(cli):
     assert parameters() == lin(3 * D, C) + 2 * C + lin(C, classes())
 
 
+@pytest.mark.slow
 def test_start_and_end_tokens_lengthen_what_is_flattened(cli):
     lengths = {"fixed_lengths": {"q": Q, "a": A}}
     entries = [block("flat", "Flatten", "q"), output("flat")]
@@ -168,6 +171,7 @@ def test_start_and_end_tokens_lengthen_what_is_flattened(cli):
         ({"type": "LSTMCharEmbedding", "dim": 8, "bidirect_flag": False}, rnn(6, 8) // 2, 8),
     ],
 )
+@pytest.mark.slow
 def test_a_character_encoder(cli, keys, count, width):
     project(*SIMPLE, features={"char": keys | {"embedding_matrix_dim": 6}})
     assert cli("train", *CONF).status == 0
@@ -175,6 +179,7 @@ def test_a_character_encoder(cli, keys, count, width):
     assert parameters() - table.size == count + lin(2 * (D + width), classes())
 
 
+@pytest.mark.slow
 def test_an_output_with_its_own_activation(cli):
     project(*SIMPLE[:-1], output("both", hidden_dim=[H, 20], last_hidden_activation=True))
     assert cli("train", *CONF).status == 0
@@ -208,6 +213,7 @@ DECODER = {
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_tagger_gives_a_tag_for_each_token(cli, entries, kind, count, marked):
     sections = {"loss": {"losses": [loss(kind)]}, "inputs": {"add_start_end_for_seq": marked}}
     project(*entries, problem="sequence_tagging", **sections)
@@ -216,6 +222,7 @@ def test_a_tagger_gives_a_tag_for_each_token(cli, entries, kind, count, marked):
     assert all(len(text.split()) == len(tags.split()) for text, _, tags in predicted())
 
 
+@pytest.mark.slow
 def test_a_regressor_keeps_its_sigmoid(cli):
     table = pd.DataFrame({"q_text": ["up", "down"] * 30, "label": [7, -7] * 30})
     last = output("pq", hidden_dim=1, activation="Sigmoid", last_hidden_activation=True)
@@ -226,6 +233,7 @@ def test_a_regressor_keeps_its_sigmoid(cli):
     assert 0 <= min(values) <= max(values) <= 1
 
 
+@pytest.mark.slow
 def test_mrc_learns_from_offsets(cli):
     entries = [
         block("asked", "LinearAttention", "q"),

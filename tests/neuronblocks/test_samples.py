@@ -9,6 +9,8 @@ import pytest
 from tests.neuronblocks.projects import predicted
 from tests.support import ROOT, write
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = ROOT.parent / "shared" / "neuronblocks" / "samples"
 ABSENT = pytest.mark.skip(reason="NeuronBlocks' sample files are not in ../shared/neuronblocks")
 CONFIGS = sorted(SAMPLES.glob("model_zoo/**/*.json")) or [pytest.param(Path("none"), marks=ABSENT)]

@@ -22,7 +22,9 @@ from tests.neuronblocks.projects import (
     predicted,
     project,
 )
-from tests.support import history, script, stored, weight_bytes, weights, write
+from tests.support import history, script, stored, warnings_in, weight_bytes, weights, write
+
+pytestmark = pytest.mark.slow
 
 WORDS = ["good fine great", "bad poor awful", "great good day", "awful bad day", "poor day"]
 BINARY = pd.DataFrame({"q_text": WORDS * 14, "label": ["1", "0", "1", "0", "0"] * 14})
@@ -119,7 +121,7 @@ def test_flags(cli, refused):
     assert cli("train", *CONF, "--make_cache_only=True", "--cache_dir=kept").status == 0
     assert not Path("models").exists()
     assert "encoded already" in cli("train", *CONF, "--cache_dir=kept").err
-    assert "would replace" in refused("predict", *CONF, "--predict_output_path=data/dev.tsv")
+    assert "is an input" in refused("predict", *CONF, "--predict_output_path=data/dev.tsv")
 
 
 class Trap:
@@ -254,7 +256,7 @@ def test_what_is_ignored_gets_a_warning(cli):
         '"hidden_dim"?',
     ]
     assert all(sum(part in line for line in warnings) == 1 for part in expected)
-    assert len(warnings) == len(expected)
+    assert len(warnings_in("\n".join(warnings))) == len(expected)
     assert len(history("models/m")) == 1
 
 
@@ -262,7 +264,7 @@ def test_keys_may_stand_in_the_parent_of_a_missing_section(cli):
     config = binary(training_params={"min_word_frequency": 4})
     del config["training_params"]["vocabulary"]
     write(CONF[1], config)
-    assert "warning" not in cli("train", *CONF).err
+    assert not warnings_in(cli("train", *CONF).err)
     assert stored("models/m")["config"]["inputs"]["q"]["min_count"] == 4
 
 

@@ -31,6 +31,7 @@ def test_the_true_temperature_is_found(temperature):
     assert found == pytest.approx(temperature, rel=0.08)
 
 
+@pytest.mark.slow
 def test_the_stored_temperature_shapes_the_confidences():
     rows = sample("classification")[:20]
     trained("classification", training={"optimizer": {"lr": 0.002}})

@@ -24,6 +24,7 @@ def trained_on(rows, kind="classification", **keys):
     return trained(kind, **keys)
 
 
+@pytest.mark.slow
 def test_labels_stay_as_typed():
     labels = ["NA", "None", "null", "nan", "007", "1.0"]
     machine = trained_on({"text": labels * 5, "label": labels * 5}, epochs=20)
@@ -61,6 +62,7 @@ def test_probabilities_and_top_k(classifier):
     assert row["confidence_2"] == chances.iloc[1]
 
 
+@pytest.mark.slow
 def test_positive_label_picks_the_class():
     rows = {"text": ["same"] * 10, "label": ["ham"] * 9 + ["spam"]}
     for label, recall in (("ham", 1), ("spam", 0)):
@@ -83,6 +85,7 @@ def test_positive_label_picks_the_class():
         ({}, {"row_weights": "weight"}, 0.75),
     ],
 )
+@pytest.mark.slow
 def test_weights_shift_the_learnt_prior(head, target, share):
     rows = {"text": ["same"] * 5, "label": ["usual"] * 4 + ["rare"], "weight": [1, 1, 1, "", 12]}
     machine = trained_on(
@@ -98,6 +101,7 @@ def test_weights_shift_the_learnt_prior(head, target, share):
     assert odds / (1 + odds) == pytest.approx(share, abs=0.02)
 
 
+@pytest.mark.slow
 def test_thresholds_are_chosen_on_validation_and_stored():
     # The text never tells whether "rare" applies, so only a low threshold ever predicts it.
     rows = {"text": ["same"] * 100, "label": ["usual;rare"] * 25 + ["usual"] * 75}
@@ -110,6 +114,7 @@ def test_thresholds_are_chosen_on_validation_and_stored():
     assert LearningMachine.load("run").predict([{"text": "same"}])["prediction"][0] == "rare;usual"
 
 
+@pytest.mark.slow
 def test_multi_label_from_lists_with_rows_that_have_none():
     rows = [
         {"review": "cheap", "topics": ["price"]},
@@ -122,6 +127,7 @@ def test_multi_label_from_lists_with_rows_that_have_none():
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 1e12)])
+@pytest.mark.slow
 def test_regression_learns_alike_at_any_scale(scale, offset):
     rows = sample("regression")[:100].astype({"stars": float})
     scores = []
@@ -134,6 +140,7 @@ def test_regression_learns_alike_at_any_scale(scale, offset):
     assert scores[1]["rmse"] == pytest.approx(scores[0]["rmse"] * scale, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_side_columns_are_learnt_from_and_may_be_missing_or_new():
     random = np.random.default_rng(0)
     rows = pd.DataFrame(
@@ -153,6 +160,7 @@ def test_side_columns_are_learnt_from_and_may_be_missing_or_new():
     )
 
 
+@pytest.mark.slow
 def test_groups_are_held_out_together_and_ranked():
     rows = sample("classification").assign(query=np.arange(400) // 8)
     target = {"column": "intent", "group_by": "query"}
@@ -168,6 +176,7 @@ def test_groups_are_held_out_together_and_ranked():
         trained("classification", metrics=["map@music"])
 
 
+@pytest.mark.slow
 def test_several_targets_where_rows_lack_some_labels():
     rows = sample("tagging")
     rows.loc[::2, "intent"] = rows.loc[1::2, "slots"] = ""
@@ -191,6 +200,7 @@ def test_several_targets_where_rows_lack_some_labels():
 
 
 @pytest.mark.parametrize("tokenizer", ["words", "characters", "jieba"])
+@pytest.mark.slow
 def test_chinese(tokenizer):
     things, verdicts = (
         ["这部电影", "这家餐厅", "这本书", "他的服务"],

@@ -21,6 +21,8 @@ from tests.support import (
 )
 from tests.tiny_models import without_downloads
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_predictions(ours, expected):
     pd.testing.assert_frame_equal(ours, expected, atol=1e-4, check_dtype=False)

@@ -8,6 +8,14 @@ from learningmachine.pipeline.corpus import held_out, read_labelled
 from tests.support import config_for, sample, stored, trained, write, write_lines
 
 FILLER = "Nothing else is said of it. "
+SMALL_READER = [
+    {"id": "words", "layer": "Embedding", "input": "question", "dim": 16},
+    {"id": "asked", "layer": "Pool"},
+    {"reuse": "words", "input": "passage"},
+    {"id": "read", "layer": "Conv", "dim": 32, "window": 7},
+    {"layer": "Span", "input": ["read", "asked"]},
+]
+QUICKLY = {"batch_size": 16, "optimizer": {"lr": 0.02}}
 
 
 def read(rows, **keys):
@@ -47,6 +55,7 @@ def test_a_window_is_positive_only_if_it_holds_the_whole_answer():
     assert gold.tolist() == [[0, 0], [1, 3], [0, 0]]
 
 
+@pytest.mark.slow
 def test_the_answer_is_a_slice_of_a_long_raw_passage():
     rows = sample("mrc").drop(columns="answer_start")
     rows["passage"] = [FILLER * (n % 4) + text for n, text in enumerate(rows["passage"])]
@@ -56,7 +65,8 @@ def test_the_answer_is_a_slice_of_a_long_raw_passage():
         data={"train": write("rows.tsv", rows)},
         inputs=inputs,
         epochs=12,
-        training={"batch_size": 16},
+        architecture=SMALL_READER,
+        training=QUICKLY,
     )
     passage = "Cafe\u0301\r\n" + FILLER * 20 + "The town lies at 70  metres. " + FILLER * 5
     row = machine.predict([{"question": "How high does Kaos lie?", "passage": passage}]).iloc[0]
@@ -67,11 +77,14 @@ def test_the_answer_is_a_slice_of_a_long_raw_passage():
     )
 
 
+@pytest.mark.slow
 def test_squad_with_unanswerable_questions():
     rows = sample("mrc").to_dict("records")
     rows += [row | {"question": "Who is the mayor?", "answer": ""} for row in rows[::2]]
     path = write("squad.json", as_squad(rows))
-    machine = trained("mrc", data={"train": path}, epochs=8, training={"batch_size": 8})
+    machine = trained(
+        "mrc", data={"train": path}, epochs=8, architecture=SMALL_READER, training=QUICKLY
+    )
     assert stored()["targets"]["answer"]["threshold"] not in (None, 0)
     assert LearningMachine.load("run").evaluate(path)["em"] > 0.9
     assert set(machine.predict(path)["prediction"][200:]) == {""}

@@ -65,6 +65,7 @@ def test_one_beam_is_greedy():
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "transformer"])
+@pytest.mark.slow
 def test_searching_step_by_step_scores_as_training_does(kind):
     architecture = [
         {"layer": "Embedding", "dim": 32},
@@ -84,6 +85,7 @@ def test_searching_step_by_step_scores_as_training_does(kind):
     assert np.log(perplexity) == pytest.approx(-np.log(rows["confidence"]).sum() / tokens, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_it_copies_words_that_training_never_saw():
     rows = pd.DataFrame(
         [(f"greet n{n} now", f"hello n{n}") for n in range(200)], columns=["date", "iso"]
@@ -97,6 +99,7 @@ def test_it_copies_words_that_training_never_saw():
     assert machine.predict([{"date": "greet Zoë now"}])["prediction"][0] == "hello Zoë"
 
 
+@pytest.mark.slow
 def test_characters_and_the_length_limit():
     target = {"column": "iso", "tokenizer": "characters", "max_output_length": 4}
     predictions = trained("seq2seq", target=target, epochs=2, metrics=["perplexity"]).predict(
@@ -105,6 +108,7 @@ def test_characters_and_the_length_limit():
     assert predictions["prediction"].str.fullmatch("20..").all()
 
 
+@pytest.mark.slow
 def test_alignments_draw_the_attention():
     rows = pd.DataFrame({"date": ["a b c d"] * 64, "iso": "x y", "links": "3-0 1-1"})
     config = config_for(

@@ -25,6 +25,7 @@ def test_schemes_convert_both_ways(scheme):
     assert in_scheme(SPELLINGS[scheme], "BIO") == SPELLINGS["BIO"]
 
 
+@pytest.mark.slow
 def test_every_scheme_learns_alike_and_comes_out_as_it_went_in():
     rows, predictions = sample("tagging").head(100), {}
     for scheme in SPELLINGS:
@@ -47,6 +48,7 @@ def test_plain_tags_keep_their_names_and_get_token_metrics():
     assert stored()["targets"]["slots"]["labels"] == [".", "I", "IN", "NNS", "VBP"]
 
 
+@pytest.mark.slow
 def test_windows_give_every_token_of_a_long_row_a_legal_tag():
     machine = trained("tagging", inputs={"text": {"max_length": 6}}, epochs=6, **SMALL_TAGGER)
     rows = sample("tagging").head(30)
@@ -81,6 +83,7 @@ def test_entities_in_a_table_are_json(tagger, cli):
     assert json.loads(out.splitlines()[1].split("\t")[-1])[0]["text"] == "oslo"
 
 
+@pytest.mark.slow
 def test_a_feature_for_each_token():
     random = np.random.default_rng(0)
     features = [random.choice(["N", "V"], 5) for _ in range(200)]
@@ -97,6 +100,7 @@ def test_a_feature_for_each_token():
         machine.predict([{"text": "w w w", "pos": "V N"}])
 
 
+@pytest.mark.slow
 def test_unequal_tokens_and_tags(refused, cli):
     write("rows.tsv", "text\tslots\na b\tO B-X\na b c\tO O\nb\tB-X\nc\tO O\n")
     config = write("c.json", config_for("tagging", data={"train": "rows.tsv"}))

@@ -44,6 +44,7 @@ def test_a_later_key_of_training_does_no_harm():
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_stored_run_is_drawn_and_resumed(version, cli):
     shutil.copytree(version / "resumable", ".", dirs_exist_ok=True)
     assert cli("report", "run").status == 0
@@ -55,6 +56,7 @@ def test_a_stored_run_is_drawn_and_resumed(version, cli):
     assert json.loads(resumed.out)["valid"] == pytest.approx(expected["valid"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stored_model_can_be_fine_tuned_and_exported(cli):
     rows = json.loads((HERE / "version_1" / "tagging.json").read_bytes())["rows"]
     Path("rows.json").write_text(json.dumps(rows))

@@ -23,12 +23,14 @@ def run(in_scratch_folder):
     shutil.copytree(STORED / "resumable_pretrained", ".", dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 def test_a_model_and_its_new_export(cli):
     assert_predicts_as_it_did("run")
     assert cli("export", "--model", "run", "--out", "export").status == 0
     assert_predicts_as_it_did("export")
 
 
+@pytest.mark.slow
 def test_a_resumed_run(cli):
     expected = json.loads(Path("resumed.json").read_bytes())["valid"]
     for epochs in (2, 3):  # the second time from a checkpoint of today's format
@@ -37,6 +39,7 @@ def test_a_resumed_run(cli):
     assert history()[1]["valid"]["loss"] == pytest.approx(expected["loss"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_that_starts_from_it_unlike_a_new_one(cli):
     train = ("train", "--conf", "model.json", "--output")
     settings = ("training.init_from=run", "training.validate_first=true")

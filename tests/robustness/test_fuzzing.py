@@ -26,6 +26,8 @@ from tests.neuronblocks.projects import block, output, project
 from tests.robustness.mutations import at, damaged, mutated, nearby, places_in
 from tests.support import KINDS, ROOT, plain_config, write
 
+pytestmark = pytest.mark.slow
+
 FUZZ = int(os.environ.get("FUZZ", "1"))
 ACCEPTED, REFUSED = 0, 2
 LEAST_SHARE = 0.1

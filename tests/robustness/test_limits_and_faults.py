@@ -13,6 +13,8 @@ from learningmachine import limits
 from tests.forking import Forked
 from tests.support import ROOT, SAMPLES, config_for, plain_config, script, weight_bytes, write
 
+pytestmark = pytest.mark.slow
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
 HUGE = [{"layer": "Embedding", "dim": 10**6}, {"layer": "Linear", "dim": 10**6}]
 

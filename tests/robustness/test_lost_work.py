@@ -26,6 +26,8 @@ from tests.support import (
 )
 from tests.windows import windows_rules
 
+pytestmark = pytest.mark.slow
+
 FROM_A_TABLE = ["train", "--data", "t.tsv", "--target", "intent", "--output", "."]
 
 

@@ -11,6 +11,8 @@ import yaml
 
 from tests.support import ROOT, config_for, read_tsv, sample, weight_bytes, write
 
+pytestmark = pytest.mark.slow
+
 TEACHER = ROOT / "tests" / "promises" / "version_1" / "classification"
 ODD_TEXTS = ["NA", "null", "007", "", "café crème", "a, b; c", 'say "hi" now', "日本 の 天気"]
 ROWS = sample("classification")[["text", "intent"]][:40].reset_index(drop=True)

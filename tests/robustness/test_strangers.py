@@ -69,6 +69,7 @@ def test_no_name_in_the_description_is_opened(predict, secret):
 
 
 @pytest.mark.parametrize("kind", ["classification", "seq2seq"])
+@pytest.mark.slow
 def test_a_pretrained_model_fetches_nothing(predict, kind, monkeypatch):
     trained(
         kind,

@@ -24,6 +24,8 @@ from tests.support import (
 )
 from tests.training.runs import SGD, assert_close, last_weights, watched
 
+pytestmark = pytest.mark.slow
+
 GENTLE = {"optimizer": SGD | {"lr": 0.05}, "epochs": 2, "eval_batch_size": 5}
 HEADS = [*((kind, None) for kind in KINDS), ("tagging", "Tagger"), ("tagging", "TagDecoder")]
 

@@ -9,11 +9,15 @@ from learningmachine import LearningMachine
 from learningmachine.layers.heads.losses import divergence
 from tests.support import SMALL_TAGGER, config_for, history, sample, trained, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tagging"])
 def test_a_student_with_unlabelled_rows_beats_itself_alone(kind, cli):
-    bag = [{"layer": "NGramBag", "dim": 16, "characters": [], "dropout": 0.2}]
-    rows, keys = sample(kind), SMALL_TAGGER | ({} if kind == "tagging" else {"architecture": bag})
+    # Just large enough for a size that is printed as 0.1 MB.
+    bag = [{"layer": "NGramBag", "dim": 128, "characters": [], "dropout": 0.2}]
+    words = [{"layer": "Embedding", "dim": 128}, *SMALL_TAGGER["architecture"][1:]]
+    rows, keys = sample(kind), SMALL_TAGGER | {"architecture": words if kind == "tagging" else bag}
     held = {"valid": write("valid.tsv", rows[300:319]), "test": write("test.tsv", rows[340:])}
     data = {"train": write("all.tsv", rows[:300]), **held}
     trained(kind, data=data, output="teacher", epochs=5, **keys)

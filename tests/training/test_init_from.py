@@ -20,6 +20,7 @@ from tests.support import (
 STILL = {"init_from": "first", "optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1}
 
 
+@pytest.mark.slow
 def test_new_words_and_labels_join_the_old():
     rows = sample("classification")
     trained("classification", data={"train": write("a.tsv", rows[rows.intent != "music"])},
@@ -31,6 +32,7 @@ def test_new_words_and_labels_join_the_old():
     assert machine.evaluate(rows.rename(columns={"text": "words"}))["accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_tags_keep_their_weights_when_a_new_type_shifts_their_ids():
     LearningMachine(plain_config("tagging", output="first")).train()
     config = plain_config("tagging", **STILL)
@@ -53,6 +55,7 @@ def test_frozen_vectors_carry_over_without_their_file():
     assert sorted(weights()["words.frozen"].tolist()) == [[1, 2], [3, 4]]
 
 
+@pytest.mark.slow
 def test_an_architecture_of_its_own_takes_the_layers_that_it_shares():
     LearningMachine(plain_config(output="first")).train()
     config = plain_config(**STILL)

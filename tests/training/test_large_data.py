@@ -39,6 +39,7 @@ def in_parts(table):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_files_chunks_and_workers_change_nothing(kind, monkeypatch):
     table = sample(kind)[:70]
     whole = trained(kind, data={"train": write("whole.tsv", table)}, output="whole")
@@ -56,7 +57,7 @@ def test_predict_takes_several_files(classifier, cli, refused):
     command = ["predict", "--model", classifier, "--data", "[a]/part-1.tsv", "[a]/part-[23].*"]
     assert cli(*command, "--out", "out.tsv").status == 0
     assert read_tsv("out.tsv")[table.columns].equals(table)
-    assert "this is the input file" in refused(*command, "--out", "[a]/part-3.tsv")
+    assert "this is an input of the command" in refused(*command, "--out", "[a]/part-3.tsv")
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,7 @@ def test_a_pattern_that_matches_nothing(refused):
     assert "data.train: there is no file" in refused("train", "--conf", config)
 
 
+@pytest.mark.slow
 def test_the_cache_is_keyed_by_contents_and_settings(cli):
     def log(*changes):
         return cli("train", "--conf", config, "--force", "--set", "output=run", *changes).err
@@ -136,6 +138,7 @@ def test_a_worker_that_is_killed_as_it_writes_causes_no_hang():
     assert [content[0] for _, content in results] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_counting_ngrams_in_bounded_memory_keeps_the_commonest(monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_ROWS", 10)
     rows = [{"text": f"often rare{n} rarer{n}", "intent": "ab"[n % 2]} for n in range(100)]

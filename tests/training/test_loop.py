@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.training.stopping import Stopper
-from tests.support import KINDS, history, plain_config, sample, weight_bytes, write
+from tests.support import KINDS, history, plain_config, sample, warnings_in, weight_bytes, write
 from tests.training.runs import SGD, watched
 
 FROZEN = {"name": "SGD", "lr": 0}
@@ -38,11 +38,13 @@ def log():
         ({"epochs": 9, "patience": 2, "optimizer": FROZEN}, [(1, 6), (2, 12), (3, 18)]),
     ],
 )
+@pytest.mark.slow
 def test_when_it_validates_and_ends(settings, expected):
     watched(**settings)
     assert places() == expected
 
 
+@pytest.mark.slow
 def test_a_budget_lifts_the_default_epochs():
     config = plain_config(max_steps=25, batches_per_epoch=1)
     del config["training"]["epochs"]
@@ -58,12 +60,14 @@ def test_a_time_budget_ends_with_a_validation():
     assert places() == [(1, 1)]
 
 
+@pytest.mark.slow
 def test_the_length_of_an_epoch_and_workers_do_not_change_the_batches():
     usual = watched(epochs=3).losses
     assert watched(epochs=9, batches_per_epoch=2).losses == usual
     assert watched(batches_per_epoch=18, workers=2).losses == usual
 
 
+@pytest.mark.slow
 def test_the_evaluation_batch_size_is_used_and_changes_no_score():
     class Sizes(Callback):
         def on_start(self, run):
@@ -89,6 +93,7 @@ def test_only_a_strict_improvement_is_best():
 
 
 @pytest.mark.parametrize(("direction", "pick"), [(None, min), ("max", max)])
+@pytest.mark.slow
 def test_the_best_model_by_a_metrics_direction(direction, pick):
     machine = LearningMachine(plain_config("regression", epochs=4, best_direction=direction))
     best = machine.train()["valid"]["rmse"]
@@ -101,6 +106,7 @@ def test_the_best_metric_must_be_reported():
         watched(best_metric="acuracy")
 
 
+@pytest.mark.slow
 def test_with_nothing_held_out_train_picks_the_best():
     config = plain_config()
     config["data"] = {"train": "few.tsv", "hold_out": False}
@@ -110,6 +116,7 @@ def test_with_nothing_held_out_train_picks_the_best():
     assert metrics["valid"] == pytest.approx(machine.evaluate("few.tsv"))
 
 
+@pytest.mark.slow
 def test_monitored_sets_and_test_at_each_best():
     config = plain_config(epochs=2, optimizer=FROZEN, test_each_best=True)
     config["data"] |= {"test": "few.tsv", "monitor": {"a/b": "held.tsv"}}
@@ -130,6 +137,7 @@ def test_reports_cover_the_steps_since_the_last():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_samples_are_logged_and_change_nothing(kind):
     watched(kind=kind, epochs=3, output="quiet")
     watched(kind=kind, epochs=3, sample_every_epochs=2)
@@ -164,6 +172,7 @@ class Diary(Callback):
     assert json.loads(result.out)["valid"]
 
 
+@pytest.mark.slow
 def test_tensorboard():
     watched(optimizer=SGD, epochs=2, tensorboard=True, histogram_every_steps=4, log_every_steps=3)
     spy = watched(optimizer=SGD, tensorboard=True, histogram_every_steps=4, log_every_steps=3)
@@ -195,7 +204,7 @@ def test_a_bias_before_batch_normalisation(options, checks, warned):
     dense = [{"layer": "Linear", "dim": 5, **options}, {"layer": "Norm", "kind": "batch"}]
     watched(config | {"architecture": config["architecture"] + dense})
     assert ('bias" feeds straight into batch normalisation' in log()) == warned
-    assert log().count("WARNING") == warned
+    assert len(warnings_in(log())) == warned
 
 
 def test_a_parameter_with_no_gradient():
@@ -220,6 +229,7 @@ class Forgetful(Layer):
 @pytest.mark.parametrize(
     ("step", "fault"), [(8, "the loss is not .* 9"), (12, "weights are .* 12")]
 )
+@pytest.mark.slow
 def test_a_diverging_run_names_the_step_and_keeps_the_best_model(step, fault):
     class Poison(Callback):
         def on_batch(self, run):

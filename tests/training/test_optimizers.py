@@ -10,6 +10,8 @@ from learningmachine.registry import OPTIMIZERS
 from tests.support import KINDS, history, plain_config, weights
 from tests.training.runs import SGD, assert_close, last_weights, watched
 
+pytestmark = pytest.mark.slow
+
 REFUSED = {"LBFGS", "SparseAdam"}
 
 

@@ -28,6 +28,8 @@ from tests.support import (
 )
 from tests.training.runs import SGD, assert_close, last_weights, watched
 
+pytestmark = pytest.mark.slow
+
 # It acts on KILL="SIGNAL step N", or on KILL="SIGNAL rename N" just before the Nth rename.
 KILLER = """
 import os, signal, sys

@@ -75,6 +75,7 @@ def test_the_decay_starts_late_and_stops_at_the_minimum():
 
 
 @pytest.mark.parametrize(("direction", "last"), [("min", 0.05), ("max", 0.05 / 4)])
+@pytest.mark.slow
 def test_the_plateau_follows_the_best_metric_and_its_direction(direction, last):
     plateau = {"name": "ReduceLROnPlateau", "patience": 0, "factor": 0.5, "threshold": 0}
     settings = {"scheduler": plateau, "best_metric": "loss", "best_direction": direction}
@@ -116,7 +117,7 @@ def test_the_momentum_falls_rises_and_holds():
     optimizer = torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))], betas=(0.8, 0.99))
     triangle, found = MomentumTriangle(optimizer, MomentumSchedule(fall=2, rise=3, ratio=4)), []
     for epoch in range(7):
-        triangle.follow(100 * epoch, epoch, [])
+        triangle.follow(100 * epoch, epoch, [], seconds=0)
         found.append(optimizer.param_groups[0]["betas"][0])
     assert found == pytest.approx([0.8, 0.5, 0.2, 0.4, 0.6, 0.8, 0.8])
 

@@ -29,6 +29,8 @@ from tests.support import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def trainer_of(keys, device="cpu"):
     codec = codec_for(config := load_config(keys))
@@ -88,7 +90,7 @@ def test_compiled_layers_learn_the_same(monkeypatch):
 def test_compiling_with_no_compiler_is_one_message(tmp_path):
     missing = os.environ | {"CXX": "no-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     config = write("m.json", plain_config(compile=True))
-    ended = script("train.py", "--conf", config, env=missing)
+    ended = script("train.py", "--conf", config, env=missing, fresh=True)
     assert ended.returncode == 2
     assert "training.compile: torch cannot compile here" in ended.stderr
 

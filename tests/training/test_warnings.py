@@ -32,6 +32,7 @@ def train(cli, kind, rows, **keys):
     return result
 
 
+@pytest.mark.slow
 def test_of_epochs_that_tie_the_lowest_loss_is_kept(cli):
     rows = sample("classification").groupby("intent").head(10)
     best = json.loads(train(cli, "classification", rows, epochs=12).out)
@@ -55,6 +56,7 @@ def test_on_few_rows_a_falling_loss_renews_the_patience():
     ("kind", "key", "neutral"),
     [("classification", "temperature", 1.0), ("multi_label", "thresholds", 0.5)],
 )
+@pytest.mark.slow
 def test_nothing_is_calibrated_on_rows_that_were_trained_on(cli, kind, key, neutral):
     config = config_for(kind, epochs=3, rows=60)
     config["data"]["hold_out"] = False
@@ -63,6 +65,7 @@ def test_nothing_is_calibrated_on_rows_that_were_trained_on(cli, kind, key, neut
     assert set(pd.Series(state[key])) == {neutral}
 
 
+@pytest.mark.slow
 def test_a_rare_class_that_is_never_predicted(cli):
     rows = sample("classification").assign(intent="usual")
     rows.loc[::40, "intent"] = "rare"
@@ -73,6 +76,7 @@ def test_a_rare_class_that_is_never_predicted(cli):
 
 
 @pytest.mark.parametrize(("kind", "column"), [("mrc", "answer"), ("seq2seq", "iso")])
+@pytest.mark.slow
 def test_answers_that_are_all_one_placeholder(cli, kind, column):
     rows = (
         sample(kind)[:60].assign(**{column: "TODO"}).drop(columns="answer_start", errors="ignore")
@@ -82,16 +86,19 @@ def test_answers_that_are_all_one_placeholder(cli, kind, column):
     assert "against 1 for the commonest answer" in train(cli, kind, rows).err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_regressor_that_has_learnt_nothing(cli):
     rows = sample("regression")
     rows["stars"] = rows["stars"].sample(frac=1, random_state=0).to_numpy()
     assert "worth using" in train(cli, "regression", rows).err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_good_model_gets_no_warning(cli):
     assert "warning" not in train(cli, "classification", sample("classification"), epochs=3).err
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_rows_that_lack_labels(cli, classifier):
     rows, start = sample("classification"), {"init_from": classifier}
     assert "unlearn" not in train(cli, "classification", rows, training=start).err
@@ -151,6 +158,7 @@ def test_a_tagger_warns_of_raw_text(cli):
     assert not warnings(raw)
 
 
+@pytest.mark.slow
 def test_sorting_by_score_gives_the_reported_map(cli):
     rows = sample("classification")
     rows["relevant"] = ((rows["intent"] == "music") ^ (rows.index % 7 == 0)).astype(int)
@@ -205,6 +213,7 @@ def test_with_max_seconds_alone_a_schedule_follows_the_clock(clock, name, shares
     assert spy.rates == pytest.approx([0.5 * share for share in shares], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_pretrained_template_takes_max_seconds(cli):
     config = config_for("classification", template="pretrained_small", rows=60)
     del config["training"]["epochs"]
