@@ -90,11 +90,10 @@ class Taught(NamedTuple):
 
 @pytest.fixture(scope="module", params=model_zoo.templates(), ids=lambda path: path.stem)
 def taught(request, tmp_path_factory):
-    """A template, trained once on some of its sample rows."""
+    """A template, trained once for a few steps."""
     template, folder = request.param, tmp_path_factory.mktemp("template")
-    rows = read_tsv(load_config(template).data.train).head(80)
-    changes = [f"output={folder / 'run'}", "training.epochs=2", "training.max_steps=6"]
-    changes += [f"data.train={write(folder / 'train.tsv', rows)}"]
+    rows = read_tsv(load_config(template).data.train)
+    changes = [f"output={folder / 'run'}", "training.max_steps=5"]
     changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}"]
     config = load_config(template, changes + without_downloads(template))
     model, _ = run.train(config, run.Start())
