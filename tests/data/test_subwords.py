@@ -16,6 +16,8 @@ from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.data.text.tokens import Tokens
 from tests.tiny_models import PIPELINES, SENTENCES, tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 REAL = [
     "google-bert/bert-base-cased",
     "FacebookAI/roberta-base",

@@ -17,7 +17,9 @@ from learningmachine.problems.metrics.metric import MetricCollection, find_metri
 from learningmachine.problems.problem import Outcome
 
 PROBLEM = SimpleNamespace(
-    class_id=lambda label: int(label or 1), spell=lambda rows: list(map(" ".join, rows))
+    target=SimpleNamespace(metrics_place=""),
+    class_id=lambda label: int(label or 1),
+    spell=lambda rows: list(map(" ".join, rows)),
 )
 RATES = {
     "precision": metrics.precision_score,
