@@ -161,7 +161,7 @@ def schema_of(component: Callable[..., Any]) -> Schema:
     """The JSON Schema of a mapping of `component`'s options."""
     properties = {}
     for name, option in options_of(component).items():
-        properties[name] = _schema_of_type(option.annotation)
+        properties[name] = schema_of_type(option.annotation)
         if option.description:
             properties[name]["description"] = option.description
         if isinstance(option.default, (*_JSON_TYPES, tuple)):
@@ -199,26 +199,26 @@ def _described_arguments(component: Callable[..., Any]) -> dict[str, str]:
     return described
 
 
-def _schema_of_type(annotation: Any) -> Schema:
+def schema_of_type(annotation: Any) -> Schema:
     """An empty schema stands for a type that JSON cannot spell."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        schema = _schema_of_type(arguments[0])
+        schema = schema_of_type(arguments[0])
         for rule in arguments[1:]:
             schema |= rule.keywords()
         return schema
     if origin in (types.UnionType, typing.Union):
-        branches = [schema for schema in map(_schema_of_type, arguments) if schema]
+        branches = [schema for schema in map(schema_of_type, arguments) if schema]
         return branches[0] if len(branches) == 1 else {"anyOf": branches}
     if origin is Literal:
         return {"type": _JSON_TYPES[type(arguments[0])], "enum": list(arguments)}
     if origin is tuple and arguments[-1] is not Ellipsis:
         size = {"minItems": len(arguments), "maxItems": len(arguments)}
-        return {"type": "array", "items": _schema_of_type(arguments[0]), **size}
+        return {"type": "array", "items": schema_of_type(arguments[0]), **size}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _schema_of_type(arguments[1]) or True}
+        return {"type": "object", "additionalProperties": schema_of_type(arguments[1]) or True}
     if isinstance(origin, type) and issubclass(list, origin):
-        return {"type": "array", "items": _schema_of_type(arguments[0])}
+        return {"type": "array", "items": schema_of_type(arguments[0])}
     if annotation is Path:
         return {"type": "string", "minLength": 1, "format": "path"}
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):

@@ -23,7 +23,7 @@ from learningmachine.config.templates import apply_recipes, apply_template, comp
 from learningmachine.config.training_section import overlaid
 from learningmachine.config.validation import validate
 from learningmachine.errors import UserError, located
-from learningmachine.options import Schema, schema_of, signature_in
+from learningmachine.options import Schema, options_of, schema_of, schema_of_type, signature_in
 from learningmachine.registry import PROBLEMS, run_plugins
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -107,7 +107,9 @@ def _data_keys(document: Document, overrides: Sequence[str], refusal: str) -> di
 
 def _run_plugins(document: Document, folder: Path) -> None:
     """They come first, since the schema holds the layers that they register."""
-    schema = {"properties": {"plugins": schema_of(ConfigFile)["properties"]["plugins"]}}
+    schema = {
+        "properties": {"plugins": schema_of_type(options_of(ConfigFile)["plugins"].annotation)}
+    }
     validate(document, schema)
     with located(document.where("plugins")):
         run_plugins(

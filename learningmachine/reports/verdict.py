@@ -1,5 +1,6 @@
 """Whether a model is worth using: its baseline, its intervals and what speaks against it."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -94,9 +95,11 @@ class Verdict:
             by_rule, key=lambda rule: self._merit(first, by_rule[rule][first]), default=""
         )
         self.baseline: Scores = by_rule.get(self.rule, {})
-        self.margins = margins(
-            self.outcomes, lambda: MetricCollection(self._problem, self._quick())
-        )
+
+    @functools.cached_property
+    def margins(self) -> dict[str, list[float]]:
+        """How far each metric's interval reaches below and above its score."""
+        return margins(self.outcomes, lambda: MetricCollection(self._problem, self._quick()))
 
     def warnings(self, rows: str) -> list[str]:
         """In plain words, what speaks against the model. `rows` names those that scored it."""
@@ -112,14 +115,16 @@ class Verdict:
         for outcome in self.outcomes:
             board.update(outcome)
         score, baseline = board.compute()[name], self.baseline[name]
-        worst = min(self._merit(name, score + margin) for margin in self.margins.get(name, [0]))
         figures = f"{on}, its {name} is {score:.4g}, against {baseline:.4g} for {self.rule}"
         if self._merit(name, score) <= self._merit(name, baseline):
             yield (
                 f"{self._of} model is not worth using: {figures}. Check that the inputs tell the"
                 " target, add rows, or train for longer."
             )
-        elif worst <= self._merit(name, baseline):
+        elif any(
+            self._merit(name, score + m) <= self._merit(name, baseline)
+            for m in self.margins.get(name, [])
+        ):
             yield (
                 f"{self._of} model may not be worth using: {figures}, and so small a lead can be"
                 " luck. More labelled rows would tell."

@@ -27,9 +27,8 @@ class Tally:
     predicted: Array
 
     def __add__(self, other: "Tally") -> "Tally":
-        size = max(len(self.gold), len(other.gold))
-        ours, theirs = self._widened(size), other._widened(size)
-        return Tally(*(a + b for a, b in zip(ours, theirs, strict=True)))
+        ours, theirs = self._widened(len(other.gold)), other._widened(len(self.gold))
+        return Tally(ours[0] + theirs[0], ours[1] + theirs[1], ours[2] + theirs[2])
 
     def of_class(self, number: int) -> "Tally":
         """The counts of one class."""
@@ -40,7 +39,9 @@ class Tally:
         return Tally(self.hits.sum(), self.gold.sum(), self.predicted.sum())
 
     def _widened(self, size: int) -> list[Array]:
-        missing = np.zeros(max(0, size - len(self.gold)), dtype=np.int64)
+        if size <= len(self.gold):
+            return [self.hits, self.gold, self.predicted]
+        missing = np.zeros(size - len(self.gold), dtype=np.int64)
         return [np.concatenate([c, missing]) for c in (self.hits, self.gold, self.predicted)]
 
 
