@@ -183,7 +183,7 @@ def test_what_a_page_names_exists(page, unknown):
         text = re.sub(r"^\|.*?\|", "", text, flags=re.MULTILINE)  # the first column is theirs
     usages = re.findall("^learningmachine .*", "".join(blocks(page, "text")), re.MULTILINE)
     lacking = unknown(page, spans(text) + usages)
-    assert not lacking, "Mend the page, or add these to FOREIGN."
+    assert not lacking, "Fix the page, or add these to FOREIGN."
 
 
 @pytest.mark.parametrize(

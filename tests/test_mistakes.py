@@ -36,7 +36,7 @@ def test_conll_holds_no_entities(tagger, refused):
 def test_labels_that_may_not_be_classes(kind, column, hint, cli):
     config = write("m.json", config_for(kind, problem="classification", target=column))
     log = cli("train", "--conf", config, "--set", "training.max_steps=1").err
-    assert hint in log if hint else "warning" not in log
+    assert hint in log if hint else not warnings_in(log)
 
 
 def test_swapped_mrc_inputs(refused):

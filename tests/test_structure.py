@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -59,6 +60,17 @@ def test_a_config_loads_without_numpy():
     code += "load_config(sys.argv[1]); assert not {'numpy', 'torch'} & sys.modules.keys()"
     config = write("m.json", config_for("tagging", template="pretrained"))
     subprocess.run([sys.executable, "-c", code, config], cwd=ROOT, check=True)
+
+
+@pytest.mark.slow
+def test_the_design_examples_of_the_first_release_still_run(cli):
+    page = (ROOT / "tests" / "promises" / "design_examples.md").read_text()
+    plugin = write("added.py", "\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL)))
+    keys = {"problem": "magnitude", "metrics": ["offset"], "plugins": [plugin]}
+    keys["architecture"] = [{"layer": "Embedding"}, {"layer": "Gain", "start": 2}]
+    trained = cli("train", "--conf", write("m.json", config_for("regression", **keys)))
+    assert "offset" in json.loads(trained.out)["valid"]
+    assert 2 < LearningMachine.load("run").predict(sample("regression")).prediction.mean() < 4
 
 
 def test_the_stored_signatures_are_those_of_the_code():
@@ -179,6 +191,7 @@ metric("off_by", ["length"], lambda o: np.array([abs(o.gold - o.predicted).sum()
 """
 
 
+@pytest.mark.slow
 def test_a_problem_with_no_capability_trains_reports_predicts_and_exports(cli):
     keys = {"problem": "length", "plugins": [write("length.py", CORE_ALONE)], "epochs": 4}
     config = write("m.json", config_for("classification", training={"report": True}, **keys))
@@ -188,6 +201,7 @@ def test_a_problem_with_no_capability_trains_reports_predicts_and_exports(cli):
     assert LearningMachine.load("run").predict([{"text": "play some jazz"}]).prediction[0] == 5
 
 
+@pytest.mark.slow
 def test_an_edited_plugin_encodes_the_rows_anew(cli):
     def loss(source):
         config = config_for("classification", problem="length", plugins=[write("p.py", source)])

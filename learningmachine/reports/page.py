@@ -1,5 +1,6 @@
 """The page for one run, or for several side by side."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,21 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 def report_page(folders: Sequence[Path]) -> str:
     """The page needs only what the run folders hold, and loads nothing itself."""
+    paths = [Path(os.path.abspath(folder)) for folder in folders]
+    common = os.path.commonpath([path.parent for path in paths])
+    runs = [RunFolder(path).results() | {"name": str(path.relative_to(common))} for path in paths]
+    template = _environment().get_template("comparison.html" if runs[1:] else "run.html")
+    return template.render(runs=runs, run=runs[0]).encode(errors="xmlcharrefreplace").decode()
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file opens as each of our pages does."""
+    opening = (_TEMPLATES / "base.html").read_text(encoding="utf-8").partition("<title>")[0]
+    return path.read_text(encoding="utf-8", errors="replace").startswith(opening)
+
+
+@functools.cache
+def _environment() -> Any:
     import jinja2  # this and matplotlib are slow to import
 
     from learningmachine.reports import plots
@@ -25,17 +41,7 @@ def report_page(folders: Sequence[Path]) -> str:
     )
     environment.globals |= {"plots": plots, "tables": tables, "curve": _curve}
     environment.filters |= {"score": _score, "answer": _answer}
-    paths = [Path(os.path.abspath(folder)) for folder in folders]
-    common = os.path.commonpath([path.parent for path in paths])
-    runs = [RunFolder(path).results() | {"name": str(path.relative_to(common))} for path in paths]
-    template = environment.get_template("comparison.html" if runs[1:] else "run.html")
-    return template.render(runs=runs, run=runs[0]).encode(errors="xmlcharrefreplace").decode()
-
-
-def is_report(path: Path) -> bool:
-    """Whether a file opens as each of our pages does."""
-    opening = (_TEMPLATES / "base.html").read_text(encoding="utf-8").partition("<title>")[0]
-    return path.read_text(encoding="utf-8", errors="replace").startswith(opening)
+    return environment
 
 
 def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[float, Any]]:

@@ -21,7 +21,7 @@ from learningmachine.data.formats.vectors import read_vectors
 from learningmachine.data.tables.reading import read_tables
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.training.optimizers import try_out_settings
-from learningmachine.training.preparation import set_up
+from learningmachine.training.preparation import check_before_reading, set_up
 from tests.neuronblocks.projects import block, output, project
 from tests.robustness.mutations import at, damaged, mutated, nearby, places_in
 from tests.support import KINDS, ROOT, plain_config, write
@@ -118,7 +118,8 @@ def test_overrides():
         override = damaged(override, chance) if chance.random() < 0.4 else override
         note(override)
         try_out_settings(config := load_config(valid, [os.fsdecode(override)]))
-        set_up(plan_of(config))
+        check_before_reading(plan := plan_of(config))
+        set_up(plan)
 
     survives(100, attempt)
 

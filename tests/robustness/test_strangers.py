@@ -77,7 +77,8 @@ def test_a_pretrained_model_fetches_nothing(predict, kind, monkeypatch):
         architecture=[{"layer": "Pretrained", "model": tiny_model("t5")}],
         training={"max_steps": 1},
     )
-    monkeypatch.setattr("learningmachine.layers.pretrained.hub.describe", pytest.fail)
+    for user in ("data.featurizers.subwords", "problems.seq2seq"):
+        monkeypatch.setattr(f"learningmachine.{user}.describe", pytest.fail)
     edit(
         "run/model/model.json",
         lambda keys: keys["config"]["architecture"][-1].update(model="other"),
