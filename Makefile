@@ -3,11 +3,9 @@ BIN := .venv/bin
 LOWEST ?= .venv/lowest
 QUICK := -m "not slow"
 
-# uv installs in a tenth of pip's time. It is told where pip would look for packages.
-UV := .venv/uv/bin/uv
-INSTALL := $(if $(PIP_FIND_LINKS),UV_FIND_LINKS="$(PIP_FIND_LINKS)") \
-	$(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX="$(PIP_INDEX_URL)") \
-	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+# pip fetches torch, since it can be set up to find a CPU build. uv adds the rest, ten times as fast.
+UV := .venv/bin/uv
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 
 # Nothing is compiled as it is installed, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -44,7 +42,7 @@ mypy: .venv/installed-dev
 pytest: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# Write docs/keys.md and docs/layers.md from the code.
+# Write signatures.json, docs/keys.md and docs/layers.md from the code.
 reference: .venv/installed
 	$(BIN)/python -m scripts.write_reference
 
@@ -52,14 +50,15 @@ reference: .venv/installed
 promises: .venv/installed-dev
 	$(BIN)/python -m scripts.write_promises
 
-$(UV):
-	$(PYTHON) -m venv --without-pip .venv
-	$(PYTHON) -m pip install --quiet --no-compile --target .venv/uv uv
-
-.venv/installed: pyproject.toml constraints.txt | $(UV)
-	$(INSTALL) . pip
+$(UV): constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --no-deps --constraint constraints.txt torch uv
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(UV)
-	$(INSTALL) '.[dev]' pip
+.venv/installed: pyproject.toml $(UV)
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml $(UV)
+	$(INSTALL) '.[dev]'
 	touch .venv/installed $@
