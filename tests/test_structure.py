@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
@@ -73,6 +74,10 @@ def test_the_design_examples_of_the_first_release_still_run(cli):
     assert 2 < LearningMachine.load("run").predict(sample("regression")).prediction.mean() < 4
 
 
+@pytest.mark.skipif(
+    torch.__version__.partition("+")[0] not in (ROOT / "constraints.txt").read_text(),
+    reason="the options of torch's own classes differ between its versions",
+)
 def test_the_stored_signatures_are_those_of_the_code():
     assert SIGNATURES.read_text() == signatures(), "run `make reference`"
 
