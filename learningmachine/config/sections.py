@@ -138,7 +138,7 @@ class InputSection:
 
 def texts_among(inputs: Mapping[str, InputSection]) -> list[str]:
     """The inputs that are texts of their own, and not features of another's tokens."""
-    return [name for name, keys in inputs.items() if keys.type == "text" and not keys.aligned_with]
+    return [name for name, cfg in inputs.items() if cfg.type == "text" and not cfg.aligned_with]
 
 
 @dataclass(frozen=True, kw_only=True)

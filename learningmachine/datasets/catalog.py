@@ -58,8 +58,8 @@ def catalog() -> dict[str, Dataset]:
     """Every data set, by name."""
     entries = read_document(Path(__file__).with_name("catalog.yaml")).value
     return {
-        name: Dataset(**keys | {"files": {key: RawFile(**f) for key, f in keys["files"].items()}})
-        for name, keys in entries.items()
+        name: Dataset(**cfg | {"files": {key: RawFile(**f) for key, f in cfg["files"].items()}})
+        for name, cfg in entries.items()
     }
 
 
@@ -111,7 +111,7 @@ CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
 def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Path]:
     """Write the tables and configs, and return the configs. Without `source`, download."""
     tables = {s: f"{s}.{dataset.extension}" for s in SPLITS if s in dataset.files}
-    configs = {folder / f"{name}.yaml": keys for name, keys in dataset.configs.items()}
+    configs = {folder / f"{name}.yaml": cfg for name, cfg in dataset.configs.items()}
     check_new_files(dict.fromkeys([*configs, *(folder / name for name in tables.values())]))
     with tempfile.TemporaryDirectory() as scratch:
         files = {
@@ -127,8 +127,8 @@ def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Pa
             write_file([table], folder / name)
 
     data = tables | ({"predict": tables["test"]} if "test" in tables else {})
-    for path, keys in configs.items():
-        write_text(path, config_text(keys | {"data": data}, path))
+    for path, cfg in configs.items():
+        write_text(path, config_text(cfg | {"data": data}, path))
     return list(configs)
 
 

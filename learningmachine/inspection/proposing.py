@@ -114,7 +114,7 @@ def _inputs(others: list[Column], guesses: dict[Column, Guess]) -> tuple[dict[st
             inputs[column.name] = {}
         else:
             inputs[column.name] = {"type": "number" if column.is_amount else "category"}
-    if any(keys.get("type") or keys.get("aligned_with") for keys in inputs.values()):
+    if any(cfg.get("type") or cfg.get("aligned_with") for cfg in inputs.values()):
         notes.append("Remove any input that will not be known when you predict.")
     return inputs, notes
 

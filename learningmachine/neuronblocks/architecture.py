@@ -54,7 +54,7 @@ class Architecture:
     def block(self, name: str) -> Block:
         """What adds the layers of an entry."""
         owner = self._owners[name]
-        bounded = any("max_length" in keys for keys in self.embeddings.inputs.values())
+        bounded = any("max_length" in cfg for cfg in self.embeddings.inputs.values())
         roles = (owner == self._scorer, name in self._output_ids, bounded)
         return Block(self._source, self.nodes, name, owner, self.places[owner], *roles)
 

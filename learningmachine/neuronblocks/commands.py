@@ -190,8 +190,8 @@ def _config(project: Project, options: Namespace, *, training: bool = False) -> 
             model_at(project, project.paths.pretrained_model_path)
         )
         del config["architecture"]
-        for name, keys in config["inputs"].items():
-            config["inputs"][name] = {"column": keys.get("column", name)}
+        for name, cfg in config["inputs"].items():
+            config["inputs"][name] = {"column": cfg.get("column", name)}
     elif training and project.paths.pre_trained_emb:
         existing(project, "pre_trained_emb")
     if project.outputs.cache_dir and (project.inputs.use_cache or options.make_cache_only):

@@ -147,52 +147,52 @@ class Embeddings:
     def _column(self, name: str, column: str) -> dict[str, Any]:
         self._project.require_column("model_inputs", column)
         vocabulary = self._project.vocabulary
-        keys: dict[str, Any] = {"column": column} if column != name else {}
-        keys |= {"min_count": count} if (count := vocabulary.min_word_frequency) > 1 else {}
-        return keys | ({"max_vocab": limit} if (limit := vocabulary.max_vocabulary) else {})
+        cfg: dict[str, Any] = {"column": column} if column != name else {}
+        cfg |= {"min_count": count} if (count := vocabulary.min_word_frequency) > 1 else {}
+        return cfg | ({"max_vocab": limit} if (limit := vocabulary.max_vocabulary) else {})
 
     def _text(self, name: str, column: str, *, cut: bool) -> dict[str, Any]:
         """`cut` says that the text is raw, and not already tokenised."""
-        project, keys = self._project, self._column(name, column)
+        project, cfg = self._project, self._column(name, column)
         steps = project.training.text_preprocessing or []
         clean = ["trim"] if project.problem == "mrc" else []  # its offsets count from there
         if clean := clean + [ours for theirs, ours in _CLEANING.items() if theirs in steps]:
-            keys["clean"] = clean
+            cfg["clean"] = clean
         if cut and project.problem != "tagging":
             language = project.chosen(Top, "language", project.top.language, _LANGUAGES)
             given = project.training.tokenizer or ("jieba" if language == "chinese" else "nltk")
-            keys["tokenizer"] = project.chosen(Training, "tokenizer", given, _TOKENIZERS)
-            keys |= {"stop_words": language} if "remove_stopwords" in steps else {}
+            cfg["tokenizer"] = project.chosen(Training, "tokenizer", given, _TOKENIZERS)
+            cfg |= {"stop_words": language} if "remove_stopwords" in steps else {}
         limit = self._lengths.get(name)
-        return keys | ({"max_length": limit, "truncate": True} if limit else {})
+        return cfg | ({"max_length": limit, "truncate": True} if limit else {})
 
     def _table(self, block: Block, reads: str, feature: str) -> Tensor:
-        keys, inputs = self._features[feature], self._project.inputs
-        options: dict[str, Any] = {"dim": keys.dim}
+        cfg, inputs = self._features[feature], self._project.inputs
+        options: dict[str, Any] = {"dim": cfg.dim}
         if feature == "bpe":
-            options |= {"merges": keys.bpe_path, "max_pieces": self._lengths.get(reads)}
+            options |= {"merges": cfg.bpe_path, "max_pieces": self._lengths.get(reads)}
         if feature == "word" and (vectors := self._project.paths.pre_trained_emb):
             binary = inputs.pretrained_emb_binary_or_text.lower() == "binary"
             options["vectors"] = vectors
             options["binary"] = binary and inputs.pretrained_emb_type.lower() != "glove"
             options["extra_words"] = _EVERY_WORD * inputs.involve_all_words_in_pretrained_emb
         table = block.add("Embedding", reads, role=feature, **options)
-        if keys.fix_weight:
+        if cfg.fix_weight:
             self.frozen.append(table.node)
-        return replace(table, width=keys.dim)
+        return replace(table, width=cfg.dim)
 
     def _speller(self, block: Block, reads: str, feature: str) -> Tensor:
-        keys = self._features[feature]
-        options = {"char_dim": keys.embedding_matrix_dim, "dropout": keys.dropout}
+        cfg = self._features[feature]
+        options = {"char_dim": cfg.embedding_matrix_dim, "dropout": cfg.dropout}
         if self._project.training.fixed_lengths and "word" in self._lengths:
             options["max_characters"] = self._lengths["word"]
-        if isinstance(keys, _CharLSTM):
-            ways = 1 + keys.bidirect_flag
-            options |= {"hidden_dim": keys.dim // ways, "bidirectional": keys.bidirect_flag}
+        if isinstance(cfg, _CharLSTM):
+            ways = 1 + cfg.bidirect_flag
+            options |= {"hidden_dim": cfg.dim // ways, "bidirectional": cfg.bidirect_flag}
             spelt = block.add("CharLSTM", reads, role=feature, **options)
-            return replace(spelt, width=keys.dim // ways * ways)
-        options |= {"dim": keys.dim, "window": keys.window_size, "stride": keys.stride}
-        options |= {"padding": "valid", "activation": keys.activation}
-        dims, windows = as_list(keys.dim), as_list(keys.window_size)
+            return replace(spelt, width=cfg.dim // ways * ways)
+        options |= {"dim": cfg.dim, "window": cfg.window_size, "stride": cfg.stride}
+        options |= {"padding": "valid", "activation": cfg.activation}
+        dims, windows = as_list(cfg.dim), as_list(cfg.window_size)
         spelt = block.add("CharCNN", reads, role=feature, **options)
         return replace(spelt, width=sum(dims) * (1 if dims[1:] else len(windows)))

@@ -62,7 +62,7 @@ class _Focal:
 
 @dataclass
 class _Term:
-    keys: dict[str, Any]
+    cfg: dict[str, Any]
     weight: float
     summed: bool
     class_weights: list[float] | None
@@ -83,7 +83,7 @@ def translate_loss(
         _term(project, ("loss", "losses", number), weight, outputs)
         for number, weight in enumerate(weights or [1.0] * len(section.losses))
     ]
-    if (head == "CRF") != (not terms[0].keys["name"]):
+    if (head == "CRF") != (not terms[0].cfg["name"]):
         fault = "a CRF and CRFLoss, as the first loss, go together. Use both or neither."
         raise UserError(f"{source.where('loss', 'losses', 0)}: {fault}")
     if head == "CRF":
@@ -95,18 +95,18 @@ def translate_loss(
         source.warn(("loss",), "the class weights of the first loss apply to all.")
     for term in terms:  # beside a mean, a sum counts once for each row
         term.weight *= project.training.batch_size if term.summed and not target else 1
-    losses = [term.keys | ({"weight": term.weight} if term.weight != 1 else {}) for term in terms]
+    losses = [term.cfg | ({"weight": term.weight} if term.weight != 1 else {}) for term in terms]
     loss = losses if losses[1:] else losses[0] if len(losses[0]) > 1 else losses[0]["name"]
-    keys = (
+    cfg = (
         {} if loss == ("MSELoss" if head == "Regressor" else "CrossEntropyLoss") else {"loss": loss}
     )
     if terms[0].class_weights and head != "Regressor":
-        keys["class_weights"] = terms[0].class_weights
-    return keys, target
+        cfg["class_weights"] = terms[0].class_weights
+    return cfg, target
 
 
 def _span_weight(project: Project, terms: list[_Term]) -> dict[str, Any]:
-    if len(terms) != 2 or any(t.keys["name"] not in ("CrossEntropyLoss", "NLLLoss") for t in terms):
+    if len(terms) != 2 or any(t.cfg["name"] not in ("CrossEntropyLoss", "NLLLoss") for t in terms):
         fault = "mrc learns from two of CrossEntropyLoss, for the start and the end. Write those."
         raise UserError(f"{project.source.where('loss', 'losses')}: {fault}")
     if terms[0].weight != terms[1].weight:
@@ -137,20 +137,20 @@ def _term(project: Project, place: KeyPath, weight: float, outputs: list[str]) -
     term = _Term({"name": name}, weight, summed, _class_weights(project, shared))
     if name == "Focal":
         focal = source.section(_Focal, conf) if entry.conf else _Focal()
-        term.keys |= {"gamma": focal.gamma, "detached": True}
+        term.cfg |= {"gamma": focal.gamma, "detached": True}
         term.weight /= 2  # so the two shares are doubled, and an even split needs none
         term.class_weights = None if focal.alpha == 0.5 else [2 * focal.alpha, 2 - 2 * focal.alpha]
     elif name and entry.conf:
-        term.keys |= source.options(LOSSES[name], conf)
+        term.cfg |= source.options(LOSSES[name], conf)
     return term
 
 
-def _class_weights(project: Project, keys: _Shared) -> list[float] | None:
+def _class_weights(project: Project, cfg: _Shared) -> list[float] | None:
     """Ids go by falling frequency. Among tags, the first stands for padding."""
-    weights = list(keys.weight or [])
-    if keys.ignore_index >= 0:
-        weights += [1.0] * (keys.ignore_index + 1 - len(weights))
-        weights[keys.ignore_index] = 0.0
+    weights = list(cfg.weight or [])
+    if cfg.ignore_index >= 0:
+        weights += [1.0] * (cfg.ignore_index + 1 - len(weights))
+        weights[cfg.ignore_index] = 0.0
     return weights[project.problem == "tagging" :] or None
 
 

@@ -113,9 +113,9 @@ def _data(project: Project) -> dict[str, Any]:
 
 def reading_of(project: Project) -> dict[str, Any]:
     """The keys under `data` that say how to read a file."""
-    keys: dict[str, Any] = {"format": "tsv", "columns": project.columns}
-    keys |= {"skip_header": True} if project.inputs.file_with_col_header else {}
-    return keys | {"quoting": "none", "bad_rows": _MOST_BAD_ROWS}
+    cfg: dict[str, Any] = {"format": "tsv", "columns": project.columns}
+    cfg |= {"skip_header": True} if project.inputs.file_with_col_header else {}
+    return cfg | {"quoting": "none", "bad_rows": _MOST_BAD_ROWS}
 
 
 def _target(project: Project) -> dict[str, Any]:

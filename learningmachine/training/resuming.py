@@ -76,8 +76,8 @@ def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]
         "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
         "inputs": as_plain(config.inputs),
         "targets": {
-            name: {key: value for key, value in keys.items() if key != "metrics"}
-            for name, keys in as_plain(config.targets).items()
+            name: {key: value for key, value in cfg.items() if key != "metrics"}
+            for name, cfg in as_plain(config.targets).items()
         },
         "architecture": as_plain(config.architecture),
         "training": {key: getattr(training, key) for key in same}
