@@ -34,7 +34,7 @@ __all__ = [
 # A thread that has done its part spins until the next. Beside other programs, OpenMP's long default
 # spin takes the core that the other thread needs. Torch reads this as it is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 # In a checkout, layers/, problems/ and model_zoo/ sit beside this package, not inside it.
 if not (Path(__file__).parent / "layers").is_dir():

@@ -95,7 +95,7 @@ def test_compiling_with_no_compiler_is_one_message(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have another OpenMP")
-@pytest.mark.parametrize(("given", "spins"), [({}, 20_000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+@pytest.mark.parametrize(("given", "spins"), [({}, 2000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
 def test_waiting_threads_soon_leave_their_core_to_other_programs(given, spins):
     plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     shown = subprocess.run(
