@@ -82,7 +82,10 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
             for fields in zip(*schemas, strict=True)
         )
         with arrow.parquet.ParquetWriter(path, schema) as writer:
-            for chunk in map(arrow.parquet.read_table, parts):
+            for part in parts:
+                # `read_table` may close its file late, and Windows removes no open file.
+                with arrow.parquet.ParquetFile(part) as file:
+                    chunk = file.read()
                 pairs = zip(chunk.columns, schema.types, strict=True)
                 columns = [_column(arrow, own.to_pylist(), kind) for own, kind in pairs]
                 writer.write_table(arrow.table(columns, schema=schema))
