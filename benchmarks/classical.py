@@ -28,7 +28,7 @@ def score(config: Config) -> float | None:
         next(iter(processor.problems.values())),
         [k.column for k in config.inputs.values()],
     )
-    if problem.kind in ("mrc", "seq2seq"):
+    if problem.kind in ("mrc", "seq2seq", "spans"):
         return None
     sets = {}
     for (name,), files in config.data.labelled_sets.items():

@@ -23,6 +23,7 @@ METRICS = {
     "goemotions": "macro_f1",
     "conll2003": "span_f1",
     "wnut17": "span_f1",
+    "genia": "span_f1",
     "snips": "slots.span_f1",
     "xquad_en": "f1",
     "scan": "exact_match",

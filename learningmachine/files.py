@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import sys
 import uuid
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".partial"
+
+_HIDDEN = re.compile(r"\..*|.*~|__MACOSX|Thumbs\.db|desktop\.ini")
 
 
 @contextmanager
@@ -124,10 +127,22 @@ def link(source: Path, path: Path) -> None:
         draft.replace(path)
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """The files at any depth, in order, without those that systems and editors leave behind."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    parts = sorted(path.parts for path in paths)
+    return [folder.joinpath(*own) for own in parts if not any(map(_HIDDEN.fullmatch, own))]
+
+
 def digest_of(paths: Iterable[Path]) -> str:
-    """A hash of the contents of some files."""
+    """A hash of the contents of some files. In a folder, their names count too."""
     total = hashlib.sha256()
     for path in paths:
+        if path.is_dir():
+            files = visible_files(path)
+            names = [file.relative_to(path).as_posix() for file in files]
+            total.update(ascii([names, digest_of(files)]).encode())
+            continue
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()

@@ -8,5 +8,6 @@ LINE_CHARACTERS = 100_000_000  # SQuAD comes as one line of 42 million
 LINES_ABOVE_HEADER = 100
 CLASSES = 10_000
 TAGS = 1_000
+SPAN_TOKENS = 96  # for a head that scores each span
 BEAM = 64
 DEVICES = 64

@@ -11,10 +11,14 @@ templates:
   - {for: pretrained, when: [seq2seq], template: pretrained_seq2seq}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
+  - {when: [spans], template: span_finder}
   - {when: [tagging], template: cnn_bilstm_crf}
   - {when: [pair], template: ngram_pair}
   - {when: [multi_label], template: multi_label}
   - {template: ngram_bag}
+
+# The options of the text that a target's spans lie in.
+text_of_spans: {tokenizer: fine, max_length: 128}
 
 # The layers for the inputs that a template does not read, by their kind.
 side_layers:

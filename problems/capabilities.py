@@ -90,6 +90,9 @@ class Generative(Problem):
 class Pretokenized(Problem):
     """It learns from text that is already cut into tokens."""
 
+    input: str
+    """That text."""
+
     @abstractmethod
     def raw_text_warning(self, rows: Rows) -> str | None:
         """Why rows to predict seem not to be cut, and the fix."""

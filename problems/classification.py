@@ -11,6 +11,14 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.cells import (
+    as_labels,
+    as_name,
+    as_text,
+    is_multi_hot,
+    switched_on,
+    typed,
+)
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
@@ -26,8 +34,11 @@ from learningmachine.problems.capabilities import (
 from learningmachine.problems.labels import (
     NO_LABEL,
     Labels,
+    Names,
     class_columns,
+    faults_among,
     logarithm,
+    or_fault,
     refuse_too_many,
     rounded,
     softmax,
@@ -61,10 +72,13 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
     calibrated_key = "temperature"
     predict_options = ("probabilities", "top_k", "explain")
 
-    def __init__(self, target: Target, positive_label: object | None, exact_labels: bool) -> None:
+    def __init__(
+        self, target: Target, positive_label: object | None, exact_labels: bool, names: Names
+    ) -> None:
         super().__init__(target)
-        self._positive_label, self._exact = positive_label, exact_labels
+        self._positive_label, self._exact, self._names = positive_label, exact_labels, names
         self._seen: Counter[str] = Counter()
+        self._floats: set[float] = set()
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -85,14 +99,24 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(state["labels"])
 
+    def faults(self, rows: Rows) -> dict[int, str]:
+        return faults_among(or_fault(self._label, rows.table.cells(self.column)))
+
+    def labelled(self, rows: Rows) -> Array:
+        return np.array([bool(text.strip()) for text in self._texts(rows)], dtype=bool)
+
     def strata(self, rows: Rows) -> list[str] | None:
-        return list(map(fold, rows.table.texts(self.column)))
+        return list(map(fold, self._texts(rows)))
 
     def observe(self, rows: Rows) -> None:
-        self._seen.update(filter(str.strip, rows.table.texts(self.column)))
+        self._seen.update(filter(str.strip, self._texts(rows)))
+        self._floats.update(cell for cell in self._cells(rows) if isinstance(cell, float))
         refuse_too_many(self._seen, self.column)
 
     def fit(self) -> dict[str, Any]:
+        for number in self._floats:  # the numbers 1 and 1.0 are one class
+            if (whole := as_name(number)) != str(number) and whole in self._seen:
+                self._seen[whole] += self._seen.pop(str(number))
         self.labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
         names = self.labels.names
         if len(names) < 2:
@@ -115,12 +139,10 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        return [
-            [] if self.labels.id_of(c) == NO_LABEL else [c] for c in rows.table.cells(self.column)
-        ]
+        return [[] if self.labels.id_of(c) == NO_LABEL else [c] for c in self._cells(rows)]
 
     def gold(self, rows: Rows) -> Array:
-        return np.array(list(map(self.labels.id_of, rows.table.cells(self.column))), dtype=np.int64)
+        return np.array(list(map(self.labels.id_of, self._cells(rows))), dtype=np.int64)
 
     def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
         ids = gold[windows.rows]
@@ -201,6 +223,27 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}
 
+    def _cells(self, rows: Rows) -> list[Any]:
+        read = or_fault(self._label, rows.table.cells(self.column))
+        return [None if isinstance(label, UserError) else label for label in read]
+
+    def _texts(self, rows: Rows) -> list[str]:
+        return [cell if type(cell) is str else as_text(cell) for cell in self._cells(rows)]
+
+    def _label(self, cell: Any) -> Any:
+        """A list or a mapping stands for its one label, unless the model has it as a class."""
+        if isinstance(typed(cell), list | dict) and not self.labels.knows(cell):
+            labels = as_labels(cell, None) or []
+            if is_multi_hot(labels):
+                labels = list(map(self._names.at, switched_on(labels)))
+            if len(set(labels)) > 1:
+                raise UserError(
+                    f"this row has several labels: {listed(labels)}. Keep one, or give the target"
+                    " `multi_label: true`."
+                )
+            cell = "".join(labels[:1])
+        return self._names.of(as_name(cell)) if self._names else cell
+
 
 def _advice_on(names: list[str], rows: int) -> str | None:
     """Why these labels may not be classes."""
@@ -208,6 +251,8 @@ def _advice_on(names: list[str], rows: int) -> str | None:
         return "If a row can have several, give the target `multi_label: true`."
     if sum(bool(re.fullmatch(r"-?[0-9]+\.[0-9]+", name)) for name in names) > 10:
         return "For numbers, write `problem: regression`."
+    if twins := [name for name in names if name.isdecimal() and f"{name}.0" in names]:
+        return f"{twins[0]} and {twins[0]}.0 are two of them. If they are one, spell them alike."
     if len(names) > max(20, rows / 4):
         return "That leaves few rows for each. Is it the right column, and the right problem?"
     return None
@@ -223,6 +268,7 @@ def classification(
     multi_label: bool = False,
     separator: Name | None = None,
     empty_means_none: bool = False,
+    names: list[Name] | None = None,
 ) -> Problem:
     """Predict a class for each row, or several.
 
@@ -234,13 +280,14 @@ def classification(
         multi_label: A row can have any number of labels.
         separator: With `multi_label`, what stands between labels. By default, a comma.
         empty_means_none: With `multi_label`, an empty cell says that no label applies.
+        names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
     """
     if not multi_label:
         if separator or empty_means_none:
             raise UserError("`separator` and `empty_means_none` need `multi_label: true`. Add it.")
-        return Classification(target, positive_label, exact_labels)
+        return Classification(target, positive_label, exact_labels, Names(names))
     if positive_label is not None:
         raise UserError(
             "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."
         )
-    return MultiLabel(target, separator or ",", exact_labels, empty_means_none)
+    return MultiLabel(target, separator or ",", exact_labels, empty_means_none, Names(names))

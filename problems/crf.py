@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Ragged
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.examples import evaluation_order
-from learningmachine.data.rows import Windows
+from learningmachine.data.rows import Rows, Windows
 
 # While no step's scores differ by more than this, probabilities stay well within float64.
 _SAFE_RANGE = 150.0
@@ -140,6 +140,22 @@ class Lattice:
             return posterior(scores.astype(np.float64), mask, moves).tags
 
         return _per_token(self.scores, infer, np.empty_like(self.scores.values))
+
+
+def collected(outputs: Arrays) -> Columns:
+    """A batch's scores without their padding."""
+    # The moves are a weight of the head, so the batch's first example carries them for all.
+    moves, lengths = outputs["moves"], outputs["mask"].sum(axis=1)
+    return {
+        "scores": Ragged.from_padded(outputs["scores"], lengths),
+        "moves": Ragged.from_lengths(moves[None], np.arange(len(lengths)) == 0),
+    }
+
+
+def lattice_of(columns: Columns, rows: Rows, windows: Windows, name: str) -> Lattice:
+    """From what was `collected` of each window of a text input."""
+    scores = stitched(columns["scores"], rows.lengths(name), windows, name)
+    return Lattice(scores, columns["moves"].values[0])
 
 
 def stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ragged:

@@ -2,16 +2,17 @@
 
 import functools
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from learningmachine import limits
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.table import as_text
+from learningmachine.data.tables.cells import as_name, as_text
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 NO_LABEL = -1
 _NEGLIGIBLE = 1e-5
 _DIGITS = 6
+
+Read = TypeVar("Read")
 
 
 class Labels:
@@ -92,9 +95,13 @@ class Labels:
             )
         return number
 
+    def knows(self, cell: Any) -> bool:
+        """Whether training had this label."""
+        return self._trained_id(cell) != NO_LABEL
+
     def unseen(self, cells: Iterable[Any]) -> set[str]:
         """The labels among `cells` that training lacked."""
-        strange = (cell for cell in cells if self._trained_id(cell) == NO_LABEL)
+        strange = (cell for cell in cells if not self.knows(cell))
         return {as_text(cell).strip() for cell in strange} - {""}
 
     def _trained_id(self, cell: Any) -> int:
@@ -103,9 +110,10 @@ class Labels:
         return number if number < len(self.names) else NO_LABEL
 
     def _key_of(self, cell: Any) -> str:
-        key = self._key(as_text(cell))
-        if isinstance(cell, float) and cell.is_integer() and key not in self._ids:
-            return str(int(cell))  # pandas makes floats of whole numbers in a column with gaps
+        key = self._key(cell if isinstance(cell, str) else as_text(cell))
+        if key not in self._ids and type(cell) is not bool and isinstance(cell, int | float):
+            whole = as_name(cell)  # pandas makes floats of whole numbers in a column with gaps
+            return f"{whole}.0" if f"{whole}.0" in self._ids else whole
         return key
 
     def _key(self, name: str) -> str:
@@ -113,7 +121,48 @@ class Labels:
         return name if self._exact else name.strip().casefold()
 
 
-def refuse_too_many(spellings: Counter[str], column: str) -> None:
+class Names:
+    """The target's `names`, for labels that are given as numbers or as positions."""
+
+    def __init__(self, names: Sequence[str] | None) -> None:
+        self._names = list(names or [])
+        if any(map(str.isdecimal, self._names)) or len(set(self._names)) < len(self._names):
+            raise UserError("`names` must differ, and be no numbers. Rename those that are.")
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def of(self, label: str) -> str:
+        """A number's name. Any other label is its own."""
+        if not self._names or not re.fullmatch(r"-?[0-9]{1,9}", label.strip()):
+            return label
+        if not 0 <= int(label) < len(self._names):
+            raise UserError(
+                f"{label.strip()} has no name: the target's `names` are for 0 to"
+                f" {len(self._names) - 1}. Add its name, or correct it."
+            )
+        return self._names[int(label)]
+
+    def at(self, position: int) -> str:
+        """The label of a position in a multi-hot cell."""
+        return self.of(str(position)) if self._names else f"label_{position}"
+
+
+def or_fault(read: Callable[[Any], Read], cells: Iterable[Any]) -> Iterator[Read | UserError]:
+    """What each cell is read as, or else what is wrong with it."""
+    for cell in cells:
+        try:
+            yield read(cell)
+        except UserError as fault:
+            yield fault
+
+
+def faults_among(read: Iterable[Any]) -> dict[int, str]:
+    """The reason for each row that could not be read."""
+    return {row: str(own) for row, own in enumerate(read) if isinstance(own, UserError)}
+
+
+def refuse_too_many(spellings: Collection[str], column: str) -> None:
     """Stop early where a column of ids or free text was chosen as the target."""
     if len(spellings) > limits.CLASSES:
         raise UserError(

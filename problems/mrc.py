@@ -1,19 +1,19 @@
 """Reading comprehension (extractive question answering): the answer is a slice of a passage."""
 
 import functools
-import json
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import as_items, fold
+from learningmachine.data.tables.cells import as_items, typed
+from learningmachine.data.tables.table import fold
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import Name, PositiveInt
@@ -25,7 +25,7 @@ from learningmachine.problems.capabilities import (
     Stratified,
     Windowed,
 )
-from learningmachine.problems.labels import rounded
+from learningmachine.problems.labels import faults_among, rounded
 from learningmachine.problems.metrics.texts import answer_f1
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
@@ -50,8 +50,7 @@ def read_answers(
     passage: str, answer: Any, start: Any, end: Any, separator: str | None
 ) -> Answers | None:
     """Parse a row's cells. None means that the row is not labelled."""
-    if isinstance(answer, Mapping):
-        answer, start = answer.get("text"), answer.get(START_COLUMN)
+    answer, start = unpacked(answer, start)
     texts, starts = as_items(answer, separator), _offsets(start, separator)
     if not texts:
         return Answers([]) if texts == [] or starts == [-1] else None
@@ -65,16 +64,32 @@ def read_answers(
             )
         return Answers(texts, starts[0], ends[0])
     places = [_checked(passage, text, at) for text, at in zip(texts, starts, strict=False)]
-    return Answers(texts, *(places[0] if places else _search(passage, texts[0].strip())))
+    first, stop = places[0] if places else search(passage, texts[0].strip())
+    if passage[first:stop].strip() not in map(str.strip, _spellings(texts[0])):
+        texts[0] = passage[first:stop]  # it is spaced otherwise, and only this can be predicted
+    return Answers(texts, first, stop)
+
+
+def unpacked(answer: Any, start: Any) -> tuple[Any, Any]:
+    """The texts and the starts, where one cell holds both as SQuAD does."""
+    given = typed(answer)
+    if isinstance(given, dict) and ("text" in given or not isinstance(answer, str)):
+        return given.get("text"), given.get(START_COLUMN)
+    if (
+        given
+        and isinstance(given, list)
+        and all(isinstance(a, dict) and "text" in a for a in given)
+    ):
+        return [own["text"] for own in given], [own.get(START_COLUMN) for own in given]
+    return answer, start
 
 
 def _offsets(cell: Any, separator: str | None) -> list[int]:
     try:
-        listed = json.loads(cell) if isinstance(cell, str) and cell.startswith("[") else cell
-        numbers = [float(item) for item in as_items(listed, separator) or []]
+        numbers = [float(item) for item in as_items(typed(cell), separator) or []]
         if all(number.is_integer() for number in numbers):
             return list(map(int, numbers))
-    except (ValueError, RecursionError):
+    except ValueError:
         pass
     raise UserError(
         f"{quoted(cell)} is no offset. Write the number of characters before that place."
@@ -89,6 +104,8 @@ def _checked(passage: str, text: str, start: int) -> tuple[int, int]:
     for spelling in _spellings(text):
         if start >= 0 and passage.startswith(spelling, start):
             return start, start + len(spelling)
+    if start >= 0 and (match := _however_spaced(text).match(passage, start)):
+        return match.span()
     found = passage[start : start + len(text)] if start >= 0 else ""
     place = f"first occurs at {passage.find(text)}" if text in passage else "does not occur in it"
     raise UserError(
@@ -97,7 +114,7 @@ def _checked(passage: str, text: str, start: int) -> tuple[int, int]:
     )
 
 
-def _search(passage: str, text: str) -> tuple[int, int]:
+def search(passage: str, text: str) -> tuple[int, int]:
     """The first place where the answer stands as whole words, or else anywhere."""
     for pattern in (r"(?<!\w){}(?!\w)", "{}"):
         for spelling in _spellings(text):
@@ -105,7 +122,13 @@ def _search(passage: str, text: str) -> tuple[int, int]:
                 match := re.search(pattern.format(re.escape(spelling)), passage)
             ):
                 return match.span()
+    if match := _however_spaced(text).search(passage):
+        return match.span()
     raise UserError(f"the answer {quoted(text)} does not occur in the passage. Copy it from there.")
+
+
+def _however_spaced(text: str) -> re.Pattern[str]:
+    return re.compile(r"\s*".join(map(re.escape, "".join(text.split()))))
 
 
 Gold = list[Answers | None]
@@ -166,9 +189,7 @@ class Mrc(Checked, Stratified, Windowed, Calibrated, Reported):
         return ["f1", "em"]
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        return {
-            n: str(read) for n, read in enumerate(self._read(rows)) if isinstance(read, UserError)
-        }
+        return faults_among(self._read(rows))
 
     def labelled(self, rows: Rows) -> Array:
         return np.array([answers is not None for answers in self.gold(rows)], dtype=bool)

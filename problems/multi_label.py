@@ -8,7 +8,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import as_items
+from learningmachine.data.tables.cells import as_labels, is_multi_hot, switched_on
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.capabilities import (
     Calibrated,
@@ -20,8 +20,11 @@ from learningmachine.problems.capabilities import (
 )
 from learningmachine.problems.labels import (
     Labels,
+    Names,
     class_columns,
+    faults_among,
     logarithm,
+    or_fault,
     refuse_too_many,
     rounded,
 )
@@ -57,11 +60,15 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     predict_options = ("probabilities", "top_k", "explain")
     advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
 
-    def __init__(self, target: Target, separator: str, exact: bool, empty_means_none: bool) -> None:
+    def __init__(
+        self, target: Target, separator: str, exact: bool, empty_means_none: bool, names: Names
+    ) -> None:
         super().__init__(target)
         self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
         self._seen: Counter[str] = Counter()
-        self._rows = self._rows_with_none = 0
+        self._names = names
+        # Until every row is seen, [0, 1] may be two labels, or a switch for each of two.
+        self._cells: Counter[tuple[str, ...]] = Counter()
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -74,17 +81,25 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(state["labels"])
 
+    def faults(self, rows: Rows) -> dict[int, str]:
+        read = self._labels if self.state else self._items
+        return faults_among(or_fault(read, rows.table.cells(self.column)))
+
     def labelled(self, rows: Rows) -> Array:
-        return np.array([names is not None for names in self._names(rows)], dtype=bool)
+        read = or_fault(self._items, rows.table.cells(self.column))
+        return np.array([isinstance(items, list) for items in read], dtype=bool)
 
     def observe(self, rows: Rows) -> None:
-        for names in self._names(rows):
-            self._seen.update(set(names or []))
-            self._rows += names is not None
-            self._rows_with_none += names == []
-        refuse_too_many(self._seen, self.column)
+        read = or_fault(self._items, rows.table.cells(self.column))
+        self._cells.update(tuple(items) for items in read if isinstance(items, list))
+        refuse_too_many({item for items in self._cells for item in items}, self.column)
 
     def fit(self) -> dict[str, Any]:
+        positions, at_least_one = self._positions(), True
+        for items, count in self._cells.items():
+            names = self._named(items, positions)
+            self._seen.update(dict.fromkeys(names, count))
+            at_least_one &= bool(names)
         if not self._seen:
             raise UserError(f"column {quoted(self.column)} holds no label. Fill in the labels.")
         labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
@@ -92,8 +107,9 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         return {
             "labels": labels.names,
             "counts": counts.astype(int).tolist(),
-            "rows": self._rows,
-            "at_least_one": not self._rows_with_none,
+            "rows": self._cells.total(),
+            "positions": positions,
+            "at_least_one": at_least_one,
             "thresholds": [0.5] * len(counts),
         }
 
@@ -102,10 +118,11 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        return [names or [] for names in self._names(rows)]
+        read = or_fault(self._labels, rows.table.cells(self.column))
+        return [names if isinstance(names, list) else [] for names in read]
 
     def gold(self, rows: Rows) -> LabelSets:
-        ids = [list(map(self.labels.id_of, names or [])) for names in self._names(rows)]
+        ids = [list(map(self.labels.id_of, names)) for names in self.labels_in(rows)]
         return LabelSets(Ragged.from_lists(ids), self.labelled(rows))
 
     def encode(self, gold: LabelSets, rows: Rows, windows: Windows) -> Columns:
@@ -179,10 +196,36 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     def parts(self, answer: list[str]) -> dict[Any, str]:
         return {name: name for name in answer}
 
-    def _names(self, rows: Rows) -> list[list[str] | None]:
-        otherwise: list[str] | None = [] if self._empty_means_none else None
-        items = (as_items(cell, self._separator) for cell in rows.table.cells(self.column))
-        return [otherwise if names is None else list(map(str.strip, names)) for names in items]
+    def _items(self, cell: Any) -> list[str] | None:
+        if (items := as_labels(cell, self._separator)) is None:
+            return [] if self._empty_means_none else None
+        return list(map(str.strip, items))
+
+    def _labels(self, cell: Any) -> list[str]:
+        return self._named(self._items(cell) or [], self.state.get("positions"))
+
+    def _named(self, items: Sequence[str], positions: int | None) -> list[str]:
+        if not positions or not is_multi_hot(items):
+            return list(map(self._names.of, items))
+        if len(items) != positions:
+            raise UserError(
+                f"this row has a 0 or a 1 for {len(items)} labels, and training for {positions}."
+                " Give it one for each."
+            )
+        return list(map(self._names.at, switched_on(items)))
+
+    def _positions(self) -> int | None:
+        """The length of the cells, if they are multi-hot."""
+        switches = {items for items in self._cells if is_multi_hot(items)}
+        lengths = sorted(set(map(len, switches)))
+        if len(lengths) > 1:
+            raise UserError(
+                f"column {quoted(self.column)} has a 0 or a 1 for {lengths[0]} labels in some rows,"
+                f" and for {lengths[-1]} in others. Give every row one for each label."
+            )
+        repeats = any(len(set(items)) < len(items) for items in switches)
+        no_others = all(items in switches for items in self._cells if items)
+        return lengths[0] if lengths and (repeats or no_others) else None
 
     def _chosen(self, probabilities: Array) -> Array:
         margins = probabilities / np.array(self.state["thresholds"])

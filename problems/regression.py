@@ -37,6 +37,9 @@ class Regression(Checked, Distillable, Explainable, Reported):
     def faults(self, rows: Rows) -> dict[int, str]:
         return rows.table.numbers(self.column)[1]
 
+    def labelled(self, rows: Rows) -> Array:
+        return ~np.isnan(rows.table.numbers(self.column)[0])
+
     def outliers(self, rows: Rows) -> dict[int, str]:
         values = self.gold(rows)
         if np.count_nonzero(~np.isnan(values)) < _ROWS_TO_JUDGE:

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays import Array
+from learningmachine.data.arrays import Array, Ragged
 
-Scheme = Literal["BIO", "IOB1", "BIOES", "BILOU", "plain"]
+Scheme = Literal["BIO", "IOB1", "BIOES", "BILOU", "IO", "plain"]
 
 OUTSIDE = "O"
 
@@ -58,6 +58,29 @@ class SchemeDetector:
         return "IOB1" if self._opened_by["I"] > self._opened_by["B"] else "BIO"
 
 
+def are_bare_types(tags: Counter[str]) -> bool:
+    """Whether tags are such as PER and LOC, among an O that is the commonest."""
+    return tags.most_common(1)[0][0] == OUTSIDE and not any(
+        map(is_span_tag, tags.keys() - {OUTSIDE})
+    )
+
+
+def advice_on_plain(tags: Counter[str]) -> str | None:
+    """How to have spans scored, if plain tags look as if they mark some."""
+    scored = "so single tokens are scored, and no spans."
+    if tags and all(tag.removeprefix("-").isdecimal() for tag in tags):
+        return (
+            f"its tags are numbers, {scored} To score spans, name them in their order, as in"
+            " `names: [O, B-PER, I-PER]` on the target."
+        )
+    if tags and are_bare_types(tags):
+        return (
+            f"its tags have no B- or I-, {scored} Give the target `scheme: IO` to take each run of"
+            " a tag for a span, or else `scheme: plain`."
+        )
+    return None
+
+
 def spans_of(tags: Iterable[str]) -> list[Span]:
     """Read tags of any scheme as conlleval does: a tag that cannot go on with a span opens one."""
     spans: list[Span] = []
@@ -81,7 +104,8 @@ def tags_of(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
     for before, span in pairwise([Span(-1, -1, ""), *spans]):
         size = span.stop - span.start
         prefixes = single if size == 1 else "B" + "I" * (size - 2) + last
-        if scheme == "IOB1" and (before.stop, before.type) != (span.start, span.type):
+        adjoins = (before.stop, before.type) == (span.start, span.type)
+        if scheme == "IO" or (scheme == "IOB1" and not adjoins):
             prefixes = "I" * size
         tags[span.start : span.stop] = [tag_for(prefix, span.type) for prefix in prefixes]
     return tags
@@ -95,6 +119,12 @@ def tag_for(prefix: str, entity_type: str) -> str:
 def bio_tags(entity_types: Iterable[str]) -> list[str]:
     """`O`, then `B` and `I` of each type: so a `B` has an odd id, and its `I` the next."""
     return [OUTSIDE, *(tag_for(prefix, name) for name in entity_types for prefix in "BI")]
+
+
+def reopened(tags: Ragged) -> Ragged:
+    """The BIO ids of windows, where one that starts inside a span opens it anew."""
+    ids = tags.values
+    return tags.with_values(ids - ((tags.positions == 0) & (ids > 0) & (ids % 2 == 0)))
 
 
 def allowed_moves(size: int, scheme: Scheme) -> Array:

@@ -15,7 +15,7 @@ from learningmachine import limits
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import as_text
+from learningmachine.data.tables.cells import as_text
 from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, listed, quoted
@@ -31,9 +31,9 @@ from learningmachine.problems.capabilities import (
     Reported,
     Windowed,
 )
-from learningmachine.problems.crf import Lattice, stitched
-from learningmachine.problems.labels import NO_LABEL, Labels, rounded
-from learningmachine.problems.metrics.classes import RATES, span_tally
+from learningmachine.problems.crf import Lattice
+from learningmachine.problems.labels import NO_LABEL, Labels, Names, or_fault, rounded
+from learningmachine.problems.metrics.classes import Tally, best_recall_bias, span_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.problems.schemes import Scheme
 from learningmachine.registry import PROBLEMS
@@ -51,7 +51,9 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
 
     Args:
         input: The text whose tokens are tagged. By default, the first.
-        scheme: How tags mark spans, or `plain` if they do not. By default the training tags tell.
+        scheme: How tags mark spans, or `plain` if they do not. By default the training tags tell,
+            but for `IO`, in which a run of a bare tag such as PER is a span.
+        names: The names of the tags 0, 1, 2 and so on.
         recall_bias: Added to the score of every tag but O when the tags are chosen. More finds
             more spans, and more wrong ones. `auto` takes the best for F1 on the validation rows.
     """
@@ -70,6 +72,7 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
         input: Name | None = None,
         scheme: Scheme | Literal["auto"] = "auto",
         recall_bias: float | Literal["auto"] = "auto",
+        names: list[Name] | None = None,
     ) -> None:
         super().__init__(target)
         self.input = target.text(input)
@@ -78,7 +81,7 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
                 f"each token of {quoted(self.input)} needs its tag. Remove that input's `truncate`"
                 " and `stop_words`."
             )
-        self._given_scheme, self._given_bias = scheme, recall_bias
+        self._given_scheme, self._given_bias, self._names = scheme, recall_bias, Names(names)
         self._detector = schemes.SchemeDetector()
         self._conventions = ConventionCounter()
         self._odd_tags: dict[str, str] = {}
@@ -91,6 +94,11 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
         """The scheme that tags come in and go out in."""
         return self.state.get("scheme", "BIO")
 
+    @property
+    def tags(self) -> list[str]:
+        """What a head scores at each token."""
+        return self.labels.names
+
     def default_metrics(self) -> list[str]:
         return ["accuracy"] if self.scheme == "plain" else ["span_f1", "accuracy"]
 
@@ -101,9 +109,11 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
     def faults(self, rows: Rows) -> dict[int, str]:
         faults, marks_spans = {}, self.state and self.scheme != "plain"
         for row, (tags, length) in enumerate(
-            zip(self._tags(rows), rows.lengths(self.input), strict=True)
+            zip(self._read(rows), rows.lengths(self.input), strict=True)
         ):
-            if tags and len(tags) != length:
+            if isinstance(tags, UserError):
+                faults[row] = str(tags)
+            elif tags and len(tags) != length:
                 faults[row] = (
                     f"this row has {counted(length, 'token')} but {counted(len(tags), 'tag')}."
                     " Give each token one tag."
@@ -132,6 +142,8 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
         inherited = self._inherited.get(scheme == "plain", [])
         if scheme == "plain":
             seen, labels = self._detector.tags, sorted({*self._detector.tags, *inherited})
+            if self._given_scheme == "auto" and (advice := schemes.advice_on_plain(seen)):
+                log.warning("Column %s: %s", quoted(self.column), advice)
         else:
             for tag, place in self._odd_tags.items():
                 raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
@@ -177,9 +189,7 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
 
     def encode(self, gold: Ragged, rows: Rows, windows: Windows) -> Columns:
         tags = windows.cut(self.input, gold)
-        ids = tags.values.astype(np.int64)
-        if self.scheme != "plain":  # a window that starts inside a span opens it anew
-            ids -= (tags.positions == 0) & (ids > 0) & (ids % 2 == 0)
+        ids = (tags if self.scheme == "plain" else schemes.reopened(tags)).values.astype(np.int64)
         unlearnable = (ids == NO_LABEL) | (ids >= len(self.labels.names))
         usable = np.bincount(tags.owners, unlearnable, minlength=len(tags)) == 0
         ids[~usable[tags.owners]] = NO_LABEL
@@ -201,29 +211,21 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
         )
 
     def collect(self, outputs: Arrays) -> Columns:
-        # The moves are a weight of the head, so the batch's first example carries them for all.
-        moves, lengths = outputs["moves"], outputs["mask"].sum(axis=1)
-        return {
-            "scores": Ragged.from_padded(outputs["scores"], lengths),
-            "moves": Ragged.from_lengths(moves[None], np.arange(len(lengths)) == 0),
-        }
+        return crf.collected(outputs)
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Lattice:
-        scores = stitched(collected["scores"], rows.lengths(self.input), windows, self.input)
-        return Lattice(scores, collected["moves"].values[0])
+        return crf.lattice_of(collected, rows, windows, self.input)
 
     def calibrate(self, held_out: Sequence[tuple[Ragged, Lattice]]) -> dict[str, Any]:
         """A tagger that has learnt its training names by heart is too shy of new ones."""
         if self._given_bias != "auto" or self.scheme == "plain":
             return {}
 
-        def merit(bias: float) -> float:
+        def tally(bias: float) -> Tally:
             outcomes = (_paired(gold, decoded.best_tags(bias)) for gold, decoded in held_out)
-            tally = functools.reduce(operator.add, map(span_tally, outcomes)).pooled()
-            luck = 0.1 / np.sqrt(1 + tally.gold.sum())  # a bias must gain more than this
-            return float(RATES["f1"](tally) - luck * bias)
+            return functools.reduce(operator.add, map(span_tally, outcomes))
 
-        return {"recall_bias": max(_RECALL_BIASES, key=merit)}
+        return {"recall_bias": best_recall_bias(tally, _RECALL_BIASES)}
 
     def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
         return _paired(gold, self._best(decoded))
@@ -312,7 +314,17 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
         return decoded.best_tags(self.state["recall_bias"])
 
     def _tags(self, rows: Rows) -> Iterator[list[str]]:
-        return map(split_on_whitespace, rows.table.texts(self.column))
+        return ([] if isinstance(tags, UserError) else tags for tags in self._read(rows))
+
+    def _read(self, rows: Rows) -> Iterator[list[str] | UserError]:
+        return or_fault(self._tags_in, rows.table.tags(self.column))
+
+    def _tags_in(self, cell: str) -> list[str]:
+        tags = split_on_whitespace(cell)
+        tags = list(map(self._names.of, tags)) if self._names else tags
+        if self._given_scheme == "IO":
+            return [tag if tag == schemes.OUTSIDE else f"I-{tag}" for tag in tags]
+        return tags
 
     def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
         if self.scheme == "plain":
@@ -322,7 +334,8 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
     def _in_given_scheme(self, tags: list[str]) -> list[str]:
         if self.scheme in ("plain", "BIO"):
             return tags
-        return schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+        tags = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+        return [tag[2:] or tag for tag in tags] if self.scheme == "IO" else tags
 
 
 def _paired(gold: Ragged, predicted: Ragged) -> Outcome:

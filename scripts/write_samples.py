@@ -1,6 +1,8 @@
 """Write the zoo's sample data. Its texts and labels are model-written and model-labelled."""
 
+import json
 import random
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -55,6 +57,16 @@ DEEDS = ["carrying", "painting", "washing", "selling", "dropping", "fixing"]
 THINGS = ["a chair", "a bicycle", "a basket", "a lamp", "a ladder", "a drum"]
 MONTHS = "January February March April May June July August September October November December"
 SYLLABLES = ["bel", "dor", "ka", "lin", "mar", "nu", "os", "ren", "tal", "vi"]
+
+NOTES = [
+    "WHO moved to WHERE last spring.",
+    "Ask WHO (FIRM) about the invoice.",
+    "FIRM hired WHO, who lives in WHERE.",
+    "WHO's parcel never left WHERE!",
+    "A letter from FIRM came today.",
+    "We met WHO and WHO at FIRM.",
+]
+FIRMS = ["Bank of WHERE", "WHERE Rowing Club", "WHERE Glassworks", "Friends of WHERE Zoo"]
 
 Row = dict[str, object]
 
@@ -132,12 +144,32 @@ def date() -> Row:
     return {"date": written, "iso": f"{year} {month:02} {day:02}"}
 
 
+def note() -> Row:
+    """The name of a place may lie within that of an organisation."""
+    text, spans = "", []
+    for word in re.split(r"(WHO|WHERE|FIRM)", pick(NOTES)):
+        start, city = len(text), pick(SLOTS["city"].split("|")).title()
+        if word == "FIRM":
+            before, after = pick(FIRMS).split("WHERE")
+            spans.append([start, start + len(before + city + after), "organisation"])
+            text, word, start = text + before, "WHERE", start + len(before)
+        else:
+            after = ""
+        name = {"WHO": invented_name(), "WHERE": city}.get(word)
+        spans += (
+            [[start, start + len(name), "person" if word == "WHO" else "place"]] if name else []
+        )
+        text += (name or word) + after
+    return {"text": text, "spans": json.dumps(spans)}
+
+
 SAMPLES: dict[str, tuple[Callable[[], Row], int]] = {
     "requests": (request, 400),
     "reviews": (review, 400),
     "pairs": (pair, 400),
     "questions": (question, 200),
     "dates": (date, 800),
+    "notes": (note, 300),
 }
 
 for sample, (make_row, count) in SAMPLES.items():

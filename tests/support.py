@@ -29,6 +29,7 @@ _TASKS = {
     ),
     "regression": ("reviews", "regression", ["review"], "stars"),
     "tagging": ("requests", "tagging", ["text"], "slots"),
+    "spans": ("notes", "spans", ["text"], "spans"),
     "mrc": ("questions", "mrc", ["question", "passage"], "answer"),
     "seq2seq": ("dates", "seq2seq", ["date"], "iso"),
 }
@@ -184,3 +185,8 @@ def start_training(*arguments, launcher=(), **options):
     command = [sys.executable, *launcher, str(ROOT / "train.py"), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     return Forked(command, start_new_session=True, **pipes, **options)
+
+
+def stored_fixture(name):
+    """A model of the first release that had such a one."""
+    return min((ROOT / "tests" / "promises").glob(f"version_*/{name}"))

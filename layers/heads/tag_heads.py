@@ -20,6 +20,7 @@ from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, PositiveInt
 from learningmachine.problems import crf, schemes
+from learningmachine.problems.spans import Spans
 from learningmachine.problems.tagging import Tagging
 from learningmachine.registry import LAYERS
 
@@ -29,12 +30,12 @@ class _TagScorer(Head):
 
     constraints: Tensor
 
-    def __init__(self, problem: Tagging, x: Seq, projection: bool) -> None:
+    def __init__(self, problem: Tagging | Spans, x: Seq, projection: bool) -> None:
         super().__init__()
         require_tokens_of(problem.input, x)
-        self._tags = problem.labels.names
-        size = len(problem.labels.names) or 1
-        self.projection = scorer(problem, x, len(problem.labels.names), projection)
+        self._tags = problem.tags if problem.state else []
+        size = len(self._tags) or 1
+        self.projection = scorer(problem, x, len(self._tags), projection)
         allowed = torch.from_numpy(schemes.allowed_moves(size, problem.scheme))
         self.register_buffer("constraints", allowed.float().log(), persistent=False)
 
@@ -139,11 +140,13 @@ class TagDecoder(Tagger):
 class CRF(_TagScorer):
     """Score whole sequences of tags, with a learnt score for each move that the scheme allows.
 
+    It serves spans too. Of those that overlap, it learns the longest.
+
     Args:
         projection: With false, its input holds the scores already.
     """
 
-    def __init__(self, problem: Tagging, x: Seq, /, *, projection: bool = True) -> None:
+    def __init__(self, problem: Tagging | Spans, x: Seq, /, *, projection: bool = True) -> None:
         super().__init__(problem, x, projection)
         self.transitions = nn.Parameter(torch.zeros(self.constraints.shape))
 

@@ -93,7 +93,7 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
         metavar="COLUMN",
         help="the column to predict; repeat it for several",
     )
-    problems = ["classification", "regression", "tagging", "mrc", "seq2seq"]
+    problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq"]
     parser.add_argument("--problem", choices=problems, help="by default, the column tells")
 
 
@@ -201,10 +201,10 @@ def _add_predict(commands: Commands) -> None:
         "--out",
         default="-",
         metavar="FILE",
-        help="a .tsv, .csv, .jsonl, .json, .conll, .xlsx or .parquet file",
+        help="a .tsv, .csv, .jsonl, .json, .conll, .conllu, .xlsx or .parquet file",
     )
     parser.add_argument(
-        "--format", choices=["tsv", "csv", "jsonl", "json", "conll"],
+        "--format", choices=["tsv", "csv", "jsonl", "json", "conll", "conllu"],
         help="the format of stdout, where rows go without --out (default: tsv)",
     )  # fmt: skip
     parser.add_argument(

@@ -48,6 +48,8 @@ def init(options: Namespace) -> None:
         if not schema.exists() or schema.read_bytes().startswith(text.partition(",")[0].encode()):
             write_text(schema, text)
         comments[()] = [f"yaml-language-server: $schema={_SCHEMA}"]
+    else:  # JSON has no comments
+        log.info("%s", "\n".join(note for notes in comments.values() for note in notes))
     write_text(out, text := config_text(config, out, comments))
     print(text, end="")
     log.info("This is now %s. Next: learningmachine check --conf %s", out, shlex.quote(str(out)))

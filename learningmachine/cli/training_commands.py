@@ -74,7 +74,8 @@ def _proposal(options: Namespace) -> "Proposal":
     from learningmachine.inspection.proposing import propose
 
     reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
-    proposal = propose(options.data, options.target, options.problem, reading)
+    with log_held_back():  # training reads the file again, and says the same
+        proposal = propose(options.data, options.target, options.problem, reading)
     log.info("%s", config_text(proposal.config, None, proposal.comments))
     proposal.config["output"] = Path("runs", options.data.name.partition(".")[0])
     return proposal

@@ -39,7 +39,7 @@ def predict(options: Namespace) -> None:
     out = Path(options.out)
     written = _written_format(options)
     model, config, source, settings = _open(options, "predict")
-    if written == "conll":
+    if written in ("conll", "conllu"):
         _require_a_tag_per_token(model, asked)
     tables = model.predict(source, settings, asked)
     if options.out == STANDARD_STREAM:

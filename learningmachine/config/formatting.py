@@ -10,6 +10,9 @@ from typing import Any
 from learningmachine.config.document import KeyPath, parse_yaml
 from learningmachine.files import to_json
 
+BELOW = ""
+"""In place of a key of a section, for the comments at its end."""
+
 _PLAIN = re.compile(r"[\w./][\w./@-]*")
 _SPREAD = ("data", "inputs", "targets", "training")
 
@@ -38,10 +41,16 @@ def config_text(
         elif key in _SPREAD and isinstance(value, dict) and value:
             lines.append(f"{key}:")
             for name, item in value.items():
-                lines += [*above(key, name), f"  {_inline(name)}: {_inline(item)}"]
+                lines += [*above(key, name), f"  {as_line(name, item)}"]
+            lines += above(key, BELOW)
         else:
             lines.append(f"{key}: {_inline(value)}")
     return "\n".join(lines) + "\n"
+
+
+def as_line(key: str, value: Any) -> str:
+    """A key with its value, in YAML."""
+    return f"{_inline(key)}: {_inline(value)}"
 
 
 def _from_folder(value: Any, folder: Path) -> Any:

@@ -22,8 +22,10 @@ from learningmachine.options import (
 )
 from learningmachine.registry import LAYERS, PROBLEMS
 
-Format = Literal["tsv", "csv", "jsonl", "json", "conll", "conllu", "text", "xlsx", "parquet"]
-Tokenizer = Literal["words", "whitespace", "prose", "characters", "jieba"]
+Format = Literal[
+    "tsv", "csv", "jsonl", "json", "conll", "conllu", "text", "xlsx", "parquet", "fasttext", "rasa"
+]
+Tokenizer = Literal["words", "whitespace", "prose", "fine", "characters", "jieba"]
 Cleaning = Literal["trim", "half_width", "fix_unicode"]
 
 Files = Path | Annotated[list[Path], Rule(minItems=1)]
@@ -33,7 +35,7 @@ Files = Path | Annotated[list[Path], Rule(minItems=1)]
 class DataSection:
     """Where the data is and how to read it. Paths are relative to the config file.
 
-    A data set is a file, a pattern such as `part-*.tsv.gz`, or a list of those.
+    A data set is a file, a folder of texts, a pattern such as `part-*.tsv.gz`, or a list of those.
 
     Args:
         train: The rows to learn from.
@@ -49,6 +51,8 @@ class DataSection:
         sheet: The sheet of an .xlsx file, where several have the columns.
         columns: The names of the columns, for files with no header.
         skip_header: The first line of each table is a header, whose names `columns` replaces.
+        sentence_column: For a table with a word a row: the column that names its sentence, in
+            every row or only in the first.
         separator: The character between cells, if it is no tab, comma or semicolon.
         quoting: `csv` lets a quoted cell hold separators and line breaks; with `none`, quotes
             are text; `auto` decides by the header.
@@ -70,6 +74,7 @@ class DataSection:
     sheet: Name | None = None
     columns: Names | None = None
     skip_header: bool = False
+    sentence_column: Name | None = None
     separator: str | None = None
     quoting: Literal["auto", "csv", "none"] = "auto"
     encoding: Name = "utf-8-sig"
@@ -110,7 +115,8 @@ class InputSection:
         clean: Changes to the text before it is cut, in order: `trim` its outer spaces, make
             full-width letters `half_width`, or `fix_unicode` that was decoded wrongly. Offsets and
             answers then refer to the cleaned text.
-        tokenizer: How text is cut into tokens: `words` by default, `whitespace` for tagging.
+        tokenizer: How text is cut into tokens: `words` by default, `whitespace` for tagging, and
+            `fine` for spans.
         lowercase: Lower-case the text before any layer sees it.
         stop_words: Tokens to leave out, as they are spelt: a list, `english` or `chinese`.
         min_count: Words, or a bag's word n-grams, that train has fewer times count as unknown.

@@ -36,6 +36,7 @@ def apply_template(document: Document) -> None:
         if "architecture" not in config:
             _take_architecture(document, template, name)
             config["template"] = name
+    _read_spans_finely(config)
 
 
 def apply_recipes(document: Document, optimizer_is_own: bool) -> None:
@@ -88,6 +89,15 @@ def _keep_given_tokens(config: dict[str, Any]) -> None:
     for name in given:
         if name in aligned + inputs_of_kind(config, "text"):
             config["inputs"][name].setdefault("tokenizer", "whitespace")
+
+
+def _read_spans_finely(config: dict[str, Any]) -> None:
+    """A span may end within a word, and its text may be a whole document."""
+    texts = inputs_of_kind(config, "text")
+    for target in config["targets"].values():
+        name = target.get("input") or next(iter(texts), None)
+        if _family(target) == "spans" and name in texts:
+            config["inputs"][name] = _all_recipes()["text_of_spans"] | config["inputs"][name]
 
 
 def _take_training(document: Document, template: Document) -> None:
@@ -229,7 +239,8 @@ def complete_layers(config: dict[str, Any]) -> None:
         later = {other.get("layer") for other in architecture[number + 1 :]}
         if entry.get("input") is None and len(inputs_of_kind(config, "text")) in (1, 2):
             texts = _texts_in_order(config)
-            entry["input"] = texts[::-1] if "tagging" in problems else texts  # words of the last
+            by_word = problems & {"tagging", "spans"}
+            entry["input"] = texts[::-1] if by_word else texts  # it gives the words of the last
         if problems == {"seq2seq"} and later <= {"PretrainedDecoder"}:
             entry["output"] = entry.get("output") or "pieces"
             if not later and "model" in entry:

@@ -9,7 +9,8 @@ import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Ragged
-from learningmachine.data.tables.table import Table, as_name
+from learningmachine.data.tables.cells import as_name
+from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import cleaned, normalize, stop_words_of, token_offsets
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.errors import counted, quoted
@@ -38,8 +39,7 @@ class Rows:
                 )
                 fields[name] = np.array(list(names), dtype=object)
             else:
-                texts = cleaned(table.texts(cfg.column), cfg.clean)
-                fields[name] = Tokens.from_texts(texts, cfg)
+                fields[name] = Tokens.from_texts(_texts(table, cfg), cfg)
         rows = Rows(table, fields, inputs)
         return rows, rows._misaligned() | faults
 
@@ -61,7 +61,7 @@ class Rows:
 
     def texts(self, name: str) -> list[str]:
         """An input's cells, as they were given unless it has them cleaned."""
-        return cleaned(self.table.texts(self.inputs[name].column), self.inputs[name].clean)
+        return _texts(self.table, self.inputs[name])
 
     def offsets(self, name: str) -> Iterator[list[tuple[int, int]]]:
         """For each row, where the tokens of a text input start and stop in its text."""
@@ -86,6 +86,10 @@ class Rows:
                         f" {quoted(cfg.column)} has {own[row]}. Give each token one."
                     )
         return faults
+
+
+def _texts(table: Table, cfg: InputSection) -> list[str]:
+    return cleaned((table.tags if cfg.aligned_with else table.texts)(cfg.column), cfg.clean)
 
 
 @dataclass(frozen=True)

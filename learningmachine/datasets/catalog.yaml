@@ -174,6 +174,31 @@ conll2003:
       inputs: [tokens]
       target: tags
 
+genia:
+  about: Abstracts in biology, with 5 types of nested entity. Its development set stands for train
+  licence: GENIA's own terms, and the abstracts are from MEDLINE. Use it for benchmarks.
+  credit: >-
+    Jin-Dong Kim, Tomoko Ohta, Yuka Tateisi, Jun'ichi Tsujii and their annotators (2003). The split
+    is by Hang Yan and colleagues.
+  converter: table
+  columns: [tokens, entity_mentions]
+  extension: jsonl
+  files:
+    train:
+      path: genia/dev.jsonlines
+      url: https://raw.githubusercontent.com/yhcc/CNN_Nested_NER/d1c9fae196e2d7692f3d5afd86694dd933b08d71/preprocess/outputs/genia/dev.jsonlines
+      sha256: 18deb63b0f86623c2881b1c91297b3cb86d60414b2b1acc60e0a97cc573cc8b1
+    test:
+      path: genia/test.jsonlines
+      url: https://raw.githubusercontent.com/yhcc/CNN_Nested_NER/d1c9fae196e2d7692f3d5afd86694dd933b08d71/preprocess/outputs/genia/test.jsonlines
+      sha256: d20ea84b8dfc707e9350196156af95581d0b53530d3bfbb842ac87eaf9005b6b
+  settings: {format: jsonl}
+  configs:
+    genia:
+      problem: spans
+      inputs: [tokens]
+      target: {column: entity_mentions, offsets: tokens}
+
 wnut17:
   about: Social media, with 6 types of rare entity
   licence: CC BY 4.0

@@ -27,6 +27,21 @@ _CELLS = {
     "category": {"type": ["string", "null"]},
     "number": {"type": ["number", "null"]},
 }
+_SPAN = {
+    "start": "integer",
+    "end": "integer",
+    "label": "string",
+    "text": "string",
+    "confidence": "number",
+}
+_SPANS = {
+    "type": "array",
+    "items": {
+        "type": "object",
+        "properties": {key: {"type": kind} for key, kind in _SPAN.items()},
+        "required": list(_SPAN),
+    },
+}
 _REFUSALS = {
     "400": "The body is no JSON.",
     "401": "The bearer token is missing or wrong.",
@@ -112,7 +127,8 @@ def _operation_of(model: Model, max_rows: int) -> dict[str, Any]:
     cells: dict[str, Any] = {column: _CELLS[kind] for column, kind in summary["inputs"].items()}
     added: dict[str, Any] = {}
     for name, (value,) in model.answer(probe(model.processor, (3,)), PredictOptions()).items():
-        added[name] = {"type": "string" if isinstance(value, str) else ["number", "null"]}
+        plain = {"type": "string" if isinstance(value, str) else ["number", "null"]}
+        added[name] = _SPANS if isinstance(value, list) else plain
     for target, problem in model.processor.problems.items():
         if problem.kind == "classification":
             added[model.processor.key(target, "prediction")]["enum"] = classes_of(problem)

@@ -114,7 +114,7 @@ def _table(rows: list[Any], model: Model) -> Table:
     if len({key for row in rows if isinstance(row, dict) for key in row}) > _MOST_FIELDS:
         raise UserError(f"rows: they may have {_MOST_FIELDS} different fields. Send fewer.")
     table = table_of(rows, wanted)
-    Mistakes(_at(*fault) for fault in table.faults).raise_any()
+    Mistakes(_at(fault.line, fault.reason) for fault in table.faults).raise_any()
     return table
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.table import Table, as_items, as_text
+from learningmachine.data.tables.cells import LISTS, as_tags, as_text, structure_of, typed
+from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.problems.schemes import is_span_tag
 
@@ -16,6 +17,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|idx|index|key|no|nr|url)$|^unnamed: \d+$)|[a-z]I[dD]$"
 )
 
+_LARGER_THAN_AMOUNTS = 5e7
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T]\d\d?:\d\d\S{0,20})?")
 _DRESSED_NUMBER = re.compile(
     r"[-+]?[$€£¥]? ?\d{1,3}(([.,' \xa0]\d{3}){0,5}|\d{0,12})([.,]\d{1,9})?\s?[%$€£¥]?"
@@ -25,21 +27,32 @@ _DRESSED_NUMBER = re.compile(
 class Column:
     """A column of some of a table's rows."""
 
-    def __init__(self, name: str, cells: list[Any], decimal_comma: bool) -> None:
+    def __init__(self, name: str, cells: list[Any], decimal_comma: bool = False) -> None:
         self.name, self.cells = name, cells
-        self.texts = [as_text(cell).strip() for cell in cells]
+        values = [value for value in map(typed, cells) if value is not None and value != ""]
+        nested = [value for value in values if isinstance(value, list | dict)]
+        # A few texts may look like lists, but a list that is given as one always counts.
+        given = any(isinstance(cell, (*LISTS, dict)) for cell in cells)
+        self.structures = nested if given or len(nested) > len(values) / 2 else []
+        self.texts = [(as_tags if self.structures else as_text)(cell).strip() for cell in cells]
         self.filled = [text for text in self.texts if text]
         self.counts = Counter(self.filled)
         table = Table("", [name], [cells], list(range(len(cells))), decimal_comma=decimal_comma)
         self.numbers, faults = table.numbers(name)
-        self.is_numeric = bool(self.filled) and not faults
+        self.is_numeric = not faults and not np.isnan(self.numbers).all()
         self.first_stray = self.texts[min(faults)] if faults else None
-        self.mostly_numeric = len(faults) < len(self.filled) / 10
+        self.mostly_numeric = len(faults) < np.count_nonzero(~np.isnan(self.numbers)) / 9
 
     @property
     def is_amount(self) -> bool:
         """Whether it holds numbers, and no codes such as 01234."""
         return self.is_numeric and not any(re.match(r"0[0-9]", text) for text in self.counts)
+
+    @property
+    def structure(self) -> str | None:
+        """What most cells are, if they hold more than a text, its tokens or a number."""
+        kinds = Counter(map(structure_of, filter(None, self.structures)))
+        return next((kind for kind, _ in kinds.most_common(1) if kind != "a list"), None)
 
     @property
     def dressed_number(self) -> str | None:
@@ -77,17 +90,41 @@ class Column:
         return Counter(token for text in self.filled for token in split_on_whitespace(text))
 
     @property
+    def is_named_as_id(self) -> bool:
+        """Whether its name says that its cells only refer to things."""
+        return self.spaced < 1.5 and bool(_ID_NAME.search(self.name) or not self.name)
+
+    @cached_property
+    def is_coded(self) -> bool:
+        """Whether its cells are such as faq-17, and not words."""
+        with_digits = np.mean([any(map(str.isdigit, text)) for text in self.filled] or [False])
+        return bool(self.spaced <= 2 and with_digits > 0.9 and all(map(str.isascii, self.counts)))
+
+    @cached_property
     def is_id(self) -> bool:
         """Whether it only names its row, or another thing that the model will not meet again."""
-        if _ID_NAME.search(self.name.strip()) or not self.name.strip():
-            return self.spaced < 1.5
-        if all(map(_DATE.fullmatch, self.counts)):
+        if self.is_named_as_id or all(map(_DATE.fullmatch, self.counts)):
             return True
-        if self.is_numeric:
-            steps = np.diff(self.numbers)
-            return self.variety == 1 and bool((steps > 0).all() and (steps % 1 == 0).all())
-        with_digits = np.mean([any(map(str.isdigit, text)) for text in self.filled])
-        return bool(self.variety > 0.9 and self.spaced <= 2 and with_digits > 0.9)
+        if not self.is_numeric:
+            return self.variety > 0.9 and self.is_coded
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        counts_up = len(numbers) > 1 and (np.diff(numbers) > 0).all()
+        is_hash = self.variety > 0.5 and np.mean(abs(numbers) > _LARGER_THAN_AMOUNTS) > 0.9
+        return bool((counts_up or is_hash) and not (numbers % 1).any())
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds prose, and no names of things."""
+        varies = self.variety > 0.1 or self.spaced > 4
+        return self.words >= 2 and varies and not self.is_id and not self.structure
+
+    def as_given(self, row: int) -> str:
+        """A cell's text with its outer spaces, which offsets count."""
+        return as_text(self.cells[row])
+
+    def by_token(self, rows: Array) -> "Column":
+        """The tokens of some rows, as cells."""
+        return Column(self.name, [t for row in rows for t in split_on_whitespace(self.texts[row])])
 
     def follows(self, text: "Column") -> bool:
         """Whether it has a tag or a feature for each token of a text."""
@@ -95,7 +132,3 @@ class Column:
         alike = both.any() and np.mean(self.lengths[both] == text.lengths[both]) > 0.9
         varies = len(set(self.lengths[both])) > 1 or all(map(is_span_tag, self.tokens))
         return bool(alike and varies and self.spaced > 1.5 and len(self.tokens) < len(text.tokens))
-
-    def items(self, separator: str | None) -> list[list[str]]:
-        """The items of each cell that has a list, or separators."""
-        return [[item.strip() for item in as_items(cell, separator) or []] for cell in self.cells]

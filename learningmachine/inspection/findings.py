@@ -9,16 +9,17 @@ import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.config.sections import texts_among
-from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import fold
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
-from learningmachine.inspection.leaks import gives_away, spells_out
+from learningmachine.inspection.columns import Column
+from learningmachine.inspection.leaks import Answers, LeakTest, leaks_by_token
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.processor import Processor
-from learningmachine.problems.capabilities import Checked, Labelled
+from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
 from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.problems.problem import Problem
 
 _RARE = 5
 _MOST_UNKNOWN, _MOST_WINDOWED, _TOKENS_TO_JUDGE = 0.35, 0.1, 100
@@ -152,39 +153,31 @@ class Inspector:
                     self._note(f"Texts of {quoted(name)} that are {fate}", case, fix)
 
     def _note_columns(self, samples: list[Rows]) -> None:
-        def cells(column: str) -> list[str]:
-            return [_plain(text) for rows in samples for text in rows.table.texts(column)]
-
-        def numbers(column: str) -> Array:
-            return np.concatenate([rows.table.numbers(column)[0] for rows in samples])
+        def column_of(name: str) -> Column:
+            cells = [cell for rows in samples for cell in rows.table.cells(name)]
+            return Column(name, cells, samples[0].table.decimal_comma)
 
         place = next(_places(samples[0]))
-        for name, cfg in self._inputs.items():
-            own, column = cells(cfg.column), quoted(cfg.column)
-            numeric = np.mean(~np.isnan(numbers(cfg.column))) > 0.9
-            if cfg.type == "text" and numeric and len(self._inputs) > 1:
+        columns = {name: column_of(cfg.column) for name, cfg in self._inputs.items()}
+        for name in self._texts if len(columns) > 1 else []:
+            if columns[name].mostly_numeric:
+                case = f"{place}: column {quoted(columns[name].name)}."
                 fix = "Give such an input `type: number`, or remove it if it is an id."
-                self._note("Numbers that are read as text", f"{place}: column {column}.", fix)
-            for problem in self._processor.problems.values():
-                if problem.kind not in ("classification", "multi_label", "regression"):
-                    continue
-                labels = (
-                    numbers(problem.column)
-                    if problem.kind == "regression"
-                    else cells(problem.column)
-                )
-                is_prose = name in self._texts and np.mean(samples[0].lengths(name)) > 3
-                values = numbers(cfg.column) if numeric else own
-                if (
-                    spells_out(own, cells(problem.column))
-                    if is_prose
-                    else gives_away(values, labels)
-                ):
-                    case = (
-                        f"{place}: column {column} leaks {quoted(problem.column)}, here and below."
-                    )
-                    fix = "Unless it is known when you predict, take it out of the inputs."
-                    self._note("Inputs that give the target away", case, fix)
+                self._note("Numbers that are read as text", case, fix)
+        has_prose = any(column.is_text for column in columns.values())
+        suspects = [column for column in columns.values() if has_prose or len(columns) > 1]
+        for problem in self._processor.problems.values():
+            target = column_of(problem.column)
+            if isinstance(problem, Pretokenized):
+                others = [column for name, column in columns.items() if name != problem.input]
+                leaks = leaks_by_token(others, target)
+            else:
+                test = LeakTest(target.name, _answers_to_leak(problem, target, samples))
+                leaks = test.leaks(suspects, together=has_prose)
+            for column, reason in leaks.items():
+                case = f"{place}: column {quoted(column.name)} leaks, here and below: it {reason}."
+                fix = "Unless it is known when you predict, take it out of the inputs."
+                self._note("Inputs that give the target away", case, fix)
 
     def _note_unknown_words(self, samples: list[Rows], training: bool) -> None:
         if any(entry.layer == "Pretrained" for entry in self._config.architecture):
@@ -212,6 +205,15 @@ class Inspector:
                     "Check the input's `tokenizer`, `lowercase`, `min_count` and `max_vocab`, or"
                     " use `template: pretrained`.",
                 )
+
+
+def _answers_to_leak(problem: Problem, target: Column, samples: list[Rows]) -> Answers:
+    if problem.kind == "regression":
+        return np.concatenate([problem.gold(rows) for rows in samples])
+    if isinstance(problem, Labelled) and not isinstance(problem, Windowed):
+        labels = (names for rows in samples for names in problem.labels_in(rows))
+        return [[problem.labels.name_of(problem.labels.id_of(n)) for n in own] for own in labels]
+    return [[text] if target.counts[text] > 1 else [] for text in target.texts]
 
 
 def _places(rows: Rows) -> Iterator[str]:

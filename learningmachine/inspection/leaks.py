@@ -1,58 +1,190 @@
-"""Whether a column gives the target away."""
+"""Target leakage: whether other columns give the target away, singly or together.
+
+A column is judged by what a decision tree makes of it on rows that the tree never saw.
+"""
 
 import re
+import warnings
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from learningmachine.data.arrays import Array
+from learningmachine.errors import listed, quoted
+from learningmachine.inspection.columns import Column
 
-_ROWS_TO_JUDGE = 20
-_ERRORS_LEFT = 0.05
+_ROWS_TO_JUDGE, _ERRORS_TO_JUDGE = 20, 8
+_MOST_ROWS, _MOST_LABELS, _MOST_TOGETHER, _FOLDS = 3000, 100, 40, 5
+# Each is the share of the errors of a constant answer that the columns leave.
+_ERRORS_LEFT = {"numbers": 0.05, "labels": 0.1, "one label": 0.03, "a useful column": 0.97}
+_LARGE_CLASS = 0.1
 
-
-def gives_away(values: Sequence[str] | Array, labels: Sequence[str] | Array) -> bool:
-    """Whether a row's label follows from another row's with the same name, or the nearest number.
-
-    Each side is a list of names, or an array of numbers with NaN for those that are missing.
-    """
-    numeric = [isinstance(side, np.ndarray) for side in (values, labels)]
-    x, y = _as_numbers(values), _as_numbers(labels)
-    known = np.flatnonzero(~np.isnan(y) & ~np.isnan(x))
-    if len(known) < _ROWS_TO_JUDGE:
-        return False
-    shuffled = np.random.default_rng(0).permutation(known)  # the file may be sorted by label
-    ordered = shuffled[np.argsort(x[shuffled], kind="stable")]
-    comparable = np.diff(x[ordered]) == 0
-    if numeric[0] and comparable.mean() < 0.5:
-        comparable[:] = True
-    if comparable.mean() < 0.5:
-        return False
-    near, far = np.diff(y[ordered])[comparable], np.diff(y[shuffled])
-    errors = [np.mean(gaps**2 if numeric[1] else gaps != 0) for gaps in (near, far)]
-    return bool(errors[0] < _ERRORS_LEFT * errors[1])
+Answers = Array | Sequence[Sequence[str]]
+"""A number for each row, with NaN where it is missing; or each row's labels."""
 
 
-def spells_out(texts: Sequence[str], labels: Sequence[str]) -> bool:
+class LeakTest:
+    """What columns tell of one target. `per_label` also judges each large class alone."""
+
+    def __init__(self, target: str, answers: Answers, *, per_label: bool = True) -> None:
+        self._target, self._per_label = quoted(target), per_label
+        self._labels: list[str] = []
+        if isinstance(answers, np.ndarray):
+            self._rows = _sampled(np.flatnonzero(~np.isnan(answers)))
+            self._gold = answers[self._rows, None]
+        else:
+            counts = Counter(label for own in answers for label in own)
+            self._labels = [label for label, _ in counts.most_common(_MOST_LABELS)]
+            kept = set(self._labels)
+            self._rows = _sampled(np.flatnonzero([not kept.isdisjoint(own) for own in answers]))
+            hot = [[label in answers[row] for label in self._labels] for row in self._rows]
+            self._gold = np.array(hot, dtype=float).reshape(len(hot), len(self._labels))
+        self._exclusive = bool(self._labels) and bool((self._gold.sum(axis=1) == 1).all())
+        self._encoded: dict[Column, Array] = {}
+
+    def leaks(self, columns: Sequence[Column], *, together: bool = True) -> dict[Column, str]:
+        """What each column that leaks does, as in `gives "label" away`."""
+        if len(self._rows) < _ROWS_TO_JUDGE:
+            return {}
+        rest = [column for column in columns if not column.is_text]
+        found = {c: f"gives {self._target} away" for c in rest if self._gives_all_away([c])}
+        rest = [column for column in rest if column not in found][:_MOST_TOGETHER]
+        while together and rest[1:] and self._gives_all_away(rest):
+            culprits = rest
+            for column in rest:  # backward elimination
+                fewer = [other for other in culprits if other is not column]
+                culprits = fewer if fewer and self._gives_all_away(fewer) else culprits
+            for column in culprits:
+                others = listed(other.name for other in culprits if other is not column)
+                found[column] = f"gives {self._target} away, together with {others}"
+            rest = [column for column in rest if column not in culprits]
+        for column in columns if self._labels and self._per_label else []:
+            if column not in found and (reason := self._gives_a_label_away(column)):
+                found[column] = reason
+        return found
+
+    def is_useful(self, column: Column) -> bool:
+        """Whether a small tree does better with the column than a constant answer does."""
+        if len(self._rows) < _ROWS_TO_JUDGE:
+            return False
+        predicted = self._by_tree([column], max_leaf_nodes=4, min_samples_leaf=8)
+        return self._squared_errors_left(predicted) < _ERRORS_LEFT["a useful column"]
+
+    def _gives_all_away(self, columns: list[Column]) -> bool:
+        numbers = [column for column in columns if column.is_numeric]
+        if self._explains(self._by_tree(columns)):
+            return True
+        # A tree is slow to learn a sum, or which of several counts is the largest.
+        is_linear = numbers[1:] and (self._exclusive or not self._labels)
+        return bool(is_linear) and self._explains(self._by_linear_model(numbers))
+
+    def _explains(self, predicted: Array) -> bool:
+        if not self._labels:
+            return self._squared_errors_left(predicted) < _ERRORS_LEFT["numbers"]
+        errors, positives = self._errors(predicted).sum(), self._gold.sum(axis=0)
+        if self._exclusive:
+            errors, of_a_constant = errors / 2, len(self._rows) - positives.max()
+        else:
+            of_a_constant = np.minimum(positives, len(self._rows) - positives).sum()
+        return _ERRORS_TO_JUDGE <= of_a_constant > errors / _ERRORS_LEFT["labels"]
+
+    def _gives_a_label_away(self, column: Column) -> str | None:
+        filled = np.array([bool(column.texts[row]) for row in self._rows])
+        shares, rows = self._gold.mean(axis=0), len(self._rows)
+        if _ERRORS_TO_JUDGE <= filled.sum() <= rows - _ERRORS_TO_JUDGE:
+            alone = self._gold[filled].mean(axis=0) > 0.98
+            for label in np.flatnonzero(alone & (shares < 0.9) & (shares ** filled.sum() < 1e-4)):
+                return f"is filled only where {self._target} is {quoted(self._labels[label])}"
+        if column.is_text:
+            texts = [column.texts[row] for row in self._rows]
+            names = [self._labels[label] for label in self._gold.argmax(axis=1)]
+            return f"spells {self._target} out" if _spells_out(texts, names) else None
+        fewer = np.minimum(shares, 1 - shares) * rows
+        judged = fewer >= max(_ERRORS_TO_JUDGE, _LARGE_CLASS * rows)
+        told = self._errors(self._by_tree([column])) < _ERRORS_LEFT["one label"] * fewer
+        for label in np.flatnonzero(judged & told):
+            return f"gives away where {self._target} is {quoted(self._labels[label])}"
+        return None
+
+    def _errors(self, predicted: Array) -> Array:
+        """For each label, the rows that have it wrongly or lack it."""
+        best = np.arange(len(self._labels)) == predicted.argmax(axis=1)[:, None]
+        return ((best if self._exclusive else predicted > 0.5) != self._gold).sum(axis=0)
+
+    def _squared_errors_left(self, predicted: Array) -> float:
+        spread = ((self._gold - self._gold.mean(axis=0)) ** 2).sum()
+        return float(((self._gold - predicted) ** 2).sum() / spread) if spread else 1.0
+
+    def _by_tree(self, columns: list[Column], **size: int) -> Array:
+        from sklearn.tree import DecisionTreeRegressor  # slow to import, and often not needed
+
+        tree = DecisionTreeRegressor(random_state=0, **({"min_samples_leaf": 2} | size))
+        ranks = [np.unique(self._values(c), return_inverse=True)[1] for c in columns]
+        return _out_of_fold(tree, np.column_stack(ranks), self._gold).reshape(self._gold.shape)
+
+    def _by_linear_model(self, columns: list[Column]) -> Array:
+        from sklearn.linear_model import LinearRegression, LogisticRegression
+        from sklearn.preprocessing import maxabs_scale, scale
+
+        values = np.nan_to_num(np.column_stack(list(map(self._values, columns))))
+        with warnings.catch_warnings(action="ignore"):  # of classes too small, and of convergence
+            values = scale(maxabs_scale(values))
+            if not self._labels:
+                return _out_of_fold(LinearRegression(), values, self._gold)
+            ids = _out_of_fold(LogisticRegression(C=100), values, self._gold.argmax(axis=1))
+        return np.eye(len(self._labels))[ids]
+
+    def _values(self, column: Column) -> Array:
+        """Names get numbers in no order of the file's, which may be sorted by label."""
+        if column.is_numeric:
+            return column.numbers[self._rows]
+        if column not in self._encoded:
+            names = [name for name, count in sorted(column.counts.items()) if count > 1]
+            ids = dict(zip(names, np.random.default_rng(0).permutation(len(names)), strict=True))
+            texts = (column.texts[row] for row in self._rows)
+            self._encoded[column] = np.array([ids.get(t, -1 if t else -2) for t in texts])
+        return self._encoded[column]
+
+
+def leaks_by_token(columns: Sequence[Column], tags: Column) -> dict[Column, str]:
+    """As `LeakTest.leaks`, for the columns that have a feature for each tag."""
+    aligned = [column for column in columns if np.mean(column.lengths == tags.lengths) > 0.9]
+    if not aligned:
+        return {}
+    rows = np.flatnonzero(np.all([column.lengths == tags.lengths for column in aligned], axis=0))
+    rows = _sampled(rows)[: _MOST_ROWS // 3]
+    test = LeakTest(tags.name, [[tag] for tag in tags.by_token(rows).texts], per_label=False)
+    originals = {column.by_token(rows): column for column in aligned}
+    return {originals[column]: reason for column, reason in test.leaks(list(originals)).items()}
+
+
+def _sampled(rows: Array) -> Array:
+    return np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
+
+
+def _out_of_fold(model: Any, values: Array, gold: Array) -> Array:
+    predicted = np.empty_like(gold)
+    for fold in range(_FOLDS):
+        held = np.arange(len(gold)) % _FOLDS == fold
+        if (gold[~held] == gold[~held][0]).all():
+            predicted[held] = gold[~held][0]
+        else:
+            answers = model.fit(values[~held], gold[~held]).predict(values[held])
+            predicted[held] = answers.reshape(predicted[held].shape)
+    return predicted
+
+
+def _spells_out(texts: Sequence[str], labels: Sequence[str]) -> bool:
     """Whether nearly every text holds its own label as a word, and seldom another row's."""
-    pairs = [
-        (text.casefold(), label.casefold())
-        for text, label in zip(texts, labels, strict=True)
-        if label
-    ]
 
     def holds(text: str, label: str) -> bool:
+        text, label = text.casefold(), label.casefold()
         return label in text and bool(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", text))
 
-    if len(pairs) < _ROWS_TO_JUDGE or np.mean([holds(*pair) for pair in pairs]) < 1 - _ERRORS_LEFT:
+    if np.mean(list(map(holds, texts, labels))) < 0.95:
         return False
-    others = zip(pairs, np.random.default_rng(0).permutation(len(pairs)), strict=True)
-    strangers = [holds(text, pairs[n][1]) for (text, label), n in others if pairs[n][1] != label]
+    pairs = zip(texts, labels, labels[1:], strict=False)  # the rows are shuffled
+    strangers = [holds(text, other) for text, own, other in pairs if other != own]
     return bool(strangers and np.mean(strangers) < 0.5)
-
-
-def _as_numbers(side: Sequence[str] | Array) -> Array:
-    if isinstance(side, np.ndarray):
-        return side
-    ids = {name: float(number) for number, name in enumerate(dict.fromkeys(side))} | {"": np.nan}
-    return np.array([ids[name] for name in side])

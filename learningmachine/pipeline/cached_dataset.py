@@ -19,7 +19,8 @@ from learningmachine.data.examples import (
     write_columns,
 )
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import Table, as_text, fold
+from learningmachine.data.tables.cells import for_json
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.workers import in_workers, usable_cores
 from learningmachine.pipeline.processor import Chunk, Processor
 
@@ -43,10 +44,10 @@ class CachedDataset:
         names = set(map(fold, [*wanted.required, *wanted.optional]))
         kept = [n for n, name in enumerate(table.header) if self._whole or fold(name) in names]
         header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
-        table = replace(table, header=header, columns=columns, faults=[])
+        table = replace(table, header=header, columns=columns, faults=[], originals={})
         self._folder.mkdir(exist_ok=True)
         self._file(self._chunks).write_text(
-            json.dumps(vars(table), default=as_text), encoding="ascii"
+            json.dumps(vars(table), default=for_json), encoding="ascii"
         )
         self._chunks += 1
         self.rows_added += len(table)

@@ -13,8 +13,9 @@ from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, concatenate
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
+from learningmachine.data.tables.cells import as_name
 from learningmachine.data.tables.reading import Source
-from learningmachine.data.tables.table import Table, as_name
+from learningmachine.data.tables.table import Table, Tagged
 from learningmachine.errors import UserError
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.explaining import explanations
@@ -104,11 +105,17 @@ class Model:
         taggers = [
             own for own in problems if isinstance(own, Pretokenized) and not options.tokenize
         ]
+        tagged = [
+            Tagged(inputs[own.input].column, own.column, self.processor.key(own.name, "prediction"))
+            for own in problems
+            if isinstance(own, Pretokenized)
+        ]
         for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
             for warning in filter(None, [problem.raw_text_warning(rows) for problem in taggers]):
                 log.warning("%s: %s", rows.table.source, warning)
                 taggers = []
-            yield replace(rows.table, tokenised=tokenised).with_columns(self.answer(rows, options))
+            table = replace(rows.table, tokenised=tokenised, tagged=tagged)
+            yield table.with_columns(self.answer(rows, options))
 
     def inputs_for(self, options: PredictOptions) -> Mapping[str, InputSection]:
         """How to read the inputs under some options, all of which must apply."""

@@ -108,23 +108,71 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
         predicted = problem.marks(case.predicted, row, case.rendered)
     inputs = []
     for name, cfg in row.inputs.items():
-        if not cfg.aligned_with:
-            sides = (
-                {"labelled": gold[name], "predicted": predicted[name]} if name in gold else {"": []}
-            )
-            inputs += [[name, side, _pieces(row.texts(name)[0], m)] for side, m in sides.items()]
+        text = row.texts(name)[0]
+        if name in gold:
+            sides = {"labelled": gold[name], "predicted": predicted[name]}
+            if isinstance(problem, Labelled):
+                text, sides = _where_they_differ(text, sides)
+            for side, marks in sides.items():
+                inputs += [[name, side, _pieces(text, own)] for own in _uncrossed(marks)]
+        elif not cfg.aligned_with:
+            inputs.append([name, "", _pieces(text, [])])
     place = f"{Path(row.table.source).name}:{row.table.lines[0]}"
-    answers = {} if problem.tokenised and gold else {"gold": case.gold, "predicted": case.predicted}
+    marks_say_all = gold and isinstance(problem, Labelled)
+    answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
     return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
 
 
-def _pieces(text: str, marks: list[Mark]) -> list[list[Any]]:
-    """A text as pieces, each with its label or null. Long stretches lose their middle."""
-    pieces: list[list[Any]] = []
-    done = 0
-    for start, stop, label in sorted(marks):
-        pieces += [[text[done:start], None], [text[start:stop], label]]
-        done = stop
-    pieces.append([text[done:], None])
+def _where_they_differ(
+    text: str, sides: dict[str, list[Mark]]
+) -> tuple[str, dict[str, list[Mark]]]:
+    """Of a long text, the stretch around its first mistake. It cuts through no mark."""
+    one, other = map(set, sides.values())
+    if len(text) <= _CHARACTERS or one == other:
+        return text, sides
+    first = min(one ^ other)[0]
+    start = max(0, first - _CHARACTERS_AROUND)
+    stop = start + _CHARACTERS
+    for mark in sorted(one | other):
+        stop = max(stop, mark[1]) if mark[0] < stop else stop
+    for mark in sorted(one | other, key=lambda mark: -mark[1]):
+        start = min(start, mark[0]) if mark[1] > start else start
+    lead = "… " * (start > 0)
+    shift = len(lead) - start
+    return lead + text[start:stop] + " …" * (stop < len(text)), {
+        side: [(a + shift, b + shift, label) for a, b, label in marks if start <= a < stop]
+        for side, marks in sides.items()
+    }
+
+
+def _uncrossed(marks: list[Mark]) -> list[list[Mark]]:
+    """Lines of marks that nest, outer ones first. One that crosses another takes the next line."""
+    lines: list[list[Mark]] = [[]]
+    for mark in sorted(marks, key=lambda mark: (mark[0], -mark[1])):
+        fitting = (own for own in lines if not any(mark[0] < b < mark[1] for _, b, _ in own))
+        if (line := next(fitting, None)) is None:
+            lines.append(line := [])
+        line.append(mark)
+    return lines
+
+
+def _pieces(text: str, marks: list[Mark], offset: int = 0) -> list[list[Any]]:
+    """A text as pieces, each with its label or null. Long stretches lose their middle.
+
+    A piece that has marks within it is a list of pieces itself.
+    """
     end = _CHARACTERS_AROUND if marks else _CHARACTERS // 2
-    return [[t if len(t) <= 2 * end else f"{t[:end]} … {t[-end:]}", label] for t, label in pieces]
+
+    def shortened(start: int, stop: int) -> str:
+        part = text[start - offset : stop - offset]
+        return part if len(part) <= 2 * end else f"{part[:end]} … {part[-end:]}"
+
+    pieces: list[list[Any]] = []
+    done = offset
+    for number, (start, stop, label) in enumerate(marks):
+        if start >= done:
+            inner = [mark for mark in marks[number + 1 :] if mark[0] < stop]
+            within = inner and _pieces(text[start - offset : stop - offset], inner, start)
+            pieces += [[shortened(done, start), None], [within or shortened(start, stop), label]]
+            done = stop
+    return [*pieces, [shortened(done, offset + len(text)), None]]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from learningmachine.console import SHOWN_IN_THE_BAR
-from learningmachine.data.tables.table import as_text
+from learningmachine.data.tables.cells import as_text
 from learningmachine.errors import quoted
 from learningmachine.layers.value import Value
 from learningmachine.pipeline.scores import Scores, describe_scores

@@ -94,7 +94,7 @@ def check_before_reading(plan: Plan) -> None:
         )
     for key, source in _sources(config).items():
         for path in files_of(source):
-            if not path.is_file():
+            if not path.is_file() and not path.is_dir():
                 raise UserError(
                     f"{config.where('data', *key)}: there is no file {path}."
                     " A path in a config starts from the config's folder."

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -165,10 +165,28 @@ def _span_lengths(tags: Ragged) -> Array:
     return lengths * (ids > 0)
 
 
-for _name, _rate in RATES.items():
-    metric(f"span_{_name}", ["tagging"], span_tally)(
-        lambda counts, rate=_rate: rate(counts.pooled())
+def offset_tally(outcome: Outcome) -> Tally:
+    """Count spans that are rows of start, end and label."""
+    gold, predicted = (
+        set(zip(side.owners.tolist(), *side.values.T.tolist(), strict=True))
+        for side in (outcome.gold, outcome.predicted)
     )
+    return Tally(*(np.array([len(spans)]) for spans in (gold & predicted, gold, predicted)))
+
+
+for _name, _rate in RATES.items():
+    for _kind, _tally in (("tagging", span_tally), ("spans", offset_tally)):
+        metric(f"span_{_name}", [_kind], _tally)(lambda counts, rate=_rate: rate(counts.pooled()))
+
+
+def best_recall_bias(tally_at: Callable[[float], Tally], biases: Sequence[float]) -> float:
+    """The one that gives the best F1, less what it could gain by luck."""
+
+    def merit(bias: float) -> float:
+        counts = tally_at(bias).pooled()
+        return float(RATES["f1"](counts) - 0.1 * abs(bias) / np.sqrt(1 + counts.gold))
+
+    return max(biases, key=merit)
 
 
 def _mean_over_groups(of_ranks: OfRanks, groups: Array, relevant: Array, scores: Array) -> float:

@@ -80,6 +80,11 @@ FAULTS = {
         | {"kind": "regression", "inputs": {"review": {}, "twice": {"type": "number"}}},
         r'column "twice" leaks',
     ),
+    "leaking tags": (
+        leaky("old", lambda t: t.slots.str.lower())
+        | {"kind": "tagging", "inputs": {"text": {}, "old": {"aligned_with": "text"}}},
+        r'column "old" leaks',
+    ),
     "number as text": (
         leaky("n", lambda t: t.index % 7) | {"inputs": ["text", "n"]},
         "type: number",

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -47,10 +48,12 @@ def test_side_columns_are_typed_and_others_are_left_out_with_a_reason(cli):
     out = cli(
         "init", write("rows.csv", messy().to_csv(index=False, sep=";")), "--target", "intent"
     ).out
-    inputs = {"text": {}, "shop: #1\u2028x": {"type": "category"}, "price": {"type": "number"}}
-    assert yaml.safe_load(out)["inputs"] == inputs
+    assert yaml.safe_load(out)["inputs"] == {"text": {}}
+    write("model.yaml", re.sub(r"# (?=\S.*: \{)", "", out))
+    inputs = {"text": {}, "shop: #1\u2028x": {"type": "category"}}
+    inputs |= {"price": {"type": "number"}, "weight": {"type": "number"}}
+    assert yaml.safe_load(Path("model.yaml").read_text())["inputs"] == inputs
     reasons = {
-        "weight": "n/a",
         "number": "an id",
         "ticket": "an id",
         "queue": "away",
@@ -63,7 +66,9 @@ def test_side_columns_are_typed_and_others_are_left_out_with_a_reason(cli):
 
 def test_train_takes_a_table(cli):
     write("shop.tsv", messy())
-    assert cli("train", "--data", "shop.tsv", "--target", "intent", *QUICK).status == 0
+    result = cli("train", "--data", "shop.tsv", "--target", "intent", *QUICK)
+    assert result.status == 0
+    assert 'Left out "queue": it gives "intent" away' in result.err
     assert "queue" not in stored("runs/shop")["config"]["inputs"]
     assert cli("test", "--conf", "runs/shop/config.yaml", "--data", "shop.tsv").status == 0
 
@@ -113,8 +118,9 @@ def test_rows_that_alternate_are_sampled_fairly():
         "text\tzip\tlabel\n"
         + "a b\t01234\tpos\nc d\t01234\tneg\na c\t20095\tpos\nb d\t20095\tneg\n" * 5001,
     )
-    config = propose(path, ["label"], None, {}).config
-    assert (config["problem"], config["inputs"]["zip"]) == ("classification", {"type": "category"})
+    config, comments = propose(path, ["label"], None, {})
+    assert config["problem"] == "classification"
+    assert "zip: {type: category}  # it tells little alone" in str(comments)
 
 
 def test_a_run_from_a_table_keeps_its_config_true_and_its_table_safe(cli, refused):

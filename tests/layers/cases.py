@@ -26,6 +26,7 @@ COLUMNS = {
     "labels": ["p,q", "q", "p", "r,p", "q"],
     "score": [1.5, -2, 0, 4, 1],
     "tags": ["O B-A I-A O O O B-B I-B", "B-A", "", "B-B O O B-A", "O B-A"],
+    "spans": [[[4, 11, "A"], [8, 11, "B"]], [[0, 4, "A"]], None, [], [[4, 7, "A"]]],
     "answer": ["red fox", "owls", "", "1999", "fox"],
     "words": ["ran fox", "owls hunt by night", "none", "1999", "fox"],
 }
@@ -36,6 +37,7 @@ _TARGETS = {
     "MultiLabel": {"problem": "classification", "column": "labels", "multi_label": True},
     "Regression": {"problem": "regression", "column": "score"},
     "Tagging": {"problem": "tagging", "column": "tags", "input": "a"},
+    "Spans": {"problem": "spans", "column": "spans", "input": "a"},
     "Mrc": {"problem": "mrc", "column": "answer"},
     "Seq2Seq": {"problem": "seq2seq", "column": "words", "input": "a"},
 }

@@ -33,6 +33,7 @@ _MODELS = {
         {"layer": "Concat", "input": ["words", "shapes", "spellings"]},
         {"layer": "BiLSTM", "hidden_dim": 6},
     ],
+    "spans": [_WORDS, {"layer": "BiLSTM", "hidden_dim": 6}],
     "mrc": [
         _WORDS | {"input": "question"},
         {"id": "passage_words", "reuse": "words", "input": "passage"},

@@ -7,7 +7,7 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.data.text.tokenizers import split_on_whitespace
-from tests.support import KINDS, ROOT, config_for, write, write_lines
+from tests.support import KINDS, config_for, stored_fixture, write, write_lines
 
 PIECES = [
     "a",
@@ -29,9 +29,14 @@ PIECES = [
 PIECES += [*"  \t\n\r\0\u00a0\u200b\u0301\u2028\ufeff\ud800", "x" * 300]
 
 
+def steady(answer):
+    """Spans without their confidences, whose last digits depend on the batch."""
+    return str([[*span.values()][:4] for span in answer]) if isinstance(answer, list) else answer
+
+
 @pytest.mark.parametrize("name", [*KINDS, "pretrained", "export_tagging"])
 def test_one_prediction_for_each_row(name):
-    stored, chance = ROOT / "tests" / "promises" / "version_1" / name, random.Random(0)
+    stored, chance = stored_fixture(name), random.Random(0)
     columns = json.loads(stored.with_suffix(".json").read_bytes())["rows"][0]
     texts = [key for key in columns if key in ("text", "review", "question", "passage", "date")]
     rows = [
@@ -43,7 +48,9 @@ def test_one_prediction_for_each_row(name):
     assert predicted[texts].to_dict("records") == rows
     assert predicted.prediction.notna().all()
     alone = [machine.predict([row]).prediction[0] for row in rows[:15]]
-    assert alone == pytest.approx(predicted.prediction[:15].tolist(), abs=1e-3)
+    assert list(map(steady, alone)) == pytest.approx(
+        list(map(steady, predicted.prediction[:15])), abs=1e-3
+    )
     for row, answer in zip(rows, predicted.prediction, strict=True):
         if name in ("tagging", "pretrained", "export_tagging"):
             assert len(answer.split()) == len(split_on_whitespace(row["text"]))

@@ -24,7 +24,7 @@ from learningmachine.training.optimizers import try_out_settings
 from learningmachine.training.preparation import check_before_reading, set_up
 from tests.neuronblocks.projects import block, output, project
 from tests.robustness.mutations import at, damaged, mutated, nearby, places_in
-from tests.support import KINDS, ROOT, plain_config, write
+from tests.support import KINDS, plain_config, stored_fixture, write
 
 pytestmark = pytest.mark.slow
 
@@ -60,6 +60,7 @@ def survives(count, attempt):
         ("a.conllu", b"# a\n1-2\tAu\t_\t_\t_\t_\t_\t_\t_\t_\n1\tA\ta\tADP\t_\t_\t0\troot\t_\t_\n"),
         ("a.csv", b'title\nform;upos\n"a;""b""";X\nc;Y\n'),
         ("a.tsv", b'form\tupos\n"a\tX\nc\tY\n'),
+        ("a.txt", b"__label__X a b\n__label__X __label__Y c\n"),
         ("a.jsonl", b'{"form": ["a", "b"], "upos": "X Y"}\n{"form": 1, "upos": null}\n'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -140,7 +141,7 @@ def test_the_translator(cli):
 
 @pytest.mark.parametrize("name", [*KINDS, "side_columns", "pretrained"])
 def test_edited_models(name, cli):
-    stored = ROOT / "tests" / "promises" / "version_1" / name
+    stored = stored_fixture(name)
     rows = write("rows.json", json.loads(stored.with_suffix(".json").read_bytes())["rows"])
 
     def attempt(chance, note):

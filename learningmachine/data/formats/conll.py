@@ -1,17 +1,27 @@
 """CoNLL and CoNLL-U: a token a line, and a blank line between sentences."""
 
+import logging
 import re
-from collections.abc import Iterator
-from itertools import chain, groupby
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet, split_on_spaces
-from learningmachine.data.tables.table import Fault, as_text
+from learningmachine.data.tables.cells import as_text
+from learningmachine.data.tables.table import Fault, Original, Table, find_column, fold
+from learningmachine.data.text.tokenizers import split_on_whitespace
 from learningmachine.errors import counted
 
+log = logging.getLogger(__name__)
+
+ONE_SENTENCE = "This file is one sentence: it has no blank lines. Put one after each sentence."
+_LONGEST_SENTENCE = 200
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905
 _CONLLU_NOT_A_WORD = re.compile(r"#|\d+[-.]\d+\t")  # comments, multiword ranges and empty nodes
+_KEY_AND_VALUE = re.compile(r"# *\w[\w.:-]*( \w+)? *=( |$)")
+_DOCUMENT = "-DOCSTART-"
 
-Sentence = list[tuple[int, list[str]]]
+Sentence = tuple[list[tuple[int, list[str]]], Original]
+"""The line and the fields of each token, and every line since the sentence before."""
 
 
 def read_conll(lines: Iterator[str], request: Request) -> Sheet:
@@ -20,23 +30,60 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
     first = next(sentences, None)
     if first is None:
         return Sheet(request.settings.columns or request.wanted.required, iter([]))
-    header = _header(len(first[0][1]), request)
-    return Sheet(header, (_row(sentence, len(header)) for sentence in chain([first], sentences)))
+    tokens, original = first
+    header = tokens[0][1]
+    if _is_header(header, request):
+        kept = [line for n, line in enumerate(original.lines) if n != original.tokens[0]]
+        places = [place - 1 for place in original.tokens[1:]]
+        first = tokens[1:], original._replace(lines=kept, tokens=places)
+    else:
+        header = _header(len(header), request)
+    originals: dict[int, Original] = {}
+
+    def rows() -> Iterator[Record]:
+        lengths: list[int] = []
+        for tokens, original in chain([first] if first[0] else [], sentences):
+            lengths = [*lengths[:1], len(tokens)]
+            if not request.wanted.labels_required:
+                originals[tokens[0][0]] = original
+            yield _row(tokens, len(header))
+        if request.wanted.inputs and len(lengths) == 1 and lengths[0] > _LONGEST_SENTENCE:
+            log.warning("%s: %s", request.source, ONE_SENTENCE)
+
+    return Sheet(header, rows(), originals=originals)
 
 
 def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
-    numbered = (
-        (number, line.strip(" \t\r\n"))
-        for number, line in enumerate(lines, 1)
-        if not (request.format == "conllu" and _CONLLU_NOT_A_WORD.match(line))
-    )
-    for is_break, group in groupby(numbered, key=lambda item: _is_break(item[1])):
-        if not is_break:
-            yield [(number, _fields(line, request.settings.separator)) for number, line in group]
+    is_conllu, separator = request.format == "conllu", request.settings.separator
+    block: list[str] = []
+    width = start = 0  # the fields of a token, and where in the block this group of lines starts
+    for number, line in enumerate(chain(lines, [""]), 1):
+        if line.strip() and not line.lstrip().startswith(_DOCUMENT):
+            block.append(line.rstrip("\r\n"))
+            continue
+        group = {place: block[place].strip(" \t") for place in range(start, len(block))}
+        if group and not _is_comment(last := group[len(block) - 1], 0, separator):
+            width = len(_fields(last, separator))
+        places: list[int] = []
+        for place, text in group.items():
+            if is_conllu and _CONLLU_NOT_A_WORD.match(text):
+                continue
+            if places or not _is_comment(text, width, separator):
+                places.append(place)
+        if places:
+            tokens = [(number - len(block) + n, _fields(group[n], separator)) for n in places]
+            yield tokens, Original(block, places, is_conllu)
+            block = []
+        if block or line.strip():
+            block.append(line.rstrip("\r\n"))
+        start = len(block)
 
 
-def _is_break(line: str) -> bool:
-    return not line.strip() or line.startswith("-DOCSTART-")
+def _is_comment(line: str, width: int, separator: str | None) -> bool:
+    """For the lines before a sentence, whose first token may well be # or #travel."""
+    if _KEY_AND_VALUE.match(line):
+        return True
+    return line.startswith("# ") and len(_fields(line, separator)) != width
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
@@ -45,27 +92,81 @@ def _fields(line: str, separator: str | None) -> list[str]:
     return line.split("\t") if "\t" in line else split_on_spaces(line)
 
 
+def _is_header(fields: list[str], request: Request) -> bool:
+    names, wanted = list(map(fold, fields)), request.wanted
+    needed = set(map(fold, request.settings.columns or wanted.required))
+    # One name alone could be the first word of the text.
+    return needed <= set(names) and bool(needed - {names[0]}) and request.format != "conllu"
+
+
 def _header(width: int, request: Request) -> list[str]:
-    if request.settings.columns:
-        layouts = request.layouts()
+    inputs, labels = request.wanted.inputs, request.wanted.labels
+    if columns := request.settings.columns:
+        read = [[c for c in columns if c in names] for names in (inputs + labels, inputs)]
+        layouts = request.layouts() + ([] if request.wanted.labels_required else read)
         return next((names for names in layouts if len(names) == width), layouts[0])
     if request.format == "conllu":
         return _CONLLU_COLUMNS
     # With no names given, the inputs are the first columns and the labels are the last.
-    inputs, labels = request.wanted.inputs, request.wanted.labels
+    inputs = inputs or ["tokens"]
     if width < len(inputs + labels):
         return request.wanted.required
     unnamed = range(len(inputs) + 1, width - len(labels) + 1)
     return [*inputs, *(f"column{number}" for number in unnamed), *labels]
 
 
-def _row(sentence: Sentence, width: int) -> Record:
-    for number, fields in sentence:
+def _row(tokens: list[tuple[int, list[str]]], width: int) -> Record:
+    for number, fields in tokens:
         if len(fields) != width:
             return Fault(
                 number,
                 f"this line has {counted(len(fields), 'field')}, but {width} are expected."
                 " data.columns names the fields of a line.",
             )
-    columns = zip(*(fields for _, fields in sentence), strict=True)
-    return sentence[0][0], [as_text(column) for column in columns]
+    columns = zip(*(fields for _, fields in tokens), strict=True)
+    return tokens[0][0], [as_text(column) for column in columns]
+
+
+def conll_sentence(row: Sequence[str], original: Original | None) -> str:
+    """A cell with a field for each token is spread over the lines; any other is repeated."""
+    columns = [split_on_whitespace(cell) for cell in row]
+    length = max(map(len, columns))
+    spread = [c if len(c) == length else [" ".join(c) or "_"] * length for c in columns]
+    above = original.lines[: original.tokens[0]] if original else []
+    lines = [line for line in above if not line[:1].isdigit()]  # a multiword range is no token
+    lines += map("\t".join, zip(*spread, strict=True))
+    return "".join(f"{line}\n" for line in lines) + "\n"
+
+
+def conllu_sentences(table: Table) -> Iterator[str]:
+    """A predicted tag takes the place of its target's field, or else goes into MISC."""
+    texts = table.texts(table.tagged[0].text)
+    predictions = {own.target: table.texts(own.prediction) for own in table.tagged}
+    for row, line in enumerate(table.lines):
+        original, header = table.originals.get(line), table.header[: len(_CONLLU_COLUMNS)]
+        if not (original and original.is_conllu):
+            original, header = _as_conllu(split_on_whitespace(texts[row])), _CONLLU_COLUMNS
+        lines = list(original.lines)
+        for target, predicted in predictions.items():
+            column = find_column(header, target, table.source)
+            tags = split_on_whitespace(predicted[row])
+            for place, tag in zip(original.tokens, tags, strict=False):
+                fields = lines[place].split("\t")
+                if column is None or column >= len(fields):
+                    fields[-1] = _in_misc(fields[-1], target, tag)
+                else:
+                    fields[column] = tag
+                lines[place] = "\t".join(fields)
+        yield "".join(f"{line}\n" for line in lines) + "\n" * bool(lines)
+
+
+def _as_conllu(tokens: list[str]) -> Original:
+    blanks = "\t_" * (len(_CONLLU_COLUMNS) - 2)
+    lines = [f"{number}\t{token}{blanks}" for number, token in enumerate(tokens, 1)]
+    return Original(lines, list(range(len(lines))), is_conllu=True)
+
+
+def _in_misc(misc: str, target: str, tag: str) -> str:
+    key = re.sub(r"[\s|=]", "_", target)
+    others = [item for item in misc.split("|") if item != "_" and item.partition("=")[0] != key]
+    return "|".join([*others, key + "=" + tag.replace("|", r"\p")])

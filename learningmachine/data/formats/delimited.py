@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from learningmachine import limits
+from learningmachine.data.formats.fasttext import is_fasttext, read_fasttext
+from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, counted
 
 SEPARATORS = "\t,;"
+_LINE_ENDS = "\r\n"
 _NO_SEPARATOR = "\x1f"  # a one-column file is read as if by a separator that it does not hold
-_LINES_SAMPLED = 50
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -23,6 +25,8 @@ class _Layout:
     separator: str
     csv_quoting: bool
     first_line: int
+    unnamed: int = 0
+    """The empty cells at the end of the header."""
 
 
 def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
@@ -30,18 +34,27 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     head: list[str] = []
     if request.settings.skip_header:
-        head.extend(islice(lines, _LINES_SAMPLED))
+        head.extend(islice(lines, ROWS_SAMPLED))
         layout = _without_header(head[1:], request)
         # Below a title, a header still shows itself where it has the same names.
         names = [list(map(fold, _cells(line, layout.separator))) for line in head]
         own = list(map(fold, layout.header))
         layout = replace(layout, first_line=2 + (names.index(own) if own in names else 0))
     else:
-        layout = _find_header(lines, head, request) or _without_header(head, request)
+        found = _find_header(lines, head, request)
+        if not found and not request.settings.columns and is_fasttext(head):
+            return read_fasttext(chain(head, lines), request)
+        layout = found or _without_header(head, request)
+        if found and request.wanted.labels_required:
+            head.extend(islice(lines, ROWS_SAMPLED))
+            cells = [_cells(line, layout.separator, layout.csv_quoting) for line in head]
+            above, below = cells[: layout.first_line - 2], cells[layout.first_line - 1 :]
+            refuse_row_as_header(above, layout.header, below, request)
     rows = chain(head[layout.first_line - 1 :], lines)
     split = _split_csv if layout.csv_quoting else _split_lines
     records = _fit_to_header(split(rows, layout, request), layout, request)
-    return Sheet(layout.header, records, decimal_comma=layout.separator == ";")
+    header, decimal_comma = list(layout.header), layout.separator == ";"
+    return Sheet(header, under_header(header, records, request), decimal_comma)
 
 
 def read_text(lines: Iterator[str], request: Request) -> Sheet:
@@ -51,7 +64,7 @@ def read_text(lines: Iterator[str], request: Request) -> Sheet:
             f"{request.source}: the format text gives one column, but"
             f" {len(request.wanted.required)} are needed. Use a table with a header."
         )
-    records = ((number, [line.rstrip("\r\n")]) for number, line in enumerate(lines, 1))
+    records = ((number, [line.rstrip(_LINE_ENDS)]) for number, line in enumerate(lines, 1))
     return Sheet(request.wanted.required, records)
 
 
@@ -62,7 +75,7 @@ def _separators(request: Request) -> str:
 
 def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
     """The cells of one line, less the empty ones at its end."""
-    line = line.rstrip("\r\n")
+    line = line.rstrip(_LINE_ENDS)
     try:
         cells = (
             next(csv.reader([line], delimiter=separator)) if csv_quoting else line.split(separator)
@@ -77,7 +90,7 @@ def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
 def _uses_csv_quoting(request: Request, separator: str, header_line: str = "") -> bool:
     if request.settings.quoting != "auto":
         return request.settings.quoting == "csv"
-    if any(map(_QUOTED_CELL.fullmatch, header_line.rstrip("\r\n").split(separator))):
+    if any(map(_QUOTED_CELL.fullmatch, header_line.rstrip(_LINE_ENDS).split(separator))):
         return True
     return request.format == "csv" if separator == _NO_SEPARATOR else separator != "\t"
 
@@ -91,12 +104,12 @@ def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _La
             header = _cells(line, separator)
             if wanted <= set(map(fold, header)):
                 shown = separator if separator in line else _NO_SEPARATOR
-                return _Layout(
-                    header, shown, _uses_csv_quoting(request, shown, line), len(head) + 1
-                )
+                quoting = _uses_csv_quoting(request, shown, line)
+                unnamed = len(_cells(f"{line.rstrip(_LINE_ENDS)}{separator}.", separator)) - 1
+                return _Layout(header, shown, quoting, len(head) + 1, unnamed - len(header))
         if request.settings.columns and line.strip():
             # Without a header every line is data, and one that repeats a name must not hide others.
-            head.extend(islice(lines, _LINES_SAMPLED))
+            head.extend(islice(lines, ROWS_SAMPLED))
             break
     return None
 
@@ -168,7 +181,7 @@ def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split
 def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
     unquote = request.settings.quoting == "auto"
     for number, line in enumerate(lines, layout.first_line):
-        cells = line.rstrip("\r\n").split(layout.separator)
+        cells = line.rstrip(_LINE_ENDS).split(layout.separator)
         yield number, list(map(_unquoted, cells)) if unquote and '""' in line else cells
 
 
@@ -192,10 +205,10 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
             continue
         yield from held_back
         held_back.clear()
-        if len(cells) == width:
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        if width <= len(cells) <= width + layout.unnamed:
             yield number, cells
-        elif len(cells) > width and not any(map(str.strip, cells[width:])):
-            yield number, cells[:width]
         else:
             yield Fault(number, _wrong_width(cells, layout, request))
 
@@ -203,7 +216,8 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
 def _wrong_width(cells: list[str], layout: _Layout, request: Request) -> str:
     named = layout.first_line == 1 or request.settings.skip_header
     names = "the config's list of columns" if named else "the header"
-    reason = f"this row has {counted(len(cells), 'cell')}, but {names} has {len(layout.header)}."
+    width = len(layout.header) + layout.unnamed * (len(cells) > len(layout.header))
+    reason = f"this row has {counted(len(cells), 'cell')}, but {names} has {width}."
     if not layout.csv_quoting and any(cell.count('"') % 2 for cell in cells):
         return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."
     return reason

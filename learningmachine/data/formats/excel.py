@@ -10,13 +10,15 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from learningmachine import limits
+from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.tables.table import Fault, as_text, fold, missing_column
+from learningmachine.data.tables.cells import as_text
+from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.errors import UserError, import_extra, listed, quoted
 
 _MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
@@ -41,7 +43,7 @@ def read_excel(path: Path, request: Request) -> Sheet:
     pages = [book[name]] if name else book.worksheets
     if columns := request.settings.columns:
         rows = islice(_rows(pages[0], request), request.settings.skip_header, None)
-        return Sheet(columns, _fitted(rows, len(columns)))
+        return _sheet(list(columns), rows, request)
     found = {page.title: sheet for page in pages if (sheet := _below_header(page, request))}
     if len(found) > 1:
         raise UserError(
@@ -140,22 +142,26 @@ def _plain(cell: Any) -> Any:
 
 def _below_header(page: Any, request: Request) -> Sheet | None:
     rows, wanted = _rows(page, request), set(map(fold, request.wanted.required))
+    above: list[list[Any]] = []
     for _, cells in islice(rows, limits.LINES_ABOVE_HEADER + 1):
         header = list(map(as_text, cells))
         if wanted <= set(map(fold, header)):
-            return Sheet(header, _fitted(rows, len(header)))
+            below = list(islice(rows, ROWS_SAMPLED))
+            refuse_row_as_header(above, header, [cells for _, cells in below], request)
+            return _sheet(header, chain(below, rows), request)
+        above.append(cells)
     return None
 
 
-def _fitted(rows: Numbered, width: int) -> Iterator[Record]:
+def _sheet(header: list[str], rows: Numbered, request: Request) -> Sheet:
+    return Sheet(header, under_header(header, _padded(rows, len(header)), request))
+
+
+def _padded(rows: Numbered, width: int) -> Iterator[Record]:
     held_back: list[Record] = []  # empty rows count only between the rows of a single column
     for number, cells in rows:
         if not cells:
             held_back += [(number, [None])] * (width == 1)
-        elif len(cells) > width:
-            yield Fault(
-                number, "this row has a cell in a column with no name. Name it, or clear it."
-            )
         else:
             yield from [*held_back, (number, cells + [None] * (width - len(cells)))]
             held_back.clear()

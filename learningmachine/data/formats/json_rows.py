@@ -4,6 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from learningmachine.data.formats.annotations import (
+    from_label_studio,
+    from_prodigy,
+    is_label_studio,
+)
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, quoted
@@ -42,14 +47,12 @@ def _questions(articles: Any, request: Request) -> Iterator[Record]:
 
 def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
     """One object a line."""
-    rows = (
-        (number, parse_json_value(line)) for number, line in enumerate(lines, 1) if line.strip()
-    )
-    return read_objects(rows, request)
+    rows = ((n, parse_json_value(line)) for n, line in enumerate(lines, 1) if line.strip())
+    return read_objects(((number, from_prodigy(row, request)) for number, row in rows), request)
 
 
 def read_json(lines: Iterator[str], request: Request) -> Sheet:
-    """A list of objects, or SQuAD. Its rows are numbered from 1, in place of lines."""
+    """A list of objects, Label Studio's tasks or SQuAD. Its rows are numbered from 1."""
     value = parse_json_value("".join(lines))
     if isinstance(value, Fault):
         raise UserError(
@@ -60,7 +63,9 @@ def read_json(lines: Iterator[str], request: Request) -> Sheet:
         return read_squad(value["data"], request)
     if not isinstance(value, list):
         raise UserError(f"{request.source}: expected a list of objects, one for each row.")
-    return read_objects(enumerate(value, 1), request)
+    if is_label_studio(value, request):
+        return read_objects(enumerate(from_label_studio(value, request), 1), request)
+    return read_objects(enumerate((from_prodigy(row, request) for row in value), 1), request)
 
 
 def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.data.formats.sheet import Request, Sheet
-from learningmachine.data.tables.table import Table, as_text, distinct_names
+from learningmachine.data.tables.cells import as_text, for_json
+from learningmachine.data.tables.table import Table, distinct_names
 from learningmachine.errors import UserError, import_extra
 
 _ROWS_AT_ONCE = 8192
@@ -103,7 +104,7 @@ def _column(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
 
 def _text_of(cell: Any) -> str:
     nested = isinstance(cell, list | dict)
-    return json.dumps(cell, ensure_ascii=False, default=as_text) if nested else as_text(cell)
+    return json.dumps(cell, ensure_ascii=False, default=for_json) if nested else as_text(cell)
 
 
 def _is_long(cell: Any) -> bool:

@@ -1,11 +1,11 @@
 """What every format's reader takes and returns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from learningmachine.config.sections import DataSection
-from learningmachine.data.tables.table import Fault
+from learningmachine.data.tables.table import Fault, Original, fold
 
 Record = tuple[int, list[Any]] | Fault
 
@@ -44,6 +44,14 @@ class Request:
         fewest = [name for name in columns if name not in spare]
         return [columns] if fewest == columns else [columns, fewest]
 
+    def names_for(self, text: str, label: str, *rest: str) -> list[str]:
+        """A format that has no names of its own takes those of the only input and label."""
+        own = [text, label, *rest]
+        for place, names in enumerate((self.wanted.inputs, self.wanted.labels)):
+            if len(names) == 1 and fold(names[0]) not in own:
+                own[place] = names[0]
+        return own
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -52,6 +60,7 @@ class Sheet:
     header: list[str]
     records: Iterator[Record]
     decimal_comma: bool = False
+    originals: dict[int, Original] = field(default_factory=dict)
 
 
 def split_on_spaces(line: str) -> list[str]:

@@ -21,9 +21,13 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
 from learningmachine.data.formats.excel import read_excel
+from learningmachine.data.formats.fasttext import read_fasttext
+from learningmachine.data.formats.folders import read_folder
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
 from learningmachine.data.formats.parquet import cells_of, read_parquet
+from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
+from learningmachine.data.formats.word_rows import in_sentences
 from learningmachine.data.tables.table import Fault, Table, fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import as_list
@@ -50,7 +54,10 @@ _READERS: dict[str, Callable[[Iterator[str], Request], Sheet]] = {
     "json": read_json,
     "conll": read_conll,
     "conllu": read_conll,
+    "fasttext": read_fasttext,
+    "rasa": read_rasa,
 }
+_OTHER_EXTENSIONS = {"jsonlines": "jsonl", "ndjson": "jsonl", "yml": "rasa", "yaml": "rasa"}
 _BINARY_READERS = {"xlsx": read_excel, "parquet": read_parquet}
 
 
@@ -95,7 +102,11 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         yield from _tables(request, _read_in_memory(source, request))
     for file in files:
         request = Request(name_of(file), format_of(file, settings), settings, wanted)
-        if request.format in _BINARY_READERS:
+        if file.is_dir():
+            sheet = read_folder(file, request, lambda path: "".join(lines_of(path, settings)))
+        elif request.format == "ann":
+            raise UserError(f"{file}: brat's files are read together. Name their folder.")
+        elif request.format in _BINARY_READERS:
             sheet = _BINARY_READERS[request.format](file, request)
         else:
             sheet = _READERS[request.format](lines_of(file, settings), request)
@@ -113,13 +124,16 @@ def format_of(path: Path, settings: DataSection) -> str:
     """`data.format` is about files like the training file; others go by their extension."""
     extension = extension_of(path)
     like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
-    known = extension in _READERS or extension in _BINARY_READERS
+    name = _OTHER_EXTENSIONS.get(extension, extension)
+    known = name in (*_READERS, *_BINARY_READERS, "ann")
     if settings.format and (like_train or not known):
         return settings.format
-    return extension if known else "tsv"
+    return name if known else "tsv"
 
 
 def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:
+    if request.settings.sentence_column:
+        sheet = in_sentences(sheet, request)
     chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
     yield _table(request, sheet, next(chunks, []))
     for records in chunks:
@@ -225,7 +239,9 @@ def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
                 f"{name}:{rows[place][0]}: a cell may hold {most:,} characters at most."
                 " Split the text over several rows."
             )
-    return Table(name, header, columns, [line for line, _ in rows], faults, sheet.decimal_comma)
+    lines = [line for line, _ in rows]
+    originals = {line: sheet.originals.pop(line) for line in lines if line in sheet.originals}
+    return Table(name, header, columns, lines, faults, sheet.decimal_comma, originals=originals)
 
 
 def _may_hold_bytes(cells: Iterable[Any]) -> bool:

@@ -1,8 +1,5 @@
 """A chunk of a user's table, with its cells as they were given."""
 
-import contextlib
-import datetime
-import json
 import math
 import re
 import unicodedata
@@ -13,19 +10,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.data.arrays import Array
+from learningmachine.data.tables.cells import as_tags, as_text
 from learningmachine.errors import UserError, listed, quoted, suggest
 
-NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
-_JSON_LIST = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
 _POINT_OR_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 class Fault(NamedTuple):
-    """Why the row at a line cannot be used."""
+    """Why the row at a line cannot be used. In a folder, the line is one of a `file`."""
 
     line: int
     reason: str
+    file: str = ""
+
+
+class Original(NamedTuple):
+    """A sentence as it stood in a CoNLL file: its lines, and which of them are its tokens."""
+
+    lines: list[str]
+    tokens: list[int]
+    is_conllu: bool
+
+
+class Tagged(NamedTuple):
+    """The columns of a tagger's text, of its target, and of its prediction."""
+
+    text: str
+    target: str
+    prediction: str
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,8 @@ class Table:
     """Named columns of cells.
 
     `lines` holds the line at which each row starts, and `faults` the lines that gave no row.
-    In the columns named `tokenised`, a list stands for a text's tokens.
+    In the columns named `tokenised`, a list stands for a text's tokens. To write CoNLL back,
+    `originals` has the sentences by their lines, and `tagged` says where the new tags are.
     """
 
     source: str
@@ -43,6 +58,8 @@ class Table:
     faults: list[Fault] = field(default_factory=list)
     decimal_comma: bool = False
     tokenised: Sequence[str] = ()
+    originals: Mapping[int, Original] = field(default_factory=dict)
+    tagged: Sequence[Tagged] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -60,10 +77,15 @@ class Table:
 
     def texts(self, name: str) -> list[str]:
         """A column's cells as text."""
-        return [cell if type(cell) is str else as_text(cell) for cell in self.cells(name)]
+        cells = self.cells(name)
+        return [cell if type(cell) is str and "[" not in cell else as_text(cell) for cell in cells]
+
+    def tags(self, name: str) -> list[str]:
+        """A column that has an item for each token, as text with spaces between them."""
+        return list(map(as_tags, self.cells(name)))
 
     def numbers(self, name: str) -> tuple[Array, dict[int, str]]:
-        """A column's numbers, with NaN for empty cells, and the reason for each unreadable row."""
+        """A column's numbers, with NaN for missing ones, and the reason for each unreadable row."""
         numbers, faults, cells = np.full(len(self), np.nan), {}, self.texts(name)
         has_commas = self.decimal_comma and any("," in cell for cell in cells)
         for row, cell in enumerate(cells):
@@ -76,7 +98,7 @@ class Table:
                 )
             elif _NUMBER.fullmatch(plain) and math.isfinite(float(plain)):
                 numbers[row] = float(plain)
-            elif text:
+            elif text.lower() not in _MISSING:
                 faults[row] = (
                     f"column {quoted(name)} holds {quoted(cell)}, which is not a number. Write it"
                     " like 3.5, with no unit or mark for thousands, or leave the cell empty."
@@ -86,7 +108,7 @@ class Table:
     def mistakes(self, of_rows: Mapping[int, str]) -> list[str]:
         """Its own faults and those that were found in its rows, in order, each with its place."""
         faults = [*self.faults, *(Fault(self.lines[row], why) for row, why in of_rows.items())]
-        return [f"{self.source}:{line}: {reason}" for line, reason in sorted(faults)]
+        return [f"{file or self.source}:{line}: {reason}" for line, reason, file in sorted(faults)]
 
     def take(self, rows: Iterable[int]) -> "Table":
         """The table of some rows."""
@@ -110,39 +132,6 @@ class Table:
                 taken.add(fold(name))
             header.append(name)
         return replace(self, header=header + list(added), columns=[*self.columns, *added.values()])
-
-
-def as_text(cell: Any) -> str:
-    """A cell as text. A list holds tokens, and each stays one token."""
-    if isinstance(cell, list | tuple | np.ndarray):
-        return " ".join(NO_BREAK_SPACE.join(as_text(t).split()) or NO_BREAK_SPACE for t in cell)
-    if isinstance(cell, bytes | bytearray):
-        return cell.decode(errors="backslashreplace")
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, datetime.datetime):  # a spreadsheet's dates are midnights
-        return str(cell).removesuffix(" 00:00:00")
-    return "" if cell is None else str(cell)
-
-
-def as_name(cell: Any) -> str:
-    """A cell that names a category."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)  # pandas makes floats of whole numbers in a column with gaps
-    return as_text(cell).strip()
-
-
-def as_items(cell: Any, separator: str | None) -> list[str] | None:
-    """The items of a list, of a list written as JSON, or between separators. None if empty."""
-    if isinstance(cell, str) and _JSON_LIST.fullmatch(cell):
-        with contextlib.suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
-    if isinstance(cell, list | tuple | np.ndarray):
-        return [text for text in map(as_text, cell) if text.strip()]
-    text = cell if isinstance(cell, str) else as_name(cell)
-    return [
-        item for item in (text.split(separator) if separator else [text]) if item.strip()
-    ] or None
 
 
 def fold(name: str) -> str:

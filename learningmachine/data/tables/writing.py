@@ -14,16 +14,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+from learningmachine.data.formats.conll import conll_sentence, conllu_sentences
 from learningmachine.data.formats.excel import write_excel
 from learningmachine.data.formats.parquet import write_parquet
-from learningmachine.data.tables.table import Table, as_text, distinct_names, fold
-from learningmachine.data.text.tokenizers import split_on_whitespace
+from learningmachine.data.tables.cells import LISTS, as_text, for_json
+from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, listed, suggest
 from learningmachine.files import atomic
 
 log = logging.getLogger(__name__)
 
-WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll", "xlsx", "parquet")
+WRITTEN_FORMATS = ("tsv", "csv", "jsonl", "json", "conll", "conllu", "xlsx", "parquet")
 
 _SHEET_TYPES = (int, float, datetime.datetime, type(None))
 _BREAKS_A_LINE = re.compile(r"[\t\r\n]")
@@ -94,7 +95,11 @@ def _write(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -
         case "csv":
             _write_csv(tables, file, raw)
         case "conll":
-            file.writelines(_conll_sentence(row) for table in tables for row in _text_rows(table))
+            for table in tables:
+                originals = map(table.originals.get, table.lines)
+                file.writelines(map(conll_sentence, _text_rows(table), originals))
+        case "conllu":
+            file.writelines(chain.from_iterable(map(conllu_sentences, tables)))
         case "jsonl":
             file.writelines(f"{row}\n" for row in _json_rows(tables))
         case "json":
@@ -124,8 +129,8 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
 def _cell_text(cell: Any, tokenised: bool) -> str:
     if type(cell) is float:  # the commonest by far
         return str(cell)
-    if isinstance(cell, dict) or (isinstance(cell, list) and not tokenised):
-        return json.dumps(cell, ensure_ascii=False, default=as_text)
+    if isinstance(cell, dict) or (isinstance(cell, LISTS) and not tokenised):
+        return json.dumps(cell, ensure_ascii=False, default=for_json)
     return as_text(cell)
 
 
@@ -152,7 +157,7 @@ def _json_rows(tables: Iterable[Table]) -> Iterator[str]:
         names = distinct_names(table.header)
         for row in zip(*table.columns, strict=True):
             yield json.dumps(
-                dict(zip(names, row, strict=True)), ensure_ascii=False, default=as_text
+                dict(zip(names, row, strict=True)), ensure_ascii=False, default=for_json
             )
 
 
@@ -205,11 +210,3 @@ def _write_csv(tables: Iterable[Table], file: TextIO, raw: bool) -> None:
             "Put ' before %s that a spreadsheet would run as a formula. --raw turns this off.",
             counted(guarded, "cell"),
         )
-
-
-def _conll_sentence(row: tuple[str, ...]) -> str:
-    """A cell with a field for each token is spread over the lines; any other is repeated."""
-    columns = [split_on_whitespace(cell) for cell in row]
-    length = max(map(len, columns))
-    spread = [c if len(c) == length else [" ".join(c) or "_"] * length for c in columns]
-    return "".join("\t".join(fields) + "\n" for fields in zip(*spread, strict=True)) + "\n"

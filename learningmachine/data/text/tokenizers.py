@@ -16,6 +16,7 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
     "\U00020000-\U0003ffff"
 )
+_HANGUL = "\u1100-\u115f\uac00-\ud7a3"
 _HALF_WIDTH = {0x3000: 0x20} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _CLEANERS: dict[str, Callable[[str], str]] = {
     "trim": str.strip,
@@ -60,6 +61,8 @@ def tokenize(text: str, tokenizer: str | re.Pattern[str]) -> list[str]:
             return split_on_whitespace(text)
         case "prose":
             return prose_pattern().findall(text)
+        case "fine":
+            return _fine_pattern(ascii_only=text.isascii()).findall(text)
         case "characters":
             return _character_pattern().findall(text.strip())
         case "jieba":
@@ -112,6 +115,16 @@ def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
     if ascii_only:  # the same tokens from a pattern that is several times quicker
         return re.compile(rf"{number}|\w+|\S")
     return re.compile(rf"{number}|(?:[^\W{_UNSPACED}]{_marks()})+|\S{_marks()}")
+
+
+@functools.cache
+def _fine_pattern(*, ascii_only: bool) -> re.Pattern[str]:
+    """It also cuts where a span may end within a word: in 25mg, in inParis, before a particle."""
+    hump = "(?<=[a-z]{2})[A-Z]"
+    if ascii_only:
+        return re.compile(rf"\d+|[A-Za-z](?:(?!{hump})[A-Za-z])*|\S")
+    letter = rf"(?:[^\W\d_{_UNSPACED}{_HANGUL}]{_marks()})"
+    return re.compile(rf"(?:\d{_marks()})+|{letter}(?:(?!{hump}){letter})*|\S{_marks()}")
 
 
 @functools.cache

@@ -1,0 +1,98 @@
+"""The heads for spans."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from learningmachine.layers.blocks import Dense, Drop
+from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
+from learningmachine.layers.heads.tag_heads import CRF
+from learningmachine.layers.layer import NamedAxes
+from learningmachine.layers.specs import Seq
+from learningmachine.layers.value import Value
+from learningmachine.options import PositiveInt, Rate
+from learningmachine.problems.spans import Spans
+from learningmachine.registry import LAYERS
+
+_IMPOSSIBLE = -1e4
+
+
+@LAYERS.register("Biaffine")
+class Biaffine(Head):
+    """Score each label for each span, by its first and last token, its inside and its width.
+
+    Spans may nest and overlap. They are at most a little wider than the widest in training.
+
+    Args:
+        dim: The features of a first and of a last token, which are multiplied.
+        dropout: The share of those features that training drops.
+    """
+
+    def __init__(
+        self, problem: Spans, x: Seq, /, *, dim: PositiveInt = 64, dropout: Rate = 0.1
+    ) -> None:
+        super().__init__()
+        require_tokens_of(problem.input, x)
+        self._labels, self._widest = problem.labels.keys, problem.state.get("widest", 1)
+        size = len(self._labels) or 1
+        self.edges, self.drop = Dense(x.width, 2 * dim), Drop(dropout)
+        self.pairs = Dense(dim, size, bias=False)
+        self.firsts, self.lasts, self.insides = (Dense(x.width, size) for _ in range(3))
+        prior = math.log(problem.state.get("spans_per_token", 1) / size)
+        self.widths = nn.Parameter(torch.full([self._widest, size], prior))
+
+    def named_axes(self) -> NamedAxes:
+        parts = ("firsts", "lasts", "insides")
+        axes: NamedAxes = {
+            f"{name}.{key}": [self._labels] for name in parts for key in ("weight", "bias")
+        }
+        return axes | {
+            "pairs.weight": [self._labels],
+            "widths": [range(self._widest), self._labels],
+        }
+
+    def forward(self, x: Value) -> Tensors:
+        values, further = x.values, torch.arange(self._widest, device=x.mask.device)
+        lasts = torch.arange(values.shape[1], device=values.device)[:, None] + further
+
+        def at_last(per_token: Tensor) -> Tensor:
+            """`[batch, time, features]` as `[batch, first token, further tokens, features]`."""
+            padded = functional.pad(per_token, (0, 0, 0, self._widest))
+            return padded.index_select(1, lasts.flatten()).unflatten(1, (-1, self._widest))
+
+        starts, ends = self.drop(self.edges(values)).chunk(2, -1)
+        scores = self.pairs(starts[:, :, None] * at_last(ends)) + self.widths
+        scores = scores + self.firsts(values)[:, :, None] + at_last(self.lasts(values))
+        scores = scores + at_last(self.insides(values)).cumsum(2)
+        real = at_last(x.mask[..., None].to(values.dtype)) > 0
+        return {"scores": torch.where(real, scores, _IMPOSSIBLE), "mask": x.mask}
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
+        scores, (starts, stops, ids) = outputs["scores"], labels["spans"].unbind(-1)
+        further = stops - starts - 1
+        learnable = (ids >= 0) & (further < self._widest)
+        places = ((starts * self._widest + further) * scores.shape[-1] + ids) * learnable
+        flat = scores.flatten(1)
+        gold = torch.zeros_like(flat).scatter_add(1, places, learnable.to(flat.dtype)).clamp(max=1)
+        loss = functional.binary_cross_entropy_with_logits(flat, gold, reduction="none").sum(1)
+        return {"loss": loss}
+
+
+@LAYERS.register("SpanFinder")
+class SpanFinder(Head):
+    """A CRF if the spans of training are flat, and a Biaffine head if they nest or overlap."""
+
+    def __init__(self, problem: Spans, x: Seq, /) -> None:
+        super().__init__()
+        self.chosen = Biaffine(problem, x) if problem.state.get("overlaps") else CRF(problem, x)
+
+    def named_axes(self) -> NamedAxes:
+        return {f"chosen.{name}": axes for name, axes in self.chosen.named_axes().items()}
+
+    def forward(self, x: Value) -> Tensors:
+        return self.chosen(x)
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
+        return self.chosen.loss(outputs, labels)

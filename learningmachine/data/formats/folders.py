@@ -1,0 +1,91 @@
+"""Folders of texts: with a folder for each class, or with brat's `.ann` beside each `.txt`."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.tables.span_cells import Span, placed
+from learningmachine.data.tables.table import Fault
+from learningmachine.errors import UserError, counted, quoted
+from learningmachine.files import visible_files
+
+log = logging.getLogger(__name__)
+
+_NO_TEXTS = re.compile(r"\.(tsv|csv|jsonl?|jsonlines|conllu?|xlsx|parquet)(\.gz)?$", re.IGNORECASE)
+_TEXT_BOUND = re.compile(r"T\S*\t(\S+) (\d{1,15} \d{1,15}(?:;\d{1,15} \d{1,15})*)\t(.*)")
+
+Read = Callable[[Path], str]
+
+
+def read_folder(folder: Path, request: Request, read: Read) -> Sheet:
+    """Each file becomes a row, numbered from 1. The column `file` has its path."""
+    files = visible_files(folder)
+    if annotations := [file for file in files if file.suffix == ".ann"]:
+        header = request.names_for("text", "spans", "file")
+        return Sheet(header, _annotated(annotations, folder, read))
+    if not files:
+        raise UserError(f"{folder}: this folder holds no file. Check the path.")
+    if len(tables := [file for file in files if _NO_TEXTS.search(file.name)]) > len(files) / 2:
+        raise UserError(
+            f"{folder}: this folder holds tables, not texts. Name one, such as {tables[0]}, or"
+            f" several by a pattern, such as {tables[0].with_name('*' + tables[0].suffix)}."
+        )
+    return Sheet(request.names_for("text", "label", "file"), _classed(files, folder, request, read))
+
+
+def _classed(files: list[Path], folder: Path, request: Request, read: Read) -> Iterator[Record]:
+    paths = [file.relative_to(folder).parts for file in files]
+    depth = 0
+    while all(path[depth + 2 :] and path[depth] == paths[0][depth] for path in paths):
+        depth += 1  # an archive often wraps the classes in one more folder
+    loose = [path for path in paths if not path[depth + 1 :]]
+    if request.wanted.labels_required:
+        if not any(len(path) == depth + 2 for path in paths):
+            raise UserError(
+                f"{folder}: no folder in it holds texts. Name a folder that has a folder of texts"
+                " for each class, or brat's .txt and .ann files."
+            )
+        if loose:
+            log.warning(
+                "%s: left out %s in no class's folder, such as %s.",
+                *(folder, counted(len(loose), "file"), quoted(loose[0][-1])),
+            )
+    for number, (file, path) in enumerate(zip(files, paths, strict=True), 1):
+        label = path[depth] if path[depth + 1 :] else None
+        if label or not request.wanted.labels_required:
+            yield number, [read(file).rstrip("\r\n"), label, "/".join(path)]
+
+
+def _annotated(annotations: list[Path], folder: Path, read: Read) -> Iterator[Record]:
+    for number, file in enumerate(annotations, 1):
+        text, lines = read(file.with_suffix(".txt")), read(file).split("\n")
+        spans = _spans(lines, text, file)
+        if isinstance(spans, Fault) and "\r\n" in text:
+            # Git and editors change the line ends of a text after it was annotated.
+            as_annotated = text.replace("\r\n", "\n")
+            if not isinstance(theirs := _spans(lines, as_annotated, file), Fault):
+                text, spans = as_annotated, theirs
+        name = file.with_suffix(".txt").relative_to(folder).as_posix()
+        yield spans if isinstance(spans, Fault) else (number, [text, spans, name])
+
+
+def _spans(lines: list[str], text: str, file: Path) -> list[dict[str, Any]] | Fault:
+    """Each fragment of a discontinuous one is a span. Relations, events and notes are none."""
+    spans = []
+    for number, line in enumerate(lines, 1):
+        if not line.startswith("T"):
+            continue
+        if not (match := _TEXT_BOUND.fullmatch(line)):
+            reason = "write an entity as its id, a tab, `LABEL START END`, a tab and its text."
+            return Fault(number, reason, str(file))
+        label, edges = match[1], [list(map(int, part.split())) for part in match[2].split(";")]
+        own = [Span(start, end, label, None if edges[1:] else match[3]) for start, end in edges]
+        try:
+            found = placed(own, text, "characters")
+        except UserError as fault:
+            return Fault(number, str(fault), str(file))
+        spans += [span._replace(text=text[span.start : span.end])._asdict() for span in found]
+    return spans

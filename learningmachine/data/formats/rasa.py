@@ -1,0 +1,83 @@
+"""Rasa's NLU training data: YAML with examples for each intent, and entities marked in them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from learningmachine.data.formats.json_rows import parse_json_value
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.tables.table import Fault
+from learningmachine.errors import UserError, first_line, quoted
+
+# [text](entity), [text](entity:synonym), [text]{"entity": ...} or [text][{"entity": ...}, ...]
+_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\(([^():]+)(?::[^()]+)?\)|(\{[^{}]+\}|\[\s*\{[^\[\]]+\]))")
+
+
+def read_rasa(lines: Iterator[str], request: Request) -> Sheet:
+    """Each example becomes a row. Synonyms, patterns and lookup tables are no examples."""
+    try:
+        # Nodes know their lines, and keep an intent such as `no` as it is spelt.
+        items = _value(yaml.compose("".join(lines), yaml.SafeLoader), "nlu")
+    except (yaml.YAMLError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        raise UserError(
+            f"{request.source}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML:"
+            f" {problem or first_line(error)}. Correct it."
+        ) from None
+    if not isinstance(items, yaml.SequenceNode):
+        raise UserError(
+            f"{request.source}: YAML is read as Rasa's training data, which has a list of intents"
+            " under `nlu`. Name such a file, or a table."
+        )
+    # An alias gives the same node again, and its examples only once.
+    return Sheet(["text", "intent", "spans"], _rows(list(dict.fromkeys(items.value))))
+
+
+def _value(node: yaml.Node | None, key: str) -> Any:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else []
+    return next((value for name, value in pairs if name.value == key), None)
+
+
+def _rows(items: list[yaml.Node]) -> Iterator[Record]:
+    for item in items:
+        intent, examples = _value(item, "intent"), _value(item, "examples")
+        if intent is None:
+            continue
+        if not isinstance(intent, yaml.ScalarNode) or examples is None:
+            yield Fault(item.start_mark.line + 1, "an intent needs a name and its `examples`.")
+            continue
+        for line, example in _examples(examples):
+            if example is None:
+                yield Fault(line, "this is no example. Write each on a line that starts with `- `.")
+            else:
+                yield _row(line, example.strip(), intent.value)
+
+
+def _examples(node: yaml.Node) -> Iterator[tuple[int, str | None]]:
+    if isinstance(node, yaml.ScalarNode):
+        first = node.start_mark.line + 1 + (node.style == "|")
+        for line, text in enumerate(map(str.strip, node.value.split("\n")), first):
+            if text and not text.startswith("#"):
+                yield line, text[1:] if text.startswith("-") else None
+        return
+    for example in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        own = _value(example, "text") or example
+        yield example.start_mark.line + 1, own.value if isinstance(own, yaml.ScalarNode) else None
+
+
+def _row(line: int, example: str, intent: str) -> Record:
+    text, spans, done = "", [], 0
+    for match in _ENTITY.finditer(example):
+        text, done = text + example[done : match.start()], match.end()
+        marks = [{"entity": match[2]}] if match[2] else parse_json_value(match[3])
+        for mark in marks if isinstance(marks, list) else [marks]:
+            if not isinstance(mark, dict) or not isinstance(mark.get("entity"), str):
+                return Fault(
+                    line, f'{quoted(match[0])} names no entity. Write [text]{{"entity": "name"}}.'
+                )
+            edges = {"start": len(text), "end": len(text + match[1])}
+            spans.append(edges | {"label": mark["entity"], "text": match[1]})
+        text += match[1]
+    return line, [text + example[done:], intent, spans]

@@ -1,0 +1,53 @@
+"""A table that has a word a row, and a column that tells the sentences apart."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from learningmachine.data.formats.sheet import Record, Request, Sheet
+from learningmachine.data.tables.cells import as_name, as_text
+from learningmachine.data.tables.table import Fault, find_column, fold
+from learningmachine.errors import quoted
+
+
+def in_sentences(sheet: Sheet, request: Request) -> Sheet:
+    """Each sentence becomes a row. A file without `data.sentence_column` has a sentence a row."""
+    return replace(sheet, records=_sentences(sheet, request))
+
+
+def _sentences(sheet: Sheet, request: Request) -> Iterator[Record]:
+    words: list[Record] = []
+    place, current = None, ""
+    for record in sheet.records:
+        if place is None:  # the header of JSON grows as it is read
+            place = find_column(sheet.header, str(request.settings.sentence_column), request.source)
+        if place is None:
+            yield record
+            continue
+        name = "" if isinstance(record, Fault) else as_name(record[1][place])
+        if words and name not in ("", current):
+            yield _sentence(words, sheet.header, place, request)
+            words = []
+        current = name or current
+        words.append(record)
+    if words and place is not None:
+        yield _sentence(words, sheet.header, place, request)
+
+
+def _sentence(words: list[Record], header: list[str], place: int, request: Request) -> Record:
+    rows: list[tuple[int, list[Any]]] = []
+    for word in words:
+        if isinstance(word, Fault):
+            return word
+        rows.append(word)
+    columns = [list(map(as_name, own)) for own in zip_longest(*(cells for _, cells in rows))]
+    labels = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
+    for name, column in zip(header, columns, strict=False):
+        if fold(name) in labels and any(column) and not all(column):
+            return Fault(
+                rows[column.index("")][0], f"this word has no {quoted(name)}. Give it a tag."
+            )
+    cells = [as_text(column) if any(column) else "" for column in columns]
+    cells[place] = columns[place][0]
+    return rows[0][0], cells

@@ -1,0 +1,166 @@
+"""What a cell holds: a text, a number, a list or a mapping, whichever file it comes from."""
+
+import ast
+import datetime
+import json
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from learningmachine.errors import UserError, quoted
+
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+LISTS = (list, tuple, set, np.ndarray)
+
+_OPENS_A_STRUCTURE = re.compile(r"""\s*[\[({]\s*([-\d'"\[\]({}]|np\.|[Tt]rue|[Ff]alse)""")
+# NumPy prints no commas, and Python would join ['a' 'b'] into one text.
+_ITEM_AND_GAP = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.\]}])(\s+(?=[-\w'"\[{]))?"""
+)
+_SWITCHES = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+
+
+def typed(cell: Any) -> Any:
+    """A cell in plain Python. Text that spells a list or a mapping becomes one.
+
+    The spelling may be JSON's, or that of Python or NumPy, which pandas writes into a CSV.
+    """
+    if isinstance(cell, str) and _OPENS_A_STRUCTURE.match(cell):
+        with suppress(*_NO_LITERAL):
+            return json.loads(cell)
+        with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
+            source = _ITEM_AND_GAP.sub(lambda m: m[1] + "," * bool(m[2]), cell.strip())
+            value = ast.literal_eval(_WithoutNumpy().visit(ast.parse(source, mode="eval")))
+            if isinstance(value, (*LISTS, dict)) and cell.rstrip()[-1] in "])}":
+                return plain(value)
+    return plain(cell)
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """`array([1], dtype=int32)` and `np.str_('a')` stand for their first argument."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        wraps = re.fullmatch(r"array|np\.\w+", ast.unparse(node.func)) and node.args
+        return self.visit(node.args[0]) if wraps else node
+
+
+def plain(cell: Any) -> Any:
+    """Lists in place of arrays, tuples and sets, and Python's numbers in place of NumPy's."""
+    if isinstance(cell, LISTS):
+        return list(map(plain, sorted(cell, key=str) if isinstance(cell, set) else cell))
+    if isinstance(cell, Mapping):
+        return {str(key): plain(value) for key, value in cell.items()}
+    return cell.item() if isinstance(cell, np.number | np.bool_) else cell
+
+
+def for_json(cell: Any) -> Any:
+    """What stands in JSON for a value that it has no type for."""
+    return plain(cell) if isinstance(cell, (*LISTS, np.number, np.bool_)) else as_text(cell)
+
+
+def _unless_prose(cell: Any) -> Any:
+    """`['a', 'b']` is a list wherever it stands, while `[1]` or `(3, 4)` may well be text."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        items = typed(cell)
+        if isinstance(items, list) and all(isinstance(item, str) for item in items):
+            return items
+    return cell
+
+
+def as_text(cell: Any) -> str:
+    """A cell as text. A list holds tokens, and each stays one token."""
+    cell = _unless_prose(cell)
+    if isinstance(cell, LISTS):
+        tokens = (item if type(item) is str else as_text(item) for item in cell)
+        return " ".join(NO_BREAK_SPACE.join(token.split()) or NO_BREAK_SPACE for token in tokens)
+    if isinstance(cell, bytes | bytearray):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, datetime.datetime):  # a spreadsheet's dates are midnights
+        return str(cell).removesuffix(" 00:00:00")
+    return "" if cell is None else str(cell)
+
+
+def as_tags(cell: Any) -> str:
+    """A cell that has an item for each token, as text. Here numbers in brackets are a list too."""
+    items = typed(cell) if str(cell)[:1] == "[" else cell
+    if isinstance(items, LISTS):
+        return as_text([item if type(item) is str else as_name(item) for item in items])
+    return as_text(cell)
+
+
+def as_name(cell: Any) -> str:
+    """A cell that names a category."""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)  # pandas makes floats of whole numbers in a column with gaps
+    return as_text(cell).strip()
+
+
+def as_items(cell: Any, separator: str | None) -> list[str] | None:
+    """The items of a list, or what stands between separators. None if the cell is empty."""
+    cell = _unless_prose(cell)
+    if isinstance(cell, LISTS):
+        texts = (item if type(item) is str else as_name(item) for item in cell)
+        return [text for text in texts if text.strip()]
+    text = cell if isinstance(cell, str) else as_name(cell)
+    return [
+        item for item in (text.split(separator) if separator else [text]) if item.strip()
+    ] or None
+
+
+def as_labels(cell: Any, separator: str | None) -> list[str] | None:
+    """The labels that a cell lists, or that a mapping says apply. None if the cell is empty."""
+    value = typed(cell)
+    if isinstance(value, dict) and len(value) == 1 and isinstance(next(iter(value.values())), list):
+        (value,) = value.values()  # as in Label Studio's {"choices": [...]}
+    if is_label_mapping(value):
+        return [label for label, share in value.items() if share and share >= 0.5]
+    if isinstance(value, dict) or (isinstance(value, list) and not _holds_names(value)):
+        raise UserError(
+            f"this cell is {structure_of(value)}, which holds no labels: {quoted(value)}."
+        )
+    return as_items(value, separator)
+
+
+def _holds_names(items: list[Any]) -> bool:
+    return is_flat(items) and not any(type(n) is float and not n.is_integer() for n in items)
+
+
+def is_flat(items: Sequence[Any]) -> bool:
+    """Whether a typed list holds no further list or mapping."""
+    return not any(isinstance(item, list | dict) for item in items)
+
+
+def is_multi_hot(labels: Sequence[str]) -> bool:
+    """Whether the labels of a cell could be a 0 or a 1 for each label."""
+    return len(labels) > 1 and all(label.strip().lower() in _SWITCHES for label in labels)
+
+
+def switched_on(switches: Sequence[str]) -> list[int]:
+    """The positions of the ones in a multi-hot cell."""
+    return [place for place, item in enumerate(switches) if _SWITCHES[item.strip().lower()]]
+
+
+def is_label_mapping(cell: Any) -> bool:
+    """Whether a typed cell says of each label how far it applies, as spaCy's `cats` does."""
+    return isinstance(cell, dict) and all(
+        value is None or (isinstance(value, int | float) and 0 <= value <= 1)
+        for value in cell.values()
+    )
+
+
+def structure_of(cell: Any) -> str:
+    """What a typed list or mapping is, for messages."""
+    if isinstance(cell, dict):
+        return "a mapping"
+    if any(isinstance(item, dict) for item in cell):
+        return "a list of mappings"
+    if not is_flat(cell):
+        return "a list of lists"
+    return "a list of numbers" if all(isinstance(n, int | float) for n in cell) else "a list"

@@ -1,0 +1,194 @@
+"""What `init` makes of tables of awkward shapes."""
+
+import random
+
+import pandas as pd
+import pytest
+import yaml
+
+from learningmachine import UserError
+from learningmachine.config.formatting import config_text
+from learningmachine.config.loading import load_config
+from learningmachine.inspection.proposing import propose
+from tests.support import sample, write
+
+REQUESTS = sample("classification")[:120]
+INTENTS = sorted(set(REQUESTS.intent))
+IDS = REQUESTS.intent.map(INTENTS.index).tolist()
+
+
+def proposed(content, target="y", name="a.jsonl", problem=None):
+    """The config's text. A mapping holds columns to put beside the requests."""
+    if isinstance(content, dict):
+        content = pd.DataFrame({"text": REQUESTS.text, **content})
+    if isinstance(content, pd.DataFrame):
+        content = (
+            content.to_csv()
+            if name.endswith("csv")
+            else content.to_json(orient="records", lines=True)
+        )
+    config, comments = propose(write(name, content), [target], problem, {})
+    load_config(config)
+    return config_text(config, None, comments)
+
+
+def config(*arguments, **keys):
+    return yaml.safe_load(proposed(*arguments, **keys))
+
+
+def noise(draw):
+    chance = random.Random(1)
+    return [draw(chance) for _ in IDS]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda n: [INTENTS[n], INTENTS[0]][: 1 + (n > 2)],
+        lambda n: [int(n == 1), int(n > 1), int(n > 2)],
+        lambda n: (int(n == 1), int(n > 1), int(n > 2)),
+        lambda n: {"a": float(n > 1), "b": float(n > 2)},
+        lambda n: [n, 7][: 1 + (n > 2)],
+        lambda n: f"{n % 2} {n // 2 % 2} 1",
+        lambda n: ["a", "b", "a#b", "c", "b#c"][n],
+    ],
+)
+def test_several_labels(cell, name):
+    found = config({"y": list(map(cell, IDS))}, name=name)
+    assert (found["problem"], found["target"]["multi_label"]) == ("classification", True)
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind"),
+    [
+        (lambda c: [c.random(), c.random()], "a list of numbers"),
+        (lambda c: {"by": {"name": c.random()}}, "a mapping"),
+        (lambda c: [{"head": c.random(), "tail": 1}], "a list of mappings"),
+        (lambda c: f"faq-{c.getrandbits(30):x}7", "too few rows for each"),
+    ],
+)
+def test_what_no_problem_takes_is_refused_by_name(cell, kind):
+    with pytest.raises(UserError, match=kind):
+        proposed({"y": noise(cell)})
+
+
+@pytest.mark.parametrize("spell", ["faq-{}".format, "FAQ entry{}".format, int])
+def test_ids_of_answers_are_classes(spell):
+    ids = [spell(1000 + row // 2) for row in range(len(IDS))]
+    assert config({"answer_id": ids}, "answer_id")["problem"] == "classification"
+
+
+def test_seq2seq_takes_one_source_and_lists_the_others_to_uncomment():
+    words = REQUESTS.text.str.split()
+    text = proposed({"y": words.str[::-1].str.join(" "), "loud": REQUESTS.text.str.upper()})
+    assert (yaml.safe_load(text)["problem"], yaml.safe_load(text)["inputs"]) == (
+        "seq2seq",
+        {"text": {}},
+    )
+    assert list(yaml.safe_load(text.replace("# loud", "loud"))["inputs"]) == ["text", "loud"]
+
+
+@pytest.mark.parametrize(
+    ("lead", "start", "options"),
+    [("", 0, {}), ("🦊 ", 2, {"offsets": "characters"}), ("🦊 ", 3, {"offsets": "utf16"})],
+)
+def test_spans_and_the_unit_of_their_offsets(lead, start, options):
+    spans = [[[start, start + text.index(" "), "A"]] for text in REQUESTS.text]
+    found = config({"note": "a note of no use", "text": lead + REQUESTS.text, "y": spans})
+    assert (found["problem"], list(found["inputs"])) == ("spans", ["text"])
+    assert found["target"] == ({"column": "y", **options} if options else "y")
+
+
+def sentences(line, between="\n"):
+    pairs = zip(REQUESTS.text.str.split(), REQUESTS.slots.str.split(), strict=True)
+    return between.join(
+        "".join(line(row, n, *own) + "\n" for n, own in enumerate(zip(*pair, strict=True), 1))
+        for row, pair in enumerate(pairs)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "data"),
+    [
+        ("a.txt", sentences(lambda row, n, word, tag: f"{word} {tag}"), {"format": "conll"}),
+        (
+            "a.conll",
+            sentences(lambda row, n, word, tag: f"{word} {len(word) % 2} {tag}"),
+            {"columns": ["tokens", "column2", "y"]},
+        ),
+        (
+            "a.csv",
+            "s,tokens,y\n"
+            + sentences(lambda row, n, w, tag: f"{row if n == 1 else ''},{w},{tag}", ""),
+            {"sentence_column": "s"},
+        ),
+    ],
+    ids=["txt", "conll", "csv"],
+)
+def test_a_word_a_line_is_tagged_from_the_words(name, content, data):
+    found = config(content, name=name)
+    assert (found["problem"], list(found["inputs"])) == ("tagging", ["tokens"])
+    assert found["data"] == {"train": name, **data}
+
+
+def test_conll_with_no_blank_line():
+    with pytest.raises(UserError, match="This file is one sentence: it has no blank lines"):
+        proposed(sentences(lambda row, n, word, tag: f"{word} {tag}", ""), name="a.conll")
+
+
+def test_the_other_fields_of_conllu_are_no_inputs():
+    lines = sentences(lambda row, n, w, tag: f"{n}\t{w}\t{w[:2]}\t{tag}\t{tag.lower()}" + "\t_" * 5)
+    text = proposed(lines, "upos", "a.conllu")
+    assert list(yaml.safe_load(text)["inputs"]) == ["form"]
+    assert 'Left out "xpos": it gives "upos" away' in text
+
+
+def votes():
+    """Each class has a count, and the largest wins."""
+    counts = noise(lambda c: c.sample(range(30), 3))
+    columns = {name: [own[n] for own in counts] for n, name in enumerate("abc")}
+    return columns | {"y": ["abc"[own.index(max(own))] for own in counts]}
+
+
+def amounts():
+    a, b = zip(*noise(lambda c: (c.uniform(0, 9), c.uniform(0, 9))), strict=True)
+    return {"a": a, "b": b, "y": [100 + one + other for one, other in zip(a, b, strict=True)]}
+
+
+@pytest.mark.parametrize(
+    ("columns", "reason"),
+    [
+        ({"a": [f"desk {'vwxyz'[n]}" for n in IDS]}, 'gives "y" away'),
+        (
+            {"a": [None if n or row % 3 == 0 else "late" for row, n in enumerate(IDS)]},
+            "is filled only",
+        ),
+        ({"a": [row % 7 + 1 if n else 0 for row, n in enumerate(IDS)]}, "gives away where"),
+        ({"a": "it is about " + REQUESTS.intent}, 'spells "y" out'),
+        (votes(), 'gives "y" away, together with "b", "c"'),
+        (amounts(), 'gives "y" away, together with "b"'),
+    ],
+    ids=range(6),
+)
+def test_leaks_are_left_out(columns, reason):
+    text = proposed({"y": REQUESTS.intent, **columns})
+    assert list(yaml.safe_load(text)["inputs"]) == ["text"]
+    assert f'Left out "a": it {reason}' in text
+
+
+def test_a_price_that_helps_is_taken_and_other_labels_are_not():
+    price = [
+        round(10 * n + luck, 2)
+        for n, luck in zip(IDS, noise(lambda c: c.gauss(50, 7)), strict=True)
+    ]
+    columns = {"price": ["n/a", *price[1:]], "y": [int(n > 1) for n in IDS]}
+    columns |= {
+        "other": [int(n > 2) for n in IDS],
+        "hash": noise(lambda c: c.randint(-(2**31), 2**31)),
+    }
+    text = proposed(columns)
+    assert yaml.safe_load(text)["inputs"] == {"text": {}, "price": {"type": "number"}}
+    assert "away" not in text
+    assert "# other: {type: number}" in text
+    assert 'Left out "hash": it looks like an id' in text
