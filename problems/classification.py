@@ -33,6 +33,7 @@ from learningmachine.problems.capabilities import (
 )
 from learningmachine.problems.labels import (
     NO_LABEL,
+    NO_NAMES,
     Labels,
     Names,
     class_columns,
@@ -73,7 +74,11 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
     predict_options = ("probabilities", "top_k", "explain")
 
     def __init__(
-        self, target: Target, positive_label: object | None, exact_labels: bool, names: Names
+        self,
+        target: Target,
+        positive_label: object | None,
+        exact_labels: bool,
+        names: Names = NO_NAMES,
     ) -> None:
         super().__init__(target)
         self._positive_label, self._exact, self._names = positive_label, exact_labels, names
@@ -98,6 +103,7 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(state["labels"])
+        self.labels = Labels(state["labels"], exact=self._exact)
 
     def faults(self, rows: Rows) -> dict[int, str]:
         return faults_among(or_fault(self._label, rows.table.cells(self.column)))
@@ -232,14 +238,15 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
 
     def _label(self, cell: Any) -> Any:
         """A list or a mapping stands for its one label, unless the model has it as a class."""
-        if isinstance(typed(cell), list | dict) and not self.labels.knows(cell):
+        is_name = isinstance(cell, str) and (self._exact or cell.lstrip()[:1] not in ("[", "{"))
+        if not is_name and isinstance(typed(cell), list | dict) and not self.labels.knows(cell):
             labels = as_labels(cell, None) or []
             if is_multi_hot(labels):
                 labels = list(map(self._names.at, switched_on(labels)))
             if len(set(labels)) > 1:
                 raise UserError(
                     f"this row has several labels: {listed(labels)}. Keep one, or give the target"
-                    " `multi_label: true`."
+                    " `multi_label: true`. If the cell is one name, give it `exact_labels: true`."
                 )
             cell = "".join(labels[:1])
         return self._names.of(as_name(cell)) if self._names else cell
@@ -276,7 +283,8 @@ def classification(
         positive_label: The class that `f1`, `precision`, `recall`, `auc`, `map` and `mrr` are
             about. It is implied for the labels 0/1, false/true, no/yes, neg/pos and
             negative/positive.
-        exact_labels: Keep labels apart that differ only in case or outer spaces.
+        exact_labels: Keep labels apart that differ only in case or outer spaces, and take a text
+            such as `[18, 25]` for one name.
         multi_label: A row can have any number of labels.
         separator: With `multi_label`, what stands between labels. By default, a comma.
         empty_means_none: With `multi_label`, an empty cell says that no label applies.

@@ -111,10 +111,11 @@ class Labels:
 
     def _key_of(self, cell: Any) -> str:
         key = self._key(cell if isinstance(cell, str) else as_text(cell))
-        if key not in self._ids and type(cell) is not bool and isinstance(cell, int | float):
-            whole = as_name(cell)  # pandas makes floats of whole numbers in a column with gaps
-            return f"{whole}.0" if f"{whole}.0" in self._ids else whole
-        return key
+        if key in self._ids:
+            return key
+        # Pandas makes floats of whole numbers in a column with gaps.
+        key = as_name(cell) if isinstance(cell, float) else key
+        return f"{key}.0" if f"{key}.0" in self._ids else key
 
     def _key(self, name: str) -> str:
         name = unicodedata.normalize("NFC", name)
@@ -148,11 +149,14 @@ class Names:
         return self.of(str(position)) if self._names else f"label_{position}"
 
 
-def or_fault(read: Callable[[Any], Read], cells: Iterable[Any]) -> Iterator[Read | UserError]:
-    """What each cell is read as, or else what is wrong with it."""
-    for cell in cells:
+NO_NAMES = Names(None)
+
+
+def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:
+    """What each row's cells are read as, or else what is wrong with them."""
+    for cells in zip(*columns, strict=True):
         try:
-            yield read(cell)
+            yield read(*cells)
         except UserError as fault:
             yield fault
 

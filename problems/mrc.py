@@ -25,7 +25,7 @@ from learningmachine.problems.capabilities import (
     Stratified,
     Windowed,
 )
-from learningmachine.problems.labels import faults_among, rounded
+from learningmachine.problems.labels import faults_among, or_fault, rounded
 from learningmachine.problems.metrics.texts import answer_f1
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
@@ -322,11 +322,8 @@ class Mrc(Checked, Stratified, Windowed, Calibrated, Reported):
             table.cells(column) if column and table.has(column) else [None] * len(rows)
             for column in self._places
         )
-        for cells in zip(rows.texts(self.passage), table.cells(self.column), *places, strict=True):
-            try:
-                yield read(*cells) or self._unlabelled
-            except UserError as fault:
-                yield fault
+        answers = or_fault(read, rows.texts(self.passage), table.cells(self.column), *places)
+        return (own or self._unlabelled for own in answers)
 
     def _best_spans(self, outputs: Arrays) -> Columns:
         starts, ends = outputs["starts"][:, 1:], outputs["ends"][:, 1:]

@@ -19,6 +19,7 @@ from learningmachine.problems.capabilities import (
     Reported,
 )
 from learningmachine.problems.labels import (
+    NO_NAMES,
     Labels,
     Names,
     class_columns,
@@ -61,7 +62,12 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     advice_on_empty = " If no label applies to them, give the target `empty_means_none: true`."
 
     def __init__(
-        self, target: Target, separator: str, exact: bool, empty_means_none: bool, names: Names
+        self,
+        target: Target,
+        separator: str,
+        exact: bool,
+        empty_means_none: bool,
+        names: Names = NO_NAMES,
     ) -> None:
         super().__init__(target)
         self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
@@ -69,6 +75,7 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         self._names = names
         # Until every row is seen, [0, 1] may be two labels, or a switch for each of two.
         self._cells: Counter[tuple[str, ...]] = Counter()
+        self._items_seen: set[str] = set()
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -82,7 +89,7 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         self._seen.update(state["labels"])
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        read = self._labels if self.state else self._items
+        read = self._labels if self.state else self._named_unless_multi_hot
         return faults_among(or_fault(read, rows.table.cells(self.column)))
 
     def labelled(self, rows: Rows) -> Array:
@@ -91,8 +98,10 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
 
     def observe(self, rows: Rows) -> None:
         read = or_fault(self._items, rows.table.cells(self.column))
-        self._cells.update(tuple(items) for items in read if isinstance(items, list))
-        refuse_too_many({item for items in self._cells for item in items}, self.column)
+        cells = Counter(tuple(items) for items in read if isinstance(items, list))
+        self._cells.update(cells)
+        self._items_seen.update(*cells)
+        refuse_too_many(self._items_seen, self.column)
 
     def fit(self) -> dict[str, Any]:
         positions, at_least_one = self._positions(), True
@@ -201,6 +210,10 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
             return [] if self._empty_means_none else None
         return list(map(str.strip, items))
 
+    def _named_unless_multi_hot(self, cell: Any) -> list[str]:
+        items = self._items(cell) or []
+        return items if is_multi_hot(items) else self._named(items, None)
+
     def _labels(self, cell: Any) -> list[str]:
         return self._named(self._items(cell) or [], self.state.get("positions"))
 
@@ -217,15 +230,18 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     def _positions(self) -> int | None:
         """The length of the cells, if they are multi-hot."""
         switches = {items for items in self._cells if is_multi_hot(items)}
+        others = [items for items in self._cells if items and items not in switches]
+        repeating = sum(self._cells[items] for items in switches if len(set(items)) < len(items))
+        if not switches or (others and repeating <= sum(map(self._cells.__getitem__, others))):
+            return None
         lengths = sorted(set(map(len, switches)))
-        if len(lengths) > 1:
+        if lengths[1:] or others:
+            odd = f"for {lengths[-1]}" if lengths[1:] else f"holds {listed(others[0])}"
             raise UserError(
                 f"column {quoted(self.column)} has a 0 or a 1 for {lengths[0]} labels in some rows,"
-                f" and for {lengths[-1]} in others. Give every row one for each label."
+                f" and {odd} in others. Give every row one for each label."
             )
-        repeats = any(len(set(items)) < len(items) for items in switches)
-        no_others = all(items in switches for items in self._cells if items)
-        return lengths[0] if lengths and (repeats or no_others) else None
+        return lengths[0]
 
     def _chosen(self, probabilities: Array) -> Array:
         margins = probabilities / np.array(self.state["thresholds"])

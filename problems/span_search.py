@@ -53,7 +53,7 @@ def longest_first(spans: Array) -> Array:
     return spans[np.argsort(spans[:, 0] - spans[:, 1], kind="stable")]
 
 
-def as_tags(spans: Ragged, lengths: Array) -> Ragged:
+def bio_ids(spans: Ragged, lengths: Array) -> Ragged:
     """BIO ids for each token. Of spans that overlap, the longest is kept."""
     tags = Ragged.from_lengths(np.zeros(lengths.sum(), np.int64), lengths)
     for own, row in zip(spans, tags, strict=True):
@@ -63,7 +63,7 @@ def as_tags(spans: Ragged, lengths: Array) -> Ragged:
     return tags
 
 
-def of_tags(tags: Ragged) -> Ragged:
+def spans_of_bio_ids(tags: Ragged) -> Ragged:
     """The spans of valid BIO ids."""
     ids = tags.values
     edges = np.append(np.flatnonzero((ids == 0) | (ids % 2 == 1)), len(ids))
@@ -86,13 +86,13 @@ class Tagged:
 
     def spans(self, recall_bias: float) -> Ragged:
         """Those of the best tags."""
-        return of_tags(self.lattice.best_tags(recall_bias))
+        return spans_of_bio_ids(self.lattice.best_tags(recall_bias))
 
     def found(self, recall_bias: float) -> tuple[Found, Array]:
         """With each row's confidence. Each is that of the least certain tag."""
         tags = self.lattice.best_tags(recall_bias)
         chosen = self.lattice.marginals().values[np.arange(len(tags.values)), tags.values]
-        spans, rows = of_tags(tags), list(tags.with_values(chosen))
+        spans, rows = spans_of_bio_ids(tags), list(tags.with_values(chosen))
         places = zip(spans.owners.tolist(), spans.values.tolist(), strict=True)
         confidences = np.array([rows[row][start:stop].min() for row, (start, stop, _) in places])
         return Found(spans, confidences), np.array([row.min(initial=1) for row in rows])

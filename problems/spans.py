@@ -25,7 +25,7 @@ from learningmachine.problems.capabilities import (
     Reported,
     Windowed,
 )
-from learningmachine.problems.labels import Labels, faults_among, rounded
+from learningmachine.problems.labels import Labels, faults_among, or_fault, rounded
 from learningmachine.problems.metrics.classes import best_recall_bias, offset_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.problems.span_search import Overlap, Scored, Tagged, grouped
@@ -217,7 +217,7 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
             for spans, offsets in zip(gold.spans, self._offsets(rows), strict=True)
         ]
         spans = _stacked(by_row)
-        tags = windows.cut(self.input, span_search.as_tags(spans, rows.lengths(self.input)))
+        tags = windows.cut(self.input, span_search.bio_ids(spans, rows.lengths(self.input)))
         places = (windows.rows, windows.starts[self.input], windows.stops[self.input])
         within = [
             _within(by_row[row], start, stop) for row, start, stop in zip(*places, strict=True)
@@ -312,12 +312,10 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
         return (spans if isinstance(spans, list) else [] for spans in self._read(rows))
 
     def _read(self, rows: Rows) -> Iterator[list[Span] | UserError | None]:
-        for text, cell in zip(rows.texts(self.input), rows.table.cells(self.column), strict=True):
-            try:
-                spans = as_spans(cell)
-                yield spans and self._placed(spans, text)
-            except UserError as fault:
-                yield fault
+        def read(text: str, cell: Any) -> list[Span] | None:
+            return (spans := as_spans(cell)) and self._placed(spans, text)
+
+        return or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
 
     def _placed(self, spans: list[Span], text: str) -> list[Span]:
         """Unless the config settles it, a row that reads better in another unit is refused."""

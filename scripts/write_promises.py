@@ -62,9 +62,8 @@ def surface() -> set[str]:
 
 def _columns() -> Iterator[str]:
     """Those that each kind of problem adds, with all of its options."""
-    folders = {kind: FIXTURES / kind for kind in {key.partition("/")[0] for key in METRICS}}
-    for kind, folder in (folders | {"ranking": PROMISES / "version_2" / "ranking"}).items():
-        model = load_model(folder)
+    for kind in {"ranking", *(key.partition("/")[0] for key in METRICS)}:
+        model = load_model(min(PROMISES.glob(f"version_*/{kind}")))
         (problem,) = model.processor.problems.values()
         options = PredictOptions(
             **{option: _OPTIONS.get(option, True) for option in problem.predict_options}

@@ -89,7 +89,7 @@ class Rows:
 
 
 def _texts(table: Table, cfg: InputSection) -> list[str]:
-    return cleaned((table.tags if cfg.aligned_with else table.texts)(cfg.column), cfg.clean)
+    return cleaned((table.tags if cfg.aligned_with else table.inputs)(cfg.column), cfg.clean)
 
 
 @dataclass(frozen=True)

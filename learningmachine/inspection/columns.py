@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import LISTS, as_tags, as_text, structure_of, typed
+from learningmachine.data.tables.cells import LISTS, as_input, as_tags, structure_of, typed
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.problems.schemes import is_span_tag
@@ -34,7 +34,7 @@ class Column:
         # A few texts may look like lists, but a list that is given as one always counts.
         given = any(isinstance(cell, (*LISTS, dict)) for cell in cells)
         self.structures = nested if given or len(nested) > len(values) / 2 else []
-        self.texts = [(as_tags if self.structures else as_text)(cell).strip() for cell in cells]
+        self.texts = [(as_tags if self.structures else as_input)(cell).strip() for cell in cells]
         self.filled = [text for text in self.texts if text]
         self.counts = Counter(self.filled)
         table = Table("", [name], [cells], list(range(len(cells))), decimal_comma=decimal_comma)
@@ -120,7 +120,7 @@ class Column:
 
     def as_given(self, row: int) -> str:
         """A cell's text with its outer spaces, which offsets count."""
-        return as_text(self.cells[row])
+        return as_input(self.cells[row])
 
     def by_token(self, rows: Array) -> "Column":
         """The tokens of some rows, as cells."""

@@ -166,13 +166,14 @@ class Inspector:
                 self._note("Numbers that are read as text", case, fix)
         has_prose = any(column.is_text for column in columns.values())
         suspects = [column for column in columns.values() if has_prose or len(columns) > 1]
-        for problem in self._processor.problems.values():
+        for key, problem in self._processor.problems.items():
             target = column_of(problem.column)
             if isinstance(problem, Pretokenized):
                 others = [column for name, column in columns.items() if name != problem.input]
                 leaks = leaks_by_token(others, target)
             else:
-                test = LeakTest(target.name, _answers_to_leak(problem, target, samples))
+                answers = _answers_to_leak(self._labelled.get(key, problem), target, samples)
+                test = LeakTest(target.name, answers)
                 leaks = test.leaks(suspects, together=has_prose)
             for column, reason in leaks.items():
                 case = f"{place}: column {quoted(column.name)} leaks, here and below: it {reason}."

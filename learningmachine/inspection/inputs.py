@@ -39,7 +39,10 @@ def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> Choice:
     tests = [LeakTest(t.name, g.answers) for t, g in guesses.items() if g.answers is not None]
     rest = _usable([column for column in others if column not in choice.taken], guesses, choice)
     has_prose = bool(choice.taken) or any(column.is_text for column in rest)
-    main = None if choice.taken else max(rest, key=_as_main_input, default=None)
+    texts = [column for column in rest if column.is_text]
+    telling = _leaks(texts, guesses, tests, has_prose) if texts[1:] else {}
+    sound = [column for column in texts if column not in telling] or rest
+    main = None if choice.taken else max(sound, key=_as_main_input, default=None)
     leaks = _leaks([column for column in rest if column is not main], guesses, tests, has_prose)
     for column, reason in leaks.items():
         choice.leave_out(column, f"it {reason}")

@@ -88,7 +88,8 @@ class LeakTest:
             errors, of_a_constant = errors / 2, len(self._rows) - positives.max()
         else:
             of_a_constant = np.minimum(positives, len(self._rows) - positives).sum()
-        return _ERRORS_TO_JUDGE <= of_a_constant > errors / _ERRORS_LEFT["labels"]
+        can_judge = of_a_constant >= _ERRORS_TO_JUDGE
+        return can_judge and errors < _ERRORS_LEFT["labels"] * of_a_constant
 
     def _gives_a_label_away(self, column: Column) -> str | None:
         filled = np.array([bool(column.texts[row]) for row in self._rows])

@@ -15,7 +15,7 @@ from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_name
 from learningmachine.data.tables.reading import Source
-from learningmachine.data.tables.table import Table, Tagged
+from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.explaining import explanations
@@ -106,7 +106,9 @@ class Model:
             own for own in problems if isinstance(own, Pretokenized) and not options.tokenize
         ]
         tagged = [
-            Tagged(inputs[own.input].column, own.column, self.processor.key(own.name, "prediction"))
+            TaggedColumns(
+                inputs[own.input].column, own.column, self.processor.key(own.name, "prediction")
+            )
             for own in problems
             if isinstance(own, Pretokenized)
         ]

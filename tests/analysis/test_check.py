@@ -131,3 +131,10 @@ def test_a_missing_extra_is_an_error(refused, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     config = write("m.json", config_for("classification", training={"tensorboard": True}))
     assert "[tensorboard]" in refused("check", "--conf", config)
+
+
+def test_a_label_that_only_held_out_rows_have_is_a_rare_one(cli):
+    rows = "".join(f"text number {n}\t{'ab'[n % 2]},rare{n}\n" for n in range(30))
+    keys = {"data": {"train": write("a.tsv", f"text\ty\n{rows}")}, "inputs": ["text"]}
+    keys |= {"problem": "classification", "target": {"column": "y", "multi_label": True}}
+    assert "Rare labels" in cli("check", "--conf", write("c.json", keys)).out

@@ -165,7 +165,7 @@ def amounts():
             "is filled only",
         ),
         ({"a": [row % 7 + 1 if n else 0 for row, n in enumerate(IDS)]}, "gives away where"),
-        ({"a": "it is about " + REQUESTS.intent}, 'spells "y" out'),
+        ({"a": REQUESTS.text + ", so about " + REQUESTS.intent}, 'spells "y" out'),
         (votes(), 'gives "y" away, together with "b", "c"'),
         (amounts(), 'gives "y" away, together with "b"'),
     ],

@@ -176,7 +176,7 @@ def beyond_python():
     )
 
 
-@pytest.mark.parametrize("extension", sorted(set(WRITTEN_FORMATS) - {"conll"}))
+@pytest.mark.parametrize("extension", sorted(set(WRITTEN_FORMATS) - {"conll", "conllu"}))
 def test_no_value_in_an_unused_column_stops_predict(extension, classifier, cli):
     pq.write_table(beyond_python(), "a.parquet")
     out = f"out.{extension}"

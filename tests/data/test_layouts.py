@@ -165,6 +165,8 @@ def test_what_prodigy_rejects_or_ignores_is_no_label():
     path = write_lines("a.jsonl", [{"text": "a", "_task_hash": 1} | row for row in given])
     assert table(path, labels=["spans"]).cells("spans") == [spans, None, None, []]
     assert table(path, labels=["answer"]).cells("answer") == ["accept", "reject", None, "accept"]
+    other = write_lines("b.jsonl", [{"text": "a", "label": "spam", "answer": "reject"}])
+    assert rows(other) == [("a", "spam")]
 
 
 @pytest.mark.parametrize("ids", [("s1", "", "s2"), ("7", "7", "8")])
@@ -174,6 +176,8 @@ def test_a_word_a_row(ids):
     assert read == [("NA ,", "B-X O"), ("New\xa0York", "B-X")]
     sentences = write("b.csv", "word,tag\na b,O O\n")
     assert rows(sentences, ["word"], ["tag"], sentence_column="id") == [("a b", "O O")]
+    with pytest.raises(UserError, match='no column "sentence"'):
+        table(path, ["word"], ["tag"], sentence_column="sentence", train=Path(path))
 
 
 def test_conll_has_comments_and_may_have_a_header():
@@ -203,6 +207,21 @@ def test_headers_that_repeat_lack_names_or_are_rows(name, caplog):
     assert len(table(as_file(name, [[0, 1], ["a", 1], ["b", 0]]), [], ["1"])) == 2
     titled = [["Exported", "today"], ["text", "label"], ["a", "b"]]
     assert rows(as_file(name, titled)) == [("a", "b")]
+
+
+def test_a_row_that_is_spelt_like_the_header_gets_its_prediction():
+    path = Path(write("a.tsv", "q\ta\nQ\tA\n"))
+    assert len(next(read_tables(path, DataSection(), Wanted(["q", "a"], [], False)))) == 1
+
+
+@pytest.mark.parametrize("end", ["", ","])
+def test_a_comma_in_a_text_does_not_shift_the_label_into_an_unnamed_column(end):
+    path = write("a.csv", f"text,label,\nx,a{end}\ny,b{end}\nbad, really,a{end}\n")
+    assert [fault.line for fault in table(path).faults] == [4]
+
+
+def test_a_note_beside_a_label_is_no_fault():
+    assert rows(write("a.csv", "text,label,\nx,a,\ny,b,\nz,a,sure?\n"))[2] == ("z", "a")
 
 
 CONLLU = """\

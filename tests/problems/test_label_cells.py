@@ -85,6 +85,7 @@ def test_a_class_that_a_model_has_is_not_read_as_a_list():
         ({"a": {"b": 1}}, {}, "a mapping, which holds no labels"),
         ([[0, 1, "A"]], {"multi_label": True}, "a list of lists, which holds no labels"),
         ([0.2, 0.7], {"multi_label": True}, "a list of numbers"),
+        ("7", {"names": ["a", "b"], "multi_label": True}, "7 has no name"),
         (2, {"names": ["a", "b"]}, "2 has no name"),
     ],
     ids=str,
@@ -125,3 +126,35 @@ def test_a_number_that_is_not_available_is_no_label():
 def test_an_answer_may_be_spaced_otherwise_than_its_passage(answer, start):
     found = read_answers("The U . S .\nNavy left", answer, start, None, None)
     assert found == Answers(["U . S .\nNavy"], 4, 16)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [(["(18, 25)", "(26, 40)"], {}), (["[0, 1]", "[]"], {"exact_labels": True})],
+)
+def test_a_class_may_be_named_in_brackets(cells, options):
+    assert fitted(cells, **options)[0].labels.names == cells
+
+
+def test_one_repeated_id_makes_no_multi_hot_column():
+    cells = ["2,3", "0,1", "1,1", "0", "1"]
+    assert fitted(cells, multi_label=True)[0].labels.names == ["0", "1", "2", "3"]
+    with pytest.raises(UserError, match='for 3 labels in some rows, and holds "1" in others'):
+        fitted(["1,0,0", "0,0,1", "1"], multi_label=True)
+
+
+def test_ids_that_were_stored_as_floats_are_still_known():
+    problem, rows = fitted([[2.0], [3.0]], multi_label=True)
+    problem.restore(problem.state | {"labels": ["2.0", "3.0"]})
+    assert problem.gold(rows).ids.values.tolist() == [0, 1]
+
+
+def test_a_sequence_that_looks_like_a_list_is_learnt_as_written():
+    problem, rows = fitted(['["new york"]', "[]"], "seq2seq", tokenizer="whitespace")
+    assert problem.labelled(rows).all()
+    assert rows.table.texts("y") == ['["new york"]', "[]"]
+
+
+def test_brackets_between_spaces_are_tokens():
+    table = Table("", ["a"], [["[ ]", "[ 1 ]"]], [1, 2])
+    assert table.inputs("a") == table.tags("a") == ["[ ]", "[ 1 ]"]

@@ -8,15 +8,17 @@ from learningmachine.data.tables.table import fold
 
 Row = dict[str, Any]
 
+_PRODIGY_HASHES = {"_input_hash", "_task_hash"}
 _PRODIGY_LABELS = ("spans", "accept", "label")
 
 
 def from_prodigy(row: Any, request: Request) -> Any:
     """What the annotator rejected or ignored has no label, and what was accepted is complete."""
-    if not (isinstance(row, dict) and "text" in row and request.wanted.labels_required):
+    is_task = isinstance(row, dict) and not _PRODIGY_HASHES.isdisjoint(row)
+    if not (is_task and request.wanted.labels_required):
         return row
     answer, is_target = row.get("answer"), "answer" in map(fold, request.wanted.labels)
-    if answer == "ignore" and is_target and "_task_hash" in row:
+    if answer == "ignore" and is_target:
         return row | {"answer": None}
     if answer in ("reject", "ignore") and not is_target:
         return row | {key: None for key in _PRODIGY_LABELS if key in row}
@@ -35,7 +37,7 @@ def is_label_studio(rows: list[Any], request: Request) -> bool:
 
 
 def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row]:
-    """A task's data, and a column for each control. The only control is also known as `label`."""
+    """A task's data, and a column for each control. The only control's may be `label`."""
     annotations = list(map(_annotation_of, tasks))
     answers = [_answers(annotation or {}) for annotation in annotations]
     controls: dict[str, list[Any]] = {}
@@ -43,10 +45,10 @@ def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row]:
         for name, items in own.items():
             controls.setdefault(name, []).append(items)
     columns = {name: name for name in controls}
-    if len(controls) == 1 and fold(only := next(iter(controls))) not in map(
-        fold, request.wanted.labels
-    ):
-        columns[only] = "label"
+    is_named = not set(map(fold, controls)).isdisjoint(map(fold, request.wanted.labels))
+    is_taken = any("label" in map(fold, task["data"]) for task in tasks)
+    if len(controls) == 1 and not (is_named or is_taken):
+        columns = dict.fromkeys(controls, "label")
     spans = {name for name, cells in controls.items() if isinstance(cells[0][0], dict)}
     lists = spans | {name for name, cells in controls.items() if max(map(len, cells)) > 1}
     for task, annotation, own in zip(tasks, annotations, answers, strict=True):

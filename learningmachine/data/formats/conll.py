@@ -140,7 +140,7 @@ def conll_sentence(row: Sequence[str], original: Original | None) -> str:
 
 def conllu_sentences(table: Table) -> Iterator[str]:
     """A predicted tag takes the place of its target's field, or else goes into MISC."""
-    texts = table.texts(table.tagged[0].text)
+    texts = table.inputs(table.tagged[0].text)
     predictions = {own.target: table.texts(own.prediction) for own in table.tagged}
     for row, line in enumerate(table.lines):
         original, header = table.originals.get(line), table.header[: len(_CONLLU_COLUMNS)]

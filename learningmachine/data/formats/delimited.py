@@ -50,11 +50,20 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
             cells = [_cells(line, layout.separator, layout.csv_quoting) for line in head]
             above, below = cells[: layout.first_line - 2], cells[layout.first_line - 1 :]
             refuse_row_as_header(above, layout.header, below, request)
+            if _may_shift_a_label(layout, head[layout.first_line - 1 :], request):
+                layout = replace(layout, unnamed=0)
     rows = chain(head[layout.first_line - 1 :], lines)
     split = _split_csv if layout.csv_quoting else _split_lines
     records = _fit_to_header(split(rows, layout, request), layout, request)
     header, decimal_comma = list(layout.header), layout.separator == ";"
     return Sheet(header, under_header(header, records, request), decimal_comma)
+
+
+def _may_shift_a_label(layout: _Layout, lines: list[str], request: Request) -> bool:
+    """Unless a spreadsheet padded the rows, a cell too many may come of a separator in a text."""
+    padded = sum(line.rstrip(_LINE_ENDS).endswith(layout.separator) for line in lines)
+    ends_in_a_label = fold(layout.header[-1]) in map(fold, request.wanted.labels)
+    return ends_in_a_label and 2 * padded <= len(lines)
 
 
 def read_text(lines: Iterator[str], request: Request) -> Sheet:
@@ -205,9 +214,10 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
             continue
         yield from held_back
         held_back.clear()
+        fits_the_unnamed = len(cells) <= width + layout.unnamed
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
-        if width <= len(cells) <= width + layout.unnamed:
+        if len(cells) == width or (len(cells) > width and fits_the_unnamed):
             yield number, cells
         else:
             yield Fault(number, _wrong_width(cells, layout, request))
@@ -216,8 +226,8 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
 def _wrong_width(cells: list[str], layout: _Layout, request: Request) -> str:
     named = layout.first_line == 1 or request.settings.skip_header
     names = "the config's list of columns" if named else "the header"
-    width = len(layout.header) + layout.unnamed * (len(cells) > len(layout.header))
-    reason = f"this row has {counted(len(cells), 'cell')}, but {names} has {width}."
+    has = f"{'names' if layout.unnamed else 'has'} {len(layout.header)}"
+    reason = f"this row has {counted(len(cells), 'cell')}, but {names} {has}."
     if not layout.csv_quoting and any(cell.count('"') % 2 for cell in cells):
         return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."
     return reason

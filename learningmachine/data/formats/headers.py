@@ -35,11 +35,11 @@ def refuse_row_as_header(above: Cells, header: list[str], below: Cells, request:
     like_a_row = any(_NUMBER.fullmatch(n) or len(n.split()) >= _WORDS_OF_A_TEXT for n in names)
     for place, name in enumerate(names):
         recurs = any(row[place : place + 1] == [name] for row in rows)
-        if name in wanted and (
-            (recurs or _NUMBER.fullmatch(name))
-            if beneath_rows
-            else recurs and like_a_row and not request.wanted.inputs
-        ):
+        if beneath_rows:
+            is_a_cell = recurs or bool(_NUMBER.fullmatch(name))
+        else:
+            is_a_cell = recurs and like_a_row and not request.wanted.inputs
+        if name in wanted and is_a_cell:
             raise UserError(
                 f"{request.source}: This file has no header: {quoted(header[place])} on line"
                 f" {len(above) + 1} is a cell like those of the other rows. Name its columns in"
@@ -51,10 +51,11 @@ def under_header(header: list[str], rows: Iterable[Record], request: Request) ->
     """Skip the header where it comes again, and name the columns that it left out."""
     names, width = list(map(fold, header)), len(header)
     repeats, overflows = [], []
+    may_skip = width > 1 and request.wanted.labels_required  # each row gets its prediction
     for record in rows:
         if not isinstance(record, Fault):
             line, cells = record
-            if width > 1 and fold(str(cells[-1])) == names[-1] and _folded(cells) == names:
+            if may_skip and fold(str(cells[-1])) == names[-1] and _folded(cells) == names:
                 repeats.append(line)
                 continue
             if len(cells) > width:

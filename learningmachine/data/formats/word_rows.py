@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.cells import as_name, as_text
-from learningmachine.data.tables.table import Fault, find_column, fold
-from learningmachine.errors import quoted
+from learningmachine.data.tables.table import Fault, find_column, fold, missing_column
+from learningmachine.errors import UserError, quoted
+from learningmachine.options import as_list
 
 
 def in_sentences(sheet: Sheet, request: Request) -> Sheet:
-    """Each sentence becomes a row. A file without `data.sentence_column` has a sentence a row."""
+    """Each sentence becomes a row. Past train, a file without the column has a sentence a row."""
     return replace(sheet, records=_sentences(sheet, request))
 
 
@@ -23,6 +25,7 @@ def _sentences(sheet: Sheet, request: Request) -> Iterator[Record]:
         if place is None:  # the header of JSON grows as it is read
             place = find_column(sheet.header, str(request.settings.sentence_column), request.source)
         if place is None:
+            _refuse_if_train(sheet, request)
             yield record
             continue
         name = "" if isinstance(record, Fault) else as_name(record[1][place])
@@ -33,6 +36,14 @@ def _sentences(sheet: Sheet, request: Request) -> Iterator[Record]:
         words.append(record)
     if words and place is not None:
         yield _sentence(words, sheet.header, place, request)
+
+
+def _refuse_if_train(sheet: Sheet, request: Request) -> None:
+    cfg = request.settings
+    if request.wanted.labels_required and Path(request.source) in as_list(cfg.train or []):
+        raise UserError(
+            f"{request.source}: {missing_column(str(cfg.sentence_column), sheet.header)}"
+        )
 
 
 def _sentence(words: list[Record], header: list[str], place: int, request: Request) -> Record:

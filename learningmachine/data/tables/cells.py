@@ -63,9 +63,14 @@ def for_json(cell: Any) -> Any:
     return plain(cell) if isinstance(cell, (*LISTS, np.number, np.bool_)) else as_text(cell)
 
 
+def _is_in_brackets(cell: Any) -> bool:
+    """No program prints `[ 1 ]`, which is three tokens."""
+    return isinstance(cell, str) and cell.lstrip().startswith("[") and not cell.endswith(" ]")
+
+
 def _unless_prose(cell: Any) -> Any:
-    """`['a', 'b']` is a list wherever it stands, while `[1]` or `(3, 4)` may well be text."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
+    """`['a', 'b']` is a list, while `[1]` or `(3, 4)` may well be text."""
+    if _is_in_brackets(cell):
         items = typed(cell)
         if isinstance(items, list) and all(isinstance(item, str) for item in items):
             return items
@@ -74,7 +79,6 @@ def _unless_prose(cell: Any) -> Any:
 
 def as_text(cell: Any) -> str:
     """A cell as text. A list holds tokens, and each stays one token."""
-    cell = _unless_prose(cell)
     if isinstance(cell, LISTS):
         tokens = (item if type(item) is str else as_text(item) for item in cell)
         return " ".join(NO_BREAK_SPACE.join(token.split()) or NO_BREAK_SPACE for token in tokens)
@@ -87,9 +91,14 @@ def as_text(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
+def as_input(cell: Any) -> str:
+    """A cell of a text input, which may spell the list of its tokens."""
+    return as_text(_unless_prose(cell))
+
+
 def as_tags(cell: Any) -> str:
     """A cell that has an item for each token, as text. Here numbers in brackets are a list too."""
-    items = typed(cell) if str(cell)[:1] == "[" else cell
+    items = typed(cell) if _is_in_brackets(cell) else cell
     if isinstance(items, LISTS):
         return as_text([item if type(item) is str else as_name(item) for item in items])
     return as_text(cell)

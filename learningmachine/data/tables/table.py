@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import as_tags, as_text
+from learningmachine.data.tables.cells import as_input, as_tags, as_text
 from learningmachine.errors import UserError, listed, quoted, suggest
 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
@@ -34,7 +34,7 @@ class Original(NamedTuple):
     is_conllu: bool
 
 
-class Tagged(NamedTuple):
+class TaggedColumns(NamedTuple):
     """The columns of a tagger's text, of its target, and of its prediction."""
 
     text: str
@@ -59,7 +59,7 @@ class Table:
     decimal_comma: bool = False
     tokenised: Sequence[str] = ()
     originals: Mapping[int, Original] = field(default_factory=dict)
-    tagged: Sequence[Tagged] = ()
+    tagged: Sequence[TaggedColumns] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -77,8 +77,12 @@ class Table:
 
     def texts(self, name: str) -> list[str]:
         """A column's cells as text."""
+        return [cell if type(cell) is str else as_text(cell) for cell in self.cells(name)]
+
+    def inputs(self, name: str) -> list[str]:
+        """The texts of an input, in which a list may be spelt out."""
         cells = self.cells(name)
-        return [cell if type(cell) is str and "[" not in cell else as_text(cell) for cell in cells]
+        return [cell if type(cell) is str and "[" not in cell else as_input(cell) for cell in cells]
 
     def tags(self, name: str) -> list[str]:
         """A column that has an item for each token, as text with spaces between them."""
