@@ -11,7 +11,7 @@ from learningmachine.errors import UserError, listed
 from learningmachine.layers.blocks import Dense
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Seq, Spec
-from learningmachine.layers.value import Value
+from learningmachine.layers.value import Sparse, Value
 from learningmachine.options import Rule
 from learningmachine.registry import LAYERS
 
@@ -62,8 +62,11 @@ class Concat(Layer):
     def __init__(self, first: Spec, /, *others: Spec) -> None:
         specs = [first, *others]
         super().__init__(common_spec(specs).with_width(sum(spec.width for spec in specs)))
+        self._widths = [spec.width for spec in specs]
 
     def forward(self, *inputs: Value) -> Value:
+        if not self.output.axes and any(isinstance(x, Sparse) for x in inputs):
+            return Sparse.joined(inputs, self._widths)
         features, positions = aligned(inputs)
         return positions.with_values(torch.cat(features, -1))
 

@@ -11,7 +11,7 @@ from learningmachine.errors import UserError
 from learningmachine.layers.blocks import Dense, Drop, EmbeddingTable, WordDropout
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.specs import Category, Number, Seq, Text, Vector
-from learningmachine.layers.value import Value
+from learningmachine.layers.value import Sparse, Value
 from learningmachine.options import Count, NonNegativeFloat, PositiveInt, Rate, ShortSizes
 from learningmachine.registry import LAYERS
 
@@ -67,6 +67,44 @@ class NGramBag(Layer):
                 index, vectors, offsets, mode="sum", per_sample_weights=weights
             )
         )
+
+
+@LAYERS.register("TfIdf")
+class TfIdf(Layer):
+    """Give a text's n-grams as sparse features, weighted by TF-IDF: those of a linear model.
+
+    A word that is too rare for a feature is given as its character n-grams. Under
+    `training.solver`, every other word's weight is learnt through them too. Given two texts, it
+    gives the difference and the product of their features.
+
+    Args:
+        words: The sizes of the word n-grams.
+        characters: The sizes of the character n-grams, which stay within a word.
+        min_count: A word n-gram must occur in this many training texts.
+        max_ngrams: Of word and of character n-grams, keep this many of the commonest each.
+    """
+
+    def __init__(
+        self,
+        text: Text,
+        other: Text | None = None,
+        /,
+        *,
+        words: ShortSizes = (1, 2),
+        characters: ShortSizes = (2, 3, 4, 5),
+        min_count: PositiveInt = 2,
+        max_ngrams: PositiveInt = 100_000,
+    ) -> None:
+        super().__init__(Vector(text.featurizer.size))
+        _require_some(words, characters)
+
+    def forward(self, ids: Tensor, weights: Tensor, offsets: Tensor) -> Value:
+        counts = offsets[1:] - offsets[:-1]
+        slots = torch.arange(counts.max().clamp(min=1), device=ids.device)  # type: ignore[call-overload]
+        # The padding reads a last entry that weighs nothing.
+        places = torch.where(slots < counts[:, None], offsets[:-1, None] + slots, offsets[-1])
+        ids, weights = (functional.pad(own, (0, 1))[places] for own in (ids, weights))
+        return Sparse.of(ids, weights, self.output.width)
 
 
 @LAYERS.register("Overlap")
@@ -144,6 +182,21 @@ class Categories(Layer):
         return Value(torch.cat([table(dropout(column)) for table, dropout, column in columns], 1))
 
 
+@LAYERS.register("OneHot")
+class OneHot(Layer):
+    """Give a sparse feature for each value of each category input: 1 where a row has it."""
+
+    firsts: Tensor
+
+    def __init__(self, first: Category, /, *others: Category) -> None:
+        ids: CategoryIds = first.featurizer
+        super().__init__(Vector(ids.size))
+        self.register_buffer("firsts", torch.tensor(ids.firsts), persistent=False)
+
+    def forward(self, ids: Tensor) -> Value:
+        return Sparse.of(ids + self.firsts, torch.ones_like(ids).float(), self.output.width)
+
+
 @LAYERS.register("Numbers")
 class Numbers(Layer):
     """Give each number input in units of its spread, and whether it is missing.
@@ -153,7 +206,7 @@ class Numbers(Layer):
     """
 
     def __init__(self, first: Number, /, *others: Number, dim: Count = 16) -> None:
-        width = 2 * first.featurizer.columns
+        width = first.featurizer.size
         super().__init__(Vector(width + dim))
         self.curves = nn.Sequential(Dense(width, dim), nn.ReLU()) if dim else None
 

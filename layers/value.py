@@ -1,10 +1,11 @@
 """What layers pass to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 
@@ -51,3 +52,49 @@ class Value:
             return self.stored, self.index
         rows = self.stored.flatten(0, -2)
         return rows, torch.arange(rows.shape[0], device=rows.device).view(self.mask.shape)
+
+    def through(self, linear: nn.Module) -> Tensor:
+        """The features under a linear map, or under `nn.Identity`."""
+        return linear(self.values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sparse(Value):
+    """A vector of few features that are not 0: `stored` holds those, and `ids` says which they are.
+
+    Concat keeps it so, and a head reads it so. Any other layer gets the whole of it.
+    """
+
+    ids: Tensor
+    width: int
+
+    @staticmethod
+    def of(ids: Tensor, weights: Tensor, width: int) -> "Sparse":
+        """From two `[batch, entries]` tensors."""
+        return Sparse(weights, ids=ids, width=width)
+
+    @staticmethod
+    def joined(vectors: Sequence[Value], widths: Sequence[int]) -> "Sparse":
+        """Vectors side by side, of which some may be dense."""
+        ids = [
+            first
+            + (x.ids if isinstance(x, Sparse) else torch.ones_like(x.stored).long().cumsum(1) - 1)
+            for x, first in zip(vectors, accumulate(widths, initial=0), strict=False)
+        ]
+        return Sparse.of(torch.cat(ids, 1), torch.cat([x.stored for x in vectors], 1), sum(widths))
+
+    @property
+    def values(self) -> Tensor:
+        zeros = torch.zeros_like(self.stored[:, :1]).repeat(1, self.width)
+        return zeros.scatter_add(1, self.ids, self.stored)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Value:
+        return Value(function(self.values))
+
+    def as_rows(self) -> tuple[Tensor, Tensor]:
+        return Value(self.values).as_rows()
+
+    def through(self, linear: nn.Module) -> Tensor:
+        if not isinstance(linear, nn.Linear):
+            return super().through(linear)
+        return (linear.weight.T[self.ids] * self.stored[..., None]).sum(1) + linear.bias

@@ -10,11 +10,11 @@ SHOWN_IN_THE_BAR = "shown_in_the_bar"
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm  # writes around a progress bar
-
         if not getattr(record, SHOWN_IN_THE_BAR, False):
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+            # Tqdm writes around its bars. It is slow to import, and until then there are none.
+            write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
+            write(prefix + record.getMessage(), file=sys.stderr)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class LearningMachine:
     """
 
     def __init__(self, config: ConfigSource) -> None:
-        from learningmachine.training.optimizers import try_out_settings
+        from learningmachine.training.run import try_out_settings
 
         self._config = load_config(config)
         try_out_settings(self._config)

@@ -9,6 +9,8 @@
 # The template, by the first rule that applies. `for` is the name that the config gives, if any.
 templates:
   - {for: pretrained, when: [seq2seq], template: pretrained_seq2seq}
+  - {for: pretrained, when: [spans], template: pretrained_spans}
+  - {for: linear, when: [pair], template: linear_pair}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
   - {when: [spans], template: span_finder}
@@ -26,6 +28,11 @@ side_layers:
   aligned: {layer: Embedding, dim: 20}
   category: {layer: Categories}
   number: {layer: Numbers}
+linear_side_layers:
+  text: {layer: TfIdf}
+  aligned: {layer: TfIdf}
+  category: {layer: OneHot}
+  number: {layer: Numbers, dim: 0}
 
 # Settings that neither the config nor its template has. A later rule overrides an earlier one.
 training:

@@ -1,15 +1,21 @@
 """What some problems can do beyond the core of `Problem`. Each inherits those that it has."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Column, Columns
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.errors import UserError, located
+from learningmachine.options import NonNegativeFloat
 from learningmachine.problems.labels import Labels
 from learningmachine.problems.problem import Outcome, PredictOptions, Problem
 
+log = logging.getLogger(__name__)
+
+ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | list[NonNegativeFloat] | None
 Step = Callable[[Arrays], Arrays]
 Mark = tuple[int, int, str]
 """The characters from one offset up to another, and their label."""
@@ -162,3 +168,28 @@ class Reported(Problem):
 def classes_of(problem: Problem) -> list[str]:
     """Its labels by id, if it has any."""
     return problem.labels.names if isinstance(problem, Labelled) else []
+
+
+def weights_of_classes(problem: Labelled, given: ClassWeights) -> list[float]:
+    """A factor for each label. `balanced` gives each the same total in the training data."""
+    weights = [1.0] * len(problem.labels.names)
+    if problem.state and given == "balanced":
+        counts = problem.state["counts"]
+        weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
+    elif problem.state and isinstance(given, list):
+        ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
+        if len(given) != len(ranked):
+            log.warning(
+                "There are %d class weights for %d labels. One with none counts as 1.",
+                len(given),
+                len(ranked),
+            )
+        for number, weight in zip(ranked, given, strict=False):
+            weights[number] = weight
+    elif problem.state and isinstance(given, Mapping):
+        with located("class_weights"):
+            for label, weight in given.items():
+                weights[problem.class_id(label)] = weight
+    if weights and not any(weights):
+        raise UserError("every class weight is 0, so nothing can be learnt. Raise one.")
+    return weights

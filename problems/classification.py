@@ -1,9 +1,10 @@
 """One class for each row."""
 
+import functools
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -106,17 +107,17 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        return faults_among(or_fault(self._label, rows.table.cells(self.column)))
+        return faults_among(self._each(rows, lambda label: label))
 
     def labelled(self, rows: Rows) -> Array:
-        return np.array([bool(text.strip()) for text in self._texts(rows)], dtype=bool)
+        return np.array(self._each(rows, lambda label: bool(_text(label).strip())), dtype=bool)
 
     def strata(self, rows: Rows) -> list[str] | None:
-        return list(map(fold, self._texts(rows)))
+        return self._each(rows, lambda label: fold(_text(label)))
 
     def observe(self, rows: Rows) -> None:
-        self._seen.update(filter(str.strip, self._texts(rows)))
-        self._floats.update(cell for cell in self._cells(rows) if isinstance(cell, float))
+        self._seen.update(filter(str.strip, self._each(rows, _text)))
+        self._floats.update(n for n in rows.table.cells(self.column) if isinstance(n, float))
         refuse_too_many(self._seen, self.column)
 
     def fit(self) -> dict[str, Any]:
@@ -145,10 +146,10 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        return [[] if self.labels.id_of(c) == NO_LABEL else [c] for c in self._cells(rows)]
+        return self._each(rows, lambda label: [] if self._id_of(label) == NO_LABEL else [label])
 
     def gold(self, rows: Rows) -> Array:
-        return np.array(list(map(self.labels.id_of, self._cells(rows))), dtype=np.int64)
+        return np.array(self._each(rows, self._id_of), dtype=np.int64)
 
     def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
         ids = gold[windows.rows]
@@ -186,7 +187,7 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
         return Outcome(gold[gold != NO_LABEL], probabilities.argmax(axis=1), probabilities)
 
     def spell(self, answers: Array) -> list[Any]:
-        return list(map(self.labels.name_of, answers.tolist()))
+        return list(map(functools.cache(self.labels.name_of), answers.tolist()))
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         decoded = tempered(decoded, self.state["temperature"])
@@ -229,12 +230,17 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}
 
-    def _cells(self, rows: Rows) -> list[Any]:
-        read = or_fault(self._label, rows.table.cells(self.column))
-        return [None if isinstance(label, UserError) else label for label in read]
+    def _each(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
+        """A function of each row's label, or of its fault. Each distinct text is read once."""
+        cells = rows.table.cells(self.column)
+        if set(map(type, cells)) != {str}:  # as keys, 1, 1.0 and True are one, and a list is none
+            return list(map(function, or_fault(self._label, cells)))
+        texts = list(dict.fromkeys(cells))
+        results = dict(zip(texts, map(function, or_fault(self._label, texts)), strict=True))
+        return list(map(results.__getitem__, cells))
 
-    def _texts(self, rows: Rows) -> list[str]:
-        return [cell if type(cell) is str else as_text(cell) for cell in self._cells(rows)]
+    def _id_of(self, label: Any) -> int:
+        return NO_LABEL if isinstance(label, UserError) else self.labels.id_of(label)
 
     def _label(self, cell: Any) -> Any:
         """A list or a mapping stands for its one label, unless the model has it as a class."""
@@ -250,6 +256,10 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
                 )
             cell = "".join(labels[:1])
         return self._names.of(as_name(cell)) if self._names else cell
+
+
+def _text(label: Any) -> str:
+    return "" if isinstance(label, UserError) else as_text(label)
 
 
 def _advice_on(names: list[str], rows: int) -> str | None:

@@ -35,6 +35,8 @@ _LOG_ODDS = np.linspace(-6, 4, 81)
 _THRESHOLDS = 1 / (1 + np.exp(-_LOG_ODDS))
 _SMOOTHING = 0.4  # in log-odds: the best of a jagged curve is partly luck
 _ROWS_OF_THE_PRIOR = 10
+_FACTORS: list[float] = np.exp(np.linspace(-1.2, 1.2, 25)).round(3).tolist()
+_SCORES_TO_SHARPEN_ON = 100_000
 
 
 class LabelSets(NamedTuple):
@@ -155,9 +157,7 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
 
     def calibrate(self, held_out: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
         """Each label's threshold maximises its F1. A rare one leans on the others' mean F1."""
-        size = len(self.labels.names)
-        gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in held_out])
-        probabilities = np.concatenate([decoded[sets.known] for sets, decoded in held_out])
+        gold, probabilities = self._joined(held_out)
         if not gold.any():
             return {}
         hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
@@ -168,6 +168,15 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         merits = f1 * gold.sum(axis=0) + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
         best = (merits.T - 1e-4 * abs(_LOG_ODDS)).argmax(axis=1)  # of equals, the nearest to a half
         return {"thresholds": _THRESHOLDS[best].round(4).tolist()}
+
+    def sharpness(self, held_out: Sequence[tuple[LabelSets, Array]]) -> float:
+        """The factor on the log-odds at which the labels are likeliest: Platt scaling."""
+        gold, probabilities = self._joined(held_out)
+        margins = (logarithm(probabilities) - logarithm(1 - probabilities)) * (2 * gold - 1)
+        margins = margins[:: max(1, margins.size // _SCORES_TO_SHARPEN_ON)]
+        # The prior keeps it finite where every row is right.
+        costs = [np.log(f) ** 2 + np.logaddexp(0, -f * margins).sum() for f in _FACTORS]
+        return _FACTORS[int(np.argmin(costs))]
 
     def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
         matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
@@ -204,6 +213,11 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
 
     def parts(self, answer: list[str]) -> dict[Any, str]:
         return {name: name for name in answer}
+
+    def _joined(self, held_out: Sequence[tuple[LabelSets, Array]]) -> tuple[Array, Array]:
+        size = len(self.labels.names)
+        gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in held_out])
+        return gold, np.concatenate([decoded[sets.known] for sets, decoded in held_out])
 
     def _items(self, cell: Any) -> list[str] | None:
         if (items := as_labels(cell, self._separator)) is None:

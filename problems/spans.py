@@ -12,7 +12,15 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.span_cells import UNITS, Span, Unit, as_spans, fit_of, placed
+from learningmachine.data.tables.span_cells import (
+    UNITS,
+    Span,
+    Unit,
+    as_spans,
+    fit_of,
+    placed,
+    shifted,
+)
 from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
@@ -36,6 +44,10 @@ log = logging.getLogger(__name__)
 _RECALL_BIASES = (0.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 _SLIPS = 0.005  # overlaps in a smaller share of the spans are taken for slips of the annotators
 _SPARE_WIDTH = 4
+_IF_OFF_BY_ONE = (
+    " Offsets count from 0. If an end is a span's last character, give the target"
+    " `inclusive_end: true`."
+)
 
 
 class Gold(NamedTuple):
@@ -67,6 +79,7 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
         input: The text that the spans lie in. By default, the first.
         offsets: What the offsets of the labels count: `characters`, which are code points and the
             default; `utf16` units, as in JavaScript; or the `tokens` of a list.
+        inclusive_end: A label's `end` is its last character or token, and not the one after.
         recall_bias: Added to the score of every span when they are chosen. More finds more spans,
             and more wrong ones. `auto` takes the best for F1 on the validation rows.
     """
@@ -85,6 +98,7 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
         *,
         input: Name | None = None,
         offsets: Unit | None = None,
+        inclusive_end: bool = False,
         recall_bias: float | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
@@ -95,11 +109,12 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
                 f"offsets count the whole of {quoted(self.input)}, as it is given. Remove that"
                 " input's `truncate`, `stop_words` and `clean`."
             )
-        self._unit, self._given_bias = offsets, recall_bias
+        self._unit, self._inclusive_end, self._given_bias = offsets, inclusive_end, recall_bias
         self._seen: Counter[str] = Counter()
         self._overlaps: Counter[Overlap] = Counter()
         self._earlier: dict[str, Any] = {}
         self._widest = self._tokens = self._off_the_tokens = 0
+        self._after_an_emoji = ""
 
     @property
     def tags(self) -> list[str]:
@@ -119,7 +134,7 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
         return np.array([isinstance(spans, list) for spans in self._read(rows)], dtype=bool)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        return [list(dict.fromkeys(span.label for span in own)) for own in self._spans(rows)]
+        return [[span.label for span in own] for own in self._spans(rows)]
 
     def observe(self, rows: Rows) -> None:
         for spans, offsets in zip(self._spans(rows), self._offsets(rows), strict=True):
@@ -131,6 +146,7 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
             ranked = span_search.longest_first(tokens).tolist()
             for kind in _KINDS:
                 self._overlaps[kind] += sum(map(bool, span_search.clashes(ranked, _KINDS - {kind})))
+        self._after_an_emoji = self._after_an_emoji or next(self._ambiguous(rows), "")
         self._tokens += int(rows.lengths(self.input).sum())
         if len(self._seen) > limits.TAGS // 2:
             raise UserError(
@@ -145,8 +161,15 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
         if self._off_the_tokens:
             log.warning(
                 "Column %s: %s of %s cut through a token, and cannot be predicted exactly. `check`"
-                " names them.",
+                " names them.%s",
                 *(quoted(self.column), f"{self._off_the_tokens:,}", counted(count, "span")),
+                _IF_OFF_BY_ONE * (self._off_the_tokens > count / 2),
+            )
+        if self._after_an_emoji:
+            log.warning(
+                "Column %s: after an emoji, as in %s, UTF-16 units would fit as well as characters."
+                " Say which the offsets count: `offsets: utf16`, or `offsets: characters`.",
+                *(quoted(self.column), self._after_an_emoji),
             )
         seen = self._seen + Counter(self._earlier.get("labels", []))
         widest = min(self._widest + _SPARE_WIDTH, limits.SPAN_TOKENS)
@@ -178,7 +201,8 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
                 if len(whole) != end - start:
                     faults.append(
                         f"{name} cuts through a token, and is learnt as {quoted(whole)}. Correct"
-                        " it, or give the input `tokenizer: characters`."
+                        " it, or give the input `tokenizer: characters`. If every end is one short,"
+                        " give the target `inclusive_end: true`."
                     )
                 elif clash:
                     faults.append(
@@ -313,9 +337,21 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
 
     def _read(self, rows: Rows) -> Iterator[list[Span] | UserError | None]:
         def read(text: str, cell: Any) -> list[Span] | None:
-            return (spans := as_spans(cell)) and self._placed(spans, text)
+            return (spans := as_spans(cell)) and self._placed(
+                shifted(spans, 0, self._inclusive_end), text
+            )
 
         return or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
+
+    def _ambiguous(self, rows: Rows) -> Iterator[str]:
+        """The places of rows that UTF-16 units would read otherwise, and just as well."""
+        parts = (rows.texts(self.input), rows.table.cells(self.column), rows.table.lines)
+        for text, cell, line in () if self._unit else zip(*parts, strict=True):
+            spans = as_spans(cell) or [] if max(text, default="") > "\uffff" else []
+            if any(max(text[: span.end], default="") > "\uffff" for span in spans):
+                spans = shifted(spans, 0, self._inclusive_end)
+                if fit_of(spans, text, "utf16") == fit_of(spans, text, "characters"):
+                    yield f"{rows.table.source}:{line}"
 
     def _placed(self, spans: list[Span], text: str) -> list[Span]:
         """Unless the config settles it, a row that reads better in another unit is refused."""

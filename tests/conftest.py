@@ -2,16 +2,13 @@ import gc
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from typing import NamedTuple
-from unittest.mock import MagicMock
 
 import pytest
 import torch
 
 from learningmachine.cli.main import main
 from learningmachine.registry import LAYERS, METRICS, PROBLEMS
-from learningmachine.reports.plots import Plot
 from tests.forking import Forked
 from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 
@@ -42,13 +39,6 @@ def without_earlier_plugins(monkeypatch):
     for registry in (LAYERS, METRICS, PROBLEMS):
         list(registry.values())  # imports the product's own
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
-
-
-@pytest.fixture(autouse=True)
-def without_drawing(request, monkeypatch):
-    """A page's plots take a second to draw, and few tests look at them."""
-    if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr(Plot, "drawn", lambda *_: nullcontext(MagicMock()))
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from learningmachine.layers.heads.head import Head, Tensors, scorer
 from learningmachine.layers.heads.losses import (
     ClassFactors,
-    ClassWeights,
     Criterion,
     Loss,
     divergence,
@@ -14,6 +13,7 @@ from learningmachine.layers.heads.losses import (
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
+from learningmachine.problems.capabilities import ClassWeights
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.registry import LAYERS
@@ -59,7 +59,7 @@ class Classifier(Head):
         return {"projection.weight": [self._labels], "projection.bias": [self._labels]}
 
     def forward(self, x: Value) -> Tensors:
-        return {"scores": self.projection(x.values)}
+        return {"scores": x.through(self.projection)}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, gold = outputs["scores"], labels["gold"]

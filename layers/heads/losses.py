@@ -1,8 +1,7 @@
 """The losses that a head can be given."""
 
 import functools
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learningmachine.errors import UserError, listed, located, quoted
+from learningmachine.errors import UserError, listed, quoted
 from learningmachine.options import (
     Choice,
     NonNegativeFloat,
@@ -19,10 +18,8 @@ from learningmachine.options import (
     adapted,
     as_list,
 )
-from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.capabilities import ClassWeights, Labelled, weights_of_classes
 from learningmachine.registry import LOSSES
-
-log = logging.getLogger(__name__)
 
 Answer = Literal["class", "labels", "scaled", "number"]
 PerItem = Callable[[Tensor, Tensor], Tensor]
@@ -43,7 +40,6 @@ class LossEntry:
 
 _Named = Annotated[dict[str, Any], Choice(LOSSES, shared=LossEntry)]
 Loss = Annotated[str, OneOf(LOSSES)] | _Named | Annotated[list[_Named], Rule(minItems=1)]
-ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | list[NonNegativeFloat] | None
 
 
 def _register_from_torch(name: str, prepared: dict[Answer, Callable[[Tensor], Tensor]]) -> None:
@@ -129,42 +125,18 @@ def _try_out(loss: PerItem, answer: Answer) -> None:
 
 
 class ClassFactors(nn.Module):
-    """A factor for each class. `balanced` gives each class the same total in the training data."""
+    """A factor for each class."""
 
     every: Tensor
 
     def __init__(self, problem: Labelled, given: ClassWeights) -> None:
         super().__init__()
-        self._on_the_cpu = _weights_of_classes(problem, given)
+        self._on_the_cpu = torch.tensor(weights_of_classes(problem, given), dtype=torch.float32)
         self.register_buffer("every", self._on_the_cpu, persistent=False)
 
     def forward(self, ids: Tensor) -> Tensor:
         """Labels are also weighed before they go to the device, which must not hold that up."""
         return (self._on_the_cpu if ids.is_cpu else self.every)[ids]
-
-
-def _weights_of_classes(problem: Labelled, given: ClassWeights) -> Tensor:
-    weights = [1.0] * len(problem.labels.names)
-    if problem.state and given == "balanced":
-        counts = problem.state["counts"]
-        weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
-    elif problem.state and isinstance(given, list):
-        ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
-        if len(given) != len(ranked):
-            log.warning(
-                "There are %d class weights for %d labels. One with none counts as 1.",
-                len(given),
-                len(ranked),
-            )
-        for number, weight in zip(ranked, given, strict=False):
-            weights[number] = weight
-    elif problem.state and isinstance(given, Mapping):
-        with located("class_weights"):
-            for label, weight in given.items():
-                weights[problem.class_id(label)] = weight
-    if weights and not any(weights):
-        raise UserError("every class weight is 0, so nothing can be learnt. Raise one.")
-    return torch.tensor(weights, dtype=torch.float32)
 
 
 def divergence(scores: Tensor, soft: Tensor, temperature: float) -> Tensor:

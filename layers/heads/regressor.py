@@ -38,7 +38,7 @@ class Regressor(Head):
         self.mean, self.spread = scale.get("mean", 0.0), scale.get("spread", 1.0)
 
     def forward(self, x: Value) -> Tensors:
-        scaled = self.projection(x.values)[:, 0]
+        scaled = x.through(self.projection)[:, 0]
         return {"scaled": scaled, "value": scaled.double() * self.spread + self.mean}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:

@@ -10,7 +10,6 @@ from learningmachine.layers.blocks import Dense, EmbeddingTable, pool
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.heads.losses import (
     ClassFactors,
-    ClassWeights,
     Criterion,
     Loss,
     divergence,
@@ -20,6 +19,7 @@ from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, PositiveInt
 from learningmachine.problems import crf, schemes
+from learningmachine.problems.capabilities import ClassWeights
 from learningmachine.problems.spans import Spans
 from learningmachine.problems.tagging import Tagging
 from learningmachine.registry import LAYERS

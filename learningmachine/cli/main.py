@@ -47,7 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        return _fail("without torch, only an export can be used. Run `pip install torch`.")
+        return _fail(
+            "without torch, only an export or a linear model can be used. Run `pip install torch`."
+        )
     except LostProcessError as error:
         return _fail(str(error), FAILED)
     except BrokenPipeError:

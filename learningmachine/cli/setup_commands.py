@@ -4,6 +4,7 @@ import json
 import logging
 import shlex
 import tempfile
+import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,16 @@ from learningmachine.pipeline.plan import plan_of
 from learningmachine.reference import layer_reference
 from learningmachine.registry import LAYERS
 from learningmachine.storage.outputs import check_new_files, check_output
-from learningmachine.training.preparation import check_before_reading, prepare, set_up
+from learningmachine.training.callbacks import peak_memory
+from learningmachine.training.linear_fitting import solved_for
+from learningmachine.training.preparation import (
+    Prepared,
+    Setup,
+    check_before_reading,
+    prepare,
+    set_up,
+)
+from learningmachine.training.run import try_out_settings
 
 log = logging.getLogger(__name__)
 
@@ -60,23 +70,33 @@ def check(options: Namespace) -> None:
     plan = plan_of(config := options.config)
     check_before_reading(plan)
 
-    from learningmachine.inspection.estimating import estimate  # these need torch
-    from learningmachine.training.optimizers import try_out_settings
-
     try_out_settings(config)
     setup = set_up(plan)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         data = prepare(setup, config.data.cache or Path(scratch))
-        cost = estimate(setup, data)
-    _print_network(cost.outline)
-    total = f", and {_duration(cost.total)} at most in all" if cost.total else ""
-    memory = f" It needs about {cost.memory:.1f} GB of memory." if cost.memory else ""
-    print(f"\nTraining takes about {_duration(cost.epoch)} an epoch{total}.{memory}")
+        outline, takes = (_by_solver if config.training.solver else _by_steps)(setup, data)
+    _print_network(outline)
+    memory = f" It needs about {peak:.1f} GB of memory." if (peak := peak_memory()) else ""
+    print(f"\nTraining takes about {takes}.{memory}")
     with log_held_back():  # which would repeat what reading the data has said
         findings = Inspector(config, data.processor).findings()
     for finding in findings:
         print(f"\n{finding}")
     print(f"\n{counted(len(findings), 'finding')}." if findings else "\nNo findings.")
+
+
+def _by_steps(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
+    from learningmachine.inspection.estimating import estimate  # this needs torch
+
+    cost = estimate(setup, data)
+    total = f", and {_duration(cost.total)} at most in all" if cost.total else ""
+    return cost.outline, f"{_duration(cost.epoch)} an epoch{total}"
+
+
+def _by_solver(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
+    """It is quick enough to be timed whole."""
+    began = time.perf_counter()
+    return solved_for(setup.plan, data).outline, _duration(time.perf_counter() - began)
 
 
 def _print_network(outline: list[dict[str, Any]]) -> None:

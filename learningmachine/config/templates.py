@@ -18,7 +18,7 @@ Entry = dict[str, Any]
 RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
-_TRAINING_KEYS = ("batch_size", "optimizer", "lr_decay", "scheduler", "clip_grad_norm")
+_TRAINING_KEYS = ("batch_size", "optimizer", "lr_decay", "scheduler", "clip_grad_norm", "solver")
 
 
 def apply_template(document: Document) -> None:
@@ -78,11 +78,12 @@ def _facts(config: dict[str, Any]) -> set[str]:
 
 
 def _keep_given_tokens(config: dict[str, Any]) -> None:
-    """Text that has a tag, a feature or an alignment for each token is already tokenised."""
+    """Text is already tokenised if labels, features or alignments go by its tokens."""
     aligned = inputs_of_kind(config, "aligned")
     given = aligned + [config["inputs"][name]["aligned_with"] for name in aligned]
     for target in config["targets"].values():
-        if _family(target) == "tagging" or target.get("alignments"):
+        by_token = target.get("alignments") or target.get("offsets") == "tokens"
+        if _family(target) == "tagging" or by_token:
             given += (
                 [target["input"]] if target.get("input") else inputs_of_kind(config, "text")[:1]
             )
@@ -161,7 +162,8 @@ def _without_side_inputs(template: dict[str, Any]) -> list[Entry]:
 
 
 def _side_readers(config: dict[str, Any], texts: list[str]) -> list[Entry]:
-    layers = _all_recipes()["side_layers"]
+    is_linear = config["training"].get("solver") is not None
+    layers = _all_recipes()["linear_side_layers" if is_linear else "side_layers"]
     readers = [{"id": f"{name}_bag", "input": name, **layers["text"]} for name in texts]
     for name in inputs_of_kind(config, "aligned"):
         readers.append({"id": f"{name}_vectors", "input": name, **layers["aligned"]})
@@ -213,7 +215,7 @@ def inherit(document: Document, folder: Path) -> None:
             entry["target"] = targets[entry["target"]]
     config["architecture"] = saved["architecture"]
     document.adopt(("architecture",), document, place)
-    training = {key: saved["training"][key] for key in _TRAINING_KEYS}
+    training = {key: saved["training"].get(key) for key in _TRAINING_KEYS}
     _take_training(document, document_from({"training": training}, str(folder)))
 
 

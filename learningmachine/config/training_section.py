@@ -157,6 +157,24 @@ class TeacherSection:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SolverSection:
+    """How a linear model is fitted: as an SVM with the squared hinge loss, or by ridge regression.
+
+    Args:
+        c: The cost of errors, against that of large weights. Lower it for noisy labels.
+        tolerance: End when an iteration lowers the objective by less than this share.
+        max_iterations: End after so many.
+        folds: With no rows held out, validate and calibrate on so many folds of train. With null,
+            the model stays uncalibrated.
+    """
+
+    c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
+    tolerance: NonNegativeFloat = 0.003
+    max_iterations: PositiveInt = 100
+    folds: Annotated[int, Rule(minimum=2, maximum=20)] | None = 5
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingSection:
     """How to train.
 
@@ -205,6 +223,7 @@ class TrainingSection:
         first_batch_checks: Warn of parameters that the first step cannot train.
         report: Write `report.html` at the end.
         checkpoints: When to write a checkpoint, and which to keep.
+        solver: Fit a linear model with a solver, in place of gradient steps.
         init_from: A trained model to start from.
         teacher: A trained model to learn from.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA if there is one.
@@ -250,6 +269,7 @@ class TrainingSection:
     first_batch_checks: bool = True
     report: bool = True
     checkpoints: CheckpointsSection = field(default_factory=CheckpointsSection)
+    solver: SolverSection | None = None
     init_from: Path | None = None
     teacher: TeacherSection | None = None
     device: Name = "auto"
@@ -260,6 +280,11 @@ class TrainingSection:
     def __post_init__(self) -> None:
         if not (self.epochs or self.max_steps or self.max_seconds):
             raise UserError("training would never end. Set epochs, max_steps or max_seconds.")
+        if self.solver and self.init_from:
+            raise UserError(
+                "a solver cannot start from a model. Remove `init_from`, and train on the earlier"
+                " rows and the new ones together."
+            )
         if self.scheduler and self.lr_decay != 1:
             raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")
         if self.lr_decay == 1 and (self.minimum_lr or self.epoch_start_lr_decay > 1):

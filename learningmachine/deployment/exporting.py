@@ -36,6 +36,7 @@ from learningmachine.storage.model_folder import (
     VOCABULARIES,
     description_of,
     load_model,
+    load_network,
     vocabularies_of,
 )
 from learningmachine.storage.outputs import check_export
@@ -78,8 +79,10 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
     model, source = load_model(source), find_model(source)
-    if not isinstance(member := model.members[0], TorchMember):
+    if isinstance(member := model.members[0], OnnxMember):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
+    if not isinstance(member, TorchMember):
+        member = load_network(source, model.config, model.processor)
     network = member.network.cpu()
     with atomic_folder(out, replacing=export_folder.FILES) as draft:
         write_text(draft / DESCRIPTION, description_of(model))

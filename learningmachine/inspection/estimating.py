@@ -11,7 +11,6 @@ from learningmachine.pipeline.plan import Node
 from learningmachine.training.callbacks import Stepped
 from learningmachine.training.fitting import trainer_for
 from learningmachine.training.launch import launch
-from learningmachine.training.meter import peak_memory
 from learningmachine.training.precomputing import constant_nodes, output_of, stub
 from learningmachine.training.preparation import Prepared, Setup
 from learningmachine.training.trainer import Trainer
@@ -22,11 +21,10 @@ _BYTES_SAVED_A_SECOND = 4e8
 
 
 class Estimate(NamedTuple):
-    """Seconds for an epoch and for a budget that has an end, the peak in GB, and the layers."""
+    """Seconds for an epoch and for a budget that has an end, and the layers."""
 
     epoch: float
     total: float | None
-    memory: float | None
     outline: list[dict[str, Any]]
 
 
@@ -55,7 +53,7 @@ def estimate(setup: Setup, data: Prepared) -> Estimate:
         trainer.cfg.max_seconds,
     ]
     total = min(filter(None, limits), default=None)
-    return Estimate(epoch, total and total + once, peak_memory(), network.outline)
+    return Estimate(epoch, total and total + once, network.outline)
 
 
 def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:

@@ -113,7 +113,8 @@ class Inspector:
     def _note_labels(self, rows: Rows, training: bool) -> None:
         for target, problem in self._labelled.items():
             for place, names in zip(_places(rows), problem.labels_in(rows), strict=True):
-                for number in {problem.labels.id_of(name) for name in names}:
+                numbers = list(map(problem.labels.id_of, names))
+                for number in numbers if problem.kind == "spans" else set(numbers):
                     if training:
                         self._labels[target][number] += 1
                         self._label_places.setdefault((target, number), place)
@@ -128,7 +129,7 @@ class Inspector:
                 name = problem.labels.name_of(number)
                 if count < _RARE and not (problem.tokenised and name.startswith("I-")):
                     case = f"{self._label_places[target, number]}: {quoted(name)}"
-                    case += f" has {counted(count, 'row')}."
+                    case += f" has {counted(count, 'span' if problem.kind == 'spans' else 'row')}."
                     self._note(
                         "Rare labels", case, "Correct them, merge them with others, or add rows."
                     )
@@ -142,10 +143,11 @@ class Inspector:
                     f"Labels of {quoted(target)} that cannot be learnt as they are",
                     f"{places[row]}: {warning}",
                 )
+        only_spans = all(own.kind == "spans" for own in self._processor.problems.values())
         for name in self._texts:
             cfg, lengths = self._inputs[name], rows.lengths(name)
             longer = np.flatnonzero(lengths > (cfg.max_length or np.inf))
-            if cfg.truncate or len(longer) > _MOST_WINDOWED * len(rows):
+            if cfg.truncate or (len(longer) > _MOST_WINDOWED * len(rows) and not only_spans):
                 fate = "truncated" if cfg.truncate else "cut into windows, each read alone"
                 for row in longer.tolist():
                     case = f"{places[row]}: it has {lengths[row]} tokens."

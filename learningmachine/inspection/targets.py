@@ -1,5 +1,6 @@
 """Tell from a column's cells what kind of problem it poses."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.tables.cells import as_items, as_labels, is_multi_hot, switched_on
-from learningmachine.data.tables.span_cells import UNITS, Span, Unit, as_spans, fit_of
+from learningmachine.data.tables.span_cells import UNITS, Span, Unit, as_spans, fit_of, shifted
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.inspection.columns import Column
@@ -20,6 +21,8 @@ from learningmachine.problems.mrc import unpacked
 _FEW_NUMBERS = 10
 _SEPARATORS = (",", ";", "|", "#", " ")
 _ROWS_SAMPLED = 300
+_SHIFTS = [(0, 0), (0, 1), (-1, 0), (-1, -1)]  # of starts and ends, as people miscount them
+_TO_SHIFT = 0.15  # how much better the offsets must fit for it
 
 
 @dataclass
@@ -52,6 +55,12 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
         )
     if given == "regression" and not target.mostly_numeric:
         raise UserError(f"column {name} holds no numbers. Choose another --problem.")
+    if given in (None, "tagging") and _has_a_tag_a_row(target, others):
+        raise UserError(
+            f"column {name} tags a word a row, but no column tells the sentences apart. Add one,"
+            " and name it in data.sentence_column. If blank lines part them, pass"
+            " `--set data.format=conll`, with tabs or spaces between the fields."
+        )
     kinds = (_spans, _tagging, _regression, _mrc, _several_labels, _classification, _seq2seq)
     guesses = (guess for kind in kinds if (guess := kind(target, others)))
     guess = next((guess for guess in guesses if given in (None, guess.problem)), None)
@@ -73,6 +82,11 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
     )
 
 
+def _has_a_tag_a_row(target: Column, others: list[Column]) -> bool:
+    is_tag = all(map(schemes.is_span_tag, target.counts)) and target.spaced < 1.2
+    return is_tag and "O" in target.counts and all(column.spaced < 1.5 for column in others)
+
+
 def _as_asked(problem: str, target: Column, others: list[Column]) -> Guess:
     if problem == "seq2seq":
         return _writing(target, _longest_text(others) or next(iter(others), None))
@@ -89,24 +103,46 @@ def _spans(target: Column, others: list[Column]) -> Guess | None:
     # doccano, whose exports have this column, counts UTF-16 units.
     likeliest: Unit = "utf16" if any(c.name == "Comments" for c in others) else "characters"
     units = sorted(UNITS, key=lambda unit: unit != likeliest)
-    fits = {(text, unit): _fit(rows, text, unit) for text in texts for unit in units}
-    text, unit = max(fits, key=lambda choice: (fits[choice], choice[0].is_text))
+    readings = {
+        shift: {row: shifted(own, *shift) for row, own in rows.items()} for shift in _SHIFTS
+    }
+    fits = {
+        (text, unit, shift): _fit(readings[shift], text, unit)
+        for text in texts
+        for unit in units
+        for shift in _SHIFTS
+    }
+
+    def merit(choice: tuple[Column, Unit, tuple[int, int]]) -> tuple[float, bool]:
+        return math.prod(fits[choice]) - _TO_SHIFT * any(choice[2]), choice[0].is_text
+
+    text, unit, shift = best = max(fits, key=merit)
+    if shift[0]:
+        raise UserError(
+            f"the offsets of column {quoted(target.name)} fit the words of {quoted(text.name)} only"
+            " if they count from 1. Count from 0, and end each span after its last part."
+        )
     has_emoji = any(max(cell) > "\uffff" for cell in text.filled)
-    options = {"offsets": unit} if has_emoji or unit == "tokens" else {}
+    options: dict[str, Any] = {"offsets": unit} if has_emoji or unit == "tokens" else {}
     reason = f"{quoted(target.name)} holds spans of {quoted(text.name)}."
     reason += f" Their offsets fit best as {UNITS[unit]}." * bool(options)
-    cut_words = 0.1 < 1 - fits[text, unit] < 1
+    if shift[1]:
+        options["inclusive_end"] = True
+        reason += " Each end seems to be a part of its span."
+    placed, between_words = fits[best]
+    cut_words = placed > 0.5 and between_words < 0.9
+    reason += " Many cut through a word, so each character is a token." * cut_words
     return Guess("spans", reason, options, {text: {"tokenizer": "characters"} if cut_words else {}})
 
 
-def _fit(rows: dict[int, list[Span]], text: Column, unit: Unit) -> float:
-    """The share of edges that fall between words. Rows with an emoji tell most, and come first."""
+def _fit(rows: dict[int, list[Span]], text: Column, unit: Unit) -> tuple[float, float]:
+    """The share of rows that can be placed, and that of their edges which fall between words."""
+    # Rows with an emoji tell most, and come first.
     ranked = sorted(rows, key=lambda row: max(text.texts[row], default="") <= "\uffff")
-    fits = [(fit_of(rows[row], text.as_given(row), unit), row) for row in ranked[:_ROWS_SAMPLED]]
-    edges = sum(2 * len(rows[row]) for fit, row in fits if fit >= 0)
-    if (placed := sum(fit >= 0 for fit, _ in fits)) < len(fits) / 2:
-        return placed / len(fits) - 1
-    return sum(max(fit, 0) for fit, _ in fits) / edges * placed / len(fits)
+    fits = {row: fit_of(rows[row], text.as_given(row), unit) for row in ranked[:_ROWS_SAMPLED]}
+    placed = [row for row, fit in fits.items() if fit >= 0]
+    edges = sum(2 * len(rows[row]) for row in placed)
+    return len(placed) / len(fits), sum(map(fits.__getitem__, placed)) / max(edges, 1)
 
 
 def _tagging(target: Column, others: list[Column]) -> Guess | None:
@@ -176,7 +212,7 @@ def _several_labels(target: Column, others: list[Column]) -> Guess | None:
             in_order = sum(len(set(row)) < len(row) for row in rows) > len(rows) / 20
             if in_order or len(labels) > labels.total() / 2 > _FEW_NUMBERS:
                 return None  # such lists are sequences
-        elif separator == " " or not _are_label_sets(rows):
+        elif not _are_label_sets(rows) or (separator == " " and not _all_stand_alone(rows)):
             continue
         reason = f"A row of {name} can have several of {len(labels)} labels."
         return Guess("classification", reason, options, answers=rows)
@@ -191,6 +227,12 @@ def _are_label_sets(rows: list[list[str]]) -> bool:
     shared = sum(label in alone for row in several for label in row) >= len(several)
     fewer = len(labels) < min(len({tuple(row) for row in rows}), sum(map(bool, rows)) / 4)
     return bool(several and fewer and (shared or not alone))
+
+
+def _all_stand_alone(rows: list[list[str]]) -> bool:
+    """Unlike the words of names such as `very good`."""
+    alone = {row[0] for row in rows if len(row) == 1}
+    return all(map(alone.issuperset, rows)) and len({tuple(row) for row in rows if row[1:]}) > 1
 
 
 def _classification(target: Column, others: list[Column]) -> Guess | None:

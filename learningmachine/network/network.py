@@ -15,7 +15,6 @@ from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
 from learningmachine.pipeline.plan import Node, Plan
 from learningmachine.pipeline.processor import Processor, context_of
-from learningmachine.problems.capabilities import classes_of
 from learningmachine.registry import LAYERS
 
 COMPUTED = "computed"
@@ -177,12 +176,7 @@ def _shapes(module: nn.Module) -> list[torch.Size]:
 
 
 def _outline(node: Node, module: Any, processor: Processor) -> dict[str, Any]:
-    if node.target and node.signature.is_head:
-        classes = len(classes_of(processor.problems[node.target]))
-        shape = f"{node.target} ({classes:,} labels)" if classes else node.target
-    else:
-        tokens = ["tokens"] * len(module.output.axes)
-        shape = " × ".join([*tokens, f"{module.output.width:,} features"])
+    spec = Vector(0) if node.signature.is_head else module.output
+    shape = " × ".join([*["tokens"] * len(spec.axes), f"{spec.width:,} features"])
     count = sum(p.numel() for p in module.parameters()) if node.owner == node.id else 0
-    layer = {"id": node.id, "layer": node.layer, "inputs": node.inputs}
-    return layer | {"shape": shape, "parameters": count, "owner": node.owner}
+    return processor.outline_of(node, shape, count)

@@ -15,7 +15,7 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
-from learningmachine.pipeline.processor import Processor, row_weights
+from learningmachine.pipeline.processor import Chunk, Processor, row_weights
 from learningmachine.problems.capabilities import Checked, Labelled, Stratified
 
 log = logging.getLogger(__name__)
@@ -101,6 +101,34 @@ def held_out(
     chunks: Iterable[Rows], processor: Processor, seed: int, fold: tuple[int, int] | None = None
 ) -> list[Array]:
     """A stratified split: pick a fold of the rows, or else a tenth. Say which in each chunk."""
+    strata, units, sizes = _strata_and_units(chunks, processor)
+    held = (
+        folds(strata, units, seed, fold[1]) == fold[0] - 1
+        if fold
+        else hold_out(strata, units, seed)
+    )
+    if fold and len(np.unique(units)) < fold[1]:
+        raise UserError(f"The rows, or their groups, are too few for {fold[1]} folds. Use fewer.")
+    return np.split(held, np.cumsum(sizes)[:-1])
+
+
+def folds_of(chunks: Iterable[Chunk], processor: Processor, seed: int, count: int) -> Array:
+    """The fold of each example, from 0. With too few rows, there are fewer folds."""
+    windows: list[Array] = []
+
+    def rows() -> Iterator[Rows]:
+        for chunk in chunks:
+            windows.append(np.bincount(chunk.windows.rows))
+            yield chunk.rows
+
+    strata, units, _ = _strata_and_units(rows(), processor)
+    return np.repeat(folds(strata, units, seed, count), np.concatenate(windows))
+
+
+def _strata_and_units(
+    chunks: Iterable[Rows], processor: Processor
+) -> tuple[Array, Array, list[int]]:
+    """Those of each row, and the rows of each chunk. The rows of a unit stay together."""
     groups = [name for own in processor.problems.values() if (name := own.target.cfg.group_by)]
     problems = [own for own in processor.problems.values() if isinstance(own, Stratified)]
     sizes: list[int] = []
@@ -111,11 +139,7 @@ def held_out(
         keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
         units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
         sizes.append(len(rows))
-    by = (np.concatenate(strata), np.concatenate(units), seed)
-    held = in_fold(*by, fold) if fold else hold_out(*by)
-    if fold and len(np.unique(by[1])) < fold[1]:
-        raise UserError(f"The rows, or their groups, are too few for {fold[1]} folds. Use fewer.")
-    return np.split(held, np.cumsum(sizes)[:-1])
+    return np.concatenate(strata), np.concatenate(units), sizes
 
 
 def _numbered(candidates: Iterable[list[str] | None], otherwise: Array) -> Array:
@@ -147,10 +171,10 @@ def hold_out(strata: Array, units: Array, seed: int) -> Array:
     return np.isin(unit_of_row, held)
 
 
-def in_fold(strata: Array, units: Array, seed: int, fold: tuple[int, int]) -> Array:
-    """Pick the n-th, from 1, of so many seeded parts. Each part gets its share of each stratum."""
+def folds(strata: Array, units: Array, seed: int, count: int) -> Array:
+    """Deal the rows into so many seeded parts. Each part gets its share of each stratum."""
     order, _, unit_of_row = _shuffled(strata, units, seed)
-    return np.isin(unit_of_row, order[fold[0] - 1 :: fold[1]])
+    return (np.argsort(order) % count)[unit_of_row]
 
 
 def _shuffled(strata: Array, units: Array, seed: int) -> tuple[Array, Array, Array]:

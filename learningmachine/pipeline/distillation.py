@@ -6,8 +6,6 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from tqdm import tqdm
-
 from learningmachine.config.sections import DataSection
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table, fold
@@ -50,6 +48,8 @@ def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
 
 def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows]) -> Iterator[Rows]:
     """Add the teacher's soft answers. Its answer also fills each label that is missing."""
+    from tqdm import tqdm  # slow to import
+
     problems = [
         teacher.processor.problems[name] for name in taught_by(teacher.processor, student).values()
     ]

@@ -28,7 +28,6 @@ from learningmachine.pipeline.scores import (
     calibrated,
     score,
     summed_loss,
-    without_undefined_losses,
 )
 from learningmachine.problems.capabilities import (
     Explainable,
@@ -77,7 +76,7 @@ class Model:
         """The scores on labelled rows."""
         rows = read_labelled(source, cfg, self.processor)
         chunks = (self.processor.encode(own, labels=True) for own in rows)
-        return without_undefined_losses(score(self.predictions(chunks), self.calibration))
+        return score(self.predictions(chunks), self.calibration, nan_loss=False)
 
     def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
         """The answers on encoded, labelled rows. They are computed as they are read."""

@@ -18,6 +18,9 @@ from learningmachine.options import as_list, signature_in
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import FEATURIZER_OF, LAYERS, PROBLEMS
 
+_LINEAR_LAYERS = ("TfIdf", "OneHot", "Overlap", "Numbers", "Concat")
+_LINEAR_HEADS = {"Classifier": None, "Regressor": "MSELoss"}  # each with its default `loss`
+
 
 @dataclass(frozen=True)
 class Node:
@@ -67,13 +70,44 @@ class Plan:
 def plan_of(config: Config) -> Plan:
     """Wire the graph, add the default heads, and refuse what cannot work on any data."""
     problems = problems_of(config)
+    for name, problem in problems.items():
+        if config.training.solver and problem.default_head not in _LINEAR_HEADS:
+            raise UserError(
+                f"{config.where('targets', name)}: a linear model predicts classes, labels or"
+                f" numbers, and cannot do {problem.kind}. Choose another template."
+            )
     nodes = _Wiring(config, problems).nodes
     featurizers = {
         node.id: FEATURIZER_OF[node.layer](len(node.inputs), node.options)
         for node in nodes.values()
         if node.signature.reads_data and node.owner == node.id
     }
-    return Plan(config, tuple(nodes.values()), featurizers, problems)
+    plan = Plan(config, tuple(nodes.values()), featurizers, problems)
+    return _as_linear(plan) if config.training.solver else plan
+
+
+def _as_linear(plan: Plan) -> Plan:
+    """The plan without the Pool that it does not need. Any graph that is not linear is refused."""
+    pools = {node.id: node.inputs[0] for node in plan.nodes if node.if_needed}
+    nodes = [
+        replace(node, inputs=[pools.get(name, name) for name in node.inputs])
+        for node in plan.nodes
+        if not node.if_needed
+    ]
+    for node in nodes:
+        if node.layer not in (*_LINEAR_LAYERS, *_LINEAR_HEADS):
+            raise UserError(
+                f"{node.where()}: `training.solver` fits only {listed(_LINEAR_LAYERS)}"
+                f" under a head, and not {node.layer}. Remove one or the other."
+            )
+        needed = {"dim": 0, "projection": True, "loss": _LINEAR_HEADS.get(node.layer)}
+        for option, value in needed.items():
+            if node.options.get(option, value) != value:
+                fix = "Write `dim: 0`" if option == "dim" else "Remove it"
+                raise UserError(
+                    f"{node.where()}: a linear model has no use for this {quoted(option)}. {fix}."
+                )
+    return plan.with_nodes(nodes)
 
 
 def problems_of(config: Config) -> dict[str, Problem]:

@@ -16,8 +16,8 @@ from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.text.subword_tokenizer import HasPretrainedTokenizer, short_name
 from learningmachine.errors import UserError, counted, listed, located, quoted
-from learningmachine.pipeline.plan import Plan
-from learningmachine.problems.capabilities import Distillable, Generative, Labelled
+from learningmachine.pipeline.plan import Node, Plan
+from learningmachine.problems.capabilities import Distillable, Generative, Labelled, classes_of
 from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
 from learningmachine.problems.problem import Problem
 
@@ -80,8 +80,16 @@ class Processor:
         readers = {n.id: Reader(n.owner, n.inputs) for n in plan.nodes if n.signature.reads_data}
         return Processor(plan.config.inputs, readers, featurizers, problems)
 
-    def fit(self, chunks: Iterable[Rows], earlier: "Processor | None" = None) -> "Processor":
-        """The processor that has learnt these rows. `earlier` is the one that it started from."""
+    def fit(
+        self,
+        chunks: Iterable[Rows],
+        earlier: "Processor | None" = None,
+        settled: States | None = None,
+    ) -> "Processor":
+        """The processor that has learnt these rows. `earlier` is the one that it started from.
+
+        A featurizer keeps its `settled` state, unless it has found vectors that go with its own.
+        """
         featurizers, problems = copy.deepcopy((dict(self.featurizers), dict(self.problems)))
         source, empty = "", set(texts_among(self.inputs))
         met: dict[str, set[Any]] = {name: set() for name in problems}
@@ -107,6 +115,9 @@ class Processor:
             owner: own.fit([self.inputs[name] for name in self._read_by(owner)])
             for owner, own in featurizers.items()
         }
+        for owner, state in (settled or {}).items():
+            if owner in featurizers and featurizers[owner].vectors_found is None:
+                states["featurizers"][owner] = state
         fitted = self.restored(states, replace(self, featurizers=featurizers).vectors)
         for problem in fitted.problems.values():
             MetricCollection(problem, metrics_of(problem))  # a metric may name a label
@@ -216,6 +227,14 @@ class Processor:
     def key(self, target: str, name: str) -> str:
         """The name of a target's metric or column. Several targets are told apart by a prefix."""
         return f"{target}.{name}" if len(self.problems) > 1 else name
+
+    def outline_of(self, node: Node, shape: str, parameters: int) -> dict[str, Any]:
+        """A layer, as `check` and the report show it. A head shows its target, and no `shape`."""
+        if node.target and node.signature.is_head:
+            classes = len(classes_of(self.problems[node.target]))
+            shape = f"{node.target} ({classes:,} labels)" if classes else node.target
+        layer = {"id": node.id, "layer": node.layer, "inputs": node.inputs}
+        return layer | {"shape": shape, "parameters": parameters, "owner": node.owner}
 
     def _read_by(self, owner: str) -> list[str]:
         return [name for own in self.readers.values() if own.owner == owner for name in own.inputs]

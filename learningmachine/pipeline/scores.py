@@ -63,15 +63,15 @@ def calibrated(processor: Processor, calibration: Calibration) -> Processor:
     return replace(processor, problems=problems)
 
 
-def score(predictions: Predictions, calibration: Calibration) -> Scores:
-    """Each metric and the loss."""
+def score(predictions: Predictions, calibration: Calibration, *, nan_loss: bool = True) -> Scores:
+    """Each metric, and the loss. One that is undefined is NaN, or is left out."""
     card = Scorecard(processor := calibrated(predictions.processor, calibration))
     for gold, decoded, groups, losses in predictions.chunks:
         for name, problem in processor.problems.items():
             outcome = problem.outcome(gold[name], decoded[name])
             card.metrics[name].update(replace(outcome, groups=groups[name]))
             card.losses[name] += losses[name]
-    return card.compute()
+    return card.compute() if nan_loss else without_undefined_losses(card.compute())
 
 
 def summed_loss(outputs: Arrays) -> Array:
@@ -117,7 +117,7 @@ class Scorecard:
 
 
 def without_undefined_losses(scores: Scores) -> Scores:
-    """An export has no loss, nor have labels that are all new."""
+    """An export or a linear model has no loss, nor have labels that are all new."""
     return {n: s for n, s in scores.items() if n.split(".")[-1] != "loss" or not math.isnan(s)}
 
 

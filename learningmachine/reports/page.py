@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from learningmachine.reports import tables
+from learningmachine.reports import plots, tables
 from learningmachine.storage.run_folder import RunFolder
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -29,9 +29,7 @@ def is_report(path: Path) -> bool:
 
 @functools.cache
 def _environment() -> Any:
-    import jinja2  # this and matplotlib are slow to import
-
-    from learningmachine.reports import plots
+    import jinja2  # slow to import
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),

@@ -1,119 +1,67 @@
 """The plots of a report, and the drawing of its network."""
 
-import base64
-import io
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from learningmachine.reports.charts import GREY, Axis, Chart
 
 COLOURS = ["#2563b8", "#d9730d", "#2e8b57", "#a23b9c", "#c0392b", "#5f6b7a"]
-_GREY = "#8a94a0"
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "report",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8ebef",
-    "legend.frameon": False,
-}
 WIDTH, HEIGHT = 190, 44
 _ACROSS, _DOWN, _LANE = 210, 68, 14
-
-
-class Plot:
-    """Draw on `axes` within `drawn`, and then take the `address`."""
-
-    def __init__(self, title: str) -> None:
-        self.title, self.address = title, ""
-
-    @contextmanager
-    def drawn(self, x: str, y: str) -> Iterator[Any]:
-        """The axes, with these names."""
-        # The browser draws the text, so a glyph that matplotlib's font lacks does no harm.
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-            figure, image = Figure((4.6, 3)), io.BytesIO()
-            axes = figure.add_axes((0.18, 0.16, 0.78, 0.8), xlabel=x, ylabel=_printable(y))
-            yield axes
-            figure.savefig(
-                image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
-            )
-        self.address = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+_POINTS_WITH_DOTS, _BINS = 40, 30
 
 
 def curves(
     name: str, lines: dict[str, list[tuple[float, float | None]]], best: float | None = None
-) -> Plot:
+) -> Chart:
     """A score over the epochs."""
-    with (plot := Plot(f"The {name} at each validation.")).drawn("epoch", name) as axes:
-        drawn = []
-        for number, points in enumerate(lines.values()):
-            x, y = np.array(points, dtype=float).T
-            drawn += axes.plot(
-                x, y, marker="." if len(x) < 40 else "", color=COLOURS[number % len(COLOURS)]
-            )
-        if best is not None:
-            drawn.append(axes.axvline(best, color=_GREY, linestyle=":"))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(drawn, [*map(_printable, lines), "the model kept"][: len(drawn)])
-    return plot
+    arrays = {line: np.array(points, dtype=float).T for line, points in lines.items()}
+    epochs, scores = np.hstack(list(arrays.values()))
+    title = f"The {name} at each validation."
+    chart = Chart(title, Axis("epoch", epochs, "whole"), Axis(name, scores))
+    for number, (line, (x, y)) in enumerate(arrays.items()):
+        chart.line(x, y, colour := COLOURS[number % len(COLOURS)], line)
+        if len(x) < _POINTS_WITH_DOTS:
+            chart.dots(x, y, colour, 2.5)
+    if best is not None and len(finite := scores[np.isfinite(scores)]):
+        chart.line(np.full(2, best), np.array([finite.min(), finite.max()]), GREY, "the model kept")
+    return chart
 
 
-def reliability(bands: list[list[float]]) -> Plot:
+def reliability(bands: list[list[float]]) -> Chart:
     """On the diagonal, confidence means what it says."""
-    confidence, accuracy, rows = np.array(bands, dtype=float).T
-    plot = Plot("Reliability. On the diagonal, confidence is the share that is right.")
-    with plot.drawn("confidence", "rows that are right") as axes:
-        axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")
-        axes.plot(confidence, accuracy, color=COLOURS[0], linewidth=1)
-        axes.scatter(confidence, accuracy, 8 + 150 * rows / rows.max(), COLOURS[0], clip_on=False)
-        _in_percent(axes)
-    return plot
+    (confidence, accuracy, rows), ends = np.array(bands, dtype=float).T, np.array([0.0, 1.0])
+    title = "Reliability. On the diagonal, confidence is the share that is right."
+    chart = Chart(title, Axis("confidence", ends, "%"), Axis("rows that are right", ends, "%"))
+    chart.line(ends, ends, GREY)
+    chart.line(confidence, accuracy, COLOURS[0])
+    chart.dots(confidence, accuracy, COLOURS[0], np.sqrt(4 + 66 * rows / rows.max()))
+    return chart
 
 
-def coverage(points: list[list[float]]) -> Plot:
+def coverage(points: list[list[float]]) -> Chart:
     """What is gained by leaving the least confident rows to a person."""
     share, accuracy, _ = np.array(points, dtype=float).T
-    plot = Plot("Accuracy against coverage, if only the most confident rows are answered.")
-    with plot.drawn("rows answered", "answers that are right") as axes:
-        axes.plot(share, accuracy, color=COLOURS[0])
-        _in_percent(axes)
-    return plot
+    title = "Accuracy against coverage, if only the most confident rows are answered."
+    axes = Axis("rows answered", share, "%"), Axis("answers that are right", accuracy, "%")
+    (chart := Chart(title, *axes)).line(share, accuracy, COLOURS[0])
+    return chart
 
 
-def residuals(points: list[list[float]]) -> list[Plot]:
+def residuals(points: list[list[float]]) -> list[Chart]:
     """The errors of a regressor."""
     gold, predicted = np.array(points, dtype=float).T
-    with (scatter := Plot("Residuals against the prediction.")).drawn(
-        "predicted", "label less prediction"
-    ) as axes:
-        axes.axhline(0, color=_GREY, linestyle=":")
-        axes.plot(predicted, gold - predicted, ".", color=COLOURS[0], alpha=0.35, markeredgewidth=0)
-    with (spread := Plot("The spread of the residuals.")).drawn(
-        "label less prediction", "rows"
-    ) as axes:
-        errors = gold - predicted
-        axes.stairs(*np.histogram(errors[np.isfinite(errors)], 30), fill=True, color=COLOURS[0])
+    errors, name = gold - predicted, "label less prediction"
+    axes = Axis("predicted", predicted), Axis(name, np.append(errors, 0))
+    scatter = Chart("Residuals against the prediction.", *axes)
+    scatter.line(np.sort(predicted)[[0, -1]], np.zeros(2), GREY)
+    scatter.dots(predicted, errors, COLOURS[0], 2, opacity=0.35)
+    counts, edges = np.histogram(errors[np.isfinite(errors)], _BINS)
+    axes = Axis(name, edges), Axis("rows", np.append(counts, 0), "whole")
+    (spread := Chart("The spread of the residuals.", *axes)).steps(edges, counts, COLOURS[0])
     return [scatter, spread]
-
-
-def _in_percent(axes: Any) -> None:
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-
-
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
 
 
 def layout(network: list[dict[str, Any]]) -> dict[str, Any]:

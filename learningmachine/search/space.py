@@ -20,7 +20,7 @@ _FIXED = ("data", "metrics", "output", "tune", "training.seed", "training.best_"
 
 
 def space_of(config: Config) -> Space:
-    """The config's space, or else rate, batch size, dropouts and sizes."""
+    """The config's space, or else rate, batch size, dropouts and sizes, or a solver's `c`."""
     given = (config.document.value.get("tune") or {}).get("space")
     if not given:
         return _default_space(config)
@@ -63,6 +63,8 @@ def suggested(trial: Any, space: Space) -> list[str]:
 
 def _default_space(config: Config) -> Space:
     entries, training = config.architecture, config.training
+    if training.solver:
+        return {"training.solver.c": Range(low=0.03, high=10.0, log=True)}
     space: Space = {}
     rates = _RATES.get(training.optimizer["name"], _USUAL_RATES)
     if any(e.layer == "Pretrained" and e.options.get("freeze") is not True for e in entries):

@@ -5,7 +5,7 @@ import json
 import logging
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -28,6 +28,7 @@ from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.options import options_of
+from learningmachine.pipeline.linear import LinearMember
 from learningmachine.pipeline.model import Member, Model
 from learningmachine.pipeline.plan import plan_of, problems_of
 from learningmachine.pipeline.processor import Processor, Reader
@@ -36,6 +37,9 @@ from learningmachine.problems.capabilities import Calibrated
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import FEATURIZERS, LAYERS, PROBLEMS, Registry
 from learningmachine.storage import export_folder
+
+if TYPE_CHECKING:
+    from learningmachine.network.member import TorchMember
 
 log = logging.getLogger(__name__)
 
@@ -120,11 +124,14 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
     stored, processor = load_processor(folder := folder if exported else find_model(folder))
     if config:
         _warn_of_differences(config, stored, folder)
-    member = (
-        export_folder.OnnxMember(folder)
-        if exported
-        else _network(folder, stored, processor, config)
-    )
+    member: Member
+    if exported:
+        member = export_folder.OnnxMember(folder)
+    elif stored.training.solver:
+        with reading(folder / DESCRIPTION):
+            member = LinearMember(plan_of(stored), processor, load_weights(folder))
+    else:
+        member = load_network(folder, stored, processor, config)
     model = Model(stored, processor, (member,), load_calibration(folder, processor))
     with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
         row = {cfg.column: "1" for cfg in processor.inputs.values()}
@@ -132,11 +139,11 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
     return model
 
 
-def _network(folder: Path, stored: Config, processor: Processor, config: Config | None) -> Member:
-    from learningmachine.network.member import (
-        TorchMember,
-        devices_of,  # these need torch
-    )
+def load_network(
+    folder: Path, stored: Config, processor: Processor, config: Config | None = None
+) -> "TorchMember":
+    """A model's weights in torch. A `config` can name the device."""
+    from learningmachine.network.member import TorchMember, devices_of  # these need torch
 
     (device,), weights = devices_of(config, 1), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):

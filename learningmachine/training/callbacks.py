@@ -1,5 +1,6 @@
 """The records that the training loop yields, and a user's callbacks on them."""
 
+import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +73,16 @@ class Validated:
         return {key: value for key, value in vars(self).items() if value is not None}
 
 
+def peak_memory() -> float | None:
+    """The most GB that this process has held."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 3)
+
+
 @dataclass(frozen=True)
 class EpochEnded:
     """An epoch is over, and so is its validation."""
@@ -98,7 +109,7 @@ class Run:
     """Where a run stands. docs/plugins.md describes it for users."""
 
     folder: Path
-    network: "Module"
+    network: "Module | None"
     stop: Callable[[], None]
     epoch: int
     step: int

@@ -46,16 +46,17 @@ class Checkpointer:
         self._resumed = folder.checkpoint(name) if resume and dist.is_main else None
         self._saved_step: int | None = None
 
-    def as_it_began(self, plan: Plan) -> tuple[Plan, States]:
-        """A resumed run keeps its template, defaults and tokenizers, whatever today's are."""
+    def as_it_began(self, plan: Plan) -> tuple[Plan, States, States]:
+        """A resumed run keeps its template, defaults, tokenizers and vocabularies."""
 
-        def read(checkpoint: Checkpoint) -> tuple[Config, dict[str, str], States]:
+        def read(checkpoint: Checkpoint) -> tuple[Config, dict[str, str], States, States]:
             stored, processor = model_folder.load_processor(checkpoint.path)
-            return stored, checkpoint.notes()["given"], processor.tokenizers
+            given = checkpoint.notes()["given"]
+            return stored, given, processor.tokenizers, processor.states["featurizers"]
 
         if not (found := self._dist.broadcast(lambda: self._resumed and read(self._resumed))):
-            return plan, {}
-        return plan_of(resuming.continued(plan.config, *found[:2])), found[2]
+            return plan, {}, {}
+        return plan_of(resuming.continued(plan.config, *found[:2])), found[2], found[3]
 
     def check(self, config: Config, digests: dict[Key, str]) -> None:
         """Refuse to resume with other data or settings, before the slow work."""

@@ -4,7 +4,6 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import torch
 
@@ -12,7 +11,7 @@ from learningmachine.config.description import find_model
 from learningmachine.errors import located
 from learningmachine.network.network import Network
 from learningmachine.network.weights import load_weights, transfer
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.plan import Plan, plan_of
 from learningmachine.storage import model_folder
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.callbacks import Callback, Records, Run, callbacks_of, with_callbacks
@@ -21,7 +20,7 @@ from learningmachine.training.distributed import DistContext
 from learningmachine.training.hooks import with_progress, with_samples, with_tensorboard
 from learningmachine.training.precision import set_precision
 from learningmachine.training.precomputing import precompute
-from learningmachine.training.preparation import Prepared, Setup
+from learningmachine.training.preparation import Prepared, Setup, set_up
 from learningmachine.training.run import Fit
 from learningmachine.training.trainer import Trainer
 
@@ -30,15 +29,24 @@ log = logging.getLogger(__name__)
 Hook = Callable[[Records], Records]
 
 
-@dataclass(frozen=True)
 class GradientFitter:
     """Trains under the hooks, and goes back to the best validation's weights."""
 
-    setup: Setup
-    dist: DistContext
-    folder: RunFolder
-    checkpointer: Checkpointer
-    callbacks: Sequence[Callback]
+    def __init__(
+        self,
+        dist: DistContext,
+        folder: RunFolder,
+        resume: bool | str,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self.dist, self.folder, self.callbacks = dist, folder, callbacks
+        self.checkpointer = Checkpointer(folder, dist, resume)
+
+    def set_up(self, plan: Plan) -> Setup:
+        """Check all that needs no row. A resumed run is set up as it began."""
+        self.setup = set_up(*self.checkpointer.as_it_began(plan))
+        self.checkpointer.check(self.setup.plan.config, self.setup.digests)
+        return self.setup
 
     def fit(self, data: Prepared) -> Fit:
         """Fit, calibrate and store a model."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 import time
 from typing import Any, NamedTuple
 
@@ -19,7 +18,8 @@ from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Scorecard, Scores, summed_loss
 from learningmachine.problems.capabilities import Reported
 from learningmachine.problems.metrics.classes import Tally
-from learningmachine.training.distributed import DistContext, Outputs
+from learningmachine.training.distributed import DistContext
+from learningmachine.training.parallel import Outputs
 
 _STATISTICS = {"tally": Tally, "moments": Moments}
 _MOST_UNREAD = 32
@@ -135,18 +135,8 @@ def diverged(config: Config, fault: str, step: int) -> UserError:
     )
 
 
-def peak_memory() -> float | None:
-    """The most GB that this process has held."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 3)
-
-
 def peak_gpu_memory() -> float | None:
-    """The same of its GPU."""
+    """The most GB that this process has held on its GPU."""
     return (
         round(torch.cuda.max_memory_allocated() / 1e9, 3) if torch.cuda.is_initialized() else None
     )

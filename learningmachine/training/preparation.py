@@ -55,6 +55,8 @@ class Setup:
     earlier: Processor | None
     """That of the model which training starts from."""
     digests: dict[Key, str]
+    settled: States
+    """Those of the featurizers of a run that is resumed."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,8 @@ def check_before_reading(plan: Plan) -> None:
                 )
 
 
-def set_up(plan: Plan, tokenizers: States | None = None) -> Setup:
-    """Check all else that needs no row. `tokenizers` are those of a run that is resumed."""
-    from learningmachine.network.network import check_shapes  # this needs torch
-
+def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None = None) -> Setup:
+    """Check all else that needs no row. The other arguments are those of a resumed run."""
     config, cfg = plan.config, plan.config.training
     if cfg.tensorboard:
         with located(config.where("training", "tensorboard")):
@@ -112,13 +112,16 @@ def set_up(plan: Plan, tokenizers: States | None = None) -> Setup:
     with located(config.where("training", "init_from")):
         earlier = load_processor(find_model(cfg.init_from))[1] if cfg.init_from else None
     unfitted = Processor.unfitted(plan, earlier, tokenizers)
-    plan = check_shapes(plan, unfitted)
+    if not cfg.solver:
+        from learningmachine.network.network import check_shapes  # this needs torch
+
+        plan = check_shapes(plan, unfitted)
     digests = {key: digest_of(files_of(source)) for key, source in _sources(config).items()}
     if cfg.teacher:
         with located(config.where("training", "teacher")):
             taught_by(load_processor(find_model(cfg.teacher.model))[1], unfitted)
         digests[TEACHER] = digest_of(files_in(cfg.teacher.model))
-    return Setup(plan, unfitted, earlier, digests)
+    return Setup(plan, unfitted, earlier, digests, settled or {})
 
 
 def prepare(setup: Setup, cache: Path) -> Prepared:
@@ -188,7 +191,7 @@ def _build(setup: Setup, folder: Path) -> dict[str, Any]:
     if teacher:
         chunks = chain(chunks, unlabelled_rows(unfitted, data))
         chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
-    processor = unfitted.fit(sets[TRAIN].adding(chunks), setup.earlier)
+    processor = unfitted.fit(sets[TRAIN].adding(chunks), setup.earlier, setup.settled)
     if holding_out:
         _warn_of_held_out(processor, sets[VALID])
     for key in list(sources)[1:]:

@@ -26,13 +26,15 @@ from learningmachine.training.callbacks import (
     Records,
     Stepped,
     Validated,
+    peak_memory,
 )
-from learningmachine.training.distributed import DistContext, Outputs, Parallel
+from learningmachine.training.distributed import DistContext
 from learningmachine.training.early_stopping import EarlyStopping
 from learningmachine.training.ema import EMA
 from learningmachine.training.gradient_checks import check_first_gradients
-from learningmachine.training.meter import Meter, StepOutput, diverged, peak_gpu_memory, peak_memory
+from learningmachine.training.meter import Meter, StepOutput, diverged, peak_gpu_memory
 from learningmachine.training.optimizers import optimizer_groups, penalised
+from learningmachine.training.parallel import Outputs, Parallel
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.schedulers import ScheduleContext
 from learningmachine.training.sparse_updates import make_tables_sparse, narrowed_to_used_rows

@@ -1,5 +1,5 @@
 # A small pretrained English encoder, fine-tuned: the best scores for a laptop.
-# It serves every problem but seq2seq, on one text or a pair. The model is downloaded at first use.
+# It serves one text or a pair; spans and seq2seq get their own. The model is downloaded at first use.
 problem: classification
 data: {train: ../samples/requests.tsv}
 inputs:

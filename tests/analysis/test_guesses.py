@@ -192,3 +192,28 @@ def test_a_price_that_helps_is_taken_and_other_labels_are_not():
     assert "away" not in text
     assert "# other: {type: number}" in text
     assert 'Left out "hash": it looks like an id' in text
+
+
+def with_spans(start, end):
+    names = noise(lambda c: c.choice(["Ada", "Linus", "Grace"]))
+    texts = [f"Ask {name} about order {n} today" for n, name in enumerate(names)]
+    return {"text": texts, "y": [[[4 + start, 4 + len(name) + end, "P"]] for name in names]}
+
+
+def test_offsets_that_are_off_by_one_are_noticed():
+    config = yaml.safe_load(proposed(with_spans(0, -1)))
+    assert (config["inputs"], config["target"]["inclusive_end"]) == (["text"], True)
+    with pytest.raises(UserError, match="only if they count from 1"):
+        proposed(with_spans(1, 1))
+
+
+@pytest.mark.parametrize("form", ["{} {}", "{{{},{}}}", "[{}, {}]"])
+def test_labels_between_spaces_or_in_bare_brackets_are_several(form):
+    alone = form[0] + "{}" + form[-1] if form[0] == "[" else "{{{}}}" if "," in form else "{}"
+    cells = [alone.format(name) for name in "abc"] + [form.format("a", "b"), form.format("b", "c")]
+    assert "several of 3 labels" in proposed({"y": [cells[n] for n in IDS]})
+
+
+def test_tags_with_no_sentences_are_no_classes():
+    with pytest.raises(UserError, match="no column tells the sentences apart"):
+        proposed({"text": [f"w{n}" for n in IDS], "y": ["O" if n else "B-X" for n in IDS]})

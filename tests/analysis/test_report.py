@@ -12,7 +12,7 @@ from learningmachine.reports.verdict import margins
 from tests.browser import MARKUP, opened
 from tests.support import KINDS, config_for, plain_config, sample, trained, write
 
-pytestmark = [pytest.mark.slow, pytest.mark.draws]
+pytestmark = pytest.mark.slow
 
 REPORT = {"report": True}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.pipeline.corpus import in_fold
+from learningmachine.pipeline import corpus
 from tests.forking import Forked
 from tests.support import ROOT, plain_config, write
 
@@ -95,7 +95,7 @@ def test_a_trial_that_the_time_budget_ends_counts_for_nothing(refused):
 
 def test_each_unit_is_in_one_fold_and_each_class_in_all():
     units = np.arange(120) // 2
-    folds = np.array([in_fold(units % 3, units, 0, (number, 4)) for number in range(1, 5)])
+    folds = np.array([corpus.folds(units % 3, units, 0, 4) == number for number in range(4)])
     assert (folds.sum(axis=0) == 1).all()
     assert (folds[:, ::2] == folds[:, 1::2]).all()
     assert all(np.bincount(units[fold] % 3).tolist() == [10, 10, 10] for fold in folds)

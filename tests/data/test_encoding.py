@@ -7,8 +7,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.examples import training_order
-from learningmachine.data.featurizers import ngrams
-from learningmachine.data.text.tokenizers import token_offsets, tokenize
+from learningmachine.data.featurizers.ngrams import NGrams
+from learningmachine.data.text.ngrams import Tally
+from learningmachine.data.text.tokenizers import normalize, token_offsets, tokenize
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.pipeline.corpus import hold_out
 from tests.support import sample, trained, write
@@ -46,18 +47,32 @@ def test_offsets_cover_all_but_whitespace_in_order(tokenizer):
         assert "".join("".join(pieces).split()) == "".join(text.split())
 
 
-def test_word_ngrams_are_weighted_as_scikit_learn_does():
-    texts = sample("classification")["text"].tolist()
-    theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
+@pytest.mark.parametrize(
+    ("unit", "sizes", "theirs"),
+    [
+        ("words", [1, 2, 3], {"token_pattern": r"\S+"}),
+        ("characters", [2, 3], {"analyzer": "char_wb"}),
+    ],
+)
+def test_ngrams_are_weighted_as_scikit_learn_does(unit, sizes, theirs):
+    texts = [*sample("classification")["text"], "crème 好 🦊🦊", ""]
+    theirs = TfidfVectorizer(ngram_range=(sizes[0], sizes[-1]), sublinear_tf=True, **theirs)
     expected = theirs.fit_transform(texts).toarray()
-    counts = ngrams.word_ngrams(
-        Tokens.from_texts(texts, InputSection(tokenizer="whitespace")), [1, 2]
-    )
-    documents = np.array(list(map(counts.documents().get, counts.names)))
-    ours = ngrams.weighted(counts.matrix, ngrams.inverse_frequency(documents, len(texts))).toarray()
-    np.testing.assert_allclose(
-        ours, expected[:, [theirs.vocabulary_[n] for n in counts.names]], atol=1e-6
-    )
+    ours, cfg = NGrams([(unit, sizes)]), InputSection(tokenizer="whitespace")
+    for part in (texts[:100], texts[100:]):
+        ours.observe(Tokens.from_texts(part, cfg))
+    ours.restore(ours.fit([cfg]))
+    columns, found = ours.encode(Tokens.from_texts(texts, cfg)), np.zeros_like(expected)
+    places = np.array([theirs.vocabulary_[name] for *_, name in ours.names])
+    found[columns["ids"].owners, places[columns["ids"].values]] = columns["weights"].values
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_tally_forgets_only_the_rarest():
+    tally = Tally(most=2)
+    for number in range(20):
+        tally.update({"common": 3, "less": 2, f"once {number}": 1})
+    assert tally.commonest(1) == {"common": 60, "less": 40}
 
 
 def test_a_tenth_of_each_class_is_held_out_and_none_loses_its_only_row():
@@ -87,3 +102,13 @@ def test_vocabularies_come_from_train_only():
         vocabularies = file.read()
     assert "oslo" in vocabularies
     assert "zebra" not in vocabularies
+
+
+@pytest.mark.parametrize("tokenizer", [*TOKENIZERS, "fine"])
+def test_a_column_is_tokenised_as_each_text_alone(tokenizer):
+    chance = random.Random(0)
+    parts = [*"aB1.'- \t\n\x1c\0\x85\xa0\u3000\u0301\ud83e好🦊", "abcdefgh", "'s"]
+    texts = ["".join(chance.choices(parts, k=chance.randrange(12))) for _ in range(1500)]
+    tokens = Tokens.from_texts(texts, InputSection(tokenizer=tokenizer))
+    expected = [[normalize(token, False) for token in tokenize(text, tokenizer)] for text in texts]
+    assert [[tokens.words[n] for n in row] for row in tokens.ids] == expected

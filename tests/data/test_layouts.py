@@ -224,6 +224,18 @@ def test_a_note_beside_a_label_is_no_fault():
     assert rows(write("a.csv", "text,label,\nx,a,\ny,b,\nz,a,sure?\n"))[2] == ("z", "a")
 
 
+def test_the_parts_of_a_data_set_are_no_classes():
+    for name in ("train/good/1.txt", "train/urls.txt", "test/bad/2.txt"):
+        write(f"all/{name}", "a")
+    with pytest.raises(UserError, match=r"Name one, such as all.train"):
+        table("all")
+
+
+def test_the_pairs_of_spacy():
+    path = write("a.json", json.dumps([["Ada", {"entities": [[0, 3, "P"]]}]]))
+    assert rows(path, labels=["entities"]) == [("Ada", [[0, 3, "P"]])]
+
+
 CONLLU = """\
 # sent_id = 1
 # text = play jazz

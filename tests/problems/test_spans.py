@@ -131,7 +131,7 @@ def test_spans_as_tools_write_them(cell, unit):
     ("spans", "message"),
     [
         ([[6, 20, "A"]], "does not lie within the text, which has 13 characters"),
-        ([[5, 2, "A"]], "does not lie within"),
+        ([[5, 5, "A"]], "covers nothing.*inclusive_end"),
         ([{"start": 2, "end": 5, "label": "A", "text": "Bob"}], 'covers "Ada", but its own text'),
         ([{"start": 3, "end": 6, "label": "A", "text": "Ada"}], "`offsets: utf16`"),
         ([[7, 10, "A"]], "fit the words better as UTF-16"),
@@ -157,3 +157,12 @@ def test_a_report_nests_marks_and_gives_crossing_ones_a_line():
     outer, crossing = (_pieces("a b c", marks) for marks in lines)
     assert outer == [["", None], [[["a ", None], ["b", "in"], ["", None]], "out"], [" c", None]]
     assert crossing == [["a ", None], ["b c", "across"], ["", None]]
+
+
+def test_an_inclusive_end_and_an_ambiguous_unit(caplog):
+    path = write_lines("a.jsonl", [{"text": "🦊佐藤花子", "y": [[2, 3, "PER"]]}])
+    keys = {"problem": "spans", "data": {"train": path}, "inputs": ["text"]}
+    config = load_config(keys | {"target": {"column": "y", "inclusive_end": True}})
+    (rows,) = read_labelled(path, config.data, processor := unfitted(config))
+    assert processor.fit([rows]).problems["y"].gold(rows).spans.values.tolist() == [[2, 4, 0]]
+    assert "a.jsonl:1, UTF-16 units would fit as well" in caplog.text

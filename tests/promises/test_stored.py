@@ -21,6 +21,10 @@ def test_a_stored_model_predicts_as_it_did(expected):
     rows, added = json.loads(expected.read_bytes()).values()
     predicted = LearningMachine.load(expected.with_suffix("")).predict(rows)
     for name, column in added.items():
+        if isinstance(column[0], list):  # spans, which `approx` cannot look into
+            for ours, theirs in zip(predicted[name], column, strict=True):
+                assert ours == [pytest.approx(span, abs=2e-4) for span in theirs]
+            continue
         assert predicted[name].tolist() == pytest.approx(column, abs=2e-4)
 
 

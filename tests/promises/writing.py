@@ -101,6 +101,8 @@ if __name__ == "__main__":
         ]
         ranked = {"column": "intent", "group_by": "slots", "positive_label": "music"}
         train("ranking", "classification", target=ranked, metrics=["map"], architecture=[_BAG])
+        flat = {"layer": "CRF"}
+        train("flat_spans", "spans", architecture=[*_MODELS["spans"], flat])
         train("side_columns", "regression", inputs=sides, architecture=side_layers)
         train(
             "pretrained", "tagging", architecture=[{"layer": "Pretrained", "model": tiny_model()}]

@@ -12,7 +12,7 @@ import pytest
 
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.training import distributed
-from learningmachine.training.distributed import BatchPerDevice
+from learningmachine.training.parallel import BatchPerDevice
 from tests.support import (
     KINDS,
     history,

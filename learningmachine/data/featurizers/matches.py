@@ -9,8 +9,8 @@ import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
-from learningmachine.data.featurizers import ngrams
 from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.text.ngrams import texts_with, word_counts
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
@@ -43,7 +43,8 @@ class Matches(Featurizer):
         for tokens in fields:
             stems = Tokens.from_lists([list(map(_stem, tokens.words))])
             by_stem = Tokens(stems.words, tokens.mapped(stems.ids.values))
-            self._seen.update(ngrams.word_ngrams(by_stem, [1]).documents())
+            texts = texts_with(word_counts(by_stem)).tolist()
+            self._seen.update(+Counter(dict(zip(stems.words, texts, strict=True))))
             self._texts += len(tokens)
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:

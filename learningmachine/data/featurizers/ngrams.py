@@ -1,82 +1,32 @@
 """Bags of n-grams weighted by TF-IDF, and the overlap of two texts' bags."""
 
-import importlib
-from collections import Counter
+import functools
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.text.ngrams import (
+    KeyIndex,
+    Matrix,
+    Occurrences,
+    Tally,
+    character_ngrams,
+    sparse,
+    texts_with,
+    word_counts,
+    word_ngrams,
+)
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import commonest, limits_of
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
-
-def sparse() -> Any:
-    """SciPy's sparse matrices. They are slow to import, and many models do without."""
-    return importlib.import_module("scipy.sparse")
-
-
-class Counts(NamedTuple):
-    """How often each text holds each n-gram: `matrix[text, n]` is about `names[n]`."""
-
-    names: list[str]
-    matrix: Any
-
-    def documents(self) -> Counter[str]:
-        """In how many of the texts each n-gram occurs."""
-        counts = np.bincount(self.matrix.indices, minlength=len(self.names)).tolist()
-        return Counter({name: n for name, n in zip(self.names, counts, strict=True) if n})
-
-    def in_columns(self, columns: Array, width: int) -> Any:
-        """Move each n-gram to its item of `columns`, and drop those whose column is negative."""
-        kept = np.flatnonzero(columns >= 0)
-        return self.matrix @ _ones(kept, columns[kept], (len(self.names), width))
-
-
-def word_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Counts:
-    """Runs of `n` tokens, for each `n` of `sizes`."""
-    ids, owners = tokens.ids.values.astype(np.int64), tokens.ids.owners
-    names: list[str] = []
-    rows, columns = [owners[:0]], [ids[:0]]
-    starts, grams, spellings = np.arange(len(ids)), ids, tokens.words
-    remaining = tokens.ids.lengths[owners] - tokens.ids.positions
-    for size in range(1, max(sizes, default=0) + 1):
-        if size > 1:  # each n-gram is a shorter one and the word after it
-            fits = remaining[starts] >= size
-            starts = starts[fits]
-            cfg = grams[fits] * len(tokens.words) + ids[starts + size - 1]
-            distinct, grams = np.unique(cfg, return_inverse=True)
-            parts = (divmod(key, len(tokens.words)) for key in distinct.tolist())
-            spellings = [f"{spellings[head]} {tokens.words[last]}" for head, last in parts]
-        if size in sizes:
-            rows.append(owners[starts])
-            columns.append(grams + len(names))
-            names += spellings
-    shape = (len(tokens), len(names))
-    return Counts(names, _ones(np.concatenate(rows), np.concatenate(columns), shape))
-
-
-def character_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Counts:
-    """Runs of `n` characters within a token, which has a space at each end."""
-    names: dict[str, int] = {}
-    by_word = Ragged.from_lists(
-        [
-            [
-                names.setdefault(spaced[start : start + size], len(names))
-                for size in sizes
-                for start in range(len(spaced) - size + 1)
-            ]
-            for spaced in (f" {word} " for word in tokens.words)
-        ]
-    )
-    words_in_texts = _ones(tokens.ids.owners, tokens.ids.values, (len(tokens), len(by_word)))
-    grams_in_words = _ones(by_word.owners, by_word.values, (len(by_word), len(names)))
-    return Counts(list(names), words_in_texts @ grams_in_words)
+UNITS = ("words", "characters")
 
 
 def inverse_frequency(documents: Array, total: int) -> Array:
@@ -84,26 +34,47 @@ def inverse_frequency(documents: Array, total: int) -> Array:
     return (1 + np.log((1 + total) / (1 + documents))).astype(np.float32)
 
 
-def weighted(counts: Any, idf: Array) -> Any:
+def weighted(counts: Matrix, idf: Array) -> Matrix:
     """Sublinear TF-IDF, with each row scaled to length 1."""
-    counts.sort_indices()
-    values = (1 + np.log(counts.data)) * idf[counts.indices]
-    owners = Ragged(values, counts.indptr).owners
-    norms = np.sqrt(np.bincount(owners, values**2, minlength=counts.shape[0]))
-    values = (values / norms[owners]).astype(np.float32)
-    return sparse().csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
+    return with_unit_rows(with_data(counts, (1 + np.log(counts.data)) * idf[counts.indices]))
 
 
-def _ones(rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
-    return sparse().csr_array((np.ones(len(rows), dtype=np.float32), (rows, columns)), shape=shape)
+def with_data(matrix: Matrix, data: Array) -> Matrix:
+    """Other values in the same cells."""
+    return sparse().csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-_COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has a bound
-_COUNTERS = {"words": word_ngrams, "characters": character_ngrams}
+def squared_lengths(matrix: Matrix) -> Array:
+    """Those of the rows."""
+    return with_data(matrix, matrix.data**2).sum(axis=1)
+
+
+def with_unit_rows(matrix: Matrix, squares: Array | None = None) -> Matrix:
+    """Divide each row by its length, or by the root of its item of `squares`."""
+    lengths = np.sqrt(squared_lengths(matrix) if squares is None else squares)
+    return with_data(matrix, matrix.data / np.repeat(lengths, np.diff(matrix.indptr)))
+
+
+def as_columns(matrix: Matrix) -> Columns:
+    """The `ids` and `weights` of each row."""
+    ids = Ragged(matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
+    return {"ids": ids, "weights": ids.with_values(matrix.data.astype(np.float32, copy=False))}
+
+
+def _found_in(tokens: Tokens, unit: str, sizes: Sequence[int]) -> Occurrences:
+    return word_ngrams(tokens, sizes) if unit == "words" else character_ngrams(tokens.words, sizes)
+
+
+def _by_text(counts: Matrix, tokens: Tokens, unit: str) -> Matrix:
+    """Characters are cut once for each distinct word, and are added up here."""
+    if unit == "words":
+        return counts
+    # By columns, and then by rows: that orders each row's ids in less time than a sort.
+    return (counts.tocsc().T @ word_counts(tokens).tocsc().T).T.tocsr()
 
 
 @dataclass(eq=False)
-class _TfIdf(Featurizer):
+class CountedNGrams(Featurizer):
     """Learns in how many training texts each n-gram occurs, for groups of n-gram sizes."""
 
     padded = False
@@ -113,9 +84,8 @@ class _TfIdf(Featurizer):
     max_ngrams: int | None = None
 
     def __post_init__(self) -> None:
-        self._seen: list[Counter[str]] = [Counter() for _ in self.groups]
         self._texts = 0
-        self.restore(self.fit([]))
+        self.restore({"texts": 0, "groups": [{} for _ in self.groups]})
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._texts = state["texts"]
@@ -126,63 +96,68 @@ class _TfIdf(Featurizer):
         for tokens in fields:
             self._texts += len(tokens)
             for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
-                seen.update(_COUNTERS[unit](tokens, sizes).documents())
-                if self.max_ngrams and len(seen) > _COUNTED_PER_KEPT * self.max_ngrams:
-                    for name, _ in seen.most_common()[2 * self.max_ngrams :]:
-                        del seen[name]
+                count = functools.partial(self._texts_with, tokens=tokens, unit=unit)
+                seen.add(_found_in(tokens, unit, sizes), count)
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         least, most = limits_of(inputs)
         groups = []
-        for seen, (unit, _) in zip(self._seen, self.groups, strict=True):
-            names = commonest(seen, self.min_count, self.max_ngrams)
-            if unit == "words":
-                names = [name for name in names if seen[name] >= least][:most]
-            groups.append({name: seen[name] for name in names})
+        for tally, (unit, _) in zip(self._seen, self.groups, strict=True):
+            seen = tally.commonest(max(self._least(unit), least if unit == "words" else 1))
+            names = commonest(seen, limit=self.max_ngrams)[: most if unit == "words" else None]
+            groups.append(dict(zip(names, map(seen.get, names), strict=True)))
         return {"texts": self._texts, "groups": groups}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._seen = [Counter() for _ in self.groups]
+        self._seen = [Tally(self.max_ngrams) for _ in self.groups]
+        self._known = [KeyIndex(list(group)) for group in state["groups"]]
+        self._idfs = [self._idf(np.fromiter(group.values(), int)) for group in state["groups"]]
 
-    def _idf(self, documents: Sequence[int]) -> Array:
-        return inverse_frequency(np.array(documents), self.state["texts"])
+    def _least(self, unit: str) -> int:
+        return self.min_count
+
+    def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
+        return texts_with(counts if unit == "words" else word_counts(tokens) @ counts)
+
+    def _idf(self, texts: Array) -> Array:
+        return inverse_frequency(texts, self.state["texts"])
 
 
-@FEATURIZERS.register("ngrams")
 @dataclass(eq=False)
-class NGrams(_TfIdf):
-    """A batch holds its distinct n-gram `ids`, and each example's `index` and `weights` from
-    its item of `offsets` on. Of two texts it holds their difference, then their product.
-    """
+class NGramIds(CountedNGrams):
+    """Has an id for each n-gram, and for two texts one for their difference and their product."""
 
     texts: int = 1
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self._columns = [{name: n for n, name in enumerate(group)} for group in state["groups"]]
-        self._idfs = [self._idf(list(group.values())) for group in state["groups"]]
 
     @property
     def size(self) -> int:
         """The number of ids."""
-        return max(1, self.texts * sum(map(len, self._columns)))
+        return max(1, self.texts * sum(map(len, self._known)))
 
     @property
     def names(self) -> list[tuple[int, int, str]]:
         """What each id stands for."""
-        groups = list(enumerate(self._columns))
+        groups = list(enumerate(self.state["groups"]))
         return [(part, n, name) for part in range(self.texts) for n, own in groups for name in own]
 
     def encode(self, *fields: Tokens) -> Columns:
-        bags = [self._bags(tokens) for tokens in fields]
-        bag = (
-            sparse().hstack([abs(bags[0] - bags[1]), bags[0] * bags[1]], "csr")
-            if bags[1:]
-            else bags[0]
-        )
-        ids = Ragged(bag.indices.astype(np.int32), bag.indptr.astype(np.int64))
-        return {"ids": ids, "weights": ids.with_values(bag.data.astype(np.float32))}
+        first, *others = map(self._bag, fields)
+        for second in others:
+            first = sparse().hstack([abs(first - second), first * second], "csr")
+        return as_columns(first)
+
+    @abstractmethod
+    def _bag(self, tokens: Tokens) -> Matrix:
+        """`[texts, n-grams]`."""
+
+
+@FEATURIZERS.register("ngrams")
+@dataclass(eq=False)
+class NGrams(NGramIds):
+    """A batch holds its distinct n-gram `ids`, and each example's `index` and `weights` from
+    its item of `offsets` on.
+    """
 
     def collate(self, columns: Columns) -> Arrays:
         used = np.zeros(self.size, dtype=bool)  # quicker than the sort of `np.unique`
@@ -197,18 +172,18 @@ class NGrams(_TfIdf):
             "offsets": columns["ids"].offsets[:-1],
         }
 
-    def _bags(self, tokens: Tokens) -> Any:
+    def _bag(self, tokens: Tokens) -> Matrix:
         parts = []
-        for (unit, sizes), known, idf in zip(self.groups, self._columns, self._idfs, strict=True):
-            counts = _COUNTERS[unit](tokens, sizes)
-            columns = np.array([known.get(name, -1) for name in counts.names], dtype=np.int64)
-            parts.append(weighted(counts.in_columns(columns, len(known)), idf))
+        for (unit, sizes), known, idf in zip(self.groups, self._known, self._idfs, strict=True):
+            found = _found_in(tokens, unit, sizes)
+            counts = found.counted(known.find(found.keys), len(known))
+            parts.append(weighted(_by_text(counts, tokens, unit), idf))
         return sparse().hstack(parts, "csr")
 
 
 @FEATURIZERS.register("overlap")
 @dataclass(eq=False)
-class SharedNGrams(_TfIdf):
+class SharedNGrams(CountedNGrams):
     """A batch holds `features`: how far two texts share n-grams, unseen ones included."""
 
     @property
@@ -218,16 +193,14 @@ class SharedNGrams(_TfIdf):
 
     def encode(self, *fields: Tokens) -> Columns:
         features = []
-        for (unit, sizes), known in zip(self.groups, self.state["groups"], strict=True):
-            both = [_COUNTERS[unit](tokens, sizes) for tokens in fields]
-            columns = {n: c for c, n in enumerate(dict.fromkeys(both[0].names + both[1].names))}
-            idf = self._idf([known.get(name, 0) for name in columns])
+        for (unit, sizes), known, idf in zip(self.groups, self._known, self._idfs, strict=True):
+            both = [_found_in(tokens, unit, sizes) for tokens in fields]
+            keys, columns = np.unique(np.append(both[0].keys, both[1].keys), return_inverse=True)
+            idf = np.append(idf, self._idf(np.zeros(1)))[known.find(keys)]
+            parts = zip(both, np.split(columns, [len(both[0].keys)]), fields, strict=True)
             first, second = (
-                weighted(
-                    counts.in_columns(np.array([columns[n] for n in counts.names], int), len(idf)),
-                    idf,
-                )
-                for counts in both
+                weighted(_by_text(found.counted(own, len(keys)), tokens, unit), idf)
+                for found, own, tokens in parts
             )
             shared = (first * second).sign()
             either = first.sign() + second.sign() - shared
@@ -244,11 +217,11 @@ class SharedNGrams(_TfIdf):
 
 @FEATURIZER_OF.register("NGramBag")
 def _for_bag(inputs: int, options: dict[str, Any]) -> NGrams:
-    groups = [(unit, options[unit]) for unit in _COUNTERS]
+    groups = [(unit, options[unit]) for unit in UNITS]
     return NGrams(groups, options["min_count"], options["max_ngrams"], texts=inputs)
 
 
 @FEATURIZER_OF.register("Overlap")
 def _for_overlap(inputs: int, options: dict[str, Any]) -> SharedNGrams:
-    groups = [(unit, [size]) for unit in _COUNTERS for size in options[unit]]
+    groups = [(unit, [size]) for unit in UNITS for size in options[unit]]
     return SharedNGrams(groups, max_ngrams=200_000)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ class CategoryIds(Featurizer):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.vocabularies = list(map(Vocabulary, state["counts"]))
+        *firsts, self.size = accumulate(map(len, self.vocabularies), initial=0)
+        self.firsts = np.array(firsts)
+        """Where each column's ids start, if those of all columns are counted through."""
 
     def encode(self, *fields: Array) -> Columns:
         ids = [known.ids(f.tolist()) for known, f in zip(self.vocabularies, fields, strict=True)]
@@ -65,6 +69,11 @@ class ScaledNumbers(Featurizer):
     def __post_init__(self) -> None:
         self._seen = [Moments.of(np.empty(0))] * self.columns
         self._inherited: list[dict[str, float]] = []
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return 2 * self.columns
 
     def inherit(self, state: dict[str, Any]) -> None:
         if len(state["scalings"]) == self.columns:
@@ -85,4 +94,5 @@ class ScaledNumbers(Featurizer):
 
 
 FEATURIZER_OF.register("Categories")(lambda inputs, options: CategoryIds(inputs))
+FEATURIZER_OF.register("OneHot")(lambda inputs, options: CategoryIds(inputs))
 FEATURIZER_OF.register("Numbers")(lambda inputs, options: ScaledNumbers(inputs))

@@ -27,6 +27,14 @@ def from_prodigy(row: Any, request: Request) -> Any:
     return row
 
 
+def from_spacy(row: Any) -> Any:
+    """Its training examples are pairs of a text and its annotations."""
+    match row:
+        case [str(text), dict(annotations)]:
+            return {"text": text} | annotations
+    return row
+
+
 def is_label_studio(rows: list[Any], request: Request) -> bool:
     """Whether the rows are its tasks, which keep their texts under `data`."""
     if not rows or not all(isinstance(r, dict) and isinstance(r.get("data"), dict) for r in rows):

@@ -83,7 +83,7 @@ def _is_comment(line: str, width: int, separator: str | None) -> bool:
     """For the lines before a sentence, whose first token may well be # or #travel."""
     if _KEY_AND_VALUE.match(line):
         return True
-    return line.startswith("# ") and len(_fields(line, separator)) != width
+    return line.startswith(("# ", "#\t")) and len(_fields(line, separator)) != width
 
 
 def _fields(line: str, separator: str | None) -> list[str]:

@@ -188,9 +188,9 @@ def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split
 
 
 def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
-    unquote = request.settings.quoting == "auto"
+    unquote, separator = request.settings.quoting == "auto", layout.separator
     for number, line in enumerate(lines, layout.first_line):
-        cells = line.rstrip(_LINE_ENDS).split(layout.separator)
+        cells = line.rstrip(_LINE_ENDS).split(separator)
         yield number, list(map(_unquoted, cells)) if unquote and '""' in line else cells
 
 
@@ -204,7 +204,11 @@ def _unquoted(cell: str) -> str:
 def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[Record]:
     width = len(layout.header)
     held_back: list[Record] = []  # empty lines are rows only between the rows of a single column
-    for number, cells in rows:
+    for record in rows:
+        number, cells = record
+        if len(cells) == width and cells[0].strip() and not held_back:  # as nearly all are
+            yield record
+            continue
         if not any(map(str.strip, cells)):
             if width == 1 and (layout.csv_quoting and cells == [""]):
                 yield from [*held_back, (number, cells)]  # `""` is how CSV spells an empty row

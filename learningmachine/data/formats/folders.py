@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _NO_TEXTS = re.compile(r"\.(tsv|csv|jsonl?|jsonlines|conllu?|xlsx|parquet)(\.gz)?$", re.IGNORECASE)
 _TEXT_BOUND = re.compile(r"T\S*\t(\S+) (\d{1,15} \d{1,15}(?:;\d{1,15} \d{1,15})*)\t(.*)")
+_SPLITS = {"train", "test", "valid", "val", "dev"}
 
 Read = Callable[[Path], str]
 
@@ -47,6 +48,12 @@ def _classed(files: list[Path], folder: Path, request: Request, read: Read) -> I
             raise UserError(
                 f"{folder}: no folder in it holds texts. Name a folder that has a folder of texts"
                 " for each class, or brat's .txt and .ann files."
+            )
+        if parts := _SPLITS & {path[depth].lower() for path in paths if path[depth + 2 :]}:
+            example = folder.joinpath(*paths[0][:depth], max(parts, key="train".__eq__))
+            raise UserError(
+                f"{folder}: its folders are the parts of a data set, and the classes lie within"
+                f" them. Name one, such as {example}."
             )
         if loose:
             log.warning(

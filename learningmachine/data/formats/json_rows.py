@@ -7,6 +7,7 @@ from typing import Any
 from learningmachine.data.formats.annotations import (
     from_label_studio,
     from_prodigy,
+    from_spacy,
     is_label_studio,
 )
 from learningmachine.data.formats.sheet import Record, Request, Sheet
@@ -65,7 +66,8 @@ def read_json(lines: Iterator[str], request: Request) -> Sheet:
         raise UserError(f"{request.source}: expected a list of objects, one for each row.")
     if is_label_studio(value, request):
         return read_objects(enumerate(from_label_studio(value, request), 1), request)
-    return read_objects(enumerate((from_prodigy(row, request) for row in value), 1), request)
+    rows = (from_prodigy(from_spacy(row), request) for row in value)
+    return read_objects(enumerate(rows, 1), request)
 
 
 def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:

@@ -10,7 +10,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
-from operator import length_hint
+from operator import itemgetter, length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
@@ -227,20 +227,21 @@ def _with_pauses(records: Iterator[Record]) -> Iterator[Record | None]:
 
 def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
     name, header, most = request.source, list(sheet.header), limits.CELL_CHARACTERS
-    faults = [record for record in records if isinstance(record, Fault)]
-    rows = [record for record in records if not isinstance(record, Fault)]
-    columns = [list(column[1:]) for column in zip_longest(header, *(cells for _, cells in rows))]
+    faults = [record for record in records if type(record) is Fault]
+    rows = [record for record in records if type(record) is not Fault] if faults else records
+    lines: list[int] = list(map(itemgetter(0), rows))
+    columns = [list(column[1:]) for column in zip_longest(header, *map(itemgetter(1), rows))]
     needed = set(map(fold, request.wanted.required))
     for title, column in zip(header, columns, strict=False):
         if fold(title) in needed and _may_hold_bytes(column):
-            _decode(column, title, [line for line, _ in rows], request)
-        for place in [n for n, c in enumerate(column) if type(c) is str and len(c) > most]:
+            _decode(column, title, lines, request)
+        suspects = column if max(map(length_hint, column), default=0) > most else []
+        for place in [n for n, c in enumerate(suspects) if type(c) is str and len(c) > most]:
             raise UserError(
-                f"{name}:{rows[place][0]}: a cell may hold {most:,} characters at most."
+                f"{name}:{lines[place]}: a cell may hold {most:,} characters at most."
                 " Split the text over several rows."
             )
-    lines = [line for line, _ in rows]
-    originals = {line: sheet.originals.pop(line) for line in lines if line in sheet.originals}
+    originals = {line: sheet.originals.pop(line) for line in sheet.originals.keys() & lines}
     return Table(name, header, columns, lines, faults, sheet.decimal_comma, originals=originals)
 
 

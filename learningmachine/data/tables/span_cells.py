@@ -76,13 +76,21 @@ def _no_span(item: Any) -> str:
     )
 
 
+def shifted(spans: list[Span], start: int, end: int) -> list[Span]:
+    """With so much added to each start and end."""
+    return [span._replace(start=span.start + start, end=span.end + end) for span in spans]
+
+
 def placed(spans: list[Span], text: str, unit: Unit) -> list[Span]:
     """The spans by code points, without any whitespace at their edges."""
     starts, ends, length = _places(text, unit)
     found = []
     for span in spans:
         name = f"the span {quoted(span.label)} from {span.start} to {span.end}"
-        if not 0 <= span.start < span.end <= length:
+        if span.end <= span.start:
+            inclusive = ", or give the target `inclusive_end: true`" * (span.end == span.start)
+            raise UserError(f"{name} covers nothing. End after its last part{inclusive}.")
+        if span.start < 0 or span.end > length:
             raise UserError(
                 f"{name} does not lie within the text, which has {length} {UNITS[unit]}. Count"
                 " from 0, and end after the last one."

@@ -127,20 +127,23 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
 
 
 def _cell_text(cell: Any, tokenised: bool) -> str:
-    if type(cell) is float:  # the commonest by far
-        return str(cell)
     if isinstance(cell, dict) or (isinstance(cell, LISTS) and not tokenised):
         return json.dumps(cell, ensure_ascii=False, default=for_json)
     return as_text(cell)
 
 
-def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
+def _text_columns(table: Table) -> list[list[str]]:
     tokenised = set(map(fold, table.tokenised))
-    columns = (
-        [cell if type(cell) is str else _cell_text(cell, name in tokenised) for cell in cells]
+    return [
+        list(map(str, cells))
+        if set(map(type, cells)) <= {str, float}
+        else [_cell_text(cell, name in tokenised) for cell in cells]
         for name, cells in zip(map(fold, table.header), table.columns, strict=True)
-    )
-    return zip(*columns, strict=True)
+    ]
+
+
+def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
+    return zip(*_text_columns(table), strict=True)
 
 
 def _sheet_rows(tables: Iterable[Table]) -> Iterator[Iterable[Any]]:
@@ -173,13 +176,13 @@ def _tsv_header(header: list[str], multiline: bool) -> str:
 
 def _write_tsv_rows(table: Table, file: TextIO) -> bool:
     """Quote as little as CSV readers and ours allow. Return whether a cell spans cells or lines."""
-    multiline = False
-    for row in _text_rows(table):
-        joined = "".join(row)
-        multiline |= (breaks := bool(_BREAKS_A_LINE.search(joined)))
+    multiline, columns = False, _text_columns(table)
+    for cells in columns:
+        joined = "".join(cells)
+        multiline |= (breaks := any(character in joined for character in "\t\r\n"))
         if breaks or '"' in joined:
-            row = tuple(_quote(c) if c[:1] == '"' or _BREAKS_A_LINE.search(c) else c for c in row)
-        file.write("\t".join(row) + "\n")
+            cells[:] = [_quote(c) if c[:1] == '"' or _BREAKS_A_LINE.search(c) else c for c in cells]
+    file.write("\n".join([*map("\t".join, zip(*columns, strict=True)), ""]))
     return multiline
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from learningmachine.errors import import_extra
@@ -73,6 +73,19 @@ def tokenize(text: str, tokenizer: str | re.Pattern[str]) -> list[str]:
             return _word_pattern(ascii_only=text.isascii()).findall(text)
 
 
+def cuts_at_spaces(tokenizer: str | re.Pattern[str]) -> bool:
+    """Whether no token holds ASCII whitespace, or depends on what stands beyond it."""
+    return tokenizer in ("words", "prose", "fine", "whitespace")
+
+
+def tokenize_each(texts: list[str], tokenizer: str | re.Pattern[str]) -> Iterator[list[str]]:
+    """The tokens of each text. One plain word needs no pattern."""
+    keeps_words = cuts_at_spaces(tokenizer)
+    for text in texts:
+        is_plain = keeps_words and text.isascii() and text.isalpha() and text.islower()
+        yield [text] if is_plain else tokenize(text, tokenizer)
+
+
 def token_offsets(text: str, tokenizer: str | re.Pattern[str]) -> list[tuple[int, int]]:
     """Where each token starts and stops in the text."""
     offsets, stop = [], len(text) - len(text.lstrip()) if tokenizer == "characters" else 0
@@ -87,7 +100,7 @@ def normalize(token: str, lowercase: bool) -> str:
     """One spelling for composed and decomposed accents, and for any run of whitespace."""
     if token.isspace():
         return " "
-    token = unicodedata.normalize("NFC", token)
+    token = token if token.isascii() else unicodedata.normalize("NFC", token)
     return token.lower() if lowercase else token
 
 

@@ -1,15 +1,23 @@
 """The tokens of a column as integers, and the texts that they were cut from."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import accumulate, count
 
 import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Ragged
-from learningmachine.data.text.tokenizers import normalize, stop_words_of, token_offsets, tokenize
+from learningmachine.data.text.pieces import numbered_pieces
+from learningmachine.data.text.tokenizers import (
+    cuts_at_spaces,
+    normalize,
+    stop_words_of,
+    token_offsets,
+    tokenize,
+    tokenize_each,
+)
 
 
 @dataclass(frozen=True)
@@ -93,22 +101,26 @@ class Tokens:
     @staticmethod
     def from_texts(texts: Sequence[str], cfg: InputSection) -> "Tokens":
         """Tokenise texts that are clean."""
-        rows = [tokenize(text, cfg.tokenizer) for text in texts]
-        if unwanted := stop_words_of(cfg.stop_words):
-            rows = [[token for token in row if token not in unwanted] for row in rows]
-        source = SourceTexts.whole(list(texts), cfg)
-        return replace(Tokens.from_lists(rows, cfg.lowercase), source=source)
+        source, unwanted = SourceTexts.whole(list(texts), cfg), stop_words_of(cfg.stop_words)
+        if cuts_at_spaces(cfg.tokenizer):  # then each distinct piece need be tokenised only once
+            pieces, ids = numbered_pieces(texts)
+        else:
+            pieces, ids = _numbered([text] for text in texts)
+        rows = tokenize_each(pieces, cfg.tokenizer)
+        if unwanted:
+            rows = ([token for token in row if token not in unwanted] for row in rows)
+        by_piece = Tokens.from_lists(rows, cfg.lowercase)
+        tokens = by_piece.ids[ids.values]
+        return Tokens(by_piece.words, Ragged(tokens.values, tokens.offsets[ids.offsets]), source)
 
     @staticmethod
-    def from_lists(rows: Sequence[Sequence[str]], lowercase: bool = False) -> "Tokens":
+    def from_lists(rows: Iterable[Sequence[str]], lowercase: bool = False) -> "Tokens":
         """Number tokens that are already cut."""
-        words: dict[str, int] = {}
-        ids = {
-            token: words.setdefault(normalize(token, lowercase), len(words))
-            for token in dict.fromkeys(chain.from_iterable(rows))
-        }
-        values = np.fromiter(map(ids.__getitem__, chain.from_iterable(rows)), dtype=np.int32)
-        return Tokens(list(words), Ragged.from_lengths(values, [len(row) for row in rows]))
+        spellings, ids = _numbered(rows)
+        if (normal := [normalize(token, lowercase) for token in spellings]) == spellings:
+            return Tokens(spellings, ids)
+        words, numbers = _numbered([normal])
+        return Tokens(words, ids.with_values(numbers.values[ids.values]))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -137,11 +149,22 @@ class Tokens:
         """How often each word occurs, optionally under another name for each."""
         counts: Counter[str] = Counter()
         occurrences = np.bincount(self.ids.values, minlength=len(self.words)).tolist()
-        for name, count in zip(names or self.words, occurrences, strict=True):
-            if count:
-                counts[name] += count
+        for name, times in zip(names or self.words, occurrences, strict=True):
+            if times:
+                counts[name] += times
         return counts
 
     def mapped(self, per_word: Array) -> Ragged:
         """Replace each token by its word's item of `per_word`."""
         return self.ids.with_values(per_word[self.ids.values])
+
+
+def _numbered(rows: Iterable[Iterable[str]]) -> tuple[list[str], Ragged]:
+    """The distinct items, as they first occur, and each row's numbers for its own."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    number_of, offsets = numbers.__getitem__, [0]
+    ids: list[int] = []
+    for row in rows:  # a row at a time, while its strings are in the processor's cache
+        ids += map(number_of, row)
+        offsets.append(len(ids))
+    return list(numbers), Ragged(np.fromiter(ids, np.int32, len(ids)), np.array(offsets, np.int64))

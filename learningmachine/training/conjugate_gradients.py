@@ -1,0 +1,170 @@
+"""A linear SVM or ridge regression in the primal, by nonlinear conjugate gradients.
+
+For each column of the targets it minimises `|w|² / 2 + Σ cost * error²`. The bias is the weight of
+a feature that is always 1, as in LIBLINEAR.
+"""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from learningmachine.data.arrays import Array
+from learningmachine.data.text.ngrams import Matrix, sparse
+
+_CELLS_AT_ONCE = 2**22  # of the scores, or of the weights: more classes are solved in turns
+_BYTES_IN_MEMORY = 2**28
+_NEWTON_STEPS = 2
+_TINY = 1e-30
+
+
+class Design:
+    """The design matrix, as the product of blocks of rows and an `expansion` of their columns.
+
+    The product is never formed. Blocks that memory is not to hold wait in a file in `scratch`.
+    """
+
+    def __init__(self, blocks: Iterable[Matrix], expansion: Matrix, scratch: Path) -> None:
+        self._expansion, self._file = expansion, tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._held: list[Matrix] = []
+        self._stored = self.rows = size = 0
+        squares = np.zeros(expansion.shape[0])
+        for block in blocks:
+            self.rows += block.shape[0]
+            squares += np.bincount(block.indices, block.data**2, len(squares))
+            if (size := size + block.data.nbytes + block.indices.nbytes) < _BYTES_IN_MEMORY:
+                self._held.append(block)
+            else:
+                pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
+                self._stored += 1
+        self.squares = np.append(squares @ expansion.power(2), self.rows).astype(np.float32)
+        """Of each feature over the rows, as if the words of a row shared no character n-gram."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def folded(self, weights: Array) -> Array:
+        """The weights that give the same scores on the blocks themselves, less the bias."""
+        return self._expansion @ weights[:-1]
+
+    def scores(self, weights: Array) -> Array:
+        """`[rows, columns]`."""
+        folded = self.folded(weights)
+        parts = [block @ folded for block in self._blocks()]
+        scores = np.concatenate(parts) if parts[1:] else parts[0]
+        scores += weights[-1]
+        return scores
+
+    def sums(self, per_row: Array) -> Array:
+        """`[features, columns]`: the transposed product."""
+        total, start = np.float32(0), 0
+        for block in self._blocks():
+            part = block.T @ per_row[start : (start := start + block.shape[0])]
+            total = np.add(part, total, out=part) if start > block.shape[0] else part
+        return np.vstack([self._expansion.T @ total, per_row.sum(axis=0)])
+
+    def _blocks(self) -> Iterator[Matrix]:
+        yield from self._held
+        self._file.seek(0)
+        for _ in range(self._stored):
+            yield pickle.load(self._file)
+
+
+class Solution(NamedTuple):
+    """`[columns, features]` for the blocks' own features, and the most iterations of any column."""
+
+    weights: Array
+    bias: Array
+    iterations: int
+
+
+def solve(
+    design: Design,
+    targets: Matrix,
+    costs: tuple[Array, Array],
+    *,
+    hinge: bool,
+    tolerance: float,
+    max_iterations: int,
+) -> Solution:
+    """With `hinge`, a target is 1 or 0, and a score that is past 1 or -1 in turn has no error.
+
+    Args:
+        design: The rows' features.
+        targets: `[rows, columns]`.
+        costs: One for each row, and for each column a factor on the rows that have a 1.
+        hinge: The squared hinge loss, and not the squared error.
+        tolerance: It stops when an iteration lowers the objective by less than this share.
+        max_iterations: Or after so many.
+    """
+    targets, count = sparse().csc_array(targets), targets.shape[1]
+    turns = -(-count * max(design.rows, len(design.squares)) // _CELLS_AT_ONCE)
+    # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
+    scaling = (1 + 2 * costs[0].mean(dtype=np.float32) * design.squares[:, None]) ** -0.5
+    weights, biases, iterations = [], [], 0
+    for columns in np.array_split(np.arange(count), min(turns, count)):
+        gold, roots = targets[:, columns].toarray(), np.sqrt(costs[0], dtype=np.float32)[:, None]
+        if hinge:
+            signs = roots * np.where(gold, np.sqrt(costs[1][columns], dtype=np.float32), -1)
+            slacks = abs(signs)
+        else:
+            signs, slacks = roots, roots * gold
+        floor = 0 if hinge else -np.inf
+        found, taken = _descend(design, signs, slacks, floor, scaling, tolerance, max_iterations)
+        weights.append(design.folded(found).T)
+        biases.append(found[-1])
+        iterations = max(iterations, taken)
+    return Solution(np.concatenate(weights), np.concatenate(biases), iterations)
+
+
+def _descend(
+    design: Design,
+    signs: Array,
+    slacks: Array,
+    floor: float,
+    scaling: Array,
+    tolerance: float,
+    max_iterations: int,
+) -> tuple[Array, int]:
+    """Each error is its slack, or else the `floor`. A slack falls by `signs` times its score."""
+    weights = np.zeros((len(scaling), slacks.shape[1]), np.float32)
+    direction, gradient = np.zeros_like(weights), np.zeros_like(weights)
+    errors, size, norms = np.maximum(slacks, floor), np.full_like(weights[0], np.inf), 0.0
+    objective, iteration = _dot(errors, errors).sum(), 0
+    while (iteration := iteration + 1) <= max_iterations:
+        earlier, gradient = gradient, design.sums(errors * (-2 * signs))
+        gradient += weights
+        scaled = gradient * scaling
+        earlier_size, size = size, _dot(scaled, gradient)
+        # Polak and Ribière's share of the last direction.
+        direction *= np.maximum(0, size - _dot(scaled, earlier)) / (earlier_size + _TINY)
+        direction -= scaled
+
+        slopes = design.scores(direction)
+        slopes *= signs
+        along, length = _dot(weights, direction), _dot(direction, direction)
+        step = np.zeros_like(along)
+        for _ in range(_NEWTON_STEPS):
+            curvature = length + 2 * _dot(slopes * (errors > floor), slopes) + _TINY
+            change = (2 * _dot(errors, slopes) - along - step * length) / curvature
+            step += change
+            slacks -= change * slopes
+            errors = np.maximum(slacks, floor)
+        weights += np.multiply(direction, step, out=scaled)
+
+        norms += (step * (2 * along + step * length)).sum()
+        before, objective = objective, norms / 2 + _dot(errors, errors).sum()
+        if abs(before - objective) <= tolerance * objective:
+            break
+    return weights, min(iteration, max_iterations)
+
+
+def _dot(one: Array, other: Array) -> Array:
+    """Of each column with its like."""
+    return np.einsum("ij,ij->j", one, other)

@@ -1,0 +1,263 @@
+"""The fitter of linear models. It needs no torch."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.training_section import SolverSection
+from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.examples import Batch, Part
+from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.errors import counted, listed, located
+from learningmachine.pipeline.cached_dataset import CachedDataset
+from learningmachine.pipeline.corpus import folds_of
+from learningmachine.pipeline.linear import LinearHead, LinearMember
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.plan import Plan
+from learningmachine.pipeline.processor import Chunk
+from learningmachine.pipeline.scores import Predictions, calibrate, describe_scores, score
+from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
+from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.storage.run_folder import RunFolder
+from learningmachine.training.callbacks import (
+    Callback,
+    Run,
+    Validated,
+    callbacks_of,
+    peak_memory,
+    with_callbacks,
+)
+from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.preparation import Prepared, Setup, set_up
+from learningmachine.training.run import Fit
+
+log = logging.getLogger(__name__)
+
+_KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_size", "device"}
+_POSITIONS_A_BLOCK = 2**20
+# Margins as log-odds, roughly. Calibration starts from these.
+_OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
+_FOLD = Part("inputs", "its.fold")  # no layer's id holds a dot
+
+
+class SolverFitter:
+    """Solves for each head's weights. With no rows held out, it validates out of fold."""
+
+    def __init__(self, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
+        self._folder, self._callbacks = folder, callbacks
+
+    def set_up(self, plan: Plan) -> Setup:
+        """Check all that needs no row."""
+        config, setup = plan.config, set_up(plan)
+        if unused := sorted(config.given.get("training", {}).keys() - _KEYS_IN_USE):
+            log.warning("%s: a solver has no use for %s.", config.where("training"), listed(unused))
+        self._plan = setup.plan
+        return setup
+
+    def fit(self, data: Prepared) -> Fit:
+        """Fit, calibrate and store a model."""
+        plan, config, began = self._plan, self._plan.config, time.perf_counter()
+        if config.template:
+            log.info("The model is a template, which `zoo show %s` prints.", config.template)
+        solved = solved_for(plan, data)
+        model, valid = solved.validated()
+        for target, problem in valid.processor.problems.items():
+            if isinstance(problem, MultiLabel) and solved.validates:
+                held_out = [(own.gold[target], own.decoded[target]) for own in valid.chunks]
+                solved.sharpen(target, problem.sharpness(held_out))
+                model, valid = solved.validated()
+        if solved.validates:
+            model = replace(model, calibration=calibrate(valid))
+        scores, seconds = (
+            score(valid, model.calibration, nan_loss=False),
+            time.perf_counter() - began,
+        )
+        monitor = {
+            name: score(model.predictions(rows), model.calibration, nan_loss=False)
+            for name, rows in data.monitored.items()
+        }
+        record = Validated(
+            epoch=1,
+            step=solved.iterations,
+            lr=0.0,
+            seconds=seconds,
+            train={},
+            valid=scores,
+            best=True,
+            examples_per_second=len(data.train.sizes) / seconds,
+            peak_memory_gb=peak_memory(),
+            peak_gpu_memory_gb=None,
+            monitor=monitor or None,
+            test=None,
+        )
+        where = "out of fold" if solved.by_fold else "valid"
+        took = counted(solved.iterations, "iteration")
+        log.info("Solved in %s  %.1f s  %s %s", took, seconds, where, describe_scores(scores))
+        for name, own in record.others.items():
+            log.info("  %s: %s", name, describe_scores(own))
+
+        self._folder.start(None, data.entries)
+        run = Run(self._folder.path, None, lambda: None, record.epoch, record.step)
+        for _ in with_callbacks([record], [*callbacks_of(config.training), *self._callbacks], run):
+            self._folder.write_model(model, solved.weights)
+            self._folder.write_history([record.as_line()])
+            self._folder.finish()
+        metrics = {"best_epoch": record.epoch, "best_step": record.step, "valid": scores}
+        if not data.holds_out:
+            metrics["validated_on"] = "folds" if solved.by_fold else "train"
+        return Fit(
+            model, valid, metrics | ({"monitor": monitor} if monitor else {}), solved.outline
+        )
+
+
+@dataclass
+class Solved:
+    """The weights from all training rows, and from those outside each fold if there are folds."""
+
+    plan: Plan
+    data: Prepared
+    weights: Arrays
+    by_fold: list[Arrays]
+    folds: Array
+    """The fold of each training example."""
+    iterations: int
+
+    @property
+    def validates(self) -> bool:
+        """Whether there are rows to score that the scored weights never saw."""
+        return self.data.holds_out or bool(self.by_fold)
+
+    def validated(self) -> tuple[Model, Predictions]:
+        """The model with no calibration, and its answers on validation rows or out of fold."""
+        plan, processor = self.plan, self.data.processor
+        model = Model(plan.config, processor, (LinearMember(plan, processor, self.weights),))
+        if not self.by_fold:
+            return model, model.predictions(self.data.valid).kept()
+        member = _OutOfFold([LinearMember(plan, processor, own) for own in self.by_fold])
+        chunks = _with_folds(self.data.train, self.folds)
+        return model, replace(model, members=(member,)).predictions(chunks).kept()
+
+    def sharpen(self, target: str, factor: float) -> None:
+        """Multiply a target's scores."""
+        head = LinearHead.all_of(self.plan, self.data.processor)[target]
+        for weights in (self.weights, *self.by_fold):
+            weights[head.weight] *= factor
+            weights[head.bias] *= factor
+
+    @property
+    def outline(self) -> list[dict[str, Any]]:
+        """As that of a network."""
+        processor, outline = self.data.processor, []
+        widths: dict[str, int] = {}
+        for node in self.plan.nodes:
+            own: Any = processor.featurizers.get(node.owner)
+            widths[node.id] = own.size if own else sum(map(widths.__getitem__, node.inputs))
+            count = sum(w.size for n, w in self.weights.items() if n.split(".")[1] == node.id)
+            outline.append(processor.outline_of(node, f"{widths[node.id]:,} features", count))
+        return outline
+
+
+def solved_for(plan: Plan, data: Prepared) -> Solved:
+    """Solve for every head, on all rows and on the folds that validation needs."""
+    cfg, train = plan.config.training, data.train
+    assert cfg.solver
+    folds = np.zeros(len(train.sizes), int)
+    if not data.holds_out and cfg.solver.folds:
+        folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
+    parts = [folds >= 0, *(folds != fold for fold in range(folds.max() + 1) if folds.any())]
+    weights: list[Arrays] = [{} for _ in parts]
+    iterations = 0
+    for head in LinearHead.all_of(plan, data.processor).values():
+        for own, (arrays, taken) in zip(
+            weights, _solved(head, data, parts, cfg.solver), strict=True
+        ):
+            own |= arrays
+            iterations = max(iterations, taken)
+    if iterations >= cfg.solver.max_iterations:
+        log.info("The solver ended at its `max_iterations`, and more may score a little better.")
+    return Solved(plan, data, weights[0], weights[1:], folds, iterations)
+
+
+def _solved(
+    head: LinearHead, data: Prepared, parts: list[Array], cfg: SolverSection
+) -> Iterator[tuple[Arrays, int]]:
+    """A head's weights, and the iterations, for each part of the training examples."""
+    problem, labels = head.problem, []
+
+    def blocks() -> Iterator[Matrix]:
+        for batch in map(data.train.batch, _blocks_of(data.train.sizes)):
+            own = batch.labels[problem.name]
+            labels.append((_targets(head, own["gold"]), own["weight"]))
+            yield head.features(batch)
+
+    with Design(blocks(), head.expansion(), data.entries[0]) as design:
+        targets = sparse().vstack([own for own, _ in labels], "csr")
+        costs = cfg.c * np.concatenate([weights for _, weights in labels])
+        factors, scales = np.ones(targets.shape[1], np.float32), [1.0]
+        if isinstance(problem, Labelled):
+            with located(head.node.where()):
+                given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
+            if isinstance(problem, MultiLabel):
+                factors, scales = given, [_OF_LABELS]
+            else:
+                costs, scales = costs * (targets @ given), [_OF_CLASSES]
+                if len(given) == 2:  # the scores of one class are those of the other, negated
+                    targets, scales = targets[:, [1]], [-_OF_TWO_CLASSES, _OF_TWO_CLASSES]
+        scale = np.array(scales, np.float32)[:, None]
+        for part in parts:
+            solution = solve(
+                design,
+                targets,
+                (costs * part, factors),
+                hinge=isinstance(problem, Labelled),
+                tolerance=cfg.tolerance,
+                max_iterations=cfg.max_iterations,
+            )
+            arrays = {head.weight: solution.weights * scale, head.bias: solution.bias * scale[:, 0]}
+            yield {n: np.ascontiguousarray(a) for n, a in arrays.items()}, solution.iterations
+
+
+def _blocks_of(sizes: Array) -> list[Array]:
+    numbers = np.cumsum(sizes + 1) // _POSITIONS_A_BLOCK
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)
+
+
+def _targets(head: LinearHead, gold: Array) -> Matrix:
+    """`[examples, 1]` numbers, or `[examples, labels]` with a 1 where the example has the label."""
+    if not (count := len(classes_of(head.problem))):
+        return sparse().csr_array(((gold - head.mean) / head.spread).astype(np.float32)[:, None])
+    ids = gold.reshape(len(gold), -1)
+    places = np.nonzero((ids >= 0) & (ids < count))
+    ones = np.ones(len(places[0]), np.float32)
+    return sparse().csr_array((ones, (places[0], ids[places])), shape=(len(ids), count)).sign()
+
+
+def _with_folds(train: CachedDataset, folds: Array) -> Iterator[Chunk]:
+    start = 0
+    for chunk in train:
+        own, old = folds[start : (start := start + len(chunk.examples))], chunk.examples
+        columns = old.columns | {(_FOLD, "number"): own}
+        examples = replace(old, columns=columns, collators={**old.collators, _FOLD: dict})
+        yield chunk._replace(examples=examples)
+
+
+@dataclass(frozen=True)
+class _OutOfFold:
+    """Answers each example by the member that never saw it."""
+
+    members: list[LinearMember]
+
+    def run(self, batch: Batch) -> dict[str, Arrays]:
+        runs = [member.run(batch) for member in self.members]
+        chosen = (batch.inputs[_FOLD.name]["number"], np.arange(batch.size))
+        return {
+            target: {key: np.stack([run[target][key] for run in runs])[chosen] for key in outputs}
+            for target, outputs in runs[0].items()
+        }
+
+    def step(self, target: str, state: Arrays) -> Arrays:
+        raise NotImplementedError

@@ -1,0 +1,77 @@
+"""The network under DDP or DataParallel."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from learningmachine.data.examples import Batch
+from learningmachine.layers.heads.head import Tensors
+from learningmachine.network.network import Network, to_tensors
+from learningmachine.training.distributed import DistContext
+
+Outputs = dict[str, Tensors]
+Placed = list[tuple[dict[str, Tensors], dict[str, Tensors]]]
+
+
+class EachBatch(nn.Module):
+    """The network, on the inputs and labels of each batch of a list."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batches: Placed) -> list[Outputs]:
+        return [self.network(inputs, labels) for inputs, labels in batches]
+
+
+class BatchPerDevice(nn.DataParallel[EachBatch]):
+    """Torch would cut and join tensors along their first axis, which a batch's do not share."""
+
+    def __init__(self, module: EachBatch, devices: Sequence[torch.device]) -> None:
+        if devices[0].type == "cuda":
+            super().__init__(module, devices)
+        else:  # as torch sets it up with no GPU: the batches pass straight through
+            nn.Module.__init__(self)
+            self.module, self.device_ids = module, []
+
+    def scatter(self, inputs: Any, kwargs: Any, device_ids: Sequence[Any]) -> Any:
+        return [([batch],) for batch in inputs[0]], [{} for _ in inputs[0]]
+
+    def gather(self, outputs: Any, output_device: Any) -> list[Outputs]:
+        return [
+            {
+                name: {key: t.to(output_device) for key, t in own.items()}
+                for name, own in one.items()
+            }
+            for (one,) in outputs
+        ]
+
+
+class Parallel:
+    """The network, under the wrapper that its devices need."""
+
+    def __init__(self, network: Network, dist: DistContext) -> None:
+        self._devices, each = dist.devices, EachBatch(network)
+        self._module: nn.Module = each
+        if dist.world_size > 1:
+            # A plugin may leave parameters unused, and torch warns unless it finds one.
+            each.register_parameter("unused", nn.Parameter(torch.zeros(1, device=dist.devices[0])))
+            self._module = DistributedDataParallel(each, find_unused_parameters=True)
+            self._module.broadcast_buffers = False  # the few that change are shared when needed
+        elif len(dist.devices) > 1:
+            self._module = BatchPerDevice(each, dist.devices)
+
+    def __call__(self, batches: list[Batch]) -> list[Outputs]:
+        """Each batch's outputs."""
+        pairs = zip(batches, self._devices, strict=False)
+        return self._module([(to_tensors(b.inputs, d), to_tensors(b.labels, d)) for b, d in pairs])
+
+    def no_sync(self, wanted: bool) -> AbstractContextManager[None]:
+        """If `wanted`, the gradients of the block stay in this process until a later one."""
+        if isinstance(self._module, DistributedDataParallel) and wanted:
+            return self._module.no_sync()
+        return nullcontext()
