@@ -24,7 +24,7 @@ text_of_spans: {tokenizer: fine, max_length: 128}
 
 # The layers for the inputs that a template does not read, by their kind.
 side_layers:
-  text: {layer: NGramBag, dim: 64, dropout: 0.1}
+  text: {layer: NGramBag, dim: 64, max_ngrams: 60000, dropout: 0.1}
   aligned: {layer: Embedding, dim: 20}
   category: {layer: Categories}
   number: {layer: Numbers}

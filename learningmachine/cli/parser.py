@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from learningmachine import __version__
 
+TOLERANCE = 0.01
+
 
 def command_parser() -> argparse.ArgumentParser:
     """Each command sets `run` to the module and function that do its work."""
@@ -26,6 +28,7 @@ def command_parser() -> argparse.ArgumentParser:
     )
     for add in (
         *on_models,
+        _add_compress,
         _add_export,
         _add_serve,
         _add_zoo,
@@ -226,12 +229,43 @@ def _add_predict(commands: Commands) -> None:
     )
 
 
+def _add_compress(commands: Commands) -> None:
+    parser = _command(commands, "compress", "cli.using_commands:compress", "make a model smaller")
+    _add_model_and_copy(parser, "model")
+    parser.add_argument(
+        "--megabytes", type=float, metavar="N", help="prune words and n-grams until it is so small"
+    )
+    _add_tolerance(parser)
+
+
 def _add_export(commands: Commands) -> None:
     parser = _command(commands, "export", "cli.using_commands:export", "write a model as ONNX")
+    _add_model_and_copy(parser, "export")
+    parser.add_argument("--int8", action="store_true", help="compute in 8 bits, if the score holds")
+    _add_tolerance(parser)
+
+
+def _add_model_and_copy(parser: argparse.ArgumentParser, copy: str) -> None:
     parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a trained model")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--force", action="store_true", help="replace the export in that folder")
+    parser.add_argument("--force", action="store_true", help=f"replace the {copy} in that folder")
     _add_plugins(parser)
+
+
+def _add_tolerance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="labelled rows to compare both models on (default: the run's validation rows)",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="N",
+        help=f"how much of its first metric the model may lose (default: {TOLERANCE})",
+    )
 
 
 def _add_serve(commands: Commands) -> None:

@@ -30,7 +30,7 @@ from learningmachine.reports.page import is_report, report_page
 from learningmachine.search.folds import cross_validate
 from learningmachine.search.tuning import Search
 from learningmachine.storage.manifest import Manifest
-from learningmachine.storage.model_folder import files_in, load_model
+from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import REPORT, RunFolder
 from learningmachine.training import run
@@ -103,7 +103,7 @@ def distill(options: Namespace) -> None:
         with log_held_back():  # training has said what there is to say of these rows
             score = _score(model, student, rows, config.data)
             speed = _speed(model, rows, config.data)
-        print(f"{role:9}{score:{len(heading)}.4f}  {_megabytes(folder):7.1f}  {speed:6.0f}")
+        print(f"{role:9}{score:{len(heading)}.4f}  {megabytes_of(folder):7.1f}  {speed:6.0f}")
 
 
 def _rows_to_score(student: Model) -> tuple[str, Source]:
@@ -142,10 +142,6 @@ def _speed(model: Model, rows: Source, settings: DataSection) -> float:
     started = time.perf_counter()
     count = sum(map(len, model.predict(rows, settings, PredictOptions())))
     return count / (time.perf_counter() - started)
-
-
-def _megabytes(folder: Path) -> float:
-    return sum(file.stat().st_size for file in files_in(folder)) / 1e6
 
 
 def tune(options: Namespace) -> None:

@@ -1,10 +1,12 @@
-"""`test`, `predict`, `export` and `serve`."""
+"""`test`, `predict`, `compress`, `export` and `serve`."""
 
 import os
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from learningmachine.cli.parser import TOLERANCE
 from learningmachine.config.config import Config
 from learningmachine.config.loading import (
     changed_data_section,
@@ -20,6 +22,9 @@ from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_not_trained_on, check_output
+
+if TYPE_CHECKING:
+    from learningmachine.deployment.tolerance import Tolerance
 
 TOKEN = "LEARNINGMACHINE_TOKEN"
 
@@ -82,12 +87,36 @@ def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, D
     return model, None, source, changed_data_section(model.config, options.overrides)
 
 
+def compress(options: Namespace) -> None:
+    """Write a smaller model, and print its score beside the original's."""
+    from learningmachine.deployment import compressing
+
+    if options.megabytes is not None and not options.megabytes > 0:
+        raise UserError(f"--megabytes must be above 0, but is {options.megabytes}.")
+    run_plugins(options.plugins)
+    tolerance = _tolerance(options)
+    compressing.compress(
+        options.model, options.out, options.megabytes, tolerance, force=options.force
+    )
+
+
+def _tolerance(options: Namespace) -> "Tolerance":
+    from learningmachine.deployment.tolerance import Tolerance
+
+    return Tolerance(
+        TOLERANCE if options.tolerance is None else options.tolerance, options.data, print
+    )
+
+
 def export(options: Namespace) -> None:
     """Write a model as ONNX."""
     from learningmachine.deployment import exporting
 
+    if not options.int8 and (options.data or options.tolerance is not None):
+        raise UserError("--data and --tolerance go with --int8. Add it, or leave them out.")
     run_plugins(options.plugins)
-    exporting.export(options.model, options.out, force=options.force)
+    int8 = _tolerance(options) if options.int8 else None
+    exporting.export(options.model, options.out, force=options.force, int8=int8)
 
 
 def serve(options: Namespace) -> None:

@@ -34,6 +34,7 @@ def read_description(folder: Path) -> dict[str, Any]:
         refuse_later_format(path, description["format_version"])
         if description["format_version"] < 2:
             _migrate_from_1(description)
+        description["config"]["training"].setdefault("catch_up", False)  # as runs were without it
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
                 if PureWindowsPath(name).name != name:  # it knows both kinds of slash

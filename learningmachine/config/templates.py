@@ -18,7 +18,15 @@ Entry = dict[str, Any]
 RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
-_TRAINING_KEYS = ("batch_size", "optimizer", "lr_decay", "scheduler", "clip_grad_norm", "solver")
+_TRAINING_KEYS = (
+    "batch_size",
+    "optimizer",
+    "lr_decay",
+    "scheduler",
+    "clip_grad_norm",
+    "solver",
+    "catch_up",
+)
 
 
 def apply_template(document: Document) -> None:

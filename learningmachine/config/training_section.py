@@ -193,7 +193,9 @@ class TrainingSection:
         workers: Processes that make batches ahead of their use.
         optimizer: A `torch.optim` class under `name`, with its own arguments. Adam by default.
         sparse_updates: On a CPU, update only those rows of a large table that the batch uses: with
-            Adam (lazy Adam), and with SGD where that changes nothing.
+            Adam, and with SGD where that changes nothing.
+        catch_up: Under `sparse_updates`, Adam moves a row as far as it would without them. With
+            false it is lazy Adam, under which rare rows learn more slowly.
         lr_decay: The learning rate is multiplied by this after each epoch.
         minimum_lr: The decay stops at this rate.
         epoch_start_lr_decay: The first epoch after which the rate decays.
@@ -243,6 +245,7 @@ class TrainingSection:
     workers: Annotated[Count, Rule(maximum=64)] = 0
     optimizer: _Optimizer = field(default_factory=lambda: {"name": DEFAULT_OPTIMIZER})
     sparse_updates: bool = True
+    catch_up: bool = True
     lr_decay: Annotated[float, Rule(exclusiveMinimum=0, maximum=1)] = 1.0
     minimum_lr: NonNegativeFloat = 0.0
     epoch_start_lr_decay: PositiveInt = 1

@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from learningmachine.config.description import DESCRIPTION, find_model
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
 from learningmachine.deployment import describing
+from learningmachine.deployment.tolerance import Tolerance
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
@@ -73,8 +75,8 @@ class _Witness:
         return outputs
 
 
-def export(source: Path, out: Path, *, force: bool = False) -> None:
-    """The folder appears whole or not at all."""
+def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | None = None) -> None:
+    """The folder appears whole or not at all. `int8` says what 8-bit weights may cost."""
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
@@ -83,13 +85,18 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
         raise UserError(f"{source}: this is an export already. Name a trained model.")
     if not isinstance(member, TorchMember):
         member = load_network(source, model.config, model.processor)
-    network = member.network.cpu()
+    network, baseline = member.network.cpu(), int8 and int8.baseline(source, model)
     with atomic_folder(out, replacing=export_folder.FILES) as draft:
         write_text(draft / DESCRIPTION, description_of(model))
         write_text(draft / VOCABULARIES, vocabularies_of(model.processor))
         try:
-            _write_graphs(model, network, draft)
+            steps = _write_graphs(model, network, draft)
+            export_folder.write_manifest(draft, steps)
             _check(model, OnnxMember(draft))
+            if baseline:
+                for graph in sorted(draft.glob("*.onnx")):
+                    _quantize(graph)
+                export_folder.write_manifest(draft, steps)
         except OSError:
             raise
         except Exception as error:  # the tracer and the runtime raise errors of many kinds
@@ -97,10 +104,14 @@ def export(source: Path, out: Path, *, force: bool = False) -> None:
                 f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
                 " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
             ) from error
-    log.info("The export agrees with the model on other batch sizes and lengths. It is in %s", out)
+        if baseline:
+            baseline.require_kept_by(draft)
+    agrees = "" if int8 else " agrees with the model on other batch sizes and lengths. It"
+    log.info("The export%s is in %s", agrees, out)
 
 
-def _write_graphs(model: Model, network: Network, folder: Path) -> None:
+def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collection[str]]:
+    """Return the names of the arrays that each step's graph is for."""
     witness = _Witness(model.members[0])
     _answer(model, witness, describing.TRACED)
     trace(network, network, witness.inputs, folder / NETWORK)
@@ -111,7 +122,48 @@ def _write_graphs(model: Model, network: Network, folder: Path) -> None:
 
     for number, arrays in enumerate(witness.steps.values()):
         trace(network, step, arrays, folder / step_file(number))
-    export_folder.write_manifest(folder, list(witness.steps))
+    return list(witness.steps)
+
+
+def _quantize(graph: Path) -> None:
+    """Dynamic quantization: weights are stored in 8 bits, and each batch's values are cut to 8."""
+    import onnx
+    import onnxruntime
+    from onnxruntime import quantization
+
+    # The quantizer knows a weight only once the constants around it are folded.
+    settings, folded = onnxruntime.SessionOptions(), graph.with_suffix(".folded")
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath, settings.log_severity_level = str(folded), 4
+    onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
+    model = onnx.load(folded, "protobuf")
+    # It turns a table's rows back into floats for the nodes that read them, but not for a loop's.
+    for place, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Gather":
+            name, node.output[0] = node.output[0], f"{node.output[0]}/rows"
+            model.graph.node.insert(
+                place + 1, onnx.helper.make_node("Identity", node.output, [name])
+            )
+    with _root_log_muted():
+        quantization.quantize_dynamic(
+            model,
+            graph,
+            ["MatMul", "Gather", "LSTM"],  # its convolutions are slower in 8 bits
+            per_channel=True,
+            reduce_range=True,  # or sums overflow on processors without VNNI
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+    folded.unlink()
+
+
+@contextmanager
+def _root_log_muted() -> Iterator[None]:
+    """The quantizer writes advice there, and would give it a handler that repeats our lines."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def _check(model: Model, exported: Member) -> None:

@@ -39,10 +39,11 @@ class LinearHead:
 
     def __init__(self, node: Node, plan: Plan, processor: Processor) -> None:
         self.node, self.problem = node, processor.problems[str(node.target)]
-        self._readers: dict[str, tuple[Callable[..., Matrix], Any]] = {
-            reader.id: (_FEATURES[reader.layer], processor.featurizers[reader.owner])
+        self._owners = {own.id: own.owner for own in plan.nodes}
+        self._readers: list[tuple[str, Callable[..., Matrix], Any]] = [
+            (reader.id, _FEATURES[reader.layer], processor.featurizers[reader.owner])
             for reader in _readers_of(node, {own.id: own for own in plan.nodes})
-        }
+        ]
         self.weight, self.bias = (f"layers.{node.id}.projection.{n}" for n in ("weight", "bias"))
         """Their names among the weights of the torch network."""
         scale = self.problem.state if node.options.get("scaled") else {}
@@ -54,16 +55,23 @@ class LinearHead:
         heads = (node for node in plan.nodes if node.signature.is_head)
         return {str(node.target): LinearHead(node, plan, processor) for node in heads}
 
+    @property
+    def columns(self) -> Iterator[tuple[str, slice]]:
+        """The owner of each reader's featurizer, and where its features lie."""
+        start = 0
+        for name, _, own in self._readers:
+            yield self._owners[name], slice(start, start := start + own.size)
+
     def features(self, batch: Batch) -> Matrix:
         """`[examples, features]`."""
-        parts = [read(own, **batch.inputs[name]) for name, (read, own) in self._readers.items()]
+        parts = [read(own, **batch.inputs[name]) for name, read, own in self._readers]
         return sparse().hstack(parts, "csr") if parts[1:] else parts[0]
 
     def expansion(self) -> Matrix:
         """`[features, features]`: what each stands for while the weights are solved for."""
         parts = [
             own.expansion() if read is _tfidf else sparse().eye_array(own.size, dtype=np.float32)
-            for read, own in self._readers.values()
+            for _, read, own in self._readers
         ]
         return sparse().block_diag(parts, "csr") if parts[1:] else parts[0]
 

@@ -37,6 +37,7 @@ from learningmachine.problems.capabilities import Calibrated
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import FEATURIZERS, LAYERS, PROBLEMS, Registry
 from learningmachine.storage import export_folder
+from learningmachine.storage.quantization import dequantized
 
 if TYPE_CHECKING:
     from learningmachine.network.member import TorchMember
@@ -58,6 +59,11 @@ def files_in(path: Path) -> list[Path]:
     """Those of the model, or of the export, that a path means."""
     folder = find_model(path)
     return [file for name in (*FILES, "*.onnx") for file in sorted(folder.glob(name))]
+
+
+def megabytes_of(path: Path) -> float:
+    """The size of a model, or of an export."""
+    return sum(file.stat().st_size for file in files_in(path)) / 1e6
 
 
 def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None = None) -> None:
@@ -221,7 +227,7 @@ def load_weights(folder: Path) -> Arrays:
         weights = safetensors.numpy.load_file(path)
         if stored and stored != _checksum(weights):
             raise ValueError("its checksum does not match")
-        return weights
+        return dequantized(weights)
 
 
 def _checksum(arrays: Arrays) -> str:

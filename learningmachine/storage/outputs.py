@@ -14,7 +14,7 @@ from learningmachine.pipeline.model import Model
 from learningmachine.storage import export_folder
 from learningmachine.storage.checkpoints import Checkpoints
 from learningmachine.storage.manifest import MANIFEST, Manifest
-from learningmachine.storage.model_folder import is_model
+from learningmachine.storage.model_folder import FILES, is_model
 
 
 def check_output(
@@ -65,6 +65,20 @@ def check_export(out: Path, *, replace: bool) -> None:
         raise UserError(
             f"{out}: this holds an export. Pass --force to replace it, or another --out."
         )
+
+
+def check_model_folder(out: Path, source: Path, *, replace: bool) -> None:
+    """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
+    real = Path(os.path.realpath(out))
+    check_folder(real.parent, out)
+    names = {file.name for file in out.iterdir()} if out.exists() else set()
+    if names and not (is_model(out) and names <= set(FILES)):
+        raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
+    of_a_run = real.name == "model" and (real.parent / "history.jsonl").exists()
+    if names and (of_a_run or out.samefile(source)):
+        raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
+    if names and not replace:
+        raise UserError(f"{out}: this holds a model. Pass --force to replace it, or another --out.")
 
 
 def check_not_trained_on(out: Path, model: Model) -> None:

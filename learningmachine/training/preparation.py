@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -20,6 +21,7 @@ from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import files_of, name_of
+from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted, import_extra, located
 from learningmachine.files import digest_of, remove
 from learningmachine.pipeline.cached_dataset import CachedDataset
@@ -27,7 +29,7 @@ from learningmachine.pipeline.corpus import held_out, read_labelled, warn_of_uns
 from learningmachine.pipeline.distillation import taught_by, unlabelled_rows, with_soft_labels
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Processor, States
-from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.capabilities import Calibrated, Labelled
 from learningmachine.problems.metrics.metric import metrics_of
 from learningmachine.storage.cache import cached
 from learningmachine.storage.model_folder import (
@@ -36,6 +38,7 @@ from learningmachine.storage.model_folder import (
     load_processor,
     save_arrays,
 )
+from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -145,6 +148,28 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
     train = sets[TRAIN]
     return Prepared(processor, [entry], train, sets.get(VALID, train), sets.get(TEST), monitored)
+
+
+def validation_tables(run: Path, processor: Processor) -> list[Table]:
+    """The rows that validated a processor's model, if the cache of its run still has them."""
+    calibrated = {
+        own.calibrated_key for own in processor.problems.values() if isinstance(own, Calibrated)
+    }
+
+    def learnt(states: States) -> Any:
+        targets = [
+            {k: v for k, v in own.items() if k not in calibrated}
+            for own in states["targets"].values()
+        ]
+        return targets, states["featurizers"]
+
+    for path in RunFolder(run).cache.glob(f"*/{_FINDINGS}"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            findings = json.loads(path.read_bytes())
+            if learnt(findings) == learnt(processor.states):
+                number = {tuple(key): number for number, key in findings["sets"]}[VALID]
+                return list(CachedDataset(path.parent / str(number), processor).tables())
+    return []
 
 
 def _sources(config: Config) -> dict[Key, Files]:

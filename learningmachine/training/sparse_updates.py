@@ -1,7 +1,6 @@
 """Update only the rows of a table that a batch used."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch.optim import Optimizer
 
 _LARGE_TABLE = 200_000  # below so many numbers, a dense fused update is the quicker
 _LOST_IN_ROUNDING = 2**-25  # a decay by less than this share changes no float32
+_LAST_USE = "last_use"
 
 
 def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tensor]) -> None:
@@ -31,45 +31,71 @@ def _leaves_unused_rows_alone(optimizer: Optimizer) -> bool:
     )
 
 
-@contextmanager
-def narrowed_to_used_rows(optimizer: Optimizer) -> Iterator[None]:
+class NarrowedTable:
     """Within the block, a table with a sparse gradient is only the rows of that gradient.
 
     So is the optimizer's state for it. Clipping and the fused kernel then see small dense tensors.
     """
-    wholes = {
-        parameter: _narrow(parameter, optimizer.state[parameter])
-        for group in optimizer.param_groups
-        for parameter in group["params"]
-        if parameter.grad is not None and parameter.grad.is_sparse
-    }
-    try:
-        yield
-    finally:
-        for parameter, (ids, table, moments) in wholes.items():
-            state = optimizer.state[parameter]
-            for key in _per_row(state):
-                whole = moments[key] if key in moments else torch.zeros_like(table)
-                state[key] = whole.index_copy_(0, ids, state[key])
-            parameter.grad = None
-            parameter.data = table.index_copy_(0, ids, parameter.data)
 
+    def __init__(self, parameter: Tensor, optimizer: Optimizer, catch_up: bool) -> None:
+        self._parameter, self._state = parameter, optimizer.state[parameter]
+        self._group = next(
+            g for g in optimizer.param_groups if any(p is parameter for p in g["params"])
+        )
+        self._catches_up = catch_up and isinstance(optimizer, torch.optim.Adam)
 
-def _narrow(
-    parameter: Tensor, state: dict[str, Tensor]
-) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    gradient = parameter.grad
-    assert gradient is not None
-    ids = gradient._indices()[0]
-    if not bool((ids[1:] > ids[:-1]).all()):  # one use of a table names each row once, in order
-        gradient = gradient.coalesce()
+    @staticmethod
+    def all_of(optimizer: Optimizer, catch_up: bool) -> "list[NarrowedTable]":
+        """One for each parameter that has a sparse gradient."""
+        parameters = (parameter for own in optimizer.param_groups for parameter in own["params"])
+        sparse = (p for p in parameters if p.grad is not None and p.grad.is_sparse)
+        return [NarrowedTable(parameter, optimizer, catch_up) for parameter in sparse]
+
+    def __enter__(self) -> Self:
+        parameter, state, gradient = self._parameter, self._state, self._parameter.grad
+        assert gradient is not None
         ids = gradient._indices()[0]
-    table, moments = parameter.data, {key: state[key] for key in _per_row(state)}
-    state.update({key: moment.index_select(0, ids) for key, moment in moments.items()})
-    parameter.grad = None
-    parameter.data = table.index_select(0, ids)
-    parameter.grad = gradient._values().contiguous()
-    return ids, table, moments
+        if not bool((ids[1:] > ids[:-1]).all()):  # one use of a table names each row once, in order
+            gradient = gradient.coalesce()
+        self._ids, self._table = gradient._indices()[0], parameter.data
+        self._wholes = {key: state[key] for key in _per_row(state)}
+        for key in self._wholes.keys() - self._unkept:
+            state[key] = state[key].index_select(0, self._ids)
+        parameter.grad = None
+        parameter.data = self._table.index_select(0, self._ids)
+        parameter.grad = gradient._values().contiguous()
+        return self
+
+    def catch_up(self) -> None:
+        """Before the update, have it do at once what dense Adam would spread over many steps.
+
+        Momentum would pay the whole gradient out in the end, and the second moment would have
+        decayed in the steps that the row sat out. Without this, rare words learn far more slowly.
+        """
+        state, gradient = self._state, self._parameter.grad
+        if not self._catches_up or "step" not in state or gradient is None:
+            return
+        (first, second), step = self._group["betas"], float(state["step"])
+        state["exp_avg"] = gradient * (1 - first**step)  # which the bias correction undoes
+        if _LAST_USE in state:
+            state["exp_avg_sq"].mul_(second ** (step - state[_LAST_USE]))
+        state[_LAST_USE] = torch.full_like(gradient[:, :1], step + 1)
+
+    def __exit__(self, *_: object) -> None:
+        parameter, state = self._parameter, self._state
+        for key in _per_row(state):
+            whole = self._wholes.get(key)
+            if whole is None:
+                whole = state[key].new_zeros(len(self._table), *state[key].shape[1:])
+            state[key] = (
+                whole if key in self._unkept else whole.index_copy_(0, self._ids, state[key])
+            )
+        parameter.grad = None
+        parameter.data = self._table.index_copy_(0, self._ids, parameter.data)
+
+    @property
+    def _unkept(self) -> set[str]:
+        return {"exp_avg"} if self._catches_up else set()
 
 
 def _per_row(state: dict[str, Tensor]) -> list[str]:

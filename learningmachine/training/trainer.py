@@ -37,7 +37,7 @@ from learningmachine.training.optimizers import optimizer_groups, penalised
 from learningmachine.training.parallel import Outputs, Parallel
 from learningmachine.training.preparation import Prepared
 from learningmachine.training.schedulers import ScheduleContext
-from learningmachine.training.sparse_updates import make_tables_sparse, narrowed_to_used_rows
+from learningmachine.training.sparse_updates import NarrowedTable, make_tables_sparse
 
 
 class Trainer:
@@ -139,10 +139,15 @@ class Trainer:
         if self._ema:
             self._ema.before_step()
         with ExitStack() as stack:
-            for optimizer in self.optimizers:
-                stack.enter_context(narrowed_to_used_rows(optimizer))
+            tables = [
+                stack.enter_context(table)
+                for optimizer in self.optimizers
+                for table in NarrowedTable.all_of(optimizer, self.cfg.catch_up)
+            ]
             norm = self._clip_gradients()
             if not self._scaler.is_enabled() or math.isfinite(norm or 0):  # else it scales down
+                for table in tables:
+                    table.catch_up()
                 for optimizer in self.optimizers:
                     optimizer.step()
         self._scaler.update()

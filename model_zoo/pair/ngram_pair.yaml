@@ -7,7 +7,7 @@ inputs:
   second: {lowercase: true}
 target: relation
 architecture:
-  - {id: bag, layer: NGramBag, input: [first, second], dim: 64, dropout: 0.5}
+  - {id: bag, layer: NGramBag, input: [first, second], dim: 64, max_ngrams: 60000, dropout: 0.5}
   - {id: dropped, layer: Dropout, p: 0.3}
   - {id: overlap, layer: Overlap, input: [first, second]}
   - {id: features, layer: Concat, input: [dropped, overlap]}

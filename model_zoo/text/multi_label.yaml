@@ -7,7 +7,7 @@ inputs:
   review: {lowercase: true, max_length: 1000}  # so that one very long text does not swell its batch
 target: {column: topics, multi_label: true}
 architecture:
-  - {id: bag, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2}
+  - {id: bag, layer: NGramBag, input: review, dim: 64, dropout: 0.75, min_count: 2, max_ngrams: 60000}
   - {layer: Embedding, input: review, dim: 128}
   - {layer: Dropout, p: 0.5}
   - {id: phrases, layer: TextCNN, window: [1, 2, 3], dim: 128}

@@ -6,10 +6,10 @@ inputs:
   text: {lowercase: true}
 target: intent
 architecture:
-  - {id: features, layer: NGramBag, input: text, dim: 128, dropout: 0.7}
+  - {id: features, layer: NGramBag, input: text, dim: 64, max_ngrams: 60000, dropout: 0.7}
   - {layer: Dropout, p: 0.3}
 training:
   batch_size: auto
-  optimizer: {name: Adam, lr: 0.006}
+  optimizer: {name: Adam, lr: 0.008}
   lr_decay: 0.85
   patience: 5

@@ -1,12 +1,14 @@
 """Optimizers, groups, clipping, accumulation, penalties, precision and averaging."""
 
 import math
+from contextlib import ExitStack
 
 import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.registry import OPTIMIZERS
+from learningmachine.training.sparse_updates import NarrowedTable
 from tests.support import KINDS, history, plain_config, weights
 from tests.training.runs import SGD, assert_close, last_weights, watched
 
@@ -95,6 +97,25 @@ def test_lazy_adam_leaves_the_rows_that_a_batch_lacks():
     torch.testing.assert_close(lazy.change(1), dense.change(1))
     moved = [spy.change(2, "words").count_nonzero() for spy in (lazy, dense)]
     assert 0 < moved[0] < moved[1]
+
+
+@pytest.mark.parametrize(("catch_up", "least", "most"), [(True, 0.8, 1.25), (False, 0, 0.5)])
+def test_a_rare_row_moves_as_far_as_under_dense_adam(catch_up, least, most):
+    def moved(sparse):
+        table = torch.nn.Embedding(2, 1, sparse=sparse, _weight=torch.zeros(2, 1))
+        optimizer = torch.optim.Adam(table.parameters())
+        for step in range(400):
+            table(torch.tensor([int(step in (100, 200, 300))])).sum().backward()
+            with ExitStack() as stack:
+                for narrowed in NarrowedTable.all_of(optimizer, catch_up):
+                    stack.enter_context(narrowed).catch_up()
+                optimizer.step()
+            optimizer.zero_grad()
+        return table.weight.detach()[:, 0]
+
+    common, rare = moved(True) / moved(False)
+    assert 0.95 < common < 1.05
+    assert least < rare < most
 
 
 def test_clipping_counts_sparse_rows_and_dense_weights_together():

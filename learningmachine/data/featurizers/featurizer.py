@@ -48,3 +48,21 @@ class Featurizer(ABC):
     def collate(self, columns: Columns) -> Arrays:
         """Make one batch's columns into the keyword arguments of the layer's `forward`."""
         return columns
+
+
+class Prunable(Featurizer):
+    """It can forget some of its words or n-grams, which are then as any that it never saw."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> list[tuple[str, int]]:
+        """Each item, and how common it was in training."""
+
+    @property
+    @abstractmethod
+    def items_of_ids(self) -> Array:
+        """For each id, its place among the `entries`. A reserved one has -1."""
+
+    @abstractmethod
+    def state_with(self, kept: Array) -> dict[str, Any]:
+        """Its state, with only the entries that are flagged."""

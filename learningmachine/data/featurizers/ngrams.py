@@ -4,13 +4,14 @@ import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
-from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.featurizers.featurizer import Prunable
 from learningmachine.data.text.ngrams import (
     KeyIndex,
     Matrix,
@@ -74,7 +75,7 @@ def _by_text(counts: Matrix, tokens: Tokens, unit: str) -> Matrix:
 
 
 @dataclass(eq=False)
-class CountedNGrams(Featurizer):
+class CountedNGrams(Prunable):
     """Learns in how many training texts each n-gram occurs, for groups of n-gram sizes."""
 
     padded = False
@@ -114,6 +115,19 @@ class CountedNGrams(Featurizer):
         self._known = [KeyIndex(list(group)) for group in state["groups"]]
         self._idfs = [self._idf(np.fromiter(group.values(), int)) for group in state["groups"]]
 
+    @property
+    def entries(self) -> list[tuple[str, int]]:
+        return [entry for group in self.state["groups"] for entry in group.items()]
+
+    @property
+    def items_of_ids(self) -> Array:
+        return np.empty(0, int)
+
+    def state_with(self, kept: Array) -> dict[str, Any]:
+        flags = np.split(kept, np.cumsum(list(map(len, self._known))))
+        pairs = zip(self.state["groups"], flags, strict=False)
+        return self.state | {"groups": [dict(compress(own.items(), keep)) for own, keep in pairs]}
+
     def _least(self, unit: str) -> int:
         return self.min_count
 
@@ -140,6 +154,10 @@ class NGramIds(CountedNGrams):
         """What each id stands for."""
         groups = list(enumerate(self.state["groups"]))
         return [(part, n, name) for part in range(self.texts) for n, own in groups for name in own]
+
+    @property
+    def items_of_ids(self) -> Array:
+        return np.tile(np.arange(sum(map(len, self._known))), self.texts)
 
     def encode(self, *fields: Tokens) -> Columns:
         first, *others = map(self._bag, fields)

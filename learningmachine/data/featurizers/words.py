@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
-from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.featurizers.featurizer import Prunable
 from learningmachine.data.formats.vectors import (
     pieces_of,
     read_merges,
@@ -53,7 +53,7 @@ _FORMS: dict[str, Callable[[str], str]] = {
 
 @FEATURIZERS.register("words")
 @dataclass(eq=False)
-class Words(Featurizer):
+class Words(Prunable):
     """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`.
 
     The reserved ids always come first, so that each is its own index. The words that the file of
@@ -118,6 +118,19 @@ class Words(Featurizer):
         ids, index = np.unique(np.append(np.arange(RESERVED), padded), return_inverse=True)
         index = index[RESERVED:].reshape(padded.shape)
         return {"ids": ids, "index": index, "mask": columns["ids"].mask()}
+
+    @property
+    def entries(self) -> list[tuple[str, int]]:
+        return list(zip(self.state["words"], self.state["counts"], strict=True))
+
+    @property
+    def items_of_ids(self) -> Array:
+        return np.arange(-RESERVED, len(self.state["words"])).clip(min=-1)
+
+    def state_with(self, kept: Array) -> dict[str, Any]:
+        found = self.state.get("found", 0)
+        state = {key: list(compress(self.state[key], kept)) for key in ("words", "counts")}
+        return self.state | state | ({"found": int(kept[-found:].sum())} if found else {})
 
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))

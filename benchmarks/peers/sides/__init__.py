@@ -1,0 +1,1 @@
+"""The peers' programs, which run in an environment of their own."""
