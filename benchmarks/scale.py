@@ -29,6 +29,7 @@ def write_rows(source: Path, path: Path, count: int) -> None:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 2_000_000])
+    parser.add_argument("--template", help="in place of the default")
     options = parser.parse_args()
 
     print(f"{machine()}\n\n| Command | Rows | Microseconds a row | Over the first | Peak GB |")
@@ -38,6 +39,7 @@ def main() -> None:
         source = dataset("sst2", scratch, options.source) / "train.tsv"
         rows, config = Path(scratch, "rows.tsv"), Path(scratch, "model.json")
         keys = {"problem": "classification", "inputs": ["text"], "target": "label"}
+        keys |= {"template": options.template} if options.template else {}
         config.write_text(json.dumps(keys | {"data": {"train": rows.name, "predict": rows.name}}))
         commands = {
             "train": ["--force", "--set", "training.epochs=1", "training.log_every_steps=2000"],

@@ -17,6 +17,9 @@ Overlap = Literal["nested", "crossing", "same"]
 
 LOWEST_SCORE = -6.0
 """In log-odds. No recall bias brings back a span that scores less."""
+SMOOTHING = 0.2
+"""The share of a span's label that training gives to its neighbours."""
+_THRESHOLD = -1.0  # F1 gains from a span whose probability is over half of that F1
 _CANDIDATES_PER_TOKEN = 4  # an untrained head would offer every span there is
 
 
@@ -112,11 +115,12 @@ class Scored:
 
     def found(self, recall_bias: float) -> tuple[Found, Array]:
         """With each row's confidence: that of the least certain choice for or against a span."""
-        taken, owners = self.scores + recall_bias > 0, self.candidates.owners
+        taken, owners = self.scores + recall_bias > _THRESHOLD, self.candidates.owners
         rows = len(self.candidates)
         likely = grouped(self.candidates.values[taken], owners[taken], rows)
         taken[taken] = [not kind for own in likely for kind in clashes(own.tolist(), self.overlaps)]
-        probabilities, certainty = np.exp(-np.logaddexp(0, -self.scores)), np.ones(rows)
+        probabilities = np.minimum(np.exp(-np.logaddexp(0, -self.scores)) / (1 - SMOOTHING), 1)
+        certainty = np.ones(rows)
         np.minimum.at(certainty, owners, np.where(taken, probabilities, 1 - probabilities))
         spans = grouped(self.candidates.values[taken], owners[taken], rows)
         return Found(spans, probabilities[taken]), certainty

@@ -41,7 +41,7 @@ from learningmachine.registry import PROBLEMS
 
 log = logging.getLogger(__name__)
 
-_RECALL_BIASES = (0.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_RECALL_BIASES = (0.0, -0.5, -1.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 _SLIPS = 0.005  # overlaps in a smaller share of the spans are taken for slips of the annotators
 _SPARE_WIDTH = 4
 _IF_OFF_BY_ONE = (

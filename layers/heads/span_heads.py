@@ -13,11 +13,11 @@ from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveInt, Rate
+from learningmachine.problems.span_search import SMOOTHING
 from learningmachine.problems.spans import Spans
 from learningmachine.registry import LAYERS
 
 _IMPOSSIBLE = -1e4
-_SMOOTHING = 0.2
 _INITIAL_SCALE = 0.1  # so that each span starts near the prior
 
 
@@ -100,7 +100,7 @@ def _smoothed(gold: Tensor) -> Tensor:
     around = functional.pad(gold, (0, 0, 1, 1, 1, 1))
     other_ends = around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
     other_starts = around[:, 2:, :-2] + around[:, :-2, 2:]
-    return (1 - _SMOOTHING) * gold + _SMOOTHING / 4 * (other_ends + other_starts)
+    return (1 - SMOOTHING) * gold + SMOOTHING / 4 * (other_ends + other_starts)
 
 
 @LAYERS.register("SpanFinder")

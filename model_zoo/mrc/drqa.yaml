@@ -30,3 +30,4 @@ training:
   optimizer: {name: Adam, lr: 0.004}
   lr_decay: 0.85
   clip_grad_norm: 5
+  catch_up: false

@@ -17,3 +17,4 @@ training:
   optimizer: {name: Adam, lr: 0.003}
   average_decay: 0.99
   patience: 5
+  catch_up: false

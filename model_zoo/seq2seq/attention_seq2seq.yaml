@@ -16,3 +16,4 @@ training:
   lr_decay: 0.93
   clip_grad_norm: 1
   patience: 8
+  catch_up: false

@@ -20,3 +20,4 @@ training:
   average_decay: 0.99
   clip_grad_norm: 5
   patience: 5
+  catch_up: false

@@ -18,3 +18,4 @@ training:
   lr_decay: 0.9
   clip_grad_norm: 5
   patience: 5
+  catch_up: false

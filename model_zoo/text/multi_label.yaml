@@ -18,3 +18,4 @@ training:
   batch_size: auto
   optimizer: {name: Adam, lr: 0.003}
   average_decay: 0.99
+  catch_up: false

@@ -13,3 +13,4 @@ training:
   optimizer: {name: Adam, lr: 0.008}
   lr_decay: 0.85
   patience: 5
+  catch_up: false

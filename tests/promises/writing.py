@@ -62,6 +62,19 @@ def train(name, kind, **keys):
     store(name, f"{name}/model", sample(kind)[-4:])
 
 
+def write_small():
+    """A linear model with side columns, and a compressed network."""
+    sides = {"review": {}, "delivery_days": {"type": "number"}, "shop": {"type": "category"}}
+    keys = {"inputs": sides, "template": "linear", "output": "linear", "rows": 60}
+    LearningMachine(config_for("regression", **keys)).train()
+    store("linear", "linear/model", sample("regression")[-4:])
+    bag = [{"layer": "NGramBag", "dim": 16}]
+    LearningMachine(config_for("classification", epochs=5, architecture=bag, output="bag")).train()
+    command = "compress --model bag --out compressed --megabytes 0.015 --tolerance 1"
+    assert main(command.split()) == 0
+    store("compressed", "compressed", sample("classification")[-4:])
+
+
 def write_run():
     """A run after one epoch, and the history that a second one gives."""
     config = plain_config("tagging", rows=16, average_decay=0.9, lr_decay=0.5, report=True)
@@ -112,6 +125,7 @@ if __name__ == "__main__":
         for kind in ("classification", "tagging", "seq2seq"):
             assert main(["export", "--model", kind, "--out", f"export_{kind}"]) == 0
             store(f"export_{kind}", f"export_{kind}", sample(kind)[-4:])
+        write_small()
         write_run()
         records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
         write_lines(FOLDER / "layers.jsonl", records)
