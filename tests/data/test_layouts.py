@@ -50,7 +50,7 @@ def test_a_cell_that_spells_a_structure_is_one(cell, value):
 
 
 def test_fasttext_lines():
-    path = write("a.train", "__label__a one two\r\n\nthree __label__a __label__b\nx__label__c\n")
+    path = write("a.train", "__label__a\xa0one two\r\n\nthree __label__a __label__b\nx__label__c\n")
     assert rows(path) == [("one two", "a"), ("three", ["a", "b"]), ("x__label__c", "")]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 
-_LABEL = re.compile(r"(?<![^ \t])__label__([^ \t]+)[ \t]*")
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
 def is_fasttext(lines: Sequence[str]) -> bool:
