@@ -73,14 +73,14 @@ class NGramBag(Layer):
 class TfIdf(Layer):
     """Give a text's n-grams as sparse features, weighted by TF-IDF: those of a linear model.
 
-    A word that is too rare for a feature is given as its character n-grams. Under
+    A word that has no feature is given as its character n-grams. Under
     `training.solver`, every other word's weight is learnt through them too. Given two texts, it
     gives the difference and the product of their features.
 
     Args:
         words: The sizes of the word n-grams.
         characters: The sizes of the character n-grams, which stay within a word.
-        min_count: A word n-gram must occur in this many training texts.
+        min_count: A run of several words must occur in this many training texts.
         max_ngrams: Of word and of character n-grams, keep this many of the commonest each.
     """
 

@@ -169,7 +169,7 @@ class SolverSection:
     """
 
     c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
-    tolerance: NonNegativeFloat = 0.003
+    tolerance: NonNegativeFloat = 0.005
     max_iterations: PositiveInt = 100
     folds: Annotated[int, Rule(minimum=2, maximum=20)] | None = 5
 

@@ -28,7 +28,9 @@ class Design:
     """
 
     def __init__(self, blocks: Iterable[Matrix], expansion: Matrix, scratch: Path) -> None:
-        self._expansion, self._file = expansion, tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._expansion = expansion.copy()
+        self._expansion.resize((expansion.shape[0], expansion.shape[1] + 1))  # for the bias
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._held: list[Matrix] = []
         self._stored = self.rows = size = 0
         squares = np.zeros(expansion.shape[0])
@@ -51,7 +53,7 @@ class Design:
 
     def folded(self, weights: Array) -> Array:
         """The weights that give the same scores on the blocks themselves, less the bias."""
-        return self._expansion @ weights[:-1]
+        return self._expansion @ weights
 
     def scores(self, weights: Array) -> Array:
         """`[rows, columns]`."""
@@ -67,7 +69,9 @@ class Design:
         for block in self._blocks():
             part = block.T @ per_row[start : (start := start + block.shape[0])]
             total = np.add(part, total, out=part) if start > block.shape[0] else part
-        return np.vstack([self._expansion.T @ total, per_row.sum(axis=0)])
+        sums = self._expansion.T @ total
+        sums[-1] = per_row.sum(axis=0)
+        return sums
 
     def _blocks(self) -> Iterator[Matrix]:
         yield from self._held
@@ -136,9 +140,9 @@ def _descend(
     weights = np.zeros((len(scaling), slacks.shape[1]), np.float32)
     direction, gradient = np.zeros_like(weights), np.zeros_like(weights)
     errors, size, norms = np.maximum(slacks, floor), np.full_like(weights[0], np.inf), 0.0
-    objective, iteration = _dot(errors, errors).sum(), 0
+    objective, iteration, pulls = _dot(errors, errors).sum(), 0, -2 * signs
     while (iteration := iteration + 1) <= max_iterations:
-        earlier, gradient = gradient, design.sums(errors * (-2 * signs))
+        earlier, gradient = gradient, design.sums(errors * pulls)
         gradient += weights
         scaled = gradient * scaling
         earlier_size, size = size, _dot(scaled, gradient)

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -104,7 +105,7 @@ class CountedNGrams(Prunable):
         least, most = limits_of(inputs)
         groups = []
         for tally, (unit, _) in zip(self._seen, self.groups, strict=True):
-            seen = tally.commonest(max(self._least(unit), least if unit == "words" else 1))
+            seen = self._candidates(tally, unit, least)
             names = commonest(seen, limit=self.max_ngrams)[: most if unit == "words" else None]
             groups.append(dict(zip(names, map(seen.get, names), strict=True)))
         return {"texts": self._texts, "groups": groups}
@@ -128,8 +129,9 @@ class CountedNGrams(Prunable):
         pairs = zip(self.state["groups"], flags, strict=False)
         return self.state | {"groups": [dict(compress(own.items(), keep)) for own, keep in pairs]}
 
-    def _least(self, unit: str) -> int:
-        return self.min_count
+    def _candidates(self, tally: Tally, unit: str, least: int) -> Counter[str]:
+        """Those that are common enough. `least` is the `min_count` of the inputs."""
+        return tally.commonest(max(self.min_count, least if unit == "words" else 1))
 
     def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
         return texts_with(counts if unit == "words" else word_counts(tokens) @ counts)

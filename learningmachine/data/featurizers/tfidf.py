@@ -1,5 +1,6 @@
 """The sparse features of a linear model."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from learningmachine.data.featurizers.ngrams import (
 )
 from learningmachine.data.text.ngrams import (
     Matrix,
+    Tally,
     character_ngrams,
     count_matrix,
     keys_of,
@@ -56,9 +58,11 @@ class WordTfIdf(NGramIds):
             self.size, dtype=np.float32
         )
 
-    def _least(self, unit: str) -> int:
-        """A word that is too rare for an id is still learnt, by its characters."""
-        return self.min_count if unit == "words" else 1
+    def _candidates(self, tally: Tally, unit: str, least: int) -> Counter[str]:
+        """`min_count` is for runs of words, most of which occur once and tell nothing."""
+        if unit == "characters":
+            return tally.commonest(1)
+        return tally.commonest(max(least, self.min_count), least_of_one_word=least)
 
     def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
         """A text counts once for each of its words that has the characters."""

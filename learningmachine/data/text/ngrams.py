@@ -184,11 +184,14 @@ class Tally:
         keys, order = np.unique(keys_of(list(counts)), return_index=True)
         self._merge(keys, np.array(list(counts.values()), np.int64)[order], names[order].take)
 
-    def commonest(self, least: int) -> Counter[str]:
+    def commonest(self, least: int, least_of_one_word: int | None = None) -> Counter[str]:
         """Those in so many texts, less any that cannot be among the `most` commonest."""
-        if self._most and len(self._counts) > self._most:
-            least = max(least, np.partition(self._counts, -self._most)[-self._most])
         kept = self._counts >= least
+        if least_of_one_word:
+            rarer = np.flatnonzero(~kept & (self._counts >= least_of_one_word))
+            kept[rarer] = [" " not in name for name in self._names[rarer]]
+        if self._most and kept.sum() > self._most:
+            kept &= self._counts >= np.partition(self._counts[kept], -self._most)[-self._most]
         return Counter(dict(zip(self._names[kept], self._counts[kept].tolist(), strict=True)))
 
     def _merge(self, keys: Array, counts: Array, spell: Callable[[Array], Array]) -> None:
