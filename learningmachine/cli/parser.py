@@ -264,7 +264,7 @@ def _add_tolerance(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         metavar="N",
-        help=f"how much of its first metric the model may lose (default: {TOLERANCE})",
+        help=f"what a first metric may lose; of an error, as a share (default: {TOLERANCE})",
     )
 
 

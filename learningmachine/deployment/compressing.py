@@ -54,6 +54,8 @@ def compress(
         if small and baseline.held_out:  # the n-grams that stay share a text's whole weight
             calibration = calibrate(baseline.held_out.predicted_by(load_model(draft)).kept())
             save_model(draft, replace(small[0], calibration=calibration), quantized(small[1]))
+        elif small and model.calibration:
+            log.warning("With no validation rows at hand, the pruned model is not calibrated anew.")
         baseline.require_kept_by(draft)
     log.info("The compressed model is in %s", out)
 
@@ -67,7 +69,8 @@ def _within(
     while (excess := 1e6 * (size - megabytes) + _SPARE_BYTES) > 0:
         model, weights = _pruned(model, weights, excess)
         save_model(folder, model, quantized(weights))
-        if size == (size := megabytes_of(folder)):
+        before, size = size, megabytes_of(folder)
+        if size == before:
             raise UserError(
                 f"With no word or n-gram left, this model still takes {size:.3g} MB. Raise"
                 " --megabytes, or `distill` it into a smaller one."
@@ -78,8 +81,13 @@ def _within(
 def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays]:
     """Drop the items that add least for their size, until so many bytes are saved."""
     featurizers = model.processor.featurizers
-    prunable = {name: own for name, own in featurizers.items() if isinstance(own, Prunable)}
-    tables = [rows for rows in _tables(model, weights) if rows.owner in prunable]
+    tables = list(_tables(model, weights))
+    prunable = {
+        name: own
+        for name, own in featurizers.items()
+        if isinstance(own, Prunable)
+        and (not len(own.items_of_ids) or any(rows.owner == name for rows in tables))
+    }
     merits, sizes = [np.empty(0)], [np.empty(0)]
     for owner, featurizer in prunable.items():
         entries = featurizer.entries
@@ -106,12 +114,12 @@ def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays
     kept = dict(zip(prunable, flags, strict=False))
 
     states = model.processor.states
-    places: dict[tuple[str, int], Array] = {}
+    staying: dict[tuple[str, int], Array] = {}
     states["featurizers"] |= {name: own.state_with(kept[name]) for name, own in prunable.items()}
     for rows in tables:
         stays = np.append(kept[rows.owner], True)[rows.items]
-        places[rows.array, rows.axis] = places.get((rows.array, rows.axis), True) & stays
-    pruned = {name: weights[name].compress(stays, axis) for (name, axis), stays in places.items()}
+        staying[rows.array, rows.axis] = staying.get((rows.array, rows.axis), True) & stays
+    pruned = {name: weights[name].compress(stays, axis) for (name, axis), stays in staying.items()}
     return replace(model, processor=model.processor.restored(states)), weights | pruned
 
 
@@ -128,11 +136,6 @@ def _tables(model: Model, weights: Arrays) -> Iterator[_Rows]:
             if name in weights:
                 yield _Rows(owner, name, 0, own[: len(weights[name])])
                 own = own[len(weights[name]) :]
-    for node in plan.nodes:
-        if node.layer == "TfIdf" and not model.config.training.solver:
-            raise UserError(
-                f"{node.where()}: without a solver, TfIdf cannot be pruned. Leave --megabytes out."
-            )
     for head in LinearHead.all_of(plan, processor).values() if model.config.training.solver else ():
         for owner, columns in head.columns:
             if len(items.get(owner, [])):

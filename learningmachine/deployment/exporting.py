@@ -127,9 +127,8 @@ def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collecti
 
 def _quantize(graph: Path) -> None:
     """Dynamic quantization: weights are stored in 8 bits, and each batch's values are cut to 8."""
-    import onnx
-    import onnxruntime
-    from onnxruntime import quantization
+    names = ("onnx", "onnxruntime", "onnxruntime.quantization")
+    onnx, onnxruntime, quantization = (import_extra(name, "onnx", "`export`") for name in names)
 
     # The quantizer knows a weight only once the constants around it are folded.
     settings, folded = onnxruntime.SessionOptions(), graph.with_suffix(".folded")

@@ -1,5 +1,6 @@
 """Score a smaller copy of a model beside the original, and refuse one that loses too much."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
+from learningmachine.options import as_list
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import Predictions, score
 from learningmachine.problems.metrics.metric import metrics_of
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.training.preparation import validation_tables
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,15 @@ class Tolerance:
         tables = validation_tables(find_model(source).parent, model.processor)
         rows = held_out = LabelledRows(tables) if tables else None
         if self.data:
+            trained_on = {path.name for path in as_list(model.config.data.train or [])}
+            for path in (path for path in self.data if path.name in trained_on):
+                log.warning("%s: a file of this name was trained on, whose rows hide a loss.", path)
             read = read_labelled(self.data, model.config.data, model.processor)
             rows = LabelledRows([own.table for own in read])
         if not rows:
             raise UserError(
-                f"{source}: the validation rows of this model are not in its run's cache. Pass"
-                " --data with labelled rows that it was not trained on."
+                f"{source}: this model has no held-out rows in a run's cache. Pass --data with"
+                " labelled rows that it was not trained on."
             )
         return Baseline(self, model, megabytes_of(source), rows, held_out)
 
@@ -99,7 +106,7 @@ class Baseline:
             elif loss > allowed + 1e-12:
                 faults.append(
                     f"{name} loses {loss:.4f} on {on}, and may lose {allowed:.4g}. Raise"
-                    " --tolerance, or keep a larger model"
+                    " --tolerance to accept that"
                 )
         width = max(len(line[0]) for line in lines)
         rows = (f"{name:{width}}" + "".join(f"  {n:>10}" for n in rest) for name, *rest in lines)

@@ -113,7 +113,7 @@ def held_out(
 
 
 def folds_of(chunks: Iterable[Chunk], processor: Processor, seed: int, count: int) -> Array:
-    """The fold of each example, from 0. With too few rows, there are fewer folds."""
+    """The fold of each example, from 0. Rows with the same inputs share one."""
     windows: list[Array] = []
 
     def rows() -> Iterator[Rows]:
@@ -121,12 +121,12 @@ def folds_of(chunks: Iterable[Chunk], processor: Processor, seed: int, count: in
             windows.append(np.bincount(chunk.windows.rows))
             yield chunk.rows
 
-    strata, units, _ = _strata_and_units(rows(), processor)
+    strata, units, _ = _strata_and_units(rows(), processor, joining_twins=True)
     return np.repeat(folds(strata, units, seed, count), np.concatenate(windows))
 
 
 def _strata_and_units(
-    chunks: Iterable[Rows], processor: Processor
+    chunks: Iterable[Rows], processor: Processor, *, joining_twins: bool = False
 ) -> tuple[Array, Array, list[int]]:
     """Those of each row, and the rows of each chunk. The rows of a unit stay together."""
     groups = [name for own in processor.problems.values() if (name := own.target.cfg.group_by)]
@@ -137,6 +137,10 @@ def _strata_and_units(
     for rows in chunks:
         strata.append(_numbered((p.strata(rows) for p in problems), np.zeros(len(rows), int)))
         keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
+        if joining_twins:
+            keys = chain(
+                keys, [list(map("\t".join, zip(*map(rows.texts, rows.inputs), strict=True)))]
+            )
         units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
         sizes.append(len(rows))
     return np.concatenate(strata), np.concatenate(units), sizes

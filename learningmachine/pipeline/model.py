@@ -76,7 +76,7 @@ class Model:
         """The scores on labelled rows."""
         rows = read_labelled(source, cfg, self.processor)
         chunks = (self.processor.encode(own, labels=True) for own in rows)
-        return score(self.predictions(chunks), self.calibration, nan_loss=False)
+        return score(self.predictions(chunks), self.calibration, keep_nan=False)
 
     def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
         """The answers on encoded, labelled rows. They are computed as they are read."""

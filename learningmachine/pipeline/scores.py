@@ -63,7 +63,7 @@ def calibrated(processor: Processor, calibration: Calibration) -> Processor:
     return replace(processor, problems=problems)
 
 
-def score(predictions: Predictions, calibration: Calibration, *, nan_loss: bool = True) -> Scores:
+def score(predictions: Predictions, calibration: Calibration, *, keep_nan: bool = True) -> Scores:
     """Each metric, and the loss. One that is undefined is NaN, or is left out."""
     card = Scorecard(processor := calibrated(predictions.processor, calibration))
     for gold, decoded, groups, losses in predictions.chunks:
@@ -71,7 +71,7 @@ def score(predictions: Predictions, calibration: Calibration, *, nan_loss: bool 
             outcome = problem.outcome(gold[name], decoded[name])
             card.metrics[name].update(replace(outcome, groups=groups[name]))
             card.losses[name] += losses[name]
-    return card.compute() if nan_loss else without_undefined_losses(card.compute())
+    return card.compute() if keep_nan else without_undefined_losses(card.compute())
 
 
 def summed_loss(outputs: Arrays) -> Array:

@@ -78,9 +78,10 @@ class Search:
         check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
         blind, digests = plan.config, (setup := set_up(plan)).digests
         data = prepare(setup, blind.data.cache or self._folder)
-        if not data.holds_out:
+        if not (data.holds_out or (config.training.solver and config.training.solver.folds)):
             raise UserError(
-                f"{config.where('data')}: a search needs rows to validate on. Add `valid`."
+                f"{config.where('data')}: a search needs rows to validate on. Add `valid`, or let"
+                " it `hold_out` some."
             )
         self._stopping, self._is_first = EarlyStopping.of(blind, data), True
         self._settled = json.dumps([blind.as_json(), list(digests.values()), as_plain(self._space)])

@@ -1,10 +1,11 @@
-"""Matrices in 8 bits. Each row has a scale, under the matrix's name and `:scale`."""
+"""Matrices in 8 bits. Each block of a row has a scale, under the matrix's name and `:scale`."""
 
 import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays
 
 _SCALE, _LEVELS, _FEWEST_NUMBERS = ":scale", 127, 1024
+_BLOCK = 256  # so that one large weight of a linear model does not round all others to 0
 
 
 def is_worth_quantizing(array: Array) -> bool:
@@ -17,8 +18,9 @@ def quantized(weights: Arrays) -> Arrays:
     stored = dict(weights)
     for name, array in weights.items():
         if is_worth_quantizing(array):
-            scales = abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True) / _LEVELS
-            levels = (array / np.where(scales, scales, 1)).round().astype(np.int8)
+            sizes = abs(array).reshape(len(array), -1)
+            scales = np.maximum.reduceat(sizes, range(0, sizes.shape[1], _BLOCK), 1) / _LEVELS
+            levels = (array / _spread(np.where(scales, scales, 1), array)).round().astype(np.int8)
             stored |= {name: levels, name + _SCALE: scales}
     return {name: np.asarray(array, order="C") for name, array in stored.items()}
 
@@ -26,7 +28,12 @@ def quantized(weights: Arrays) -> Arrays:
 def dequantized(stored: Arrays) -> Arrays:
     """The arrays to compute with."""
     return {
-        name: array * stored[name + _SCALE] if name + _SCALE in stored else array
+        name: array * _spread(stored[name + _SCALE], array) if name + _SCALE in stored else array
         for name, array in stored.items()
         if not name.endswith(_SCALE)
     }
+
+
+def _spread(scales: Array, array: Array) -> Array:
+    """The scale of each number."""
+    return scales[:, np.arange(array[0].size) // _BLOCK].reshape(array.shape)

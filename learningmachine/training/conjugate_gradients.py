@@ -91,7 +91,8 @@ class Solution(NamedTuple):
 def solve(
     design: Design,
     targets: Matrix,
-    costs: tuple[Array, Array],
+    costs: Array,
+    factors: Array,
     *,
     hinge: bool,
     tolerance: float,
@@ -102,7 +103,8 @@ def solve(
     Args:
         design: The rows' features.
         targets: `[rows, columns]`.
-        costs: One for each row, and for each column a factor on the rows that have a 1.
+        costs: One for each row.
+        factors: For each column, one on the costs of the rows that have a 1.
         hinge: The squared hinge loss, and not the squared error.
         tolerance: It stops when an iteration lowers the objective by less than this share.
         max_iterations: Or after so many.
@@ -110,12 +112,12 @@ def solve(
     targets, count = sparse().csc_array(targets), targets.shape[1]
     turns = -(-count * max(design.rows, len(design.squares)) // _CELLS_AT_ONCE)
     # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
-    scaling = (1 + 2 * costs[0].mean(dtype=np.float32) * design.squares[:, None]) ** -0.5
+    scaling = (1 + 2 * costs.mean(dtype=np.float32) * design.squares[:, None]) ** -0.5
     weights, biases, iterations = [], [], 0
     for columns in np.array_split(np.arange(count), min(turns, count)):
-        gold, roots = targets[:, columns].toarray(), np.sqrt(costs[0], dtype=np.float32)[:, None]
+        gold, roots = targets[:, columns].toarray(), np.sqrt(costs, dtype=np.float32)[:, None]
         if hinge:
-            signs = roots * np.where(gold, np.sqrt(costs[1][columns], dtype=np.float32), -1)
+            signs = roots * np.where(gold, np.sqrt(factors[columns], dtype=np.float32), -1)
             slacks = abs(signs)
         else:
             signs, slacks = roots, roots * gold

@@ -73,11 +73,11 @@ class SolverFitter:
         if solved.validates:
             model = replace(model, calibration=calibrate(valid))
         scores, seconds = (
-            score(valid, model.calibration, nan_loss=False),
+            score(valid, model.calibration, keep_nan=False),
             time.perf_counter() - began,
         )
         monitor = {
-            name: score(model.predictions(rows), model.calibration, nan_loss=False)
+            name: score(model.predictions(rows), model.calibration, keep_nan=False)
             for name, rows in data.monitored.items()
         }
         record = Validated(
@@ -94,7 +94,7 @@ class SolverFitter:
             monitor=monitor or None,
             test=None,
         )
-        where = "out of fold" if solved.by_fold else "valid"
+        where = "valid" if data.holds_out else "out of fold" if solved.by_fold else "train"
         took = counted(solved.iterations, "iteration")
         log.info("Solved in %s  %.1f s  %s %s", took, seconds, where, describe_scores(scores))
         for name, own in record.others.items():
@@ -166,7 +166,7 @@ def solved_for(plan: Plan, data: Prepared) -> Solved:
     cfg, train = plan.config.training, data.train
     assert cfg.solver
     folds = np.zeros(len(train.sizes), int)
-    if not data.holds_out and cfg.solver.folds:
+    if not data.holds_out and cfg.solver.folds and not cfg.teacher:  # whose guesses are no labels
         folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
     parts = [folds >= 0, *(folds != fold for fold in range(folds.max() + 1) if folds.any())]
     weights: list[Arrays] = [{} for _ in parts]
@@ -212,7 +212,8 @@ def _solved(
             solution = solve(
                 design,
                 targets,
-                (costs * part, factors),
+                costs * part,
+                factors,
                 hinge=isinstance(problem, Labelled),
                 tolerance=cfg.tolerance,
                 max_iterations=cfg.max_iterations,

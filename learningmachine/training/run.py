@@ -135,7 +135,7 @@ def _test(fit: Fit, data: Prepared, share: Map) -> tuple[dict[str, Any], Predict
     if not data.test:
         return fit.metrics, fit.valid
     predictions = fit.model.predictions(data.test, share)
-    scores = score(predictions, fit.model.calibration, nan_loss="loss" in fit.metrics["valid"])
+    scores = score(predictions, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
     log.info("Test: %s", describe_scores(scores))
     return fit.metrics | {"test": scores}, predictions
 

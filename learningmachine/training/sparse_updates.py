@@ -76,6 +76,8 @@ class NarrowedTable:
         if not self._catches_up or "step" not in state or gradient is None:
             return
         (first, second), step = self._group["betas"], float(state["step"])
+        if self._group["weight_decay"] and not self._group["decoupled_weight_decay"]:
+            gradient = gradient.add(self._parameter.data, alpha=self._group["weight_decay"])
         state["exp_avg"] = gradient * (1 - first**step)  # which the bias correction undoes
         if _LAST_USE in state:
             state["exp_avg_sq"].mul_(second ** (step - state[_LAST_USE]))

@@ -207,9 +207,9 @@ def test_offsets_that_are_off_by_one_are_noticed():
         proposed(with_spans(1, 1))
 
 
-@pytest.mark.parametrize("form", ["{} {}", "{{{},{}}}", "[{}, {}]"])
-def test_labels_between_spaces_or_in_bare_brackets_are_several(form):
-    alone = form[0] + "{}" + form[-1] if form[0] == "[" else "{{{}}}" if "," in form else "{}"
+@pytest.mark.parametrize("form", ["{} {}", "{{{},{}}}"])
+def test_labels_between_spaces_or_in_braces_are_several(form):
+    alone = "{{{}}}" if "," in form else "{}"
     cells = [alone.format(name) for name in "abc"] + [form.format("a", "b"), form.format("b", "c")]
     assert "several of 3 labels" in proposed({"y": [cells[n] for n in IDS]})
 

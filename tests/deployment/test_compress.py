@@ -23,6 +23,8 @@ def test_each_row_is_rounded_at_its_own_scale():
     stored = quantized({"table": table, "bias": table[1]})
     assert (stored["table"].dtype, stored["bias"].dtype) == (np.int8, np.float32)
     assert (abs(dequantized(stored)["table"] - table) <= abs(table).max(1)[:, None] / 253).all()
+    wide = np.append(np.full(1280, 0.001, "f"), np.float32(5))[None]
+    np.testing.assert_allclose(dequantized(quantized({"wide": wide}))["wide"], wide, rtol=0.01)
 
 
 @pytest.mark.parametrize(

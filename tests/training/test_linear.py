@@ -46,7 +46,7 @@ def problem():
 
 def scores_of(design, rows, targets, costs, hinge):
     factors = np.ones(targets.shape[1])
-    found = solve(design, targets, (costs, factors), hinge=hinge, tolerance=0, max_iterations=300)
+    found = solve(design, targets, costs, factors, hinge=hinge, tolerance=0, max_iterations=300)
     return rows @ found.weights.T + found.bias
 
 
@@ -116,6 +116,7 @@ def test_a_word_that_it_never_saw_counts_by_its_characters():
 def test_with_no_rows_held_out_it_is_scored_and_calibrated_out_of_fold():
     rows = sample("classification")
     noise = rows.assign(intent=np.random.default_rng(0).permutation(rows.intent))
+    noise = noise.iloc[np.arange(2 * len(noise)) // 2]  # a row's twin must not teach it
     metrics = train(data={"train": write("a.tsv", noise), "hold_out": False})
     assert metrics["validated_on"] == "folds"
     assert metrics["valid"]["accuracy"] < 0.3
@@ -127,6 +128,11 @@ def test_without_folds_it_says_that_it_is_not_calibrated(caplog):
     training = {"solver": {"folds": None}}
     metrics = train(data={"train": SAMPLES / "requests.tsv", "hold_out": False}, training=training)
     assert (metrics["validated_on"], "not calibrated" in caplog.text) == ("train", True)
+
+
+def test_a_side_column_with_no_word_does_no_harm():
+    rows = write("a.tsv", sample("classification").assign(b="", c=""))
+    assert train(data={"train": rows}, inputs=["text", "b", "c"])["valid"]["accuracy"] > 0.9
 
 
 def test_a_class_weight_moves_the_answers():

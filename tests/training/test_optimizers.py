@@ -101,9 +101,9 @@ def test_lazy_adam_leaves_the_rows_that_a_batch_lacks():
 
 @pytest.mark.parametrize(("catch_up", "least", "most"), [(True, 0.8, 1.25), (False, 0, 0.5)])
 def test_a_rare_row_moves_as_far_as_under_dense_adam(catch_up, least, most):
-    def moved(sparse):
-        table = torch.nn.Embedding(2, 1, sparse=sparse, _weight=torch.zeros(2, 1))
-        optimizer = torch.optim.Adam(table.parameters())
+    def moved(sparse, decay=0):
+        table = torch.nn.Embedding(2, 1, sparse=sparse, _weight=torch.ones(2, 1))
+        optimizer = torch.optim.Adam(table.parameters(), weight_decay=decay)
         for step in range(400):
             table(torch.tensor([int(step in (100, 200, 300))])).sum().backward()
             with ExitStack() as stack:
@@ -111,11 +111,12 @@ def test_a_rare_row_moves_as_far_as_under_dense_adam(catch_up, least, most):
                     stack.enter_context(narrowed).catch_up()
                 optimizer.step()
             optimizer.zero_grad()
-        return table.weight.detach()[:, 0]
+        return table.weight.detach()[:, 0] - 1
 
     common, rare = moved(True) / moved(False)
     assert 0.95 < common < 1.05
     assert least < rare < most
+    assert 0.95 < (moved(True, decay=5) / moved(False, decay=5))[0] < 1.05
 
 
 def test_clipping_counts_sparse_rows_and_dense_weights_together():

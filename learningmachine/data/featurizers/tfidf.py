@@ -49,6 +49,8 @@ class WordTfIdf(NGramIds):
 
     def expansion(self) -> Matrix:
         """`[ids, ids]`: each id's own feature, and for a word those of its characters."""
+        if not any(self.state["groups"]):
+            return sparse().eye_array(self.size, dtype=np.float32, format="csr")
         names = list(self.state["groups"][0])
         words = np.flatnonzero([" " not in name for name in names])
         one = self._spelt(

@@ -84,7 +84,7 @@ class Words(Prunable):
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._seen.update(dict(zip(state["words"], state["counts"], strict=True)))
-        if self.vectors and "found" in state:
+        if self.vectors and state.get("found"):
             self.state["width"] = state["width"]
             blank = np.zeros(state["width"], np.float32)  # the earlier weights take its place
             self._inherited = dict.fromkeys(state["words"][-state["found"] :], blank)

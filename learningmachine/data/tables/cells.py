@@ -21,7 +21,7 @@ _OPENS_A_STRUCTURE = re.compile(r"""\s*[\[({]\s*([-\d'"\[\]({}]|np\.|[Tt]rue|[Ff
 _ITEM_AND_GAP = re.compile(
     r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.\]}])(\s+(?=[-\w'"\[{]))?"""
 )
-_BARE_LIST = re.compile(r"\s*(\{[^{}:]*\}|\[[^\[\]]*\])\s*")  # as SQL and Java print one
+_BARE_LIST = re.compile(r"\s*\{([^{}:]*)\}\s*")  # as SQL prints one
 _SWITCHES = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
@@ -136,7 +136,7 @@ def as_labels(cell: Any, separator: str | None) -> list[str] | None:
             f"this cell is {structure_of(value)}, which holds no labels: {quoted(value)}."
         )
     if isinstance(value, str) and (bare := _BARE_LIST.fullmatch(value)):
-        value = [item.strip(' "') for item in bare[1][1:-1].split(",")]
+        value = [item.strip(' "') for item in bare[1].split(",")]
     return as_items(value, separator)
 
 
