@@ -102,6 +102,7 @@ class Chart:
         for number, (tick, text) in enumerate(self._x.ticks.items()):
             ((x, _),) = self._places(np.array([tick]), np.zeros(1))
             grid += f"M{x:.1f},{_TOP}V{bottom}"
+            x = min(x, _WIDTH - _LETTER * (len(text) + 1) / 2)
             texts += [_text(text, x, bottom + _LINE, "middle")] * (not crowded or number % 2 == 0)
         for tick, text in self._y.ticks.items():
             ((_, y),) = self._places(np.zeros(1), np.array([tick]))

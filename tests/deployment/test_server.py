@@ -24,7 +24,7 @@ from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
 from tests.browser import MARKUP, opened
 from tests.forking import Forked
-from tests.support import ROOT, plain_config, sample, trained, write, write_lines
+from tests.support import ROOT, plain_config, sample, stored_fixture, trained, write, write_lines
 
 SLOW = """
 import time
@@ -391,4 +391,13 @@ def test_the_page(tagger):
         page.wait_for_selector("#answer td")
         assert re.search("oslo,?: city", page.inner_text("#answer"))
         assert "< img src" in page.inner_text("#answer")
+        assert page.locator("img").count() == 0
+
+
+def test_the_page_marks_spans_in_the_text():
+    with serving(stored_fixture("spans")) as server, opened(f"{server.address}/") as page:
+        page.fill("textarea", f"🦊 {MARKUP} Beldor moved to Accra last spring.")
+        page.get_by_role("button", name="Predict").click()
+        page.wait_for_selector("#answer mark")
+        assert any(text.startswith("Accra") for text in page.locator("mark").all_inner_texts())
         assert page.locator("img").count() == 0
