@@ -151,6 +151,7 @@ def steady_history(folder="run"):
 _WORDS = {"id": "words", "layer": "Embedding", "dim": 12, "word_dropout": 0}
 _ENCODER = {"id": "encoder", "layer": "BiLSTM", "hidden_dim": 6}
 _PLAIN = {
+    "spans": [_WORDS, _ENCODER, {"layer": "Biaffine", "dim": 8, "dropout": 0}],
     "mrc": [
         {**_WORDS, "input": "question"},
         {"id": "asked", "layer": "Pool"},

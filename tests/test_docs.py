@@ -25,7 +25,9 @@ from tests.support import (
     read_tsv,
     sample,
     script,
+    trained,
     write,
+    write_lines,
 )
 from tests.tiny_models import tiny_model
 
@@ -260,6 +262,8 @@ def provide_files(page, classifier, tagger):
     for name in ("student.yaml", *["model.yaml"] * (page not in ("workflow", "neuronblocks"))):
         write(name, config)
     Path("runs").mkdir()
+    if page == "deployment":
+        trained("classification", template="linear", output="runs/reviews")
     Path("runs/large").symlink_to(classifier)
     Path("runs/ner").symlink_to(tagger)
     if page == "runs":
@@ -278,13 +282,17 @@ def fetch_a_few_rows(cli, arguments):
     folder = Path(arguments[-1] if "--out" in arguments else f"data/{arguments[2]}")
     if PUBLIC_DATA.is_dir():
         assert cli(*arguments, "--from", PUBLIC_DATA).status == 0
-        for path in folder.glob("*.tsv"):
+        for path in [*folder.glob("*.tsv"), *folder.glob("*.jsonl")]:
             write(path, b"".join(path.read_bytes().splitlines(keepends=True)[:200]))
         return
     assert arguments[2] in public("dataset")
     rows = sample("classification")[:30]
     for split in ("train", "test"):
         write(folder / f"{split}.tsv", rows[["text"]].assign(category=rows.intent))
+    spans = {"tokens": ["A", "red", "fox", "ran"], "entity_mentions": [[1, 3, "X"]]}
+    write_lines(
+        folder / "train.jsonl", [spans, spans | {"tokens": ["The", "old", "owl", "sat"]}] * 9
+    )
     write(folder / f"{arguments[2]}.yaml", config_for("classification"))
 
 
@@ -306,7 +314,7 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
         if arguments[0] == "serve":
             serve_and_ask(page, arguments)
             continue
-        write("piped.tsv", piped.replace("tokens\n", "text\n"))
+        write("piped.tsv", piped if page == "tutorial" else piped.replace("tokens\n", "text\n"))
         words = [QUICK.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
         if words[0] == "train" and page in ("zoo", "data", "tutorial"):
             words += ["--set", "training.epochs=1"]
@@ -332,6 +340,7 @@ CONTEXTS = {
 CELLS = {
     "classification": ["1", "0"],
     "tagging": ["B-X O", "O B-X"],
+    "spans": ['[[0, 3, "X"]]', "[]"],
     "regression": ["1", "2"],
     "mrc": ["red", "fox"],
     "seq2seq": ["a b", "c"],
@@ -368,7 +377,7 @@ def test_configs_train(text, classifier):
     for target in config.targets.values():
         columns |= {target.column: CELLS[target.problem], target.group_by or "group": ["a", "a"]}
     write("rows.tsv", pd.concat([pd.DataFrame(columns)] * 3))
-    assert run.train(config, run.Start())[1]["best_step"] == 1
+    assert run.train(config, run.Start())[1]["best_step"] == 1 or config.training.solver
 
 
 def test_the_python_example(cli):
@@ -383,8 +392,8 @@ def test_the_examples_of_a_new_layer_metric_and_problem():
     keys["plugins"] = [write("added.py", "\n".join(blocks("design", "python")))]
     keys["architecture"] = [{"layer": "Embedding"}, {"layer": "Gain", "start": 2}]
     config = write("m.json", config_for("regression", **keys))
-    trained = script("train.py", "--conf", config)
-    assert '"offset"' in trained.stdout, trained.stderr
+    ended = script("train.py", "--conf", config)
+    assert '"offset"' in ended.stdout, ended.stderr
     script(
         "predict.py",
         "--conf",

@@ -176,7 +176,9 @@ class Inspector:
             else:
                 answers = _answers_to_leak(self._labelled.get(key, problem), target, samples)
                 test = LeakTest(target.name, answers)
-                leaks = test.leaks(suspects, together=has_prose)
+                is_copied = problem.kind in ("mrc", "seq2seq", "spans")  # from a text, rightly
+                others = [column for column in suspects if not (is_copied and column.is_text)]
+                leaks = test.leaks(others, together=has_prose)
             for column, reason in leaks.items():
                 case = f"{place}: column {quoted(column.name)} leaks, here and below: it {reason}."
                 fix = "Unless it is known when you predict, take it out of the inputs."

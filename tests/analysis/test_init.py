@@ -118,9 +118,9 @@ def test_rows_that_alternate_are_sampled_fairly():
         "text\tzip\tlabel\n"
         + "a b\t01234\tpos\nc d\t01234\tneg\na c\t20095\tpos\nb d\t20095\tneg\n" * 5001,
     )
-    config, comments = propose(path, ["label"], None, {})
+    config, _ = propose(path, ["label"], None, {})
     assert config["problem"] == "classification"
-    assert "zip: {type: category}  # it tells little alone" in str(comments)
+    assert config["inputs"]["zip"] == {"type": "category"}  # and not the same in every row
 
 
 def test_a_run_from_a_table_keeps_its_config_true_and_its_table_safe(cli, refused):

@@ -12,6 +12,8 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
+FORMATS = [name for name in WRITTEN_FORMATS if name != "conllu"]  # which holds only tags
+
 # The limits reach from the first byte of each file that is written to the last.
 WRITER = """
 import gc, resource, sys
@@ -44,7 +46,7 @@ for extension in sys.argv[1:]:
 
 
 @pytest.mark.parametrize(
-    ("formats", "lxml"), [(WRITTEN_FORMATS, "True"), (["xlsx"], "False")], ids=["all", "no lxml"]
+    ("formats", "lxml"), [(FORMATS, "True"), (["xlsx"], "False")], ids=["all", "no lxml"]
 )
 def test_an_output_is_whole_or_fails_with_one_error(formats, lxml):
     variables = {"PYTHONPATH": str(ROOT), "OPENPYXL_LXML": lxml, "TMPDIR": str(Path.cwd())}

@@ -24,7 +24,15 @@ from tests.tiny_models import without_downloads
 pytestmark = pytest.mark.slow
 
 
+def _as_lists(cell):
+    """pandas compares mappings exactly, and lists within a tolerance."""
+    if not (isinstance(cell, list) and cell and isinstance(cell[0], dict)):
+        return cell
+    return [[span["start"], span["end"], span["label"], span["confidence"]] for span in cell]
+
+
 def assert_same_predictions(ours, expected):
+    ours, expected = (own.map(_as_lists) for own in (ours, expected))
     pd.testing.assert_frame_equal(ours, expected, atol=1e-4, check_dtype=False)
 
 
@@ -102,7 +110,7 @@ def taught(request, tmp_path_factory):
 
 def test_every_template_trains_and_is_not_warned_of(taught):
     log = (taught.folder / "train.log").read_text()
-    assert "Training ends" in log
+    assert ("Solved" if taught.config.training.solver else "Training ends") in log
     assert "first_batch_checks" not in log
     assert (taught.folder / "report.html").exists()
 
@@ -121,7 +129,7 @@ def test_every_template_saves_loads_predicts_and_exports(taught, cli):
 def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
     """Repeated rows give the words other counts, and so other ids."""
     template, config, _, folder, rows = taught
-    if "ngram" in template.read_text().lower():
+    if "ngram" in template.read_text().lower() or config.training.solver:
         pytest.skip("the weight of an n-gram depends on the data")
     still = {"optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1, "report": False}
     again = {
@@ -156,7 +164,10 @@ def test_every_template_works_on_other_columns_beside_side_columns(template):
     changes = [c.replace(".features.", ".0.") for c in without_downloads(template)]
     run.train(load_config(own, changes), run.Start())
     machine = LearningMachine.load("run")
-    young, old = (machine.evaluate(rows.assign(age=age))["loss"] for age in (3, 9))
+    if config.training.solver:  # it has no loss, and a constant has no weight
+        young, old = (list(machine.predict(rows.assign(city=c)).confidence) for c in ("Oslo", "?"))
+    else:
+        young, old = (machine.evaluate(rows.assign(age=age))["loss"] for age in (3, 9))
     assert young != old
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from learningmachine import Callback, LearningMachine, UserError
-from learningmachine.training import distributed
+from learningmachine.training import parallel
 from learningmachine.training.parallel import BatchPerDevice
 from tests.support import (
     KINDS,
@@ -177,7 +177,7 @@ def test_data_parallel_splits_and_gathers_for_every_head(kind, head, monkeypatch
 
     split = []
     trained(1, output="one")
-    monkeypatch.setattr(distributed, "BatchPerDevice", OnCpus)
+    monkeypatch.setattr(parallel, "BatchPerDevice", OnCpus)
     trained(3, strategy="data_parallel")
     assert sorted(split) == [2] * 2 + [3] * 6
     assert_close(last_weights(), last_weights("one"))

@@ -311,7 +311,7 @@ def test_a_run_keeps_the_template_and_defaults_that_it_began_with(cli, monkeypat
     cli("train", "--conf", config, "--output", "whole")
     cli("train", "--conf", config, "--set", "training.epochs=1")
     later = model_zoo.find("ngram_bag").read_text()
-    for old, new in [("dim: 128", "dim: 16"), ("lowercase: true", ""), ("auto", "7")]:
+    for old, new in [("dim: 64", "dim: 16"), ("lowercase: true", ""), ("auto", "7")]:
         assert old in later
         later = later.replace(old, new)
     monkeypatch.setattr(model_zoo, "find", lambda name: write("later.yaml", later))
