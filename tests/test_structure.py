@@ -23,7 +23,7 @@ from learningmachine.registry import SIGNATURES, Registry
 from learningmachine.storage.model_folder import load_model
 from tests.support import KINDS, ROOT, config_for, plain_config, sample, script, unfitted, write
 
-STORED = ROOT / "tests" / "promises" / "version_2"
+STORED = ROOT / "tests" / "promises" / "version_3"
 WITHOUT_TORCH = """
 import sys
 sys.modules["torch"] = None

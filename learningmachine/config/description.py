@@ -9,7 +9,7 @@ from typing import Any
 
 from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of all that is stored: models, checkpoints, reports and exports."""
 DESCRIPTION = "model.json"
 
@@ -34,7 +34,8 @@ def read_description(folder: Path) -> dict[str, Any]:
         refuse_later_format(path, description["format_version"])
         if description["format_version"] < 2:
             _migrate_from_1(description)
-        description["config"]["training"].setdefault("catch_up", False)  # as runs were without it
+        if description["format_version"] < 3:  # its sparse Adam was lazy
+            description["config"]["training"]["catch_up"] = False
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
                 if PureWindowsPath(name).name != name:  # it knows both kinds of slash

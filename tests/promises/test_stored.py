@@ -39,6 +39,17 @@ def test_a_layer_keeps_its_weights_and_its_arithmetic(record):
     assert today["losses"] == pytest.approx(record["losses"], rel=1e-3, abs=1e-4)
 
 
+@pytest.mark.parametrize("version", VERSIONS[1:-1], ids=lambda path: path.name)
+def test_the_layers_of_an_earlier_version_are_among_those_of_the_latest(version):
+    earlier, latest = (
+        {own["case"]: own for own in map(json.loads, path.read_text().splitlines())}
+        for path in (version / "layers.jsonl", VERSIONS[-1] / "layers.jsonl")
+    )
+    for case, record in earlier.items():
+        losses = pytest.approx(record["losses"], rel=1e-3, abs=1e-4)
+        assert latest[case] == record | {"losses": losses}
+
+
 def test_a_later_key_of_training_does_no_harm():
     shutil.copytree(HERE / "version_1" / "classification", "model")
     description = json.loads(Path("model/model.json").read_bytes())
