@@ -48,6 +48,7 @@ def compress(
     if isinstance(model.members[0], OnnxMember):
         raise UserError(f"{source}: this is an export. Compress its model, and export that.")
     weights, baseline = load_weights(find_model(source)), tolerance.baseline(source, model)
+    model, weights = _folded(model, weights)
     with atomic_folder(out, replacing=model_folder.FILES) as draft:
         save_model(draft, model, quantized(weights))
         small = _within(megabytes, draft, model, weights) if megabytes else None
@@ -58,6 +59,24 @@ def compress(
             log.warning("With no validation rows at hand, the pruned model is not calibrated anew.")
         baseline.require_kept_by(draft)
     log.info("The compressed model is in %s", out)
+
+
+def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
+    """A bag right under a head needs only as many features as the head has scores."""
+    bag, *between, head = plan_of(model.config).nodes
+    names = f"layers.{bag.id}.table.weight", f"layers.{head.id}.projection.weight"
+    if bag.layer != "NGramBag" or any(node.layer != "Dropout" for node in between):
+        return model, weights
+    if head.layer not in ("Classifier", "Regressor") or not head.options["projection"]:
+        return model, weights
+    table, projection = map(weights.__getitem__, names)
+    if len(projection) >= table.shape[1]:
+        return model, weights
+    first, *rest = model.config.architecture
+    narrow = replace(first, options=first.options | {"dim": len(projection)})
+    arrays = table @ projection.T, np.eye(len(projection), dtype=np.float32)
+    config = replace(model.config, architecture=[narrow, *rest])
+    return replace(model, config=config), weights | dict(zip(names, arrays, strict=True))
 
 
 def _within(

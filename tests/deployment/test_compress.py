@@ -10,7 +10,7 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.storage.quantization import dequantized, quantized
-from tests.support import SAMPLES, SMALL_TAGGER, sample, trained, write
+from tests.support import SAMPLES, SMALL_TAGGER, sample, trained, weights, write
 from tests.tiny_models import tiny_model
 
 PAIRS = {"data": {"train": SAMPLES / "pairs.tsv"}, "inputs": ["first", "second"]}
@@ -30,7 +30,7 @@ def test_each_row_is_rounded_at_its_own_scale():
 @pytest.mark.parametrize(
     ("kind", "keys", "share"),
     [
-        ("classification", {"epochs": 3}, 0.08),
+        ("classification", {"epochs": 3}, 0.04),
         ("classification", {"template": "linear"}, 0.3),
         ("classification", PAIRS | {"template": "linear"}, 0.3),
         ("classification", PAIRS, 0.1),
@@ -48,6 +48,15 @@ def test_a_model_meets_its_size_and_the_score_that_is_shown(kind, keys, share, c
     name, _, after, _ = shown.splitlines()[-1].split()
     assert LearningMachine.load("small").evaluate(data)[name] == pytest.approx(
         float(after), abs=1e-4
+    )
+
+
+def test_a_head_is_folded_into_its_bag_at_no_cost(cli):
+    before = trained("classification").predict(rows := sample("classification"))
+    cli(*COMPRESS)
+    assert weights("small")["features.table.weight"].shape[1] == rows.intent.nunique()
+    np.testing.assert_allclose(
+        LearningMachine.load("small").predict(rows).confidence, before.confidence, atol=0.01
     )
 
 
