@@ -4,7 +4,7 @@ import json
 import random
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from benchmarks.common import dataset, machine, parser_for
 from benchmarks.peers.jobs import Job, classifier_jobs, rows_of, written
 from benchmarks.peers.running import Ours, Peer, peers_python, seconds_of
+from learningmachine.files import remove
 
 LINEAR, DEFAULT, FASTTEXT, SKLEARN, SPACY = "linear", "default", "fastText", "scikit-learn", "spaCy"
 _COLUMNS = {"banking77": "category", "sst2": "label"}
 _ROWS_TO_PREDICT, _DOCUMENTS_TO_PREDICT = 200_000, 5000
-_QUICK_SECONDS = 12
+_QUICK_SECONDS = 6
 _COLOURS = {LINEAR: "#2563b8", DEFAULT: "#2563b8"}
 
 Sides = dict[str, Ours | Peer]
@@ -36,17 +37,19 @@ def race(job: Job, sides: Sides, work: Path, rounds: int) -> Iterator[Result]:
     """The sides take turns. A command that is quick runs again, and its least time counts."""
     models = {name: work / f"{job.name} {name}".replace(" ", "_") for name in sides}
 
-    def timed(commands: dict[str, list[object]]) -> dict[str, float]:
-        seconds = {name: seconds_of(command) for name, command in commands.items()}
+    def timed(command_of: Callable[[str], list[object]]) -> dict[str, float]:
+        seconds = {name: seconds_of(command_of(name)) for name in sides}
         for _ in range(rounds - 1):
             for name in [name for name in seconds if seconds[name] < _QUICK_SECONDS]:
-                seconds[name] = min(seconds[name], seconds_of(commands[name]))
+                seconds[name] = min(seconds[name], seconds_of(command_of(name)))
         return seconds
 
-    out = work / "predicted.tsv"
-    training = timed({n: side.train(job.train, models[n], job.valid) for n, side in sides.items()})
-    new = job.new
-    predicting = timed({n: s.predict(models[n], new, out) for n, s in sides.items()} if new else {})
+    def afresh(name: str) -> list[object]:
+        remove(models[name])  # or ours would find its rows encoded already
+        return sides[name].train(job.train, models[name], job.valid)
+
+    out, new, training = work / "predicted.tsv", job.new, timed(afresh)
+    predicting = timed(lambda name: sides[name].predict(models[name], new, out)) if new else {}
     for name, side in sides.items():
         seconds_of(side.predict(models[name], job.test, out))
         figures = (training[name], predicting.get(name), side.megabytes(models[name]))

@@ -27,7 +27,7 @@ class Ours:
         keys |= {"data": {"train": data, "valid": valid, "quoting": "none"}}
         keys |= {"template": self.template} if self.template else {}
         (config := model.with_suffix(".json")).write_text(json.dumps(keys, default=str))
-        return [sys.executable, "-m", "learningmachine", "train", "--conf", config, "--force"]
+        return [sys.executable, "-m", "learningmachine", "train", "--conf", config]
 
     def predict(self, model: Path, data: Path, out: Path) -> Command:
         files = ["--model", model, "--data", data, "--out", out]
