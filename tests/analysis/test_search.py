@@ -61,9 +61,10 @@ def test_a_bad_space_is_refused_at_once(refused, space, words):
 
 
 def states():
+    """Only a connection that may write can roll back what a killed worker left half done."""
     with (
         suppress(sqlite3.Error),
-        closing(sqlite3.connect("file:run/tune/study.db?mode=ro", uri=True)) as study,
+        closing(sqlite3.connect("file:run/tune/study.db?mode=rw", uri=True)) as study,
     ):
         return [state for (state,) in study.execute("select state from trials")]
     return []
