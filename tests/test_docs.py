@@ -87,6 +87,7 @@ CHOICES |= {f"template = {name}" for name in public("template")}
 # The texts of examples, and the names of other programs.
 FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
 FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
+FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
 

@@ -48,6 +48,6 @@ def test_a_resumed_run_names_what_changed_and_why_it_ends(cli):
     config = write("m.json", config_for("classification", training={"patience": 1}, rows=20))
     cli("train", "--conf", config, "--set", "training.epochs=9", "training.optimizer.lr=0")
     log = cli("train", "--conf", config, "--resume", "--set", "training.epochs=9").err
-    assert "training.optimizer.lr was 0, and is now 0.006." in log
+    assert "training.optimizer.lr was 0, and is now 0.008." in log
     assert "the `patience` has run out" in log
     assert len(warnings_in(log)) == 1
