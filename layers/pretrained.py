@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from learningmachine.data.featurizers.subwords import Output, Subwords
 from learningmachine.data.text.subword_tokenizer import (
@@ -77,6 +78,10 @@ class Pretrained(Layer):
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows.
+        truncate: Where it gives one vector: read only the first window.
+        normalize: Scale each vector to length 1.
+        apart: Read each text of a pair on its own, as a bi-encoder. It gives the difference, the
+            product and the cosine of their vectors.
         attention_dropout: In place of the model's own. On a CPU, 0 saves much time.
     """
 
@@ -92,6 +97,9 @@ class Pretrained(Layer):
         output: Output | None = None,
         freeze: bool | Count = False,
         window: Annotated[int, Rule(minimum=8)] = 512,
+        truncate: bool = False,
+        normalize: bool = False,
+        apart: bool = False,
         attention_dropout: Rate | None = None,
     ) -> None:
         subwords: Subwords = text.featurizer
@@ -100,8 +108,8 @@ class Pretrained(Layer):
             settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
         transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
         axes = {"mean": (), "first": (), "pieces": (Axis(f"the pieces of {text.name}"),)}
-        width = transformer.config.hidden_size
-        super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), width))
+        super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), subwords.size))
+        self._normalize, self._apart = normalize, apart
         self.transformer, self._model, self.constant = transformer, model, freeze is True
         self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
@@ -134,8 +142,14 @@ class Pretrained(Layer):
             input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
         )[0]
         parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
-        sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, self.output.width)
+        sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, parts.shape[1])
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
+        if self._normalize:
+            sums = functional.normalize(sums, dim=1)
+        if self._apart:
+            one, other = sums.view(*mask.shape, -1).unbind(1)
+            cosine = functional.cosine_similarity(one, other)[:, None]
+            return Value(torch.cat([(one - other).abs(), one * other, cosine], 1))
         return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
 
     def _below(self, blocks: int) -> list[nn.Parameter]:

@@ -1,6 +1,7 @@
 """The Python API."""
 
 import os
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -64,15 +65,20 @@ class LearningMachine:
             devices: Train on so many GPUs, or processes on a CPU.
             callbacks: Objects to call as training goes, after those of the config.
         """
-        from learningmachine.training.run import Start, train
+        from learningmachine.training.run import Start, torchrun_rank, train
 
         if not self._has_data:
             raise UserError("A loaded model has no data to train on. Train from a config.")
         with logging_to_console(unless_handled=True):
             start = Start(force, resume if isinstance(resume, bool) else os.fspath(resume))
             self._model = None
-            self._model, metrics = train(self._config, start, devices, callbacks)
-        return metrics
+            if self._config.auto:
+                from learningmachine.search.auto.supervising import search
+
+                return search(self._config, start, time.monotonic(), devices, callbacks)
+            fit = train(self._config, start, devices, callbacks)
+        self._model = None if torchrun_rank() else fit.model  # only the first has a whole blend
+        return fit.metrics
 
     def evaluate(self, data: Source | None = None) -> dict[str, float]:
         """Score a file, a DataFrame or a list of dicts. By default, the config's `data.test`."""

@@ -24,6 +24,9 @@ _SECTIONS = {
     "`training.momentum_schedule`": training_section.MomentumSchedule,
     "`training.teacher`": training_section.TeacherSection,
     "`training.checkpoints`": training_section.CheckpointsSection,
+    "`training.solver`": training_section.SolverSection,
+    "`blend` items": sections.MemberSection,
+    "`auto`": sections.AutoSection,
     "`tune`": sections.TuneSection,
     "`tune.space` ranges": sections.Range,
 }

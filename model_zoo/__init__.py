@@ -5,6 +5,7 @@ from pathlib import Path
 from learningmachine.errors import UserError, quoted, suggest
 
 RECIPES = Path(__file__).with_name("recipes.yaml")
+PORTFOLIO = Path(__file__).with_name("portfolio.yaml")
 
 
 def templates() -> list[Path]:

@@ -2,6 +2,8 @@
 #   a problem's name    some target has it; with only_ before it, every target does
 #   pair                there are two texts
 #   multi_label         every target is
+#   linear_targets      every target is one that a solver can fit
+#   solver, teacher, init_from, megabytes   the config has this key under `training`
 #   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
 #   all_pretrained      no layer starts from random weights
 #   own_optimizer       the config names its optimizer
@@ -11,6 +13,7 @@ templates:
   - {for: pretrained, when: [seq2seq], template: pretrained_seq2seq}
   - {for: pretrained, when: [spans], template: pretrained_spans}
   - {for: linear, when: [pair], template: linear_pair}
+  - {for: linear_pretrained, when: [pair], template: linear_pretrained_pair}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
   - {when: [spans], template: span_finder}
@@ -18,6 +21,15 @@ templates:
   - {when: [pair], template: ngram_pair}
   - {when: [multi_label], template: multi_label}
   - {template: ngram_bag}
+
+# The further members, for a config that names no model at all.
+blends:
+  - when: [linear_targets]
+    unless: [solver, teacher, init_from, megabytes, pair, multi_label]
+    blend: [{template: nbsvm, weight: 1.5, training: {solver: {naive_bayes: 0.5, refit: true}}}]
+  - when: [linear_targets]
+    unless: [solver, teacher, init_from, megabytes]
+    blend: [{template: linear, weight: 0.5, training: {solver: {c: 0.3, refit: true}}}]
 
 # The options of the text that a target's spans lie in.
 text_of_spans: {tokenizer: fine, max_length: 128}
@@ -37,6 +49,7 @@ linear_side_layers:
 # Settings that neither the config nor its template has. A later rule overrides an earlier one.
 training:
   - when: [frozen]
+    unless: [solver]
     set:
       epochs: 30
       optimizer: {name: Adam, lr: 0.005}

@@ -118,6 +118,26 @@ class Calibrated(Problem):
         """A better value under that key, if any, from each chunk's gold and decoded answers."""
 
 
+class Blendable(Problem):
+    """The answers of several models, which have the same labels, can be pooled."""
+
+    @abstractmethod
+    def pooled(self, answers: Sequence[Any], weights: Sequence[float]) -> Any:
+        """One decoded answer for each row. The weights sum to 1."""
+
+    def as_calibrated(self, decoded: Any) -> Any:
+        """The answers that would need no calibration, where that puts members on one scale."""
+        return decoded
+
+    @abstractmethod
+    def losses(self, gold: Any, decoded: Any) -> Array:
+        """That of each row whose label can be learnt: a log loss, or a squared error."""
+
+    def least_losses(self, gold: Any, decoded: Any) -> Array:
+        """The same, without what calibration would take away. Blends are chosen by these."""
+        return self.losses(gold, decoded)
+
+
 class Distillable(Problem):
     """A teacher's answers can be learnt."""
 

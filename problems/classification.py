@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Arrays, Columns
+from learningmachine.data.arrays import Array, Arrays, Columns, weighted_sum
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import (
     as_labels,
@@ -24,6 +24,7 @@ from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
 from learningmachine.problems.capabilities import (
+    Blendable,
     Calibrated,
     Distillable,
     Explainable,
@@ -53,6 +54,7 @@ from learningmachine.registry import PROBLEMS
 log = logging.getLogger(__name__)
 
 _TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
+_OF_A_POOL = (0.6, 0.72, 0.85, 1.0, 1.2)  # whose members are calibrated
 _SCORES_TO_CALIBRATE_ON = 200_000
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
@@ -66,7 +68,9 @@ _POSITIVE_OF_PAIR = {
 }
 
 
-class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable, Ranking, Reported):
+class Classification(
+    Labelled, Stratified, Calibrated, Blendable, Distillable, Explainable, Ranking, Reported
+):
     """Predicts one class for each row."""
 
     kind = "classification"
@@ -181,6 +185,20 @@ class Classification(Labelled, Stratified, Calibrated, Distillable, Explainable,
             for t in _TEMPERATURES
         ]
         return {"temperature": float(_TEMPERATURES[np.argmin(costs)])}
+
+    def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
+        return softmax(weighted_sum(map(logarithm, answers), weights))
+
+    def as_calibrated(self, decoded: Array) -> Array:
+        return tempered(decoded, self.state["temperature"])
+
+    def losses(self, gold: Array, decoded: Array) -> Array:
+        rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
+        return -logarithm(decoded[rows, gold[rows]])
+
+    def least_losses(self, gold: Array, decoded: Array) -> Array:
+        options = (self.losses(gold, tempered(decoded, t)) for t in _OF_A_POOL)
+        return min(options, key=np.sum)
 
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
         probabilities = tempered(decoded[gold != NO_LABEL], self.state["temperature"])

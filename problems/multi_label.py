@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted_sum
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_labels, is_multi_hot, switched_on
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.capabilities import (
+    Blendable,
     Calibrated,
     Checked,
     Distillable,
@@ -37,6 +38,7 @@ _SMOOTHING = 0.4  # in log-odds: the best of a jagged curve is partly luck
 _ROWS_OF_THE_PRIOR = 10
 _FACTORS: list[float] = np.exp(np.linspace(-1.2, 1.2, 25)).round(3).tolist()
 _SCORES_TO_SHARPEN_ON = 100_000
+_SUREST, _NEWTON_STEPS = 15, 4
 
 
 class LabelSets(NamedTuple):
@@ -54,7 +56,7 @@ class LabelSets(NamedTuple):
         return matrix
 
 
-class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Reported):
+class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explainable, Reported):
     """Predicts each label whose probability reaches that label's threshold."""
 
     kind = "multi_label"
@@ -172,11 +174,29 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
     def sharpness(self, held_out: Sequence[tuple[LabelSets, Array]]) -> float:
         """The factor on the log-odds at which the labels are likeliest: Platt scaling."""
         gold, probabilities = self._joined(held_out)
-        margins = (logarithm(probabilities) - logarithm(1 - probabilities)) * (2 * gold - 1)
+        margins = _log_odds(probabilities) * (2 * gold - 1)
         margins = margins[:: max(1, margins.size // _SCORES_TO_SHARPEN_ON)]
         # The prior keeps it finite where every row is right.
         costs = [np.log(f) ** 2 + np.logaddexp(0, -f * margins).sum() for f in _FACTORS]
         return _FACTORS[int(np.argmin(costs))]
+
+    def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
+        # In float32 a sure label has the probability 1, and would outvote every other member.
+        odds = (_log_odds(own).clip(-_SUREST, _SUREST) for own in answers)
+        return _sigmoid(weighted_sum(odds, weights))
+
+    def losses(self, gold: LabelSets, decoded: Array) -> Array:
+        matrix, probabilities = self._joined([(gold, decoded)])
+        return -logarithm(np.where(matrix, probabilities, 1 - probabilities)).mean(axis=1)
+
+    def least_losses(self, gold: LabelSets, decoded: Array) -> Array:
+        """Thresholds make up for any shift of a label's log-odds, so each gets its best."""
+        matrix, odds = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]], _log_odds(decoded)
+        for _ in range(_NEWTON_STEPS):
+            own = _sigmoid(odds[gold.known])
+            errors, curvatures = (own - matrix[gold.known]).sum(0), (own * (1 - own)).sum(0)
+            odds = odds - (errors / (curvatures + 1)).clip(-2, 2)
+        return self.losses(gold, _sigmoid(odds))
 
     def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
         matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
@@ -198,8 +218,7 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         )
 
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
-        odds = logarithm(decoded) - logarithm(1 - decoded)
-        return (odds * self._chosen(of)[rows]).sum(axis=1)
+        return (_log_odds(decoded) * self._chosen(of)[rows]).sum(axis=1)
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         shares = np.tile(
@@ -263,6 +282,10 @@ class MultiLabel(Labelled, Checked, Calibrated, Distillable, Explainable, Report
         if self.state["at_least_one"]:
             chosen[np.arange(len(chosen)), margins.argmax(axis=1)] = True
         return chosen
+
+
+def _log_odds(probabilities: Array) -> Array:
+    return logarithm(probabilities) - logarithm(1 - probabilities)
 
 
 def _sigmoid(scores: Array) -> Array:

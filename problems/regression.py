@@ -1,13 +1,20 @@
 """One number for each row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Arrays, Columns, Moments
+from learningmachine.data.arrays import Array, Arrays, Columns, Moments, weighted_sum
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import quoted
-from learningmachine.problems.capabilities import Checked, Distillable, Explainable, Reported
+from learningmachine.problems.capabilities import (
+    Blendable,
+    Checked,
+    Distillable,
+    Explainable,
+    Reported,
+)
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
 
@@ -16,7 +23,7 @@ _ROWS_TO_JUDGE, _SWAMPING_SHARE = 20, 0.9
 
 
 @PROBLEMS.register("regression")
-class Regression(Checked, Distillable, Explainable, Reported):
+class Regression(Checked, Blendable, Distillable, Explainable, Reported):
     """Predict a number for each row."""
 
     kind = "regression"
@@ -78,6 +85,12 @@ class Regression(Checked, Distillable, Explainable, Reported):
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
         return windows.mean_by_row(collected["value"])
+
+    def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
+        return weighted_sum(answers, weights)
+
+    def losses(self, gold: Array, decoded: Array) -> Array:
+        return ((gold - decoded)[~np.isnan(gold)] / self.state["spread"]) ** 2
 
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
         known = ~np.isnan(gold)

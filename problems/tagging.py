@@ -13,7 +13,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted_sum
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_text
 from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
@@ -22,6 +22,7 @@ from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
 from learningmachine.problems import crf, schemes
 from learningmachine.problems.capabilities import (
+    Blendable,
     Calibrated,
     Checked,
     Distillable,
@@ -32,7 +33,7 @@ from learningmachine.problems.capabilities import (
     Windowed,
 )
 from learningmachine.problems.crf import Lattice
-from learningmachine.problems.labels import NO_LABEL, Labels, Names, or_fault, rounded
+from learningmachine.problems.labels import NO_LABEL, Labels, Names, logarithm, or_fault, rounded
 from learningmachine.problems.metrics.classes import Tally, best_recall_bias, span_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.problems.schemes import Scheme
@@ -46,7 +47,9 @@ _ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
 
 
 @PROBLEMS.register("tagging")
-class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable, Reported):
+class Tagging(
+    Labelled, Checked, Windowed, Pretokenized, Calibrated, Blendable, Distillable, Reported
+):
     """Predict a tag for each token.
 
     Args:
@@ -226,6 +229,19 @@ class Tagging(Labelled, Checked, Windowed, Pretokenized, Calibrated, Distillable
             return functools.reduce(operator.add, map(span_tally, outcomes))
 
         return {"recall_bias": best_recall_bias(tally, _RECALL_BIASES)}
+
+    def pooled(self, answers: Sequence[Lattice], weights: Sequence[float]) -> Lattice:
+        """The weighted product of the members' distributions over whole sequences."""
+        if len({len(own.scores.values) for own in answers}) > 1:
+            raise UserError("the members of a blend tag other tokens. Give all one `tokenizer`.")
+        scores = weighted_sum((own.scores.values for own in answers), weights)
+        moves = weighted_sum((own.moves for own in answers), weights)
+        return Lattice(answers[0].scores.with_values(scores), moves)
+
+    def losses(self, gold: Ragged, decoded: Lattice) -> Array:
+        places = np.flatnonzero((gold.values != NO_LABEL) & (gold.values < len(self.labels.names)))
+        by_token = -logarithm(decoded.marginals().values[places, gold.values[places]])
+        return np.bincount(gold.owners[places], by_token)[np.unique(gold.owners[places])]
 
     def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
         return _paired(gold, self._best(decoded))

@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -25,12 +26,16 @@ _NEW_OBJECTS_A_COLLECTION = 50_000  # imports and rows make many objects, and ne
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
+    began = time.monotonic()
     arguments = sys.argv[1:] if arguments is None else arguments
     options = (
         flags.parse(arguments)
         if flags.is_meant(arguments)
         else command_parser().parse_args(arguments)
     )
+    options.began = began
+    if getattr(options, "auto", None) is not None:
+        options.overrides.append(f"auto.seconds={options.auto:g}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     gc.set_threshold(_NEW_OBJECTS_A_COLLECTION)

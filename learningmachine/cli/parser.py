@@ -130,6 +130,9 @@ def _add_train(commands: Commands) -> None:
     )
     _add_target(parser, required=False)
     _add_run(parser)
+    parser.add_argument(
+        "--auto", type=float, metavar="SECONDS", help="try many models, and keep the best"
+    )
     parser.add_argument("--folds", type=int, metavar="K", help="cross-validate on K parts of train")
 
 

@@ -96,7 +96,7 @@ def _by_steps(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
 def _by_solver(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
     """It is quick enough to be timed whole."""
     began = time.perf_counter()
-    return solved_for(setup.plan, data).outline, _duration(time.perf_counter() - began)
+    return solved_for(setup, data).outline, _duration(time.perf_counter() - began)
 
 
 def _print_network(outline: list[dict[str, Any]]) -> None:

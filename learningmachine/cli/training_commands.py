@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import math
+import sys
 import time
 from argparse import Namespace
 from dataclasses import replace
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CONFIG = "config.yaml"
+_LEAST_AUTO, _AUTO_FACTOR = 120, 4  # in seconds, and beside the run that has just ended
 
 
 def train(options: Namespace) -> None:
@@ -57,8 +60,14 @@ def train(options: Namespace) -> None:
     start, manifest = run.Start(options.force, options.resume), Manifest(config.output)
     if proposal:
         manifest.refuse_others([_CONFIG])
-    if options.folds is None:
-        scores = run.train(config, start, options.devices)[1]
+    if config.auto and options.folds is not None:
+        raise UserError("--folds and `auto` do not go together. Cross-validate its best.yaml.")
+    if config.auto:
+        from learningmachine.search.auto.supervising import search
+
+        scores = search(config, start, options.began, options.devices)
+    elif options.folds is None:
+        scores = run.train(config, start, options.devices).metrics
     else:
         scores = cross_validate(config, options.folds, start, options.devices)
     if run.torchrun_rank():  # of the processes of torchrun, only the first speaks
@@ -68,6 +77,17 @@ def train(options: Namespace) -> None:
         text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
         manifest.write_text(_CONFIG, text)
     print(to_json(scores, indent=2))
+    if not (
+        config.auto or options.folds or config.given.keys() & {"template", "architecture", "blend"}
+    ):
+        sys.stdout.flush()
+        log.info(
+            "With --auto %d, it would also try pretrained encoders and other networks for so many"
+            " seconds, and keep the best model or blend.",
+            max(
+                _LEAST_AUTO, math.ceil(_AUTO_FACTOR * (time.monotonic() - options.began) / 60) * 60
+            ),
+        )
 
 
 def _proposal(options: Namespace) -> "Proposal":
@@ -88,7 +108,9 @@ def distill(options: Namespace) -> None:
     config = load_config(
         options.conf, options.overrides + as_overrides(keys | {"output": options.output})
     )
-    student, metrics = run.train(config, run.Start(options.force, options.resume), options.devices)
+    student, metrics, *_ = run.train(
+        config, run.Start(options.force, options.resume), options.devices
+    )
     if run.torchrun_rank():
         return
     config, metric = student.config, next(iter(metrics["valid"]))

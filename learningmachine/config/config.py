@@ -7,15 +7,35 @@ import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from learningmachine.config.document import Document, KeyPath
-from learningmachine.config.sections import DataSection, InputSection, LayerEntry, TargetSection
+from learningmachine.config.sections import (
+    AutoSection,
+    DataSection,
+    InputSection,
+    LayerEntry,
+    TargetSection,
+)
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import located
 from learningmachine.options import options_of
 
 Section = TypeVar("Section")
+
+
+class Written(NamedTuple):
+    """A valid config before any template or default, and the folder that its paths start from."""
+
+    document: Document
+    folder: Path
+
+
+class Partner(NamedTuple):
+    """A further member of a blend. The first is the config's own model, whose weight is 1."""
+
+    config: "Config"
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,10 @@ class Config:
     """What the user wrote, before any template or default."""
     path: Path | None = None
     """The file that it was read from."""
+    partners: tuple[Partner, ...] = ()
+    auto: AutoSection | None = None
+    written: Written | None = None
+    """What configs of other models for the same task are made from."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
@@ -58,6 +82,7 @@ class Config:
             output=value.get("output", Path()),
             template=value.get("template"),
             document=document,
+            auto=section(AutoSection, "auto") if "auto" in value else None,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -69,7 +94,25 @@ class Config:
     def files(self) -> list[Path]:
         """Its own file, and the files, patterns and folders that it learns from."""
         data = dataclasses.replace(self.data, predict=None, cache=None)
-        return list(_paths_in([self.path, data, self.architecture, self.training, self.plugins]))
+        own = _paths_in([self.path, data, self.architecture, self.training, self.plugins])
+        return [*own, *(file for partner in self.partners for file in partner.config.files)]
+
+    @property
+    def needs_torch(self) -> bool:
+        """False for a linear model with no encoder."""
+        encodes = any(entry.layer == "Pretrained" for entry in self.architecture)
+        return encodes or not self.training.solver
+
+    @property
+    def refits(self) -> bool:
+        """Whether the stored weights also learn from the rows that are held out to score them."""
+        solver, data = self.training.solver, self.data
+        return bool(solver and solver.refit and data.hold_out and not data.valid)
+
+    @property
+    def name(self) -> str:
+        """What a table of several models calls this one."""
+        return self.template or "as given"
 
     def where(self, *path: str | int) -> str:
         """The file, line and key at which a value was written."""

@@ -38,6 +38,11 @@ def config_text(
         lines += above(key)
         if key == "architecture":
             lines += [f"{key}:", *(f"  - {_inline(entry)}" for entry in value)]
+        elif key == "blend" and value:
+            lines.append(f"{key}:")
+            for member in value:
+                first, *rest = config_text(member, path).splitlines()
+                lines += [f"  - {first}", *(f"    {line}" for line in rest)]
         elif key in _SPREAD and isinstance(value, dict) and value:
             lines.append(f"{key}:")
             for name, item in value.items():

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.config import Config
+from learningmachine.config import blends
+from learningmachine.config.config import Config, Partner, Written
 from learningmachine.config.document import (
     COMMAND_LINE,
     Document,
@@ -63,15 +64,34 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
     validate(document, schema := schema_of(ConfigFile))
     require_a_target(document)
     check_inputs(document)
+    document.value.setdefault("output", f"runs/{name}")
+    return replace(_completed(Written(document, folder), late, schema), path=path)
+
+
+def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) -> Config:
+    """The config of another model for the same task. `member` is as an item of `blend`."""
+    assert config.written
+    document = blends.of_member(config.written.document, member)
+    for override in overrides:
+        apply_override(document, override)
+    variant = _completed(Written(document, config.written.folder), [], schema_of(ConfigFile))
+    return replace(variant, path=config.path, output=config.output)
+
+
+def _completed(written: Written, late: list[str], schema: Schema) -> Config:
+    document, folder = copy.deepcopy(written.document), written.folder
+    blends.hoist_first(document)
     given = copy.deepcopy(document.value) | {"changes": late}
     _complete(document, folder, late, schema)
-
     _fill_in(document.value)
     check_inputs(document)
-    if document.value.get("output") is None:
-        document.value["output"] = f"runs/{name}"
+    members = blends.take_members(document)
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
-    return replace(Config.from_document(document), given=given, path=path)
+    config = replace(Config.from_document(document), given=given, written=written)
+    partners = [Partner(variant_of(config, own), own.value["weight"]) for own in members]
+    if partners:
+        document.value["blend"] = [blends.spelt_out(*partner) for partner in partners]
+    return replace(config, partners=tuple(partners))
 
 
 def with_paths(document: Document) -> Document:

@@ -227,9 +227,45 @@ class TuneSection:
     space: dict[str, Range | Annotated[list[Any], Rule(minItems=1)]] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class AutoSection:
+    """Let `train` try many models, and keep the best one or the best blend.
+
+    Args:
+        seconds: The time for the whole command. Only a first download comes on top.
+        pretrained: Also try pretrained encoders, which are downloaded at first use.
+        megabytes: The most that the model may take on disk.
+        rows_per_second: The fewest rows that it must predict in a second, on this machine.
+    """
+
+    seconds: Annotated[PositiveFloat, Rule(maximum=10**6)]
+    pretrained: bool = True
+    megabytes: PositiveFloat | None = None
+    rows_per_second: PositiveFloat | None = None
+
+
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
 _Target = Annotated[dict[str, Any], Choice(PROBLEMS, "problem", shared=TargetSection)]
 _Layer = Annotated[dict[str, Any], Choice(LAYERS, "layer", shared=LayerEntry, required=False)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberSection:
+    """One model of a blend. It shares the config's data, targets, seed, device and teacher.
+
+    Args:
+        template: The zoo entry to take its architecture and training settings from.
+        weight: How much its answers count, beside the other members'.
+        inputs: The config's inputs, with options that take the place of theirs.
+        architecture: Its layers.
+        training: How to train it.
+    """
+
+    template: Name | None = None
+    weight: PositiveFloat = 1.0
+    inputs: _Inputs | None = None
+    architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
+    training: TrainingSection | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,6 +284,9 @@ class ConfigFile:
         template: The zoo entry to take the architecture and training settings from.
         architecture: The layers, from the top down.
         training: How to train.
+        blend: Models whose answers are pooled, each a template's name or a mapping. If the config
+            has a `template` or an `architecture`, that is the first of them. `[]` asks for none.
+        auto: Try many models within a time, and keep the best.
         tune: The settings for `tune` to search.
         plugins: Python files that register your own layers, metrics and callbacks. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.
@@ -263,6 +302,8 @@ class ConfigFile:
     template: Name | None = None
     architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
     training: TrainingSection | None = None
+    blend: Annotated[list[Name | MemberSection], Rule(maxItems=16)] | None = None
+    auto: AutoSection | None = None
     tune: TuneSection | None = None
     plugins: list[Path] | None = None
     output: Path | None = None

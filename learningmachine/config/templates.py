@@ -16,6 +16,7 @@ from learningmachine.registry import LAYERS, PROBLEMS
 Entry = dict[str, Any]
 
 RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
+_KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes")
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 _TRAINING_KEYS = (
@@ -35,7 +36,10 @@ def apply_template(document: Document) -> None:
     name = config.pop("template", None)
     _keep_given_tokens(config)
     if name is not None or "architecture" not in config:
-        rules = (rule for rule in _recipes("templates", _facts(config)) if rule.get("for") == name)
+        facts = facts_of(config)
+        if name is None and "blend" not in config:
+            config["blend"] = next((rule["blend"] for rule in _recipes("blends", facts)), [])
+        rules = (rule for rule in _recipes("templates", facts) if rule.get("for") == name)
         name = next((rule["template"] for rule in rules), name)
         with located(document.where("template")):
             template = read_document(model_zoo.find(name))
@@ -49,7 +53,7 @@ def apply_template(document: Document) -> None:
 
 def apply_recipes(document: Document, optimizer_is_own: bool) -> None:
     """Take the training settings that suit the layers, where config and template have none."""
-    facts = _facts(document.value) | ({"own_optimizer"} if optimizer_is_own else set())
+    facts = facts_of(document.value) | ({"own_optimizer"} if optimizer_is_own else set())
     offered = {k: v for rule in _recipes("training", facts) for k, v in rule["set"].items()}
     _take_training(document, document_from({"training": offered}, model_zoo.RECIPES.name))
 
@@ -60,7 +64,11 @@ def _all_recipes() -> dict[str, Any]:
 
 
 def _recipes(section: str, facts: set[str]) -> list[dict[str, Any]]:
-    rules = _all_recipes()[section]
+    return applying(_all_recipes()[section], facts)
+
+
+def applying(rules: list[dict[str, Any]], facts: set[str]) -> list[dict[str, Any]]:
+    """The rules for which all of `when` and none of `unless` hold."""
     return [
         r
         for r in rules
@@ -68,7 +76,7 @@ def _recipes(section: str, facts: set[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _facts(config: dict[str, Any]) -> set[str]:
+def facts_of(config: dict[str, Any]) -> set[str]:
     """Those that recipes.yaml lists."""
     problems, layers = _problems(config), config.get("architecture", [{}])
     encoders = [entry for entry in layers if entry.get("layer") == "Pretrained"]
@@ -77,6 +85,11 @@ def _facts(config: dict[str, Any]) -> set[str]:
         f"only_{min(problems)}": len(problems) == 1,
         "pair": len(inputs_of_kind(config, "text")) == 2,
         "multi_label": all(target.get("multi_label") for target in config["targets"].values()),
+        "linear_targets": all(
+            target["problem"] in ("classification", "regression")
+            for target in config["targets"].values()
+        ),
+        **{key: config["training"].get(key) for key in _KEYS_AS_FACTS},
         "fine_tuned": trained,
         "frozen": encoders and not trained,
         "all_pretrained": layers[-1].get("layer") == "PretrainedDecoder"

@@ -31,9 +31,11 @@ class SchedulerKeys:
 
     Args:
         interval: What the scheduler counts, if not what it usually does.
+        length: For one that spans the run: so many of those, in place of the run's own.
     """
 
     interval: Interval | None = None
+    length: PositiveInt | None = None
 
 
 # A missing name is filled in from the template or the main optimizer, and then checked.
@@ -162,16 +164,21 @@ class SolverSection:
 
     Args:
         c: The cost of errors, against that of large weights. Lower it for noisy labels.
+        naive_bayes: As in NBSVM: this share of a feature's freedom goes by its log-count ratio,
+            so those that tell classes apart cost less. It helps on long texts.
         tolerance: End when an iteration lowers the objective by less than this share.
         max_iterations: End after so many.
         folds: With no rows held out, validate and calibrate on so many folds of train. With null,
             the model stays uncalibrated.
+        refit: Once it is scored on the rows held out of train, solve again with them.
     """
 
     c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
+    naive_bayes: Fraction = 0.0
     tolerance: NonNegativeFloat = 0.005
     max_iterations: PositiveInt = 100
     folds: Annotated[int, Rule(minimum=2, maximum=20)] | None = 5
+    refit: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +191,7 @@ class TrainingSection:
         max_steps: Steps to train, at most.
         max_seconds: No step starts after so much time in the training loop. Reading the data, the
             last validation, the test and the report come on top.
+        sample: Learn from only this share of the training rows, drawn by the seed.
         batches_per_epoch: The steps of an epoch. By default, one pass over the data.
         batch_size: Examples in a batch, over all devices. `auto` takes a 64th of the data, from
             4 to 128.
@@ -226,6 +234,7 @@ class TrainingSection:
         report: Write `report.html` at the end.
         checkpoints: When to write a checkpoint, and which to keep.
         solver: Fit a linear model with a solver, in place of gradient steps.
+        megabytes: If the model is larger when training ends, compress it to this size.
         init_from: A trained model to start from.
         teacher: A trained model to learn from.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA if there is one.
@@ -238,6 +247,7 @@ class TrainingSection:
     min_steps: PositiveInt | None = None
     max_steps: PositiveInt | None = None
     max_seconds: PositiveFloat | None = None
+    sample: Annotated[float, Rule(exclusiveMinimum=0, maximum=1)] = 1.0
     batches_per_epoch: PositiveInt | None = None
     batch_size: PositiveInt | Literal["auto"] = 32
     accumulate: PositiveInt = 1
@@ -273,6 +283,7 @@ class TrainingSection:
     report: bool = True
     checkpoints: CheckpointsSection = field(default_factory=CheckpointsSection)
     solver: SolverSection | None = None
+    megabytes: PositiveFloat | None = None
     init_from: Path | None = None
     teacher: TeacherSection | None = None
     device: Name = "auto"
@@ -287,6 +298,10 @@ class TrainingSection:
             raise UserError(
                 "a solver cannot start from a model. Remove `init_from`, and train on the earlier"
                 " rows and the new ones together."
+            )
+        if self.solver and self.solver.refit and self.megabytes:
+            raise UserError(
+                "after a `refit`, no rows are left to score what `megabytes` costs. Remove one."
             )
         if self.scheduler and self.lr_decay != 1:
             raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")

@@ -1,6 +1,6 @@
 """Rows of unequal length in one flat array, and moments that add up chunk by chunk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, TypeVar
@@ -135,3 +135,8 @@ class Moments:
         """The first variable's mean and spread. A constant has a spread of 1."""
         spread = float(np.sqrt(self.products[0, 0] / max(self.count, 1)))
         return {"mean": float(self.means[0]), "spread": spread or 1.0}
+
+
+def weighted_sum(arrays: Iterable[Array], weights: Sequence[float]) -> Array:
+    """Of arrays of one shape."""
+    return np.sum([array * weight for array, weight in zip(arrays, weights, strict=True)], axis=0)

@@ -1,42 +1,19 @@
-"""Make a model smaller: store its matrices in 8 bits, and prune the rows that add least."""
+"""The command `compress`."""
 
-import json
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from learningmachine.config.description import find_model
-from learningmachine.data.arrays import Array, Arrays
-from learningmachine.data.featurizers.featurizer import Prunable
 from learningmachine.deployment.tolerance import Tolerance
 from learningmachine.errors import UserError
 from learningmachine.files import atomic_folder
-from learningmachine.pipeline.linear import LinearHead
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.scores import calibrate
 from learningmachine.storage import model_folder
-from learningmachine.storage.export_folder import OnnxMember
-from learningmachine.storage.model_folder import load_model, load_weights, megabytes_of, save_model
+from learningmachine.storage.export_folder import OnnxPredictor
+from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_model_folder
-from learningmachine.storage.quantization import is_worth_quantizing, quantized
+from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink
 
 log = logging.getLogger(__name__)
-
-_SPARE_BYTES = 200  # a new calibration may have more digits
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """A featurizer's items, in an array: along `axis`, the item at each place, or else -1."""
-
-    owner: str
-    array: str
-    axis: int
-    items: Array
 
 
 def compress(
@@ -45,119 +22,28 @@ def compress(
     """The folder appears whole or not at all."""
     check_model_folder(out, find_model(source), replace=force)
     model = load_model(source)
-    if isinstance(model.members[0], OnnxMember):
+    if isinstance(model.predictor, OnnxPredictor):
         raise UserError(f"{source}: this is an export. Compress its model, and export that.")
-    weights, baseline = load_weights(find_model(source)), tolerance.baseline(source, model)
-    model, weights = _folded(model, weights)
-    with atomic_folder(out, replacing=model_folder.FILES) as draft:
-        save_model(draft, model, quantized(weights))
-        small = _within(megabytes, draft, model, weights) if megabytes else None
-        if small and baseline.held_out:  # the n-grams that stay share a text's whole weight
-            calibration = calibrate(baseline.held_out.predicted_by(load_model(draft)).kept())
-            save_model(draft, replace(small[0], calibration=calibration), quantized(small[1]))
-        elif small and model.calibration:
-            log.warning("With no validation rows at hand, the pruned model is not calibrated anew.")
-        baseline.require_kept_by(draft)
-    log.info("The compressed model is in %s", out)
 
-
-def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
-    """A bag right under a head needs only as many features as the head has scores."""
-    bag, *between, head = plan_of(model.config).nodes
-    names = f"layers.{bag.id}.table.weight", f"layers.{head.id}.projection.weight"
-    if bag.layer != "NGramBag" or any(node.layer != "Dropout" for node in between):
-        return model, weights
-    if head.layer not in ("Classifier", "Regressor") or not head.options["projection"]:
-        return model, weights
-    table, projection = map(weights.__getitem__, names)
-    if len(projection) >= table.shape[1]:
-        return model, weights
-    first, *rest = model.config.architecture
-    narrow = replace(first, options=first.options | {"dim": len(projection)})
-    arrays = table @ projection.T, np.eye(len(projection), dtype=np.float32)
-    config = replace(model.config, architecture=[narrow, *rest])
-    return replace(model, config=config), weights | dict(zip(names, arrays, strict=True))
-
-
-def _within(
-    megabytes: float, folder: Path, model: Model, weights: Arrays
-) -> tuple[Model, Arrays] | None:
-    """Prune the model in a folder until it is so small. None if it is so already."""
-    if (size := megabytes_of(folder)) <= megabytes:
-        return None
-    while (excess := 1e6 * (size - megabytes) + _SPARE_BYTES) > 0:
-        model, weights = _pruned(model, weights, excess)
-        save_model(folder, model, quantized(weights))
-        before, size = size, megabytes_of(folder)
-        if size == before:
+    def write(original: Path, folder: Path) -> bool:
+        try:
+            return shrink(model, original, folder, megabytes)
+        except TooLargeError as error:
             raise UserError(
-                f"With no word or n-gram left, this model still takes {size:.3g} MB. Raise"
-                " --megabytes, or `distill` it into a smaller one."
-            )
-    return model, weights
+                f"{error} Raise --megabytes, or `distill` it into a smaller one."
+            ) from None
 
-
-def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays]:
-    """Drop the items that add least for their size, until so many bytes are saved."""
-    featurizers = model.processor.featurizers
-    tables = list(_tables(model, weights))
-    prunable = {
-        name: own
-        for name, own in featurizers.items()
-        if isinstance(own, Prunable)
-        and (not len(own.items_of_ids) or any(rows.owner == name for rows in tables))
-    }
-    merits, sizes = [np.empty(0)], [np.empty(0)]
-    for owner, featurizer in prunable.items():
-        entries = featurizer.entries
-        size = np.array([len(json.dumps(name)) + len(str(count)) + 2 for name, count in entries])
-        own, squares = [rows for rows in tables if rows.owner == owner], np.zeros(len(entries))
-        for rows in own:
-            table, places = np.moveaxis(weights[rows.array], rows.axis, 0), rows.items >= 0
-            squares += np.bincount(rows.items[places], (table[places] ** 2).sum(1), len(entries))
-            each = (
-                table.shape[1] + 4 * (rows.axis == 0)
-                if is_worth_quantizing(table)
-                else 4 * table.shape[1]
-            )
-            size = size + each * np.bincount(rows.items[places], minlength=len(entries))
-        counts = np.array([count for _, count in entries], float)
-        merit = squares * np.sqrt(counts) if own else counts**2
-        merits.append(merit / (merit.sum() or 1) / size)
-        merits[-1][-1:] = np.inf  # one stays, in the last of its tables
-        sizes.append(size)
-    order = np.argsort(np.concatenate(merits), kind="stable")
-    enough = np.searchsorted(np.cumsum(np.concatenate(sizes)[order]), excess) + 1
-    dropped = min(enough, np.isfinite(np.concatenate(merits)).sum())
-    flags = np.split(np.argsort(order) >= dropped, np.cumsum(list(map(len, sizes))))[1:]
-    kept = dict(zip(prunable, flags, strict=False))
-
-    states = model.processor.states
-    staying: dict[tuple[str, int], Array] = {}
-    states["featurizers"] |= {name: own.state_with(kept[name]) for name, own in prunable.items()}
-    for rows in tables:
-        stays = np.append(kept[rows.owner], True)[rows.items]
-        staying[rows.array, rows.axis] = staying.get((rows.array, rows.axis), True) & stays
-    pruned = {name: weights[name].compress(stays, axis) for (name, axis), stays in staying.items()}
-    return replace(model, processor=model.processor.restored(states)), weights | pruned
-
-
-def _tables(model: Model, weights: Arrays) -> Iterator[_Rows]:
-    """Where the weights have a place for each id of a featurizer."""
-    plan, processor = plan_of(model.config), model.processor
-    items = {
-        owner: own.items_of_ids
-        for owner, own in processor.featurizers.items()
-        if isinstance(own, Prunable)
-    }
-    for owner, own in items.items():
-        for name in (f"layers.{owner}.table.weight", f"layers.{owner}.frozen"):
-            if name in weights:
-                yield _Rows(owner, name, 0, own[: len(weights[name])])
-                own = own[len(weights[name]) :]
-    for head in LinearHead.all_of(plan, processor).values() if model.config.training.solver else ():
-        for owner, columns in head.columns:
-            if len(items.get(owner, [])):
-                along = np.full(weights[head.weight].shape[1], -1)
-                along[columns] = items[owner]
-                yield _Rows(owner, head.weight, 1, along)
+    with (
+        tolerance.baseline(source, model) as baseline,
+        atomic_folder(out, replacing=model_folder.CONTENTS) as draft,
+    ):
+        pruned = write(find_model(source), draft)
+        if pruned and baseline.held_out:
+            scored = baseline.for_held_out_rows(draft, write)
+            small = recalibrated(load_model(scored), baseline.held_out)
+            for folder in {scored, draft}:
+                model_folder.describe(folder, small)
+        elif pruned and model.calibration:
+            log.warning("With no validation rows at hand, the pruned model is not calibrated anew.")
+        baseline.require_kept_by(draft, write)
+    log.info("The compressed model is in %s", out)

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learningmachine.config.description import DESCRIPTION, find_model
+from learningmachine.config.description import find_model
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
 from learningmachine.deployment import describing
@@ -20,25 +20,26 @@ from learningmachine.deployment.tolerance import Tolerance
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
-from learningmachine.network.member import TorchMember
 from learningmachine.network.network import Network
-from learningmachine.pipeline.model import Member, Model
+from learningmachine.network.predictor import TorchPredictor
+from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.problems.beam_search import EDGE, start_in
 from learningmachine.storage import export_folder
 from learningmachine.storage.export_folder import (
     INPUT,
     NETWORK,
     OUTPUT,
-    OnnxMember,
+    OnnxPredictor,
     flattened,
     nested,
     step_file,
 )
 from learningmachine.storage.model_folder import (
     VOCABULARIES,
-    description_of,
+    describe,
     load_model,
     load_network,
+    member_folder,
     vocabularies_of,
 )
 from learningmachine.storage.outputs import check_export
@@ -56,8 +57,8 @@ _OPSET = 18
 class _Witness:
     """Runs the model, and notes what it is given. With a `twin`, that must give the same."""
 
-    original: Member
-    twin: Member | None = None
+    original: Predictor
+    twin: Predictor | None = None
     inputs: Arrays = field(default_factory=dict)
     steps: dict[frozenset[str], Arrays] = field(default_factory=dict)
 
@@ -81,38 +82,51 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
     model, source = load_model(source), find_model(source)
-    if isinstance(member := model.members[0], OnnxMember):
+    if isinstance(model.predictor, OnnxPredictor):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
-    if not isinstance(member, TorchMember):
-        member = load_network(source, model.config, model.processor)
-    network, baseline = member.network.cpu(), int8 and int8.baseline(source, model)
-    with atomic_folder(out, replacing=export_folder.FILES) as draft:
-        write_text(draft / DESCRIPTION, description_of(model))
-        write_text(draft / VOCABULARIES, vocabularies_of(model.processor))
-        try:
-            steps = _write_graphs(model, network, draft)
-            export_folder.write_manifest(draft, steps)
-            _check(model, OnnxMember(draft))
-            if baseline:
-                for graph in sorted(draft.glob("*.onnx")):
-                    _quantize(graph)
-                export_folder.write_manifest(draft, steps)
-        except OSError:
-            raise
-        except Exception as error:  # the tracer and the runtime raise errors of many kinds
-            raise UserError(
-                f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
-                " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
-            ) from error
+
+    def write(original: Path, folder: Path) -> None:
+        own = model if original == source else load_model(original)
+        for number, member in enumerate(own.members):
+            places = member_folder(original, number), member_folder(folder, number)
+            _write_member(member, *places, int8=bool(int8))
+        describe(folder, own)
+
+    with (
+        int8.baseline(source, model) if int8 else nullcontext() as baseline,
+        atomic_folder(out, replacing=export_folder.FILES) as draft,
+    ):
+        write(source, draft)
         if baseline:
-            baseline.require_kept_by(draft)
+            baseline.require_kept_by(draft, write)
     agrees = "" if int8 else " agrees with the model on other batch sizes and lengths. It"
     log.info("The export%s is in %s", agrees, out)
 
 
+def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
+    if not isinstance(predictor := model.predictor, TorchPredictor):
+        predictor = load_network(source, model.config, model.processor)
+    write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
+    try:
+        steps = _write_graphs(model, predictor.network.cpu(), folder)
+        export_folder.write_manifest(folder, steps)
+        _check(model, OnnxPredictor(folder))
+        if int8:
+            for graph in sorted(folder.glob("*.onnx")):
+                _quantize(graph)
+            export_folder.write_manifest(folder, steps)
+    except OSError:
+        raise
+    except Exception as error:  # the tracer and the runtime raise errors of many kinds
+        raise UserError(
+            f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
+            " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
+        ) from error
+
+
 def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collection[str]]:
     """Return the names of the arrays that each step's graph is for."""
-    witness = _Witness(model.members[0])
+    witness = _Witness(model.predictor)
     _answer(model, witness, describing.TRACED)
     trace(network, network, witness.inputs, folder / NETWORK)
 
@@ -165,9 +179,9 @@ def _root_log_muted() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def _check(model: Model, exported: Member) -> None:
+def _check(model: Model, exported: Predictor) -> None:
     for lengths in describing.CHECKED:
-        _answer(model, _Witness(model.members[0], exported), lengths)
+        _answer(model, _Witness(model.predictor, exported), lengths)
 
 
 def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:

@@ -2,37 +2,31 @@
 
 import logging
 import math
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from learningmachine.config.description import find_model
-from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
 from learningmachine.options import as_list
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.scores import Predictions, score
+from learningmachine.pipeline.scores import score
 from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.storage import before_refit
 from learningmachine.storage.model_folder import load_model, megabytes_of
+from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.preparation import validation_tables
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class LabelledRows:
-    """Rows that have passed their checks."""
-
-    tables: list[Table]
-
-    def predicted_by(self, model: Model) -> Predictions:
-        """A model's answers."""
-        processor = model.processor
-        rows = (Rows.parse(table, processor.inputs)[0] for table in self.tables)
-        return model.predictions(processor.encode(own, labels=True) for own in rows)
+Write = Callable[[Path, Path], object]
+"""Writes the smaller copy of the model in one folder into another."""
 
 
 @dataclass(frozen=True)
@@ -50,48 +44,72 @@ class Tolerance:
         if not self.loss >= 0:
             raise UserError(f"--tolerance must be 0 or more, but is {self.loss}.")
 
-    def baseline(self, source: Path, model: Model) -> "Baseline":
+    @contextmanager
+    def baseline(self, source: Path, model: Model) -> Iterator["Baseline"]:
         """Score the original."""
-        tables = validation_tables(find_model(source).parent, model.processor)
-        rows = held_out = LabelledRows(tables) if tables else None
-        if self.data:
-            trained_on = {path.name for path in as_list(model.config.data.train or [])}
-            for path in (path for path in self.data if path.name in trained_on):
-                log.warning("%s: a file of this name was trained on, whose rows hide a loss.", path)
-            read = read_labelled(self.data, model.config.data, model.processor)
-            rows = LabelledRows([own.table for own in read])
-        if not rows:
-            raise UserError(
-                f"{source}: this model has no held-out rows in a run's cache. Pass --data with"
-                " labelled rows that it was not trained on."
-            )
-        return Baseline(self, model, megabytes_of(source), rows, held_out)
+        folder, earlier = find_model(source), None
+        held_out = validation_tables(folder.parent, model.processor)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            if held_out and before_refit.was_refit(folder):
+                earlier = Path(scratch, "original")
+                if not before_refit.restore(RunFolder(folder.parent).cache, folder, earlier):
+                    held_out, earlier = [], None
+            if not (rows := self._given_rows(model) or held_out):
+                raise UserError(
+                    f"{source}: this model has no held-out rows in a run's cache. Pass --data with"
+                    " labelled rows that it was not trained on."
+                )
+            original = load_model(earlier) if earlier and not self.data else model
+            yield Baseline(self, original, megabytes_of(source), rows, held_out, earlier)
+
+    def _given_rows(self, model: Model) -> list[Table]:
+        if not self.data:
+            return []
+        trained_on = {path.name for path in as_list(model.config.data.train or [])}
+        for path in (path for path in self.data if path.name in trained_on):
+            log.warning("%s: a file of this name was trained on, whose rows hide a loss.", path)
+        return [own.table for own in read_labelled(self.data, model.config.data, model.processor)]
 
 
 class Baseline:
-    """The original's first metric for each target. `held_out` has its validation rows, if known."""
+    """The original's first metric for each target. `held_out` has its validation rows, if known.
+
+    If a refit has learnt those rows, the model from before it is in the folder `earlier`.
+    """
 
     def __init__(
         self,
         tolerance: Tolerance,
         model: Model,
         megabytes: float,
-        rows: LabelledRows,
-        held_out: LabelledRows | None,
+        rows: list[Table],
+        held_out: list[Table],
+        earlier: Path | None,
     ) -> None:
         self._tolerance, self._megabytes, self._rows = tolerance, megabytes, rows
-        self.held_out, self._scores = held_out, self._scores_of(model)
+        self.held_out, self._earlier, self._scores = held_out, earlier, self._scores_of(model)
         self._higher_is_better = {
             model.processor.key(target, name): metric.higher_is_better
             for target, problem in model.problems.items()
             for name, metric in list(metrics_of(problem).items())[:1]
         }
 
-    def require_kept_by(self, folder: Path) -> None:
+    def for_held_out_rows(self, folder: Path, write: Write) -> Path:
+        """The copy in a folder, or else one that is made alike and has not seen those rows."""
+        if not self._earlier:
+            return folder
+        if not (copy := self._earlier.with_name("copy")).exists():
+            copy.mkdir()
+            write(self._earlier, copy)
+        return copy
+
+    def require_kept_by(self, folder: Path, write: Write) -> None:
         """Show both models, and refuse the one in the folder if it has lost too much."""
-        tolerance, scores = self._tolerance, self._scores_of(load_model(folder))
-        count = sum(map(len, self._rows.tables))
+        tolerance, count = self._tolerance, sum(map(len, self._rows))
+        scored = folder if tolerance.data else self.for_held_out_rows(folder, write)
+        scores = self._scores_of(load_model(scored))
         source = name_of(tolerance.data) if tolerance.data else "validation"
+        source += " (by the weights from before the refit)" * (scored != folder)
         on = f"{counted(count, 'row')} of {source}"
         lines = [["", "original", "result", "loss"]]
         lines.append(["MB", f"{self._megabytes:.2f}", f"{megabytes_of(folder):.2f}", ""])
@@ -115,4 +133,4 @@ class Baseline:
             raise UserError(f"{faults[0]}. Nothing was written.")
 
     def _scores_of(self, model: Model) -> dict[str, float]:
-        return score(self._rows.predicted_by(model), model.calibration)
+        return score(model.predictions_on(self._rows), model.calibration)

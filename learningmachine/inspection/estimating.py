@@ -56,6 +56,33 @@ def estimate(setup: Setup, data: Prepared) -> Estimate:
     return Estimate(epoch, total and total + once, network.outline)
 
 
+class Pace(NamedTuple):
+    """Seconds to build the network, for a step and for a validation; and the config's steps."""
+
+    building: float
+    step: float
+    validation: float
+    steps: int | None
+
+
+def pace_of(setup: Setup, data: Prepared, seconds: float) -> Pace:
+    """Time typical steps, for about so many seconds."""
+    with launch(setup.plan.config, 1) as dist:
+        began, trainer = time.perf_counter(), trainer_for(setup, data, dist)
+        building = time.perf_counter() - began
+
+        def timed(count: int) -> float:
+            steps, began = trainer.batches.typical(count), time.perf_counter()
+            for micro_batches in steps:
+                float(trainer.train_step(micro_batches).loss)  # which waits for a GPU
+            return (time.perf_counter() - began) / count
+
+        timed(1)  # the first makes the optimizer's state
+        step = timed(int(np.clip(seconds / timed(1), 3, _MOST_STEPS)))
+    steps_of_valid = data.valid.sizes.sum() / data.train.sizes.mean() / trainer.batches.step_size
+    return Pace(building, step, _VALIDATION_COST * step * steps_of_valid, trainer.batches.last_step)
+
+
 def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:
     """Time ever larger batches of the size of example that holds the median position."""
     sizes = data.train.sizes

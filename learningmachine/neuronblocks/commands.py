@@ -126,7 +126,7 @@ def train(options: Namespace) -> None:
         return
     force = not options.resume and bool(options.force or options.mode == "philly")
     start = run.Start(force, options.resume, _log_path(project, options, "train"))
-    model, metrics = run.train(config, start, options.devices, [_ResultLines(project)])
+    model, metrics, *_ = run.train(config, start, options.devices, [_ResultLines(project)])
     if run.torchrun_rank():
         return
     with _logged(start.log, append=True):

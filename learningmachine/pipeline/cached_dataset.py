@@ -1,5 +1,6 @@
 """A data set in a folder of the cache, so that its size does not matter to memory."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Column
+from learningmachine.data.arrays import Array, Column, Ragged
 from learningmachine.data.examples import (
     Batch,
     Collate,
@@ -95,6 +96,17 @@ class CachedDataset:
             examples = self._examples[np.arange(start, start := start + len(windows))]
             self._release()
             yield Chunk(rows, windows, examples)
+
+    def digest_of(self, part: Part) -> str:
+        """A hash of one part of all the examples."""
+        total = hashlib.sha256()
+        for column in (own for name, own in self._examples.columns.items() if name[0] == part):
+            for array in (
+                (column.values, column.offsets) if isinstance(column, Ragged) else [column]
+            ):
+                total.update(array.data)
+        self._release()
+        return total.hexdigest()
 
     def replace(self, part: Part, folder: Path, collate: Collate) -> None:
         """Take a part of the examples from the columns in another folder."""

@@ -83,9 +83,14 @@ def _in_batches(rows: Rows, texts: list[str]) -> Iterator[list[_Omission]]:
 def _without(rows: Rows, omissions: list[_Omission]) -> Rows:
     """Each row less its omission, also in the features that follow those tokens."""
     _, names, starts, stops = map(np.array, zip(*omissions, strict=True))
-    fields = dict(rows.fields)
+    fields, cells = dict(rows.fields), {}  # a member of a blend may read the cells its own way
     for name, field in fields.items():
         if isinstance(field, Tokens):
             own = names == (rows.inputs[name].aligned_with or name)
             fields[name] = field.without(starts * own, stops * own)
-    return Rows(rows.table, fields, rows.inputs)
+            cuts = zip(rows.texts(name), rows.offsets(name), own, starts, stops, strict=True)
+            cells[rows.inputs[name].column] = [
+                text[: places[start][0]] + text[places[stop - 1][1] :] if is_cut else text
+                for text, places, is_cut, start, stop in cuts
+            ]
+    return Rows(rows.table.with_columns(cells), fields, rows.inputs)

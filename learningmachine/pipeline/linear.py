@@ -1,5 +1,7 @@
-"""A linear model in NumPy: the features of each head, and the member that runs it."""
+"""A linear model in NumPy: the features of each head, and the predictor that runs them."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,8 +24,9 @@ def _one_hot(featurizer: Any, ids: Array) -> Matrix:
     return _tfidf(featurizer, (ids + featurizer.firsts).ravel(), np.ones(ids.size, "f"), offsets)
 
 
-def _dense(featurizer: Any, features: Array) -> Matrix:
-    return sparse().csr_array(features)
+def _dense(featurizer: Any, **arrays: Array) -> Array:
+    (features,) = arrays.values()
+    return features
 
 
 _FEATURES: dict[str, Callable[..., Matrix]] = {
@@ -31,7 +34,27 @@ _FEATURES: dict[str, Callable[..., Matrix]] = {
     "OneHot": _one_hot,
     "Overlap": _dense,
     "Numbers": _dense,
+    "Pretrained": _dense,  # whose output is precomputed
 }
+
+
+class Features:
+    """`[examples, features]`, as sparse and dense matrices side by side."""
+
+    def __init__(self, parts: list[Matrix]) -> None:
+        self.parts, self._cuts = parts, np.cumsum([part.shape[1] for part in parts])[:-1]
+
+    def __len__(self) -> int:
+        return int(self.parts[0].shape[0])
+
+    def __matmul__(self, weights: Array) -> Array:
+        products = map(operator.matmul, self.parts, np.split(weights, self._cuts))
+        return functools.reduce(operator.iadd, products)
+
+    def sums(self, per_example: Array) -> Array:
+        """The transposed product."""
+        parts = [part.T @ per_example for part in self.parts]
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
 
 class LinearHead:
@@ -62,10 +85,9 @@ class LinearHead:
         for name, _, own in self._readers:
             yield self._owners[name], slice(start, start := start + own.size)
 
-    def features(self, batch: Batch) -> Matrix:
-        """`[examples, features]`."""
-        parts = [read(own, **batch.inputs[name]) for name, read, own in self._readers]
-        return sparse().hstack(parts, "csr") if parts[1:] else parts[0]
+    def features(self, batch: Batch) -> Features:
+        """Those of a batch."""
+        return Features([read(own, **batch.inputs[name]) for name, read, own in self._readers])
 
     def expansion(self) -> Matrix:
         """`[features, features]`: what each stands for while the weights are solved for."""
@@ -93,7 +115,7 @@ def _readers_of(node: Node, nodes: dict[str, Node]) -> Iterator[Node]:
             yield from _readers_of(nodes[name], nodes)
 
 
-class LinearMember:
+class LinearPredictor:
     """One product of a sparse matrix for each target. It gives no loss."""
 
     def __init__(self, plan: Plan, processor: Processor, weights: Arrays) -> None:

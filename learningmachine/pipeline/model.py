@@ -45,7 +45,7 @@ Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 _ROWS_SAMPLED = 25_000
 
 
-class Member(Protocol):
+class Predictor(Protocol):
     """Fitted weights, which map a batch's arrays to each target's."""
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
@@ -57,14 +57,11 @@ class Member(Protocol):
 
 @dataclass(frozen=True)
 class Model:
-    """A processor, the members that it feeds, and a calibration of their answers.
-
-    Several members give the mean of their answers, which must be probabilities or numbers.
-    """
+    """A processor, the weights that it feeds, and a calibration of their answers."""
 
     config: Config
     processor: Processor
-    members: tuple[Member, ...]
+    predictor: Predictor
     calibration: Calibration = field(default_factory=dict)
 
     @functools.cached_property
@@ -72,11 +69,21 @@ class Model:
         """The processor's, under the calibration."""
         return calibrated(self.processor, self.calibration).problems
 
+    @property
+    def members(self) -> "tuple[Model, ...]":
+        """The models that answer for it: itself, unless it is a blend."""
+        return (self,)
+
     def evaluate(self, source: Source, cfg: DataSection) -> Scores:
         """The scores on labelled rows."""
         rows = read_labelled(source, cfg, self.processor)
         chunks = (self.processor.encode(own, labels=True) for own in rows)
         return score(self.predictions(chunks), self.calibration, keep_nan=False)
+
+    def predictions_on(self, tables: Iterable[Table]) -> Predictions:
+        """The answers on labelled rows that have passed their checks."""
+        rows = (Rows.parse(table, self.processor.inputs)[0] for table in tables)
+        return self.predictions(self.processor.encode(own, labels=True) for own in rows)
 
     def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
         """The answers on encoded, labelled rows. They are computed as they are read."""
@@ -86,15 +93,18 @@ class Model:
 
         def answers() -> Iterator[Answered]:
             for chunk in chunks:
-                decoded, losses = self.decode(chunk, PredictOptions(), share)
-                gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
-                groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
-                answered = Answered(gold, decoded, groups, losses)
+                answered = self._answered(chunk, problems, share)
                 if sum(len(rows) for rows, _ in sample) < _ROWS_SAMPLED:
                     sample.append((chunk.rows, answered))
                 yield answered
 
         return Predictions(processor, answers(), sample)
+
+    def _answered(self, chunk: Chunk, problems: Mapping[str, Problem], share: Map) -> Answered:
+        decoded, losses = self.decode(chunk, PredictOptions(), share)
+        gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
+        groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
+        return Answered(gold, decoded, groups, losses)
 
     def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""
@@ -161,30 +171,26 @@ class Model:
         """Each target's answers in the order of the rows, and its summed loss."""
         batches = list(evaluation_order(chunk.examples.sizes, self.config.training.eval_batch_size))
         places = np.argsort(np.concatenate(batches))
-        runs = [
-            list(share(functools.partial(self._run, member, chunk, options), batches))
-            for member in self.members
-        ]
+        runs = list(share(functools.partial(self._run, chunk, options), batches))
         decoded, losses = {}, {}
         for name, problem in self.problems.items():
-            stacked = (concatenate([batch[name][0] for batch in run]) for run in runs)
-            answers = [
-                problem.decode({k: c[places] for k, c in own.items()}, chunk.rows, chunk.windows)
-                for own in stacked
-            ]
-            decoded[name] = np.mean(answers, axis=0) if answers[1:] else answers[0]
-            losses[name] = np.sum([batch[name][1] for run in runs for batch in run], axis=0)
+            stacked = concatenate([batch[name][0] for batch in runs])
+            in_order = {key: column[places] for key, column in stacked.items()}
+            decoded[name] = problem.decode(in_order, chunk.rows, chunk.windows)
+            losses[name] = np.sum([batch[name][1] for batch in runs], axis=0)
         return decoded, losses
 
     def _run(
-        self, member: Member, chunk: Chunk, options: PredictOptions, indices: Array
+        self, chunk: Chunk, options: PredictOptions, indices: Array
     ) -> dict[str, tuple[Columns, Array]]:
         """For each target: what a batch leaves to decode, and its summed loss."""
         results = {}
-        for name, outputs in member.run(chunk.examples.batch(indices)).items():
+        for name, outputs in self.predictor.run(chunk.examples.batch(indices)).items():
             problem, columns = self.problems[name], outputs
             if isinstance(problem, Generative):
-                columns = problem.generate(outputs, functools.partial(member.step, name), options)
+                columns = problem.generate(
+                    outputs, functools.partial(self.predictor.step, name), options
+                )
             elif isinstance(problem, Windowed):
                 columns = problem.collect(outputs)
             results[name] = columns, summed_loss(outputs)

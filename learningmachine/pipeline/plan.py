@@ -15,10 +15,11 @@ from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.errors import UserError, listed, located, quoted, suggest
 from learningmachine.layers.specs import Input, InputSignature, Seq, Spec, input_kind
 from learningmachine.options import as_list, signature_in
+from learningmachine.problems.capabilities import Blendable
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import FEATURIZER_OF, LAYERS, PROBLEMS
 
-_LINEAR_LAYERS = ("TfIdf", "OneHot", "Overlap", "Numbers", "Concat")
+_LINEAR_LAYERS = ("TfIdf", "OneHot", "Overlap", "Numbers", "Pretrained", "Concat")
 _LINEAR_HEADS = {"Classifier": None, "Regressor": "MSELoss"}  # each with its default `loss`
 
 
@@ -76,12 +77,23 @@ def plan_of(config: Config) -> Plan:
                 f"{config.where('targets', name)}: a linear model predicts classes, labels or"
                 f" numbers, and cannot do {problem.kind}. Choose another template."
             )
+        if config.partners and not isinstance(problem, Blendable):
+            raise UserError(
+                f"{config.where('blend')}: answers of {problem.kind} cannot be pooled. Remove this"
+                " key, or let `auto` pick one model."
+            )
+    for member in [config, *(own.config for own in config.partners)] if config.partners else []:
+        if member.training.init_from:
+            raise UserError(
+                f"{member.where('training', 'init_from')}: the members of a blend need the same"
+                " labels, so none starts from another model. Remove this key, or `blend`."
+            )
     nodes = _Wiring(config, problems).nodes
-    featurizers = {
-        node.id: FEATURIZER_OF[node.layer](len(node.inputs), node.options)
-        for node in nodes.values()
-        if node.signature.reads_data and node.owner == node.id
-    }
+    featurizers = {}
+    for node in nodes.values():
+        if node.signature.reads_data and node.owner == node.id:
+            with located(node.where()):
+                featurizers[node.id] = FEATURIZER_OF[node.layer](len(node.inputs), node.options)
     plan = Plan(config, tuple(nodes.values()), featurizers, problems)
     return _as_linear(plan) if config.training.solver else plan
 
@@ -99,6 +111,13 @@ def _as_linear(plan: Plan) -> Plan:
             raise UserError(
                 f"{node.where()}: `training.solver` fits only {listed(_LINEAR_LAYERS)}"
                 f" under a head, and not {node.layer}. Remove one or the other."
+            )
+        if node.layer == "Pretrained" and not (
+            node.options["freeze"] is True and node.options["output"] in ("mean", "first")
+        ):
+            raise UserError(
+                f"{node.where()}: a solver trains no encoder, and takes one vector for a row."
+                " Write `freeze: true` and `output: mean`."
             )
         needed = {"dim": 0, "projection": True, "loss": _LINEAR_HEADS.get(node.layer)}
         for option, value in needed.items():

@@ -32,7 +32,7 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         own = replace(config, data=replace(config.data, fold=(number, count)), output=folder.path)
         resume = bool(start.resume and folder.checkpoints.all())
         with located(f"Fold {number} of {count}"):
-            scores.append(run.train(own, replace(start, resume=resume), devices)[1]["test"])
+            scores.append(run.train(own, replace(start, resume=resume), devices).metrics["test"])
         manifest.remove(_SUMMARY)  # it was about the folds replaced
     if (config.output / f"fold-{count + 1}").exists():
         log.warning("The folders from fold-%d on are of an earlier run.", count + 1)

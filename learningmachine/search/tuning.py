@@ -6,25 +6,24 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
 
+from learningmachine.config.blends import without_template
 from learningmachine.config.config import Config, as_plain
 from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import TuneSection
-from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import draft_beside, drafts_in, remove
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.search.space import space_of, suggested, try_out
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
-from learningmachine.storage.run_folder import locked
+from learningmachine.storage.run_folder import BEST, locked
 from learningmachine.training import run
 from learningmachine.training.callbacks import Callback, Run
 from learningmachine.training.early_stopping import EarlyStopping
@@ -32,10 +31,8 @@ from learningmachine.training.preparation import check_before_reading, prepare, 
 
 log = logging.getLogger(__name__)
 
-_STUDY, _BEST = "study.db", "best.yaml"
+_STUDY = "study.db"
 _USUAL_TRIALS, _RANDOM_TRIALS, _UNPRUNED_TRIALS = 20, 6, 3
-_BLIND = ["data.test=null", "data.monitor=null", "data.fold=null", "training.test_each_best=false"]
-_QUICK = ["training.report=false", "training.checkpoints={every_epochs: null}"]
 
 
 class _Pruner(Callback):
@@ -72,8 +69,8 @@ class Search:
         try_out(self._space, config, self._load)
         check_folder(self._folder, flag="--output")
         self._manifest, self._force = Manifest(self._folder), force
-        self._manifest.refuse_others([_STUDY, _BEST])
-        if (self._folder / _BEST).exists() and path.samefile(self._folder / _BEST):
+        self._manifest.refuse_others([_STUDY, BEST])
+        if (self._folder / BEST).exists() and path.samefile(self._folder / BEST):
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
         check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
         blind, digests = plan.config, (setup := set_up(plan)).digests
@@ -121,9 +118,8 @@ class Search:
         return load_config(self._path, [*self._overrides, *changes])
 
     def _for_trial(self, changes: list[str], output: Path) -> Config:
-        config = self._load([*changes, *_BLIND, *_QUICK])
-        data = replace(config.data, cache=config.data.cache or self._folder / "cache")
-        return replace(config, data=data, output=output)
+        config = self._load([*changes, "data.fold=null"])
+        return run.as_trial(config, output, self._folder / "cache")
 
     def _remove_study(self) -> None:
         refusal = f"{self._folder}: another worker is at this study. End it, or leave --force out."
@@ -131,7 +127,7 @@ class Search:
             with locked(scratch, refusal):
                 pass
             remove(scratch)
-        self._manifest.remove(_STUDY, _BEST)
+        self._manifest.remove(_STUDY, BEST)
 
     def _open_study(self, stack: ExitStack) -> Any:
         optuna, file, settled = self._optuna, self._manifest.claim(_STUDY), self._settled
@@ -173,13 +169,11 @@ class Search:
         folder = self._scratch / f"trial-{trial.number}"
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
         try:
-            with log_held_back():
-                config = self._for_trial(changes, folder)
-                _, metrics = run.train(config, run.Start(), 1, [pruner])
-            score = metrics["valid"][self._stopping.metric]
+            fit = run.trial(self._for_trial(changes, folder), [pruner])
+            score = fit.metrics["valid"][self._stopping.metric]
             if math.isnan(score):
                 raise UserError("its score is undefined.")
-        except (UserError, RuntimeError, MemoryError) as error:
+        except run.FAILURES as error:
             log.warning("%s failed: %s", name, error)
             self._study.tell(trial, state=states.FAIL)
             return
@@ -193,11 +187,10 @@ class Search:
             self._write_best()
 
     def _write_best(self) -> Path:
-        path = self._folder / _BEST
+        path = self._folder / BEST
         with FileLock(self._folder / ".lock"):
             best = self._study.best_trial
-            keys = self._load(best.user_attrs["changes"]).document.value
-            keys = {key: value for key, value in keys.items() if key not in ("tune", "template")}
+            keys = without_template(self._load(best.user_attrs["changes"]))
             note = f"Trial {best.number}: {self._stopping.metric} {best.value:.4f} on validation."
-            self._manifest.write_text(_BEST, config_text(keys, path, {(): [note]}))
+            self._manifest.write_text(BEST, config_text(keys, path, {(): [note]}))
         return path

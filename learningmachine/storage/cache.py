@@ -19,17 +19,26 @@ _OURS = re.compile(rf"[0-9a-f]{{{_KEY_LENGTH}}}(\.lock)?")
 
 def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
     """The entry for some settings. Of the processes that ask at once, one builds it."""
-    key = hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest()[:_KEY_LENGTH]
-    entry = folder / key
+    entry = _entry(folder, settings)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         if not _is_whole(entry):
-            for leftover in (entry, *folder.glob(f".{key}.*")):
+            for leftover in (entry, *folder.glob(f".{entry.name}.*")):
                 remove(leftover)
             with atomic_folder(entry) as draft:
                 build(draft)
                 (draft / _LISTING).write_text(json.dumps(_sizes(draft)), encoding="ascii")
     return entry
+
+
+def found(folder: Path, settings: Any) -> Path | None:
+    """The entry for some settings, if it is there and whole."""
+    return entry if _is_whole(entry := _entry(folder, settings)) else None
+
+
+def _entry(folder: Path, settings: Any) -> Path:
+    key = hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest()
+    return folder / key[:_KEY_LENGTH]
 
 
 def clear(folder: Path, keeping: Container[Path] = ()) -> None:

@@ -21,7 +21,8 @@ from learningmachine.errors import import_extra
 from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
-FILES = (MANIFEST, NETWORK, "step-*.onnx", DESCRIPTION, "vocabularies.json")
+MEMBERS = "member-[0-9]*"
+FILES = (MANIFEST, NETWORK, "step-*.onnx", DESCRIPTION, "vocabularies.json", MEMBERS)
 INPUT, OUTPUT = "in", "out"
 
 
@@ -53,7 +54,7 @@ def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
     write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
 
 
-class OnnxMember:
+class OnnxPredictor:
     """Arrays to arrays, by ONNX Runtime."""
 
     def __init__(self, folder: Path) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +29,9 @@ from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.options import options_of
-from learningmachine.pipeline.linear import LinearMember
-from learningmachine.pipeline.model import Member, Model
+from learningmachine.pipeline.blend import Blend
+from learningmachine.pipeline.linear import LinearPredictor
+from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.pipeline.plan import plan_of, problems_of
 from learningmachine.pipeline.processor import Processor, Reader
 from learningmachine.pipeline.scores import Calibration
@@ -40,13 +42,14 @@ from learningmachine.storage import export_folder
 from learningmachine.storage.quantization import dequantized
 
 if TYPE_CHECKING:
-    from learningmachine.network.member import TorchMember
+    from learningmachine.network.predictor import TorchPredictor
 
 log = logging.getLogger(__name__)
 
 VOCABULARIES, WEIGHTS = "vocabularies.json", "weights.safetensors"
 FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 """The description is written last, so a folder that has one is whole."""
+CONTENTS = (*FILES, export_folder.MEMBERS)
 _CHECKSUM = "crc32"
 
 
@@ -57,8 +60,20 @@ def is_model(folder: Path) -> bool:
 
 def files_in(path: Path) -> list[Path]:
     """Those of the model, or of the export, that a path means."""
-    folder = find_model(path)
-    return [file for name in (*FILES, "*.onnx") for file in sorted(folder.glob(name))]
+    folders, names = member_folders(find_model(path)), (*FILES, "*.onnx")
+    return [file for own in folders for name in names for file in sorted(own.glob(name))]
+
+
+def member_folder(folder: Path, number: int) -> Path:
+    """Where a blend has a member, counted from 0. The first has the blend's own folder."""
+    return folder / f"member-{number + 1}" if number else folder
+
+
+def member_folders(folder: Path) -> list[Path]:
+    """Those of a blend's members, or else the model's own."""
+    with reading(folder / DESCRIPTION):
+        count = len(read_description(folder).get("blend", {"weights": [1]})["weights"])
+    return [member_folder(folder, number) for number in range(count)]
 
 
 def megabytes_of(path: Path) -> float:
@@ -80,8 +95,22 @@ def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None
 
 def copy_model(source: Path, folder: Path) -> None:
     """Give a model a second folder."""
-    for name in FILES:
-        link(source / name, folder / name)
+    for number, own in enumerate(member_folders(source)):
+        for name in FILES:
+            link(own / name, member_folder(folder, number) / name)
+
+
+def assemble(folder: Path, model: Model, sources: Sequence[Path]) -> None:
+    """Put a model together from its members, which are stored as models of their own."""
+    for number, source in enumerate(sources):
+        copy_model(source, member_folder(folder, number))
+    describe(folder, model)
+
+
+def describe(folder: Path, model: Model) -> None:
+    """Write `model.json`, for each member too."""
+    for number, own in enumerate([model, *model.members[1:]]):
+        write_text(member_folder(folder, number) / DESCRIPTION, description_of(own))
 
 
 def remove_model(folder: Path) -> None:
@@ -121,40 +150,55 @@ def description_of(model: Model) -> str:
         },
         "readers": {n: {"view": r.owner, "inputs": r.inputs} for n, r in processor.readers.items()},
     }
+    if isinstance(model, Blend):
+        states = {name: own.state for name, own in model.members[0].problems.items()}
+        first = _calibration_among(states, processor)
+        description["blend"] = {"weights": model.weights, "first_calibration": first}
     return to_json(description, indent=1) + "\n"
 
 
 def load_model(folder: Path, config: Config | None = None) -> Model:
     """Open a model, a run folder that holds one, or an export. A `config` can name the device."""
-    exported = (folder / export_folder.MANIFEST).exists()
-    stored, processor = load_processor(folder := folder if exported else find_model(folder))
-    if config:
-        _warn_of_differences(config, stored, folder)
-    member: Member
-    if exported:
-        member = export_folder.OnnxMember(folder)
-    elif stored.training.solver:
-        with reading(folder / DESCRIPTION):
-            member = LinearMember(plan_of(stored), processor, load_weights(folder))
-    else:
-        member = load_network(folder, stored, processor, config)
-    model = Model(stored, processor, (member,), load_calibration(folder, processor))
+    folder = folder if (folder / export_folder.MANIFEST).exists() else find_model(folder)
+    model = _load_member(folder, config)
+    if config and not config.auto:
+        _warn_of_differences(config, model.config, folder)
     with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
-        row = {cfg.column: "1" for cfg in processor.inputs.values()}
+        if blend := read_description(folder).get("blend"):
+            first = dataclasses.replace(model, calibration=blend["first_calibration"])
+            others = []
+            for own in member_folders(folder)[1:]:
+                with reading(own):
+                    others.append(_load_member(own, config))
+            model = Blend.of([first, *others], blend["weights"], model.calibration)
+        row = {cfg.column: "1" for cfg in model.processor.inputs.values()}
         next(model.predict([row], DataSection(), PredictOptions()))
     return model
 
 
+def _load_member(folder: Path, config: Config | None) -> Model:
+    stored, processor = load_processor(folder)
+    predictor: Predictor
+    if (folder / export_folder.MANIFEST).exists():
+        predictor = export_folder.OnnxPredictor(folder)
+    elif stored.needs_torch:
+        predictor = load_network(folder, stored, processor, config)
+    else:
+        with reading(folder / DESCRIPTION):
+            predictor = LinearPredictor(plan_of(stored), processor, load_weights(folder))
+    return Model(stored, processor, predictor, load_calibration(folder, processor))
+
+
 def load_network(
     folder: Path, stored: Config, processor: Processor, config: Config | None = None
-) -> "TorchMember":
+) -> "TorchPredictor":
     """A model's weights in torch. A `config` can name the device."""
-    from learningmachine.network.member import TorchMember, devices_of  # these need torch
+    from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
 
     (device,), weights = devices_of(config, 1), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):
         _require_registered(LAYERS, [entry.layer for entry in stored.architecture], stored)
-        return TorchMember.from_weights(plan_of(stored), processor, weights, device)
+        return TorchPredictor.from_weights(plan_of(stored), processor, weights, device)
 
 
 def _require_registered(registry: Registry, names: list[Any], stored: Config) -> None:
@@ -211,12 +255,15 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
 def load_calibration(folder: Path, processor: Processor) -> Calibration:
     """Read a model's temperatures and thresholds, which are stored among its targets' states."""
     with reading(folder / DESCRIPTION):
-        states = read_description(folder)["targets"]
-        return {
-            name: {problem.calibrated_key: states[name][problem.calibrated_key]}
-            for name, problem in processor.problems.items()
-            if isinstance(problem, Calibrated)
-        }
+        return _calibration_among(read_description(folder)["targets"], processor)
+
+
+def _calibration_among(states: dict[str, Any], processor: Processor) -> Calibration:
+    return {
+        name: {problem.calibrated_key: states[name][problem.calibrated_key]}
+        for name, problem in processor.problems.items()
+        if isinstance(problem, Calibrated)
+    }
 
 
 def load_weights(folder: Path) -> Arrays:

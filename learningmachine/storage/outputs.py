@@ -14,7 +14,7 @@ from learningmachine.pipeline.model import Model
 from learningmachine.storage import export_folder
 from learningmachine.storage.checkpoints import Checkpoints
 from learningmachine.storage.manifest import MANIFEST, Manifest
-from learningmachine.storage.model_folder import FILES, is_model
+from learningmachine.storage.model_folder import CONTENTS, is_model
 
 
 def check_output(
@@ -71,8 +71,8 @@ def check_model_folder(out: Path, source: Path, *, replace: bool) -> None:
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
     check_folder(real.parent, out)
-    names = {file.name for file in out.iterdir()} if out.exists() else set()
-    if names and not (is_model(out) and names <= set(FILES)):
+    names = list(out.iterdir()) if out.exists() else []
+    if names and not (is_model(out) and all(any(map(own.match, CONTENTS)) for own in names)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
     of_a_run = real.name == "model" and (real.parent / "history.jsonl").exists()
     if names and (of_a_run or out.samefile(source)):

@@ -3,7 +3,7 @@
 import json
 import logging
 import logging.handlers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,9 @@ from learningmachine.storage.outputs import check_folder
 
 log = logging.getLogger(__name__)
 
-LOG, REPORT = Path("train.log"), "report.html"
+LOG, REPORT, BEST = Path("train.log"), "report.html", "best.yaml"
 _METRICS, _HISTORY, _EVIDENCE, _LOCK = "metrics.json", "history.jsonl", "report.json", ".lock"
+_RESULTS = (_METRICS, _EVIDENCE, REPORT)
 
 
 class _LogFile(logging.FileHandler):
@@ -119,7 +120,12 @@ class RunFolder:
                     f"{config.where('training', key)}: this model is in the run's own folder, where"
                     " the run would replace it. Choose another folder with --output."
                 )
-        names = [_METRICS, _HISTORY, *([REPORT, _EVIDENCE] if training.report else [])]
+        names = [
+            _METRICS,
+            _HISTORY,
+            *[BEST] * bool(config.auto),
+            *([REPORT, _EVIDENCE] if training.report else []),
+        ]
         self.manifest.refuse_others([*names, *([LOG.name] if self._log == LOG else [])])
         for folder in (self.model, *self.checkpoints.path.glob(f"step-{'[0-9]' * 8}")):
             for name in () if model_folder.is_model(folder) else PARTS:
@@ -146,7 +152,7 @@ class RunFolder:
 
     def start(self, resumed: Checkpoint | None, cache_entries: list[Path]) -> None:
         """Go back to how things were at a checkpoint, or else to nothing. Begin the log."""
-        if not self._replacing and self.replacement.exists():
+        if not self.is_replacing and self.replacement.exists():
             log.warning("The unfinished run in %s is discarded.", self.replacement)
             remove(self.replacement)
         if not resumed and model_folder.is_model(self.model):
@@ -154,29 +160,38 @@ class RunFolder:
         for folder in (self.path, self.model, self.checkpoints.path):
             remove_drafts(folder)
         cache.clear(self.cache, keeping=cache_entries)
-        if not self._replacing:
-            self.manifest.remove(_METRICS, _EVIDENCE, REPORT, *([] if resumed else [_HISTORY]))
+        if not self.is_replacing:
+            self.manifest.remove(*_RESULTS, *([] if resumed else [_HISTORY]))
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():
             self._take_model(resumed.best_model)
         if not resumed:
             self.manifest.remove(f"{self.events.name}/*")
+        self._begin_log(append=bool(resumed))
+
+    def reopen(self) -> None:
+        """Go on with a search, which has no checkpoint."""
+        if self.replacement.exists():
+            self._work_in(self.replacement)
+        self._begin_log(append=True)
+
+    def _begin_log(self, *, append: bool) -> None:
         path = self._log and self.path / self._log
         if path and path.parent == self.path:
             self.manifest.claim(path.name)
-        self._log_lines.setTarget(log_file(path, append=bool(resumed)))
+        self._log_lines.setTarget(log_file(path, append=append))
         self._log_lines.flush()
-        if self._replacing:
+        if self.is_replacing:
             log.info("The earlier run stays until this one, in %s, has ended.", self.replacement)
 
     def finish(self) -> None:
         """Put a replacement in the earlier run's place. If that breaks off, it can be resumed."""
-        if not self._replacing:
+        if not self.is_replacing:
             return
         model, checkpoints, history = self.model, self.checkpoints.all(), self._history
         self._work_in(self.path)
         self._take_model(model)
-        self.manifest.remove(_METRICS, _EVIDENCE, REPORT)
+        self.manifest.remove(*_RESULTS)
         link(history, self.manifest.claim(_HISTORY))
         self.checkpoints.remove_after(-1)
         for checkpoint in checkpoints:
@@ -191,9 +206,14 @@ class RunFolder:
         with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
             model_folder.save_model(draft, model, weights)
 
+    def assemble_model(self, model: Model, sources: Sequence[Path]) -> None:
+        """Store a model whose members are stored already."""
+        with atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
+            model_folder.assemble(draft, model, sources)
+
     def write_history(self, lines: list[dict[str, Any]]) -> None:
         """Store a line for each validation."""
-        if not (self._replacing or self.manifest.owns(_HISTORY)):
+        if not (self.is_replacing or self.manifest.owns(_HISTORY)):
             self.manifest.claim(_HISTORY)
         write_text(self._history, "".join(to_json(line) + "\n" for line in lines))
 
@@ -206,14 +226,16 @@ class RunFolder:
         stored = {"format_version": FORMAT_VERSION} | evidence
         self.manifest.write_text(_EVIDENCE, to_json(stored) + "\n")
 
+    def history(self) -> list[dict[str, Any]]:
+        """A line for each validation."""
+        with reading(self._history):
+            return list(map(json.loads, self._history.read_bytes().splitlines()))
+
     def results(self) -> dict[str, Any]:
         """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
         if not self._history.is_file():
             raise UserError(f"{self.path}: there is no run here. Name a run, or one of its folds.")
-        with reading(self._history):
-            results: dict[str, Any] = {
-                "history": list(map(json.loads, self._history.read_bytes().splitlines()))
-            }
+        results: dict[str, Any] = {"history": self.history()}
         for name, file in (("metrics", _METRICS), ("evidence", _EVIDENCE)):
             with reading(self.path / file) as path:
                 stored = json.loads(path.read_bytes()) if path.exists() else {}
@@ -223,10 +245,10 @@ class RunFolder:
 
     def _work_in(self, folder: Path) -> None:
         self.model, self.checkpoints = folder / "model", Checkpoints(folder / "checkpoints")
-        self._history, self._replacing = folder / _HISTORY, folder == self.replacement
+        self._history, self.is_replacing = folder / _HISTORY, folder == self.replacement
 
     def _take_model(self, source: Path) -> None:
-        with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
+        with atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
             model_folder.copy_model(source, draft)
 
     def _remove(self, created: list[Path]) -> None:

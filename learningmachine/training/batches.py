@@ -48,6 +48,13 @@ class Batches:
         while True:  # between two steps, the code for a batch would have left the CPU's caches
             yield from list(islice(parts, 1 if self._cfg.workers else _MADE_AT_ONCE))
 
+    def typical(self, count: int) -> list[list[MicroBatch]]:
+        """The batches of so many steps, whose sizes are spread as those of a whole pass are."""
+        order = training_order(self._sizes, self.step_size, self._cfg.seed, 1)
+        order.sort(key=lambda own: len(own) * self._examples.sizes[own].max())
+        places = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
+        return [self._part(order[place])[1] for place in places]
+
     def _indices(self, step: int) -> Iterator[Array]:
         passes, done = divmod(step, self._per_pass)
         for number in count(passes + 1):

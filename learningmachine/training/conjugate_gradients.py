@@ -14,11 +14,13 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.pipeline.linear import Features
 
 _CELLS_AT_ONCE = 2**22  # of the scores, or of the weights: more classes are solved in turns
 _BYTES_IN_MEMORY = 2**28
 _NEWTON_STEPS = 2
 _TINY = 1e-30
+_PRIOR_COUNT = 0.6  # in TF-IDF weights, of which a row's squares sum to 1
 
 
 class Design:
@@ -27,17 +29,17 @@ class Design:
     The product is never formed. Blocks that memory is not to hold wait in a file in `scratch`.
     """
 
-    def __init__(self, blocks: Iterable[Matrix], expansion: Matrix, scratch: Path) -> None:
+    def __init__(self, blocks: Iterable[Features], expansion: Matrix, scratch: Path) -> None:
         self._expansion = expansion.copy()
         self._expansion.resize((expansion.shape[0], expansion.shape[1] + 1))  # for the bias
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._held: list[Matrix] = []
+        self._held: list[Features] = []
         self._stored = self.rows = size = 0
         squares = np.zeros(expansion.shape[0])
         for block in blocks:
-            self.rows += block.shape[0]
-            squares += np.bincount(block.indices, block.data**2, len(squares))
-            if (size := size + block.data.nbytes + block.indices.nbytes) < _BYTES_IN_MEMORY:
+            self.rows += len(block)
+            squares += np.concatenate(list(map(_squares, block.parts)))
+            if (size := size + sum(map(_bytes, block.parts))) < _BYTES_IN_MEMORY:
                 self._held.append(block)
             else:
                 pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
@@ -65,19 +67,29 @@ class Design:
 
     def sums(self, per_row: Array) -> Array:
         """`[features, columns]`: the transposed product."""
-        total, start = np.float32(0), 0
+        total, start = np.empty(0), 0
         for block in self._blocks():
-            part = block.T @ per_row[start : (start := start + block.shape[0])]
-            total = np.add(part, total, out=part) if start > block.shape[0] else part
+            part = block.sums(per_row[start : (start := start + len(block))])
+            total = np.add(part, total, out=part) if start > len(block) else part
         sums = self._expansion.T @ total
         sums[-1] = per_row.sum(axis=0)
         return sums
 
-    def _blocks(self) -> Iterator[Matrix]:
+    def _blocks(self) -> Iterator[Features]:
         yield from self._held
         self._file.seek(0)
         for _ in range(self._stored):
             yield pickle.load(self._file)
+
+
+def _squares(part: Matrix) -> Array:
+    if isinstance(part, np.ndarray):
+        return _dot(part, part)
+    return np.bincount(part.indices, part.data**2, part.shape[1])
+
+
+def _bytes(part: Matrix) -> int:
+    return int(part.nbytes if isinstance(part, np.ndarray) else 2 * part.data.nbytes)
 
 
 class Solution(NamedTuple):
@@ -95,6 +107,7 @@ def solve(
     factors: Array,
     *,
     hinge: bool,
+    naive_bayes: float = 0,
     tolerance: float,
     max_iterations: int,
 ) -> Solution:
@@ -106,13 +119,14 @@ def solve(
         costs: One for each row.
         factors: For each column, one on the costs of the rows that have a 1.
         hinge: The squared hinge loss, and not the squared error.
+        naive_bayes: With `hinge`, the share of each weight's variance that its feature's log-count
+            ratio sets.
         tolerance: It stops when an iteration lowers the objective by less than this share.
         max_iterations: Or after so many.
     """
     targets, count = sparse().csc_array(targets), targets.shape[1]
     turns = -(-count * max(design.rows, len(design.squares)) // _CELLS_AT_ONCE)
-    # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
-    scaling = (1 + 2 * costs.mean(dtype=np.float32) * design.squares[:, None]) ** -0.5
+    curvatures = 2 * costs.mean(dtype=np.float32) * design.squares[:, None]
     weights, biases, iterations = [], [], 0
     for columns in np.array_split(np.arange(count), min(turns, count)):
         gold, roots = targets[:, columns].toarray(), np.sqrt(costs, dtype=np.float32)[:, None]
@@ -122,15 +136,49 @@ def solve(
         else:
             signs, slacks = roots, roots * gold
         floor = 0 if hinge else -np.inf
-        found, taken = _descend(design, signs, slacks, floor, scaling, tolerance, max_iterations)
+        space: Design | _Scaled = design
+        scales = np.ones((1, 1), np.float32)
+        if hinge and naive_bayes:
+            space = _Scaled(design, scales := _log_count_scales(design, signs, naive_bayes))
+        # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
+        scaling = (1 + curvatures * scales**2) ** -0.5
+        found, taken = _descend(space, signs, slacks, floor, scaling, tolerance, max_iterations)
+        found *= scales
         weights.append(design.folded(found).T)
         biases.append(found[-1])
         iterations = max(iterations, taken)
     return Solution(np.concatenate(weights), np.concatenate(biases), iterations)
 
 
+class _Scaled(NamedTuple):
+    """A design whose features have a factor for each column."""
+
+    design: Design
+    scales: Array
+
+    def scores(self, weights: Array) -> Array:
+        return self.design.scores(weights * self.scales)
+
+    def sums(self, per_row: Array) -> Array:
+        return self.design.sums(per_row) * self.scales
+
+
+def _log_count_scales(design: Design, signs: Array, share: float) -> Array:
+    """Their squares average 1, so that `c` keeps its meaning. A row of no cost is not counted."""
+    sides = [side.astype(np.float32) for side in (signs > 0, signs < 0)]
+    rows = [side.sum(axis=0) + 0.5 for side in sides]
+    ours, theirs = (
+        abs(design.sums(side)) * (sum(rows) / own) + _PRIOR_COUNT
+        for side, own in zip(sides, rows, strict=True)
+    )
+    variances, usage = np.log(ours / theirs) ** 2, design.squares[:-1]
+    variances /= usage @ variances[:-1] / (usage.sum() + _TINY) + 1e-9
+    variances[-1] = 1
+    return np.sqrt(1 - share + share * variances)
+
+
 def _descend(
-    design: Design,
+    design: Design | _Scaled,
     signs: Array,
     slacks: Array,
     floor: float,

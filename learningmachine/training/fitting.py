@@ -17,11 +17,11 @@ from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.callbacks import Callback, Records, Run, callbacks_of, with_callbacks
 from learningmachine.training.checkpointer import Checkpointer
 from learningmachine.training.distributed import DistContext
+from learningmachine.training.fit import Fit
 from learningmachine.training.hooks import with_progress, with_samples, with_tensorboard
 from learningmachine.training.precision import set_precision
 from learningmachine.training.precomputing import precompute
 from learningmachine.training.preparation import Prepared, Setup, set_up
-from learningmachine.training.run import Fit
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class GradientFitter:
         valid = (
             trainer.best_predictions or trainer.model.predictions(data.valid, self.dist.map).kept()
         )
-        return Fit(trainer.model, valid, metrics, trainer.network.outline)
+        return Fit(trainer.model, metrics, valid, [trainer.network.outline], self.folder.model)
 
     def _hooks(self, trainer: Trainer) -> Iterator[Hook]:
         yield with_progress
@@ -91,7 +91,7 @@ def trainer_for(
 ) -> Trainer:
     """The loop, around a network with its initial weights."""
     config = setup.plan.config
-    network = _initial_network(setup, data).to(dist.devices[0])
+    network = initial_network(setup, data).to(dist.devices[0])
     if precomputed:
         precompute(network, data)
     set_precision(network, config)
@@ -107,7 +107,8 @@ def trainer_for(
     return trainer
 
 
-def _initial_network(setup: Setup, data: Prepared) -> Network:
+def initial_network(setup: Setup, data: Prepared) -> Network:
+    """With random weights, or those of an encoder or an earlier model."""
     config = setup.plan.config
     torch.manual_seed(config.training.seed)
     network, copied = Network(setup.plan, data.processor), []

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -24,10 +23,11 @@ from torch import distributed
 from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.errors import LostProcessError, UserError
-from learningmachine.network.member import devices_of
+from learningmachine.network.predictor import devices_of
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.registry import run_plugins
 from learningmachine.training.distributed import DistContext
+from learningmachine.training.processes import end_with_the_parent, started
 from learningmachine.training.run import Start, torchrun_rank, train_in_process
 
 _OF_THE_BACKEND = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", re.IGNORECASE)
@@ -56,7 +56,6 @@ def launch(config: Config, devices: int) -> AbstractContextManager[DistContext]:
 def _with_workers(config: Config, dist: DistContext) -> Iterator[DistContext]:
     threads = torch.get_num_threads()
     share = max(1, threads // dist.world_size)
-    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
     workers: dict[int, subprocess.Popen[bytes]] = {}
 
     def last_words() -> str:
@@ -74,16 +73,13 @@ def _with_workers(config: Config, dist: DistContext) -> Iterator[DistContext]:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (scratch / "config").write_bytes(pickle.dumps(config))
         for rank in range(1, dist.world_size):
-            worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, scratch, str(rank), str(dist.world_size)],
-                stdin=subprocess.PIPE,  # which closes when this process ends, however it ends
-                stdout=subprocess.DEVNULL,
-                stderr=stack.enter_context((scratch / f"{rank}.log").open("wb")),
-                env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": str(share)},
-                start_new_session=True,  # Ctrl-C is for the main process, which tells the others
+            workers[rank] = stack.enter_context(
+                started(
+                    *(__name__, scratch, rank, dist.world_size),
+                    stderr=stack.enter_context((scratch / f"{rank}.log").open("wb")),
+                    variables={"OMP_NUM_THREADS": str(share)},
+                )
             )
-            workers[rank] = stack.enter_context(worker)
-            stack.callback(worker.kill)  # it holds nothing that could be lost
         stack.callback(torch.set_num_threads, threads)
         torch.set_num_threads(share)
         # Torch would wait in vain for one that has died before it joined.
@@ -122,12 +118,7 @@ def _joined(
 
 def _work(scratch: Path, rank: int, world_size: int) -> None:
     """The program of a worker."""
-
-    def end_with_the_main_process() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_the_main_process, daemon=True).start()
+    end_with_the_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     config = pickle.loads((scratch / "config").read_bytes())
     run_plugins(config.plugins)

@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +17,20 @@ from learningmachine.data.text.ngrams import Matrix, sparse
 from learningmachine.errors import counted, listed, located
 from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.corpus import folds_of
-from learningmachine.pipeline.linear import LinearHead, LinearMember
-from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.linear import Features, LinearHead, LinearPredictor
+from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Chunk
-from learningmachine.pipeline.scores import Predictions, calibrate, describe_scores, score
+from learningmachine.pipeline.scores import (
+    Calibration,
+    Predictions,
+    calibrate,
+    describe_scores,
+    score,
+)
 from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
 from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.storage import before_refit
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.callbacks import (
     Callback,
@@ -32,12 +41,16 @@ from learningmachine.training.callbacks import (
     with_callbacks,
 )
 from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.fit import Fit
 from learningmachine.training.preparation import Prepared, Setup, set_up
-from learningmachine.training.run import Fit
+
+if TYPE_CHECKING:
+    from learningmachine.network.network import Network
 
 log = logging.getLogger(__name__)
 
 _KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_size", "device"}
+_KEYS_IN_USE |= {"megabytes", "sample"}
 _POSITIONS_A_BLOCK = 2**20
 # Margins as log-odds, roughly. Calibration starts from these.
 _OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
@@ -55,23 +68,22 @@ class SolverFitter:
         config, setup = plan.config, set_up(plan)
         if unused := sorted(config.given.get("training", {}).keys() - _KEYS_IN_USE):
             log.warning("%s: a solver has no use for %s.", config.where("training"), listed(unused))
-        self._plan = setup.plan
+        self._setup = setup
         return setup
 
     def fit(self, data: Prepared) -> Fit:
         """Fit, calibrate and store a model."""
-        plan, config, began = self._plan, self._plan.config, time.perf_counter()
+        config, began = self._setup.plan.config, time.perf_counter()
         if config.template:
             log.info("The model is a template, which `zoo show %s` prints.", config.template)
-        solved = solved_for(plan, data)
-        model, valid = solved.validated()
+        solved = solved_for(self._setup, data)
+        valid = solved.validated()
         for target, problem in valid.processor.problems.items():
             if isinstance(problem, MultiLabel) and solved.validates:
                 held_out = [(own.gold[target], own.decoded[target]) for own in valid.chunks]
                 solved.sharpen(target, problem.sharpness(held_out))
-                model, valid = solved.validated()
-        if solved.validates:
-            model = replace(model, calibration=calibrate(valid))
+                valid = solved.validated()
+        model = solved.model(calibrate(valid) if solved.validates else {})
         scores, seconds = (
             score(valid, model.calibration, keep_nan=False),
             time.perf_counter() - began,
@@ -103,15 +115,18 @@ class SolverFitter:
         self._folder.start(None, data.entries)
         run = Run(self._folder.path, None, lambda: None, record.epoch, record.step)
         for _ in with_callbacks([record], [*callbacks_of(config.training), *self._callbacks], run):
-            self._folder.write_model(model, solved.weights)
+            self._folder.write_model(model, solved.frozen | solved.weights)
+            if config.refits:
+                earlier = solved.unrefit or solved.weights
+                before_refit.keep(data.entries[0].parent, self._folder.model, earlier)
             self._folder.write_history([record.as_line()])
             self._folder.finish()
         metrics = {"best_epoch": record.epoch, "best_step": record.step, "valid": scores}
         if not data.holds_out:
             metrics["validated_on"] = "folds" if solved.by_fold else "train"
-        return Fit(
-            model, valid, metrics | ({"monitor": monitor} if monitor else {}), solved.outline
-        )
+        metrics |= {"refit": True} if solved.unrefit else {}
+        metrics |= {"monitor": monitor} if monitor else {}
+        return Fit(model, metrics, valid, [solved.outline], self._folder.model)
 
 
 @dataclass
@@ -124,27 +139,53 @@ class Solved:
     by_fold: list[Arrays]
     folds: Array
     """The fold of each training example."""
+    unrefit: Arrays | None
+    """Under `refit`, the weights that have not seen the validation rows."""
     iterations: int
+    encoders: "Network | None"
+    """The torch network, if it has a frozen encoder."""
+
+    @cached_property
+    def frozen(self) -> Arrays:
+        """The arrays to store beside those that were solved for."""
+        if not self.encoders:
+            return {}
+        from learningmachine.network.weights import weights_of
+
+        return weights_of(self.encoders)
 
     @property
     def validates(self) -> bool:
         """Whether there are rows to score that the scored weights never saw."""
         return self.data.holds_out or bool(self.by_fold)
 
-    def validated(self) -> tuple[Model, Predictions]:
-        """The model with no calibration, and its answers on validation rows or out of fold."""
+    def model(self, calibration: Calibration) -> Model:
+        """The model to keep."""
         plan, processor = self.plan, self.data.processor
-        model = Model(plan.config, processor, (LinearMember(plan, processor, self.weights),))
-        if not self.by_fold:
-            return model, model.predictions(self.data.valid).kept()
-        member = _OutOfFold([LinearMember(plan, processor, own) for own in self.by_fold])
-        chunks = _with_folds(self.data.train, self.folds)
-        return model, replace(model, members=(member,)).predictions(chunks).kept()
+        if not self.encoders:
+            return Model(plan.config, processor, self._linear(self.weights), calibration)
+        from learningmachine.network.predictor import TorchPredictor
+        from learningmachine.network.weights import load_weights
+
+        load_weights(self.encoders, self.frozen | self.weights)
+        return Model(plan.config, processor, TorchPredictor(self.encoders), calibration)
+
+    def validated(self) -> Predictions:
+        """The answers on the validation rows, or out of fold."""
+        predictor: Predictor = self._linear(self.unrefit or self.weights)
+        chunks: Iterable[Chunk] = self.data.valid
+        if self.by_fold:
+            predictor = _OutOfFold(list(map(self._linear, self.by_fold)))
+            chunks = _with_folds(self.data.train, self.folds)
+        return Model(self.plan.config, self.data.processor, predictor).predictions(chunks).kept()
+
+    def _linear(self, weights: Arrays) -> LinearPredictor:
+        return LinearPredictor(self.plan, self.data.processor, weights)
 
     def sharpen(self, target: str, factor: float) -> None:
         """Multiply a target's scores."""
         head = LinearHead.all_of(self.plan, self.data.processor)[target]
-        for weights in (self.weights, *self.by_fold):
+        for weights in filter(None, [self.weights, self.unrefit, *self.by_fold]):
             weights[head.weight] *= factor
             weights[head.bias] *= factor
 
@@ -156,45 +197,67 @@ class Solved:
         for node in self.plan.nodes:
             own: Any = processor.featurizers.get(node.owner)
             widths[node.id] = own.size if own else sum(map(widths.__getitem__, node.inputs))
-            count = sum(w.size for n, w in self.weights.items() if n.split(".")[1] == node.id)
+            count = sum(
+                w.size
+                for n, w in (self.frozen | self.weights).items()
+                if n.split(".")[1] == node.id
+            )
             outline.append(processor.outline_of(node, f"{widths[node.id]:,} features", count))
         return outline
 
 
-def solved_for(plan: Plan, data: Prepared) -> Solved:
-    """Solve for every head, on all rows and on the folds that validation needs."""
-    cfg, train = plan.config.training, data.train
+def solved_for(setup: Setup, data: Prepared) -> Solved:
+    """Solve for every head: on all rows, and without each part that is to score it."""
+    plan, cfg, train = setup.plan, setup.plan.config.training, data.train
     assert cfg.solver
-    folds = np.zeros(len(train.sizes), int)
+    encoders = _precomputed(setup, data) if plan.config.needs_torch else None
+    sets, folds = [train], np.zeros(len(train.sizes), int)
     if not data.holds_out and cfg.solver.folds and not cfg.teacher:  # whose guesses are no labels
         folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
     parts = [folds >= 0, *(folds != fold for fold in range(folds.max() + 1) if folds.any())]
+    if refits := plan.config.refits and data.holds_out:
+        sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
+        parts = [places >= 0, places < len(folds)]
     weights: list[Arrays] = [{} for _ in parts]
     iterations = 0
     for head in LinearHead.all_of(plan, data.processor).values():
-        for own, (arrays, taken) in zip(
-            weights, _solved(head, data, parts, cfg.solver), strict=True
-        ):
+        solutions = _solved(head, sets, parts, cfg.solver, data.entries[0])
+        for own, (arrays, taken) in zip(weights, solutions, strict=True):
             own |= arrays
             iterations = max(iterations, taken)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
-    return Solved(plan, data, weights[0], weights[1:], folds, iterations)
+    unrefit = weights.pop() if refits else None
+    return Solved(plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders)
+
+
+def _precomputed(setup: Setup, data: Prepared) -> "Network":
+    from learningmachine.network.predictor import devices_of  # these need torch
+    from learningmachine.training.fitting import initial_network
+    from learningmachine.training.precomputing import precompute
+
+    network = initial_network(setup, data).to(devices_of(setup.plan.config, 1)[0])
+    precompute(network, data)
+    return network
 
 
 def _solved(
-    head: LinearHead, data: Prepared, parts: list[Array], cfg: SolverSection
+    head: LinearHead,
+    sets: list[CachedDataset],
+    parts: list[Array],
+    cfg: SolverSection,
+    scratch: Path,
 ) -> Iterator[tuple[Arrays, int]]:
     """A head's weights, and the iterations, for each part of the training examples."""
     problem, labels = head.problem, []
 
-    def blocks() -> Iterator[Matrix]:
-        for batch in map(data.train.batch, _blocks_of(data.train.sizes)):
+    def blocks() -> Iterator[Features]:
+        for batch in (own.batch(block) for own in sets for block in _blocks_of(own.sizes)):
             own = batch.labels[problem.name]
             labels.append((_targets(head, own["gold"]), own["weight"]))
             yield head.features(batch)
 
-    with Design(blocks(), head.expansion(), data.entries[0]) as design:
+    with Design(blocks(), head.expansion(), scratch) as design:
         targets = sparse().vstack([own for own, _ in labels], "csr")
         costs = cfg.c * np.concatenate([weights for _, weights in labels])
         factors, scales = np.ones(targets.shape[1], np.float32), [1.0]
@@ -215,6 +278,7 @@ def _solved(
                 costs * part,
                 factors,
                 hinge=isinstance(problem, Labelled),
+                naive_bayes=cfg.naive_bayes,
                 tolerance=cfg.tolerance,
                 max_iterations=cfg.max_iterations,
             )
@@ -250,7 +314,7 @@ def _with_folds(train: CachedDataset, folds: Array) -> Iterator[Chunk]:
 class _OutOfFold:
     """Answers each example by the member that never saw it."""
 
-    members: list[LinearMember]
+    members: list[LinearPredictor]
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         runs = [member.run(batch) for member in self.members]

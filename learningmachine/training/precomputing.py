@@ -30,16 +30,15 @@ _NOISE_ROWS = 257
 def precompute(network: Network, data: Prepared) -> None:
     """Have the sets give each constant layer's output in place of its input."""
     for node in constant_nodes(network):
-        weights = hashlib.sha256()
+        weights, part = hashlib.sha256(), Part("inputs", node.id)
         for tensor in network.layer(node.owner).state_dict().values():
             weights.update(tensor.numpy(force=True).tobytes())
-        source = data.entries[0]
+        # By what the layer is given, so that models which differ in other layers share the entry.
+        key = [weights.hexdigest(), node.options, [own.digest_of(part) for own in data.sets]]
         build = functools.partial(_build, network, node, data.sets)
-        data.entries.append(
-            cached(source.parent, [source.name, node.id, weights.hexdigest()], build)
-        )
+        data.entries.append(cached(data.entries[0].parent, key, build))
         for number, stored in enumerate(data.sets):
-            stored.replace(Part("inputs", node.id), data.entries[-1] / str(number), _collate)
+            stored.replace(part, data.entries[-1] / str(number), _collate)
 
 
 def constant_nodes(network: Network) -> list[Node]:

@@ -92,7 +92,7 @@ def check_before_reading(plan: Plan) -> None:
         metrics_of(problem)
     if config.data.train is None:
         raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    if config.data.unlabelled and not config.training.teacher:
+    if config.data.unlabelled and not (config.training.teacher or config.auto):
         raise UserError(
             f"{config.where('data', 'unlabelled')}: only a teacher can label these rows. Use the"
             " command `distill`, or remove this key."
@@ -190,6 +190,7 @@ def _cache_key(setup: Setup) -> Any:
         "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid and not config.data.fold else config.training.seed,
+        "sample": config.training.sample < 1 and [config.training.sample, config.training.seed],
         "inputs": as_plain(config.inputs),
         "targets": as_plain(
             {n: replace(t, metrics=None, weight=1) for n, t in config.targets.items()}
@@ -213,6 +214,8 @@ def _build(setup: Setup, folder: Path) -> dict[str, Any]:
         chunks = _split(chunks, setup, folder / "folds", sets[TEST], data.fold)
     if holding_out:
         chunks = _split(chunks, setup, folder / "all", sets[VALID], None)
+    if config.training.sample < 1:
+        chunks = _sampled(chunks, config)
     if teacher:
         chunks = chain(chunks, unlabelled_rows(unfitted, data))
         chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
@@ -253,6 +256,16 @@ def _split(
         if not held.all():
             yield whole.parse(table.take(np.flatnonzero(~held).tolist()))
     remove(scratch)
+
+
+def _sampled(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
+    random, count = np.random.default_rng(config.training.seed), 0
+    for rows in chunks:
+        if len(drawn := np.flatnonzero(random.random(len(rows)) < config.training.sample)):
+            count += len(drawn)
+            yield rows[drawn]
+    if not count:
+        raise UserError(f"{config.where('training', 'sample')}: this leaves no row. Raise it.")
 
 
 def _warn_of_held_out(processor: Processor, held: CachedDataset) -> None:

@@ -18,7 +18,7 @@ from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
 from learningmachine.training.trainer import Trainer
 
-_NETWORK = "network"
+_NETWORK, _BLEND = "network", "blend"
 _OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
 _SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
 _PATHS = {"init_from", "teacher"}
@@ -30,6 +30,7 @@ _FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 def fingerprints(config: Config) -> dict[str, str]:
     """A hash of what the user wrote of the network, and one for each key under `training`."""
     parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _OF_THE_NETWORK))}
+    parts |= {_BLEND: True} if config.partners else {}
     return {
         key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
         for key, part in parts.items()
@@ -42,6 +43,8 @@ def continued(config: Config, stored: Config, earlier: dict[str, str]) -> Config
     changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
     if _NETWORK in changed:
         return config
+    if _BLEND not in earlier and "blend" not in config.given:  # it began with one model
+        config = replace(config, partners=())
     changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
     kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
     return dataclasses.replace(
@@ -71,7 +74,7 @@ def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]
     """What a resumed run must share with its checkpoint, by the key that sets it."""
     data, training = config.data, config.training
     contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED)}
-    same = ("seed", "batches_per_epoch", "best_metric", "best_direction")
+    same = ("seed", "sample", "batches_per_epoch", "best_metric", "best_direction")
     return {
         "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
         "inputs": as_plain(config.inputs),

@@ -2,16 +2,18 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from learningmachine.config.config import Config
+from learningmachine.config.training_section import CheckpointsSection
 from learningmachine.console import log_held_back
+from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, located
-from learningmachine.pipeline.model import Map, Model
 from learningmachine.pipeline.plan import Plan, plan_of
 from learningmachine.pipeline.scores import Predictions, calibrated, describe_scores, score
 from learningmachine.problems.capabilities import Calibrated
@@ -21,33 +23,36 @@ from learningmachine.reports.verdict import Verdict
 from learningmachine.storage.run_folder import LOG, REPORT, RunFolder
 from learningmachine.training.callbacks import Callback
 from learningmachine.training.distributed import DistContext
-from learningmachine.training.preparation import Prepared, Setup, check_before_reading, prepare
+from learningmachine.training.fit import Fit, blended, within_its_size
+from learningmachine.training.preparation import (
+    Prepared,
+    Setup,
+    check_before_reading,
+    prepare,
+    set_up,
+)
 
 log = logging.getLogger(__name__)
 
-Result = tuple[Model, dict[str, Any]]
+FAILURES = (UserError, RuntimeError, MemoryError)
+"""What ends one trial of a search, and not the others."""
 
 
 @dataclass(frozen=True)
 class Start:
     """What to do about an earlier run. `resume` is true, or the name of a checkpoint.
 
-    `log` is the file for the log, from the run's folder.
+    `log` is the file for the log, from the run's folder. A `trial` ends with its validation.
     """
 
     force: bool = False
     resume: bool | str = False
     log: Path | None = LOG
+    trial: bool = False
 
-
-class Fit(NamedTuple):
-    """What a fitter gives."""
-
-    model: Model
-    """Calibrated, if any rows were held out, and stored in the run's folder."""
-    valid: Predictions
-    metrics: dict[str, Any]
-    outline: list[dict[str, Any]]
+    def __post_init__(self) -> None:
+        if self.force and self.resume:
+            raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
 
 
 class Fitter(Protocol):
@@ -62,10 +67,8 @@ class Fitter(Protocol):
 
 def train(
     config: Config, start: Start, devices: int = 1, callbacks: Sequence[Callback] = ()
-) -> Result:
+) -> Fit:
     """Train, and return the best model and what `metrics.json` holds."""
-    if start.force and start.resume:
-        raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
     plan = plan_of(config)
     check_before_reading(plan)
     RunFolder(config.output, start.log).check(config)
@@ -74,12 +77,28 @@ def train(
         return train_in_process(plan, dist, start, callbacks)
 
 
+def as_trial(config: Config, output: Path, cache: Path) -> Config:
+    """The config of a run that never sees the test rows, and stores nothing but its model."""
+    data = replace(config.data, test=None, monitor=None, cache=config.data.cache or cache)
+    quiet = replace(config.training, report=False, test_each_best=False)
+    training = replace(quiet, checkpoints=CheckpointsSection(every_epochs=None))
+    partners = [own._replace(config=replace(own.config, data=data)) for own in config.partners]
+    return replace(config, data=data, training=training, output=output, partners=tuple(partners))
+
+
+def trial(config: Config, callbacks: Sequence[Callback] = ()) -> Fit:
+    """Train a config from `as_trial`, with its log only in its own folder."""
+    with log_held_back():
+        return train(config, Start(force=True, trial=True), 1, callbacks)
+
+
 def try_out_settings(config: Config) -> None:
     """Let torch check the arguments of the optimizers, if it is to train."""
-    if not config.training.solver:
-        from learningmachine.training import optimizers
+    for own in (config, *(partner.config for partner in config.partners)):
+        if not own.training.solver:
+            from learningmachine.training import optimizers
 
-        optimizers.try_out_settings(config)
+            optimizers.try_out_settings(own)
 
 
 def _launch(config: Config, start: Start, devices: int) -> AbstractContextManager[DistContext]:
@@ -109,7 +128,7 @@ def _fitter(
 
 def train_in_process(
     plan: Plan, dist: DistContext, start: Start, callbacks: Sequence[Callback]
-) -> Result:
+) -> Fit:
     """What each process of a run does. Only the main one writes."""
     folder = RunFolder(plan.config.output, start.log)
     with folder.claimed() if dist.is_main else log_held_back():
@@ -120,39 +139,93 @@ def train_in_process(
             )
         fitter = _fitter(plan.config, dist, folder, start, callbacks)
         setup = fitter.set_up(plan)
+        for partner in setup.plan.config.partners:  # a mistake in one must not wait for its turn
+            set_up(plan_of(partner.config))
         dist.barrier()  # no other process writes to the cache before the main one has agreed
         data = prepare(setup, plan.config.data.cache or folder.cache)
-        fit = fitter.fit(data)
-        metrics, scored = _test(fit, data, dist.map)
-        dist.broadcast(lambda: folder.write_metrics(metrics))
-        if dist.is_main:
-            _report(fit, data, scored, folder)
-        return fit.model, metrics
+        fit, config = fitter.fit(data), setup.plan.config
+        if config.partners or config.training.megabytes:
+            # The other processes wait, since they hold only the network that they trained.
+            if dist.is_main:
+                fit = _remade(fit, config, data, folder, start)
+            return fit._replace(metrics=dist.broadcast(lambda: fit.metrics))
+        if start.trial:
+            return fit
+        test = fit.model.predictions(data.test, dist.map) if data.test else None
+        fit, scored = tested(fit, test)
+        dist.broadcast(lambda: conclude(fit, scored, config, folder))
+        return fit
 
 
-def _test(fit: Fit, data: Prepared, share: Map) -> tuple[dict[str, Any], Predictions]:
-    """The final scores, and the predictions behind the fairest of them."""
-    if not data.test:
-        return fit.metrics, fit.valid
-    predictions = fit.model.predictions(data.test, share)
-    scores = score(predictions, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
-    log.info("Test: %s", describe_scores(scores))
-    return fit.metrics | {"test": scores}, predictions
+def _remade(fit: Fit, config: Config, data: Prepared, folder: RunFolder, start: Start) -> Fit:
+    """End a run whose model is compressed or blended."""
+    fit = within_its_size(fit, config, data)
+    if config.partners:
+        fit = _with_partners(fit, config, folder)
+    if start.trial:
+        return fit
+    fit = monitored(fit, {name: rows.tables() for name, rows in data.monitored.items()})
+    fit, scored = tested(fit, fit.model.predictions_on(data.test.tables()) if data.test else None)
+    conclude(fit, scored, config, folder)
+    return fit
 
 
-def _report(fit: Fit, data: Prepared, scored: Predictions, folder: RunFolder) -> None:
-    """Write the report, and end by saying what speaks against the model."""
+def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
+    fits, names = [fit], [config.name]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        for number, (own, _) in enumerate(config.partners, 2):
+            log.info("Training member %d of the blend, %s.", number, own.name)
+            own = as_trial(replace(own, data=config.data), Path(scratch, str(number)), folder.cache)
+            fits.append(trial(own))
+            names.append(own.name)
+            log.info("  valid %s", describe_scores(fits[-1].metrics["valid"]))
+        fit = blended(fits, [1, *(partner.weight for partner in config.partners)], names)
+        folder.assemble_model(fit.model, [own.folder for own in fits])
+    log.info("The blend: valid %s", describe_scores(fit.metrics["valid"]))
+    return fit
+
+
+def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
+    """The fit, with its scores on the further data sets."""
     model = fit.model
+    scores = {
+        name: score(model.predictions_on(tables), model.calibration, keep_nan=False)
+        for name, tables in sets.items()
+    }
+    return fit._replace(metrics=fit.metrics | ({"monitor": scores} if scores else {}))
+
+
+def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
+    """The fit with its final scores, and the predictions behind the fairest of them."""
+    if not test:
+        return fit, fit.valid
+    scores = score(test, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
+    log.info("Test: %s", describe_scores(scores))
+    return fit._replace(metrics=fit.metrics | {"test": scores}), test
+
+
+def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -> None:
+    """Write the scores and the report, and end by saying what speaks against the model."""
+    model, metrics = fit.model, fit.metrics
+    folder.write_metrics(metrics)
     scored = replace(scored, processor=calibrated(scored.processor, model.calibration))
     verdicts = {target: Verdict(scored, target) for target in model.problems}
-    on_train = fit.metrics.get("validated_on") == "train"
-    rows = "test" if data.test else "training" if on_train else "validation"
+    on_train = metrics.get("validated_on") == "train"
+    rows = "test" if "test" in metrics else "training" if on_train else "validation"
     warnings = [warning for verdict in verdicts.values() for warning in verdict.warnings(rows)]
-    of_epoch = "" if model.config.training.solver else f" of epoch {fit.metrics['best_epoch']}"
+    if metrics.get("refit"):
+        log.info("The linear weights were then refit with the held-out rows, and validated before.")
+    is_network = not (model.config.training.solver or model.members[1:])
+    of_epoch = f" of epoch {metrics['best_epoch']}" if is_network else ""
     log.info("The model%s is in %s", of_epoch, folder.model)
-    if model.config.training.report:
-        targets = evidence_of(scored, verdicts)
-        folder.write_evidence({"network": fit.outline, "targets": targets, "warnings": warnings})
+    if config.training.report:
+        first, *others = fit.outlines
+        evidence = {
+            "network": first,
+            "targets": evidence_of(scored, verdicts),
+            "warnings": warnings,
+        }
+        folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
     if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):

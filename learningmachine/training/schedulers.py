@@ -151,9 +151,8 @@ class RateSchedule:
         options, self._context, self._ticks = dict(cfg), context, 0
         name, given = options.pop("name"), options.pop("interval", None)
         self._by_step = (given or _usual_interval(name)) == "step"
-        length = context.steps and -(
-            -context.steps // (1 if self._by_step else context.steps_per_epoch)
-        )
+        unit = 1 if self._by_step else context.steps_per_epoch
+        length = options.pop("length", None) or (context.steps and -(-context.steps // unit))
         # Where only time ends the run, a schedule that spans it follows the clock.
         self._seconds = context.seconds if not length and name in _SPAN_THE_RUN else None
         if self._seconds:

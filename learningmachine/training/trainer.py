@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from learningmachine.data.examples import Batch
-from learningmachine.network.member import TorchMember
 from learningmachine.network.network import Network
+from learningmachine.network.predictor import TorchPredictor
 from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import Plan
@@ -49,7 +49,7 @@ class Trainer:
     def __init__(self, plan: Plan, network: Network, data: Prepared, dist: DistContext) -> None:
         self.config, self.cfg = config, cfg = plan.config, plan.config.training
         self.network, self.data, self.dist = network, data, dist
-        self.model = Model(config, data.processor, (TorchMember(network),))
+        self.model = Model(config, data.processor, TorchPredictor(network))
         """The network as it is now, under the calibration of the last validation."""
         self.batches = Batches(data, cfg, dist)
         self.early_stopping = stopping = EarlyStopping.of(config, data)

@@ -16,5 +16,5 @@ training:
   batch_size: auto
   optimizer: {name: Adam, lr: 0.003}
   average_decay: 0.99
-  patience: 5
+  patience: 3
   catch_up: false

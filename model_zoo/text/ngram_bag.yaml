@@ -12,5 +12,5 @@ training:
   batch_size: auto
   optimizer: {name: Adam, lr: 0.008}
   lr_decay: 0.85
-  patience: 5
+  patience: 3
   catch_up: false

@@ -8,8 +8,8 @@ import torch
 
 from learningmachine.config.loading import load_config
 from learningmachine.layers.value import Value
-from learningmachine.network.member import TorchMember
 from learningmachine.network.network import Network, check_shapes, to_tensors
+from learningmachine.network.predictor import TorchPredictor
 from learningmachine.network.weights import weights_of
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
@@ -34,7 +34,7 @@ class Built:
         self.processor = unfitted.fit([rows])
         torch.manual_seed(0)
         self.network = Network(plan, self.processor)
-        self.model = Model(plan.config, self.processor, (TorchMember(self.network),))
+        self.model = Model(plan.config, self.processor, (TorchPredictor(self.network),))
         self.examples = self.processor.encode(rows, labels=True).examples
 
     def losses(self, rows=(0, 1, 2, 3, 4)):

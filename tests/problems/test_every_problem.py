@@ -104,7 +104,7 @@ def taught(request, tmp_path_factory):
     changes = [f"output={folder / 'run'}", "training.max_steps=5"]
     changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}"]
     config = load_config(template, changes + without_downloads(template))
-    model, _ = run.train(config, run.Start())
+    model = run.train(config, run.Start()).model
     return Taught(template, config, model, folder / "run", rows[:30])
 
 

@@ -95,7 +95,7 @@ def test_it_learns_and_its_torch_network_says_the_same(kind, keys, metric, least
     twin = load_network(Path("run/model"), model.config, model.processor)
     ours, theirs = (
         next(own.predict(data, DataSection(), PredictOptions())).columns[-1]
-        for own in (model, type(model)(model.config, model.processor, (twin,), model.calibration))
+        for own in (model, type(model)(model.config, model.processor, twin, model.calibration))
     )
     assert ours == pytest.approx(theirs, abs=1e-4)
 

@@ -16,8 +16,10 @@ from learningmachine.data.text.subword_tokenizer import (
     SubwordTokenizer,
     describe,
     short_name,
+    width_of,
 )
 from learningmachine.data.text.tokens import Tokens
+from learningmachine.errors import UserError
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
 Output = Literal["tokens", "first_pieces", "pieces", "mean", "first"]
@@ -43,6 +45,8 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     output: Output
     window: int
     word_by_word: bool = False
+    truncate: bool = False
+    apart: bool = False
 
     def __post_init__(self) -> None:
         self.state = {}
@@ -65,13 +69,27 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
             self._pieces = SubwordTokenizer(state)
         super().restore(state)
 
+    @property
+    def size(self) -> int:
+        """The features of each vector that its layer gives."""
+        width = width_of(self.state)
+        return 2 * width + 1 if self.apart else width
+
     def encode(self, *fields: Tokens) -> Columns:
+        if not self.apart:
+            return self._jointly(*fields)
+        one, other = map(self._jointly, fields)
+        other["pieces"].values[:, _FIRST] = 1
+        joined = {key: _side_by_side([one[key], other[key]]) for key in ("pieces", "windows")}
+        return joined | {"slots": 2 * one["slots"]}
+
+    def _jointly(self, *fields: Tokens) -> Columns:
         marks, mark_types, text_types = self._pieces.frame(len(fields))
         room = min(self.window, self.state["limit"]) - sum(map(len, marks))
         texts = [self._cut(text, kind) for text, kind in zip(fields, text_types, strict=True)]
         for text in texts[:-1]:
             text.values[:, _COUNT] = 0
-        owners, starts, sizes = _windows([text.lengths for text in texts], room)
+        owners, starts, sizes = _windows([text.lengths for text in texts], room, self.truncate)
         parts = []
         for number, (ids, types) in enumerate(zip(marks, mark_types, strict=True)):
             framing = np.column_stack([ids, types, np.zeros((len(ids), 2), dtype=np.int32)])
@@ -161,7 +179,13 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 
 @FEATURIZER_OF.register("Pretrained")
 def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
-    return Subwords(short_name(options["model"]), options["output"] or "tokens", options["window"])
+    output: Output = options["output"] or "tokens"
+    flags = {name: options[name] for name in ("truncate", "apart")}
+    for name in (name for name, on in flags.items() if on and output not in ("mean", "first")):
+        raise UserError(f"`{name}` needs one vector for a text. Remove it, or set `output: mean`.")
+    if flags["apart"] and inputs != 2:
+        raise UserError("`apart` is for a pair of texts. Remove it, or name two under `input`.")
+    return Subwords(short_name(options["model"]), output, options["window"], **flags)
 
 
 def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:
@@ -189,7 +213,9 @@ def _side_by_side(parts: list[Ragged]) -> Ragged:
     return Ragged.from_lengths(values, np.sum([part.lengths for part in parts], axis=0))
 
 
-def _windows(lengths: list[Array], room: int) -> tuple[Array, list[Array], list[Array]]:
+def _windows(
+    lengths: list[Array], room: int, truncate: bool
+) -> tuple[Array, list[Array], list[Array]]:
     """Each window's example, and for each text where it starts and how many pieces it has.
 
     The first of a pair may take half of the room, and whatever the second leaves.
@@ -198,5 +224,5 @@ def _windows(lengths: list[Array], room: int) -> tuple[Array, list[Array], list[
     if lengths[1:]:
         sizes = [np.minimum(lengths[0], np.maximum(room // 2, room - lengths[1]))]
         sizes.append(np.minimum(lengths[1], room - sizes[0]))
-    owners, starts = sliding_windows(lengths, sizes)
+    owners, starts = sliding_windows(sizes if truncate else lengths, sizes)
     return owners, starts, [size[owners] for size in sizes]

@@ -138,6 +138,13 @@ def describe(model: str | Path) -> Description:
     }
 
 
+def width_of(description: Description) -> int:
+    """The features of each of a model's vectors. Each kind of model has its own key for them."""
+    with fetching(description["name"]) as transformers:
+        settings = plain_settings(description["config"])
+        return int(transformers.AutoConfig.for_model(**settings).hidden_size)
+
+
 def _tokenizer_of(model: str | Path, transformers: Any) -> Any:
     """With no tokenizer_config.json, AutoTokenizer would rebuild it from a class's defaults."""
 

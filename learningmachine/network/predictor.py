@@ -1,6 +1,7 @@
-"""A network as a member of a model, and the device that it runs on."""
+"""A network at work in a model, and the device that it runs on."""
 
 import re
+import time
 from typing import Any
 
 import torch
@@ -14,8 +15,10 @@ from learningmachine.network.weights import load_weights
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Processor
 
+_SECONDS_TO_TIME = 0.2
 
-class TorchMember:
+
+class TorchPredictor:
     """Runs a network without training it."""
 
     def __init__(self, network: Network) -> None:
@@ -24,7 +27,7 @@ class TorchMember:
     @classmethod
     def from_weights(
         cls, plan: Plan, processor: Processor, weights: Arrays, device: torch.device
-    ) -> "TorchMember":
+    ) -> "TorchPredictor":
         """Build a stored model's network."""
         with torch.random.fork_rng(devices=[]):
             network = Network(plan, processor)
@@ -45,6 +48,16 @@ class TorchMember:
         """One step of a head that generates."""
         head: Any = self.network.head(target)
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
+
+
+def megaflops_of(device: torch.device) -> float:
+    """Millions of operations a second, in products of matrices of an encoder's size."""
+    rows, weights = (torch.ones(shape, device=device) for shape in ((1024, 384), (384, 1536)))
+    float((rows @ weights)[0, 0])  # the first is slow
+    began, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < _SECONDS_TO_TIME:
+        count += bool((rows @ weights)[0, 0])
+    return 2e-6 * count * len(rows) * weights.numel() / seconds
 
 
 def devices_of(config: Config | None, count: int) -> list[torch.device]:

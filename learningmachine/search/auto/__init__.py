@@ -1,0 +1,1 @@
+"""`auto`: the best model that a time allows."""

@@ -1,0 +1,83 @@
+"""Fit a candidate into its seconds, by settings that give the same model without a clock."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from learningmachine.config.config import Config
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.problems.capabilities import Generative
+from learningmachine.search.auto.portfolio import Candidate, Skipped, machine_speed
+from learningmachine.search.auto.survey import Survey
+from learningmachine.training.preparation import prepare, set_up
+
+_PIECES_A_WORD = 1.25
+_EFFICIENCY = 0.65  # of an encoder, beside bare products of matrices
+_TRAINING, _SEARCHING = 3.3, 6  # beside one pass through the encoder
+_FEWEST_ROWS = 2000
+_NETWORK_BESIDE_SOLVER = 1.5  # to encode its rows and take an epoch
+_SAFE_SHARE = 0.96
+
+NO_TIME = "the time that is left is too short for it"
+
+
+class Budget(NamedTuple):
+    """Changes to a config, as for `--set`, and the seconds to keep for validation and the test."""
+
+    changes: list[str]
+    validation: float
+    test: float = 0
+
+
+def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: float) -> Budget:
+    """Before anything is loaded: skip a candidate that cannot fit, or give it a sample."""
+    fixed, whole, test = survey.seconds_to_prepare, survey.seconds_to_solve, 0.0
+    solver, least = config.training.solver, min(survey.rows, candidate.least or _FEWEST_ROWS)
+    if candidate.megaflops:
+        if seconds < 2 * candidate.seconds_to_load:
+            raise Skipped(NO_TIME)
+        a_word = _PIECES_A_WORD * candidate.megaflops / machine_speed(config) / _EFFICIENCY
+        a_word *= _share_read(config, survey)
+        test = a_word * survey.test * _scoring(survey)
+        fixed += candidate.seconds_to_load + test + a_word * survey.valid * _scoring(survey)
+        whole = whole + a_word * survey.train if solver else _TRAINING * a_word * survey.train
+        if not solver:  # whose epochs meet each row several times
+            least = min(candidate.least, survey.rows * (config.training.epochs or 1))
+    elif not solver:
+        whole *= _NETWORK_BESIDE_SOLVER
+    share = (seconds - fixed) / whole
+    if candidate.seconds < float("inf") and solver:  # it is there to give some model early
+        share = max(candidate.seconds / whole, least / survey.rows)
+    if share * survey.rows < least:
+        raise Skipped(NO_TIME)
+    return Budget([f"training.sample={share:.2g}"] * (share < 0.99), seconds / 5, test)
+
+
+def by_its_pace(config: Config, survey: Survey, left: Callable[[], float]) -> Budget:
+    """For a schedule that spans the run: time some steps, and take as many as there is time for."""
+    from learningmachine.inspection.estimating import pace_of  # this needs torch
+
+    setup = set_up(plan_of(config))
+    assert config.data.cache
+    pace = pace_of(setup, prepare(setup, config.data.cache), left() / 40)
+    loading = 3 * pace.building  # it is built again, and then stored
+    validation = pace.validation * _scoring(survey)
+    test = validation * survey.test / survey.valid
+    steps = int(_SAFE_SHARE * (left() - loading - validation - test) / pace.step)
+    if steps < 1:
+        raise Skipped(NO_TIME)
+    steps = min(steps, pace.steps or steps)
+    keys = ("max_steps", "scheduler.length", "validate_every_steps")
+    changes = ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
+    return Budget(changes, validation, test)
+
+
+def _scoring(survey: Survey) -> float:
+    problems = survey.processor.problems.values()
+    return _SEARCHING if any(isinstance(own, Generative) for own in problems) else 1
+
+
+def _share_read(config: Config, survey: Survey) -> float:
+    """Of the text, by an encoder that reads only its first window."""
+    windows = [e.options["window"] for e in config.architecture if e.options.get("truncate")]
+    pieces = _PIECES_A_WORD * survey.train / survey.rows / len(config.inputs)
+    return min([1, *(window / pieces for window in windows)])

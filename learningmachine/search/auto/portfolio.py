@@ -1,0 +1,146 @@
+"""The candidates of `model_zoo/portfolio.yaml` that suit a task, and their encoders."""
+
+import importlib.util
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from learningmachine import model_zoo
+from learningmachine.config.blends import spelt_out
+from learningmachine.config.config import Config
+from learningmachine.config.document import document_from, read_document
+from learningmachine.config.loading import variant_of
+from learningmachine.config.templates import applying
+from learningmachine.data.text.subword_tokenizer import describe
+from learningmachine.errors import first_line, import_extra
+from learningmachine.search.auto.clock import Clock
+
+log = logging.getLogger(__name__)
+
+_WEIGHTS, _SECONDS_TO_ANSWER = "model.safetensors", 3
+
+
+class Skipped(Exception):  # noqa: N818
+    """Why a candidate is not tried."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An entry of the portfolio, whose head explains the fields."""
+
+    name: str
+    member: dict[str, Any]
+    """Its model, as an item of `blend` that is spelt out."""
+    own_weight: float = 0
+    """Its weight in the model that the config gives without `auto`."""
+    share: float = 1
+    seconds: float = float("inf")
+    at_least_seconds: float = 0
+    megaflops: float = 0
+    seconds_to_load: float = 3
+    least: int = 0
+    taught: bool = False
+
+    @property
+    def encoders(self) -> list[str]:
+        """Those that the portfolio takes from the hub."""
+        models = (entry.get("model") for entry in self.member["architecture"])
+        return [model for model in models if self.megaflops and isinstance(model, str)]
+
+    def seconds_of(self, left: float) -> float:
+        """Its part of the time that is left."""
+        return min(left, self.seconds, max(self.share * left, self.at_least_seconds))
+
+
+def config_of(task: Config, member: dict[str, Any], changes: Sequence[str] = ()) -> Config:
+    """The whole config of a member, with changes as for `--set`."""
+    return variant_of(task, document_from(member, model_zoo.PORTFOLIO.name), changes)
+
+
+def candidates(task: Config, facts: set[str]) -> Iterator[Candidate]:
+    """Each is made as its turn comes, so that the first waits for no other."""
+    names = set()
+    for entry in read_document(model_zoo.PORTFOLIO).value:
+        on_gpu = "gpu" in entry.get("when", []) and task.auto and task.auto.pretrained
+        if not applying([entry], facts | ({"gpu"} if on_gpu and has_gpu(task) else set())):
+            continue
+        keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
+        for config, weight in _models(task, entry):
+            member, name = spelt_out(config, 1), entry.get("name", config.name)
+            if "encoder" in entry:
+                for layer in (own for own in member["architecture"] if "model" in own):
+                    layer["model"] = entry["encoder"]
+            if name not in names:
+                names.add(name)
+                yield Candidate(name, member, 0 if "name" in entry else weight, **keys)
+
+
+def own_members(task: Config) -> list[tuple[Config, float]]:
+    """Those of the model that the config gives without `auto`, each with a name of its own."""
+    members = [(task, 1.0), *task.partners]
+    names = [config.name for config, _ in members]
+    return [
+        (replace(own, template=f"{name}_{n + 1}") if name in names[:n] else own, weight)
+        for n, (name, (own, weight)) in enumerate(zip(names, members, strict=True))
+    ]
+
+
+def _models(task: Config, entry: dict[str, Any]) -> list[tuple[Config, float]]:
+    if "model" in entry:
+        return [(config_of(task, entry["model"]), 0)]
+    linear = entry["own"] == "linear"
+    return [own for own in own_members(task) if bool(own[0].training.solver) == linear]
+
+
+def has_extra() -> bool:
+    """Whether pretrained models can be loaded."""
+    return bool(importlib.util.find_spec("transformers"))
+
+
+def has_gpu(task: Config) -> bool:
+    """Whether torch will train on one."""
+    return bool(importlib.util.find_spec("torch")) and _device(task).type != "cpu"
+
+
+def machine_speed(task: Config) -> float:
+    """In millions of operations a second. It is measured anew each time, as the load may change."""
+    from learningmachine.network.predictor import megaflops_of  # this needs torch
+
+    return megaflops_of(_device(task))
+
+
+def _device(task: Config) -> Any:
+    from learningmachine.network.predictor import devices_of
+
+    return devices_of(task, 1)[0]
+
+
+@contextmanager
+def fetched(encoders: list[str], clock: Clock) -> Iterator[None]:
+    """Download what is missing, off the clock. Within the block, the hub is not asked again."""
+    if not encoders:
+        yield
+        return
+    hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
+    for name in encoders:
+        files = (hub.try_to_load_from_cache(name, file) for file in (_WEIGHTS, "config.json"))
+        if not all(isinstance(path, str) for path in files):
+            with clock.paused():
+                _download(hub, name)
+    earlier, hub.constants.HF_HUB_OFFLINE = hub.constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        hub.constants.HF_HUB_OFFLINE = earlier
+
+
+def _download(hub: Any, name: str) -> None:
+    try:
+        file = hub.get_hf_file_metadata(hub.hf_hub_url(name, _WEIGHTS), timeout=_SECONDS_TO_ANSWER)
+        log.info("Downloading %s (%.0f MB), outside the time.", name, (file.size or 0) / 1e6)
+        describe(name)
+        hub.hf_hub_download(name, _WEIGHTS)
+    except Exception as error:  # those of the hub and of its HTTP client have no common base
+        raise Skipped(f"{name} cannot be downloaded ({first_line(error)[:80]})") from None

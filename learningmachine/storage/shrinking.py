@@ -1,0 +1,171 @@
+"""Make a model smaller: store its matrices in 8 bits, and prune the rows that add least."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.featurizers.featurizer import Prunable
+from learningmachine.data.tables.table import Table
+from learningmachine.errors import UserError
+from learningmachine.pipeline.blend import Blend
+from learningmachine.pipeline.linear import LinearHead
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.scores import calibrate
+from learningmachine.storage import model_folder
+from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
+from learningmachine.storage.quantization import is_worth_quantizing, quantized
+
+_SPARE_BYTES = 200  # a new calibration may have more digits
+
+
+class TooLargeError(UserError):
+    """No pruning makes a model so small."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A featurizer's items, in an array: along `axis`, the item at each place, or else -1."""
+
+    owner: str
+    array: str
+    axis: int
+    items: Array
+
+
+def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) -> bool:
+    """Write a smaller copy of the model that is stored in `source`. Say whether it was pruned."""
+    folders = [member_folder(folder, number) for number in range(len(model.members))]
+    members = [
+        _folded(own, model_folder.load_weights(stored))
+        for own, stored in zip(model.members, model_folder.member_folders(source), strict=True)
+    ]
+    for own, (member, weights) in zip(folders, members, strict=True):
+        save_model(own, member, quantized(weights))
+    sizes = list(map(megabytes_of, folders))
+    model_folder.describe(folder, model := _with_members(model, [own for own, _ in members]))
+    if not megabytes or (excess := megabytes_of(folder) - megabytes) <= 0:
+        return False
+    # Pruning takes nothing from an encoder, so members that have none give way first.
+    plain = [n for n, (own, _) in enumerate(members) if not own.processor.tokenizers]
+    giving = plain or range(len(members))
+    for number in giving:
+        share = sizes[number] / sum(sizes[other] for other in giving)
+        _prune(folders[number], *members[number], sizes[number], sizes[number] - share * excess)
+    model_folder.describe(folder, model)
+    if (size := megabytes_of(folder)) > megabytes:
+        raise TooLargeError(f"With no word or n-gram left, this model still takes {size:.3g} MB.")
+    return True
+
+
+def recalibrated(model: Model, held_out: list[Table]) -> Model:
+    """After pruning, the n-grams that stay share a text's whole weight."""
+    answers = [own.predictions_on(held_out).kept() for own in model.members]
+    pairs = zip(model.members, answers, strict=True)
+    model = _with_members(model, [replace(own, calibration=calibrate(a)) for own, a in pairs])
+    if isinstance(model, Blend):
+        model = replace(model, calibration=calibrate(model.pooled(answers)))
+    return model
+
+
+def _with_members(model: Model, members: list[Model]) -> Model:
+    if isinstance(model, Blend):
+        return Blend.of(members, model.weights, model.calibration)
+    return members[0]
+
+
+def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: float) -> None:
+    """Go on until the model in a folder is so small, or nothing is left to drop."""
+    before = None
+    while size != before and (excess := 1e6 * (size - megabytes) + _SPARE_BYTES) > 0:
+        model, weights = _pruned(model, weights, excess)
+        save_model(folder, model, quantized(weights))
+        before, size = size, megabytes_of(folder)
+
+
+def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
+    """A bag right under a head needs only as many features as the head has scores."""
+    bag, *between, head = plan_of(model.config).nodes
+    names = f"layers.{bag.id}.table.weight", f"layers.{head.id}.projection.weight"
+    if bag.layer != "NGramBag" or any(node.layer != "Dropout" for node in between):
+        return model, weights
+    if head.layer not in ("Classifier", "Regressor") or not head.options["projection"]:
+        return model, weights
+    table, projection = map(weights.__getitem__, names)
+    if len(projection) >= table.shape[1]:
+        return model, weights
+    first, *rest = model.config.architecture
+    narrow = replace(first, options=first.options | {"dim": len(projection)})
+    arrays = table @ projection.T, np.eye(len(projection), dtype=np.float32)
+    config = replace(model.config, architecture=[narrow, *rest])
+    return replace(model, config=config), weights | dict(zip(names, arrays, strict=True))
+
+
+def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays]:
+    """Drop the items that add least for their size, until so many bytes are saved."""
+    featurizers = model.processor.featurizers
+    tables = list(_tables(model, weights))
+    prunable = {
+        name: own
+        for name, own in featurizers.items()
+        if isinstance(own, Prunable)
+        and (not len(own.items_of_ids) or any(rows.owner == name for rows in tables))
+    }
+    merits, sizes = [np.empty(0)], [np.empty(0)]
+    for owner, featurizer in prunable.items():
+        entries = featurizer.entries
+        size = np.array([len(json.dumps(name)) + len(str(count)) + 2 for name, count in entries])
+        own, squares = [rows for rows in tables if rows.owner == owner], np.zeros(len(entries))
+        for rows in own:
+            table, places = np.moveaxis(weights[rows.array], rows.axis, 0), rows.items >= 0
+            squares += np.bincount(rows.items[places], (table[places] ** 2).sum(1), len(entries))
+            each = (
+                table.shape[1] + 4 * (rows.axis == 0)
+                if is_worth_quantizing(table)
+                else 4 * table.shape[1]
+            )
+            size = size + each * np.bincount(rows.items[places], minlength=len(entries))
+        counts = np.array([count for _, count in entries], float)
+        merit = squares * np.sqrt(counts) if own else counts**2
+        merits.append(merit / (merit.sum() or 1) / size)
+        merits[-1][-1:] = np.inf  # one stays, in the last of its tables
+        sizes.append(size)
+    order = np.argsort(np.concatenate(merits), kind="stable")
+    enough = np.searchsorted(np.cumsum(np.concatenate(sizes)[order]), excess) + 1
+    dropped = min(enough, np.isfinite(np.concatenate(merits)).sum())
+    flags = np.split(np.argsort(order) >= dropped, np.cumsum(list(map(len, sizes))))[1:]
+    kept = dict(zip(prunable, flags, strict=False))
+
+    states = model.processor.states
+    staying: dict[tuple[str, int], Array] = {}
+    states["featurizers"] |= {name: own.state_with(kept[name]) for name, own in prunable.items()}
+    for rows in tables:
+        stays = np.append(kept[rows.owner], True)[rows.items]
+        staying[rows.array, rows.axis] = staying.get((rows.array, rows.axis), True) & stays
+    pruned = {name: weights[name].compress(stays, axis) for (name, axis), stays in staying.items()}
+    return replace(model, processor=model.processor.restored(states)), weights | pruned
+
+
+def _tables(model: Model, weights: Arrays) -> Iterator[_Rows]:
+    """Where the weights have a place for each id of a featurizer."""
+    plan, processor = plan_of(model.config), model.processor
+    items = {
+        owner: own.items_of_ids
+        for owner, own in processor.featurizers.items()
+        if isinstance(own, Prunable)
+    }
+    for owner, own in items.items():
+        for name in (f"layers.{owner}.table.weight", f"layers.{owner}.frozen"):
+            if name in weights:
+                yield _Rows(owner, name, 0, own[: len(weights[name])])
+                own = own[len(weights[name]) :]
+    for head in LinearHead.all_of(plan, processor).values() if model.config.training.solver else ():
+        for owner, columns in head.columns:
+            if len(items.get(owner, [])):
+                along = np.full(weights[head.weight].shape[1], -1)
+                along[columns] = items[owner]
+                yield _Rows(owner, head.weight, 1, along)

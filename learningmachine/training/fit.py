@@ -1,0 +1,71 @@
+"""A fitted model with what is known of it, and what can be made of such fits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from learningmachine.config.config import Config
+from learningmachine.errors import UserError
+from learningmachine.files import atomic_folder
+from learningmachine.pipeline.blend import Blend
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.scores import Predictions, calibrate, score
+from learningmachine.storage import model_folder
+from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink
+from learningmachine.training.preparation import Prepared
+
+
+class Fit(NamedTuple):
+    """What a fitter gives, and a whole run."""
+
+    model: Model
+    """Calibrated, if any rows were held out."""
+    metrics: dict[str, Any]
+    valid: Predictions
+    outlines: list[list[dict[str, Any]]]
+    """The layers of each member."""
+    folder: Path
+    """Where the model is stored."""
+
+
+def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -> Fit:
+    """The blend of models that were validated on the same rows. It is not yet stored."""
+    first = fits[0]
+    model = Blend.of([own.model for own in fits], weights, {})
+    valid = model.pooled([own.valid for own in fits])
+    seen = any(own.metrics.get("validated_on") == "train" for own in fits)
+    model = replace(model, calibration={} if seen else calibrate(valid))
+    members = [
+        {"name": name, "weight": weight, "valid": own.metrics["valid"]}
+        | ({"refit": True} if own.metrics.get("refit") else {})
+        for name, weight, own in zip(names, model.weights, fits, strict=True)
+    ]
+    metrics = {key: own for key, own in first.metrics.items() if key not in ("monitor", "refit")}
+    metrics |= {"valid": score(valid, model.calibration), "blend": members}
+    metrics |= {"validated_on": "train"} if seen else {}
+    metrics |= {"refit": True} if any("refit" in own for own in members) else {}
+    return Fit(model, metrics, valid, [own.outlines[0] for own in fits], first.folder)
+
+
+def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:
+    """Compress the stored model to `training.megabytes`, and validate it anew."""
+    megabytes = config.training.megabytes
+    if not megabytes or model_folder.megabytes_of(fit.folder) <= megabytes:
+        return fit
+    tables = list(data.valid.tables())
+    with atomic_folder(fit.folder, replacing=model_folder.CONTENTS) as draft:
+        try:
+            shrink(fit.model, fit.folder, draft, megabytes)
+        except TooLargeError as error:
+            where = config.where("training", "megabytes")
+            raise UserError(f"{where}: {error} Raise this, or choose a smaller model.") from None
+        model = model_folder.load_model(draft, config)
+        if data.holds_out:
+            model_folder.describe(draft, model := recalibrated(model, tables))
+    valid = model.predictions_on(tables).kept()
+    scores = score(valid, model.calibration, keep_nan="loss" in fit.metrics["valid"])
+    metrics = (
+        fit.metrics | {"valid": scores} | ({} if data.holds_out else {"validated_on": "train"})
+    )
+    return fit._replace(model=model, metrics=metrics, valid=valid)
