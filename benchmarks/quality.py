@@ -1,4 +1,4 @@
-"""Test scores and times on the public data sets: classical, default and pretrained."""
+"""Test scores and times on the public data sets: classical, default, `auto` and pretrained."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import classical
+from benchmarks import classical, documents
 from benchmarks.common import dataset, machine, parser_for
 from learningmachine.config.loading import load_config
 from learningmachine.datasets.catalog import catalog
@@ -17,6 +17,8 @@ CONFIGS = {config: name for name, entry in catalog().items() for config in entry
 METRICS = {
     "banking77": "accuracy",
     "sst2": "accuracy",
+    "nusax_javanese": "accuracy",
+    **dict.fromkeys(documents.TRAINING_ROWS, "accuracy"),
     "sick": "accuracy",
     "sick_relatedness": "pearson",
     "stsb": "pearson",
@@ -30,6 +32,11 @@ METRICS = {
     "sigmorphon2017_german": "exact_match",
     "sigmorphon2020_g2p_fre": "exact_match",
 }
+AUTO_SECONDS = {"nusax_javanese": 60, "goemotions": 600, "conll2003": 600}
+AUTO_SECONDS |= dict.fromkeys(["banking77", *documents.TRAINING_ROWS], 120)
+AUTO_SECONDS |= dict.fromkeys(["sst2", "sick", "stsb"], 240) | dict.fromkeys(
+    ["wnut17", "genia"], 300
+)
 
 
 def cell(config: Path, column: str, seeds: int) -> str:
@@ -41,7 +48,12 @@ def cell(config: Path, column: str, seeds: int) -> str:
     if column != "default" and metric == "exact_match":
         return ""  # these are tasks on characters and made-up commands
     command = [sys.executable, "-m", "learningmachine", "train", "--conf", str(config), "--force"]
-    command += [] if column == "default" else ["--set", f"template={column}"]
+    if column == "auto":
+        if config.stem not in AUTO_SECONDS:
+            return ""
+        command += ["--auto", str(AUTO_SECONDS[config.stem])]
+    elif column != "default":
+        command += ["--set", f"template={column}"]
     runs = [
         json.loads(subprocess.check_output([*command, "--set", f"training.seed={seed}"]))["test"]
         for seed in range(seeds)
@@ -61,9 +73,10 @@ def _seconds(started: os.times_result, runs: int) -> str:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--configs", nargs="+", choices=METRICS, default=list(METRICS))
-    columns = ["classical", "default", "pretrained"]
+    columns = ["classical", "default", "auto", "pretrained"]
     parser.add_argument("--columns", nargs="+", default=columns, help="these, or any template")
     parser.add_argument("--seeds", type=int, default=1, help="runs of ours, from seed 0 on")
+    parser.add_argument("--corpora", type=Path, help="NLTK's, for the sets of long documents")
     options = parser.parse_args()
 
     print(f"{machine()}; seeds 0 to {options.seeds - 1}\n")
@@ -72,7 +85,12 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.configs:
-            config = dataset(CONFIGS[name], scratch, options.source) / f"{name}.yaml"
+            if name in CONFIGS:
+                config = dataset(CONFIGS[name], scratch, options.source) / f"{name}.yaml"
+            elif options.corpora:
+                config = documents.write(name, options.corpora, scratch)
+            else:
+                continue
             cells = (cell(config, column, options.seeds) for column in options.columns)
             print(f"| {name} | {METRICS[name]} | {' | '.join(cells)} |", flush=True)
 

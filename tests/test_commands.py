@@ -33,7 +33,7 @@ def test_the_three_scripts():
     done = script("train.py", "--conf", config, "--set", "training.epochs=2", fresh=True)
     metrics = json.loads(done.stdout)
     assert metrics == json.loads(Path("run/metrics.json").read_text())
-    assert list(metrics) == ["best_epoch", "best_step", "valid", "test"]
+    assert list(metrics) == ["best_epoch", "best_step", "valid", "blend", "refit", "test"]
     assert [record["epoch"] for record in history()] == [1, 2]
     assert "Epoch 2" in Path("run/train.log").read_text()
     assert json.loads(script("test.py", "--conf", config, "--json").stdout) == pytest.approx(
@@ -138,11 +138,12 @@ def test_a_model_folder_is_complete_and_names_no_path(classifier):
         .equals(LearningMachine.load(classifier).predict(REQUESTS))
     )
     assert sorted(path.name for path in Path("moved").iterdir()) == [
+        "member-2",
         "model.json",
         "vocabularies.json",
         "weights.safetensors",
     ]
-    assert str(ROOT) not in Path("moved/model.json").read_text()
+    assert not any(str(ROOT) in path.read_text() for path in Path("moved").rglob("model.json"))
 
 
 @pytest.mark.parametrize("name", ["model.json", "vocabularies.json", "weights.safetensors"])

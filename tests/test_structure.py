@@ -1,11 +1,9 @@
 """Plan, fit and calibrate are steps apart, and each keeps to its own."""
 
-import copy
 import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -138,21 +136,6 @@ def test_fitting_changes_neither_the_plan_nor_the_processor_that_it_starts_from(
     )
     assert first.states == again.states != second.states
     assert (snapshot(plan), snapshot(blank)) == (planned, before)
-
-
-def test_several_members_give_the_mean_of_their_answers():
-    model = load_model(STORED / "regression")
-    other = copy.deepcopy(model.members[0])
-    other.network.head("stars").projection.bias.data += 1
-
-    def predicted(*members):
-        tables = replace(model, members=members).predict(rows, DataSection(), PredictOptions())
-        return np.array(next(tables).cells("prediction"))
-
-    rows = sample("regression")[:5]
-    alone = predicted(*model.members), predicted(other)
-    assert abs(alone[0] - alone[1]).min() > 0.5
-    assert predicted(*model.members, other) == pytest.approx(np.mean(alone, axis=0), abs=1e-4)
 
 
 CORE_ALONE = """

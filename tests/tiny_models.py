@@ -16,6 +16,7 @@ from tokenizers import (
     trainers,
 )
 
+from learningmachine.config.loading import load_config
 from tests.support import SAMPLES
 
 _FOLDER = tempfile.TemporaryDirectory()
@@ -154,6 +155,7 @@ def without_downloads(template):
     """Overrides that put a tiny model in the place of a template's."""
     if template.parent.name != "pretrained":
         return []
+    number = [entry.layer for entry in load_config(template).architecture].index("Pretrained")
     return [
-        f"architecture.features.model={tiny_model('t5' if 'seq2seq' in template.stem else 'bert')}"
+        f"architecture.{number}.model={tiny_model('t5' if 'seq2seq' in template.stem else 'bert')}"
     ]

@@ -2,8 +2,6 @@
 
 import copy
 import logging
-import math
-import sys
 import time
 from argparse import Namespace
 from dataclasses import replace
@@ -43,7 +41,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CONFIG = "config.yaml"
-_LEAST_AUTO, _AUTO_FACTOR = 120, 4  # in seconds, and beside the run that has just ended
 
 
 def train(options: Namespace) -> None:
@@ -77,17 +74,6 @@ def train(options: Namespace) -> None:
         text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
         manifest.write_text(_CONFIG, text)
     print(to_json(scores, indent=2))
-    if not (
-        config.auto or options.folds or config.given.keys() & {"template", "architecture", "blend"}
-    ):
-        sys.stdout.flush()
-        log.info(
-            "With --auto %d, it would also try pretrained encoders and other networks for so many"
-            " seconds, and keep the best model or blend.",
-            max(
-                _LEAST_AUTO, math.ceil(_AUTO_FACTOR * (time.monotonic() - options.began) / 60) * 60
-            ),
-        )
 
 
 def _proposal(options: Namespace) -> "Proposal":

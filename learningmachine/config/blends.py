@@ -12,11 +12,11 @@ _OF_THE_TASK = ("data", "inputs", "targets", "plugins", "output")
 _SHARED_TRAINING = ("seed", "device", "teacher")
 
 
-def hoist_first(document: Document) -> None:
-    """Make the first item the config's own model, if it has none."""
+def hoist_first(document: Document) -> bool:
+    """Make the first item the config's own model, if it has none. Say whether that was so."""
     config = document.value
     if not config.get("blend") or config.keys() & {"template", "architecture"}:
-        return
+        return False
     first, *others = _items(document)
     _take_keys(document, first)
     config["blend"] = [
@@ -24,6 +24,7 @@ def hoist_first(document: Document) -> None:
     ]
     for number, own in enumerate(others):
         document.adopt(("blend", number), own, ())
+    return True
 
 
 def take_members(document: Document) -> list[Document]:

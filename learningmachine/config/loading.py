@@ -74,13 +74,15 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
     document = blends.of_member(config.written.document, member)
     for override in overrides:
         apply_override(document, override)
-    variant = _completed(Written(document, config.written.folder), [], schema_of(ConfigFile))
+    validate(document, schema := schema_of(ConfigFile))
+    variant = _completed(Written(document, config.written.folder), [], schema)
     return replace(variant, path=config.path, output=config.output)
 
 
 def _completed(written: Written, late: list[str], schema: Schema) -> Config:
     document, folder = copy.deepcopy(written.document), written.folder
-    blends.hoist_first(document)
+    if blends.hoist_first(document):
+        validate(document, schema)
     given = copy.deepcopy(document.value) | {"changes": late}
     _complete(document, folder, late, schema)
     _fill_in(document.value)

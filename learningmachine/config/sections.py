@@ -257,15 +257,16 @@ class MemberSection:
         template: The zoo entry to take its architecture and training settings from.
         weight: How much its answers count, beside the other members'.
         inputs: The config's inputs, with options that take the place of theirs.
-        architecture: Its layers.
-        training: How to train it.
+        architecture: Its layers, as in a config.
+        training: How to train it, as in a config.
     """
 
     template: Name | None = None
     weight: PositiveFloat = 1.0
-    inputs: _Inputs | None = None
-    architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
-    training: TrainingSection | None = None
+    # These are checked once they stand in a config of their own.
+    inputs: dict[str, dict[str, Any] | None] | None = None
+    architecture: list[Any] | None = None
+    training: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

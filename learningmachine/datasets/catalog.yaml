@@ -52,6 +52,34 @@ sst2:
       inputs: [text]
       target: label
 
+nusax_javanese:
+  about: Reviews in Javanese, positive, neutral or negative
+  licence: CC BY-SA 4.0
+  credit: >-
+    Genta Indra Winata, Alham Fikri Aji, Samuel Cahyawijaya and colleagues (2022), and their
+    translators.
+  converter: table
+  columns: [text, label]
+  settings: {format: csv}
+  files:
+    train:
+      path: nusax_javanese/train.csv
+      url: https://raw.githubusercontent.com/IndoNLP/nusax/75b0be5d982348332509f296e10d9bf9cb66d60f/datasets/sentiment/javanese/train.csv
+      sha256: 46a88ac0f2f0b09b42b7fb840d80f727cc5b2a558440cd29d3b69178c24853c5
+    valid:
+      path: nusax_javanese/valid.csv
+      url: https://raw.githubusercontent.com/IndoNLP/nusax/75b0be5d982348332509f296e10d9bf9cb66d60f/datasets/sentiment/javanese/valid.csv
+      sha256: ff8df9ec279e505c914bf7c367db5f10fcba672da8a0f7a32f8b701670e7a89c
+    test:
+      path: nusax_javanese/test.csv
+      url: https://raw.githubusercontent.com/IndoNLP/nusax/75b0be5d982348332509f296e10d9bf9cb66d60f/datasets/sentiment/javanese/test.csv
+      sha256: ad73d2ee75854c4104c9188a84c757caa07f826e108a384ade7fbf0f6dcc53a2
+  configs:
+    nusax_javanese:
+      problem: classification
+      inputs: [text]
+      target: label
+
 goemotions:
   about: Reddit comments, each with some of 28 emotions
   licence: CC BY 4.0

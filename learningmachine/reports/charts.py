@@ -13,12 +13,17 @@ GREY = "#8a94a0"
 _WIDTH, _HEIGHT, _TOP, _RIGHT, _BOTTOM = 440, 288, 10, 26, 44
 _LETTER, _LINE = 6.6, 17  # the width and the height of the text
 _MOST_TICKS, _LONGEST_NAME = 6, 48
+_LEAST_ON_A_LOG = 0.001
 
 
 class Axis:
-    """The range of some numbers, with round ticks. `unit` is `%`, or `whole` for counts."""
+    """The range of some numbers, with round ticks. `unit` is `%`, `whole` for counts, or `log`."""
 
     def __init__(self, name: str, values: Array, unit: str = "") -> None:
+        self._is_log = unit == "log"
+        if self._is_log:  # it spans whole powers of ten
+            logs = np.log10(values.clip(min=_LEAST_ON_A_LOG))
+            values = np.array([math.floor(logs.min()), math.floor(logs.max()) + 1.0])
         finite = values[np.isfinite(values)].clip(-1e300, 1e300)
         low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 1.0)
         spread = high - low if high - low > 1e-9 * abs(high) + 1e-300 else abs(high) / 5 or 1.0
@@ -27,13 +32,16 @@ class Axis:
         self._spread = 1.1 * spread
         power = 10.0 ** math.floor(math.log10(self._spread / _MOST_TICKS))
         step = next(n * power for n in (1, 2, 5, 10) if self._spread <= n * power * _MOST_TICKS)
-        step = max(step, 1) if unit == "whole" else step
+        step = max(step, 1) if unit in ("whole", "log") else step
         first, last = math.ceil(self._low / step), math.floor((self._low + self._spread) / step)
         ticks = [n * step for n in range(first, last + 1) if unit != "%" or 0 <= n * step <= 1]
         self.ticks = {tick: _spelt(tick, step, unit) for tick in ticks}
+        if self._is_log:
+            self.ticks = {10.0**tick: _spelt(10.0**tick, 10.0**tick, "") for tick in ticks}
 
     def shares(self, values: Array) -> Array:
         """How far along the axis each value lies, from 0 to 1."""
+        values = np.log10(values.clip(min=_LEAST_ON_A_LOG)) if self._is_log else values
         return (values - self._low) / self._spread
 
 
@@ -72,6 +80,16 @@ class Chart:
             for (a, b), radius in zip(self._places(x, y), sizes, strict=True)
         )
         self._marks.append(f'<g fill="{colour}" fill-opacity="{opacity}">{"".join(circles)}</g>')
+
+    def numbers(self, x: Array, y: Array) -> None:
+        """Beside each point its number, from 1. One that would hide another moves to the right."""
+        taken: list[tuple[float, float]] = []
+        for number, (a, b) in enumerate(self._places(x, y), 1):
+            a += _LETTER
+            while any(abs(a - c) < 2 * _LETTER and abs(b - d) < _LINE / 1.5 for c, d in taken):
+                a += _LETTER
+            taken.append((a, b))
+            self._marks.append(_text(str(number), a, b + 4, "start"))
 
     def steps(self, edges: Array, heights: Array, colour: str) -> None:
         """A histogram."""

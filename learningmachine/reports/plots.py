@@ -11,6 +11,11 @@ COLOURS = ["#2563b8", "#d9730d", "#2e8b57", "#a23b9c", "#c0392b", "#5f6b7a"]
 WIDTH, HEIGHT = 190, 44
 _ACROSS, _DOWN, _LANE = 210, 68, 14
 _POINTS_WITH_DOTS, _BINS = 40, 30
+_COSTS = [
+    ("seconds", "seconds to train", "Score against time."),
+    ("megabytes", "MB", "Score against size."),
+    ("rows_per_second", "rows predicted a second", "Score against speed."),
+]
 
 
 def curves(
@@ -62,6 +67,20 @@ def residuals(points: list[list[float]]) -> list[Chart]:
     axes = Axis(name, edges), Axis("rows", np.append(counts, 0), "whole")
     (spread := Chart("The spread of the residuals.", *axes)).steps(edges, counts, COLOURS[0])
     return [scatter, spread]
+
+
+def trade_offs(entries: list[dict[str, Any]]) -> list[Chart]:
+    """The score of each model of a leaderboard, against what it costs."""
+    scores = np.array([entry["score"] for entry in entries], dtype=float)
+    kept, charts = np.array([entry["weight"] == 1 for entry in entries]), []
+    for key, name, title in _COSTS:
+        costs = np.array([entry[key] for entry in entries], dtype=float)
+        chart = Chart(title, Axis(name, costs, "log"), Axis(entries[0]["metric"], scores))
+        chart.dots(costs[~kept], scores[~kept], COLOURS[0], 3.5)
+        chart.dots(costs[kept], scores[kept], COLOURS[1], 4.5)
+        chart.numbers(costs, scores)
+        charts.append(chart)
+    return charts
 
 
 def layout(network: list[dict[str, Any]]) -> dict[str, Any]:

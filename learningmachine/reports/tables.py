@@ -44,6 +44,12 @@ def scores_of(run: dict[str, Any]) -> list[Score]:
     ]
 
 
+def networks_of(run: dict[str, Any]) -> list[list[dict[str, Any]]]:
+    """The layers of each member, if the run has its evidence."""
+    evidence = run["evidence"]
+    return [evidence["network"], *evidence.get("other_networks", [])] if evidence else []
+
+
 def per_class(confusions: Confusions) -> list[dict[str, Any]]:
     """Each label's scores, from the weakest on."""
     hits, golds, guesses = Counter[str](), Counter[str](), Counter[str]()

@@ -52,10 +52,16 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
         return False
     # Pruning takes nothing from an encoder, so members that have none give way first.
     plain = [n for n, (own, _) in enumerate(members) if not own.processor.tokenizers]
-    giving = plain or range(len(members))
-    for number in giving:
-        share = sizes[number] / sum(sizes[other] for other in giving)
-        _prune(folders[number], *members[number], sizes[number], sizes[number] - share * excess)
+    giving = sorted(plain or range(len(members)), key=sizes.__getitem__)
+    room, pruned = sum(sizes[number] for number in giving) - excess, {}
+    for place, number in enumerate(giving):  # equal parts, and what one leaves goes to the others
+        share = room / (len(giving) - place)
+        pruned[number] = _prune(folders[number], *members[number], sizes[number], share)
+        room -= pruned[number]
+    for number in giving[:-1]:  # if a larger one could not come down to its part
+        if room < 0:
+            own = _prune(folders[number], *members[number], sizes[number], pruned[number] + room)
+            room += pruned[number] - own
     model_folder.describe(folder, model)
     if (size := megabytes_of(folder)) > megabytes:
         raise TooLargeError(f"With no word or n-gram left, this model still takes {size:.3g} MB.")
@@ -78,13 +84,14 @@ def _with_members(model: Model, members: list[Model]) -> Model:
     return members[0]
 
 
-def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: float) -> None:
-    """Go on until the model in a folder is so small, or nothing is left to drop."""
+def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: float) -> float:
+    """Go on until the model in a folder is so small, or nothing is left to drop. Give its size."""
     before = None
     while size != before and (excess := 1e6 * (size - megabytes) + _SPARE_BYTES) > 0:
         model, weights = _pruned(model, weights, excess)
         save_model(folder, model, quantized(weights))
         before, size = size, megabytes_of(folder)
+    return size
 
 
 def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:

@@ -49,14 +49,15 @@ class Checkpointer:
     def as_it_began(self, plan: Plan) -> tuple[Plan, States, States]:
         """A resumed run keeps its template, defaults, tokenizers and vocabularies."""
 
-        def read(checkpoint: Checkpoint) -> tuple[Config, dict[str, str], States, States]:
+        def read(checkpoint: Checkpoint) -> tuple[Config, dict[str, Any], States, States]:
             stored, processor = model_folder.load_processor(checkpoint.path)
-            given = checkpoint.notes()["given"]
-            return stored, given, processor.tokenizers, processor.states["featurizers"]
+            return stored, checkpoint.notes(), processor.tokenizers, processor.states["featurizers"]
 
         if not (found := self._dist.broadcast(lambda: self._resumed and read(self._resumed))):
             return plan, {}, {}
-        return plan_of(resuming.continued(plan.config, *found[:2])), found[2], found[3]
+        stored, notes, tokenizers, settled = found
+        config = resuming.continued(plan.config, stored, notes["given"], notes.get("blend", []))
+        return plan_of(config), tokenizers, settled
 
     def check(self, config: Config, digests: dict[Key, str]) -> None:
         """Refuse to resume with other data or settings, before the slow work."""
@@ -157,6 +158,7 @@ class Checkpointer:
         if self._dist.is_main:
             notes = {"step": pause.step, "seconds": pause.seconds, "settled": self._settled}
             notes["given"] = resuming.fingerprints(trainer.config)
+            notes["blend"] = resuming.default_blend(trainer.config)
             with trainer.averaged():
                 weights = weights_of(trainer.network)
                 folder.checkpoints.write(trainer.model, weights, save_state, notes, folder.model)

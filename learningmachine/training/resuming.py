@@ -10,7 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.config import Config, as_plain
+from learningmachine.config.blends import spelt_out
+from learningmachine.config.config import Config, Partner, as_plain
+from learningmachine.config.document import document_from
+from learningmachine.config.loading import variant_of
 from learningmachine.config.sections import LayerEntry
 from learningmachine.config.templates import RIVALS
 from learningmachine.errors import UserError, quoted
@@ -18,7 +21,7 @@ from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
 from learningmachine.training.trainer import Trainer
 
-_NETWORK, _BLEND = "network", "blend"
+_NETWORK = "network"
 _OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
 _SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
 _PATHS = {"init_from", "teacher"}
@@ -30,21 +33,32 @@ _FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 def fingerprints(config: Config) -> dict[str, str]:
     """A hash of what the user wrote of the network, and one for each key under `training`."""
     parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _OF_THE_NETWORK))}
-    parts |= {_BLEND: True} if config.partners else {}
     return {
         key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
         for key, part in parts.items()
     }
 
 
-def continued(config: Config, stored: Config, earlier: dict[str, str]) -> Config:
+def default_blend(config: Config) -> list[dict[str, Any]]:
+    """The further members that a config has by default, spelt out."""
+    partners = () if "blend" in config.given else config.partners
+    return [{"template": own.config.template} | spelt_out(*own) for own in partners]
+
+
+def _partner(config: Config, member: dict[str, Any]) -> Partner:
+    keys = {key: own for key, own in member.items() if key != "template"}
+    variant = variant_of(config, document_from(keys, "the checkpoint"))
+    return Partner(replace(variant, template=member["template"]), member["weight"])
+
+
+def continued(config: Config, stored: Config, earlier: dict[str, str], blend: list[Any]) -> Config:
     """Take from the `stored` config whatever the user has not changed since its fingerprints."""
     now = fingerprints(config)
     changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
     if _NETWORK in changed:
         return config
-    if _BLEND not in earlier and "blend" not in config.given:  # it began with one model
-        config = replace(config, partners=())
+    if "blend" not in config.given:
+        config = replace(config, partners=tuple(_partner(config, own) for own in blend))
     changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
     kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
     return dataclasses.replace(

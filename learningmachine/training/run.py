@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 FAILURES = (UserError, RuntimeError, MemoryError)
 """What ends one trial of a search, and not the others."""
+_NAMING_A_MODEL = {"template", "architecture", "blend"}
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,8 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for number, (own, _) in enumerate(config.partners, 2):
             log.info("Training member %d of the blend, %s.", number, own.name)
-            own = as_trial(replace(own, data=config.data), Path(scratch, str(number)), folder.cache)
+            own = replace(own, data=config.data, targets=fit.model.processor.targets)
+            own = as_trial(own, Path(scratch, str(number)), folder.cache)
             fits.append(trial(own))
             names.append(own.name)
             log.info("  valid %s", describe_scores(fits[-1].metrics["valid"]))
@@ -228,6 +230,11 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
         folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
+    if not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL):
+        log.info(
+            "`train --auto 300` would try pretrained encoders, other networks and their blends for"
+            " 300 seconds, and keep the best."
+        )
     if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
         log.warning("No rows were held out, so confidences and thresholds are not calibrated.")
     for warning in warnings:

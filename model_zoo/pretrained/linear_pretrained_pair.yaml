@@ -7,7 +7,6 @@ inputs:
 target: relation
 architecture:
   - {id: bag, layer: TfIdf, input: [first, second]}
-  - {id: overlap, layer: Overlap, input: [first, second]}
   - id: vectors
     layer: Pretrained
     input: [first, second]
@@ -17,6 +16,7 @@ architecture:
     apart: true
     window: 128
     truncate: true
+  - {id: overlap, layer: Overlap, input: [first, second]}
   - {id: features, layer: Concat, input: [bag, overlap, vectors]}
 training:
-  solver: {c: 0.3}
+  solver: {c: 0.1, tolerance: 0.001}

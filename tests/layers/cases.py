@@ -102,6 +102,7 @@ _MORE = [
         ("Pretrained", ["b", "a"], {"output": o, "window": 8})
         for o in ("tokens", "pieces", "first")
     ),
+    ("Pretrained", ["b", "a"], {"output": "mean", "window": 8, "apart": True}),
     ("Residual", ["wide", "other"], {}),
     ("Span", ["seq", "vector2"], {}),
     ("Decoder", ["seq"], {"kind": "transformer", "copy": True, "teacher_forcing": 0.5}),
@@ -158,6 +159,7 @@ def _choices(option, rule):
         "loss",
         "freeze",
         "binary",
+        "apart",
     ):  # these have tests of their own
         return []
     if rule.get("type") == "boolean":

@@ -34,7 +34,7 @@ class Built:
         self.processor = unfitted.fit([rows])
         torch.manual_seed(0)
         self.network = Network(plan, self.processor)
-        self.model = Model(plan.config, self.processor, (TorchPredictor(self.network),))
+        self.model = Model(plan.config, self.processor, TorchPredictor(self.network))
         self.examples = self.processor.encode(rows, labels=True).examples
 
     def losses(self, rows=(0, 1, 2, 3, 4)):

@@ -161,7 +161,7 @@ def test_every_template_works_on_other_columns_beside_side_columns(template):
     targets = {name: {"problem": t.problem, **t.options} for name, t in config.targets.items()}
     data = {"train": write("rows.tsv", rows)}
     own = config_for("tagging", template=template.stem, data=data, inputs=inputs, targets=targets)
-    changes = [c.replace(".features.", ".0.") for c in without_downloads(template)]
+    changes = without_downloads(template)
     run.train(load_config(own, changes), run.Start())
     machine = LearningMachine.load("run")
     if config.training.solver:  # it has no loss, and a constant has no weight

@@ -75,6 +75,20 @@ def write_small():
     store("compressed", "compressed", sample("classification")[-4:])
 
 
+def write_blend():
+    """A network beside a linear model on n-grams and a frozen encoder, and its export."""
+    encoder = {"id": "vector", "layer": "Pretrained", "model": tiny_model(), "freeze": True}
+    features = [
+        encoder | {"normalize": True, "truncate": True},
+        {"id": "ngrams", "layer": "TfIdf", "max_ngrams": 100},
+        {"layer": "Concat", "input": ["vector", "ngrams"]},
+    ]
+    linear = {"weight": 2, "architecture": features, "training": {"solver": {"refit": True}}}
+    train("blend", "classification", architecture=[_BAG], blend=[linear])
+    assert main(["export", "--model", "blend", "--out", "export_blend"]) == 0
+    store("export_blend", "export_blend", sample("classification")[-4:])
+
+
 def write_run():
     """A run after one epoch, and the history that a second one gives."""
     config = plain_config("tagging", rows=16, average_decay=0.9, lr_decay=0.5, report=True)
@@ -126,6 +140,7 @@ if __name__ == "__main__":
             assert main(["export", "--model", kind, "--out", f"export_{kind}"]) == 0
             store(f"export_{kind}", f"export_{kind}", sample(kind)[-4:])
         write_small()
+        write_blend()
         write_run()
         records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
         write_lines(FOLDER / "layers.jsonl", records)

@@ -100,7 +100,7 @@ def test_the_cache_is_keyed_by_contents_and_settings(cli):
 
 def test_a_run_keeps_only_its_latest_cache_entry():
     for seed in (0, 1):
-        trained("classification", training={"seed": seed}, rows=20)
+        trained("classification", training={"seed": seed}, rows=20, blend=[])
     assert len(list(Path("run/cache").iterdir())) == 1
 
 

@@ -13,6 +13,7 @@ from sklearn.svm import LinearSVC
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.sections import DataSection
+from learningmachine.pipeline.linear import Features
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model, load_network
 from learningmachine.training import conjugate_gradients, linear_fitting
@@ -40,7 +41,8 @@ def problem():
     spelt = sparse.random_array((30, 30), density=0.1, dtype="f", random_state=1)
     expansion = (sparse.eye_array(30, dtype="f") + spelt).tocsr()
     features = np.column_stack([(rows @ expansion).toarray(), np.ones(90)])
-    with Design([rows[:50], rows[50:]], expansion, Path()) as design:
+    blocks = [Features([own[:, :20], own[:, 20:].toarray()]) for own in (rows[:50], rows[50:])]
+    with Design(blocks, expansion, Path()) as design:
         yield design, rows, features, chance.uniform(0, 2, 90), chance
 
 

@@ -318,4 +318,6 @@ def test_a_run_keeps_the_template_and_defaults_that_it_began_with(cli, monkeypat
     monkeypatch.setattr(Classification, "default_metrics", lambda self: ["mcc"])
     assert cli("train", "--conf", config, "--resume").status == 0
     assert steady_history() == steady_history("whole")
+    assert weight_bytes("run") == weight_bytes("whole")
+    assert Path("run/metrics.json").read_text() == Path("whole/metrics.json").read_text()
     assert "differ" not in cli("test", "--conf", config, "--data", SAMPLES / "requests.tsv").err

@@ -37,7 +37,7 @@ def train(cli, kind, rows, **keys):
 @pytest.mark.slow
 def test_of_epochs_that_tie_the_lowest_loss_is_kept(cli):
     rows = sample("classification").groupby("intent").head(10)
-    best = json.loads(train(cli, "classification", rows, epochs=12).out)
+    best = json.loads(train(cli, "classification", rows, epochs=12, blend=[]).out)
     tied = [
         line["valid"]
         for line in history()

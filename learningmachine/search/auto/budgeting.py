@@ -49,6 +49,8 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
         share = max(candidate.seconds / whole, least / survey.rows)
     if share * survey.rows < least:
         raise Skipped(NO_TIME)
+    if candidate.megaflops and not solver:
+        share *= 3  # its steps are counted later, and the rows it has should not run out
     return Budget([f"training.sample={share:.2g}"] * (share < 0.99), seconds / 5, test)
 
 

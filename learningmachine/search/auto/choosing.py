@@ -34,6 +34,10 @@ def choose(ranked: Mapping[str, Fit], own: Weights, allows: Callable[[Weights], 
     fits = {n: fit for n, fit in ranked.items() if labels_of(fit.model) == labels_of(best.model)}
     losses = _losses_of(fits)
     blend = _greedy(list(fits)[:_MOST_MEMBERS], lambda weights: losses(weights).sum(), allows)
+    for member in sorted(blend, key=blend.__getitem__):  # each must earn its size and its time
+        without = {other: weight for other, weight in blend.items() if other != member}
+        if without and not _beats(losses(blend), losses(without)):
+            blend = without
     if _beats(losses(blend), losses(chosen)):
         chosen = blend
     if (

@@ -372,7 +372,11 @@ class Search:
         winner = self._board.entries[next(iter(self._weights))]
         if len(self._weights) > 1:
             seconds = sum(self._board.entries[name].seconds or 0 for name in self._weights)
-            entries.append(winner := Entry(_BLEND, DONE, _recipe(self._board), seconds=seconds))
+            entries.append(
+                winner := Entry(
+                    _BLEND, DONE, _recipe(self._board), seconds=round(seconds, 1), weight=1
+                )
+            )
             speed = self._survey.train / self._survey.rows / self._cost_of(self._weights)[1]
             timed = self._limits.rows_per_second
             self._measure(winner, best, self._survey.speed_of(best.model) if timed else speed)

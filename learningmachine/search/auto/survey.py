@@ -10,6 +10,7 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.config.sections import texts_among
 from learningmachine.config.templates import facts_of
+from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import stop_words_of
@@ -40,7 +41,7 @@ class Survey:
     """What it took to read train once."""
     english: bool
     table: Table
-    """Some rows of train, to time a model on."""
+    """Some rows of train to time a model on, from the most typical length on."""
 
     @staticmethod
     def of(config: Config) -> "Survey":
@@ -53,7 +54,7 @@ class Survey:
         def counted(chunks: Iterable[Rows]) -> Iterator[Rows]:
             for rows in chunks:
                 counts.update(rows=len(rows), words=_words(rows), common=_common_words(rows))
-                first[:] = first or [rows.table]
+                first[:] = first or [_typical_first(rows)]
                 yield rows
 
         (_, train), *others = data.labelled_sets.items()
@@ -94,7 +95,7 @@ class Survey:
 
     def speed_of(self, model: Model) -> float:
         """Its words a second, from cells to answers. A slow model is timed for longer."""
-        order, count = np.random.default_rng(0).permutation(len(self.table)), 16
+        order, count = np.arange(len(self.table)), 16
         inputs = model.processor.inputs
         model.answer(Rows.parse(self.table.take([0]), inputs)[0], PredictOptions())  # it is slow
         while True:
@@ -110,8 +111,19 @@ class Survey:
         return max(1, sum(len(classes_of(own)) for own in self.processor.problems.values()))
 
 
+def _sizes(rows: Rows) -> Array:
+    return sum(map(rows.lengths, texts_among(rows.inputs)), np.ones(len(rows), int))
+
+
 def _words(rows: Rows) -> int:
-    return len(rows) + sum(int(rows.lengths(name).sum()) for name in texts_among(rows.inputs))
+    return int(_sizes(rows).sum())
+
+
+def _typical_first(rows: Rows) -> Table:
+    """A few rows of like length are padded as little as the batches of a whole file."""
+    sizes = _sizes(rows)
+    distances = abs(sizes - np.average(sizes, weights=sizes))
+    return rows.table.take(np.argsort(distances, kind="stable").tolist())
 
 
 def _common_words(rows: Rows) -> int:

@@ -1,0 +1,264 @@
+"""`auto`. How closely it keeps its time is in benchmarks/deadlines.py."""
+
+import json
+import signal
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from learningmachine import LearningMachine, UserError, model_zoo
+from learningmachine.config.loading import load_config
+from learningmachine.search.auto import budgeting, portfolio
+from learningmachine.search.auto.choosing import choose
+from learningmachine.search.auto.clock import Clock, OutOfTime, Stopper, at_most
+from learningmachine.search.auto.searching import Search
+from learningmachine.search.auto.survey import Survey
+from learningmachine.storage.model_folder import megabytes_of
+from learningmachine.training.run import Start, train
+from tests.browser import opened
+from tests.support import KINDS, SAMPLES, config_for, sample, script, weight_bytes, write
+from tests.tiny_models import tiny_model
+
+LINEAR = {"model": {"template": "linear"}}
+NETWORK = {"own": "network"}
+
+
+@pytest.fixture
+def search(monkeypatch):
+    """Runs a search in this process, over some entries, and returns its leaderboard by name."""
+
+    def run(entries, kind="classification", start=None, auto=None, **keys):
+        monkeypatch.setattr(model_zoo, "PORTFOLIO", write("portfolio.json", entries))
+        config = load_config(config_for(kind, auto={"seconds": 600} | (auto or {}), **keys))
+        metrics = Search(config, start or Start(), Clock(time.monotonic(), 600)).run()
+        assert (
+            json.loads(Path("run/metrics.json").read_text())["leaderboard"]
+            == metrics["leaderboard"]
+        )
+        return {entry["name"]: entry for entry in metrics["leaderboard"]}
+
+    return run
+
+
+def metrics_of(folder="run"):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def assert_best_yaml_gives_the_winner():
+    again = LearningMachine("run/best.yaml").train()
+    assert weight_bytes("run-best") == weight_bytes()
+    for rows in again.keys() & {"valid", "test"}:
+        assert again[rows] == pytest.approx(metrics_of()[rows])
+
+
+def tuned(**keys):
+    layer = {"layer": "Pretrained", "model": str(tiny_model())}
+    return {"name": "tuned", "model": {"architecture": [layer]}, "megaflops": 0.01} | keys
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_problem_has_a_winner_that_best_yaml_gives_again(kind, search):
+    rows = sample(kind)
+    data = {"train": write("train.tsv", rows[20:100]), "test": write("test.tsv", rows[:20])}
+    board = search([{"own": "linear"}, NETWORK], kind, data=data)
+    assert {entry["status"] for entry in board.values()} == {"done"}
+    assert [entry["weight"] for entry in board.values()].count(1) == 1
+    assert not list(Path("run/candidates").rglob("metrics.json"))
+    assert LearningMachine.load("run").evaluate(data["test"]) == pytest.approx(metrics_of()["test"])
+    assert_best_yaml_gives_the_winner()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("facts", [{"english", "limited"}, {"long", "large"}])
+def test_each_entry_of_the_portfolio_is_a_config_for_its_task(kind, facts, monkeypatch):
+    monkeypatch.setattr(portfolio, "has_gpu", lambda task: True)
+    task = load_config(config_for(kind, auto={"seconds": 9}))
+    found = list(portfolio.candidates(task, Survey.of(task).facts(task) - {"english"} | facts))
+    for candidate in found:
+        budgeting.plan_of(portfolio.config_of(task, candidate.member))
+    assert task.name in [own.name for own in found]
+    encoders = [name for own in found for name in own.encoders]
+    assert encoders or (kind == "seq2seq" and "english" not in facts)
+    assert all(("multilingual" in n or "xlm" in n) != ("english" in facts) for n in encoders)
+
+
+def test_the_survey_tells_english_from_other_languages():
+    rows = sample("regression")
+    for text, english in ((rows.review, True), (rows.review.str[::-1], False)):
+        data = {"train": write("rows.tsv", rows.assign(review=text))}
+        assert Survey.of(load_config(config_for("regression", data=data))).english == english
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", [NETWORK, "tuned"])
+def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, monkeypatch):
+    def at_step_seven(self, run):
+        if run.step == 7:
+            self.stopped_at = run.step
+            run.stop()
+
+    monkeypatch.setattr(Stopper, "on_batch", at_step_seven)
+    (only,) = search([tuned() if entry == "tuned" else entry]).values()
+    assert only["note"] == "7 steps"
+    assert_best_yaml_gives_the_winner()
+
+
+def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch):
+    monkeypatch.setattr(portfolio, "machine_speed", lambda task: 1e5)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
+    absent = tuned(name="absent", encoder="nobody/nothing")
+    board = search([huge, tuned(megaflops=1e9), absent, LINEAR])
+    assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
+    assert "too short" in board["tuned"]["note"]
+    assert "nobody/nothing cannot be downloaded" in board["absent"]["note"]
+
+
+def test_without_the_extra_or_the_wish_no_encoder_is_tried(search, monkeypatch):
+    assert list(search([LINEAR, tuned()], auto={"pretrained": False})) == ["linear"]
+    monkeypatch.setattr(portfolio, "has_extra", lambda: False)
+    assert "pip install" in search([LINEAR, tuned()], start=Start(force=True))["tuned"]["note"]
+
+
+@pytest.mark.slow
+def test_a_size_is_met_by_compressing(search):
+    search([{"own": "linear"}, NETWORK], auto={"megabytes": 0.03})
+    assert megabytes_of(Path("run")) <= 0.03
+    assert_best_yaml_gives_the_winner()
+
+
+@pytest.mark.slow
+def test_a_model_past_a_limit_teaches_one_within_it(search):
+    teacher, student = LINEAR | {"megaflops": 0.01}, NETWORK | {"name": "student", "taught": True}
+    data = {"train": SAMPLES / "requests.tsv", "unlabelled": write("more.tsv", "text\nplay it\n")}
+    board = search([teacher, student], auto={"megabytes": 0.03}, data=data)
+    assert board["linear"]["megabytes"] > 0.03 >= board["student"]["megabytes"]
+    assert board["student"]["weight"] == 1
+    assert "teacher has answered 361 rows" in Path("run/candidates/student/train.log").read_text()
+    assert_best_yaml_gives_the_winner()
+
+
+def test_a_limit_that_cannot_be_met_is_named(search, caplog):
+    search([LINEAR], auto={"rows_per_second": 1e9})
+    assert "no model keeps to these limits" in caplog.text
+
+
+def test_resuming_keeps_what_is_trained_and_refuses_other_rows(search):
+    first = search([{"own": "linear"}], rows=200)
+    written = Path("run/candidates/nbsvm/model/weights.safetensors").stat().st_mtime_ns
+    second = search([{"own": "linear"}, NETWORK], start=Start(resume=True), rows=200)
+    assert second["nbsvm"]["score"] == first["nbsvm"]["score"]
+    assert Path("run/candidates/nbsvm/model/weights.safetensors").stat().st_mtime_ns == written
+    assert_best_yaml_gives_the_winner()
+    with pytest.raises(UserError, match="other rows"):
+        search([LINEAR], start=Start(resume=True), rows=150)
+
+
+def test_an_earlier_run_stays_until_the_search_has_ended(search, monkeypatch):
+    search([LINEAR], rows=100)
+    earlier = weight_bytes(), metrics_of()
+    with monkeypatch.context() as patched:
+        patched.setattr(Search, "_conclude", lambda self: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            search([LINEAR], start=Start(force=True), rows=200)
+    assert (weight_bytes(), metrics_of()) == earlier
+    search([LINEAR], start=Start(resume=True), rows=200)
+    assert weight_bytes() != earlier[0]
+
+
+def test_a_users_files_are_not_replaced(search, refused):
+    write("run/candidates/mine.txt", "mine")
+    with pytest.raises(UserError, match="did not write this"):
+        search([LINEAR])
+    write("other/best.yaml", "mine")
+    config = write("c.json", config_for("classification", output="other"))
+    assert "best.yaml: a run did not write" in refused("train", "--conf", config, "--auto", 9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--auto", "0"], "auto.seconds"),
+        (["--auto", "9", "--folds", "2"], "do not go together"),
+        (["--auto", "9", "--devices", "2"], "one device"),
+        (["--auto", "9", "--set", "data.hold_out=false"], "rows to validate on"),
+        (["--auto", "9", "--resume"], "no search to resume"),
+        (["--auto", "0.001"], "not yet read once"),
+    ],
+)
+def test_what_cannot_be_searched(flags, message, refused):
+    assert message in refused("train", "--conf", write("c.json", config_for("tagging")), *flags)
+    assert not Path("run").exists()
+
+
+def test_work_is_ended_wherever_it_is():
+    with pytest.raises(OutOfTime), at_most(0.01):
+        while True:
+            pass
+
+
+_ENDS = """
+import os, signal, time
+from learningmachine import Callback, register_callback
+
+@register_callback("Ends")
+class Ends(Callback):
+    def on_batch(self, run):
+        if run.step == 2:
+            {}
+"""
+
+
+def with_callback(code):
+    plugin = write("ends.py", _ENDS.format(code))
+    keys = {"plugins": [plugin], "training": {"callbacks": ["Ends"], "report": True}}
+    auto = {"seconds": 600, "pretrained": False}
+    return write("c.json", config_for("classification", rows=60, auto=auto, **keys))
+
+
+@pytest.mark.slow
+def test_a_candidate_that_kills_its_process_ends_nothing_else(cli):
+    status, out, _ = cli("train", "--conf", with_callback("os.kill(os.getpid(), signal.SIGKILL)"))
+    board = {entry["name"]: entry for entry in json.loads(out)["leaderboard"]}
+    assert (status, board["text_cnn"]["status"]) == (0, "done")
+    assert "memory runs out" in board["ngram_bag"]["note"]
+    with opened(Path("run/report.html").absolute().as_uri()) as page:
+        assert page.get_by_alt_text("Score against").count() == 3
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_best_so_far():
+    config = with_callback("os.kill(os.getppid(), signal.SIGINT); time.sleep(2)")
+    done = script("train.py", "--conf", config, fresh=True)
+    assert done.returncode == 130, done.stderr
+    assert "--resume goes on" in done.stderr
+    assert [own["name"] for own in metrics_of()["leaderboard"] if own["weight"]]
+    assert len(LearningMachine.load("run").predict(sample("classification"))) == 400
+
+
+@pytest.fixture
+def guessing():
+    """Makes fits of a regressor whose errors on 400 rows are given."""
+    fit = train(load_config(config_for("regression", template="linear", rows=40)), Start())
+    (chunk,), gold = fit.valid.chunks, {"stars": np.zeros(400)}
+
+    def with_errors(errors):
+        answered = chunk._replace(gold=gold, decoded={"stars": errors})
+        return fit._replace(valid=SimpleNamespace(chunks=[answered], sample=[(errors, answered)]))
+
+    return with_errors
+
+
+def test_a_blend_is_kept_only_beyond_noise_and_within_the_limits(guessing):
+    one, other = np.random.default_rng(0).normal(size=(2, 400))
+    fits = {"a": guessing(one), "twin": guessing(one + other / 10**4), "b": guessing(1.1 * other)}
+    assert len(choose({name: fits[name] for name in ("a", "twin")}, {}, lambda _: True)) == 1
+    assert "b" in (blend := choose(fits, {}, lambda _: True))
+    assert len(blend) == 2
+    assert len(choose(fits, {}, lambda weights: len(weights) == 1)) == 1
+    assert choose(fits, own := {"a": 1, "b": 0.8}, lambda _: True) == own
+    assert "b" in choose(fits, {"a": 1}, lambda _: True)
