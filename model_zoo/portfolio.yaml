@@ -13,7 +13,7 @@
 #   share      the most that it gets of the time that is left
 #   seconds    or so many, if that is less
 #   at_least_seconds  or so many, if that is more and they are left
-#   encoder    in place of the template's
+#   encoder    options of its Pretrained layer, in place of the template's
 #   megaflops  of its encoder for each piece of text. With this machine's speed, they give its time
 #   seconds_to_load  roughly, for an encoder
 #   least      it is skipped if it could not learn from so many rows, or from all if they are fewer
@@ -37,7 +37,8 @@
 - {<<: *frozen, when: [linear_targets, english, pair, regression], share: 0.5}
 - {<<: *frozen, when: [linear_targets, english], share: 0.12}
 - {<<: *frozen, when: [linear_targets], unless: [english], share: 0.6, megaflops: 42,
-   seconds_to_load: 12, name: linear_multilingual, encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
+   seconds_to_load: 12, name: linear_multilingual,
+   encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
 
 # Fine-tuning, from the strongest encoder down to the one that the time allows.
 - &tuned
@@ -49,10 +50,12 @@
   share: 0.7
 - {<<: *tuned, when: [english], least: 40000, share: 0.8}
 - {<<: *tuned, when: [gpu], unless: [english, seq2seq], name: pretrained_large_multilingual,
-   encoder: FacebookAI/xlm-roberta-base}
+   encoder: {model: FacebookAI/xlm-roberta-base}}
 - {when: [english, seq2seq], model: {template: pretrained}, megaflops: 90, least: 5000}
 - {when: [english], unless: [seq2seq, pair], model: {template: pretrained}, megaflops: 42, least: 3000}
 - {when: [english, pair], unless: [seq2seq], model: {template: pretrained}, megaflops: 42, least: 9000}
+- {when: [english, pair, only_regression], model: {template: pretrained_small}, megaflops: 21,
+   least: 1500, encoder: {apart: true, normalize: true}}
 - {when: [english], unless: [seq2seq], model: {template: pretrained_small}, megaflops: 21, least: 1500}
 - {unless: [english, seq2seq], model: {template: pretrained_multilingual}, megaflops: 42,
    seconds_to_load: 12, least: 1000}

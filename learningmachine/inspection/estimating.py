@@ -1,6 +1,7 @@
 """What a run will cost, from a few steps whose result is thrown away."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from learningmachine.data.examples import evaluation_order
 from learningmachine.network.network import Network
 from learningmachine.pipeline.plan import Node
+from learningmachine.training.batches import MicroBatch
 from learningmachine.training.callbacks import Stepped
 from learningmachine.training.fitting import trainer_for
 from learningmachine.training.launch import launch
@@ -71,16 +73,23 @@ def pace_of(setup: Setup, data: Prepared, seconds: float) -> Pace:
         began, trainer = time.perf_counter(), trainer_for(setup, data, dist)
         building = time.perf_counter() - began
 
-        def timed(count: int) -> float:
-            steps, began = trainer.batches.typical(count), time.perf_counter()
-            for micro_batches in steps:
-                float(trainer.train_step(micro_batches).loss)  # which waits for a GPU
-            return (time.perf_counter() - began) / count
+        def timed(work: Callable[[Any], object], items: list[Any]) -> float:
+            began = time.perf_counter()
+            for item in items:
+                work(item)
+            return (time.perf_counter() - began) / len(items)
 
-        timed(1)  # the first makes the optimizer's state
-        step = timed(int(np.clip(seconds / timed(1), 3, _MOST_STEPS)))
-    steps_of_valid = data.valid.sizes.sum() / data.train.sizes.mean() / trainer.batches.step_size
-    return Pace(building, step, _VALIDATION_COST * step * steps_of_valid, trainer.batches.last_step)
+        def learn(micro_batches: list[MicroBatch]) -> float:
+            return float(trainer.train_step(micro_batches).loss)  # which waits for a GPU
+
+        first = timed(learn, trainer.batches.typical(1))
+        steps = trainer.batches.typical(int(np.clip(seconds / first / 2, 3, _MOST_STEPS)))
+        timed(learn, steps[::-1])  # each new size of batch is slow at first
+        step = timed(learn, steps)
+        scoring = timed(trainer.model.predictor.run, [own[0][0] for own in steps])
+    size = np.mean([own[0][0].size for own in steps])
+    steps_of_valid = data.valid.sizes.sum() / data.train.sizes.mean() / size
+    return Pace(building, step, scoring * steps_of_valid, trainer.batches.last_step)
 
 
 def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:

@@ -111,7 +111,7 @@ def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch)
     monkeypatch.setattr(portfolio, "machine_speed", lambda task: 1e5)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
-    absent = tuned(name="absent", encoder="nobody/nothing")
+    absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
     board = search([huge, tuned(megaflops=1e9), absent, LINEAR])
     assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
     assert "too short" in board["tuned"]["note"]

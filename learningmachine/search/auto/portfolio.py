@@ -69,9 +69,8 @@ def candidates(task: Config, facts: set[str]) -> Iterator[Candidate]:
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
         for config, weight in _models(task, entry):
             member, name = spelt_out(config, 1), entry.get("name", config.name)
-            if "encoder" in entry:
-                for layer in (own for own in member["architecture"] if "model" in own):
-                    layer["model"] = entry["encoder"]
+            for layer in member["architecture"] if "encoder" in entry else []:
+                layer |= entry["encoder"] if layer.get("layer") == "Pretrained" else {}
             if name not in names:
                 names.add(name)
                 yield Candidate(name, member, 0 if "name" in entry else weight, **keys)
