@@ -22,7 +22,7 @@
 - {when: [linear_targets, large], model: {template: linear}, name: sampled_linear, seconds: 3}
 - {own: linear, share: 0.5}
 - {when: [linear_targets], unless: [large], model: {template: linear}, share: 0.2}
-- {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: cnn_tagger}, seconds: 6}
+- {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: cnn_tagger}, seconds: 8}
 - {when: [linear_targets], own: network, share: 0.6}
 - {own: network, share: 0.4, at_least_seconds: 45}
 
@@ -54,8 +54,6 @@
 - {when: [english, seq2seq], model: {template: pretrained}, megaflops: 90, least: 5000}
 - {when: [english], unless: [seq2seq, pair], model: {template: pretrained}, megaflops: 42, least: 3000}
 - {when: [english, pair], unless: [seq2seq], model: {template: pretrained}, megaflops: 42, least: 9000}
-- {when: [english, pair, only_regression], model: {template: pretrained_small}, megaflops: 21,
-   least: 1500, encoder: {apart: true, normalize: true}}
 - {when: [english], unless: [seq2seq], model: {template: pretrained_small}, megaflops: 21, least: 1500}
 - {unless: [english, seq2seq], model: {template: pretrained_multilingual}, megaflops: 42,
    seconds_to_load: 12, least: 1000}

@@ -3,7 +3,7 @@
 #   pair                there are two texts
 #   multi_label         every target is
 #   linear_targets      every target is one that a solver can fit
-#   solver, teacher, init_from, megabytes   the config has this key under `training`
+#   solver, teacher, init_from, megabytes, sample   the config has this key under `training`
 #   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
 #   all_pretrained      no layer starts from random weights
 #   own_optimizer       the config names its optimizer
@@ -25,10 +25,10 @@ templates:
 # The further members, for a config that names no model at all.
 blends:
   - when: [linear_targets]
-    unless: [solver, teacher, init_from, megabytes, pair, multi_label]
+    unless: [solver, teacher, init_from, megabytes, sample, pair, multi_label]
     blend: [{template: nbsvm, weight: 1.5, training: {solver: {naive_bayes: 0.5, refit: true}}}]
   - when: [linear_targets]
-    unless: [solver, teacher, init_from, megabytes]
+    unless: [solver, teacher, init_from, megabytes, sample]
     blend: [{template: linear, weight: 0.5, training: {solver: {c: 0.3, refit: true}}}]
 
 # The options of the text that a target's spans lie in.

@@ -42,6 +42,7 @@ from learningmachine.registry import PROBLEMS
 log = logging.getLogger(__name__)
 
 _RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_SHARPNESSES = (0.4, 0.55, 0.75, 1.0)
 _ENDS_IN_A_MARK = re.compile(r"(?<!\S)\S*\w[,.;:!?)\"]+(?!\S)")
 _ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
 
@@ -242,6 +243,14 @@ class Tagging(
         places = np.flatnonzero((gold.values != NO_LABEL) & (gold.values < len(self.labels.names)))
         by_token = -logarithm(decoded.marginals().values[places, gold.values[places]])
         return np.bincount(gold.owners[places], by_token)[np.unique(gold.owners[places])]
+
+    def least_losses(self, gold: Ragged, decoded: Lattice) -> Array:
+        """Or a model that has learnt nothing would be welcome, for making another less sure."""
+        softened = (
+            Lattice(decoded.scores.with_values(decoded.scores.values * own), decoded.moves * own)
+            for own in _SHARPNESSES
+        )
+        return min((self.losses(gold, own) for own in softened), key=np.sum)
 
     def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
         return _paired(gold, self._best(decoded))

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import time
 from argparse import Namespace
 from dataclasses import replace
@@ -9,6 +10,8 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from learningmachine.config.config import Config
+from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
 from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import (
@@ -29,6 +32,7 @@ from learningmachine.registry import run_plugins
 from learningmachine.reports.page import is_report, report_page
 from learningmachine.search.folds import cross_validate
 from learningmachine.search.tuning import Search
+from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.outputs import check_output
@@ -109,9 +113,18 @@ def distill(options: Namespace) -> None:
         ("student", student, config.output),
     ):
         with log_held_back():  # training has said what there is to say of these rows
-            score = _score(model, student, rows, config.data)
+            scored = model if role == "student" else _unseeing(model, folder, config, name)
+            score = _score(scored, student, rows, config.data) if scored else math.nan
             speed = _speed(model, rows, config.data)
         print(f"{role:9}{score:{len(heading)}.4f}  {megabytes_of(folder):7.1f}  {speed:6.0f}")
+
+
+def _unseeing(teacher: Model, folder: Path, config: Config, rows: str) -> Model | None:
+    """The teacher from before any refit with the rows that the student holds out."""
+    same_file = teacher.config.as_json()["data"]["train"] == config.as_json()["data"]["train"]
+    if rows in ("test", "valid") or not (same_file and before_refit.was_refit(find_model(folder))):
+        return teacher
+    return before_refit.load(RunFolder(find_model(folder).parent).cache, find_model(folder))
 
 
 def _rows_to_score(student: Model) -> tuple[str, Source]:

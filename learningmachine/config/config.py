@@ -32,7 +32,7 @@ class Written(NamedTuple):
 
 
 class Partner(NamedTuple):
-    """A further member of a blend. The first is the config's own model, whose weight is 1."""
+    """A member of a blend after the first, which is the config's own model, whose weight is 1."""
 
     config: "Config"
     weight: float

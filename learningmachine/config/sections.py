@@ -287,7 +287,8 @@ class ConfigFile:
         training: How to train.
         blend: Models whose answers are pooled, each a template's name or a mapping. If the config
             has a `template` or an `architecture`, that is the first of them. `[]` asks for none.
-        auto: Try many models within a time, and keep the best.
+        auto: For `train`: try many models within a time, and keep the best. Other commands pass
+            over it.
         tune: The settings for `tune` to search.
         plugins: Python files that register your own layers, metrics and callbacks. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.

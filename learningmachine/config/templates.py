@@ -16,7 +16,7 @@ from learningmachine.registry import LAYERS, PROBLEMS
 Entry = dict[str, Any]
 
 RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
-_KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes")
+_KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes", "sample")
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 _TRAINING_KEYS = (

@@ -1,9 +1,12 @@
 """The weights from before a refit. They alone can be scored on the rows that were held out."""
 
+import tempfile
 from pathlib import Path
 
+from learningmachine.config.config import Config
 from learningmachine.data.arrays import Arrays
 from learningmachine.files import digest_of
+from learningmachine.pipeline.model import Model
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.model_folder import WEIGHTS
 
@@ -32,6 +35,13 @@ def restore(cache_folder: Path, model: Path, folder: Path) -> bool:
             weights = model_folder.load_weights(member) | model_folder.load_weights(entry)
             model_folder.save_arrays(member / WEIGHTS, weights)
     return True
+
+
+def load(cache_folder: Path, model: Path, config: Config | None = None) -> Model | None:
+    """Open the model as it was before, unless the cache has lost that."""
+    with tempfile.TemporaryDirectory() as scratch:
+        restored = restore(cache_folder, model, Path(scratch))
+        return model_folder.load_model(Path(scratch), config) if restored else None
 
 
 def _key(model: Path) -> list[str]:

@@ -40,7 +40,8 @@ log = logging.getLogger(__name__)
 
 LOG, REPORT, BEST = Path("train.log"), "report.html", "best.yaml"
 _METRICS, _HISTORY, _EVIDENCE, _LOCK = "metrics.json", "history.jsonl", "report.json", ".lock"
-_RESULTS = (_METRICS, _EVIDENCE, REPORT)
+LEADERBOARD = "candidates/leaderboard.json"
+_RESULTS = (_METRICS, _EVIDENCE, REPORT, LEADERBOARD)
 
 
 class _LogFile(logging.FileHandler):
@@ -79,6 +80,9 @@ class RunFolder:
     def __init__(self, path: Path, log: Path | None = LOG) -> None:
         self.path, self.cache, self.events = path, path / "cache", path / "tensorboard"
         self.replacement, self.manifest = path / "replacement.partial", Manifest(path)
+        self.candidates = (path / LEADERBOARD).parent
+        self.finishes_late = False
+        """Whether the model is made over after its training, which `trained` then waits for."""
         self.report, self._log = path / REPORT, log
         self._work_in(path)
         # Lines wait here until the run starts, since a run that is refused leaves nothing.
@@ -112,7 +116,8 @@ class RunFolder:
         training = config.training
         teacher = training.teacher and training.teacher.model
         for key, folder in (("init_from", training.init_from), ("teacher", teacher)):
-            own = (self.model, self.checkpoints.path, self.replacement)
+            own = [self.model, self.checkpoints.path, self.replacement]
+            own += [self.candidates] if config.auto else []
             if folder and any(
                 (folder / "model").resolve().is_relative_to(p.resolve()) for p in own
             ):
@@ -123,7 +128,7 @@ class RunFolder:
         names = [
             _METRICS,
             _HISTORY,
-            *[BEST] * bool(config.auto),
+            *[BEST, LEADERBOARD] * bool(config.auto),
             *([REPORT, _EVIDENCE] if training.report else []),
         ]
         self.manifest.refuse_others([*names, *([LOG.name] if self._log == LOG else [])])
@@ -169,9 +174,9 @@ class RunFolder:
             self.manifest.remove(f"{self.events.name}/*")
         self._begin_log(append=bool(resumed))
 
-    def reopen(self) -> None:
+    def reopen(self, *, replacing: bool) -> None:
         """Go on with a search, which has no checkpoint."""
-        if self.replacement.exists():
+        if replacing:
             self._work_in(self.replacement)
         self._begin_log(append=True)
 
@@ -183,6 +188,11 @@ class RunFolder:
         self._log_lines.flush()
         if self.is_replacing:
             log.info("The earlier run stays until this one, in %s, has ended.", self.replacement)
+
+    def trained(self) -> None:
+        """Training has ended."""
+        if not self.finishes_late:
+            self.finish()
 
     def finish(self) -> None:
         """Put a replacement in the earlier run's place. If that breaks off, it can be resumed."""

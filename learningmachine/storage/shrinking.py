@@ -60,8 +60,8 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
         room -= pruned[number]
     for number in giving[:-1]:  # if a larger one could not come down to its part
         if room < 0:
-            own = _prune(folders[number], *members[number], sizes[number], pruned[number] + room)
-            room += pruned[number] - own
+            size = _prune(folders[number], *members[number], sizes[number], pruned[number] + room)
+            room += pruned[number] - size
     model_folder.describe(folder, model)
     if (size := megabytes_of(folder)) > megabytes:
         raise TooLargeError(f"With no word or n-gram left, this model still takes {size:.3g} MB.")

@@ -108,7 +108,7 @@ class Checkpointer:
                         )
                 yield record
             if dist.is_main:
-                self._folder.finish()
+                self._folder.trained()
 
     def load_best(self) -> None:
         """Give the trainer the weights and the calibration of its best validation."""

@@ -120,7 +120,7 @@ class SolverFitter:
                 earlier = solved.unrefit or solved.weights
                 before_refit.keep(data.entries[0].parent, self._folder.model, earlier)
             self._folder.write_history([record.as_line()])
-            self._folder.finish()
+            self._folder.trained()
         metrics = {"best_epoch": record.epoch, "best_step": record.step, "valid": scores}
         if not data.holds_out:
             metrics["validated_on"] = "folds" if solved.by_fold else "train"

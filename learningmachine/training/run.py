@@ -144,8 +144,12 @@ def train_in_process(
             set_up(plan_of(partner.config))
         dist.barrier()  # no other process writes to the cache before the main one has agreed
         data = prepare(setup, plan.config.data.cache or folder.cache)
-        fit, config = fitter.fit(data), setup.plan.config
-        if config.partners or config.training.megabytes:
+        config = setup.plan.config
+        is_remade = bool(config.partners or config.training.megabytes)
+        # A callback's `on_end` must find the new model in the run's folder.
+        folder.finishes_late = is_remade and not (callbacks or config.training.callbacks)
+        fit = fitter.fit(data)
+        if is_remade:
             # The other processes wait, since they hold only the network that they trained.
             if dist.is_main:
                 fit = _remade(fit, config, data, folder, start)
@@ -163,6 +167,8 @@ def _remade(fit: Fit, config: Config, data: Prepared, folder: RunFolder, start: 
     fit = within_its_size(fit, config, data)
     if config.partners:
         fit = _with_partners(fit, config, folder)
+    folder.finish()
+    fit = fit._replace(folder=folder.model)
     if start.trial:
         return fit
     fit = monitored(fit, {name: rows.tables() for name, rows in data.monitored.items()})

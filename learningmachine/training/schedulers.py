@@ -23,8 +23,8 @@ _REFUSED = {
     "SequentialLR": "it takes other schedulers as objects",
     "ChainedScheduler": "it takes other schedulers as objects",
 }
-_SPAN_THE_RUN = {"OneCycleLR", "WarmupLinear", "WarmupCosine"}
-_BY_STEP = {"CyclicLR", "Noam", "StepDecay", *_SPAN_THE_RUN}
+SPAN_THE_RUN = {"OneCycleLR", "WarmupLinear", "WarmupCosine"}
+_BY_STEP = {"CyclicLR", "Noam", "StepDecay", *SPAN_THE_RUN}
 _TICKS_OF_THE_CLOCK = 1000
 
 
@@ -154,7 +154,7 @@ class RateSchedule:
         unit = 1 if self._by_step else context.steps_per_epoch
         length = options.pop("length", None) or (context.steps and -(-context.steps // unit))
         # Where only time ends the run, a schedule that spans it follows the clock.
-        self._seconds = context.seconds if not length and name in _SPAN_THE_RUN else None
+        self._seconds = context.seconds if not length and name in SPAN_THE_RUN else None
         if self._seconds:
             length = _TICKS_OF_THE_CLOCK
             if options.get("warmup", 0) >= 1:

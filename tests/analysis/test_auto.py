@@ -14,7 +14,7 @@ from learningmachine.config.loading import load_config
 from learningmachine.search.auto import budgeting, portfolio
 from learningmachine.search.auto.choosing import choose
 from learningmachine.search.auto.clock import Clock, OutOfTime, Stopper, at_most
-from learningmachine.search.auto.searching import Search
+from learningmachine.search.auto.searching import PortfolioSearch
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.training.run import Start, train
@@ -33,7 +33,7 @@ def search(monkeypatch):
     def run(entries, kind="classification", start=None, auto=None, **keys):
         monkeypatch.setattr(model_zoo, "PORTFOLIO", write("portfolio.json", entries))
         config = load_config(config_for(kind, auto={"seconds": 600} | (auto or {}), **keys))
-        metrics = Search(config, start or Start(), Clock(time.monotonic(), 600)).run()
+        metrics = PortfolioSearch(config, start or Start(), Clock(time.monotonic(), 600)).run()
         assert (
             json.loads(Path("run/metrics.json").read_text())["leaderboard"]
             == metrics["leaderboard"]
@@ -98,7 +98,7 @@ def test_the_survey_tells_english_from_other_languages():
 def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, monkeypatch):
     def at_step_seven(self, run):
         if run.step == 7:
-            self.stopped_at = run.step
+            self.steps, self.has_stopped = run.step, True
             run.stop()
 
     monkeypatch.setattr(Stopper, "on_batch", at_step_seven)
@@ -158,22 +158,47 @@ def test_resuming_keeps_what_is_trained_and_refuses_other_rows(search):
         search([LINEAR], start=Start(resume=True), rows=150)
 
 
-def test_an_earlier_run_stays_until_the_search_has_ended(search, monkeypatch):
+@pytest.mark.parametrize("moment", ["_try", "_conclude"])
+def test_an_earlier_run_stays_until_the_search_has_ended(moment, search, monkeypatch):
     search([LINEAR], rows=100)
     earlier = weight_bytes(), metrics_of()
-    with monkeypatch.context() as patched:
-        patched.setattr(Search, "_conclude", lambda self: signal.raise_signal(signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            search([LINEAR], start=Start(force=True), rows=200)
+    for start, method in ((Start(force=True), moment), (Start(resume=True), "_conclude")):
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(PortfolioSearch, method, lambda *_: signal.raise_signal(signal.SIGINT))
+            search([LINEAR], start=start, rows=200)
     assert (weight_bytes(), metrics_of()) == earlier
     search([LINEAR], start=Start(resume=True), rows=200)
     assert weight_bytes() != earlier[0]
 
 
+def test_a_plain_run_ends_the_search_that_it_replaces(search):
+    search([LINEAR])
+    LearningMachine(config_for("classification", template="linear")).train(force=True)
+    with pytest.raises(UserError, match="no search to resume"):
+        search([LINEAR], start=Start(resume=True))
+
+
+def test_a_winner_that_cannot_be_tested_in_time_is_kept_untested(search, monkeypatch, caplog):
+    monkeypatch.setattr("learningmachine.search.auto.searching._GRACE", -1)
+    monkeypatch.setattr("learningmachine.training.run.monitored", lambda *_: at_length())
+
+    def at_length():
+        while True:
+            pass
+
+    search([LINEAR], data=dict.fromkeys(["train", "test"], SAMPLES / "requests.tsv"))
+    assert "test" not in metrics_of()
+    assert "before the test rows are scored" in caplog.text
+
+
 def test_a_users_files_are_not_replaced(search, refused):
-    write("run/candidates/mine.txt", "mine")
-    with pytest.raises(UserError, match="did not write this"):
-        search([LINEAR])
+    mine = write("run/candidates/mine/notes.txt", "mine")
+    search([LINEAR])
+    assert mine.exists()
+    taught = config_for("classification", training={"teacher": {"model": "run/candidates/linear"}})
+    assert "own folder" in refused(
+        "train", "--conf", write("t.json", taught), "--auto=9", "--force"
+    )
     write("other/best.yaml", "mine")
     config = write("c.json", config_for("classification", output="other"))
     assert "best.yaml: a run did not write" in refused("train", "--conf", config, "--auto", 9)

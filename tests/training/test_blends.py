@@ -10,7 +10,17 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.storage.model_folder import megabytes_of
-from tests.support import SAMPLES, SMALL_TAGGER, config_for, sample, stored, trained, weights, write
+from tests.support import (
+    SAMPLES,
+    SMALL_TAGGER,
+    config_for,
+    sample,
+    stored,
+    trained,
+    weight_bytes,
+    weights,
+    write,
+)
 from tests.tiny_models import tiny_model
 
 WORDS = {"architecture": [{"layer": "Embedding", "dim": 8}], "training": {"epochs": 1}}
@@ -204,3 +214,21 @@ def test_a_pair_that_is_read_apart_has_the_same_features_either_way_round():
     given = alone("run", [{"first": a, "second": b} for a, b in pairs])
     np.testing.assert_allclose(given[1:3], given[[0, 0]], atol=1e-5)
     assert abs(given[3] - given[0]).max() > 1e-4
+
+
+def test_an_earlier_run_stays_until_the_blend_is_whole(monkeypatch):
+    trained("classification", rows=40)
+    earlier = weight_bytes(), Path("run/metrics.json").read_text()
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr("learningmachine.training.run.trial", lambda config: 1 / 0)
+        trained("classification", rows=80)
+    assert (weight_bytes(), Path("run/metrics.json").read_text()) == earlier
+    assert LearningMachine(config_for("classification", rows=80)).train(resume=True)["blend"]
+    assert weight_bytes() != earlier[0]
+
+
+def test_a_teacher_is_not_scored_on_the_rows_of_its_refit(cli):
+    config = config_for("classification", data={"train": write("rows.tsv", noisy())})
+    valid = LearningMachine(config | {"output": "teacher"}).train()["valid"]
+    shown = cli("distill", "--teacher", "teacher", "--conf", write("c.json", config)).out
+    assert float(shown.splitlines()[1].split()[1]) == pytest.approx(valid["accuracy"], abs=1e-4)

@@ -16,6 +16,7 @@ _TRAINING, _SEARCHING = 3.3, 6  # beside one pass through the encoder
 _FEWEST_ROWS = 2000
 _NETWORK_BESIDE_SOLVER = 1.5  # to encode its rows and take an epoch
 _SAFE_SHARE = 0.96
+_CAUTION = 1.35  # scoring also reads, decodes and calibrates
 
 NO_TIME = "the time that is left is too short for it"
 
@@ -54,7 +55,16 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
     return Budget([f"training.sample={share:.2g}"] * (share < 0.99), seconds / 5, test)
 
 
-def by_its_pace(config: Config, survey: Survey, left: Callable[[], float]) -> Budget:
+def spans_the_run(config: Config) -> bool:
+    """Whether its schedule must know the number of steps."""
+    if config.training.solver or not (scheduler := config.training.scheduler):
+        return False
+    from learningmachine.training.schedulers import SPAN_THE_RUN  # this needs torch
+
+    return scheduler["name"] in SPAN_THE_RUN and scheduler.get("interval") != "epoch"
+
+
+def by_its_pace(config: Config, survey: Survey, left: Callable[[], float], *, own: bool) -> Budget:
     """For a schedule that spans the run: time some steps, and take as many as there is time for."""
     from learningmachine.inspection.estimating import pace_of  # this needs torch
 
@@ -62,13 +72,13 @@ def by_its_pace(config: Config, survey: Survey, left: Callable[[], float]) -> Bu
     assert config.data.cache
     pace = pace_of(setup, prepare(setup, config.data.cache), left() / 40)
     loading = 3 * pace.building  # it is built again, and then stored
-    validation = pace.validation * _scoring(survey)
+    validation = _CAUTION * pace.validation * _scoring(survey)
     test = validation * survey.test / survey.valid
     steps = int(_SAFE_SHARE * (left() - loading - validation - test) / pace.step)
     if steps < 1:
         raise Skipped(NO_TIME)
     steps = min(steps, pace.steps or steps)
-    keys = ("max_steps", "scheduler.length", "validate_every_steps")
+    keys = ["max_steps", "scheduler.length", *([] if own else ["validate_every_steps"])]
     changes = ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
     return Budget(changes, validation, test)
 

@@ -13,7 +13,7 @@ from learningmachine.training.fit import Fit
 
 Weights = dict[str, float]
 
-_MOST_MEMBERS, _ROUNDS, _MOST_ROWS = 5, 6, 6000
+_MOST_MEMBERS, _ROUNDS, _MOST_ROWS = 4, 5, 6000
 
 
 def choose(ranked: Mapping[str, Fit], own: Weights, allows: Callable[[Weights], bool]) -> Weights:

@@ -64,15 +64,19 @@ def at_most(seconds: float) -> Iterator[None]:
 class Stopper(Callback):
     """Ends training so that its last validation is over within some seconds from now."""
 
-    def __init__(self, seconds: float, validation: float) -> None:
-        self._stepped = time.monotonic()
+    def __init__(self, seconds: float, validation: float, at_least: float) -> None:
+        self._stepped, self._at_least = time.monotonic(), at_least
         self._end, self._validation = self._stepped + seconds, validation
-        self.stopped_at: int | None = None
+        self.steps, self.has_stopped = 0, False
+
+    def on_start(self, run: Run) -> None:
+        # The first network pays for importing torch, and should still learn something.
+        self._end = max(self._end, time.monotonic() + self._at_least)
 
     def on_batch(self, run: Run) -> None:
-        self._stepped = time.monotonic()
+        self._stepped, self.steps = time.monotonic(), run.step
         if self._stepped + self._validation > self._end:
-            self.stopped_at = run.step
+            self.has_stopped = True
             run.stop()
 
     def on_validation(self, run: Run) -> None:

@@ -4,11 +4,11 @@ import json
 import logging
 import math
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
-from learningmachine.files import to_json, write_text
+from learningmachine.files import to_json
+from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -50,18 +50,32 @@ class Leaderboard:
 
     settled: str
     """A hash of all that the candidates follow from."""
+    replacing: bool = False
+    """Whether an earlier run is waiting for the search to end."""
+    began: float = 0
+    """That of the clock, for a process that takes over after a crash."""
     entries: dict[str, Entry] = field(default_factory=dict)
     trained: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    @property
+    def is_at_a_candidate(self) -> bool:
+        """Whether one was under way when this was written."""
+        return any(entry.status == RUNNING for entry in self.entries.values())
+
     @staticmethod
-    def read(path: Path) -> "Leaderboard":
-        """That of an earlier command."""
+    def read(folder: RunFolder) -> "Leaderboard | None":
+        """That of an earlier search, if there is one."""
+        if not (path := folder.path / LEADERBOARD).exists():
+            return None
         with reading(path):
             stored = json.loads(path.read_bytes())
             refuse_later_format(path, stored["format_version"])
             entries = {name: Entry(**own) for name, own in stored["entries"].items()}
-            return Leaderboard(stored["settled"], entries, stored["trained"])
+            return Leaderboard(
+                stored["settled"], stored["replacing"], stored["began"], entries, stored["trained"]
+            )
 
-    def write(self, path: Path) -> None:
+    def write(self, folder: RunFolder) -> None:
         """Store it."""
-        write_text(path, to_json({"format_version": FORMAT_VERSION} | asdict(self)) + "\n")
+        stored = {"format_version": FORMAT_VERSION} | asdict(self)
+        folder.manifest.write_text(LEADERBOARD, to_json(stored) + "\n")

@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,8 +33,7 @@ class Candidate:
     name: str
     member: dict[str, Any]
     """Its model, as an item of `blend` that is spelt out."""
-    own_weight: float = 0
-    """Its weight in the model that the config gives without `auto`."""
+    own: str | None = None
     share: float = 1
     seconds: float = float("inf")
     at_least_seconds: float = 0
@@ -45,9 +44,9 @@ class Candidate:
 
     @property
     def encoders(self) -> list[str]:
-        """Those that the portfolio takes from the hub."""
+        """Those that come from the hub."""
         models = (entry.get("model") for entry in self.member["architecture"])
-        return [model for model in models if self.megaflops and isinstance(model, str)]
+        return [model for model in models if isinstance(model, str)]
 
     def seconds_of(self, left: float) -> float:
         """Its part of the time that is left."""
@@ -67,13 +66,13 @@ def candidates(task: Config, facts: set[str]) -> Iterator[Candidate]:
         if not applying([entry], facts | ({"gpu"} if on_gpu and has_gpu(task) else set())):
             continue
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
-        for config, weight in _models(task, entry):
+        for config in _models(task, entry):
             member, name = spelt_out(config, 1), entry.get("name", config.name)
             for layer in member["architecture"] if "encoder" in entry else []:
                 layer |= entry["encoder"] if layer.get("layer") == "Pretrained" else {}
             if name not in names:
                 names.add(name)
-                yield Candidate(name, member, 0 if "name" in entry else weight, **keys)
+                yield Candidate(name, member, **keys)
 
 
 def own_members(task: Config) -> list[tuple[Config, float]]:
@@ -86,11 +85,11 @@ def own_members(task: Config) -> list[tuple[Config, float]]:
     ]
 
 
-def _models(task: Config, entry: dict[str, Any]) -> list[tuple[Config, float]]:
+def _models(task: Config, entry: dict[str, Any]) -> list[Config]:
     if "model" in entry:
-        return [(config_of(task, entry["model"]), 0)]
+        return [config_of(task, entry["model"])]
     linear = entry["own"] == "linear"
-    return [own for own in own_members(task) if bool(own[0].training.solver) == linear]
+    return [own for own, _ in own_members(task) if bool(own.training.solver) == linear]
 
 
 def has_extra() -> bool:
@@ -117,29 +116,30 @@ def _device(task: Config) -> Any:
 
 
 @contextmanager
-def fetched(encoders: list[str], clock: Clock) -> Iterator[None]:
+def fetched(candidate: Candidate, clock: Clock) -> Iterator[None]:
     """Download what is missing, off the clock. Within the block, the hub is not asked again."""
-    if not encoders:
+    with ExitStack() as stack:
+        if candidate.encoders:
+            hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
+            # A user's own model may have other files, which training then looks for.
+            with suppress(*[Skipped] * bool(candidate.own)):
+                for name in candidate.encoders:
+                    _download(hub, name, clock)
+                settings = hub.constants
+                stack.callback(setattr, settings, "HF_HUB_OFFLINE", settings.HF_HUB_OFFLINE)
+                settings.HF_HUB_OFFLINE = True
         yield
+
+
+def _download(hub: Any, name: str, clock: Clock) -> None:
+    files = (hub.try_to_load_from_cache(name, file) for file in (_WEIGHTS, "config.json"))
+    if all(isinstance(path, str) for path in files):
         return
-    hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
-    for name in encoders:
-        files = (hub.try_to_load_from_cache(name, file) for file in (_WEIGHTS, "config.json"))
-        if not all(isinstance(path, str) for path in files):
-            with clock.paused():
-                _download(hub, name)
-    earlier, hub.constants.HF_HUB_OFFLINE = hub.constants.HF_HUB_OFFLINE, True
-    try:
-        yield
-    finally:
-        hub.constants.HF_HUB_OFFLINE = earlier
-
-
-def _download(hub: Any, name: str) -> None:
     try:
         file = hub.get_hf_file_metadata(hub.hf_hub_url(name, _WEIGHTS), timeout=_SECONDS_TO_ANSWER)
         log.info("Downloading %s (%.0f MB), outside the time.", name, (file.size or 0) / 1e6)
-        describe(name)
-        hub.hf_hub_download(name, _WEIGHTS)
+        with clock.paused():
+            describe(name)
+            hub.hf_hub_download(name, _WEIGHTS)
     except Exception as error:  # those of the hub and of its HTTP client have no common base
         raise Skipped(f"{name} cannot be downloaded ({first_line(error)[:80]})") from None

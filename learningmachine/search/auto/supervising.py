@@ -16,7 +16,8 @@ from learningmachine.errors import LostProcessError, UserError, located
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.registry import run_plugins
 from learningmachine.search.auto.clock import Clock
-from learningmachine.search.auto.searching import Search
+from learningmachine.search.auto.leaderboard import Leaderboard
+from learningmachine.search.auto.searching import PortfolioSearch
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.callbacks import Callback
 from learningmachine.training.preparation import check_before_reading
@@ -47,7 +48,11 @@ def search(
                 return dict(outcome)
         killed = ", as when memory runs out" * (status == -9)
         crash = f"its process ended with status {status}{killed}"
-    raise LostProcessError(f"the search cannot go on: {crash}. The best model so far is kept.")
+        board = Leaderboard.read(RunFolder(config.output))
+        if not (board and board.began >= began and board.is_at_a_candidate):
+            break
+        clock.began = board.began
+    raise LostProcessError(f"the search cannot go on: {crash}. What it had stored is kept.")
 
 
 def _refuse_misfits(config: Config, start: Start, devices: int, calls: Sequence[Callback]) -> None:
@@ -84,7 +89,7 @@ def _work(scratch: Path) -> None:
     try:
         with logging_to_console():
             run_plugins(config.plugins)
-            outcome = Search(config, start, clock, crash).run()
+            outcome = PortfolioSearch(config, start, clock, crash).run()
     except (UserError, OSError, KeyboardInterrupt) as error:
         outcome = error
     (scratch / _RESULT).write_bytes(pickle.dumps(outcome))

@@ -1,0 +1,183 @@
+"""The candidates that are trained, the winner among them, and what the run's folder says of it."""
+
+import logging
+import math
+import time
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from learningmachine.config.blends import spelt_out, without_template
+from learningmachine.config.config import Config
+from learningmachine.config.formatting import config_text
+from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.search.auto.choosing import Weights, choose
+from learningmachine.search.auto.clock import Clock
+from learningmachine.search.auto.leaderboard import DONE, Entry
+from learningmachine.search.auto.portfolio import own_members
+from learningmachine.search.auto.survey import Survey
+from learningmachine.storage.model_folder import megabytes_of
+from learningmachine.storage.run_folder import BEST, RunFolder
+from learningmachine.training.fit import Fit, blended
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_END, _READINGS_TO_REPORT, _CAUTION = 0.5, 6, 1.15
+
+
+class Trained(NamedTuple):
+    """A candidate that is done. Its `config` gives the same model again."""
+
+    config: Config
+    fit: Fit
+
+
+class Standings:
+    """`weights` are those of the winner's members, the slowest to train first."""
+
+    def __init__(
+        self,
+        task: Config,
+        survey: Survey,
+        entries: dict[str, Entry],
+        folder: RunFolder,
+        clock: Clock,
+    ) -> None:
+        assert task.auto
+        self._task, self._limits, self._survey = task, task.auto, survey
+        self._entries, self._folder, self._clock = entries, folder, clock
+        target, problem = next(iter(survey.processor.problems.items()))
+        name, metric = next(iter(metrics_of(problem).items()))
+        self.metric = survey.processor.key(target, name)
+        self._sign = 1 if metric.higher_is_better else -1
+        self.trained: dict[str, Trained] = {}
+        self.weights: Weights = {}
+        self.best: Fit | None = None
+        self._seconds_to_choose = 0.0
+
+    def measure(self, entry: Entry, fit: Fit, words_per_second: float) -> None:
+        """Fill in an entry that is done."""
+        entry.status, entry.score = DONE, fit.metrics["valid"][self.metric]
+        entry.megabytes = megabytes_of(fit.folder)
+        entry.rows_per_second = round(words_per_second * self._survey.rows / self._survey.train, 1)
+
+    @property
+    def time_left(self) -> float:
+        """For candidates: what it takes to choose again and to end with the winner is set aside."""
+        ending = self._seconds_to_end(self.weights) + 2 * self._seconds_to_choose
+        return self._clock.left - _CAUTION * ending
+
+    @property
+    def seconds_to_report(self) -> float:
+        """Roughly, from the last prediction to the command's end."""
+        survey = self._survey
+        readings = _READINGS_TO_REPORT * (survey.test or survey.valid) / survey.train
+        return _SECONDS_TO_END + readings * survey.seconds
+
+    @property
+    def teacher(self) -> Fit | None:
+        """The best candidate, if it is past a limit."""
+        for name, fit in list(self._ranked().items())[:1]:
+            if self.excess([self._entries[name]]) > 1:
+                return fit
+        return None
+
+    def excess(self, members: list[Entry]) -> float:
+        """How far they are past the size or the speed, together. Up to 1, they keep to both."""
+        size = sum(own.megabytes or 0 for own in members) / (self._limits.megabytes or math.inf)
+        return max(size, _seconds_a_row(members) * (self._limits.rows_per_second or 0))
+
+    def keep_best(self) -> None:
+        """Choose among all that are trained, and store the choice."""
+        began, ranked, entries = time.monotonic(), self._ranked(), self._entries
+        if fitting := {name: fit for name, fit in ranked.items() if self._allows({name: 1})}:
+            own = {config.name: weight for config, weight in own_members(self._task)}
+            weights = choose(fitting, own, self._allows)
+        elif ranked:
+            weights = {min(ranked, key=lambda name: self.excess([entries[name]])): 1}
+        else:
+            return
+        if weights != self.weights:
+            names = sorted(weights, key=lambda name: -(entries[name].seconds or 0))
+            self._store({name: weights[name] for name in names})
+        self._seconds_to_choose = time.monotonic() - began
+
+    @property
+    def recipe(self) -> str:
+        """The winner, in words."""
+        members = sorted(map(self._entries.__getitem__, self.weights), key=lambda own: -own.weight)
+        return " + ".join(f"{own.weight:.0%} " * bool(members[1:]) + own.name for own in members)
+
+    def winner(self) -> Entry:
+        """Its entry. A blend gets one here, and is timed whole if its speed is limited."""
+        members = [self._entries[name] for name in self.weights]
+        if not (self.best and members[1:]):
+            return members[0]
+        seconds = round(sum(own.seconds or 0 for own in members), 1)
+        entry, survey = Entry("blend", DONE, self.recipe, seconds=seconds, weight=1), self._survey
+        speed = survey.train / survey.rows / _seconds_a_row(members)
+        timed = self._limits.rows_per_second
+        self.measure(entry, self.best, survey.speed_of(self.best.model) if timed else speed)
+        return entry
+
+    def in_order(self, *others: Entry) -> list[Entry]:
+        """The entries with any others, from the best on."""
+        entries = {own.name: own for own in (*others, *self._entries.values())}
+        return sorted(entries.values(), key=self._merit, reverse=True)
+
+    def leaderboard(self, *others: Entry) -> dict[str, Any]:
+        """As `metrics.json` has it."""
+        entries = self.in_order(*others)
+        return {"leaderboard": [asdict(own) | {"metric": self.metric} for own in entries]}
+
+    def write_config(self) -> None:
+        """Write best.yaml."""
+        (first, weight), *others = ((self.trained[n].config, w) for n, w in self.weights.items())
+        output = self._task.output.absolute()
+        keys = without_template(first) | {"output": output.with_name(f"{output.name}-best")}
+        if others:
+            keys["blend"] = [spelt_out(own, share / weight) for own, share in others]
+        text = config_text(keys, output / BEST, {(): [f"The winner of `auto`: {self.recipe}."]})
+        self._folder.manifest.write_text(BEST, text)
+
+    def _merit(self, entry: Entry) -> float:
+        known = entry.score is not None and not math.isnan(entry.score)
+        return self._sign * (entry.score or 0) if known else -math.inf
+
+    def _ranked(self) -> dict[str, Fit]:
+        return {e.name: self.trained[e.name].fit for e in self.in_order() if e.name in self.trained}
+
+    def _seconds_to_end(self, weights: Weights) -> float:
+        survey, members = self._survey, [self._entries[name] for name in weights]
+        testing = _seconds_a_row(members) * survey.rows * survey.test / survey.train
+        return testing + self.seconds_to_report
+
+    def _allows(self, weights: Weights) -> bool:
+        """One model is never turned down for the time that its test takes, but a blend is."""
+        if self.excess([self._entries[name] for name in weights]) > 1:
+            return False
+        settings = [self.trained[name].config.training for name in weights]
+        shared = all(own.teacher == self._task.training.teacher for own in settings)
+        alone = max(self._seconds_to_end({name: 1}) for name in weights)
+        return len(weights) == 1 or (
+            shared
+            and not any(own.init_from for own in settings)
+            and self._seconds_to_end(weights) < max(self._clock.left, 1.05 * alone)
+        )
+
+    def _store(self, weights: Weights) -> None:
+        fits, folder = [self.trained[name].fit for name in weights], self._folder
+        best = blended(fits, list(weights.values()), list(weights)) if fits[1:] else fits[0]
+        folder.assemble_model(best.model, [own.folder for own in fits])
+        folder.write_history(RunFolder(fits[0].folder.parent).history())
+        self.weights, self.best = weights, best._replace(folder=folder.model)
+        for name, entry in self._entries.items():
+            entry.weight = round(weights.get(name, 0) / sum(weights.values()), 3)
+        score = best.metrics["valid"][self.metric]
+        log.info("    best after %.0f s: %.4f, %s", self._clock.spent, score, self.recipe)
+        if not folder.is_replacing:
+            folder.write_metrics(best.metrics | self.leaderboard())
+            self.write_config()
+
+
+def _seconds_a_row(members: list[Entry]) -> float:
+    return sum(1 / (own.rows_per_second or math.inf) for own in members)
