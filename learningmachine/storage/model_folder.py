@@ -143,7 +143,7 @@ def description_of(model: Model) -> str:
         "format_version": FORMAT_VERSION,
         "written_by": f"learningmachine {__version__}",
         "config": dataclasses.replace(model.config, targets=processor.targets).as_json(),
-        "targets": {name: problem.state for name, problem in model.problems.items()},
+        "targets": {name: problem.state for name, problem in model.members[0].problems.items()},
         "views": {
             owner: {"kind": kinds[type(own)], "options": as_plain(dataclasses.asdict(own))}  # type: ignore[call-overload]
             for owner, own in processor.featurizers.items()
@@ -151,9 +151,9 @@ def description_of(model: Model) -> str:
         "readers": {n: {"view": r.owner, "inputs": r.inputs} for n, r in processor.readers.items()},
     }
     if isinstance(model, Blend):
-        states = {name: own.state for name, own in model.members[0].problems.items()}
-        first = _calibration_among(states, processor)
-        description["blend"] = {"weights": model.weights, "first_calibration": first}
+        states = {name: own.state for name, own in model.problems.items()}
+        calibration = _calibration_among(states, processor)
+        description["blend"] = {"weights": model.weights, "calibration": calibration}
     return to_json(description, indent=1) + "\n"
 
 
@@ -165,12 +165,11 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
         _warn_of_differences(config, model.config, folder)
     with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
         if blend := read_description(folder).get("blend"):
-            first = dataclasses.replace(model, calibration=blend["first_calibration"])
             others = []
             for own in member_folders(folder)[1:]:
                 with reading(own):
                     others.append(_load_member(own, config))
-            model = Blend.of([first, *others], blend["weights"], model.calibration)
+            model = Blend.of([model, *others], blend["weights"], blend["calibration"])
         row = {cfg.column: "1" for cfg in model.processor.inputs.values()}
         next(model.predict([row], DataSection(), PredictOptions()))
     return model

@@ -59,7 +59,7 @@ def test_classes_are_pooled_by_a_weighted_geometric_mean():
     trained("classification", blend=members[::-1], rows=120)
     trained("classification", architecture=WORDS["architecture"], rows=120, output="words")
     pooled = alone("words", rows) ** 0.25 * alone("run/model/member-2", rows) ** 0.75
-    pooled **= 1 / stored()["targets"]["intent"]["temperature"]
+    pooled **= 1 / stored()["blend"]["calibration"]["intent"]["temperature"]
     np.testing.assert_allclose(alone("run", rows), pooled / pooled.sum(1)[:, None], atol=2e-3)
 
 
