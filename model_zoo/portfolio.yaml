@@ -20,7 +20,7 @@
 #   taught     it learns from the best model that is past a limit
 
 - {when: [linear_targets, large], model: {template: linear}, name: sampled_linear, seconds: 3}
-- {own: linear, share: 0.5}
+- {own: linear, share: 0.85}
 - {when: [linear_targets], unless: [large], model: {template: linear}, share: 0.2}
 - {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: cnn_tagger}, seconds: 8}
 - {when: [linear_targets], own: network, share: 0.6}

@@ -146,6 +146,8 @@ class RunFolder:
 
     def checkpoint(self, name: str | None) -> Checkpoint:
         """The one to resume from. Those of an unfinished replacement come first."""
+        if name is None and self.manifest.owns(LEADERBOARD) and not self._has_checkpoints():
+            raise UserError(f"{self.path}: this is a search. To go on with it, add --auto SECONDS.")
         newer = Checkpoints(self.replacement / "checkpoints")
         names = [checkpoint.path.name for checkpoint in newer.all()]
         found = (newer if names and name in (None, *names) else self.checkpoints).find(name)
@@ -252,6 +254,9 @@ class RunFolder:
                 refuse_later_format(path, stored.get("format_version", 1))
             results[name] = stored
         return results | {"config": read_description(self.model)["config"]}
+
+    def _has_checkpoints(self) -> bool:
+        return any(Checkpoints(own / "checkpoints").all() for own in (self.path, self.replacement))
 
     def _work_in(self, folder: Path) -> None:
         self.model, self.checkpoints = folder / "model", Checkpoints(folder / "checkpoints")

@@ -1,12 +1,12 @@
 """A fitted model with what is known of it, and what can be made of such fits."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from learningmachine.config.config import Config
-from learningmachine.errors import UserError
 from learningmachine.files import atomic_folder
 from learningmachine.pipeline.blend import Blend
 from learningmachine.pipeline.model import Model
@@ -14,6 +14,8 @@ from learningmachine.pipeline.scores import Predictions, calibrate, score
 from learningmachine.storage import model_folder
 from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink
 from learningmachine.training.preparation import Prepared
+
+log = logging.getLogger(__name__)
 
 
 class Fit(NamedTuple):
@@ -54,15 +56,15 @@ def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:
     if not megabytes or model_folder.megabytes_of(fit.folder) <= megabytes:
         return fit
     tables = list(data.valid.tables())
-    with atomic_folder(fit.folder, replacing=model_folder.CONTENTS) as draft:
-        try:
+    try:
+        with atomic_folder(fit.folder, replacing=model_folder.CONTENTS) as draft:
             shrink(fit.model, fit.folder, draft, megabytes)
-        except TooLargeError as error:
-            where = config.where("training", "megabytes")
-            raise UserError(f"{where}: {error} Raise this, or choose a smaller model.") from None
-        model = model_folder.load_model(draft, config)
-        if data.holds_out:
-            model_folder.describe(draft, model := recalibrated(model, tables))
+            model = model_folder.load_model(draft, config)
+            if data.holds_out:
+                model_folder.describe(draft, model := recalibrated(model, tables))
+    except TooLargeError as error:
+        log.warning("%s: %s It is kept whole.", config.where("training", "megabytes"), error)
+        return fit
     valid = model.predictions_on(tables).kept()
     scores = score(valid, model.calibration, keep_nan="loss" in fit.metrics["valid"])
     metrics = (

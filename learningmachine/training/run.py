@@ -178,14 +178,14 @@ def _remade(fit: Fit, config: Config, data: Prepared, folder: RunFolder, start: 
 
 
 def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
-    fits, names = [fit], [config.name]
+    fits, names = [fit], [config.template or "member 1"]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for number, (own, _) in enumerate(config.partners, 2):
-            log.info("Training member %d of the blend, %s.", number, own.name)
+            names.append(own.template or f"member {number}")
+            log.info("Training the blend's %s.", names[-1])
             own = replace(own, data=config.data, targets=fit.model.processor.targets)
             own = as_trial(own, Path(scratch, str(number)), folder.cache)
             fits.append(trial(own))
-            names.append(own.name)
             log.info("  valid %s", describe_scores(fits[-1].metrics["valid"]))
         fit = blended(fits, [1, *(partner.weight for partner in config.partners)], names)
         folder.assemble_model(fit.model, [own.folder for own in fits])

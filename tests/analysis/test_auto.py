@@ -13,7 +13,7 @@ from learningmachine import LearningMachine, UserError, model_zoo
 from learningmachine.config.loading import load_config
 from learningmachine.search.auto import budgeting, portfolio
 from learningmachine.search.auto.choosing import choose
-from learningmachine.search.auto.clock import Clock, OutOfTime, Stopper, at_most
+from learningmachine.search.auto.clock import Clock, OutOfTime, Scoring, Stopper, at_most
 from learningmachine.search.auto.searching import PortfolioSearch
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
@@ -105,6 +105,8 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
     (only,) = search([tuned() if entry == "tuned" else entry]).values()
     assert only["note"] == "7 steps"
     assert_best_yaml_gives_the_winner()
+    again = search([tuned() if entry == "tuned" else entry], start=Start(resume=True))
+    assert again.keys() == {only["name"], only["name"] + "_again"}
 
 
 def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch):
@@ -114,7 +116,7 @@ def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch)
     absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
     board = search([huge, tuned(megaflops=1e9), absent, LINEAR])
     assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
-    assert "too short" in board["tuned"]["note"]
+    assert "it needs about" in board["tuned"]["note"]
     assert "nobody/nothing cannot be downloaded" in board["absent"]["note"]
 
 
@@ -142,8 +144,9 @@ def test_a_model_past_a_limit_teaches_one_within_it(search):
     assert_best_yaml_gives_the_winner()
 
 
-def test_a_limit_that_cannot_be_met_is_named(search, caplog):
-    search([LINEAR], auto={"rows_per_second": 1e9})
+@pytest.mark.parametrize("limit", [{"rows_per_second": 1e9}, {"megabytes": 0.0001}])
+def test_a_limit_that_cannot_be_met_is_named(limit, search, caplog):
+    search([LINEAR], auto=limit)
     assert "no model keeps to these limits" in caplog.text
 
 
@@ -218,6 +221,19 @@ def test_a_users_files_are_not_replaced(search, refused):
 def test_what_cannot_be_searched(flags, message, refused):
     assert message in refused("train", "--conf", write("c.json", config_for("tagging")), *flags)
     assert not Path("run").exists()
+
+
+def test_training_stops_while_there_is_time_to_validate_and_to_test(monkeypatch):
+    def steps_in(share, whole):
+        monkeypatch.setattr(time, "monotonic", lambda: 1.0 + run.step)  # a second for each
+        run = SimpleNamespace(step=0, stop=lambda: None)
+        stopper = Stopper(share, whole, Scoring(validation_steps=10, test_validations=3))
+        while not stopper.has_stopped:
+            run.step += 1
+            stopper.on_batch(run)
+        return run.step
+
+    assert (steps_in(50, 1000), steps_in(100, 100)) == (39, 59)
 
 
 def test_work_is_ended_wherever_it_is():

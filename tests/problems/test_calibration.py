@@ -32,7 +32,7 @@ def test_the_true_temperature_is_found(temperature):
 @pytest.mark.slow
 def test_the_stored_temperature_shapes_the_confidences():
     rows = sample("classification")[:20]
-    trained("classification", training={"optimizer": {"lr": 0.002}})
+    trained("classification", training={"optimizer": {"lr": 0.002}}, blend=[])
     machine = LearningMachine.load("run")
     predicted = machine.predict(rows, probabilities=True).filter(like="@")
     temperature = stored()["targets"]["intent"]["temperature"]

@@ -1,11 +1,11 @@
 """Fit a candidate into its seconds, by settings that give the same model without a clock."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from learningmachine.config.config import Config
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.problems.capabilities import Generative
+from learningmachine.search.auto.clock import Scoring
 from learningmachine.search.auto.portfolio import Candidate, Skipped, machine_speed
 from learningmachine.search.auto.survey import Survey
 from learningmachine.training.preparation import prepare, set_up
@@ -16,30 +16,27 @@ _TRAINING, _SEARCHING = 3.3, 6  # beside one pass through the encoder
 _FEWEST_ROWS = 2000
 _NETWORK_BESIDE_SOLVER = 1.5  # to encode its rows and take an epoch
 _SAFE_SHARE = 0.96
+_BESIDE_A_STEP, _USUAL_BATCH = 0.45, 64  # what it takes to score a batch; and for `auto`
 _CAUTION = 1.35  # scoring also reads, decodes and calibrates
 
 NO_TIME = "the time that is left is too short for it"
 
 
-class Budget(NamedTuple):
-    """Changes to a config, as for `--set`, and the seconds to keep for validation and the test."""
+def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: float) -> list[str]:
+    """Before anything is loaded: skip a candidate that cannot fit, or give it a sample.
 
-    changes: list[str]
-    validation: float
-    test: float = 0
-
-
-def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: float) -> Budget:
-    """Before anything is loaded: skip a candidate that cannot fit, or give it a sample."""
-    fixed, whole, test = survey.seconds_to_prepare, survey.seconds_to_solve, 0.0
+    Changes to a config are spelt as for `--set`.
+    """
+    fixed, whole = survey.seconds_to_prepare, survey.seconds_to_solve
     solver, least = config.training.solver, min(survey.rows, candidate.least or _FEWEST_ROWS)
     if candidate.megaflops:
         if seconds < 2 * candidate.seconds_to_load:
             raise Skipped(NO_TIME)
         a_word = _PIECES_A_WORD * candidate.megaflops / machine_speed(config) / _EFFICIENCY
         a_word *= _share_read(config, survey)
-        test = a_word * survey.test * _scoring(survey)
-        fixed += candidate.seconds_to_load + test + a_word * survey.valid * _scoring(survey)
+        fixed += candidate.seconds_to_load + a_word * (survey.valid + survey.test) * _scoring(
+            survey
+        )
         whole = whole + a_word * survey.train if solver else _TRAINING * a_word * survey.train
         if not solver:  # whose epochs meet each row several times
             least = min(candidate.least, survey.rows * (config.training.epochs or 1))
@@ -49,10 +46,21 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
     if candidate.seconds < float("inf") and solver:  # it is there to give some model early
         share = max(candidate.seconds / whole, least / survey.rows)
     if share * survey.rows < least:
-        raise Skipped(NO_TIME)
+        needed = fixed + whole * least / survey.rows
+        raise Skipped(
+            f"it needs about {needed:,.0f} s, and its part of the time is {seconds:,.0f} s"
+        )
     if candidate.megaflops and not solver:
         share *= 3  # its steps are counted later, and the rows it has should not run out
-    return Budget([f"training.sample={share:.2g}"] * (share < 0.99), seconds / 5, test)
+    return [f"training.sample={share:.2g}"] * (share < 0.99)
+
+
+def scoring_of(config: Config, survey: Survey) -> Scoring:
+    """By the rows, and the size of a step."""
+    cfg = config.training
+    size = cfg.accumulate * (_USUAL_BATCH if cfg.batch_size == "auto" else cfg.batch_size)
+    batches = survey.rows * survey.valid / survey.train / size
+    return Scoring(_BESIDE_A_STEP * _scoring(survey) * batches, survey.test / survey.valid)
 
 
 def spans_the_run(config: Config) -> bool:
@@ -64,7 +72,9 @@ def spans_the_run(config: Config) -> bool:
     return scheduler["name"] in SPAN_THE_RUN and scheduler.get("interval") != "epoch"
 
 
-def by_its_pace(config: Config, survey: Survey, left: Callable[[], float], *, own: bool) -> Budget:
+def by_its_pace(
+    config: Config, survey: Survey, left: Callable[[], float], *, own: bool
+) -> list[str]:
     """For a schedule that spans the run: time some steps, and take as many as there is time for."""
     from learningmachine.inspection.estimating import pace_of  # this needs torch
 
@@ -79,8 +89,7 @@ def by_its_pace(config: Config, survey: Survey, left: Callable[[], float], *, ow
         raise Skipped(NO_TIME)
     steps = min(steps, pace.steps or steps)
     keys = ["max_steps", "scheduler.length", *([] if own else ["validate_every_steps"])]
-    changes = ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
-    return Budget(changes, validation, test)
+    return ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
 
 
 def _scoring(survey: Survey) -> float:

@@ -14,6 +14,7 @@ from learningmachine.training.fit import Fit
 Weights = dict[str, float]
 
 _MOST_MEMBERS, _ROUNDS, _MOST_ROWS = 4, 5, 6000
+_LEAST_GAIN = 0.005  # of the loss
 
 
 def choose(ranked: Mapping[str, Fit], own: Weights, allows: Callable[[Weights], bool]) -> Weights:
@@ -63,9 +64,10 @@ def _greedy(
 
 
 def _beats(losses: Array, others: Array) -> bool:
-    """By more than the standard error of the paired differences."""
+    """By more than the standard error of the paired differences, and by enough to matter."""
     gains = others - losses
-    return len(gains) > 1 and bool(gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)))
+    noise = gains.std(ddof=1) / math.sqrt(len(gains)) if gains[1:].size else math.inf
+    return bool(gains.sum() > max(noise * len(gains), _LEAST_GAIN * others.sum()))
 
 
 def _losses_of(fits: Mapping[str, Fit]) -> Callable[[Weights], Array]:

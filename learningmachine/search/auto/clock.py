@@ -7,10 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from learningmachine.training.callbacks import Callback, Run
 
 _ALARM = signal.SIGABRT  # it is only simulated, and Windows has no SIGALRM
+_SECONDS_OF_STEPS, _SECONDS_TO_STORE, _CAUTION = 5.0, 0.7, 1.25
 
 
 class OutOfTime(BaseException):
@@ -61,23 +63,38 @@ def at_most(seconds: float) -> Iterator[None]:
         signal.signal(_ALARM, earlier or signal.SIG_DFL)
 
 
-class Stopper(Callback):
-    """Ends training so that its last validation is over within some seconds from now."""
+class Scoring(NamedTuple):
+    """What scoring will cost a network, before any has been timed."""
 
-    def __init__(self, seconds: float, validation: float, at_least: float) -> None:
-        self._stepped, self._at_least = time.monotonic(), at_least
-        self._end, self._validation = self._stepped + seconds, validation
+    validation_steps: float
+    """The steps that take as long as a validation."""
+    test_validations: float
+    """The validations that take as long as the test."""
+
+
+class Stopper(Callback):
+    """Ends training so that it is validated within its `share`, and tested within the `whole`."""
+
+    def __init__(self, share: float, whole: float, scoring: Scoring) -> None:
+        self._stepped, self._scoring = time.monotonic(), scoring
+        self._share_ends, self._whole_ends = self._stepped + share, self._stepped + whole
+        self._first_step_ended, self._validation = 0.0, 0.0
         self.steps, self.has_stopped = 0, False
 
     def on_start(self, run: Run) -> None:
         # The first network pays for importing torch, and should still learn something.
-        self._end = max(self._end, time.monotonic() + self._at_least)
+        self._share_ends = max(self._share_ends, time.monotonic() + _SECONDS_OF_STEPS)
 
     def on_batch(self, run: Run) -> None:
-        self._stepped, self.steps = time.monotonic(), run.step
-        if self._stepped + self._validation > self._end:
+        now = self._stepped = time.monotonic()
+        self.steps, self._first_step_ended = run.step, self._first_step_ended or now
+        step = (now - self._first_step_ended) / max(1, run.step - 1)
+        validation = self._validation or step * self._scoring.validation_steps
+        validated = now + step + validation + _SECONDS_TO_STORE
+        tested = validated + validation * self._scoring.test_validations
+        if validated > self._share_ends or tested > self._whole_ends:
             self.has_stopped = True
             run.stop()
 
     def on_validation(self, run: Run) -> None:
-        self._validation = 1.5 * (time.monotonic() - self._stepped)
+        self._validation = _CAUTION * (time.monotonic() - self._stepped)

@@ -34,7 +34,7 @@ class Entry:
         """For the log."""
         if self.status != DONE:
             return f"  {self.name:{_NAME}} {self.status}: {self.note}"
-        figures = f"{self.seconds:7.1f} {self.megabytes:7.1f} {self.rows_per_second:9,.0f}"
+        figures = f"{self.seconds:7.1f} {self.megabytes:7.2f} {self.rows_per_second:9,.0f}"
         score = math.nan if self.score is None else self.score
         return f"  {self.name:{_NAME}} {score:10.4f} {figures}  {self.note}".rstrip()
 

@@ -42,7 +42,7 @@ from learningmachine.training.preparation import prepare, set_up
 log = logging.getLogger(__name__)
 
 _SHARE_TO_READ, _GRACE = 0.25, 0.03
-_FEWEST_SECONDS, _SECONDS_OF_STEPS = 1.0, 4.0
+_FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
 
 
 class PortfolioSearch:
@@ -64,9 +64,10 @@ class PortfolioSearch:
                 for candidate in portfolio.candidates(self._task, self._survey.facts(self._task)):
                     self._consider(candidate)
             except KeyboardInterrupt:
-                kept = f"The best model so far is in {self._folder.model}. "
+                kept = f"The best model so far is in {self._folder.model}"
                 log.info(
-                    "%sThe same command with --resume goes on.", kept * bool(self._standings.best)
+                    "%s. The same command with --resume, and no --force, goes on.",
+                    kept if self._standings.best else "No model is done yet",
                 )
                 raise
             return self._conclude()
@@ -156,7 +157,13 @@ class PortfolioSearch:
         return Trained(config, Fit(model, metrics, valid, stored["outlines"], folder))
 
     def _consider(self, candidate: Candidate) -> None:
-        name, entries = candidate.name, self._board.entries
+        entries, seconds = self._board.entries, candidate.seconds_of(self._standings.time_left)
+        # One that an earlier command cut short is trained again, if it now gets far more time.
+        while (earlier := entries.get(candidate.name)) and earlier.status == DONE and earlier.note:
+            if seconds < _WORTH_A_REPEAT * (earlier.seconds or 0) or candidate.seconds == seconds:
+                break
+            candidate = replace(candidate, name=f"{candidate.name}_again")
+        name = candidate.name
         unwanted = candidate.megaflops and not self._limits.pretrained
         if name in entries or unwanted or (candidate.taught and not self._standings.teacher):
             return
@@ -198,16 +205,13 @@ class PortfolioSearch:
             return min(began + seconds - self._clock.spent, standings.time_left)
 
         with at_most(standings.time_left):
-            budget = budgeting.at_a_glance(candidate, config(), survey, seconds)
-        changes += budget.changes
+            changes += budgeting.at_a_glance(candidate, config(), survey, seconds)
         with portfolio.fetched(candidate, self._clock), at_most(standings.time_left):
             if budgeting.spans_the_run(config()):
                 with log_held_back():
                     trial = self._as_trial(config(), name)
-                    budget = budgeting.by_its_pace(trial, survey, left, own=bool(candidate.own))
-                changes += budget.changes
-            floor = min(_SECONDS_OF_STEPS, standings.time_left / 4)
-            stopper = Stopper(left() - budget.test, budget.validation, floor)
+                    changes += budgeting.by_its_pace(trial, survey, left, own=bool(candidate.own))
+            stopper = Stopper(left(), standings.time_left, budgeting.scoring_of(config(), survey))
             fit = run.trial(self._as_trial(config(), name), [stopper])
         speed = survey.speed_of(fit.model)
         if "validated_on" in fit.metrics:
@@ -249,7 +253,8 @@ class PortfolioSearch:
             raise UserError(
                 f"No model could be trained. The first to fail was {failed.name}: {failed.note}"
                 if failed
-                else f"{task.where('auto', 'seconds')}: no model was done in this time. Allow more."
+                else f"{task.where('auto', 'seconds')}: no model was done in this time. Allow more,"
+                " or validate on fewer rows."
             )
         winner = standings.winner()
         folder.finish()
@@ -258,7 +263,8 @@ class PortfolioSearch:
         best = best._replace(metrics=best.metrics | standings.leaderboard(winner))
         done = [own.line() for own in standings.in_order(winner) if own.status == DONE]
         log.info("The leaderboard:\n%s", "\n".join([heading(standings.metric), *done]))
-        log.info("The winner is %s. %s trains it again.", standings.recipe, folder.path / BEST)
+        why = ": the config's own model, which none beat beyond noise" * standings.own_model_wins
+        log.info("The winner is %s%s. %s trains it.", standings.recipe, why, folder.path / BEST)
         best, scored = run.tested(*self._scored(best))
         run.conclude(best, scored, task, folder)
         if standings.excess([winner]) > 1:

@@ -50,6 +50,7 @@ class Standings:
         self.metric = survey.processor.key(target, name)
         self._sign = 1 if metric.higher_is_better else -1
         self.trained: dict[str, Trained] = {}
+        self._own = {config.name: weight for config, weight in own_members(task)}
         self.weights: Weights = {}
         self.best: Fit | None = None
         self._seconds_to_choose = 0.0
@@ -90,8 +91,7 @@ class Standings:
         """Choose among all that are trained, and store the choice."""
         began, ranked, entries = time.monotonic(), self._ranked(), self._entries
         if fitting := {name: fit for name, fit in ranked.items() if self._allows({name: 1})}:
-            own = {config.name: weight for config, weight in own_members(self._task)}
-            weights = choose(fitting, own, self._allows)
+            weights = choose(fitting, self._own, self._allows)
         elif ranked:
             weights = {min(ranked, key=lambda name: self.excess([entries[name]])): 1}
         else:
@@ -106,6 +106,11 @@ class Standings:
         """The winner, in words."""
         members = sorted(map(self._entries.__getitem__, self.weights), key=lambda own: -own.weight)
         return " + ".join(f"{own.weight:.0%} " * bool(members[1:]) + own.name for own in members)
+
+    @property
+    def own_model_wins(self) -> bool:
+        """Whether the winner is what the config gives without `auto`."""
+        return self.weights == self._own
 
     def winner(self) -> Entry:
         """Its entry. A blend gets one here, and is timed whole if its speed is limited."""

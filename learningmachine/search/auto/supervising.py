@@ -75,9 +75,11 @@ def _wait_for(scratch: str) -> int:
         try:
             return process.wait()
         except KeyboardInterrupt:
-            with suppress(ValueError):  # Windows cannot send it, and the process is killed
-                process.send_signal(signal.SIGINT)
-                process.wait()
+            # Or else it is killed: it has not yet begun, or Windows cannot send the signal.
+            if not Path(scratch, _TASK).exists():
+                with suppress(ValueError):
+                    process.send_signal(signal.SIGINT)
+                    process.wait()
             raise
 
 
@@ -87,6 +89,7 @@ def _work(scratch: Path) -> None:
     config, start, clock, crash = pickle.loads((scratch / _TASK).read_bytes())
     outcome: object
     try:
+        (scratch / _TASK).unlink()
         with logging_to_console():
             run_plugins(config.plugins)
             outcome = PortfolioSearch(config, start, clock, crash).run()
