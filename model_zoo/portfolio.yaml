@@ -52,11 +52,18 @@
 - {<<: *tuned, when: [gpu], unless: [english, seq2seq], name: pretrained_large_multilingual,
    encoder: {model: FacebookAI/xlm-roberta-base}}
 - {when: [english, seq2seq], model: {template: pretrained}, megaflops: 90, least: 5000}
-- {when: [english], unless: [seq2seq, pair], model: {template: pretrained}, megaflops: 42, least: 3000}
-- {when: [english, pair], unless: [seq2seq], model: {template: pretrained}, megaflops: 42, least: 9000}
-- {when: [english], unless: [seq2seq], model: {template: pretrained_small}, megaflops: 21, least: 1500}
-- {unless: [english, seq2seq], model: {template: pretrained_multilingual}, megaflops: 42,
-   seconds_to_load: 12, least: 1000}
+# A short run gains from many small steps.
+- &short
+  when: [english]
+  unless: [seq2seq, pair]
+  model: {template: pretrained, training: {batch_size: 16}}
+  megaflops: 42
+  least: 3000
+- {<<: *short, unless: [seq2seq], least: 9000}
+- {<<: *short, unless: [seq2seq], megaflops: 21, least: 1500,
+   model: {template: pretrained_small, training: {batch_size: 16}}}
+- {<<: *short, when: [], unless: [english, seq2seq], seconds_to_load: 12, least: 1000,
+   model: {template: pretrained_multilingual, training: {batch_size: 16}}}
 
 - {when: [limited], unless: [mrc, seq2seq, spans], own: network, name: distilled, taught: true, share: 0.7}
 

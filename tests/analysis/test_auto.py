@@ -276,7 +276,7 @@ def test_ctrl_c_keeps_the_best_so_far():
     config = with_callback("os.kill(os.getppid(), signal.SIGINT); time.sleep(2)")
     done = script("train.py", "--conf", config, fresh=True)
     assert done.returncode == 130, done.stderr
-    assert "--resume goes on" in done.stderr
+    assert "with --resume" in done.stderr
     assert [own["name"] for own in metrics_of()["leaderboard"] if own["weight"]]
     assert len(LearningMachine.load("run").predict(sample("classification"))) == 400
 
