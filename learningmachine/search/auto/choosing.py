@@ -41,13 +41,9 @@ def choose(ranked: Mapping[str, Fit], own: Weights, allows: Callable[[Weights], 
             blend = without
     if _beats(losses(blend), losses(chosen)):
         chosen = blend
-    if (
-        own
-        and own.keys() <= fits.keys()
-        and allows(own)
-        and not _beats(losses(chosen), losses(own))
-    ):
-        return own
+    if own and own.keys() <= fits.keys() and allows(own):
+        # The challenger is the luckiest of many, and so must clear a higher bar.
+        return chosen if _beats(losses(chosen), losses(own), errors=2) else own
     return chosen
 
 
@@ -63,11 +59,11 @@ def _greedy(
     return min(rounds[1:], key=loss)
 
 
-def _beats(losses: Array, others: Array) -> bool:
-    """By more than the standard error of the paired differences, and by enough to matter."""
+def _beats(losses: Array, others: Array, errors: int = 1) -> bool:
+    """By so many standard errors of the paired differences, and by enough to matter."""
     gains = others - losses
     noise = gains.std(ddof=1) / math.sqrt(len(gains)) if gains[1:].size else math.inf
-    return bool(gains.sum() > max(noise * len(gains), _LEAST_GAIN * others.sum()))
+    return bool(gains.sum() > max(errors * noise * len(gains), _LEAST_GAIN * others.sum()))
 
 
 def _losses_of(fits: Mapping[str, Fit]) -> Callable[[Weights], Array]:
