@@ -116,6 +116,8 @@ def distill(options: Namespace) -> None:
             scored = model if role == "student" else _unseeing(model, folder, config, name)
             score = _score(scored, student, rows, config.data) if scored else math.nan
             speed = _speed(model, rows, config.data)
+        if not scored:
+            log.warning("The teacher has learnt these rows, and gets no score. Name a data.test.")
         print(f"{role:9}{score:{len(heading)}.4f}  {megabytes_of(folder):7.1f}  {speed:6.0f}")
 
 

@@ -38,7 +38,9 @@ def restore(cache_folder: Path, model: Path, folder: Path) -> bool:
 
 
 def load(cache_folder: Path, model: Path, config: Config | None = None) -> Model | None:
-    """Open the model as it was before, unless the cache has lost that."""
+    """Open the model as it was before, unless it is an export or the cache has lost that."""
+    if not (model / WEIGHTS).exists():
+        return None
     with tempfile.TemporaryDirectory() as scratch:
         restored = restore(cache_folder, model, Path(scratch))
         return model_folder.load_model(Path(scratch), config) if restored else None
