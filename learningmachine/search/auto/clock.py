@@ -13,6 +13,7 @@ from learningmachine.training.callbacks import Callback, Run
 
 _ALARM = signal.SIGABRT  # it is only simulated, and Windows has no SIGALRM
 _SECONDS_OF_STEPS, _SECONDS_TO_STORE, _CAUTION = 5.0, 0.7, 1.25
+_SHARE_OF_STEPS = 0.35
 
 
 class OutOfTime(BaseException):
@@ -79,11 +80,14 @@ class Stopper(Callback):
         self._stepped, self._scoring = time.monotonic(), scoring
         self._share_ends, self._whole_ends = self._stepped + share, self._stepped + whole
         self._first_step_ended, self._validation = 0.0, 0.0
-        self.steps, self.has_stopped = 0, False
+        self._trusted_from, self.steps, self.has_stopped = 0.0, 0, False
 
     def on_start(self, run: Run) -> None:
         # The first network pays for importing torch, and should still learn something.
         self._share_ends = max(self._share_ends, time.monotonic() + _SECONDS_OF_STEPS)
+        # A guess from the first, slow steps must not end training at once.
+        left = min(self._share_ends, self._whole_ends) - time.monotonic()
+        self._trusted_from = time.monotonic() + _SHARE_OF_STEPS * left
 
     def on_batch(self, run: Run) -> None:
         now = self._stepped = time.monotonic()
@@ -92,7 +96,8 @@ class Stopper(Callback):
         validation = self._validation or step * self._scoring.validation_steps
         validated = now + step + validation + _SECONDS_TO_STORE
         tested = validated + validation * self._scoring.test_validations
-        if validated > self._share_ends or tested > self._whole_ends:
+        is_late = validated > self._share_ends or tested > self._whole_ends
+        if is_late and (self._validation or now > self._trusted_from):
             self.has_stopped = True
             run.stop()
 
