@@ -243,6 +243,11 @@ class AutoSection:
     megabytes: PositiveFloat | None = None
     rows_per_second: PositiveFloat | None = None
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether the model has a size or a speed to keep to."""
+        return bool(self.megabytes or self.rows_per_second)
+
 
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
 _Target = Annotated[dict[str, Any], Choice(PROBLEMS, "problem", shared=TargetSection)]

@@ -19,7 +19,7 @@ from learningmachine.pipeline.processor import Chunk, Processor, row_weights
 from learningmachine.problems.capabilities import Checked, Labelled, Stratified
 
 log = logging.getLogger(__name__)
-_ONE_IN = 10
+HELD_OUT_ONE_IN = 10
 
 
 def read_inputs(
@@ -170,7 +170,7 @@ def hold_out(strata: Array, units: Array, seed: int) -> Array:
     """Pick a seeded tenth of each stratum. Every stratum keeps a unit to train on."""
     order, ordered_strata, unit_of_row = _shuffled(strata, units, seed)
     spare = order[1:][ordered_strata[1:] == ordered_strata[:-1]]  # all but each stratum's first
-    count = min(len(spare), max(1, round(len(order) / _ONE_IN)))
+    count = min(len(spare), max(1, round(len(order) / HELD_OUT_ONE_IN)))
     held = spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]
     return np.isin(unit_of_row, held)
 

@@ -312,12 +312,12 @@ def _with_folds(train: CachedDataset, folds: Array) -> Iterator[Chunk]:
 
 @dataclass(frozen=True)
 class _OutOfFold:
-    """Answers each example by the member that never saw it."""
+    """Answers each example by the weights that never saw it."""
 
-    members: list[LinearPredictor]
+    by_fold: list[LinearPredictor]
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
-        runs = [member.run(batch) for member in self.members]
+        runs = [predictor.run(batch) for predictor in self.by_fold]
         chosen = (batch.inputs[_FOLD.name]["number"], np.arange(batch.size))
         return {
             target: {key: np.stack([run[target][key] for run in runs])[chosen] for key in outputs}

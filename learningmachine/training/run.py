@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +12,12 @@ from typing import Protocol
 from learningmachine.config.config import Config
 from learningmachine.config.training_section import CheckpointsSection
 from learningmachine.console import log_held_back
-from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, located
 from learningmachine.pipeline.plan import Plan, plan_of
-from learningmachine.pipeline.scores import Predictions, calibrated, describe_scores, score
-from learningmachine.problems.capabilities import Calibrated
-from learningmachine.reports.evidence import evidence_of
-from learningmachine.reports.page import report_page
-from learningmachine.reports.verdict import Verdict
-from learningmachine.storage.run_folder import LOG, REPORT, RunFolder
+from learningmachine.pipeline.scores import describe_scores
+from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training.callbacks import Callback
+from learningmachine.training.concluding import conclude, monitored, tested
 from learningmachine.training.distributed import DistContext
 from learningmachine.training.fit import Fit, blended, within_its_size
 from learningmachine.training.preparation import (
@@ -36,7 +32,6 @@ log = logging.getLogger(__name__)
 
 FAILURES = (UserError, RuntimeError, MemoryError)
 """What ends one trial of a search, and not the others."""
-_NAMING_A_MODEL = {"template", "architecture", "blend"}
 
 
 @dataclass(frozen=True)
@@ -83,8 +78,7 @@ def as_trial(config: Config, output: Path, cache: Path) -> Config:
     data = replace(config.data, test=None, monitor=None, cache=config.data.cache or cache)
     quiet = replace(config.training, report=False, test_each_best=False)
     training = replace(quiet, checkpoints=CheckpointsSection(every_epochs=None))
-    partners = [own._replace(config=replace(own.config, data=data)) for own in config.partners]
-    return replace(config, data=data, training=training, output=output, partners=tuple(partners))
+    return replace(config, data=data, training=training, output=output)
 
 
 def trial(config: Config, callbacks: Sequence[Callback] = ()) -> Fit:
@@ -172,7 +166,13 @@ def _remade(fit: Fit, config: Config, data: Prepared, folder: RunFolder, start: 
     if start.trial:
         return fit
     fit = monitored(fit, {name: rows.tables() for name, rows in data.monitored.items()})
-    fit, scored = tested(fit, fit.model.predictions_on(data.test.tables()) if data.test else None)
+    model, test = fit.model, None
+    if data.test:
+        is_encoded = model.processor is data.processor  # compressing makes another
+        test = (
+            model.predictions(data.test) if is_encoded else model.predictions_on(data.test.tables())
+        )
+    fit, scored = tested(fit, test)
     conclude(fit, scored, config, folder)
     return fit
 
@@ -191,60 +191,6 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
         folder.assemble_model(fit.model, [own.folder for own in fits])
     log.info("The blend: valid %s", describe_scores(fit.metrics["valid"]))
     return fit
-
-
-def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
-    """The fit, with its scores on the further data sets."""
-    model = fit.model
-    scores = {
-        name: score(model.predictions_on(tables), model.calibration, keep_nan=False)
-        for name, tables in sets.items()
-    }
-    return fit._replace(metrics=fit.metrics | ({"monitor": scores} if scores else {}))
-
-
-def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
-    """The fit with its final scores, and the predictions behind the fairest of them."""
-    if not test:
-        return fit, fit.valid
-    scores = score(test, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
-    log.info("Test: %s", describe_scores(scores))
-    return fit._replace(metrics=fit.metrics | {"test": scores}), test
-
-
-def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -> None:
-    """Write the scores and the report, and end by saying what speaks against the model."""
-    model, metrics = fit.model, fit.metrics
-    folder.write_metrics(metrics)
-    scored = replace(scored, processor=calibrated(scored.processor, model.calibration))
-    verdicts = {target: Verdict(scored, target) for target in model.problems}
-    on_train = metrics.get("validated_on") == "train"
-    rows = "test" if "test" in metrics else "training" if on_train else "validation"
-    warnings = [warning for verdict in verdicts.values() for warning in verdict.warnings(rows)]
-    if metrics.get("refit"):
-        log.info("The linear weights were then refit with the held-out rows, and validated before.")
-    is_network = not (model.config.training.solver or model.members[1:])
-    of_epoch = f" of epoch {metrics['best_epoch']}" if is_network else ""
-    log.info("The model%s is in %s", of_epoch, folder.model)
-    if config.training.report:
-        first, *others = fit.outlines
-        evidence = {
-            "network": first,
-            "targets": evidence_of(scored, verdicts),
-            "warnings": warnings,
-        }
-        folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
-        folder.manifest.write_text(REPORT, report_page([folder.path]))
-        log.info("Its report is %s", folder.report)
-    if not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL):
-        log.info(
-            "`train --auto 300` would try pretrained encoders, other networks and their blends for"
-            " 300 seconds, and keep the best."
-        )
-    if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
-        log.warning("No rows were held out, so confidences and thresholds are not calibrated.")
-    for warning in warnings:
-        log.warning("%s", warning)
 
 
 def torchrun_rank() -> int | None:

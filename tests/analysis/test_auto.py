@@ -110,7 +110,7 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
 
 
 def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch):
-    monkeypatch.setattr(portfolio, "machine_speed", lambda task: 1e5)
+    monkeypatch.setattr(budgeting, "machine_speed", lambda task: 1e5)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
     absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
@@ -183,7 +183,7 @@ def test_a_plain_run_ends_the_search_that_it_replaces(search):
 
 def test_a_winner_that_cannot_be_tested_in_time_is_kept_untested(search, monkeypatch, caplog):
     monkeypatch.setattr("learningmachine.search.auto.searching._GRACE", -1)
-    monkeypatch.setattr("learningmachine.training.run.monitored", lambda *_: at_length())
+    monkeypatch.setattr("learningmachine.training.concluding.monitored", lambda *_: at_length())
 
     def at_length():
         while True:

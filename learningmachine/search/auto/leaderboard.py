@@ -1,7 +1,6 @@
 """What became of each candidate: as lines of the log, and as a file to resume from."""
 
 import json
-import logging
 import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
 from learningmachine.files import to_json
 from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
-
-log = logging.getLogger(__name__)
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
 _NAME = 30

@@ -19,6 +19,7 @@ from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.scores import Predictions
 from learningmachine.search.auto import budgeting, portfolio
 from learningmachine.search.auto.clock import Clock, OutOfTime, Stopper, at_most
+from learningmachine.search.auto.downloading import fetched
 from learningmachine.search.auto.leaderboard import (
     DONE,
     FAILED,
@@ -35,7 +36,7 @@ from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import MANIFEST
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.run_folder import BEST, RunFolder
-from learningmachine.training import run
+from learningmachine.training import concluding, run
 from learningmachine.training.fit import Fit
 from learningmachine.training.preparation import prepare, set_up
 
@@ -195,7 +196,7 @@ class PortfolioSearch:
             raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
         changes = self._changes_for(candidate)
         began, seconds = self._clock.spent, candidate.seconds_of(standings.time_left)
-        if candidate.megaflops and self._is_limited:
+        if candidate.megaflops and self._limits.is_limited:
             seconds = min(seconds, standings.time_left / 2)  # the rest is for its student
 
         def config() -> Config:
@@ -206,7 +207,7 @@ class PortfolioSearch:
 
         with at_most(standings.time_left):
             changes += budgeting.at_a_glance(candidate, config(), survey, seconds)
-        with portfolio.fetched(candidate, self._clock), at_most(standings.time_left):
+        with fetched(candidate, self._clock), at_most(standings.time_left):
             if budgeting.spans_the_run(config()):
                 with log_held_back():
                     trial = self._as_trial(config(), name)
@@ -231,17 +232,15 @@ class PortfolioSearch:
         if not candidate.megaflops:  # pruning takes nothing from an encoder
             keys["training.megabytes"] = self._limits.megabytes
         solves = candidate.member["training"].get("solver") is not None
-        if solves and (self._is_limited or not candidate.own):  # a teacher must not know valid
-            keys["training.solver.refit"] = not self._is_limited
+        if solves and (
+            self._limits.is_limited or not candidate.own
+        ):  # a teacher must not know valid
+            keys["training.solver.refit"] = not self._limits.is_limited
         if candidate.taught and (teacher := self._standings.teacher):
             keys["training.teacher.model"] = teacher.folder.absolute()
         taught = candidate.taught or self._task.training.teacher
         unused = self._task.data.unlabelled and not taught
         return as_overrides(keys) + ["data.unlabelled=null"] * bool(unused)
-
-    @property
-    def _is_limited(self) -> bool:
-        return bool(self._limits.megabytes or self._limits.rows_per_second)
 
     def _as_trial(self, config: Config, name: str) -> Config:
         return run.as_trial(config, self._folder.candidates / name, self._folder.cache)
@@ -265,8 +264,8 @@ class PortfolioSearch:
         log.info("The leaderboard:\n%s", "\n".join([heading(standings.metric), *done]))
         why = ": the config's own model, which none beat beyond noise" * standings.own_model_wins
         log.info("The winner is %s%s. %s trains it.", standings.recipe, why, folder.path / BEST)
-        best, scored = run.tested(*self._scored(best))
-        run.conclude(best, scored, task, folder)
+        best, scored = concluding.tested(*self._scored(best))
+        concluding.conclude(best, scored, task, folder)
         if standings.excess([winner]) > 1:
             log.warning(
                 "%s: no model keeps to these limits. The nearest was kept: it takes %.3g MB, and"
@@ -286,7 +285,9 @@ class PortfolioSearch:
         try:
             # The survey has said what there is to say of these rows.
             with log_held_back(), at_most(seconds) if data.test or data.monitor else nullcontext():
-                best = run.monitored(best, {key[1]: own for key, own in tables.items() if key[1:]})
+                best = concluding.monitored(
+                    best, {key[1]: own for key, own in tables.items() if key[1:]}
+                )
                 return best, model.predictions_on(tables["test",]).kept() if data.test else None
         except OutOfTime:
             log.warning("The time is up before the test rows are scored. Run the command `test`.")

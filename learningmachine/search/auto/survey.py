@@ -14,7 +14,7 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import stop_words_of
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.corpus import HELD_OUT_ONE_IN, read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import problems_of
 from learningmachine.pipeline.processor import Processor
@@ -63,7 +63,7 @@ class Survey:
         seconds, sizes = time.perf_counter() - began, Counter[bool]()
         for key, files in others:
             sizes[key == ("valid",)] += sum(map(_words, read_labelled(files, data, processor)))
-        kept = 1.0 if data.valid else 0.9
+        kept = 1.0 if data.valid else 1 - 1 / HELD_OUT_ONE_IN
         return Survey(
             *(processor, round(kept * counts["rows"]), kept * counts["words"]),
             *(sizes[True] or (1 - kept) * counts["words"], sizes[False], seconds),
@@ -79,7 +79,7 @@ class Survey:
             "long": self.train > _LONG * self.rows,
             "many_labels": self.rows < _ROWS_A_LABEL * self._labels,
             "large": self.seconds_to_solve > _LARGE_SECONDS,
-            "limited": config.auto.megabytes or config.auto.rows_per_second,
+            "limited": config.auto.is_limited,
         }
         return facts_of(config.document.value) | {fact for fact, true in holds.items() if true}
 

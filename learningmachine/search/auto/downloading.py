@@ -1,0 +1,45 @@
+"""Get a candidate's encoders from the hub, outside the time of the search."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from learningmachine.data.text.subword_tokenizer import describe
+from learningmachine.errors import first_line, import_extra
+from learningmachine.search.auto.clock import Clock
+from learningmachine.search.auto.portfolio import Candidate, Skipped
+
+log = logging.getLogger(__name__)
+
+_WEIGHTS, _SECONDS_TO_ANSWER = "model.safetensors", 3
+
+
+@contextmanager
+def fetched(candidate: Candidate, clock: Clock) -> Iterator[None]:
+    """Download what is missing, off the clock. Within the block, the hub is not asked again."""
+    with ExitStack() as stack:
+        if candidate.encoders:
+            hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
+            # A user's own model may have other files, which training then looks for.
+            with suppress(*[Skipped] * bool(candidate.own)):
+                for name in candidate.encoders:
+                    _download(hub, name, clock)
+                settings = hub.constants
+                stack.callback(setattr, settings, "HF_HUB_OFFLINE", settings.HF_HUB_OFFLINE)
+                settings.HF_HUB_OFFLINE = True
+        yield
+
+
+def _download(hub: Any, name: str, clock: Clock) -> None:
+    files = (hub.try_to_load_from_cache(name, file) for file in (_WEIGHTS, "config.json"))
+    if all(isinstance(path, str) for path in files):
+        return
+    try:
+        file = hub.get_hf_file_metadata(hub.hf_hub_url(name, _WEIGHTS), timeout=_SECONDS_TO_ANSWER)
+        log.info("Downloading %s (%.0f MB), outside the time.", name, (file.size or 0) / 1e6)
+        with clock.paused():
+            describe(name)
+            hub.hf_hub_download(name, _WEIGHTS)
+    except Exception as error:  # those of the hub and of its HTTP client have no common base
+        raise Skipped(f"{name} cannot be downloaded ({first_line(error)[:80]})") from None
