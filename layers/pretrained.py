@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learningmachine.data.featurizers.subwords import Output, Subwords
+from learningmachine.data.featurizers.subwords import ONE_VECTOR, Output, Subwords
 from learningmachine.data.text.subword_tokenizer import (
     OWN_CODE_ONLY,
     Description,
@@ -74,7 +74,9 @@ class Pretrained(Layer):
         model: Its name on the hub, or its folder. The saved model needs neither.
         output: A vector for each word of the last text, from the mean of its pieces (`tokens`) or
             from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
-            their `mean` or the `first`. With null, what the targets need.
+            their `mean` or the `first`, or as the model's `sentence`-transformers files say: by
+            their pooling, prefixes, length and normalising. With null, what the targets need.
+        prefix: Text to put before the first input, in place of any of the model's own.
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows.
@@ -95,6 +97,7 @@ class Pretrained(Layer):
         *,
         model: ModelName,
         output: Output | None = None,
+        prefix: str | None = None,
         freeze: bool | Count = False,
         window: Annotated[int, Rule(minimum=8)] = 512,
         truncate: bool = False,
@@ -107,9 +110,10 @@ class Pretrained(Layer):
         if attention_dropout is not None:
             settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
         transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
-        axes = {"mean": (), "first": (), "pieces": (Axis(f"the pieces of {text.name}"),)}
+        axes: dict[str, tuple[Axis, ...]] = dict.fromkeys(ONE_VECTOR, ())
+        axes["pieces"] = (Axis(f"the pieces of {text.name}"),)
         super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), subwords.size))
-        self._normalize, self._apart = normalize, apart
+        self._normalize, self._apart = normalize or subwords.sentence.get("normalize"), apart
         self.transformer, self._model, self.constant = transformer, model, freeze is True
         self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True

@@ -6,12 +6,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from learningmachine.config.config import Config
 from learningmachine.config.loading import ConfigSource, load_config
 from learningmachine.config.sections import Files
 from learningmachine.console import logging_to_console
+from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError, quoted
+from learningmachine.pipeline.embedding import embed
+from learningmachine.pipeline.indexing import searching
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
@@ -80,9 +85,24 @@ class LearningMachine:
         self._model = None if torchrun_rank() else fit.model  # only the first has a whole blend
         return fit.metrics
 
-    def evaluate(self, data: Source | None = None) -> dict[str, float]:
-        """Score a file, a DataFrame or a list of dicts. By default, the config's `data.test`."""
-        return self._trained().evaluate(self._source(data, "test"), self._config.data)
+    def evaluate(
+        self, data: Source | None = None, *, candidates: Source | None = None
+    ) -> dict[str, float]:
+        """Score a file, a DataFrame or a list of dicts. By default, the config's `data.test`.
+
+        For retrieval, `candidates` take the place of the model's own.
+        """
+        source, cfg = self._source(data, "test"), self._config.data
+        return searching(self._trained(), candidates, cfg).evaluate(source, cfg)
+
+    def embed(self, data: Source | None = None, *, as_candidates: bool = False) -> Array:
+        """Return a row of float32 for each row. By default, for those of `data.predict`.
+
+        With `as_candidates`, a retrieval model reads the target's column, as texts to be found.
+        """
+        source, cfg = self._source(data, "predict"), self._config.data
+        chunks = embed(self._trained(), source, cfg, as_candidates=as_candidates)
+        return np.concatenate([vectors for _, vectors in chunks])
 
     def predict(
         self,
@@ -94,6 +114,7 @@ class LearningMachine:
         tokenize: bool = False,
         beam_size: int | None = None,
         explain: bool = False,
+        candidates: Source | None = None,
     ) -> "DataFrame":
         """Return the rows with their predictions. By default, those of `data.predict`.
 
@@ -105,6 +126,7 @@ class LearningMachine:
             tokenize: For tagging, the text is raw: its punctuation is not yet set apart.
             beam_size: For seq2seq, search with so many beams.
             explain: For classes and numbers, add the words that drove the prediction.
+            candidates: For retrieval, a table to search in place of the model's own.
         """
         import pandas as pd
 
@@ -117,10 +139,11 @@ class LearningMachine:
             beam_size=beam_size,
             explain=explain,
         )
+        model = searching(self._trained(), candidates, self._config.data)
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
-                for table in self._trained().predict(source, self._config.data, options)
+                for table in model.predict(source, self._config.data, options)
             )
         if not isinstance(source, pd.DataFrame):
             return frame.reset_index(drop=True)

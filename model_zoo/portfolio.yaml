@@ -4,6 +4,7 @@
 #   english      common English words make up a fair part of the text
 #   long         a row has more than 150 words on average
 #   many_labels  there are fewer than 300 rows for each label
+#   few_rows     there are fewer than 50
 #   large        a linear model would take more than a few seconds
 #   gpu          torch will train on one
 #   limited      `megabytes` or `rows_per_second` is set
@@ -27,6 +28,15 @@
 - {own: network, share: 0.4, at_least_seconds: 45}
 
 # Frozen encoders. They are strongest on topics, on few rows and on similarity.
+- &few
+  when: [only_classification, english, few_rows]
+  unless: [pair, teacher]
+  model: {template: few_shot}
+  megaflops: 21
+  least: 20000
+  share: 0.9
+- {<<: *few, when: [only_classification, few_rows], unless: [pair, teacher, english], megaflops: 42,
+   seconds_to_load: 12, model: {template: few_shot_multilingual}}
 - &frozen
   when: [linear_targets, english, many_labels]
   model: {template: linear_pretrained}

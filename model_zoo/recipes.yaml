@@ -12,8 +12,10 @@
 templates:
   - {for: pretrained, when: [seq2seq], template: pretrained_seq2seq}
   - {for: pretrained, when: [spans], template: pretrained_spans}
+  - {for: pretrained, when: [retrieval], template: pretrained_retrieval}
   - {for: linear, when: [pair], template: linear_pair}
   - {for: linear_pretrained, when: [pair], template: linear_pretrained_pair}
+  - {when: [retrieval], template: bm25}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
   - {when: [spans], template: span_finder}
@@ -67,5 +69,7 @@ training:
     unless: [own_optimizer, all_pretrained]
     set:
       groups: [{pattern: '^(?![^.]*\.transformer\.)', optimizer: {lr: 0.003}}]
+  - when: [fine_tuned, retrieval]  # the encoder as it came may be the best
+    set: {epochs: 2, min_steps: null, batch_size: 16, validate_first: true}
   - when: [fine_tuned, only_mrc]  # a passage is read once for each of its questions
     set: {epochs: 2}

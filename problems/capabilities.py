@@ -10,7 +10,7 @@ from learningmachine.data.arrays import Array, Arrays, Column, Columns
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, located
 from learningmachine.options import NonNegativeFloat
-from learningmachine.problems.labels import Labels
+from learningmachine.problems.labels import FixedLabels, Labels
 from learningmachine.problems.problem import Outcome, PredictOptions, Problem
 
 log = logging.getLogger(__name__)
@@ -19,12 +19,14 @@ ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | list[NonNegat
 Step = Callable[[Arrays], Arrays]
 Mark = tuple[int, int, str]
 """The characters from one offset up to another, and their label."""
+COUNTERPARTS = ("positive", "negative")
 
 
 class Labelled(Problem):
     """Its answers are made of classes or tags."""
 
     labels = Labels()
+    unseen_are = "labels that training lacked"
 
     def class_id(self, label: object | None) -> int:
         """The id of a label that the config names. With None, that of the positive class."""
@@ -41,6 +43,16 @@ class Labelled(Problem):
     @abstractmethod
     def parts(self, answer: Any) -> dict[Any, str]:
         """The labels in an answer, by their places. Those at one place can be confused."""
+
+
+class Described(Labelled):
+    """Its labels are about whole rows, and can be fixed and described by the config."""
+
+    fixed: FixedLabels
+
+    @abstractmethod
+    def cell_of(self, label: str) -> Any:
+        """What a row has in the target's column if this is its only label."""
 
 
 class Checked(Problem):
@@ -167,6 +179,24 @@ class Ranking(Problem):
     @abstractmethod
     def ranking_scores(self, decoded: Any) -> list[float] | None:
         """What to sort the rows of a group by, if the target has groups."""
+
+
+class Searching(Problem):
+    """It ranks candidates, which go through the same layers as its rows."""
+
+    unseen_are = "answers that are not among the candidates"
+
+    @abstractmethod
+    def unseen(self, rows: Rows) -> set[str]:
+        """The answers of these rows that no candidate has."""
+
+    @abstractmethod
+    def counterparts(self, rows: Rows) -> dict[str, Rows]:
+        """For training rows: a candidate for each, under each of `COUNTERPARTS`."""
+
+    @abstractmethod
+    def questions(self, rows: Rows) -> list[str]:
+        """For each row, a key that rows with the same question share."""
 
 
 class Reported(Problem):

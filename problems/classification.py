@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -22,23 +22,26 @@ from learningmachine.data.tables.cells import (
 )
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.options import Name
+from learningmachine.options import Name, Rule
 from learningmachine.problems.capabilities import (
     Blendable,
     Calibrated,
+    Described,
     Distillable,
     Explainable,
-    Labelled,
     Ranking,
     Reported,
     Stratified,
 )
 from learningmachine.problems.labels import (
+    FROM_THE_DATA,
     NO_LABEL,
     NO_NAMES,
+    FixedLabels,
     Labels,
     Names,
     class_columns,
+    counts_of,
     faults_among,
     logarithm,
     or_fault,
@@ -55,6 +58,10 @@ log = logging.getLogger(__name__)
 
 _TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
 _OF_A_POOL = (0.6, 0.72, 0.85, 1.0, 1.2)  # whose members are calibrated
+_Declared = (
+    Annotated[list[Name | float | bool], Rule(minItems=1)]
+    | Annotated[dict[str, str | None], Rule(minProperties=1)]
+)
 _SCORES_TO_CALIBRATE_ON = 200_000
 _POSITIVE_OF_PAIR = {
     frozenset(pair): pair[1]
@@ -69,7 +76,7 @@ _POSITIVE_OF_PAIR = {
 
 
 class Classification(
-    Labelled, Stratified, Calibrated, Blendable, Distillable, Explainable, Ranking, Reported
+    Described, Stratified, Calibrated, Blendable, Distillable, Explainable, Ranking, Reported
 ):
     """Predicts one class for each row."""
 
@@ -84,8 +91,10 @@ class Classification(
         positive_label: object | None,
         exact_labels: bool,
         names: Names = NO_NAMES,
+        fixed: FixedLabels = FROM_THE_DATA,
     ) -> None:
         super().__init__(target)
+        self.fixed = fixed
         self._positive_label, self._exact, self._names = positive_label, exact_labels, names
         self._seen: Counter[str] = Counter()
         self._floats: set[float] = set()
@@ -128,22 +137,25 @@ class Classification(
         for number in self._floats:  # the numbers 1 and 1.0 are one class
             if (whole := as_name(number)) != str(number) and whole in self._seen:
                 self._seen[whole] += self._seen.pop(str(number))
-        self.labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
+        self.labels = (
+            self.fixed.labels
+            if self.fixed
+            else Labels.from_counts(self._seen, self.column, exact=self._exact)
+        )
         names = self.labels.names
         if len(names) < 2:
             raise UserError(
                 f"column {quoted(self.column)} holds {counted(len(names), 'label')}"
                 f" ({listed(names)}), and a classifier needs two. Add rows of another class."
             )
-        ids = [self.labels.id_of(spelling) for spelling in self._seen]
-        counts = np.bincount(ids, list(self._seen.values())).astype(int)
+        counts = counts_of(self.labels, self._seen)
         if self._positive_label is not None:
             self.labels.known_id(self._positive_label)
-        if advice := _advice_on(names, int(counts.sum())):
+        if not self.fixed and (advice := _advice_on(names, sum(counts))):
             log.warning(
                 "Column %s has %s different labels. %s", quoted(self.column), len(names), advice
             )
-        return {"labels": names, "counts": counts.tolist(), "temperature": 1.0}
+        return {"labels": names, "counts": counts, "temperature": 1.0}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -151,6 +163,9 @@ class Classification(
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
         return self._each(rows, lambda label: [] if self._id_of(label) == NO_LABEL else [label])
+
+    def cell_of(self, label: str) -> str:
+        return label
 
     def gold(self, rows: Rows) -> Array:
         return np.array(self._each(rows, self._id_of), dtype=np.int64)
@@ -234,6 +249,8 @@ class Classification(
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         counts = np.array(self.state["counts"])
+        if not counts.any():  # it has learnt from no row
+            counts = np.bincount(outcome.gold, minlength=len(counts))[: len(counts)] + 1e-9
         shares = np.tile(counts / counts.sum(), (len(outcome.gold), 1))
         rules = {"the commonest class": shares}
         if (self.target.cfg.metrics or ["accuracy"])[0] != "accuracy":  # others can be gamed better
@@ -257,13 +274,16 @@ class Classification(
         results = dict(zip(texts, map(function, or_fault(self._label, texts)), strict=True))
         return list(map(results.__getitem__, cells))
 
+    def _knows(self, cell: Any) -> bool:
+        return self.labels.knows(cell) or self.fixed.labels.knows(cell)
+
     def _id_of(self, label: Any) -> int:
         return NO_LABEL if isinstance(label, UserError) else self.labels.id_of(label)
 
     def _label(self, cell: Any) -> Any:
         """A list or a mapping stands for its one label, unless the model has it as a class."""
         is_name = isinstance(cell, str) and (self._exact or cell.lstrip()[:1] not in ("[", "{"))
-        if not is_name and isinstance(typed(cell), list | dict) and not self.labels.knows(cell):
+        if not is_name and isinstance(typed(cell), list | dict) and not self._knows(cell):
             labels = as_labels(cell, None) or []
             if is_multi_hot(labels):
                 labels = list(map(self._names.at, switched_on(labels)))
@@ -273,7 +293,7 @@ class Classification(
                     " `multi_label: true`. If the cell is one name, give it `exact_labels: true`."
                 )
             cell = "".join(labels[:1])
-        return self._names.of(as_name(cell)) if self._names else cell
+        return self.fixed.checked(self._names.of(as_name(cell)) if self._names else cell)
 
 
 def _text(label: Any) -> str:
@@ -304,6 +324,7 @@ def classification(
     separator: Name | None = None,
     empty_means_none: bool = False,
     names: list[Name] | None = None,
+    labels: _Declared | None = None,
 ) -> Problem:
     """Predict a class for each row, or several.
 
@@ -317,13 +338,18 @@ def classification(
         separator: With `multi_label`, what stands between labels. By default, a comma.
         empty_means_none: With `multi_label`, an empty cell says that no label applies.
         names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
+        labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
+            another is a bad row. `few_shot` learns from these texts too.
     """
+    fixed = FixedLabels(labels, exact=exact_labels)
+    if fixed and not multi_label and len(fixed.descriptions) < 2:
+        raise UserError("a classifier needs two `labels` or more. Add another.")
     if not multi_label:
         if separator or empty_means_none:
             raise UserError("`separator` and `empty_means_none` need `multi_label: true`. Add it.")
-        return Classification(target, positive_label, exact_labels, Names(names))
+        return Classification(target, positive_label, exact_labels, Names(names), fixed)
     if positive_label is not None:
         raise UserError(
             "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."
         )
-    return MultiLabel(target, separator or ",", exact_labels, empty_means_none, Names(names))
+    return MultiLabel(target, separator or ",", exact_labels, empty_means_none, Names(names), fixed)

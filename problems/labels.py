@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -150,6 +150,51 @@ class Names:
 
 
 NO_NAMES = Names(None)
+
+Declared = Sequence[str | float | bool] | Mapping[str, str | None] | None
+
+
+class FixedLabels:
+    """The target's `labels`, with any descriptions. It is false where the data tells them."""
+
+    def __init__(self, given: Declared = None, *, exact: bool = False) -> None:
+        pairs = given.items() if isinstance(given, Mapping) else ((n, None) for n in given or [])
+        self.descriptions = {as_name(name) if not exact else as_text(name): d for name, d in pairs}
+        self.labels = Labels(sorted(self.descriptions), exact=exact)
+        if len(set(self.labels.keys) - {""}) < len(given or []):
+            raise UserError(
+                "`labels` must not be blank, and must differ in more than case or outer spaces."
+                " Rename those that do not."
+            )
+        if len(self.descriptions) > limits.CLASSES:
+            raise UserError(f"`labels` may have {limits.CLASSES:,} items. Merge some.")
+
+    def __bool__(self) -> bool:
+        return bool(self.descriptions)
+
+    def checked(self, label: Read) -> Read:
+        """A row's label, if it is one of these or is empty."""
+        if self and as_text(label).strip() and not self.labels.knows(label):
+            raise UserError(
+                f"{quoted(label)} is not among the target's `labels`."
+                f" {suggest(label, self.labels.names)}"
+            )
+        return label
+
+    def text_of(self, name: str) -> str:
+        """A label in words: `lost_card` and `LostCard` are "lost card". A number says nothing."""
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", name).strip()
+        parts = [words * any(map(str.isalpha, words)), (self.descriptions.get(name) or "").strip()]
+        return ": ".join(filter(None, parts))
+
+
+FROM_THE_DATA = FixedLabels()
+
+
+def counts_of(labels: Labels, spellings: Counter[str]) -> list[int]:
+    """How often each label occurs, however it is spelt."""
+    ids, size = np.fromiter(map(labels.id_of, spellings), int), len(labels.names)
+    return np.bincount(ids, list(spellings.values()), size)[:size].astype(int).tolist()
 
 
 def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:

@@ -14,16 +14,19 @@ from learningmachine.problems.capabilities import (
     Blendable,
     Calibrated,
     Checked,
+    Described,
     Distillable,
     Explainable,
-    Labelled,
     Reported,
 )
 from learningmachine.problems.labels import (
+    FROM_THE_DATA,
     NO_NAMES,
+    FixedLabels,
     Labels,
     Names,
     class_columns,
+    counts_of,
     faults_among,
     logarithm,
     or_fault,
@@ -56,7 +59,7 @@ class LabelSets(NamedTuple):
         return matrix
 
 
-class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explainable, Reported):
+class MultiLabel(Described, Checked, Calibrated, Blendable, Distillable, Explainable, Reported):
     """Predicts each label whose probability reaches that label's threshold."""
 
     kind = "multi_label"
@@ -72,8 +75,10 @@ class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explaina
         exact: bool,
         empty_means_none: bool,
         names: Names = NO_NAMES,
+        fixed: FixedLabels = FROM_THE_DATA,
     ) -> None:
         super().__init__(target)
+        self.fixed = fixed
         self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
         self._seen: Counter[str] = Counter()
         self._names = names
@@ -113,13 +118,17 @@ class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explaina
             names = self._named(items, positions)
             self._seen.update(dict.fromkeys(names, count))
             at_least_one &= bool(names)
-        if not self._seen:
+        if not (self._seen or self.fixed):
             raise UserError(f"column {quoted(self.column)} holds no label. Fill in the labels.")
-        labels = Labels.from_counts(self._seen, self.column, exact=self._exact)
-        counts = np.bincount(list(map(labels.id_of, self._seen)), list(self._seen.values()))
+        labels = (
+            self.fixed.labels
+            if self.fixed
+            else Labels.from_counts(self._seen, self.column, exact=self._exact)
+        )
+        counts = counts_of(labels, self._seen)
         return {
             "labels": labels.names,
-            "counts": counts.astype(int).tolist(),
+            "counts": counts,
             "rows": self._cells.total(),
             "positions": positions,
             "at_least_one": at_least_one,
@@ -133,6 +142,9 @@ class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explaina
     def labels_in(self, rows: Rows) -> list[list[Any]]:
         read = or_fault(self._labels, rows.table.cells(self.column))
         return [names if isinstance(names, list) else [] for names in read]
+
+    def cell_of(self, label: str) -> list[str]:
+        return [label]
 
     def gold(self, rows: Rows) -> LabelSets:
         ids = [list(map(self.labels.id_of, names)) for names in self.labels_in(rows)]
@@ -221,9 +233,9 @@ class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explaina
         return (_log_odds(decoded) * self._chosen(of)[rows]).sum(axis=1)
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
-        shares = np.tile(
-            np.array(self.state["counts"]) / self.state["rows"], (len(outcome.gold), 1)
-        )
+        counts, total = np.array(self.state["counts"]), self.state["rows"]
+        usual = counts / total if total else outcome.gold[:, : len(counts)].mean(axis=0)
+        shares = np.tile(usual, (len(outcome.gold), 1))
         chosen = np.arange(outcome.gold.shape[1]) == shares.argmax(axis=1)[:, None]
         return {
             "the commonest label": Outcome(outcome.gold, chosen, shares),
@@ -252,13 +264,13 @@ class MultiLabel(Labelled, Checked, Calibrated, Blendable, Distillable, Explaina
 
     def _named(self, items: Sequence[str], positions: int | None) -> list[str]:
         if not positions or not is_multi_hot(items):
-            return list(map(self._names.of, items))
+            return [self.fixed.checked(self._names.of(item)) for item in items]
         if len(items) != positions:
             raise UserError(
                 f"this row has a 0 or a 1 for {len(items)} labels, and training for {positions}."
                 " Give it one for each."
             )
-        return list(map(self._names.at, switched_on(items)))
+        return [self.fixed.checked(self._names.at(place)) for place in switched_on(items)]
 
     def _positions(self) -> int | None:
         """The length of the cells, if they are multi-hot."""

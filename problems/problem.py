@@ -69,6 +69,8 @@ class Outcome:
     predicted: Any
     probabilities: Any = None
     groups: Any = None
+    ranks: Any = None
+    """Where a search has put each row's answer, from 1."""
 
 
 class Problem(ABC):

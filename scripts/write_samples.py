@@ -163,6 +163,37 @@ def note() -> Row:
     return {"text": text, "spans": json.dumps(spans)}
 
 
+SERVICES = ["parking permit", "library card", "bus pass", "dog licence", "pool ticket", "bin"]
+HELP = {
+    "Apply for a THING at the town hall, or on our website.": [
+        "how do i get a THING",
+        "where can i apply for a THING",
+        "i need a new THING",
+    ],
+    "A THING costs twelve euros a year, which you can pay by card.": [
+        "how much is a THING",
+        "what does the THING cost",
+        "is there a fee for my THING",
+    ],
+    "Report a lost or stolen THING by phone, and we will send another.": [
+        "i lost my THING",
+        "someone stole our THING",
+        "i cannot find my THING",
+    ],
+    "To cancel a THING, write to us a month before it ends.": [
+        "how do i cancel my THING",
+        "i no longer want the THING",
+        "can i give my THING back",
+    ],
+}
+
+
+def faq() -> Row:
+    answer, thing = pick(list(HELP)), pick(SERVICES)
+    asked = pick(["", "hello, ", "please help: "]) + pick(HELP[answer])
+    return {"question": asked.replace("THING", thing), "answer": answer.replace("THING", thing)}
+
+
 SAMPLES: dict[str, tuple[Callable[[], Row], int]] = {
     "requests": (request, 400),
     "reviews": (review, 400),
@@ -170,6 +201,7 @@ SAMPLES: dict[str, tuple[Callable[[], Row], int]] = {
     "questions": (question, 200),
     "dates": (date, 800),
     "notes": (note, 300),
+    "faq": (faq, 150),
 }
 
 for sample, (make_row, count) in SAMPLES.items():

@@ -20,6 +20,7 @@ from tests.neuronblocks.projects import SIMPLE, project
 from tests.support import (
     PUBLIC_DATA,
     ROOT,
+    SAMPLES,
     config_for,
     plain_config,
     read_tsv,
@@ -271,6 +272,14 @@ def provide_files(page, classifier, tagger):
     Path("runs/ner").symlink_to(tagger)
     if page == "runs":
         LearningMachine("model.yaml").train()
+    elif page == "few_shot":
+        write("queues.yaml", blocks(page, "yaml")[0])
+        write("all.tsv", rows[["text"]])
+        write("few.tsv", rows[["text"]][:6].assign(queue=["bug", "billing"] * 3))
+    elif page == "retrieval":
+        write("faq.yaml", blocks(page, "yaml")[0])
+        for name in ("faq.tsv", "asked.tsv", "pairs.tsv"):
+            write(name, read_tsv(SAMPLES / "faq.tsv")[:30])
     elif page == "plugins":
         write("my_plugin.py", blocks(page, "python")[0])
         write("model.yaml", blocks(page, "yaml")[0])
@@ -321,6 +330,8 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
         words = [QUICK.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
         if words[0] == "train" and page in ("zoo", "data", "tutorial"):
             words += ["--set", "training.epochs=1"]
+        if words[0] == "train" and page == "few_shot":
+            words += ["--set", f"architecture.vector.model={tiny_model()}"]
         result = cli(*words)
         assert result.status == 0, (arguments, result.err)
         out = Path(words[words.index("--out") + 1]) if "--out" in words else None
@@ -356,7 +367,7 @@ CELLS = {
         pytest.param(text, id=f"{page}-{number}")
         for page in PAGES
         for number, text in enumerate(blocks(page, "yaml"))
-        if page != "plugins"
+        if page not in ("plugins", "few_shot", "retrieval")  # whose commands train these
     ],
 )
 @pytest.mark.slow

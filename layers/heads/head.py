@@ -22,6 +22,9 @@ class Head(Component):
     parameter says which problems it serves. `forward` gives the arrays that the problem decodes.
     """
 
+    counterparts: tuple[str, ...] = ()
+    """The further texts of each training example. `loss` has their outputs too, as `ROLE.KEY`."""
+
     @abstractmethod
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         """Each example's `loss`, beside whatever else needs the labels to be computed."""

@@ -22,6 +22,7 @@ def command_parser() -> argparse.ArgumentParser:
         _add_train,
         _add_test,
         _add_predict,
+        _add_embed,
         _add_report,
         _add_tune,
         _add_distill,
@@ -96,7 +97,7 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
         metavar="COLUMN",
         help="the column to predict; repeat it for several",
     )
-    problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq"]
+    problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq", "retrieval"]
     parser.add_argument("--problem", choices=problems, help="by default, the column tells")
 
 
@@ -197,12 +198,14 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
 def _add_test(commands: Commands) -> None:
     parser = _command(commands, "test", "cli.using_commands:test", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
+    _add_candidates(parser)
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
 
 def _add_predict(commands: Commands) -> None:
     parser = _command(commands, "predict", "cli.using_commands:predict", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
+    _add_candidates(parser)
     parser.add_argument(
         "--out",
         default="-",
@@ -216,7 +219,9 @@ def _add_predict(commands: Commands) -> None:
     parser.add_argument(
         "--probabilities", action="store_true", help="add that of every class, or of every token"
     )
-    parser.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes")
+    parser.add_argument(
+        "--top-k", type=int, metavar="K", help="give the K likeliest classes or candidates"
+    )
     parser.add_argument(
         "--entities", action="store_true", help="tagging: add the spans, with their offsets"
     )
@@ -229,6 +234,24 @@ def _add_predict(commands: Commands) -> None:
     parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
     parser.add_argument(
         "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
+    )
+
+
+def _add_candidates(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--candidates", type=Path, nargs="+", metavar="FILE",
+        help="retrieval: search these, in place of the model's own",
+    )  # fmt: skip
+
+
+def _add_embed(commands: Commands) -> None:
+    parser = _command(commands, "embed", "cli.using_commands:embed", "add each row's vector")
+    _add_model_and_data(parser, "data.predict")
+    parser.add_argument(
+        "--out", default="-", metavar="FILE", help="a table, or a .npy file for the matrix alone"
+    )
+    parser.add_argument(
+        "--as-candidates", action="store_true", help="retrieval: read the target's column"
     )
 
 

@@ -22,12 +22,14 @@ from learningmachine.files import write_text
 from learningmachine.inspection.findings import Inspector
 from learningmachine.inspection.proposing import propose
 from learningmachine.options import schema_of, summary_of
+from learningmachine.pipeline.indexing import seconds_to_index
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.reference import layer_reference
 from learningmachine.registry import LAYERS
 from learningmachine.storage.outputs import check_new_files, check_output
 from learningmachine.training.callbacks import peak_memory
 from learningmachine.training.linear_fitting import solved_for
+from learningmachine.training.one_pass import untrained
 from learningmachine.training.preparation import (
     Prepared,
     Setup,
@@ -74,8 +76,10 @@ def check(options: Namespace) -> None:
     setup = set_up(plan)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         data = prepare(setup, config.data.cache or Path(scratch))
-        outline, takes = (_by_solver if config.training.solver else _by_steps)(setup, data)
-    _print_network(outline)
+        in_one_go = _by_indexing if config.only_indexes else _by_solver
+        outline, takes = (_by_steps if config.takes_steps else in_one_go)(setup, data)
+    if outline:
+        _print_network(outline)
     memory = f" It needs about {peak:.1f} GB of memory." if (peak := peak_memory()) else ""
     print(f"\nTraining takes about {takes}.{memory}")
     with log_held_back():  # which would repeat what reading the data has said
@@ -97,6 +101,11 @@ def _by_solver(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]
     """It is quick enough to be timed whole."""
     began = time.perf_counter()
     return solved_for(setup, data).outline, _duration(time.perf_counter() - began)
+
+
+def _by_indexing(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
+    model, _, outline = untrained(setup, data)
+    return outline, _duration(seconds_to_index(model))
 
 
 def _print_network(outline: list[dict[str, Any]]) -> None:

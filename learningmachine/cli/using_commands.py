@@ -1,4 +1,4 @@
-"""`test`, `predict`, `compress`, `export` and `serve`."""
+"""`test`, `predict`, `embed`, `compress`, `export` and `serve`."""
 
 import os
 from argparse import Namespace
@@ -13,10 +13,17 @@ from learningmachine.config.loading import (
 )
 from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reading import STANDARD_STREAM, Source, files_of
-from learningmachine.data.tables.writing import output_format, write_file, write_stdout
+from learningmachine.data.tables.writing import (
+    output_format,
+    write_file,
+    write_matrix,
+    write_stdout,
+)
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import to_json
 from learningmachine.machine import default_source
+from learningmachine.pipeline import embedding
+from learningmachine.pipeline.indexing import searching
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
@@ -32,7 +39,7 @@ TOKEN = "LEARNINGMACHINE_TOKEN"
 def test(options: Namespace) -> None:
     """Print a model's scores."""
     model, _, source, settings = _open(options, "test")
-    scores = model.evaluate(source, settings)
+    scores = searching(model, options.candidates, settings).evaluate(source, settings)
     width = max(map(len, scores))
     lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
     print(to_json(scores) if options.json else "\n".join(lines))
@@ -46,15 +53,39 @@ def predict(options: Namespace) -> None:
     model, config, source, settings = _open(options, "predict")
     if written in ("conll", "conllu"):
         _require_a_tag_per_token(model, asked)
-    tables = model.predict(source, settings, asked)
+    _check_out(options, model, config, [*files_of(source), *(options.candidates or [])])
+    tables = searching(model, options.candidates, settings).predict(source, settings, asked)
     if options.out == STANDARD_STREAM:
         write_stdout(tables, written, raw=options.raw)
+    else:
+        write_file(tables, out, raw=options.raw)
+
+
+def embed(options: Namespace) -> None:
+    """Write rows with their vectors, or the vectors alone."""
+    out = Path(options.out)
+    is_matrix = out.suffix.lower() == ".npy"
+    if not is_matrix and output_format(out) in ("conll", "conllu"):
+        raise UserError(f"{out}: CoNLL holds no vector. Write .npy, .jsonl, .parquet or .tsv.")
+    model, config, source, settings = _open(options, "predict")
+    _check_out(options, model, config, files_of(source))
+    chunks = embedding.embed(model, source, settings, as_candidates=options.as_candidates)
+    if is_matrix:
+        write_matrix((vectors for _, vectors in chunks), out)
         return
-    check_output(
-        out, [*files_of(source), *map(Path, options.plugins), *(config.files if config else [])]
+    # Seven digits are all that a float32 has.
+    tables = (
+        table.with_columns({"vector": [[float(f"{x:.7g}") for x in row] for row in own.tolist()]})
+        for table, own in chunks
     )
-    check_not_trained_on(out, model)
-    write_file(tables, out, raw=options.raw)
+    write_stdout(tables, "tsv") if options.out == STANDARD_STREAM else write_file(tables, out)
+
+
+def _check_out(options: Namespace, model: Model, config: Config | None, reads: list[Path]) -> None:
+    if options.out != STANDARD_STREAM:
+        out, of_config = Path(options.out), config.files if config else []
+        check_output(out, [*reads, *map(Path, options.plugins), *of_config])
+        check_not_trained_on(out, model)
 
 
 def _require_a_tag_per_token(model: Model, asked: PredictOptions) -> None:

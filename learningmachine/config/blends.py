@@ -59,7 +59,7 @@ def spelt_out(config: Config, weight: float) -> dict[str, Any]:
 def without_template(config: Config) -> dict[str, Any]:
     """The keys that train the same model, whatever becomes of the templates."""
     keys = {k: v for k, v in config.document.value.items() if k not in ("template", "tune", "auto")}
-    if config.training.solver:
+    if not config.takes_steps:
         keys["training"] = {k: v for k, v in keys["training"].items() if k != "optimizer"}
     return keys
 

@@ -42,7 +42,9 @@ class DataSection:
         valid: The rows that pick the best model. Without it, a tenth of train is held out.
         test: The rows that the best model is scored on.
         predict: The default for `predict --data`.
-        unlabelled: Rows for `training.teacher` to label.
+        unlabelled: Rows for `few_shot` to learn from, or for `training.teacher` to label.
+        candidates: For retrieval: the table to search, with the target's column. By default, the
+            answers of train.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
         fold: `[N, K]` takes the N-th of K parts out of train, in place of test. `--folds` sets it.
@@ -66,6 +68,7 @@ class DataSection:
     test: Files | None = None
     predict: Files | None = None
     unlabelled: Files | None = None
+    candidates: Files | None = None
     monitor: dict[str, Files] | None = None
     hold_out: bool = True
     fold: tuple[PositiveInt, PositiveInt] | None = None
@@ -288,7 +291,7 @@ class ConfigFile:
         targets: In place of the four keys `problem`, `target`, `metrics` and `positive_label`:
             several things to predict, by name.
         template: The zoo entry to take the architecture and training settings from.
-        architecture: The layers, from the top down.
+        architecture: The layers, from the top down. Only retrieval can do with none.
         training: How to train.
         blend: Models whose answers are pooled, each a template's name or a mapping. If the config
             has a `template` or an `architecture`, that is the first of them. `[]` asks for none.
@@ -307,7 +310,7 @@ class ConfigFile:
     positive_label: str | float | bool | None = None
     targets: Annotated[dict[str, _Target], Rule(minProperties=1)] | None = None
     template: Name | None = None
-    architecture: Annotated[list[_Layer], Rule(minItems=1)] | None = None
+    architecture: list[_Layer] | None = None
     training: TrainingSection | None = None
     blend: Annotated[list[Name | MemberSection], Rule(maxItems=16)] | None = None
     auto: AutoSection | None = None

@@ -36,7 +36,7 @@ def apply_template(document: Document) -> None:
     name = config.pop("template", None)
     _keep_given_tokens(config)
     if name is not None or "architecture" not in config:
-        facts = facts_of(config)
+        facts, is_alone = facts_of(config), not config.keys() & {"blend", "auto"}
         if name is None and "blend" not in config:
             config["blend"] = next((rule["blend"] for rule in _recipes("blends", facts)), [])
         rules = (rule for rule in _recipes("templates", facts) if rule.get("for") == name)
@@ -45,6 +45,8 @@ def apply_template(document: Document) -> None:
             template = read_document(model_zoo.find(name))
         expand_shorthand(template)
         _take_training(document, template)
+        if is_alone and "hold_out" in template.value["data"]:  # or else all share one split
+            config["data"].setdefault("hold_out", template.value["data"]["hold_out"])
         if "architecture" not in config:
             _take_architecture(document, template, name)
             config["template"] = name
@@ -78,7 +80,7 @@ def applying(rules: list[dict[str, Any]], facts: set[str]) -> list[dict[str, Any
 
 def facts_of(config: dict[str, Any]) -> set[str]:
     """Those that recipes.yaml lists."""
-    problems, layers = _problems(config), config.get("architecture", [{}])
+    problems, layers = _problems(config), config.get("architecture") or [{}]
     encoders = [entry for entry in layers if entry.get("layer") == "Pretrained"]
     trained = any(entry.get("freeze") is not True for entry in encoders)
     holds = {
@@ -93,7 +95,7 @@ def facts_of(config: dict[str, Any]) -> set[str]:
         "fine_tuned": trained,
         "frozen": encoders and not trained,
         "all_pretrained": layers[-1].get("layer") == "PretrainedDecoder"
-        or (problems == {"seq2seq"} and layers[-1] in encoders),
+        or (problems <= {"seq2seq", "retrieval"} and layers[-1] in encoders),
     }
     return problems | {fact for fact, true in holds.items() if true}
 
@@ -158,7 +160,7 @@ def _take_architecture(document: Document, template: Document, name: str) -> Non
         for key in entry.keys() & {"id", "reuse", "input"}:
             names = [renamed.get(item, item) for item in as_list(entry[key])]
             entry[key] = names if isinstance(entry[key], list) else names[0]
-    if readers := _side_readers(config, ours[len(theirs) :]):
+    if entries and (readers := _side_readers(config, ours[len(theirs) :])):
         entries = _joined(entries, readers, renamed.get(_JOINT, _JOINT))
     config["architecture"] = entries
     document.adopt(("architecture",), document, ("template",))
@@ -268,10 +270,12 @@ def complete_layers(config: dict[str, Any]) -> None:
             entry["output"] = entry.get("output") or "pieces"
             if not later and "model" in entry:
                 architecture.append({"layer": "PretrainedDecoder", "model": entry["model"]})
-        elif problems <= {"classification", "regression"} and not any(
+        elif problems <= {"classification", "regression", "retrieval"} and not any(
             _needs_positions(name) for name in later if name
         ):
-            entry["output"] = entry.get("output") or "mean"
+            entry["output"] = entry.get("output") or (
+                "sentence" if "retrieval" in problems else "mean"
+            )
 
 
 def _needs_positions(layer: str) -> bool:

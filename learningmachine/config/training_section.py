@@ -171,6 +171,8 @@ class SolverSection:
         folds: With no rows held out, validate and calibrate on so many folds of train. With null,
             the model stays uncalibrated.
         refit: Once it is scored on the rows held out of train, solve again with them.
+        few_shot: Also learn from the labels' names and descriptions, from each label's prototype
+            among an encoder's vectors, and from `data.unlabelled`.
     """
 
     c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
@@ -179,6 +181,7 @@ class SolverSection:
     max_iterations: PositiveInt = 100
     folds: Annotated[int, Rule(minimum=2, maximum=20)] | None = 5
     refit: bool = False
+    few_shot: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -302,6 +305,10 @@ class TrainingSection:
         if self.solver and self.solver.refit and self.megabytes:
             raise UserError(
                 "after a `refit`, no rows are left to score what `megabytes` costs. Remove one."
+            )
+        if self.solver and self.solver.few_shot and self.teacher:
+            raise UserError(
+                "`few_shot` makes guesses of its own, and takes no `teacher`. Remove one."
             )
         if self.scheduler and self.lr_decay != 1:
             raise UserError("`scheduler` and `lr_decay` both set the rate. Remove one.")

@@ -172,6 +172,24 @@ stsb:
       inputs: [first, second]
       target: score
 
+covid_faq:
+  about: Questions on COVID-19, each beside one of an FAQ that it does or does not match
+  licence: Apache-2.0, that of its repository
+  credit: deepset and the COVID-QA volunteers (2020)
+  converter: table
+  columns: [faq, question, similar]
+  settings: {format: csv, columns: [faq, question, similar], skip_header: true}
+  files:
+    train:
+      path: covid_faq/eval_question_similarity_en.csv
+      url: https://raw.githubusercontent.com/deepset-ai/COVID-QA/fb2eb5e249618457e5359806601086c635c8eb8f/data/eval_question_similarity_en.csv
+      sha256: d05db6d394aa6f97e122e97144867d4f67d0234e16f11030e1a84751b92e6ce1
+  configs:
+    covid_faq:
+      problem: classification
+      inputs: [faq, question]
+      target: similar
+
 conll2003:
   about: Newswire, with 4 types of named entity
   licence: >-

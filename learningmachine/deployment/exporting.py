@@ -22,6 +22,7 @@ from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
+from learningmachine.pipeline.indexing import index_of
 from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.problems.beam_search import EDGE, start_in
 from learningmachine.storage import export_folder
@@ -36,10 +37,13 @@ from learningmachine.storage.export_folder import (
 )
 from learningmachine.storage.model_folder import (
     VOCABULARIES,
+    WEIGHTS,
     describe,
+    is_export,
     load_model,
     load_network,
     member_folder,
+    save_arrays,
     vocabularies_of,
 )
 from learningmachine.storage.outputs import check_export
@@ -82,7 +86,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
     model, source = load_model(source), find_model(source)
-    if isinstance(model.predictor, OnnxPredictor):
+    if is_export(source):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
 
     def write(original: Path, folder: Path) -> None:
@@ -104,9 +108,14 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
 
 
 def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
+    write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
+    if model.config.retrieves:
+        save_arrays(folder / WEIGHTS, index_of(model))
+    if not model.config.architecture:
+        export_folder.write_manifest(folder, [])
+        return
     if not isinstance(predictor := model.predictor, TorchPredictor):
         predictor = load_network(source, model.config, model.processor)
-    write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
     try:
         steps = _write_graphs(model, predictor.network.cpu(), folder)
         export_folder.write_manifest(folder, steps)

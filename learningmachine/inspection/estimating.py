@@ -8,6 +8,7 @@ import numpy as np
 
 from learningmachine.data.examples import evaluation_order
 from learningmachine.network.network import Network
+from learningmachine.pipeline.indexing import seconds_to_index
 from learningmachine.pipeline.plan import Node
 from learningmachine.training.batches import MicroBatch
 from learningmachine.training.callbacks import Stepped
@@ -48,6 +49,7 @@ def estimate(setup: Setup, data: Prepared) -> Estimate:
     validations = batches.per_epoch / (trainer.cfg.validate_every_steps or batches.per_epoch)
     checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
     epoch = sum(steps) / len(steps) * (batches.per_epoch + checking)
+    epoch += validations * seconds_to_index(trainer.model)
     if every := trainer.cfg.checkpoints.every_epochs:  # much of a frozen encoder's epoch
         epoch += sum(p.nbytes for p in network.parameters()) / _BYTES_SAVED_A_SECOND / every
     limits = [

@@ -92,11 +92,13 @@ class Inspector:
             elif first and not training:
                 fix = "Their scores flatter the model. Remove them from train."
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
-            elif clash := [
-                (a, b)
-                for a, b in zip(own, theirs, strict=False)
-                if a and b and _plain(a) != _plain(b)
-            ]:
+            elif not self._config.retrieves and (
+                clash := [
+                    (a, b)
+                    for a, b in zip(own, theirs, strict=False)
+                    if a and b and _plain(a) != _plain(b)
+                ]
+            ):
                 case = (
                     f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
                 )
@@ -118,16 +120,23 @@ class Inspector:
                     if training:
                         self._labels[target][number] += 1
                         self._label_places.setdefault((target, number), place)
-                    elif not self._labels[target][number]:
+                    elif not (self._labels[target][number] or self._has_a_text(problem, number)):
                         case = f"{place}: {quoted(problem.labels.name_of(number))}."
                         fix = "They count as wrong. Correct them, or add such rows to train."
                         self._note("Labels that train lacks", case, fix)
+
+    def _has_a_text(self, problem: Labelled, number: int) -> bool:
+        return self._config.is_few_shot and number < len(problem.labels.names)
 
     def _note_rare_labels(self) -> None:
         for target, problem in self._labelled.items():
             for number, count in sorted(self._labels[target].items(), key=lambda item: item[1]):
                 name = problem.labels.name_of(number)
-                if count < _RARE and not (problem.tokenised and name.startswith("I-")):
+                if (
+                    count < _RARE
+                    and not self._config.is_few_shot
+                    and not (problem.tokenised and name.startswith("I-"))
+                ):
                     case = f"{self._label_places[target, number]}: {quoted(name)}"
                     case += f" has {counted(count, 'span' if problem.kind == 'spans' else 'row')}."
                     self._note(
@@ -176,7 +185,12 @@ class Inspector:
             else:
                 answers = _answers_to_leak(self._labelled.get(key, problem), target, samples)
                 test = LeakTest(target.name, answers)
-                is_copied = problem.kind in ("mrc", "seq2seq", "spans")  # from a text, rightly
+                is_copied = problem.kind in (
+                    "mrc",
+                    "seq2seq",
+                    "spans",
+                    "retrieval",
+                )  # from a text, rightly
                 others = [column for column in suspects if not (is_copied and column.is_text)]
                 leaks = test.leaks(others, together=has_prose)
             for column, reason in leaks.items():
@@ -185,7 +199,8 @@ class Inspector:
                 self._note("Inputs that give the target away", case, fix)
 
     def _note_unknown_words(self, samples: list[Rows], training: bool) -> None:
-        if any(entry.layer == "Pretrained" for entry in self._config.architecture):
+        layers = [entry.layer for entry in self._config.architecture]
+        if "Pretrained" in layers or not layers:
             return
         for name in self._texts:
             cfg, counts = self._inputs[name], self._words[name]

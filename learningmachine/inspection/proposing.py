@@ -46,6 +46,9 @@ def propose(
     if not choice.taken:
         raise UserError("\n".join([f"{path}: no column is left to learn from.", *choice.notes]))
     inputs = {column.name: options for column, options in choice.taken.items()}
+    if problem == "retrieval":  # it reads only the question
+        texts = [column for column, options in choice.taken.items() if "type" not in options]
+        inputs = {c.name: {} for c in sorted(texts, key=lambda c: not c.is_text)[:1]} or inputs
     config: dict[str, Any] = {"data": {"train": path, **_siblings(path), **reading}}
     config["inputs"] = inputs if choice.offered or any(inputs.values()) else list(inputs)
     comments: dict[KeyPath, list[str]] = {("inputs",): choice.notes}

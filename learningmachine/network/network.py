@@ -14,11 +14,12 @@ from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
 from learningmachine.pipeline.plan import Node, Plan
-from learningmachine.pipeline.processor import Processor, context_of
+from learningmachine.pipeline.processor import EMBEDDING, Processor, context_of, counterpart_of
 from learningmachine.registry import LAYERS
 
 COMPUTED = "computed"
 """Among the inputs of a layer that reads data: its output, if that is known already."""
+_SPARSE = ("TfIdf", "OneHot")
 _BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 
 
@@ -48,6 +49,7 @@ class Network(nn.Module):
             self.nodes.append(node)
             self.outline.append(_outline(node, module, processor))
         self._heads = {node.target: node.id for node in self.nodes if node.signature.is_head}
+        self._embedding = _embedding_among(self.nodes, specs)
         self._teacher = plan.config.training.teacher
 
     def _build(self, node: Node, specs: list[Spec | Input], processor: Processor) -> Any:
@@ -84,12 +86,30 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return next(self.parameters()).device
+        return next(self.parameters(), torch.empty(0)).device
 
     def forward(
         self, inputs: Mapping[str, Tensors], labels: Mapping[str, Tensors] | None = None
     ) -> dict[str, Tensors]:
-        """With labels, a target's outputs also hold each example's `loss` and `loss_weight`."""
+        """With labels, a target's outputs also hold each example's `loss` and `loss_weight`.
+
+        Outside training, any vector of the whole text comes under `EMBEDDING`.
+        """
+        outputs = self._outputs(inputs)
+        for target, given in (labels or {}).items():
+            head, own = self.head(target), outputs[target]
+            for role in head.counterparts if self.training else ():
+                readers = (node.id for node in self.nodes if node.signature.reads_data)
+                theirs = self._outputs({n: inputs[counterpart_of(n, role)] for n in readers})
+                own |= {f"{role}.{key}": tensor for key, tensor in theirs[target].items()}
+            own |= head.loss(own, given)
+            if self._teacher and "soft" in given:
+                distilled = head.distill_loss(own, given["soft"], self._teacher.temperature)
+                own["loss"] = own["loss"].lerp(distilled, self._teacher.weight)
+            own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
+        return outputs
+
+    def _outputs(self, inputs: Mapping[str, Tensors]) -> dict[str, Tensors]:
         values: dict[str, Value] = {}
         outputs: dict[str, Tensors] = {}
         for node in self.nodes:
@@ -105,13 +125,8 @@ class Network(nn.Module):
                 outputs[node.target] = self.layer(node.id)(*map(values.get, node.inputs), **context)
             else:
                 values[node.id] = self._run(node.owner, *map(values.get, node.inputs))
-        for target, given in (labels or {}).items():
-            head, own = self.head(target), outputs[target]
-            own |= head.loss(own, given)
-            if self._teacher and "soft" in given:
-                distilled = head.distill_loss(own, given["soft"], self._teacher.temperature)
-                own["loss"] = own["loss"].lerp(distilled, self._teacher.weight)
-            own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
+        if self._embedding and not self.training:
+            outputs[EMBEDDING] = {"vector": values[self._embedding].values}
         return outputs
 
     def _run(self, name: str, /, *values: Value | None, **arrays: torch.Tensor) -> Value:
@@ -169,6 +184,18 @@ def _input(name: str, reader: Node, processor: Processor) -> Input:
     leader = cfg.aligned_with or name
     axes = (Axis(leader, processor.inputs[leader].max_length),) if cfg.type == "text" else ()
     return input_kind(cfg)(name, axes, processor.featurizers[reader.owner])
+
+
+def _embedding_among(nodes: list[Node], specs: Mapping[str, Spec | Input]) -> str | None:
+    """The layer whose vector a head reads, or where that is sparse, the encoder within it."""
+    sparse: set[str] = set()
+    for node in nodes:
+        if node.layer in _SPARSE or (node.layer == "Concat" and sparse.intersection(node.inputs)):
+            sparse.add(node.id)
+    read = [node.inputs[0] for node in nodes if node.signature.is_head and not node.inputs[1:]]
+    encoders = [node.id for node in nodes if node.layer == "Pretrained"]
+    dense = (name for name in [*read, *encoders] if name not in sparse)
+    return next((name for name in dense if isinstance(specs[name], Vector)), None)
 
 
 def _shapes(module: nn.Module) -> list[torch.Size]:

@@ -24,7 +24,8 @@ def weights_of(network: Network) -> Arrays:
 
 
 def load_weights(network: Network, weights: Arrays) -> None:
-    """Take on stored arrays."""
+    """Take on stored arrays. Those that are no layer's are passed over."""
+    weights = {name: array for name, array in weights.items() if name.startswith("layers.")}
     firsts = _first_names(network).items()
     aliases = {name: weights[first] for name, first in firsts if first in weights}
     try:

@@ -71,6 +71,7 @@ class CachedDataset:
         """Store the examples of every row."""
         workers = min(usable_cores(), self._chunks // _CHUNKS_PER_WORKER, _MOST_WORKERS)
         chunks = in_workers(self._encoded, range(self._chunks), workers if workers > 1 else 0)
+        self._folder.mkdir(exist_ok=True)
         write_columns(self._folder, chunks)
 
     def drop_rows(self) -> None:
@@ -126,7 +127,7 @@ class CachedDataset:
     @cached_property
     def _examples(self) -> Examples:
         stored = self._map(self._folder)
-        sizes = np.array(stored.pop(_SIZES))
+        sizes = np.array(stored.pop(_SIZES, []), np.int64)
         columns = {(Part(role, name), key): column for (role, name, key), column in stored.items()}
         return Examples(columns, self._processor.collators, sizes)
 

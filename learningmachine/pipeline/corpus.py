@@ -16,7 +16,7 @@ from learningmachine.data.tables.reading import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.pipeline.processor import Chunk, Processor, row_weights
-from learningmachine.problems.capabilities import Checked, Labelled, Stratified
+from learningmachine.problems.capabilities import Checked, Labelled, Searching, Stratified
 
 log = logging.getLogger(__name__)
 HELD_OUT_ONE_IN = 10
@@ -54,7 +54,7 @@ def read_labelled(
             outliers = problem.outliers(rows) if isinstance(problem, Checked) else {}
             for row, reason in outliers.items():
                 log.warning("%s:%d: %s", table.source, rows.table.lines[row], reason)
-            if problem.state and isinstance(problem, Labelled):
+            if problem.state and isinstance(problem, Labelled | Searching):
                 unseen[target] |= problem.unseen(rows)
         if len(rows) and (not mistakes.count or settings.bad_rows != "error"):
             yield rows
@@ -85,15 +85,17 @@ def read_labelled(
                 "%s: column %s is empty in %s, left out of its loss and scores.%s",
                 *(name, column, counted(empty, "row"), advice),
             )
-        warn_of_unseen(name, problem.column, unseen[target])
+        if isinstance(problem, Labelled | Searching):
+            warn_of_unseen(name, problem, unseen[target])
 
 
-def warn_of_unseen(where: str, column: str, labels: set[str]) -> None:
+def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) -> None:
     """Name the labels that training lacked, if there are any."""
     if labels:
         log.warning(
-            "%s: column %s has labels that training lacked, which count as wrong: %s.",
-            *(where, quoted(column), listed(sorted(labels))),
+            "%s: column %s has %s, which count as wrong: %s.",
+            *(where, quoted(problem.column), problem.unseen_are),
+            listed(sorted(labels), 3) if isinstance(problem, Searching) else listed(sorted(labels)),
         )
 
 
@@ -138,12 +140,19 @@ def _strata_and_units(
         strata.append(_numbered((p.strata(rows) for p in problems), np.zeros(len(rows), int)))
         keys = chain(map(rows.table.texts, groups), (p.units(rows) for p in problems))
         if joining_twins:
-            keys = chain(
-                keys, [list(map("\t".join, zip(*map(rows.texts, rows.inputs), strict=True)))]
-            )
+            keys = chain(keys, [_joined_inputs(rows)])
         units.append(_numbered(keys, np.arange(len(rows)) + sum(sizes)))
         sizes.append(len(rows))
     return np.concatenate(strata), np.concatenate(units), sizes
+
+
+def input_keys(rows: Rows) -> Array:
+    """A hash of each row's inputs."""
+    return _numbered([_joined_inputs(rows)], np.empty(0, np.int64))
+
+
+def _joined_inputs(rows: Rows) -> list[str]:
+    return list(map("\t".join, zip(*map(rows.texts, rows.inputs), strict=True)))
 
 
 def _numbered(candidates: Iterable[list[str] | None], otherwise: Array) -> Array:

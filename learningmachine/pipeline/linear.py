@@ -9,6 +9,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.examples import Batch
+from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.text.ngrams import Matrix, sparse
 from learningmachine.pipeline.plan import Node, Plan
 from learningmachine.pipeline.processor import Processor
@@ -84,6 +85,17 @@ class LinearHead:
         start = 0
         for name, _, own in self._readers:
             yield self._owners[name], slice(start, start := start + own.size)
+
+    @property
+    def encoder(self) -> tuple[int, slice] | None:
+        """Which part of its features is the first encoder's vector, and where that lies."""
+        places = zip(self._readers, self.columns, strict=True)
+        found = (
+            (number, columns)
+            for number, ((_, _, own), (_, columns)) in enumerate(places)
+            if isinstance(own, Subwords) and not own.apart
+        )
+        return next(found, None)
 
     def features(self, batch: Batch) -> Features:
         """Those of a batch."""

@@ -19,7 +19,7 @@ from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.explaining import explanations
-from learningmachine.pipeline.processor import Chunk, Processor
+from learningmachine.pipeline.processor import EMBEDDING, Chunk, Processor
 from learningmachine.pipeline.scores import (
     Answered,
     Calibration,
@@ -34,6 +34,7 @@ from learningmachine.problems.capabilities import (
     Generative,
     Pretokenized,
     Ranking,
+    Searching,
     Windowed,
 )
 from learningmachine.problems.problem import PredictOptions, Problem
@@ -165,6 +166,18 @@ class Model:
                 added[key(name, "score")] = scores
         return {name: column[: len(rows)] for name, column in added.items()}
 
+    def vectors(self, rows: Rows) -> Array | None:
+        """`[rows, features]`, if the network has a vector for a whole text."""
+        _, windows, examples = self.processor.encode(rows, labels=False)
+        batches = list(evaluation_order(examples.sizes, self.config.training.eval_batch_size))
+        parts = []
+        for indices in batches:
+            if not (outputs := self.predictor.run(examples.batch(indices)).get(EMBEDDING)):
+                return None
+            parts.append(outputs["vector"])
+        vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
+        return windows.mean_by_row(vectors).astype(np.float32)
+
     def decode(
         self, chunk: Chunk, options: PredictOptions, share: Map = map
     ) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -185,8 +198,9 @@ class Model:
     ) -> dict[str, tuple[Columns, Array]]:
         """For each target: what a batch leaves to decode, and its summed loss."""
         results = {}
-        for name, outputs in self.predictor.run(chunk.examples.batch(indices)).items():
-            problem, columns = self.problems[name], outputs
+        by_target = self.predictor.run(chunk.examples.batch(indices))
+        for name, problem in self.problems.items():
+            columns = outputs = by_target.get(name, {})  # a lexical search has no head
             if isinstance(problem, Generative):
                 columns = problem.generate(
                     outputs, functools.partial(self.predictor.step, name), options
@@ -199,7 +213,10 @@ class Model:
 
 def _groups(problem: Problem, rows: Rows) -> Array | None:
     """The group of each labelled row, if the target has groups."""
-    if not (column := problem.target.cfg.group_by):
+    if isinstance(problem, Searching):
+        names = problem.questions(rows)
+    elif column := problem.target.cfg.group_by:
+        names = list(map(as_name, rows.table.cells(column)))
+    else:
         return None
-    names = np.array(list(map(as_name, rows.table.cells(column))), dtype=object)
-    return names[problem.labelled(rows)]
+    return np.array(names, dtype=object)[problem.labelled(rows)]

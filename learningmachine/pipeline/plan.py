@@ -12,10 +12,11 @@ from typing import Any
 from learningmachine.config.config import Config
 from learningmachine.config.sections import InputSection, LayerEntry
 from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.featurizers.subwords import ONE_VECTOR
 from learningmachine.errors import UserError, listed, located, quoted, suggest
 from learningmachine.layers.specs import Input, InputSignature, Seq, Spec, input_kind
 from learningmachine.options import as_list, signature_in
-from learningmachine.problems.capabilities import Blendable
+from learningmachine.problems.capabilities import Blendable, Described
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import FEATURIZER_OF, LAYERS, PROBLEMS
 
@@ -88,7 +89,14 @@ def plan_of(config: Config) -> Plan:
                 f"{member.where('training', 'init_from')}: the members of a blend need the same"
                 " labels, so none starts from another model. Remove this key, or `blend`."
             )
-    nodes = _Wiring(config, problems).nodes
+    if config.retrieves and len(config.targets) > 1:
+        raise UserError(f"{config.where('targets')}: retrieval shares no model. Keep one target.")
+    if not (config.architecture or config.retrieves):
+        raise UserError(
+            f"{config.where('architecture')}: only retrieval can do with no layer. Add one, or"
+            " choose another template."
+        )
+    nodes = _Wiring(config, problems).nodes if config.architecture else {}
     featurizers = {}
     for node in nodes.values():
         if node.signature.reads_data and node.owner == node.id:
@@ -113,7 +121,7 @@ def _as_linear(plan: Plan) -> Plan:
                 f" under a head, and not {node.layer}. Remove one or the other."
             )
         if node.layer == "Pretrained" and not (
-            node.options["freeze"] is True and node.options["output"] in ("mean", "first")
+            node.options["freeze"] is True and node.options["output"] in ONE_VECTOR
         ):
             raise UserError(
                 f"{node.where()}: a solver trains no encoder, and takes one vector for a row."
@@ -126,7 +134,21 @@ def _as_linear(plan: Plan) -> Plan:
                 raise UserError(
                     f"{node.where()}: a linear model has no use for this {quoted(option)}. {fix}."
                 )
+    if plan.config.is_few_shot:
+        _require_few_shot_parts(plan)
     return plan.with_nodes(nodes)
+
+
+def _require_few_shot_parts(plan: Plan) -> None:
+    where = plan.config.where("training", "solver")
+    if not any(isinstance(problem, Described) for problem in plan.problems.values()):
+        raise UserError(f"{where}: `few_shot` learns labels. For numbers, use `linear_pretrained`.")
+    encoders = [n.options for n in plan.nodes if n.layer == "Pretrained" and not n.options["apart"]]
+    if not (encoders and encoders[0]["normalize"]):
+        raise UserError(
+            f"{where}: `few_shot` needs a Pretrained layer with `normalize: true`. Add one, or use"
+            " `template: few_shot`."
+        )
 
 
 def problems_of(config: Config) -> dict[str, Problem]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.config.sections import InputSection, TargetSection, texts_among
-from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.examples import Collate, Examples, Part, padded
 from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.data.formats.sheet import Wanted
@@ -17,13 +17,24 @@ from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.text.subword_tokenizer import HasPretrainedTokenizer, short_name
 from learningmachine.errors import UserError, counted, listed, located, quoted
 from learningmachine.pipeline.plan import Node, Plan
-from learningmachine.problems.capabilities import Distillable, Generative, Labelled, classes_of
+from learningmachine.problems.capabilities import (
+    COUNTERPARTS,
+    Distillable,
+    Generative,
+    Labelled,
+    Searching,
+    classes_of,
+)
 from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
 from learningmachine.problems.problem import Problem
+from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS
 
 log = logging.getLogger(__name__)
 
 States = dict[str, dict[str, Any]]
+
+EMBEDDING = "its.embedding"
+"""The key of the text's vector, beside the targets' outputs."""
 
 
 class Reader(NamedTuple):
@@ -105,7 +116,8 @@ class Processor:
                     met[name].update(*problem.labels_in(rows))
             for reader in self.readers.values():
                 featurizers[reader.owner].observe(*(rows.fields[name] for name in reader.inputs))
-        self._refuse_empty_texts(source, empty)
+        if source:  # a lexical search may have no row at all
+            self._refuse_empty_texts(source, empty)
         with located(source):
             states: States = {"targets": {name: own.fit() for name, own in problems.items()}}
         for name, before in earlier.problems.items() if earlier else ():
@@ -184,6 +196,10 @@ class Processor:
             Part("inputs", name): self.featurizers[reader.owner].collate
             for name, reader in self.readers.items()
         }
+        for part, collate in list(collators.items()):
+            collators |= {
+                Part("inputs", counterpart_of(part.name, r)): collate for r in COUNTERPARTS
+            }
         for name in self.problems:
             collators |= {Part("inputs", context_of(name)): padded, Part("labels", name): padded}
         return collators
@@ -195,7 +211,7 @@ class Processor:
         answers = dict.fromkeys(c for cfg in targets for c in (cfg.column, cfg.group_by) if c)
         optional = [c for problem in self.problems.values() for c in problem.optional_columns]
         optional += [cfg.row_weights for cfg in targets if cfg.row_weights]
-        optional += map(soft_column, self.problems)
+        optional += [*map(soft_column, self.problems), NEGATIVE, RIGHT_ANSWERS]
         return Wanted(list(inputs), [c for c in answers if c not in inputs], labels, optional)
 
     def encode(self, rows: Rows, *, labels: bool) -> Chunk:
@@ -221,8 +237,20 @@ class Processor:
                 own["soft"] = problem.encode_soft(rows.table.cells(column), rows, windows)
             if isinstance(problem, Generative):
                 sizes = sizes + own["gold"].lengths
+            if isinstance(problem, Searching):
+                parts |= self._of_counterparts(problem.counterparts(rows), windows)
         columns = {(part, key): c for part, own in parts.items() for key, c in own.items()}
         return Chunk(rows, windows, Examples(columns, self.collators, sizes))
+
+    def _of_counterparts(self, texts: dict[str, Rows], windows: Windows) -> dict[Part, Columns]:
+        """Each example gets the first window of its row's counterpart."""
+        parts: dict[Part, Columns] = {}
+        for role, rows in texts.items():
+            _, theirs, examples = self.encode(rows, labels=False)
+            firsts = examples[np.searchsorted(theirs.rows, windows.rows)]
+            for (part, key), column in firsts.columns.items():
+                parts.setdefault(Part("inputs", counterpart_of(part.name, role)), {})[key] = column
+        return parts
 
     def key(self, target: str, name: str) -> str:
         """The name of a target's metric or column. Several targets are told apart by a prefix."""
@@ -262,6 +290,11 @@ def row_weights(problem: Problem, rows: Rows) -> tuple[Array, dict[int, str]]:
 def context_of(target: str) -> str:
     """The key of a target's context among a batch's inputs. No layer's id holds a dot."""
     return f"{target}.context"
+
+
+def counterpart_of(reader: str, role: str) -> str:
+    """The key among a batch's inputs of what a layer reads of each example's counterpart."""
+    return f"{reader}.{role}"
 
 
 def soft_column(target: str) -> str:

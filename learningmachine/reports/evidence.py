@@ -10,11 +10,12 @@ import numpy as np
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.scores import Predictions
-from learningmachine.problems.capabilities import Labelled, Mark, Reported, Windowed
+from learningmachine.problems.capabilities import Labelled, Mark, Reported, Searching, Windowed
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.verdict import Verdict
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
+_RANKED, _DEPTH = 3, 10
 _CHARACTERS_AROUND, _CHARACTERS = 150, 600
 
 
@@ -26,6 +27,7 @@ class _Case(NamedTuple):
     gold: Any
     predicted: Any
     rendered: dict[str, Any]
+    rank: float | None
 
     @property
     def confidence(self) -> float | None:
@@ -43,12 +45,13 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
         if not len(labelled := np.flatnonzero(problem.labelled(rows))):
             continue
         outcome = problem.outcome(gold[target], decoded[target])
-        rendered = problem.render(decoded[target], rows, PredictOptions())
-        sides = zip(
-            labelled.tolist(), *map(problem.spell, (outcome.gold, outcome.predicted)), strict=True
-        )
-        for row, one, other in sides:
-            cases.append(_Case(rows, row, one, other, {n: c[row] for n, c in rendered.items()}))
+        options = PredictOptions(top_k=_RANKED if isinstance(problem, Searching) else None)
+        rendered = problem.render(decoded[target], rows, options)
+        ranks = [None] * len(labelled) if outcome.ranks is None else outcome.ranks.tolist()
+        sides = map(problem.spell, (outcome.gold, outcome.predicted))
+        for row, rank, one, other in zip(labelled.tolist(), ranks, *sides, strict=True):
+            cells = {name: column[row] for name, column in rendered.items()}
+            cases.append(_Case(rows, row, one, other, cells, rank))
     found = {
         "kind": problem.kind,
         "rows": len(cases),
@@ -67,6 +70,9 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
         if cases[0].confidence is not None:
             found |= _of_confidence(np.array([case.confidence for case in cases]), right)
         found |= _of_labels(problem, cases) if isinstance(problem, Labelled) else {"confusions": []}
+    if isinstance(problem, Searching):
+        places = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
+        found["ranks"] = [(places <= depth).mean() for depth in range(1, _DEPTH + 1)]
     return found | {"mistakes": [_mistake(problem, case) for case in worst[:_MISTAKES]]}
 
 
@@ -120,7 +126,26 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
     place = f"{Path(row.table.source).name}:{row.table.lines[0]}"
     marks_say_all = gold and isinstance(problem, Labelled)
     answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
+    answers = {"ranked": _ranked(case)} if isinstance(problem, Searching) else answers
     return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
+
+
+def _ranked(case: _Case) -> list[list[Any]]:
+    """The first candidates and the right one: each one's place, text, confidence and rightness."""
+    suffixes = ["", *(f"_{place}" for place in range(2, _RANKED + 1))]
+    lines = [
+        [
+            place,
+            case.rendered[f"prediction{end}"],
+            case.rendered[f"confidence{end}"],
+            place == case.rank,
+        ]
+        for place, end in enumerate(suffixes, 1)
+        if f"prediction{end}" in case.rendered
+    ]
+    if case.rank and case.rank > len(lines):
+        lines.append([int(case.rank) if np.isfinite(case.rank) else None, case.gold, None, True])
+    return [[place, _pieces(text, [])[0][0], *rest] for place, text, *rest in lines]
 
 
 def _where_they_differ(

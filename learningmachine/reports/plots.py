@@ -55,6 +55,17 @@ def coverage(points: list[list[float]]) -> Chart:
     return chart
 
 
+def ranks(shares: list[float]) -> Chart:
+    """How many candidates a person would have to look at."""
+    depths, found = np.arange(1.0, len(shares) + 1), np.array(shares)
+    axes = Axis("candidates shown", depths, "whole"), Axis("rows with their answer", found, "%")
+    (chart := Chart("How often the right answer is among the first few.", *axes)).line(
+        depths, found, COLOURS[0]
+    )
+    chart.dots(depths, found, COLOURS[0], 2.5)
+    return chart
+
+
 def residuals(points: list[list[float]]) -> list[Chart]:
     """The errors of a regressor."""
     gold, predicted = np.array(points, dtype=float).T

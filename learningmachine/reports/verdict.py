@@ -2,6 +2,7 @@
 
 import functools
 import math
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -34,9 +35,7 @@ def margins(
         return {}
     random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
     for outcome in outcomes:
-        for block, rows in zip(
-            blocks, np.array_split(random.permutation(len(outcome.gold)), _BLOCKS), strict=True
-        ):
+        for block, rows in zip(blocks, _dealt(outcome, random), strict=True):
             block.update(Outcome(*(_take(part, rows) for part in vars(outcome).values())))
     totals = [block.totals for block in blocks if block.totals]
 
@@ -55,6 +54,14 @@ def margins(
         for name, own in scores.items()
         if np.isfinite(own).any() and np.isfinite(whole[name])
     }
+
+
+def _dealt(outcome: Outcome, random: np.random.Generator) -> list[Array]:
+    """The rows of each block. Those of a group are not independent, and stay together."""
+    if outcome.groups is None:
+        return np.array_split(random.permutation(len(outcome.gold)), _BLOCKS)
+    numbers = np.array([zlib.crc32(ascii(name).encode()) for name in outcome.groups]) % _BLOCKS
+    return [np.flatnonzero(numbers == number) for number in range(_BLOCKS)]
 
 
 def _take(part: Any, rows: Array) -> Any:

@@ -75,6 +75,10 @@ class Search:
         check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
         blind, digests = plan.config, (setup := set_up(plan)).digests
         data = prepare(setup, blind.data.cache or self._folder)
+        if config.only_indexes or not len(data.train.sizes):
+            raise UserError(
+                f"{config.where()}: this model learns from no row, and needs no `tune`."
+            )
         if not (data.holds_out or (config.training.solver and config.training.solver.folds)):
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`, or let"

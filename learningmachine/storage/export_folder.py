@@ -22,7 +22,8 @@ from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
 MEMBERS = "member-[0-9]*"
-FILES = (MANIFEST, NETWORK, "step-*.onnx", DESCRIPTION, "vocabularies.json", MEMBERS)
+_OF_A_MODEL = (DESCRIPTION, "vocabularies.json", "weights.safetensors")
+FILES = (MANIFEST, NETWORK, "step-*.onnx", *_OF_A_MODEL, MEMBERS)
 INPUT, OUTPUT = "in", "out"
 
 

@@ -30,6 +30,7 @@ from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.options import options_of
 from learningmachine.pipeline.blend import Blend
+from learningmachine.pipeline.indexing import index_of, indexed, with_index
 from learningmachine.pipeline.linear import LinearPredictor
 from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.pipeline.plan import plan_of, problems_of
@@ -51,11 +52,17 @@ FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 """The description is written last, so a folder that has one is whole."""
 CONTENTS = (*FILES, export_folder.MEMBERS)
 _CHECKSUM = "crc32"
+_CANDIDATES = "its.candidates"  # among the vocabularies, since `model.json` is read often
 
 
 def is_model(folder: Path) -> bool:
     """Whether a folder is a model's or an export's. `model.json` alone may be a user's config."""
     return sum((folder / name).is_file() for name in FILES) > 1
+
+
+def is_export(folder: Path) -> bool:
+    """Whether a model's folder is an export's."""
+    return (folder / export_folder.MANIFEST).exists()
 
 
 def files_in(path: Path) -> list[Path]:
@@ -90,7 +97,7 @@ def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None
     # Thresholds belong to their weights, so neither is replaced until both are written.
     with atomic(folder / DESCRIPTION) as draft:
         draft.write_bytes(description_of(model).encode())
-        save_arrays(folder / WEIGHTS, weights)
+        save_arrays(folder / WEIGHTS, index_of(model) | weights)
 
 
 def copy_model(source: Path, folder: Path) -> None:
@@ -121,8 +128,15 @@ def remove_model(folder: Path) -> None:
 
 
 def vocabularies_of(processor: Processor) -> str:
-    """What the featurizers learnt, as JSON."""
-    return json.dumps(processor.states["featurizers"], separators=(",", ":"))
+    """What the featurizers learnt, and any candidates, as JSON."""
+    states = processor.states
+    searches = next(filter(_searches, states["targets"].values()), None)
+    table = {_CANDIDATES: searches["candidates"]} if searches else {}
+    return json.dumps(states["featurizers"] | table, separators=(",", ":"))
+
+
+def _searches(state: dict[str, Any]) -> bool:
+    return isinstance(state.get("candidates"), dict)
 
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
@@ -143,7 +157,10 @@ def description_of(model: Model) -> str:
         "format_version": FORMAT_VERSION,
         "written_by": f"learningmachine {__version__}",
         "config": dataclasses.replace(model.config, targets=processor.targets).as_json(),
-        "targets": {name: problem.state for name, problem in model.members[0].problems.items()},
+        "targets": {
+            name: own.state | ({"candidates": {}} if _searches(own.state) else {})
+            for name, own in model.members[0].problems.items()
+        },
         "views": {
             owner: {"kind": kinds[type(own)], "options": as_plain(dataclasses.asdict(own))}  # type: ignore[call-overload]
             for owner, own in processor.featurizers.items()
@@ -159,7 +176,7 @@ def description_of(model: Model) -> str:
 
 def load_model(folder: Path, config: Config | None = None) -> Model:
     """Open a model, a run folder that holds one, or an export. A `config` can name the device."""
-    folder = folder if (folder / export_folder.MANIFEST).exists() else find_model(folder)
+    folder = folder if is_export(folder) else find_model(folder)
     model = _load_member(folder, config)
     if config and not config.auto:
         _warn_of_differences(config, model.config, folder)
@@ -178,14 +195,19 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
 def _load_member(folder: Path, config: Config | None) -> Model:
     stored, processor = load_processor(folder)
     predictor: Predictor
-    if (folder / export_folder.MANIFEST).exists():
+    if is_export(folder) and stored.architecture:
         predictor = export_folder.OnnxPredictor(folder)
     elif stored.needs_torch:
         predictor = load_network(folder, stored, processor, config)
     else:
         with reading(folder / DESCRIPTION):
             predictor = LinearPredictor(plan_of(stored), processor, load_weights(folder))
-    return Model(stored, processor, predictor, load_calibration(folder, processor))
+    model = Model(stored, processor, predictor, load_calibration(folder, processor))
+    if not stored.retrieves:
+        return model
+    with reading(folder / WEIGHTS):
+        model = with_index(model, load_weights(folder))
+    return model if index_of(model) else indexed(model)  # a checkpoint has no vectors
 
 
 def load_network(
@@ -236,8 +258,6 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
         with located(str(folder)):
             _require_registered(PROBLEMS, [cfg.problem for cfg in config.targets.values()], config)
         problems = problems_of(config)
-        for name, problem in problems.items():
-            problem.restore(description["targets"][name])
         readers = {
             n: Reader(own["view"], own["inputs"]) for n, own in description["readers"].items()
         }
@@ -248,6 +268,10 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
         states = json.loads(path.read_bytes())
         for owner, featurizer in featurizers.items():
             featurizer.restore(states[owner])
+        table = {"candidates": states[_CANDIDATES]} if config.retrieves else {}
+    with reading(folder / DESCRIPTION):
+        for name, problem in problems.items():
+            problem.restore(description["targets"][name] | table)
     return config, Processor(config.inputs, readers, featurizers, problems)
 
 

@@ -84,7 +84,7 @@ def check_model_folder(out: Path, source: Path, *, replace: bool) -> None:
 def check_not_trained_on(out: Path, model: Model) -> None:
     """A model knows its files by name alone. One of such a name must hold predictions already."""
     data = model.config.data
-    stored = filter(None, [*data.labelled_sets.values(), data.unlabelled])
+    stored = filter(None, [*data.labelled_sets.values(), data.unlabelled, data.candidates])
     names = {path.name for files in stored for path in as_list(files)}
     if out.is_file() and names & {out.name, Path(os.path.realpath(out)).name}:
         column = model.processor.key(next(iter(model.problems)), "prediction")

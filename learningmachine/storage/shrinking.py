@@ -96,6 +96,8 @@ def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: 
 
 def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
     """A bag right under a head needs only as many features as the head has scores."""
+    if not model.config.architecture:
+        return model, weights
     bag, *between, head = plan_of(model.config).nodes
     names = f"layers.{bag.id}.table.weight", f"layers.{head.id}.projection.weight"
     if bag.layer != "NGramBag" or any(node.layer != "Dropout" for node in between):

@@ -19,6 +19,7 @@ from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, located
 from learningmachine.files import atomic
 from learningmachine.network.weights import load_weights, weights_of
+from learningmachine.pipeline.indexing import with_index
 from learningmachine.pipeline.plan import Plan, plan_of
 from learningmachine.pipeline.processor import States
 from learningmachine.pipeline.scores import Calibration
@@ -27,8 +28,8 @@ from learningmachine.storage.checkpoints import Checkpoint, damaged
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import resuming
 from learningmachine.training.callbacks import Paused, Record, Records, Validated
+from learningmachine.training.data_sets import Key
 from learningmachine.training.distributed import DistContext
-from learningmachine.training.preparation import Key
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -134,7 +135,9 @@ class Checkpointer:
 
     def _load(self, weights: Arrays, calibration: Calibration) -> None:
         load_weights(self._trainer.network, weights)
-        self._trainer.model = replace(self._trainer.model, calibration=calibration)
+        self._trainer.model = with_index(
+            replace(self._trainer.model, calibration=calibration), weights
+        )
 
     def _is_due(self, pause: Paused) -> bool:
         cfg, step, trainer = self._cfg, pause.step, self._trainer
@@ -160,8 +163,9 @@ class Checkpointer:
             notes["given"] = resuming.fingerprints(trainer.config)
             notes["blend"] = resuming.default_blend(trainer.config)
             with trainer.averaged():
-                weights = weights_of(trainer.network)
-                folder.checkpoints.write(trainer.model, weights, save_state, notes, folder.model)
+                # Any candidates' vectors are from the weights of the last validation.
+                model, weights = with_index(trainer.model, {}), weights_of(trainer.network)
+                folder.checkpoints.write(model, weights, save_state, notes, folder.model)
             self._remove_spare_checkpoints()
 
     def _remove_spare_checkpoints(self) -> None:

@@ -47,9 +47,15 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     on_train = metrics.get("validated_on") == "train"
     rows = "test" if "test" in metrics else "training" if on_train else "validation"
     warnings = [warning for verdict in verdicts.values() for warning in verdict.warnings(rows)]
+    if not metrics["valid"]:
+        unscored = "there is no score, and " * ("test" not in metrics)
+        warnings.append(
+            f"No labelled row validates it, so {unscored}its confidences are not calibrated. Label"
+            " some rows, and name them in `data.train` or `data.valid`."
+        )
     if metrics.get("refit"):
         log.info("The linear weights were then refit with the held-out rows, and validated before.")
-    is_network = not (model.config.training.solver or model.members[1:])
+    is_network = model.config.takes_steps and not model.members[1:]
     of_epoch = f" of epoch {metrics['best_epoch']}" if is_network else ""
     log.info("The model%s is in %s", of_epoch, folder.model)
     if config.training.report:
@@ -62,7 +68,10 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
         folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
-    if not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL):
+    is_default = not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL)
+    if is_default and config.retrieves:
+        log.info("`template: pretrained` would also match by meaning, with an encoder.")
+    elif is_default:
         log.info(
             "`train --auto 300` would try pretrained encoders, other networks and their blends for"
             " 300 seconds, and keep the best."

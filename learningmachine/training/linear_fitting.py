@@ -1,8 +1,7 @@
 """The fitter of linear models. It needs no torch."""
 
 import logging
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,24 +24,15 @@ from learningmachine.pipeline.scores import (
     Calibration,
     Predictions,
     calibrate,
-    describe_scores,
-    score,
 )
 from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.storage import before_refit
-from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training.callbacks import (
-    Callback,
-    Run,
-    Validated,
-    callbacks_of,
-    peak_memory,
-    with_callbacks,
-)
 from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.few_shot import FewShot
 from learningmachine.training.fit import Fit
-from learningmachine.training.preparation import Prepared, Setup, set_up
+from learningmachine.training.one_pass import OnePassFitter
+from learningmachine.training.preparation import Prepared, Setup
 
 if TYPE_CHECKING:
     from learningmachine.network.network import Network
@@ -57,26 +47,19 @@ _OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
 _FOLD = Part("inputs", "its.fold")  # no layer's id holds a dot
 
 
-class SolverFitter:
+class SolverFitter(OnePassFitter):
     """Solves for each head's weights. With no rows held out, it validates out of fold."""
 
-    def __init__(self, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
-        self._folder, self._callbacks = folder, callbacks
-
     def set_up(self, plan: Plan) -> Setup:
-        """Check all that needs no row."""
-        config, setup = plan.config, set_up(plan)
+        config, setup = plan.config, super().set_up(plan)
         if unused := sorted(config.given.get("training", {}).keys() - _KEYS_IN_USE):
             log.warning("%s: a solver has no use for %s.", config.where("training"), listed(unused))
-        self._setup = setup
         return setup
 
     def fit(self, data: Prepared) -> Fit:
         """Fit, calibrate and store a model."""
-        config, began = self._setup.plan.config, time.perf_counter()
-        if config.template:
-            log.info("The model is a template, which `zoo show %s` prints.", config.template)
-        solved = solved_for(self._setup, data)
+        self.begin()
+        config, solved = self.setup.plan.config, solved_for(self.setup, data)
         valid = solved.validated()
         for target, problem in valid.processor.problems.items():
             if isinstance(problem, MultiLabel) and solved.validates:
@@ -84,49 +67,20 @@ class SolverFitter:
                 solved.sharpen(target, problem.sharpness(held_out))
                 valid = solved.validated()
         model = solved.model(calibrate(valid) if solved.validates else {})
-        scores, seconds = (
-            score(valid, model.calibration, keep_nan=False),
-            time.perf_counter() - began,
-        )
-        monitor = {
-            name: score(model.predictions(rows), model.calibration, keep_nan=False)
-            for name, rows in data.monitored.items()
-        }
-        record = Validated(
-            epoch=1,
-            step=solved.iterations,
-            lr=0.0,
-            seconds=seconds,
-            train={},
-            valid=scores,
-            best=True,
-            examples_per_second=len(data.train.sizes) / seconds,
-            peak_memory_gb=peak_memory(),
-            peak_gpu_memory_gb=None,
-            monitor=monitor or None,
-            test=None,
-        )
-        where = "valid" if data.holds_out else "out of fold" if solved.by_fold else "train"
-        took = counted(solved.iterations, "iteration")
-        log.info("Solved in %s  %.1f s  %s %s", took, seconds, where, describe_scores(scores))
-        for name, own in record.others.items():
-            log.info("  %s: %s", name, describe_scores(own))
 
-        self._folder.start(None, data.entries)
-        run = Run(self._folder.path, None, lambda: None, record.epoch, record.step)
-        for _ in with_callbacks([record], [*callbacks_of(config.training), *self._callbacks], run):
-            self._folder.write_model(model, solved.frozen | solved.weights)
+        def store() -> None:
+            self.folder.write_model(model, solved.frozen | solved.weights)
             if config.refits:
                 earlier = solved.unrefit or solved.weights
-                before_refit.keep(data.entries[0].parent, self._folder.model, earlier)
-            self._folder.write_history([record.as_line()])
-            self._folder.trained()
-        metrics = {"best_epoch": record.epoch, "best_step": record.step, "valid": scores}
-        if not data.holds_out:
+                before_refit.keep(data.entries[0].parent, self.folder.model, earlier)
+
+        rows = "valid" if data.holds_out else "out of fold" if solved.by_fold else "train"
+        done, steps = f"Solved in {counted(solved.iterations, 'iteration')}", solved.iterations
+        metrics = self.end(model, valid, data, store, done=done, rows=rows, steps=steps)
+        if valid.chunks and not data.holds_out:
             metrics["validated_on"] = "folds" if solved.by_fold else "train"
         metrics |= {"refit": True} if solved.unrefit else {}
-        metrics |= {"monitor": monitor} if monitor else {}
-        return Fit(model, metrics, valid, [solved.outline], self._folder.model)
+        return Fit(model, metrics, valid, [solved.outline], self.folder.model)
 
 
 @dataclass
@@ -177,6 +131,8 @@ class Solved:
         if self.by_fold:
             predictor = _OutOfFold(list(map(self._linear, self.by_fold)))
             chunks = _with_folds(self.data.train, self.folds)
+        elif self.plan.config.is_few_shot and not self.validates:
+            chunks = []  # on so few rows of its own, it is always right
         return Model(self.plan.config, self.data.processor, predictor).predictions(chunks).kept()
 
     def _linear(self, weights: Arrays) -> LinearPredictor:
@@ -212,16 +168,24 @@ def solved_for(setup: Setup, data: Prepared) -> Solved:
     assert cfg.solver
     encoders = _precomputed(setup, data) if plan.config.needs_torch else None
     sets, folds = [train], np.zeros(len(train.sizes), int)
-    if not data.holds_out and cfg.solver.folds and not cfg.teacher:  # whose guesses are no labels
+    # A teacher's guesses are no labels.
+    if len(folds) and not data.holds_out and cfg.solver.folds and not cfg.teacher:
         folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
-    parts = [folds >= 0, *(folds != fold for fold in range(folds.max() + 1) if folds.any())]
+    parts = [
+        folds >= 0,
+        *(folds != fold for fold in range(folds.max(initial=0) + 1) if folds.any()),
+    ]
     if refits := plan.config.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
         parts = [places >= 0, places < len(folds)]
+    further = [own for own in (data.labels, data.unlabelled) if own]
+    added = np.ones(sum(len(own.sizes) for own in further), bool)
+    sets, parts = [*sets, *further], [np.append(part, added) for part in parts]
+    unlabelled = len(data.unlabelled.sizes) if data.unlabelled else 0
     weights: list[Arrays] = [{} for _ in parts]
     iterations = 0
     for head in LinearHead.all_of(plan, data.processor).values():
-        solutions = _solved(head, sets, parts, cfg.solver, data.entries[0])
+        solutions = _solved(head, sets, parts, cfg.solver, data.entries[0], unlabelled)
         for own, (arrays, taken) in zip(weights, solutions, strict=True):
             own |= arrays
             iterations = max(iterations, taken)
@@ -247,48 +211,71 @@ def _solved(
     parts: list[Array],
     cfg: SolverSection,
     scratch: Path,
+    unlabelled: int,
 ) -> Iterator[tuple[Arrays, int]]:
-    """A head's weights, and the iterations, for each part of the training examples."""
-    problem, labels = head.problem, []
+    """A head's weights, and the iterations, for each part of the examples.
+
+    The last so many examples are `unlabelled`.
+    """
+    problem, labels, vectors = head.problem, [], []
+    encoder = head.encoder if cfg.few_shot and isinstance(problem, Labelled) else None
 
     def blocks() -> Iterator[Features]:
         for batch in (own.batch(block) for own in sets for block in _blocks_of(own.sizes)):
             own = batch.labels[problem.name]
             labels.append((_targets(head, own["gold"]), own["weight"]))
-            yield head.features(batch)
+            features = head.features(batch)
+            if encoder:
+                vectors.append(features.parts[encoder[0]])
+            yield features
 
     with Design(blocks(), head.expansion(), scratch) as design:
         targets = sparse().vstack([own for own, _ in labels], "csr")
-        costs = cfg.c * np.concatenate([weights for _, weights in labels])
-        factors, scales = np.ones(targets.shape[1], np.float32), [1.0]
-        if isinstance(problem, Labelled):
-            with located(head.node.where()):
-                given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
-            if isinstance(problem, MultiLabel):
-                factors, scales = given, [_OF_LABELS]
-            else:
-                costs, scales = costs * (targets @ given), [_OF_CLASSES]
-                if len(given) == 2:  # the scores of one class are those of the other, negated
-                    targets, scales = targets[:, [1]], [-_OF_TWO_CLASSES, _OF_TWO_CLASSES]
-        scale = np.array(scales, np.float32)[:, None]
+        weights = np.concatenate([own for _, own in labels])
+        few_shot = FewShot(np.concatenate(vectors), unlabelled) if encoder else None
         for part in parts:
-            solution = solve(
-                design,
-                targets,
-                costs * part,
-                factors,
-                hinge=isinstance(problem, Labelled),
-                naive_bayes=cfg.naive_bayes,
-                tolerance=cfg.tolerance,
-                max_iterations=cfg.max_iterations,
-            )
-            arrays = {head.weight: solution.weights * scale, head.bias: solution.bias * scale[:, 0]}
-            yield {n: np.ascontiguousarray(a) for n, a in arrays.items()}, solution.iterations
+            lesson = few_shot.lesson(targets, weights * part) if few_shot else None
+            gold, costs = lesson[:2] if lesson else (targets, weights * part)
+            arrays, iterations = _solution(head, design, gold, costs, cfg)
+            # Where labels have a threshold each, prototypes rank rows worse than the solver alone.
+            if lesson and encoder and not isinstance(problem, MultiLabel):
+                arrays[head.weight][:, encoder[1]] += _OF_CLASSES * lesson.prototypes
+            yield arrays, iterations
+
+
+def _solution(
+    head: LinearHead, design: Design, targets: Matrix, weights: Array, cfg: SolverSection
+) -> tuple[Arrays, int]:
+    problem, costs = head.problem, cfg.c * weights
+    factors, scales = np.ones(targets.shape[1], np.float32), [1.0]
+    if isinstance(problem, Labelled):
+        with located(head.node.where()):
+            given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
+        if isinstance(problem, MultiLabel):
+            factors, scales = given, [_OF_LABELS]
+        else:
+            costs, scales = costs * (targets @ given), [_OF_CLASSES]
+            if len(given) == 2:  # the scores of one class are those of the other, negated
+                targets, scales = targets[:, [1]], [-_OF_TWO_CLASSES, _OF_TWO_CLASSES]
+    solution = solve(
+        design,
+        targets,
+        costs,
+        factors,
+        hinge=isinstance(problem, Labelled),
+        naive_bayes=cfg.naive_bayes,
+        tolerance=cfg.tolerance,
+        max_iterations=cfg.max_iterations,
+    )
+    scale = np.array(scales, np.float32)[:, None]
+    arrays = {head.weight: solution.weights * scale, head.bias: solution.bias * scale[:, 0]}
+    return {name: np.ascontiguousarray(own) for name, own in arrays.items()}, solution.iterations
 
 
 def _blocks_of(sizes: Array) -> list[Array]:
     numbers = np.cumsum(sizes + 1) // _POSITIONS_A_BLOCK
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)
+    blocks = np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)
+    return list(filter(len, blocks))
 
 
 def _targets(head: LinearHead, gold: Array) -> Matrix:

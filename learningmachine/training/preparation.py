@@ -2,14 +2,12 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
 import learningmachine.data
@@ -22,29 +20,35 @@ from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import files_of, name_of
 from learningmachine.data.tables.table import Table
-from learningmachine.errors import UserError, counted, import_extra, located
-from learningmachine.files import digest_of, remove
+from learningmachine.errors import UserError, import_extra, located
+from learningmachine.files import digest_of
 from learningmachine.pipeline.cached_dataset import CachedDataset
-from learningmachine.pipeline.corpus import held_out, read_labelled, warn_of_unseen
-from learningmachine.pipeline.distillation import taught_by, unlabelled_rows, with_soft_labels
+from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Processor, States
-from learningmachine.problems.capabilities import Calibrated, Labelled
+from learningmachine.problems.capabilities import Calibrated, Described
 from learningmachine.problems.metrics.metric import metrics_of
 from learningmachine.storage.cache import cached
 from learningmachine.storage.model_folder import (
     files_in,
-    load_model,
     load_processor,
     save_arrays,
 )
 from learningmachine.storage.run_folder import RunFolder
+from learningmachine.training import data_sets
+from learningmachine.training.data_sets import (
+    LABELS,
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VALID,
+    Key,
+    build_sets,
+)
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, ...]
-TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
-UNLABELLED, TEACHER = ("unlabelled",), ("teacher",)
+TEACHER, CANDIDATES = ("teacher",), ("candidates",)
 
 _FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
 
@@ -72,6 +76,9 @@ class Prepared:
     valid: CachedDataset
     test: CachedDataset | None
     monitored: dict[str, CachedDataset]
+    labels: CachedDataset | None = None
+    unlabelled: CachedDataset | None = None
+    """For `few_shot`, as the `labels` in words are."""
 
     @property
     def holds_out(self) -> bool:
@@ -81,7 +88,14 @@ class Prepared:
     @property
     def sets(self) -> list[CachedDataset]:
         """Each set, once."""
-        sets = [self.train, self.valid, self.test, *self.monitored.values()]
+        sets = [
+            self.train,
+            self.valid,
+            self.test,
+            *self.monitored.values(),
+            self.labels,
+            self.unlabelled,
+        ]
         return list(dict.fromkeys(stored for stored in sets if stored))
 
 
@@ -91,11 +105,19 @@ def check_before_reading(plan: Plan) -> None:
     for problem in plan.problems.values():
         metrics_of(problem)
     if config.data.train is None:
-        raise UserError(f'{config.where("data")}: add the key "train", the file to learn from.')
-    if config.data.unlabelled and not (config.training.teacher or config.auto):
+        with located(config.where("data")):
+            _require_something_to_learn(plan)
+    members = [config, *(partner.config for partner in config.partners)]
+    if config.data.unlabelled and not (
+        config.training.teacher or config.auto or any(own.is_few_shot for own in members)
+    ):
         raise UserError(
-            f"{config.where('data', 'unlabelled')}: only a teacher can label these rows. Use the"
-            " command `distill`, or remove this key."
+            f"{config.where('data', 'unlabelled')}: only a teacher or `template: few_shot` can use"
+            " these rows. Use that, or the command `distill`, or remove this key."
+        )
+    if config.data.candidates and not config.retrieves:
+        raise UserError(
+            f"{config.where('data', 'candidates')}: only retrieval has these. Remove this key."
         )
     for key, source in _sources(config).items():
         for path in files_of(source):
@@ -104,6 +126,26 @@ def check_before_reading(plan: Plan) -> None:
                     f"{config.where('data', *key)}: there is no file {path}."
                     " A path in a config starts from the config's folder."
                 )
+
+
+def _require_something_to_learn(plan: Plan) -> None:
+    config, lacking = plan.config, 'add the key "train", the file to learn from.'
+    described = [own for own in plan.problems.values() if isinstance(own, Described)]
+    if config.retrieves:
+        if not config.data.candidates:
+            raise UserError('add "candidates", the table to search, or "train", a file of pairs.')
+        given = {"Pretrained", "Pool", "Retriever"}
+        if not config.training.init_from and {node.layer for node in plan.nodes} - given:
+            raise UserError(f"{lacking} With no pairs, only a pretrained encoder has vectors.")
+    elif len(described) < len(plan.problems):
+        raise UserError(lacking)
+    elif not (config.is_few_shot and all(problem.fixed for problem in described)):
+        raise UserError(
+            f"{lacking} With no labelled row, write `template: few_shot`, and give the target its"
+            " `labels`."
+        )
+    if config.partners or config.auto or config.data.fold:
+        raise UserError(f"{lacking} A blend, a search and folds all need labelled rows.")
 
 
 def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None = None) -> Setup:
@@ -115,7 +157,7 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
     with located(config.where("training", "init_from")):
         earlier = load_processor(find_model(cfg.init_from))[1] if cfg.init_from else None
     unfitted = Processor.unfitted(plan, earlier, tokenizers)
-    if not cfg.solver:
+    if not cfg.solver and plan.nodes:
         from learningmachine.network.network import check_shapes  # this needs torch
 
         plan = check_shapes(plan, unfitted)
@@ -131,10 +173,15 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     """Fit the processor to the training data and encode every set, unless the cache has them."""
     built: list[Path] = []
 
+    def fit(unfitted: Processor, chunks: Iterable[Rows]) -> Processor:
+        return unfitted.fit(chunks, setup.earlier, setup.settled)
+
     def build(folder: Path) -> None:
         built.append(folder)
         with log_held_back() as lines:
-            findings = _build(setup, folder) | {"log": lines}
+            processor, numbers = build_sets(setup.plan.config, setup.unfitted, fit, folder)
+        save_arrays(folder / _VECTORS, processor.vectors)
+        findings = processor.states | {"sets": numbers, "log": lines}
         (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
 
     entry = cached(cache, _cache_key(setup), build)
@@ -147,7 +194,8 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     sets = {tuple(key): CachedDataset(entry / str(n), processor) for n, key in findings["sets"]}
     monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
     train = sets[TRAIN]
-    return Prepared(processor, [entry], train, sets.get(VALID, train), sets.get(TEST), monitored)
+    scored = sets.get(VALID, train), sets.get(TEST), monitored
+    return Prepared(processor, [entry], train, *scored, sets.get(LABELS), sets.get(UNLABELLED))
 
 
 def validation_tables(run: Path, processor: Processor) -> list[Table]:
@@ -173,8 +221,8 @@ def validation_tables(run: Path, processor: Processor) -> list[Table]:
 
 
 def _sources(config: Config) -> dict[Key, Files]:
-    unlabelled = config.data.unlabelled
-    return config.data.labelled_sets | ({UNLABELLED: unlabelled} if unlabelled else {})
+    others = {UNLABELLED: config.data.unlabelled, CANDIDATES: config.data.candidates}
+    return config.data.labelled_sets | {key: files for key, files in others.items() if files}
 
 
 def _cache_key(setup: Setup) -> Any:
@@ -185,12 +233,13 @@ def _cache_key(setup: Setup) -> Any:
     options = [option for own in unfitted.featurizers.values() for option in vars(own).values()]
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
     return {
-        "code": digest_of([*code, Path(__file__), *config.plugins]),
+        "code": digest_of([*code, Path(__file__), Path(data_sets.__file__), *config.plugins]),
         "contents": list(setup.digests.items()),
         "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
         "seed": None if config.data.valid and not config.data.fold else config.training.seed,
         "sample": config.training.sample < 1 and [config.training.sample, config.training.seed],
+        "learning": [config.is_few_shot, config.only_indexes],
         "inputs": as_plain(config.inputs),
         "targets": as_plain(
             {n: replace(t, metrics=None, weight=1) for n, t in config.targets.items()}
@@ -201,79 +250,3 @@ def _cache_key(setup: Setup) -> Any:
         "files": digest_of(files),
         "earlier": setup.earlier and setup.earlier.states,
     }
-
-
-def _build(setup: Setup, folder: Path) -> dict[str, Any]:
-    config, unfitted = setup.plan.config, setup.unfitted
-    data, sources, teacher = config.data, config.data.labelled_sets, config.training.teacher
-    keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources]))
-    sets = {key: CachedDataset(folder / str(number), unfitted) for number, key in enumerate(keys)}
-    holding_out = data.hold_out and not data.valid
-    chunks = read_labelled(sources[TRAIN], data, unfitted, taught=bool(teacher))
-    if data.fold:
-        chunks = _split(chunks, setup, folder / "folds", sets[TEST], data.fold)
-    if holding_out:
-        chunks = _split(chunks, setup, folder / "all", sets[VALID], None)
-    if config.training.sample < 1:
-        chunks = _sampled(chunks, config)
-    if teacher:
-        chunks = chain(chunks, unlabelled_rows(unfitted, data))
-        chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
-    processor = unfitted.fit(sets[TRAIN].adding(chunks), setup.earlier, setup.settled)
-    if holding_out:
-        _warn_of_held_out(processor, sets[VALID])
-    for key in list(sources)[1:]:
-        for rows in read_labelled(sources[key], data, processor):
-            sets[key].add(rows.table)
-    counts = {key: stored.rows_added for key, stored in sets.items()}
-    log.info(
-        "%s to train on, %s to validate%s, %s to test.",
-        *(counted(counts[TRAIN], "row"), f"{counts[VALID]:,}"),
-        *(" (held out of train)" if holding_out else "", f"{counts.get(TEST, 0):,}"),
-    )
-    for number, key in enumerate(keys):
-        if counts[key]:
-            CachedDataset(folder / str(number), processor).encode()
-    if counts[VALID]:
-        sets[TRAIN].drop_rows()
-    save_arrays(folder / _VECTORS, processor.vectors)
-    return processor.states | {"sets": [(n, key) for n, key in enumerate(keys) if counts[key]]}
-
-
-def _split(
-    chunks: Iterable[Rows],
-    setup: Setup,
-    scratch: Path,
-    held_set: CachedDataset,
-    fold: tuple[int, int] | None,
-) -> Iterator[Rows]:
-    """Add the held-out rows to a set, and yield the others."""
-    whole = CachedDataset(scratch, setup.unfitted, whole=True)  # a teacher may read further columns
-    picks = held_out(whole.adding(chunks), setup.unfitted, setup.plan.config.training.seed, fold)
-    for table, held in zip(whole.tables(), picks, strict=True):
-        if held.any():
-            held_set.add(table.take(np.flatnonzero(held).tolist()))
-        if not held.all():
-            yield whole.parse(table.take(np.flatnonzero(~held).tolist()))
-    remove(scratch)
-
-
-def _sampled(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
-    random, count = np.random.default_rng(config.training.seed), 0
-    for rows in chunks:
-        if len(drawn := np.flatnonzero(random.random(len(rows)) < config.training.sample)):
-            count += len(drawn)
-            yield rows[drawn]
-    if not count:
-        raise UserError(f"{config.where('training', 'sample')}: this leaves no row. Raise it.")
-
-
-def _warn_of_held_out(processor: Processor, held: CachedDataset) -> None:
-    if not held.rows_added:
-        log.warning(
-            "No row can be held out, since each label needs one to train on. Validation uses train."
-        )
-    for problem in processor.problems.values():
-        if isinstance(problem, Labelled):
-            unseen = (problem.unseen(held.parse(table)) for table in held.tables())
-            warn_of_unseen("The held-out rows", problem.column, set(chain.from_iterable(unseen)))

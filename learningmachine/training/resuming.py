@@ -18,7 +18,8 @@ from learningmachine.config.sections import LayerEntry
 from learningmachine.config.templates import RIVALS
 from learningmachine.errors import UserError, quoted
 from learningmachine.storage.checkpoints import Checkpoint
-from learningmachine.training.preparation import TEACHER, TRAIN, UNLABELLED, VALID, Key
+from learningmachine.training.data_sets import TRAIN, UNLABELLED, VALID, Key
+from learningmachine.training.preparation import TEACHER
 from learningmachine.training.trainer import Trainer
 
 _NETWORK = "network"

@@ -20,6 +20,7 @@ from learningmachine.training.callbacks import Callback
 from learningmachine.training.concluding import conclude, monitored, tested
 from learningmachine.training.distributed import DistContext
 from learningmachine.training.fit import Fit, blended, within_its_size
+from learningmachine.training.one_pass import IndexFitter
 from learningmachine.training.preparation import (
     Prepared,
     Setup,
@@ -52,7 +53,7 @@ class Start:
 
 
 class Fitter(Protocol):
-    """One way to get weights from encoded rows: `GradientFitter` or `SolverFitter`."""
+    """One way to get weights from encoded rows: by gradient steps, by a solver, or as they come."""
 
     def set_up(self, plan: Plan) -> Setup:
         """Check all that needs no row."""
@@ -90,22 +91,23 @@ def trial(config: Config, callbacks: Sequence[Callback] = ()) -> Fit:
 def try_out_settings(config: Config) -> None:
     """Let torch check the arguments of the optimizers, if it is to train."""
     for own in (config, *(partner.config for partner in config.partners)):
-        if not own.training.solver:
+        if own.takes_steps:
             from learningmachine.training import optimizers
 
             optimizers.try_out_settings(own)
 
 
 def _launch(config: Config, start: Start, devices: int) -> AbstractContextManager[DistContext]:
-    if not config.training.solver:
+    if config.takes_steps:
         from learningmachine.training.launch import launch
 
         return launch(config, devices)
+    fitter = "a solver" if config.training.solver else "indexing"
     with located(config.where("training", "solver")):
         if start.resume:
-            raise UserError("a solver writes no checkpoint to resume from. Pass --force instead.")
+            raise UserError(f"{fitter} writes no checkpoint to resume from. Pass --force instead.")
         if devices != 1 or torchrun_rank() is not None:
-            raise UserError("a solver runs in one process. Leave --devices or torchrun out.")
+            raise UserError(f"{fitter} runs in one process. Leave --devices or torchrun out.")
     return nullcontext(DistContext([]))
 
 
@@ -116,6 +118,8 @@ def _fitter(
         from learningmachine.training.linear_fitting import SolverFitter
 
         return SolverFitter(folder, calls)
+    if config.only_indexes:
+        return IndexFitter(folder, calls)
     from learningmachine.training.fitting import GradientFitter
 
     return GradientFitter(dist, folder, start.resume, calls)
@@ -128,7 +132,7 @@ def train_in_process(
     folder = RunFolder(plan.config.output, start.log)
     with folder.claimed() if dist.is_main else log_held_back():
         if dist.is_main and not (start.force or start.resume):
-            resume = "--resume to go on with it or " * (not plan.config.training.solver)
+            resume = "--resume to go on with it or " * plan.config.takes_steps
             folder.refuse_if_used(
                 f"Pass {resume}--force to replace it, or choose another folder with --output."
             )
@@ -183,7 +187,12 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
         for number, (own, _) in enumerate(config.partners, 2):
             names.append(own.template or f"member {number}")
             log.info("Training the blend's %s.", names[-1])
-            own = replace(own, data=config.data, targets=fit.model.processor.targets)
+            unlabelled = config.data.unlabelled if own.is_few_shot or own.training.teacher else None
+            own = replace(
+                own,
+                data=replace(config.data, unlabelled=unlabelled),
+                targets=fit.model.processor.targets,
+            )
             own = as_trial(own, Path(scratch, str(number)), folder.cache)
             fits.append(trial(own))
             log.info("  valid %s", describe_scores(fits[-1].metrics["valid"]))

@@ -15,6 +15,7 @@ from learningmachine.data.examples import Batch
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.pipeline.cached_dataset import CachedDataset
+from learningmachine.pipeline.indexing import indexed
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.scores import Predictions, Scores, calibrate, score
@@ -210,7 +211,7 @@ class Trainer:
         speed, train = self.meter.take(Meter.LONG)
         self._check_weights()
         with self.averaged():
-            seconds = self._read_clock()
+            seconds, self.model = self._read_clock(), indexed(self.model)
             predictions = self.model.predictions(data.valid, self.dist.map).kept()
             if data.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))

@@ -121,6 +121,8 @@ def problems_of(name):
 def cases():
     """Each layer with its defaults on each kind of input, and with each choice of each option."""
     for name, layer in LAYERS.items():
+        if name == "Retriever":  # its loss needs the batch's other rows; test_retrieval.py has it
+            continue
         signature = signature_of(name)
         later = [_USUAL[kinds[0]][-1] for kinds in signature.kinds[1 : signature.required]]
         later = ["weightless"] if name == "Align" else later  # it takes only its positions

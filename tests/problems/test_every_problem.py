@@ -1,5 +1,6 @@
 """What holds for each kind of problem, through the Python API."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,7 +111,7 @@ def taught(request, tmp_path_factory):
 
 def test_every_template_trains_and_is_not_warned_of(taught):
     log = (taught.folder / "train.log").read_text()
-    assert ("Solved" if taught.config.training.solver else "Training ends") in log
+    assert re.search("Training ends" if taught.config.takes_steps else "Solved|Indexed", log)
     assert "first_batch_checks" not in log
     assert (taught.folder / "report.html").exists()
 
@@ -129,7 +130,7 @@ def test_every_template_saves_loads_predicts_and_exports(taught, cli):
 def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
     """Repeated rows give the words other counts, and so other ids."""
     template, config, _, folder, rows = taught
-    if "ngram" in template.read_text().lower() or config.training.solver:
+    if "ngram" in template.read_text().lower() or config.training.solver or config.retrieves:
         pytest.skip("the weight of an n-gram depends on the data")
     still = {"optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1, "report": False}
     again = {
@@ -145,7 +146,11 @@ def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
     assert after["loss"] == pytest.approx(before["loss"], rel=tolerance)
 
 
-@pytest.mark.parametrize("template", model_zoo.templates(), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "template",
+    [path for path in model_zoo.templates() if "problem: retrieval" not in path.read_text()],
+    ids=lambda path: path.stem,
+)
 def test_every_template_works_on_other_columns_beside_side_columns(template):
     config = load_config(template)
     texts = [keys.column for keys in config.inputs.values() if keys.type == "text"]

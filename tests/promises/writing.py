@@ -15,7 +15,7 @@ from learningmachine import LearningMachine
 from learningmachine.cli.main import main
 from learningmachine.config.description import FORMAT_VERSION
 from tests.promises.layers import BY_NAME, record_of
-from tests.support import config_for, plain_config, sample, write, write_lines
+from tests.support import SAMPLES, config_for, plain_config, read_tsv, sample, write, write_lines
 from tests.tiny_models import tiny_model
 
 FOLDER = Path(__file__).parent / f"version_{FORMAT_VERSION}"
@@ -89,6 +89,36 @@ def write_blend():
     store("export_blend", "export_blend", sample("classification")[-4:])
 
 
+def write_searches():
+    """Retrieval with and without an encoder, an export, and a model of the labels' names."""
+    pairs = read_tsv(SAMPLES / "faq.tsv")
+    faq = pairs[["answer"]].drop_duplicates().assign(page=lambda table: table.index)
+    keys = {"problem": "retrieval", "inputs": ["question"], "target": "answer"}
+    keys["data"] = {"train": write("pairs.tsv", pairs[:60]), "candidates": write("faq.tsv", faq)}
+    encoder = {"id": "vector", "layer": "Pretrained", "model": tiny_model(), "prefix": "find: "}
+    for name, layers in (("lexical", []), ("retrieval", [encoder])):
+        LearningMachine(keys | {"architecture": layers, "output": name}).train()
+        store(name, f"{name}/model", pairs[-4:])
+    assert main(["export", "--model", "retrieval", "--out", "export_retrieval"]) == 0
+    store("export_retrieval", "export_retrieval", pairs[-4:])
+    target = {"column": "intent", "labels": {"music": "play some jazz", "weather": None}}
+    keys = {"data": {}, "target": target, "template": "few_shot", "output": "few_shot"}
+    write("few_shot.json", config_for("classification", **keys))
+    assert (
+        main(
+            [
+                "train",
+                "--conf",
+                "few_shot.json",
+                "--set",
+                f"architecture.vector.model={tiny_model()}",
+            ]
+        )
+        == 0
+    )
+    store("few_shot", "few_shot/model", sample("classification")[-4:])
+
+
 def write_run():
     """A run after one epoch, and the history that a second one gives."""
     config = plain_config("tagging", rows=16, average_decay=0.9, lr_decay=0.5, report=True)
@@ -141,6 +171,7 @@ if __name__ == "__main__":
             store(f"export_{kind}", f"export_{kind}", sample(kind)[-4:])
         write_small()
         write_blend()
+        write_searches()
         write_run()
         records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
         write_lines(FOLDER / "layers.jsonl", records)

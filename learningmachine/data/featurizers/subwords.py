@@ -11,6 +11,7 @@ from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.data.rows import sliding_windows
+from learningmachine.data.text.sentence_settings import sentence_settings
 from learningmachine.data.text.subword_tokenizer import (
     HasPretrainedTokenizer,
     SubwordTokenizer,
@@ -22,7 +23,8 @@ from learningmachine.data.text.tokens import Tokens
 from learningmachine.errors import UserError
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
-Output = Literal["tokens", "first_pieces", "pieces", "mean", "first"]
+Output = Literal["tokens", "first_pieces", "pieces", "mean", "first", "sentence"]
+ONE_VECTOR = ("mean", "first", "sentence")
 
 _NOWHERE = -1
 _FIRST, _COUNT = 2, 3
@@ -47,13 +49,17 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     word_by_word: bool = False
     truncate: bool = False
     apart: bool = False
+    prefix: str | None = None
 
     def __post_init__(self) -> None:
         self.state = {}
 
     def fetch_tokenizer(self, model: str | Path, kept: dict[str, Any] | None) -> None:
         self.word_by_word = bool(kept and kept["word_by_word"])
-        self.restore(kept["description"] if kept else describe(model))
+        description = kept["description"] if kept else describe(model)
+        if self.output == "sentence" and "sentence" not in description:
+            description = description | {"sentence": sentence_settings(model)}
+        self.restore(description)
 
     def tokenizer_to_keep(self) -> dict[str, Any] | None:
         return {"description": self.state, "word_by_word": self.word_by_word}
@@ -68,6 +74,11 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         if state != self.state or not state:
             self._pieces = SubwordTokenizer(state)
         super().restore(state)
+
+    @property
+    def sentence(self) -> dict[str, Any]:
+        """The model's own way to make a text's vector, where that is the one in use."""
+        return self.state["sentence"] if self.output == "sentence" else {}
 
     @property
     def size(self) -> int:
@@ -85,11 +96,13 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 
     def _jointly(self, *fields: Tokens) -> Columns:
         marks, mark_types, text_types = self._pieces.frame(len(fields))
-        room = min(self.window, self.state["limit"]) - sum(map(len, marks))
-        texts = [self._cut(text, kind) for text, kind in zip(fields, text_types, strict=True)]
+        limit = min(self.window, self.state["limit"], self.sentence.get("limit") or self.window)
+        room, truncate = limit - sum(map(len, marks)), self.truncate or bool(self.sentence)
+        prefixes = [self._prefix_of(fields[0]), ""]
+        texts = list(map(self._cut, fields, text_types, prefixes))
         for text in texts[:-1]:
             text.values[:, _COUNT] = 0
-        owners, starts, sizes = _windows([text.lengths for text in texts], room, self.truncate)
+        owners, starts, sizes = _windows([text.lengths for text in texts], room, truncate)
         parts = []
         for number, (ids, types) in enumerate(zip(marks, mark_types, strict=True)):
             framing = np.column_stack([ids, types, np.zeros((len(ids), 2), dtype=np.int32)])
@@ -104,8 +117,10 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         if self.output == "pieces":
             pieces.values[:, _FIRST], pieces.values[:, _COUNT] = pieces.positions, 1
             slots = pieces.lengths
-        elif self.output in ("mean", "first"):
-            counted = (windows.positions == 0) | (self.output == "mean")
+        elif self.output in ONE_VECTOR:
+            pooling = self.sentence.get("pooling", self.output)
+            place = windows.lengths[windows.owners] - 1 if pooling == "lasttoken" else 0
+            counted = (windows.positions == place) | (pooling == "mean")
             pieces.values[:, _FIRST], pieces.values[:, _COUNT] = 0, counted
             slots = np.ones_like(slots)
         else:  # the words of a text that has no piece at all take the window's first mark
@@ -137,9 +152,14 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
             "mask": mask,
         }
 
-    def _cut(self, text: Tokens, kind: int) -> Ragged:
+    def _prefix_of(self, text: Tokens) -> str:
+        if text.source and text.source.are_candidates:
+            return self.sentence.get("document", "")
+        return self.sentence.get("query", "") if self.prefix is None else self.prefix
+
+    def _cut(self, text: Tokens, kind: int, prefix: str) -> Ragged:
         """For each example's pieces: the id, the type, and the words whose vectors it adds to."""
-        pieces = self._cut_words(text) if self.word_by_word else self._cut_texts(text)
+        pieces = self._cut_words(text) if self.word_by_word else self._cut_texts(text, prefix)
         ids, firsts, stops = pieces.values.T
         if self.output == "first_pieces":
             firsts = np.where(pieces.positions > 0, np.maximum(firsts, np.roll(stops, 1)), firsts)
@@ -153,14 +173,16 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         values = np.stack([words.values, places, places + 1], axis=1)
         return Ragged(values, words.offsets[text.ids.offsets])
 
-    def _cut_texts(self, text: Tokens) -> Ragged:
+    def _cut_texts(self, text: Tokens, prefix: str) -> Ragged:
         """For each example's pieces: the id, its first word, and the word after its last.
 
         An example that is a window of its row has that part of the whole text's pieces.
         """
         assert text.source
         texts, words, index = text.source.resolve()
-        pieces = self._pieces.with_offsets(texts)
+        read = [own.lower() for own in texts] if self.sentence.get("lowercase") else texts
+        pieces = self._pieces.with_offsets([prefix + own for own in read] if prefix else read)
+        pieces.values[:, 1:] = (pieces.values[:, 1:] - len(prefix)).clip(min=0)  # it is no word's
         firsts, stops = _align(pieces, words, np.array(list(map(len, texts)), dtype=np.int64))
         start = words.offsets[index] + text.source.starts
         stop = start + text.ids.lengths
@@ -181,11 +203,12 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
     output: Output = options["output"] or "tokens"
     flags = {name: options[name] for name in ("truncate", "apart")}
-    for name in (name for name, on in flags.items() if on and output not in ("mean", "first")):
+    for name in (name for name, on in flags.items() if on and output not in ONE_VECTOR):
         raise UserError(f"`{name}` needs one vector for a text. Remove it, or set `output: mean`.")
     if flags["apart"] and inputs != 2:
         raise UserError("`apart` is for a pair of texts. Remove it, or name two under `input`.")
-    return Subwords(short_name(options["model"]), output, options["window"], **flags)
+    name, prefix = short_name(options["model"]), options["prefix"]
+    return Subwords(name, output, options["window"], prefix=prefix, **flags)
 
 
 def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:

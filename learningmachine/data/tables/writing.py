@@ -14,6 +14,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
+
+from learningmachine.data.arrays import Array
 from learningmachine.data.formats.conll import conll_sentence, conllu_sentences
 from learningmachine.data.formats.excel import write_excel
 from learningmachine.data.formats.parquet import write_parquet
@@ -64,6 +67,20 @@ def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> Non
             body.seek(0)
             file.write(_tsv_header(header, multiline))
             shutil.copyfileobj(body, file)
+
+
+def write_matrix(chunks: Iterable[Array], path: Path) -> None:
+    """Write rows of float32 as one .npy file. Its header has their number, so they wait on disk."""
+    with atomic(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
+        shape = (0, 0)
+        for chunk in chunks:
+            spool.write(chunk.astype("<f4").tobytes())
+            shape = (shape[0] + len(chunk), chunk.shape[1])
+        spool.seek(0)
+        with draft.open("wb") as file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            shutil.copyfileobj(spool, file)
 
 
 def write_stdout(tables: Iterable[Table], format_name: str, *, raw: bool = False) -> None:

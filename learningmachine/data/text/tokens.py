@@ -33,6 +33,8 @@ class SourceTexts:
     starts: Array
     omitted: Array
     spaced: bool = False
+    are_candidates: bool = False
+    """Whether they are searched, and are no questions. Some encoders must be told."""
 
     @staticmethod
     def whole(texts: list[str], cfg: InputSection) -> "SourceTexts":
@@ -144,6 +146,10 @@ class Tokens:
     def spaced(self) -> "Tokens":
         """The same tokens, as if their text had whitespace between every two."""
         return replace(self, source=self.source and replace(self.source, spaced=True))
+
+    def as_candidates(self) -> "Tokens":
+        """The same tokens, of texts that are searched."""
+        return replace(self, source=self.source and replace(self.source, are_candidates=True))
 
     def counts(self, names: Sequence[str] | None = None) -> Counter[str]:
         """How often each word occurs, optionally under another name for each."""

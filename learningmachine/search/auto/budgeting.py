@@ -1,6 +1,7 @@
 """Fit a candidate into its seconds, by settings that give the same model without a clock."""
 
 from collections.abc import Callable
+from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.pipeline.plan import plan_of
@@ -32,8 +33,7 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
     if candidate.megaflops:
         if seconds < 2 * candidate.seconds_to_load:
             raise Skipped(NO_TIME)
-        a_word = _PIECES_A_WORD * candidate.megaflops / machine_speed(config) / _EFFICIENCY
-        a_word *= _share_read(config, survey)
+        a_word = _seconds_a_word(candidate, config) * _share_read(config, survey)
         fixed += candidate.seconds_to_load + a_word * (survey.valid + survey.test) * _scoring(
             survey
         )
@@ -53,6 +53,16 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
     if candidate.megaflops and not solver:
         share *= 3  # its steps are counted later, and the rows it has should not run out
     return [f"training.sample={share:.2g}"] * (share < 0.99)
+
+
+def seconds_for_unlabelled(candidate: Candidate, task: Config, survey: Survey) -> float:
+    """What `few_shot` takes if it also encodes those rows."""
+    words = survey.unlabelled + survey.train + survey.valid + survey.test
+    return candidate.seconds_to_load + words * _seconds_a_word(candidate, task)
+
+
+def _seconds_a_word(candidate: Candidate, config: Config) -> float:
+    return _PIECES_A_WORD * candidate.megaflops / machine_speed(config) / _EFFICIENCY
 
 
 def scoring_of(config: Config, survey: Survey) -> Scoring:
@@ -99,6 +109,10 @@ def _scoring(survey: Survey) -> float:
 
 def _share_read(config: Config, survey: Survey) -> float:
     """Of the text, by an encoder that reads only its first window."""
-    windows = [e.options["window"] for e in config.architecture if e.options.get("truncate")]
+    windows = [e.options["window"] for e in config.architecture if _truncates(e.options)]
     pieces = _PIECES_A_WORD * survey.train / survey.rows / len(config.inputs)
     return min([1, *(window / pieces for window in windows)])
+
+
+def _truncates(options: dict[str, Any]) -> bool:
+    return bool(options.get("truncate")) or options.get("output") == "sentence"

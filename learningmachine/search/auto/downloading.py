@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from learningmachine.data.text.sentence_settings import MODULES, sentence_settings
 from learningmachine.data.text.subword_tokenizer import describe
 from learningmachine.errors import first_line, import_extra
 from learningmachine.search.auto.clock import Clock
@@ -24,15 +25,16 @@ def fetched(candidate: Candidate, clock: Clock) -> Iterator[None]:
             # A user's own model may have other files, which training then looks for.
             with suppress(*[Skipped] * bool(candidate.own)):
                 for name in candidate.encoders:
-                    _download(hub, name, clock)
+                    _download(hub, name, clock, has_sentence=name in candidate.sentence_encoders)
                 settings = hub.constants
                 stack.callback(setattr, settings, "HF_HUB_OFFLINE", settings.HF_HUB_OFFLINE)
                 settings.HF_HUB_OFFLINE = True
         yield
 
 
-def _download(hub: Any, name: str, clock: Clock) -> None:
-    files = (hub.try_to_load_from_cache(name, file) for file in (_WEIGHTS, "config.json"))
+def _download(hub: Any, name: str, clock: Clock, *, has_sentence: bool) -> None:
+    needed = [_WEIGHTS, "config.json", *[MODULES] * has_sentence]
+    files = (hub.try_to_load_from_cache(name, file) for file in needed)
     if all(isinstance(path, str) for path in files):
         return
     try:
@@ -40,6 +42,8 @@ def _download(hub: Any, name: str, clock: Clock) -> None:
         log.info("Downloading %s (%.0f MB), outside the time.", name, (file.size or 0) / 1e6)
         with clock.paused():
             describe(name)
+            if has_sentence:
+                sentence_settings(name)
             hub.hf_hub_download(name, _WEIGHTS)
     except Exception as error:  # those of the hub and of its HTTP client have no common base
         raise Skipped(f"{name} cannot be downloaded ({first_line(error)[:80]})") from None

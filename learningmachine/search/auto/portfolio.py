@@ -39,6 +39,11 @@ class Candidate:
         models = (entry.get("model") for entry in self.member["architecture"])
         return [model for model in models if isinstance(model, str)]
 
+    @property
+    def sentence_encoders(self) -> list[str]:
+        """Those whose sentence-transformers files it needs."""
+        return [e["model"] for e in self.member["architecture"] if e.get("output") == "sentence"]
+
     def seconds_of(self, left: float) -> float:
         """Its part of the time that is left."""
         return min(left, self.seconds, max(self.share * left, self.at_least_seconds))

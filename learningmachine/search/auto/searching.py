@@ -239,8 +239,15 @@ class PortfolioSearch:
         if candidate.taught and (teacher := self._standings.teacher):
             keys["training.teacher.model"] = teacher.folder.absolute()
         taught = candidate.taught or self._task.training.teacher
-        unused = self._task.data.unlabelled and not taught
+        is_few_shot = solves and candidate.member["training"]["solver"].get("few_shot")
+        unused = self._task.data.unlabelled and not (
+            taught or (is_few_shot and self._fits_unlabelled(candidate))
+        )
         return as_overrides(keys) + ["data.unlabelled=null"] * bool(unused)
+
+    def _fits_unlabelled(self, candidate: Candidate) -> bool:
+        seconds = candidate.seconds_of(self._standings.time_left)
+        return budgeting.seconds_for_unlabelled(candidate, self._task, self._survey) < 0.7 * seconds
 
     def _as_trial(self, config: Config, name: str) -> Config:
         return run.as_trial(config, self._folder.candidates / name, self._folder.cache)

@@ -62,6 +62,8 @@ def _refuse_misfits(config: Config, start: Start, devices: int, calls: Sequence[
         raise UserError("a search has no checkpoints. Pass --resume without a name.")
     if calls:
         raise UserError("a search runs in another process. Name callbacks under `training`.")
+    if config.retrieves:
+        raise UserError("a search has no models for retrieval. Use `template: pretrained`.")
     if config.data.fold:
         raise UserError("a search cannot be cross-validated. Do that with its best.yaml.")
     if not (config.data.valid or config.data.hold_out):

@@ -15,6 +15,8 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import stop_words_of
 from learningmachine.pipeline.corpus import HELD_OUT_ONE_IN, read_labelled
+from learningmachine.pipeline.distillation import unlabelled_rows
+from learningmachine.pipeline.few_shot_rows import MOST_UNLABELLED
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import problems_of
 from learningmachine.pipeline.processor import Processor
@@ -22,6 +24,7 @@ from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 
 _ENGLISH, _LONG, _ROWS_A_LABEL, _LARGE_SECONDS = 0.12, 150, 300, 8.0
+_FEW_ROWS_A_LABEL = 50
 _ROWS_TO_TIME, _SECONDS_TO_TIME = 4096, 0.15
 _READINGS_TO_PREPARE = 2.5
 
@@ -37,6 +40,8 @@ class Survey:
     valid: float
     test: float
     """Of all that is scored at the end."""
+    unlabelled: float
+    """Of as many such rows as `few_shot` takes."""
     seconds: float
     """What it took to read train once."""
     english: bool
@@ -63,10 +68,15 @@ class Survey:
         seconds, sizes = time.perf_counter() - began, Counter[bool]()
         for key, files in others:
             sizes[key == ("valid",)] += sum(map(_words, read_labelled(files, data, processor)))
+        unlabelled, rows_left = 0.0, MOST_UNLABELLED
+        for rows in unlabelled_rows(processor, data):
+            unlabelled += _sizes(rows)[:rows_left].sum()
+            if (rows_left := rows_left - len(rows)) <= 0:
+                break
         kept = 1.0 if data.valid else 1 - 1 / HELD_OUT_ONE_IN
         return Survey(
             *(processor, round(kept * counts["rows"]), kept * counts["words"]),
-            *(sizes[True] or (1 - kept) * counts["words"], sizes[False], seconds),
+            *(sizes[True] or (1 - kept) * counts["words"], sizes[False], unlabelled, seconds),
             english=counts["common"] > _ENGLISH * (counts["words"] - counts["rows"]),
             table=first[0],
         )
@@ -78,6 +88,7 @@ class Survey:
             "english": self.english,
             "long": self.train > _LONG * self.rows,
             "many_labels": self.rows < _ROWS_A_LABEL * self._labels,
+            "few_rows": self.rows < _FEW_ROWS_A_LABEL * self._labels,
             "large": self.seconds_to_solve > _LARGE_SECONDS,
             "limited": config.auto.is_limited,
         }

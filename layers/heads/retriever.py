@@ -1,0 +1,45 @@
+"""The head for retrieval."""
+
+import torch
+from torch.nn import functional
+
+from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.specs import Vector
+from learningmachine.layers.value import Value
+from learningmachine.options import PositiveFloat
+from learningmachine.problems.capabilities import COUNTERPARTS
+from learningmachine.problems.retrieval import Retrieval
+from learningmachine.registry import LAYERS
+
+
+@LAYERS.register("Retriever")
+class Retriever(Head):
+    """Compare questions and candidates by the cosine of their vectors, which the same layers give.
+
+    It learns by InfoNCE, with the batch's other answers and a hard negative for each question.
+
+    Args:
+        temperature: What the cosines are divided by in the loss.
+    """
+
+    counterparts = COUNTERPARTS
+
+    def __init__(
+        self, problem: Retrieval, x: Vector, /, *, temperature: PositiveFloat = 0.03
+    ) -> None:
+        super().__init__()
+        self._temperature = temperature
+
+    def forward(self, x: Value) -> Tensors:
+        return {"vector": functional.normalize(x.values, dim=1)}
+
+    def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
+        if not self.training:  # it would depend on the batch
+            return {"loss": torch.full_like(labels["weight"], torch.nan)}
+        candidates = torch.cat([outputs[f"{role}.vector"] for role in COUNTERPARTS])
+        scores = outputs["vector"] @ candidates.T / self._temperature  # [batch, 2 * batch]
+        ids = torch.cat([labels[role] for role in COUNTERPARTS])
+        is_right = (labels["right"][:, :, None] == ids).any(1)
+        own = torch.eye(*scores.shape, dtype=torch.bool, device=scores.device)
+        scores = scores.masked_fill(is_right & ~own, -torch.inf)  # a right answer is no negative
+        return {"loss": scores.logsumexp(1) - scores.diagonal()}

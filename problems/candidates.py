@@ -1,0 +1,60 @@
+"""The table that retrieval searches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import Array
+from learningmachine.data.text.tokenizers import cleaned
+from learningmachine.data.text.tokens import Tokens
+from learningmachine.problems.bm25 import BM25
+
+_CHARACTERS_AT_ONCE = 1_000_000
+
+
+def key_of(text: str) -> str:
+    """Two answers are one if they differ only in their whitespace."""
+    return " ".join(text.split())
+
+
+class Candidates:
+    """Their distinct `texts`, and the `others` of their columns. `stored` has both as JSON."""
+
+    def __init__(self, stored: dict[str, Any], cfg: InputSection) -> None:
+        self.stored, self._cfg = stored, replace(cfg, lowercase=True)
+        self.texts: list[str] = stored["texts"]
+        self.others: dict[str, list[str]] = stored["others"]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __deepcopy__(self, memo: Any) -> "Candidates":
+        return self  # it never changes
+
+    def places(self, answers: Sequence[str]) -> Array:
+        """Where each answer is among the candidates, or -1."""
+        return np.array([self._places.get(key_of(text), -1) for text in answers], np.int64)
+
+    def in_chunks(self) -> Iterator[list[str]]:
+        """The texts, a bounded amount at a time."""
+        numbers = np.cumsum([len(text) + 20 for text in self.texts]) // _CHARACTERS_AT_ONCE
+        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(self)]
+        return (self.texts[start:stop] for start, stop in pairwise(edges))
+
+    def tokens(self, texts: list[str]) -> Tokens:
+        """Texts as the lexical search reads them."""
+        return Tokens.from_texts(cleaned(texts, self._cfg.clean), self._cfg)
+
+    @cached_property
+    def lexical(self) -> BM25:
+        """It is built when it is first asked, and never stored."""
+        return BM25(map(self.tokens, self.in_chunks()))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {key_of(text): place for place, text in enumerate(self.texts)}

@@ -1,0 +1,288 @@
+"""The best of some candidate texts for each row."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.table import Table, fold
+from learningmachine.data.text.ngrams import Matrix, keys_of
+from learningmachine.errors import UserError
+from learningmachine.problems.candidates import Candidates, key_of
+from learningmachine.problems.capabilities import (
+    COUNTERPARTS,
+    Calibrated,
+    Reported,
+    Searching,
+    Stratified,
+)
+from learningmachine.problems.labels import rounded, softmax
+from learningmachine.problems.problem import Outcome, PredictOptions, Target
+from learningmachine.registry import PROBLEMS
+
+NEGATIVE, RIGHT_ANSWERS = "\0negative", "\0answers"
+"""The columns that training rows gain. No user's file has such names."""
+
+_LEXICAL_ALONE, _BLENDED = [1.5, 0.0], [0.55, 22.0]  # the weights where no pair tells better
+_LEAST_SPREAD = 0.05
+_CELLS_AT_ONCE, _QUESTIONS_TO_CALIBRATE_ON = 2**22, 2000
+
+
+class Questions(NamedTuple):
+    """What some rows are searched with. The search waits for the weights of the blend."""
+
+    terms: list[Matrix]
+    vectors: Array | None
+    size: int
+
+
+class Answers(NamedTuple):
+    """Each row's right answer, which is empty where it has none, and its question's key."""
+
+    texts: Array
+    questions: Array
+
+
+@PROBLEMS.register("retrieval")
+class Retrieval(Searching, Stratified, Calibrated, Reported):
+    """Find the candidate text that answers each row."""
+
+    kind = "retrieval"
+    default_head = "Retriever"
+    calibrated_key = "weights"
+    predict_options = ("top_k",)
+
+    candidates: Candidates
+    vectors: Array | None = None
+    """Those of the candidates, with length 1. They belong to a network's weights."""
+
+    def __init__(self, target: Target, /) -> None:
+        super().__init__(target)
+        if list(target.inputs) != [text := target.text(None)]:
+            raise UserError("retrieval reads one text, the question. Remove the other inputs.")
+        self.input, self._spread = text, 1.0
+        self._inherited: list[float] | None = None
+
+    def among(self, stored: dict[str, Any], *, blended: bool) -> "Retrieval":
+        """The same problem, with other candidates that have no vectors yet."""
+        usual = self._inherited or (_BLENDED if blended else _LEXICAL_ALONE)
+        problem = copy.copy(self)
+        problem.restore({"weights": usual} | self.state | {"candidates": stored})
+        problem.vectors = None
+        return problem
+
+    def with_vectors(self, vectors: Array | None) -> "Retrieval":
+        """Encoders differ in how far cosines spread, so those count in units of that spread."""
+        problem = copy.copy(self)
+        problem.vectors = vectors
+        if vectors is not None and (count := len(vectors)) > 1:
+            mean = vectors.mean(axis=0, dtype=float)
+            problem._spread = max(_LEAST_SPREAD, float(1 - mean @ mean) * count / (count - 1))
+        return problem
+
+    def default_metrics(self) -> list[str]:
+        return ["mrr", "recall_at_1", "recall_at_10", "ndcg"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        self._inherited = state["weights"] if state["weights"][1] else None
+
+    def observe(self, rows: Rows) -> None:
+        pass
+
+    def fit(self) -> dict[str, Any]:
+        return self.state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["candidates"] is not self.state.get("candidates"):
+            self.candidates = Candidates(state["candidates"], self.target.inputs[self.input])
+        super().restore(state)
+
+    def questions(self, rows: Rows) -> list[str]:
+        return [key_of(fold(text)) for text in rows.texts(self.input)]
+
+    def units(self, rows: Rows) -> list[str]:
+        return self.questions(rows)
+
+    def unseen(self, rows: Rows) -> set[str]:
+        answers = self.gold(rows).texts
+        return set(answers[self.candidates.places(answers.tolist()) < 0]) - {""}
+
+    def gold(self, rows: Rows) -> Answers:
+        texts = [text if text.strip() else "" for text in rows.table.texts(self.column)]
+        return Answers(np.array(texts, dtype=object), keys_of(self.questions(rows)))
+
+    def as_rows(self, texts: list[str]) -> Rows:
+        """Candidates in the place of questions, for the layers to read."""
+        inputs = self.target.inputs
+        header, cells = [inputs[self.input].column, self.column], [texts, [""] * len(texts)]
+        table = Table("the candidates", header, cells, list(range(1, len(texts) + 1)))
+        rows = Rows.parse(table, inputs)[0]
+        return Rows(table, {self.input: rows.fields[self.input].as_candidates()}, inputs)
+
+    def hard_negatives(self, rows: Rows, right_answers: list[list[str]]) -> list[str]:
+        """For each row, the wrong candidate that BM25 likes best, or else a right one."""
+        found = []
+        for some, scores, _ in self._parts(self._asked(rows, None)):
+            for row, own in zip(some.tolist(), scores, strict=True):
+                places = self.candidates.places(right_answers[row])
+                own[places[places >= 0]] = -1
+                found.append(self.candidates.texts[own.argmax()])
+        return found
+
+    def counterparts(self, rows: Rows) -> dict[str, Rows]:
+        if not rows.table.has(NEGATIVE):
+            return {}
+        sides = zip(COUNTERPARTS, (self.column, NEGATIVE), strict=True)
+        return {role: self.as_rows(rows.table.texts(column)) for role, column in sides}
+
+    def encode(self, gold: Answers, rows: Rows, windows: Windows) -> Columns:
+        columns: Columns = {"weight": (gold.texts != "").astype(np.float32)}
+        if rows.table.has(NEGATIVE):
+            right = rows.table.cells(RIGHT_ANSWERS)
+            columns |= {
+                "positive": _ids(gold.texts),
+                "negative": _ids(rows.table.texts(NEGATIVE)),
+                "right": Ragged.from_lengths(
+                    _ids([text for own in right for text in own]), list(map(len, right))
+                ),
+            }
+        return {key: column[windows.rows] for key, column in columns.items()}
+
+    def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
+        return Outcome([], [])  # a rank within a batch says little of that among all candidates
+
+    def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Questions:
+        vectors = unit(windows.mean_by_row(collected["vector"])) if collected else None
+        return self._asked(rows, vectors)
+
+    def calibrate(self, held_out: Sequence[tuple[Answers, Questions]]) -> dict[str, Any]:
+        """Choose the weights under which the right answers are likeliest."""
+        from scipy.optimize import minimize  # slow to import
+        from scipy.special import logsumexp
+
+        if not (pools := list(self._pools(held_out))):
+            return {}
+        parts, usual = np.concatenate(pools), np.array(self.state["weights"])
+
+        def cost(changes: Array) -> float:  # the prior keeps them near where questions are few
+            scores = parts @ (usual * np.exp(changes))
+            return float((logsumexp(scores, axis=1) - scores[:, 0]).sum() + changes @ changes)
+
+        changes = minimize(cost, np.zeros(2), bounds=[(-6, 4)] * 2).x
+        return {"weights": [float(f"{weight:.3g}") for weight in usual * np.exp(changes)]}
+
+    def outcome(self, gold: Answers, decoded: Questions) -> Outcome:
+        known = np.flatnonzero(gold.texts != "")
+        answers, places = gold.texts[known], self.candidates.places(gold.texts.tolist())
+        ranks, firsts, sureness = np.zeros(decoded.size), np.zeros(decoded.size, int), []
+        for rows, scores in self._scores(decoded, known):
+            own = scores[np.arange(len(rows)), places[rows], None]
+            ahead = np.where(
+                np.arange(scores.shape[1]) < places[rows, None], scores >= own, scores > own
+            )
+            ranks[rows] = np.where(places[rows] < 0, np.inf, ahead.sum(axis=1) + 1)
+            best, confidences = _ranked(scores)
+            firsts[rows] = best[:, 0]
+            sureness += confidences[:, 0].tolist()
+        predicted = np.array([self.candidates.texts[n] for n in firsts[known]], dtype=object)
+        # A row is right if any answer of its question comes first.
+        is_right = np.isin(gold.questions[known], gold.questions[ranks == 1])
+        answers = np.where(is_right, predicted, answers)
+        return Outcome(answers, predicted, np.array(sureness)[:, None], ranks=ranks[known])
+
+    def render(
+        self, decoded: Questions, rows: Rows, options: PredictOptions
+    ) -> dict[str, list[Any]]:
+        if (count := options.top_k or 1) > limits.RANKED:
+            raise UserError(f"top_k may be {limits.RANKED} at most for retrieval. Lower it.")
+        columns: dict[str, list[Any]] = defaultdict(list)
+        for _, scores in self._scores(decoded, np.arange(decoded.size)):
+            best, confidences = _ranked(scores)
+            for rank, places in enumerate(best.T[:count].tolist()):
+                suffix = f"_{rank + 1}" * (rank > 0)
+                columns[f"prediction{suffix}"] += [self.candidates.texts[n] for n in places]
+                columns[f"confidence{suffix}"] += rounded(confidences[:, rank])
+                for name, cells in self.candidates.others.items():
+                    columns[f"prediction{suffix}.{name}"] += [cells[n] for n in places]
+        return dict(columns)
+
+    def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
+        ranks = np.random.default_rng(0).integers(len(self.candidates), size=len(rows)) + 1.0
+        return {"a random order": Outcome(outcome.gold, outcome.gold, ranks=ranks)}
+
+    def _asked(self, rows: Rows, vectors: Array | None) -> Questions:
+        tokens = self.candidates.tokens(rows.table.inputs(self.target.inputs[self.input].column))
+        return Questions(self.candidates.lexical.terms(tokens), vectors, len(rows))
+
+    def _parts(
+        self, questions: Questions, rows: Array | None = None
+    ) -> Iterator[tuple[Array, Array, Array | None]]:
+        """An exact search, in chunks: some rows, and their lexical and dense scores."""
+        rows = np.arange(questions.size) if rows is None else rows
+        size = max(1, _CELLS_AT_ONCE // len(self.candidates))
+        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
+            dense = None
+            if questions.vectors is not None and self.vectors is not None:
+                dense = (questions.vectors[some] / self._spread) @ self.vectors.T
+            yield some, self.candidates.lexical.scores(questions.terms, some), dense
+
+    def _scores(self, questions: Questions, rows: Array) -> Iterator[tuple[Array, Array]]:
+        of_lexical, of_dense = self.state["weights"]
+        for some, lexical, dense in self._parts(questions, rows):
+            yield some, of_lexical * lexical + (0 if dense is None else of_dense * dense)
+
+    def _pools(self, held_out: Sequence[tuple[Answers, Questions]]) -> Iterator[Array]:
+        """`[questions, candidates, 2]` scores: of the right answer, and of each part's best."""
+        left = _QUESTIONS_TO_CALIBRATE_ON
+        for gold, decoded in held_out:
+            places = self.candidates.places(gold.texts.tolist())
+            rows = np.flatnonzero(places >= 0)
+            rows = rows[:: max(1, len(rows) // max(left, 1))][:left]
+            left -= len(rows)
+            for some, lexical, dense in self._parts(decoded, rows):
+                parts = [lexical, np.zeros_like(lexical) if dense is None else dense]
+                fused = (
+                    np.maximum(*map(_as_shares_of_the_lead, parts))
+                    if dense is not None
+                    else lexical + 0
+                )
+                fused[np.arange(len(some)), places[some]] = np.inf
+                pool = _best(fused)
+                yield np.stack([np.take_along_axis(own, pool, 1) for own in parts], 2).astype(float)
+
+
+def unit(vectors: Array) -> Array:
+    """Each row at length 1."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def _ids(answers: Any) -> Array:
+    """Never negative, which padding is."""
+    return (keys_of(list(map(key_of, answers))) >> np.uint64(1)).astype(np.int64)
+
+
+def _as_shares_of_the_lead(scores: Array) -> Array:
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    return centred / (centred.max(axis=1, keepdims=True) + 1e-9)
+
+
+def _best(scores: Array) -> Array:
+    """The places of each row's highest scores, in order. Of equals, the earlier comes first."""
+    count = min(limits.RANKED, scores.shape[1])
+    best = np.empty((len(scores), count), np.int64)
+    for own, row in zip(best, scores, strict=True):
+        least = np.partition(row, -count)[-count]
+        places = np.append(np.flatnonzero(row > least), np.flatnonzero(row == least)[:count])
+        own[:] = places[np.argsort(-row[places], kind="stable")[:count]]
+    return best
+
+
+def _ranked(scores: Array) -> tuple[Array, Array]:
+    """The best candidates, and their probabilities."""
+    best = _best(scores)
+    return best, softmax(np.take_along_axis(scores, best, 1))
