@@ -114,6 +114,7 @@ class LearningMachine:
         tokenize: bool = False,
         beam_size: int | None = None,
         explain: bool = False,
+        novelty: bool = False,
         candidates: Source | None = None,
     ) -> "DataFrame":
         """Return the rows with their predictions. By default, those of `data.predict`.
@@ -126,6 +127,7 @@ class LearningMachine:
             tokenize: For tagging, the text is raw: its punctuation is not yet set apart.
             beam_size: For seq2seq, search with so many beams.
             explain: For classes and numbers, add the words that drove the prediction.
+            novelty: Add how unlike the training data each row is, from 0 to 1.
             candidates: For retrieval, a table to search in place of the model's own.
         """
         import pandas as pd
@@ -138,6 +140,7 @@ class LearningMachine:
             tokenize=tokenize,
             beam_size=beam_size,
             explain=explain,
+            novelty=novelty,
         )
         model = searching(self._trained(), candidates, self._config.data)
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji

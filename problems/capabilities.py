@@ -3,14 +3,16 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Column, Columns
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, located
-from learningmachine.options import NonNegativeFloat
-from learningmachine.problems.labels import FixedLabels, Labels
+from learningmachine.options import NonNegativeFloat, Rule
+from learningmachine.problems.labels import FixedLabels, Labels, rounded
 from learningmachine.problems.problem import Outcome, PredictOptions, Problem
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,8 @@ Step = Callable[[Arrays], Arrays]
 Mark = tuple[int, int, str]
 """The characters from one offset up to another, and their label."""
 COUNTERPARTS = ("positive", "negative")
+MIN_CONFIDENCE = "min_confidence"
+Precision = Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)]
 
 
 class Labelled(Problem):
@@ -125,9 +129,45 @@ class Calibrated(Problem):
 
     calibrated_key: ClassVar[str]
 
+    @property
+    def calibrated_keys(self) -> tuple[str, ...]:
+        """All keys of its state that a calibration sets."""
+        return (self.calibrated_key,)
+
     @abstractmethod
     def calibrate(self, held_out: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
         """A better value under that key, if any, from each chunk's gold and decoded answers."""
+
+
+class Selective(Calibrated):
+    """It can accept some of its answers, and leave the others to a person.
+
+    If it `abstains`, its outcomes and its predictions say which are `accepted`.
+    """
+
+    min_precision: float | None = None
+
+    @property
+    def abstains(self) -> bool:
+        """Whether the config asks for that."""
+        return self.min_precision is not None
+
+    @property
+    def calibrated_keys(self) -> tuple[str, ...]:
+        return (self.calibrated_key, *[MIN_CONFIDENCE] * bool(self.min_precision))
+
+    def sure_enough(self, confidences: Array) -> Array:
+        """By the digits that a prediction shows. With no threshold to back it, none is."""
+        least = self.state.get(MIN_CONFIDENCE) if self.min_precision else 0
+        return np.array(rounded(confidences)) >= (np.inf if least is None else least)
+
+
+class Auditable(Problem):
+    """It serves `audit`."""
+
+    @abstractmethod
+    def suspicions(self, gold: Any, decoded: Any) -> Array:
+        """For each row, from 0 to 1: how firmly the answer contradicts its label."""
 
 
 class Blendable(Problem):
@@ -193,6 +233,10 @@ class Searching(Problem):
     @abstractmethod
     def counterparts(self, rows: Rows) -> dict[str, Rows]:
         """For training rows: a candidate for each, under each of `COUNTERPARTS`."""
+
+    @abstractmethod
+    def best_scores(self, decoded: Any, rows: Array) -> Array:
+        """For some of the rows, that of the first candidate."""
 
     @abstractmethod
     def questions(self, rows: Rows) -> list[str]:

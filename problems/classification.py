@@ -24,13 +24,15 @@ from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name, Rule
 from learningmachine.problems.capabilities import (
+    Auditable,
     Blendable,
-    Calibrated,
     Described,
     Distillable,
     Explainable,
+    Precision,
     Ranking,
     Reported,
+    Selective,
     Stratified,
 )
 from learningmachine.problems.labels import (
@@ -76,7 +78,15 @@ _POSITIVE_OF_PAIR = {
 
 
 class Classification(
-    Described, Stratified, Calibrated, Blendable, Distillable, Explainable, Ranking, Reported
+    Described,
+    Stratified,
+    Selective,
+    Auditable,
+    Blendable,
+    Distillable,
+    Explainable,
+    Ranking,
+    Reported,
 ):
     """Predicts one class for each row."""
 
@@ -92,12 +102,18 @@ class Classification(
         exact_labels: bool,
         names: Names = NO_NAMES,
         fixed: FixedLabels = FROM_THE_DATA,
+        min_precision: float | None = None,
+        reject_label: object | None = None,
     ) -> None:
         super().__init__(target)
-        self.fixed = fixed
+        self.fixed, self.min_precision, self._reject_label = fixed, min_precision, reject_label
         self._positive_label, self._exact, self._names = positive_label, exact_labels, names
         self._seen: Counter[str] = Counter()
         self._floats: set[float] = set()
+
+    @property
+    def abstains(self) -> bool:
+        return super().abstains or self._reject_label is not None
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -149,8 +165,9 @@ class Classification(
                 f" ({listed(names)}), and a classifier needs two. Add rows of another class."
             )
         counts = counts_of(self.labels, self._seen)
-        if self._positive_label is not None:
-            self.labels.known_id(self._positive_label)
+        for label in (self._positive_label, self._reject_label):
+            if label is not None:
+                self.labels.known_id(label)
         if not self.fixed and (advice := _advice_on(names, sum(counts))):
             log.warning(
                 "Column %s has %s different labels. %s", quoted(self.column), len(names), advice
@@ -217,7 +234,15 @@ class Classification(
 
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
         probabilities = tempered(decoded[gold != NO_LABEL], self.state["temperature"])
-        return Outcome(gold[gold != NO_LABEL], probabilities.argmax(axis=1), probabilities)
+        predicted, accepted = probabilities.argmax(axis=1), self._accepted(probabilities)
+        return Outcome(gold[gold != NO_LABEL], predicted, probabilities, accepted=accepted)
+
+    def suspicions(self, gold: Array, decoded: Array) -> Array:
+        logs = logarithm(decoded).astype(float) / self.state["temperature"]
+        is_given = np.arange(decoded.shape[1]) == gold[:, None]
+        lead = np.where(is_given, -np.inf, logs).max(axis=1) - (logs * is_given).sum(axis=1)
+        # No other row has a label that is new to this model, so no more can be said of it.
+        return np.where(is_given.any(axis=1), 1 / (1 + np.exp(-lead.clip(-700, 700))), 0.5)
 
     def spell(self, answers: Array) -> list[Any]:
         return list(map(functools.cache(self.labels.name_of), answers.tolist()))
@@ -228,6 +253,8 @@ class Classification(
             "prediction": self.spell(decoded.argmax(axis=1)),
             "confidence": rounded(decoded.max(axis=1)),
         }
+        if (accepted := self._accepted(decoded)) is not None:
+            columns["accepted"] = accepted.tolist()
         return columns | class_columns(
             decoded, self.labels.names, options.top_k, options.probabilities, first_rank=2
         )
@@ -264,6 +291,12 @@ class Classification(
 
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}
+
+    def _accepted(self, probabilities: Array) -> Array | None:
+        if not self.abstains:
+            return None
+        rejected = NO_LABEL if self._reject_label is None else self.class_id(self._reject_label)
+        return self.sure_enough(probabilities.max(axis=1)) & (probabilities.argmax(1) != rejected)
 
     def _each(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
         """A function of each row's label, or of its fault. Each distinct text is read once."""
@@ -325,6 +358,8 @@ def classification(
     empty_means_none: bool = False,
     names: list[Name] | None = None,
     labels: _Declared | None = None,
+    min_precision: Precision | None = None,
+    reject_label: str | float | bool | None = None,
 ) -> Problem:
     """Predict a class for each row, or several.
 
@@ -340,6 +375,8 @@ def classification(
         names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
         labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
             another is a bad row. `few_shot` learns from these texts too.
+        min_precision: Accept only answers so sure that this share of them is right.
+        reject_label: A class, such as `other`, whose answers are never accepted.
     """
     fixed = FixedLabels(labels, exact=exact_labels)
     if fixed and not multi_label and len(fixed.descriptions) < 2:
@@ -347,7 +384,14 @@ def classification(
     if not multi_label:
         if separator or empty_means_none:
             raise UserError("`separator` and `empty_means_none` need `multi_label: true`. Add it.")
-        return Classification(target, positive_label, exact_labels, Names(names), fixed)
+        return Classification(
+            target, positive_label, exact_labels, Names(names), fixed, min_precision, reject_label
+        )
+    if min_precision or reject_label is not None:
+        raise UserError(
+            "`min_precision` and `reject_label` are for one class a row, and not for `multi_label`."
+            " Remove them."
+        )
     if positive_label is not None:
         raise UserError(
             "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."

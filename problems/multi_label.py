@@ -11,6 +11,7 @@ from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_labels, is_multi_hot, switched_on
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.capabilities import (
+    Auditable,
     Blendable,
     Calibrated,
     Checked,
@@ -59,7 +60,9 @@ class LabelSets(NamedTuple):
         return matrix
 
 
-class MultiLabel(Described, Checked, Calibrated, Blendable, Distillable, Explainable, Reported):
+class MultiLabel(
+    Described, Auditable, Checked, Calibrated, Blendable, Distillable, Explainable, Reported
+):
     """Predicts each label whose probability reaches that label's threshold."""
 
     kind = "multi_label"
@@ -214,6 +217,12 @@ class MultiLabel(Described, Checked, Calibrated, Blendable, Distillable, Explain
         matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
         unseen = [(0, 0), (0, matrix.shape[1] - len(self.labels.names))]
         return Outcome(matrix, np.pad(self._chosen(probabilities), unseen), probabilities)
+
+    def suspicions(self, gold: LabelSets, decoded: Array) -> Array:
+        """By the label that is farthest on the wrong side of its threshold."""
+        leads = _log_odds(decoded) - _log_odds(np.array(self.state["thresholds"]))
+        given = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]]
+        return _sigmoid(np.where(given, -leads, leads).max(axis=1))
 
     def spell(self, answers: Array) -> list[Any]:
         return [list(map(self.labels.name_of, np.flatnonzero(row).tolist())) for row in answers]

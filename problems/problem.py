@@ -48,6 +48,7 @@ class PredictOptions:
     tokenize: bool = False
     beam_size: int | None = None
     explain: bool = False
+    novelty: bool = False
 
     def __post_init__(self) -> None:
         if self.top_k is not None and self.top_k < 1:
@@ -71,6 +72,7 @@ class Outcome:
     groups: Any = None
     ranks: Any = None
     """Where a search has put each row's answer, from 1."""
+    accepted: Any = None
 
 
 class Problem(ABC):

@@ -9,6 +9,7 @@ from learningmachine.data.arrays import Array, Arrays, Columns, Moments, weighte
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import quoted
 from learningmachine.problems.capabilities import (
+    Auditable,
     Blendable,
     Checked,
     Distillable,
@@ -23,7 +24,7 @@ _ROWS_TO_JUDGE, _SWAMPING_SHARE = 20, 0.9
 
 
 @PROBLEMS.register("regression")
-class Regression(Checked, Blendable, Distillable, Explainable, Reported):
+class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Reported):
     """Predict a number for each row."""
 
     kind = "regression"
@@ -95,6 +96,12 @@ class Regression(Checked, Blendable, Distillable, Explainable, Reported):
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
         known = ~np.isnan(gold)
         return Outcome(gold[known], decoded[known])
+
+    def suspicions(self, gold: Array, decoded: Array) -> Array:
+        """It is a half where the error is three times the typical one."""
+        errors = abs(gold - decoded)
+        typical = 1.48 * np.nanmedian(errors) + 1e-9 * self.state["spread"]  # a robust deviation
+        return errors**2 / (errors**2 + (3 * typical) ** 2)
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         digits = _DIGITS_OF_THE_SPREAD - int(np.ceil(np.log10(self.state["spread"])))

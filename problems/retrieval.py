@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, unit
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.text.ngrams import Matrix, keys_of
@@ -16,9 +16,10 @@ from learningmachine.errors import UserError
 from learningmachine.problems.candidates import Candidates, key_of
 from learningmachine.problems.capabilities import (
     COUNTERPARTS,
-    Calibrated,
+    Precision,
     Reported,
     Searching,
+    Selective,
     Stratified,
 )
 from learningmachine.problems.labels import rounded, softmax
@@ -49,8 +50,12 @@ class Answers(NamedTuple):
 
 
 @PROBLEMS.register("retrieval")
-class Retrieval(Searching, Stratified, Calibrated, Reported):
-    """Find the candidate text that answers each row."""
+class Retrieval(Searching, Stratified, Selective, Reported):
+    """Find the candidate text that answers each row.
+
+    Args:
+        min_precision: Accept only first answers so sure that this share of them is right.
+    """
 
     kind = "retrieval"
     default_head = "Retriever"
@@ -61,8 +66,9 @@ class Retrieval(Searching, Stratified, Calibrated, Reported):
     vectors: Array | None = None
     """Those of the candidates, with length 1. They belong to a network's weights."""
 
-    def __init__(self, target: Target, /) -> None:
+    def __init__(self, target: Target, /, *, min_precision: Precision | None = None) -> None:
         super().__init__(target)
+        self.min_precision = min_precision
         if list(target.inputs) != [text := target.text(None)]:
             raise UserError("retrieval reads one text, the question. Remove the other inputs.")
         self.input, self._spread = text, 1.0
@@ -193,7 +199,12 @@ class Retrieval(Searching, Stratified, Calibrated, Reported):
         # A row is right if any answer of its question comes first.
         is_right = np.isin(gold.questions[known], gold.questions[ranks == 1])
         answers = np.where(is_right, predicted, answers)
-        return Outcome(answers, predicted, np.array(sureness)[:, None], ranks=ranks[known])
+        confidences = np.array(sureness)
+        accepted = self.sure_enough(confidences) if self.abstains else None
+        return Outcome(answers, predicted, confidences[:, None], None, ranks[known], accepted)
+
+    def best_scores(self, decoded: Questions, rows: Array) -> Array:
+        return np.concatenate([scores.max(axis=1) for _, scores in self._scores(decoded, rows)])
 
     def render(
         self, decoded: Questions, rows: Rows, options: PredictOptions
@@ -207,6 +218,8 @@ class Retrieval(Searching, Stratified, Calibrated, Reported):
                 suffix = f"_{rank + 1}" * (rank > 0)
                 columns[f"prediction{suffix}"] += [self.candidates.texts[n] for n in places]
                 columns[f"confidence{suffix}"] += rounded(confidences[:, rank])
+                if self.abstains and not rank:
+                    columns["accepted"] += self.sure_enough(confidences[:, 0]).tolist()
                 for name, cells in self.candidates.others.items():
                     columns[f"prediction{suffix}.{name}"] += [cells[n] for n in places]
         return dict(columns)
@@ -254,11 +267,6 @@ class Retrieval(Searching, Stratified, Calibrated, Reported):
                 fused[np.arange(len(some)), places[some]] = np.inf
                 pool = _best(fused)
                 yield np.stack([np.take_along_axis(own, pool, 1) for own in parts], 2).astype(float)
-
-
-def unit(vectors: Array) -> Array:
-    """Each row at length 1."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def _ids(answers: Any) -> Array:

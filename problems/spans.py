@@ -26,6 +26,7 @@ from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
 from learningmachine.problems import crf, schemes, span_search
 from learningmachine.problems.capabilities import (
+    Auditable,
     Calibrated,
     Checked,
     Labelled,
@@ -72,7 +73,7 @@ class Decoded(NamedTuple):
 
 
 @PROBLEMS.register("spans")
-class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
+class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
     """Find labelled spans in raw text, by their offsets. They may nest and overlap.
 
     Args:
@@ -288,6 +289,19 @@ class Spans(Labelled, Checked, Windowed, Calibrated, Reported):
 
     def outcome(self, gold: Gold, decoded: Decoded) -> Outcome:
         return _paired(gold, decoded, self.state["recall_bias"])
+
+    def suspicions(self, gold: Gold, decoded: Decoded) -> Array:
+        """By the surest span that the label lacks, or if one is missed, by the row's confidence."""
+        found, certainty = decoded.answer.found(self.state["recall_bias"])
+        predicted, suspicions = decoded.in_characters(found.spans), []
+        rows = zip(gold.spans, predicted, predicted.with_values(found.confidences), strict=True)
+        for (given, spans, confidences), sureness in zip(rows, certainty.tolist(), strict=True):
+            theirs = set(map(tuple, given.tolist()))
+            ours = dict(zip(map(tuple, spans.tolist()), confidences.tolist(), strict=True))
+            against = [ours[span] for span in ours.keys() - theirs]
+            against += [sureness] * bool(theirs - ours.keys())
+            suspicions.append((1 + max(against, default=-sureness)) / 2)
+        return np.array(suspicions)
 
     def spell(self, answers: Ragged) -> list[Any]:
         name_of = self.labels.name_of

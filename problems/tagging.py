@@ -22,6 +22,7 @@ from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
 from learningmachine.problems import crf, schemes
 from learningmachine.problems.capabilities import (
+    Auditable,
     Blendable,
     Calibrated,
     Checked,
@@ -49,7 +50,15 @@ _ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
 
 @PROBLEMS.register("tagging")
 class Tagging(
-    Labelled, Checked, Windowed, Pretokenized, Calibrated, Blendable, Distillable, Reported
+    Labelled,
+    Checked,
+    Auditable,
+    Windowed,
+    Pretokenized,
+    Calibrated,
+    Blendable,
+    Distillable,
+    Reported,
 ):
     """Predict a tag for each token.
 
@@ -254,6 +263,14 @@ class Tagging(
 
     def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
         return _paired(gold, self._best(decoded))
+
+    def suspicions(self, gold: Ragged, decoded: Lattice) -> Array:
+        """By the token whose tag is least likely beside another."""
+        marginals = decoded.marginals().values.astype(float)
+        is_given = np.arange(marginals.shape[1]) == gold.values[:, None]
+        given, other = ((marginals * own).max(axis=1) for own in (is_given, ~is_given))
+        by_token = np.where(is_given.any(axis=1), other / (other + given), 0.5)
+        return np.array([own.max(initial=0) for own in gold.with_values(by_token)])
 
     def spell(self, answers: Ragged) -> list[Any]:
         names = list(map(self.labels.name_of, range(answers.values.max(initial=0) + 1)))

@@ -9,8 +9,11 @@ MARKUP = "<img src=x onerror=\"document.title='sprung'\"></script></svg>${{1+1}}
 
 
 @contextmanager
-def opened(address):
-    """A page that must log no error, and ask for nothing but its own address and its server."""
+def opened(address, width=1280, refusals=False):
+    """A page that must log no error, and ask for nothing but its own address and its server.
+
+    With `refusals`, its server may refuse requests or be gone.
+    """
     if not (program := shutil.which("chromium")):
         pytest.skip("there is no chromium on the PATH")
     from playwright.sync_api import sync_playwright
@@ -20,7 +23,7 @@ def opened(address):
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)
-        page = browser.new_page()
+        page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on(
@@ -30,4 +33,4 @@ def opened(address):
         yield page
         assert page.title() != "sprung"
         browser.close()
-    assert faults == []
+    assert [own for own in faults if not (refusals and "Failed to load" in str(own))] == []

@@ -24,6 +24,8 @@ def command_parser() -> argparse.ArgumentParser:
         _add_predict,
         _add_embed,
         _add_report,
+        _add_compare,
+        _add_audit,
         _add_tune,
         _add_distill,
     )
@@ -141,13 +143,47 @@ def _add_report(commands: Commands) -> None:
     parser = _command(
         commands,
         "report",
-        "cli.training_commands:report",
+        "cli.judging_commands:report",
         "write the page of a run, or compare runs",
     )
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="default: RUN/report.html, or comparison.html"
     )
+
+
+def _add_compare(commands: Commands) -> None:
+    parser = _command(
+        commands, "compare", "cli.judging_commands:compare", "test whether one model beats another"
+    )
+    parser.add_argument(
+        "models", type=Path, nargs=2, metavar="MODEL", help="the one in use, and then the new one"
+    )
+    parser.add_argument(
+        "--data", type=Path, nargs="+", required=True, metavar="FILE",
+        help="labelled rows that neither was trained on",
+    )  # fmt: skip
+    parser.add_argument("--metric", metavar="NAME", help="default: the first model's first")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--out", type=Path, metavar="PAGE", help="also write a page, with rows")
+    _add_set(parser, "data.encoding=cp1252")
+    _add_plugins(parser)
+
+
+def _add_audit(commands: Commands) -> None:
+    parser = _command(
+        commands, "audit", "cli.judging_commands:audit", "find the labels that are likely wrong"
+    )
+    parser.set_defaults(loads_config=True)
+    _add_conf(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="a table, such as suspects.xlsx"
+    )
+    parser.add_argument(
+        "--folds", type=int, default=5, metavar="K", help="train so many times (default: 5)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace that file")
+    _add_set(parser, "template=linear")
 
 
 def _add_tune(commands: Commands) -> None:
@@ -230,6 +266,9 @@ def _add_predict(commands: Commands) -> None:
     )
     parser.add_argument(
         "--explain", action="store_true", help="add the words that drove the class or value"
+    )
+    parser.add_argument(
+        "--novelty", action="store_true", help="add how unlike the training data each row is"
     )
     parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
     parser.add_argument(

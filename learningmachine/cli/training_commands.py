@@ -1,4 +1,4 @@
-"""`train`, `distill`, `tune` and `report`."""
+"""`train`, `distill` and `tune`."""
 
 import copy
 import logging
@@ -22,21 +22,19 @@ from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError
-from learningmachine.files import to_json, write_text
+from learningmachine.files import to_json
 from learningmachine.pipeline.corpus import held_out, read_labelled
 from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.metrics.metric import metrics_of
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
-from learningmachine.reports.page import is_report, report_page
 from learningmachine.search.folds import cross_validate
 from learningmachine.search.tuning import Search
 from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model, megabytes_of
-from learningmachine.storage.outputs import check_output
-from learningmachine.storage.run_folder import REPORT, RunFolder
+from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import run
 
 if TYPE_CHECKING:
@@ -176,21 +174,3 @@ def tune(options: Namespace) -> None:
     }
     search = Search(options.conf, options.overrides + as_overrides(keys), force=options.force)
     print(to_json(search.run(), indent=2))
-
-
-def report(options: Namespace) -> None:
-    """Write the page of some runs, and print its path."""
-    usual = Path("comparison.html") if options.runs[1:] else RunFolder(options.runs[0]).report
-    out = options.out or usual
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"{out}: a report is a web page. End its name in .html.")
-    folder = RunFolder(options.runs[0])
-    is_own = not options.runs[1:] and out.resolve() == folder.report.resolve()
-    if is_own and (folder.manifest.owns(REPORT) or not out.exists()):
-        folder.manifest.write_text(REPORT, report_page(options.runs))
-    else:
-        check_output(out)
-        if not options.out and out.exists() and not is_report(out):
-            raise UserError(f"{out}: this page is no report. Move it, or name another with --out.")
-        write_text(out, report_page(options.runs))
-    print(out)

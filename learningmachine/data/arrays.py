@@ -140,3 +140,8 @@ class Moments:
 def weighted_sum(arrays: Iterable[Array], weights: Sequence[float]) -> Array:
     """Of arrays of one shape."""
     return np.sum([array * weight for array, weight in zip(arrays, weights, strict=True)], axis=0)
+
+
+def unit(vectors: Array) -> Array:
+    """Each row at length 1."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

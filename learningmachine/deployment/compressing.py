@@ -8,7 +8,6 @@ from learningmachine.deployment.tolerance import Tolerance
 from learningmachine.errors import UserError
 from learningmachine.files import atomic_folder
 from learningmachine.storage import model_folder
-from learningmachine.storage.export_folder import OnnxPredictor
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_model_folder
 from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink
@@ -22,7 +21,7 @@ def compress(
     """The folder appears whole or not at all."""
     check_model_folder(out, find_model(source), replace=force)
     model = load_model(source)
-    if isinstance(model.predictor, OnnxPredictor):
+    if model_folder.is_export(find_model(source)):
         raise UserError(f"{source}: this is an export. Compress its model, and export that.")
 
     def write(original: Path, folder: Path) -> bool:

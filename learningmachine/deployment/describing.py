@@ -11,6 +11,7 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.deployment.requests import OPTIONS
 from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.novelty import NOVEL
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
@@ -94,9 +95,8 @@ def summary_of(model: Model) -> dict[str, Any]:
             name: {"problem": config.targets[name].problem, "labels": classes_of(problem)}
             for name, problem in problems.items()
         },
-        "options": [
-            n for n in OPTIONS if any(n in problem.predict_options for problem in problems.values())
-        ],
+        "options": [name for name in OPTIONS if name in model.options],
+        "novel_from": NOVEL,
     }
 
 
@@ -128,6 +128,7 @@ def _operation_of(model: Model, max_rows: int) -> dict[str, Any]:
     added: dict[str, Any] = {}
     for name, (value,) in model.answer(probe(model.processor, (3,)), PredictOptions()).items():
         plain = {"type": "string" if isinstance(value, str) else ["number", "null"]}
+        plain = {"type": "boolean"} if isinstance(value, bool) else plain
         added[name] = _SPANS if isinstance(value, list) else plain
     for target, problem in model.processor.problems.items():
         if problem.kind == "classification":

@@ -44,6 +44,7 @@ from learningmachine.storage.model_folder import (
     load_network,
     member_folder,
     save_arrays,
+    save_novelty,
     vocabularies_of,
 )
 from learningmachine.storage.outputs import check_export
@@ -109,6 +110,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
 
 def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
     write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
+    save_novelty(folder, model)
     if model.config.retrieves:
         save_arrays(folder / WEIGHTS, index_of(model))
     if not model.config.architecture:

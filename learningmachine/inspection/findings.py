@@ -80,8 +80,8 @@ class Inspector:
         finding.cases += [case] * (finding.count <= _SHOWN)
 
     def _note_repeats(self, rows: Rows, training: bool) -> None:
-        inputs = zip(*(map(_plain, rows.texts(name)) for name in self._inputs), strict=True)
-        answers = zip(*map(self._answers, [rows] * len(self._labels), self._labels), strict=True)
+        inputs, problems = plain_inputs(rows), self._processor.problems.values()
+        answers = zip(*(answers_of(problem, rows) for problem in problems), strict=True)
         for place, cells, own in zip(_places(rows), inputs, answers, strict=True):
             if not any(cells):
                 continue
@@ -103,14 +103,6 @@ class Inspector:
                     f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
                 )
                 self._note("Duplicates with conflicting labels", case, "Keep the right one.")
-
-    def _answers(self, rows: Rows, target: str) -> list[str]:
-        problem = self._processor.problems[target]
-        if isinstance(problem, MultiLabel):
-            return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
-        if problem.kind == "regression":
-            return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
-        return list(map(str.strip, rows.table.texts(problem.column)))
 
     def _note_labels(self, rows: Rows, training: bool) -> None:
         for target, problem in self._labelled.items():
@@ -225,6 +217,20 @@ class Inspector:
                     "Check the input's `tokenizer`, `lowercase`, `min_count` and `max_vocab`, or"
                     " use `template: pretrained`.",
                 )
+
+
+def plain_inputs(rows: Rows) -> Iterator[tuple[str, ...]]:
+    """Each row's inputs, without their case and spacing. Duplicates have the same."""
+    return zip(*(map(_plain, rows.texts(name)) for name in rows.inputs), strict=True)
+
+
+def answers_of(problem: Problem, rows: Rows) -> list[str]:
+    """Each row's label, spelt so that those which agree are equal."""
+    if isinstance(problem, MultiLabel):
+        return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
+    if problem.kind == "regression":
+        return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
+    return list(map(str.strip, rows.table.texts(problem.column)))
 
 
 def _answers_to_leak(problem: Problem, target: Column, samples: list[Rows]) -> Answers:

@@ -15,6 +15,8 @@ from learningmachine.pipeline.scores import Answered, Calibration, Predictions
 from learningmachine.problems.capabilities import Blendable, classes_of
 from learningmachine.problems.problem import PredictOptions, Problem
 
+_OF_THE_JUDGE = "its.judge"  # beside the pooled answers: those of the member that tells novelty
+
 
 @dataclass(frozen=True)
 class Blend(Model):
@@ -52,7 +54,12 @@ class Blend(Model):
             raise UserError("The members of the blend have different labels. Remove `sample`.")
         first = predictions[0]
         chunks = [
-            self._with_losses(own[0]._replace(decoded=self._pooled([a.decoded for a in own])))
+            self._with_losses(
+                own[0]._replace(
+                    decoded=self._pooled([a.decoded for a in own]),
+                    familiar=own[self._judge].familiar,
+                )
+            )
             for own in zip(*(member.chunks for member in predictions), strict=True)
         ]
         sample = [(rows, own) for (rows, _), own in zip(first.sample, chunks, strict=False)]
@@ -66,7 +73,19 @@ class Blend(Model):
             pairs = zip(self.models, answers, strict=True)
             return [_problem(own, name).as_calibrated(decoded[name]) for own, decoded in pairs]
 
-        return {n: _problem(self, n).pooled(calibrated(n), self.weights) for n in self.problems}
+        pooled = {n: _problem(self, n).pooled(calibrated(n), self.weights) for n in self.problems}
+        return pooled | {_OF_THE_JUDGE: answers[self._judge]}
+
+    @property
+    def _judge(self) -> int:
+        """A network's vector tells novel rows better than a linear model's scores."""
+        merits = [(bool(own.novelty), own.config.needs_torch) for own in self.models]
+        return merits.index(max(merits))
+
+    def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:
+        judge = self.models[self._judge]
+        own = _parsed(judge, rows, PredictOptions()) if self._judge else rows
+        return judge.novelty_of(own, decoded[_OF_THE_JUDGE], some)
 
     def _with_losses(self, answered: Answered) -> Answered:
         losses = {
@@ -87,6 +106,9 @@ def _problem(model: Model, target: str) -> Blendable:
 
 
 def _encoded(model: Model, rows: Rows, options: PredictOptions) -> Chunk:
-    inputs = model.inputs_for(options)
-    own = rows if rows.inputs == inputs else Rows.parse(rows.table, inputs)[0]
-    return model.processor.encode(own, labels=False)
+    return model.processor.encode(_parsed(model, rows, options), labels=False)
+
+
+def _parsed(model: Model, rows: Rows, options: PredictOptions) -> Rows:
+    inputs = model.inputs_for(replace(options, novelty=False))
+    return rows if rows.inputs == inputs else Rows.parse(rows.table, inputs)[0]

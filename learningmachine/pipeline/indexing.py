@@ -11,7 +11,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
-from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.arrays import Array, Arrays, unit
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import Source, name_of, read_tables
@@ -21,7 +21,7 @@ from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.candidates import key_of
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS, Retrieval, unit
+from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS, Retrieval
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from learningmachine.data.examples import Batch
 from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.text.ngrams import Matrix, sparse
 from learningmachine.pipeline.plan import Node, Plan
-from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.processor import EMBEDDING, Processor
 
 
 def _tfidf(featurizer: Any, ids: Array, weights: Array, offsets: Array) -> Matrix:
@@ -86,16 +86,13 @@ class LinearHead:
         for name, _, own in self._readers:
             yield self._owners[name], slice(start, start := start + own.size)
 
-    @property
-    def encoder(self) -> tuple[int, slice] | None:
-        """Which part of its features is the first encoder's vector, and where that lies."""
-        places = zip(self._readers, self.columns, strict=True)
-        found = (
-            (number, columns)
-            for number, ((_, _, own), (_, columns)) in enumerate(places)
-            if isinstance(own, Subwords) and not own.apart
-        )
-        return next(found, None)
+    @functools.cached_property
+    def encoders(self) -> list[tuple[int, slice]]:
+        """For each encoder's vector: which part of the features it is, and where that lies."""
+        places = enumerate(zip(self._readers, self.columns, strict=True))
+        return [
+            (n, columns) for n, ((*_, own), (_, columns)) in places if isinstance(own, Subwords)
+        ]
 
     def features(self, batch: Batch) -> Features:
         """Those of a batch."""
@@ -139,11 +136,13 @@ class LinearPredictor:
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Each target's outputs."""
-        return {
-            target: head.outputs(head.features(batch) @ weight + bias)
-            for target, head in self._heads.items()
-            for weight, bias in [self._weights[target]]
-        }
+        outputs = {}
+        for target, head in self._heads.items():
+            (weight, bias), features = self._weights[target], head.features(batch)
+            outputs[target] = head.outputs(features @ weight + bias)
+            if vectors := head.encoders:
+                outputs.setdefault(EMBEDDING, {"vector": features.parts[vectors[0][0]]})
+        return outputs
 
     def step(self, target: str, state: Arrays) -> Arrays:
         """No linear head generates."""

@@ -10,15 +10,16 @@ import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
-from learningmachine.data.arrays import Array, Arrays, Columns, concatenate
+from learningmachine.data.arrays import Array, Arrays, Columns, concatenate, unit
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_name
-from learningmachine.data.tables.reading import Source
+from learningmachine.data.tables.reading import Source, name_of
 from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.pipeline.corpus import read_inputs, read_labelled
 from learningmachine.pipeline.explaining import explanations
+from learningmachine.pipeline.novelty import FEWEST_HELD_OUT, NOVEL, Novelty, Signs
 from learningmachine.pipeline.processor import EMBEDDING, Chunk, Processor
 from learningmachine.pipeline.scores import (
     Answered,
@@ -35,8 +36,11 @@ from learningmachine.problems.capabilities import (
     Pretokenized,
     Ranking,
     Searching,
+    Selective,
     Windowed,
 )
+from learningmachine.problems.classification import Classification
+from learningmachine.problems.labels import logarithm
 from learningmachine.problems.problem import PredictOptions, Problem
 
 log = logging.getLogger(__name__)
@@ -44,6 +48,8 @@ log = logging.getLogger(__name__)
 Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 """Maps a function over batches. Several processes can each take a part of them."""
 _ROWS_SAMPLED = 25_000
+_FEWEST_CLASSES = 3  # two scores have no direction but their sign
+_ROWS_WATCHED, _FEWEST_NOVEL, _FAR_MORE_NOVEL = 256, 5, 0.15
 
 
 class Predictor(Protocol):
@@ -64,6 +70,7 @@ class Model:
     processor: Processor
     predictor: Predictor
     calibration: Calibration = field(default_factory=dict)
+    novelty: Novelty | None = None
 
     @functools.cached_property
     def problems(self) -> Mapping[str, Problem]:
@@ -105,13 +112,41 @@ class Model:
         decoded, losses = self.decode(chunk, PredictOptions(), share)
         gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
         groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
-        return Answered(gold, decoded, groups, losses)
+        return Answered(gold, decoded, groups, losses, self.familiar(chunk.rows, decoded))
+
+    def familiar(self, rows: Rows, decoded: dict[str, Any]) -> dict[str, Array]:
+        """For each target that abstains, which labelled rows are not too novel for it."""
+        choosy = list(filter(abstains, self.problems.values()))
+        novelty = self.novelty_of(rows, decoded, np.arange(len(rows))) if choosy else None
+        if novelty is None:
+            return {}
+        return {own.name: novelty[own.labelled(rows)] < NOVEL for own in choosy}
+
+    def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:
+        """For some of the rows, the share of held-out rows that were closer to training."""
+        return self.novelty.shares(self.signs(rows, decoded, some)) if self.novelty else None
+
+    def signs(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Signs:
+        """What the novelty of some of the rows goes by."""
+        assert self.novelty
+        searches = (own for own in self.problems.values() if isinstance(own, Searching))
+        best = next((own.best_scores(decoded[own.name], some) for own in searches), None)
+        return self.novelty.signs(rows[some], self.outline_vectors(decoded, some), best)
+
+    def outline_vectors(self, decoded: dict[str, Any], some: Array) -> Array | None:
+        """Some rows' vectors at length 1: the network's, or else their scores for the classes."""
+        if EMBEDDING in decoded:
+            return unit(decoded[EMBEDDING][some])
+        classes = (name for name, own in self.problems.items() if isinstance(own, Classification))
+        scores = next((logarithm(decoded[name][some]) for name in classes), None)
+        if scores is None or scores.shape[1] < _FEWEST_CLASSES:
+            return None
+        return unit(scores - scores.mean(axis=1, keepdims=True))
 
     def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""
         problems, inputs = self.problems.values(), self.inputs_for(options)
-        tokenised = [own.column for own in inputs.values()]
-        tokenised += [problem.column for problem in problems if problem.tokenised]
+        tokenised = self.processor.tokenised_columns
         taggers = [
             own for own in problems if isinstance(own, Pretokenized) and not options.tokenize
         ]
@@ -122,18 +157,39 @@ class Model:
             for own in problems
             if isinstance(own, Pretokenized)
         ]
+        watched = novel = 0.0
         for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
             for warning in filter(None, [problem.raw_text_warning(rows) for problem in taggers]):
                 log.warning("%s: %s", rows.table.source, warning)
                 taggers = []
             table = replace(rows.table, tokenised=tokenised, tagged=tagged)
-            yield table.with_columns(self.answer(rows, options))
+            columns, novelty = self._answer(rows, options, watching=True)
+            if novelty is not None:
+                watched, novel = watched + len(rows), novel + len(rows) * (novelty >= NOVEL).mean()
+            yield table.with_columns(columns)
+        if novel >= max(_FEWEST_NOVEL, _FAR_MORE_NOVEL * watched):
+            log.warning(
+                "%s: about %.0f%% of these rows are unlike the training data, against %.0f%% in"
+                " validation, so expect lower scores. `--novelty` says which.",
+                *(name_of(source), 100 * novel / watched, 100 * (1 - NOVEL)),
+            )
+
+    @functools.cached_property
+    def options(self) -> set[str]:
+        """Those of `PredictOptions` that apply."""
+        own = {name for problem in self.problems.values() for name in problem.predict_options}
+        return own | ({"novelty"} if any(member.novelty for member in self.members) else set())
 
     def inputs_for(self, options: PredictOptions) -> Mapping[str, InputSection]:
         """How to read the inputs under some options, all of which must apply."""
         problems, inputs = self.problems.values(), self.processor.inputs
         for option in options.asked:
-            if not any(option in problem.predict_options for problem in problems):
+            if option == "novelty" and option not in self.options:
+                raise UserError(
+                    "this model cannot tell novel rows: it is an older or a tiny one, or fewer than"
+                    f" {FEWEST_HELD_OUT} rows were held out. Train it again, or leave novelty out."
+                )
+            if option not in self.options:
                 kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))
                 raise UserError(f"{option} does not apply to {kinds}. Leave it out.")
         for problem in problems:
@@ -143,6 +199,12 @@ class Model:
 
     def answer(self, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         """The columns that a prediction adds to some rows."""
+        return self._answer(rows, options)[0]
+
+    def _answer(
+        self, rows: Rows, options: PredictOptions, *, watching: bool = False
+    ) -> tuple[dict[str, list[Any]], Array | None]:
+        """Those, and the novelty of all rows where it is needed, or of some if `watching`."""
         # A table with no rows still gets its header, from the answer to an empty row.
         asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
         problems, key = self.problems, self.processor.key
@@ -164,7 +226,15 @@ class Model:
         for name, problem in problems.items():
             if isinstance(problem, Ranking) and (scores := problem.ranking_scores(decoded[name])):
                 added[key(name, "score")] = scores
-        return {name: column[: len(rows)] for name, column in added.items()}
+        choosy = [key(own.name, "accepted") for own in filter(abstains, problems.values())]
+        step = 1 if options.novelty or choosy else -(-len(asked) // _ROWS_WATCHED)
+        novelty = None
+        if watching or options.novelty or choosy:
+            novelty = self.novelty_of(asked, decoded, np.arange(0, len(asked), step))
+        if novelty is not None:
+            added |= {name: (added[name] & (novelty < NOVEL)).tolist() for name in choosy}
+            added |= {"novelty": novelty.round(4).tolist()} if options.novelty else {}
+        return {name: column[: len(rows)] for name, column in added.items()}, novelty
 
     def vectors(self, rows: Rows) -> Array | None:
         """`[rows, features]`, if the network has a vector for a whole text."""
@@ -181,7 +251,10 @@ class Model:
     def decode(
         self, chunk: Chunk, options: PredictOptions, share: Map = map
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Each target's answers in the order of the rows, and its summed loss."""
+        """Each target's answers in the order of the rows, and its summed loss.
+
+        Any vectors of the rows stand beside the answers, under `EMBEDDING`.
+        """
         batches = list(evaluation_order(chunk.examples.sizes, self.config.training.eval_batch_size))
         places = np.argsort(np.concatenate(batches))
         runs = list(share(functools.partial(self._run, chunk, options), batches))
@@ -191,6 +264,9 @@ class Model:
             in_order = {key: column[places] for key, column in stacked.items()}
             decoded[name] = problem.decode(in_order, chunk.rows, chunk.windows)
             losses[name] = np.sum([batch[name][1] for batch in runs], axis=0)
+        if EMBEDDING in runs[0]:
+            vectors = np.concatenate([batch[EMBEDDING][0]["vector"] for batch in runs])
+            decoded[EMBEDDING] = chunk.windows.mean_by_row(vectors[places])
         return decoded, losses
 
     def _run(
@@ -208,7 +284,14 @@ class Model:
             elif isinstance(problem, Windowed):
                 columns = problem.collect(outputs)
             results[name] = columns, summed_loss(outputs)
+        if EMBEDDING in by_target:
+            results[EMBEDDING] = by_target[EMBEDDING], np.zeros(2)
         return results
+
+
+def abstains(problem: Problem) -> bool:
+    """Whether it says which of its answers are accepted."""
+    return isinstance(problem, Selective) and problem.abstains
 
 
 def _groups(problem: Problem, rows: Rows) -> Array | None:

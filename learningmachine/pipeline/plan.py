@@ -143,8 +143,8 @@ def _require_few_shot_parts(plan: Plan) -> None:
     where = plan.config.where("training", "solver")
     if not any(isinstance(problem, Described) for problem in plan.problems.values()):
         raise UserError(f"{where}: `few_shot` learns labels. For numbers, use `linear_pretrained`.")
-    encoders = [n.options for n in plan.nodes if n.layer == "Pretrained" and not n.options["apart"]]
-    if not (encoders and encoders[0]["normalize"]):
+    encoders = [n.options for n in plan.nodes if n.layer == "Pretrained"]
+    if not (encoders and encoders[0]["normalize"] and not encoders[0]["apart"]):
         raise UserError(
             f"{where}: `few_shot` needs a Pretrained layer with `normalize: true`. Add one, or use"
             " `template: few_shot`."

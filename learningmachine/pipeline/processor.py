@@ -204,6 +204,12 @@ class Processor:
             collators |= {Part("inputs", context_of(name)): padded, Part("labels", name): padded}
         return collators
 
+    @property
+    def tokenised_columns(self) -> list[str]:
+        """Those in which a list stands for a text's tokens."""
+        labels = [problem.column for problem in self.problems.values() if problem.tokenised]
+        return [*(cfg.column for cfg in self.inputs.values()), *labels]
+
     def wanted(self, *, labels: bool) -> Wanted:
         """The columns to read."""
         inputs = dict.fromkeys(cfg.column for cfg in self.inputs.values())

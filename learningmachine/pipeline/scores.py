@@ -11,8 +11,17 @@ import numpy as np
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.processor import Processor
-from learningmachine.problems.capabilities import Calibrated, Labelled
+from learningmachine.problems.abstention import Trials
+from learningmachine.problems.capabilities import (
+    MIN_CONFIDENCE,
+    Calibrated,
+    Labelled,
+    Searching,
+    Selective,
+)
+from learningmachine.problems.labels import rounded
 from learningmachine.problems.metrics.metric import Metric, MetricCollection, metrics_of
+from learningmachine.problems.problem import Outcome, Problem
 
 Scores = dict[str, float]
 Calibration = Mapping[str, Mapping[str, Any]]
@@ -26,6 +35,17 @@ class Answered(NamedTuple):
     decoded: dict[str, Any]
     groups: dict[str, Array | None]
     losses: dict[str, Array]
+    familiar: Mapping[str, Array] = {}
+    """Where a target abstains, which of its labelled rows are not too novel to be accepted."""
+
+    def outcome(self, problem: Problem) -> Outcome:
+        """What a target's metrics are computed on."""
+        name = problem.name
+        outcome = problem.outcome(self.gold[name], self.decoded[name])
+        accepted = (
+            outcome.accepted & self.familiar[name] if name in self.familiar else outcome.accepted
+        )
+        return replace(outcome, groups=self.groups[name], accepted=accepted)
 
 
 @dataclass(frozen=True)
@@ -45,11 +65,31 @@ class Predictions:
 
 def calibrate(held_out: Predictions) -> Calibration:
     """Fit temperatures and thresholds. The weights must never have seen these rows."""
-    return {
+    calibration = {
         name: problem.calibrate([(own.gold[name], own.decoded[name]) for own in held_out.chunks])
         for name, problem in held_out.processor.problems.items()
         if isinstance(problem, Calibrated)
     }
+    for name, problem in held_out.processor.problems.items():
+        if isinstance(problem, Selective) and problem.min_precision:
+            least = trials_of(held_out, calibration, name).threshold(problem.min_precision)
+            calibration[name] |= {MIN_CONFIDENCE: least}
+    return calibration
+
+
+def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
+    """The answers that some threshold would accept. A question with several answers is one."""
+    lowest = {target: {**calibration.get(target, {}), MIN_CONFIDENCE: 0}}
+    problem = calibrated(held_out.processor, lowest).problems[target]
+    confidences: list[float] = []
+    right: list[bool] = []
+    for outcome in (own.outcome(problem) for own in held_out.chunks):
+        rows = np.flatnonzero(outcome.accepted)
+        if isinstance(problem, Searching):
+            rows = rows[np.unique(outcome.groups[rows], return_index=True)[1]]
+        confidences += rounded(outcome.probabilities[rows].max(axis=1))
+        right += (outcome.gold == outcome.predicted)[rows].tolist()
+    return Trials.of(np.array(confidences), np.array(right, bool))
 
 
 def calibrated(processor: Processor, calibration: Calibration) -> Processor:
@@ -66,11 +106,10 @@ def calibrated(processor: Processor, calibration: Calibration) -> Processor:
 def score(predictions: Predictions, calibration: Calibration, *, keep_nan: bool = True) -> Scores:
     """Each metric, and the loss. One that is undefined is NaN, or is left out."""
     card = Scorecard(processor := calibrated(predictions.processor, calibration))
-    for gold, decoded, groups, losses in predictions.chunks:
+    for answered in predictions.chunks:
         for name, problem in processor.problems.items():
-            outcome = problem.outcome(gold[name], decoded[name])
-            card.metrics[name].update(replace(outcome, groups=groups[name]))
-            card.losses[name] += losses[name]
+            card.metrics[name].update(answered.outcome(problem))
+            card.losses[name] += answered.losses[name]
     return card.compute() if keep_nan else without_undefined_losses(card.compute())
 
 

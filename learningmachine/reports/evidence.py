@@ -1,5 +1,6 @@
 """What a model's answers on held-out rows show, as plain JSON."""
 
+import hashlib
 import operator
 from collections import Counter
 from pathlib import Path
@@ -10,11 +11,20 @@ import numpy as np
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.scores import Predictions
-from learningmachine.problems.capabilities import Labelled, Mark, Reported, Searching, Windowed
+from learningmachine.problems.capabilities import (
+    MIN_CONFIDENCE,
+    Labelled,
+    Mark,
+    Reported,
+    Searching,
+    Selective,
+    Windowed,
+)
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.verdict import Verdict
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
+_SURE = 0.9
 _RANKED, _DEPTH = 3, 10
 _CHARACTERS_AROUND, _CHARACTERS = 150, 600
 
@@ -39,14 +49,29 @@ def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, 
     return {name: _of_target(scored, name, own) for name, own in verdicts.items() if own.rows}
 
 
+def digest_of_rows(scored: Predictions) -> str:
+    """Two runs have the same if the same rows and labels scored them, in any order."""
+    columns = [problem.column for problem in scored.processor.problems.values()]
+    lines = sorted(
+        ascii(cells)
+        for rows, _ in scored.sample
+        for cells in zip(
+            rows.table.texts(next(iter(rows.inputs.values())).column),
+            *map(rows.table.texts, columns),
+            strict=True,
+        )
+    )
+    return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
+
+
 def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, Any]:
     problem, cases = scored.processor.problems[target], []
-    for rows, (gold, decoded, *_) in scored.sample:
+    for rows, answered in scored.sample:
         if not len(labelled := np.flatnonzero(problem.labelled(rows))):
             continue
-        outcome = problem.outcome(gold[target], decoded[target])
+        outcome = answered.outcome(problem)
         options = PredictOptions(top_k=_RANKED if isinstance(problem, Searching) else None)
-        rendered = problem.render(decoded[target], rows, options)
+        rendered = problem.render(answered.decoded[target], rows, options)
         ranks = [None] * len(labelled) if outcome.ranks is None else outcome.ranks.tolist()
         sides = map(problem.spell, (outcome.gold, outcome.predicted))
         for row, rank, one, other in zip(labelled.tolist(), ranks, *sides, strict=True):
@@ -69,7 +94,10 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
         worst = [case for case, own in zip(cases, right, strict=True) if not own]
         if cases[0].confidence is not None:
             found |= _of_confidence(np.array([case.confidence for case in cases]), right)
-        found |= _of_labels(problem, cases) if isinstance(problem, Labelled) else {"confusions": []}
+        gold, predicted = [case.gold for case in cases], [case.predicted for case in cases]
+        found["confusions"] = confusions_of(problem, gold, predicted)
+    if isinstance(problem, Selective) and problem.min_precision:
+        found["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
     if isinstance(problem, Searching):
         places = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
         found["ranks"] = [(places <= depth).mean() for depth in range(1, _DEPTH + 1)]
@@ -79,9 +107,9 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
 def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
     """The rows come from the most confident on."""
     bands = np.minimum(np.nan_to_num(confidences) * _BANDS, _BANDS - 1).astype(int)
-    counts = np.unique(np.linspace(0, len(right), _COVERAGES + 1)[1:].round().clip(min=1)).astype(
-        int
-    )
+    wanted = np.linspace(0, len(right), _COVERAGES + 1)[1:].round().clip(min=1).astype(int)
+    # A threshold takes all the rows of one confidence, or none of them.
+    counts = np.unique(np.searchsorted(-confidences, -confidences[wanted - 1], side="right"))
     return {
         "reliability": [
             [
@@ -91,19 +119,21 @@ def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
             ]
             for band in np.unique(bands)
         ],
+        "sure_mistakes": int((~right & (confidences >= _SURE)).sum()),
         "coverage": [
             [n / len(right), right[:n].mean(), confidences[n - 1]] for n in counts.tolist()
         ],
     }
 
 
-def _of_labels(problem: Labelled, cases: list[_Case]) -> dict[str, Any]:
+def confusions_of(problem: Problem, gold: list[Any], predicted: list[Any]) -> list[list[Any]]:
     """How often each gold label met each predicted one. Null stands for none at that place."""
+    if not isinstance(problem, Labelled):
+        return []
     met: Counter[tuple[str | None, str | None]] = Counter()
-    for case in cases:
-        gold, predicted = problem.parts(case.gold), problem.parts(case.predicted)
-        met.update((gold.get(place), predicted.get(place)) for place in gold | predicted)
-    return {"confusions": [[*pair, count] for pair, count in met.most_common()]}
+    for given, answer in zip(map(problem.parts, gold), map(problem.parts, predicted), strict=True):
+        met.update((given.get(place), answer.get(place)) for place in given | answer)
+    return [[*pair, count] for pair, count in met.most_common()]
 
 
 def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
@@ -119,10 +149,11 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
             sides = {"labelled": gold[name], "predicted": predicted[name]}
             if isinstance(problem, Labelled):
                 text, sides = _where_they_differ(text, sides)
+            agreed = set(sides["labelled"]) & set(sides["predicted"])
             for side, marks in sides.items():
-                inputs += [[name, side, _pieces(text, own)] for own in _uncrossed(marks)]
+                inputs += [[name, side, _pieces(text, own, agreed)] for own in _uncrossed(marks)]
         elif not cfg.aligned_with:
-            inputs.append([name, "", _pieces(text, [])])
+            inputs.append([name, "", [[shortened(text), None]]])
     place = f"{Path(row.table.source).name}:{row.table.lines[0]}"
     marks_say_all = gold and isinstance(problem, Labelled)
     answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
@@ -133,7 +164,7 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
 def _ranked(case: _Case) -> list[list[Any]]:
     """The first candidates and the right one: each one's place, text, confidence and rightness."""
     suffixes = ["", *(f"_{place}" for place in range(2, _RANKED + 1))]
-    lines = [
+    lines: list[list[Any]] = [
         [
             place,
             case.rendered[f"prediction{end}"],
@@ -145,7 +176,7 @@ def _ranked(case: _Case) -> list[list[Any]]:
     ]
     if case.rank and case.rank > len(lines):
         lines.append([int(case.rank) if np.isfinite(case.rank) else None, case.gold, None, True])
-    return [[place, _pieces(text, [])[0][0], *rest] for place, text, *rest in lines]
+    return [[place, shortened(text), *rest] for place, text, *rest in lines]
 
 
 def _where_they_differ(
@@ -181,23 +212,31 @@ def _uncrossed(marks: list[Mark]) -> list[list[Mark]]:
     return lines
 
 
-def _pieces(text: str, marks: list[Mark], offset: int = 0) -> list[list[Any]]:
-    """A text as pieces, each with its label or null. Long stretches lose their middle.
+def shortened(text: str, end: int = _CHARACTERS // 2) -> str:
+    """A long text loses its middle."""
+    return text if len(text) <= 2 * end else f"{text[:end]} … {text[-end:]}"
+
+
+def _pieces(text: str, marks: list[Mark], agreed: set[Mark], offset: int = 0) -> list[list[Any]]:
+    """A text as pieces, each with its label or null. A mark also says whether both sides have it.
 
     A piece that has marks within it is a list of pieces itself.
     """
-    end = _CHARACTERS_AROUND if marks else _CHARACTERS // 2
 
-    def shortened(start: int, stop: int) -> str:
-        part = text[start - offset : stop - offset]
-        return part if len(part) <= 2 * end else f"{part[:end]} … {part[-end:]}"
+    def part(start: int, stop: int) -> str:
+        end = _CHARACTERS_AROUND if marks else _CHARACTERS // 2
+        return shortened(text[start - offset : stop - offset], end)
 
     pieces: list[list[Any]] = []
     done = offset
-    for number, (start, stop, label) in enumerate(marks):
+    for number, mark in enumerate(marks):
+        start, stop, label = mark
         if start >= done:
-            inner = [mark for mark in marks[number + 1 :] if mark[0] < stop]
-            within = inner and _pieces(text[start - offset : stop - offset], inner, start)
-            pieces += [[shortened(done, start), None], [within or shortened(start, stop), label]]
+            inner = [own for own in marks[number + 1 :] if own[0] < stop]
+            within = inner and _pieces(text[start - offset : stop - offset], inner, agreed, start)
+            pieces += [
+                [part(done, start), None],
+                [within or part(start, stop), label, mark in agreed],
+            ]
             done = stop
-    return [*pieces, [shortened(done, offset + len(text)), None]]
+    return [*pieces, [part(done, offset + len(text)), None]]

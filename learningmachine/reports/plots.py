@@ -7,7 +7,7 @@ import numpy as np
 
 from learningmachine.reports.charts import GREY, Axis, Chart
 
-COLOURS = ["#2563b8", "#d9730d", "#2e8b57", "#a23b9c", "#c0392b", "#5f6b7a"]
+COLOURS = ["#2563b8", "#d9730d", "#2e8b57", "#a23b9c", "#c0392b", "#1b9aaa", "#7a5230", "#1d2530"]
 WIDTH, HEIGHT = 190, 44
 _ACROSS, _DOWN, _LANE = 210, 68, 14
 _POINTS_WITH_DOTS, _BINS = 40, 30
@@ -46,12 +46,27 @@ def reliability(bands: list[list[float]]) -> Chart:
     return chart
 
 
-def coverage(points: list[list[float]]) -> Chart:
+def coverage(points: list[list[float]], wanted: float | None = None) -> Chart:
     """What is gained by leaving the least confident rows to a person."""
-    share, accuracy, _ = np.array(points, dtype=float).T
-    title = "Accuracy against coverage, if only the most confident rows are answered."
-    axes = Axis("rows answered", share, "%"), Axis("answers that are right", accuracy, "%")
-    (chart := Chart(title, *axes)).line(share, accuracy, COLOURS[0])
+    share, right, _ = np.array(points, dtype=float).T
+    title = "Precision against coverage, if only the most confident rows are answered."
+    ends, levels = np.array([0.0, 1.0]), np.append(right, [1, wanted or 1])
+    chart = Chart(
+        title, Axis("rows answered", ends, "%"), Axis("answers that are right", levels, "%")
+    )
+    if wanted:
+        chart.line(ends, np.full(2, wanted), GREY, "min_precision")
+    chart.line(share, right, COLOURS[0])
+    chart.dots(share[[0, -1]], right[[0, -1]], COLOURS[0], 2.5)
+    return chart
+
+
+def learning_curve(curve: dict[str, Any]) -> Chart:
+    """What more labelled rows have brought."""
+    rows, scores = np.array(curve["points"], dtype=float).T
+    axes = Axis("labelled rows", np.append(rows, 0), "whole"), Axis(curve["metric"], scores)
+    (chart := Chart("A linear model on a part of the rows.", *axes)).line(rows, scores, COLOURS[0])
+    chart.dots(rows, scores, COLOURS[0], 3)
     return chart
 
 

@@ -1,10 +1,11 @@
 """The report's tables, from what a run stored."""
 
-import json
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
 _LARGEST_MATRIX, _CONFUSIONS_SHOWN = 12, 15
+_LETTERS_ACROSS = 36  # past these, a matrix has numbers above its columns
 _COVERAGES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 Confusions = list[list[Any]]
@@ -44,10 +45,21 @@ def scores_of(run: dict[str, Any]) -> list[Score]:
     ]
 
 
+def rows_of(run: dict[str, Any]) -> str:
+    """Which rows gave its scores."""
+    metrics = run["metrics"]
+    if run.get("folds"):
+        return "cross-validated"
+    on = {"train": "training", "folds": "cross-validated"}.get(metrics.get("validated_on"))
+    return "test" if metrics.get("test") else on or "validation"
+
+
 def networks_of(run: dict[str, Any]) -> list[list[dict[str, Any]]]:
     """The layers of each member, if the run has its evidence."""
     evidence = run["evidence"]
-    return [evidence["network"], *evidence.get("other_networks", [])] if evidence else []
+    return (
+        [evidence["network"], *evidence.get("other_networks", [])] if "network" in evidence else []
+    )
 
 
 def per_class(confusions: Confusions) -> list[dict[str, Any]]:
@@ -77,7 +89,12 @@ def matrix(confusions: Confusions) -> dict[str, Any] | None:
     if len(labels) > _LARGEST_MATRIX:
         return None
     rows = [[counts.get((gold, predicted), 0) for predicted in labels] for gold in labels]
-    return {"labels": labels, "rows": [[(n, n / max(1, sum(row))) for n in row] for row in rows]}
+    is_numbered = sum(len(label or "") for label in labels) > _LETTERS_ACROSS
+    return {
+        "labels": labels,
+        "is_numbered": is_numbered,
+        "rows": [[(n, n / max(1, sum(row))) for n in row] for row in rows],
+    }
 
 
 def commonest_confusions(confusions: Confusions) -> Confusions:
@@ -85,24 +102,15 @@ def commonest_confusions(confusions: Confusions) -> Confusions:
     return [row for row in confusions if row[0] != row[1]][:_CONFUSIONS_SHOWN]
 
 
-def thresholds(coverage: list[list[float]]) -> list[list[float]]:
-    """A few points of accuracy against coverage."""
+def thresholds(coverage: list[list[float]]) -> list[tuple[float, float, str]]:
+    """A few points of precision against coverage, with enough digits to tell them apart."""
     nearest = (min(coverage, key=lambda point: abs(point[0] - wanted)) for wanted in _COVERAGES)
-    return list({point[0]: point for point in nearest}.values())
+    points = list({point[2]: point for point in nearest}.values())
 
+    def floored(confidence: float, digits: int) -> str:
+        return f"{math.floor(confidence * 10**digits + 1e-6) / 10**digits:.{digits}f}"
 
-def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """Each key in which the configs differ, with its value in each."""
-    flat = [_flat(config, "") for config in configs]
-    keys = dict.fromkeys(key for own in flat for key in own)
-    values = {key: [own.get(key, "") for own in flat] for key in keys}
-    return {key: own for key, own in values.items() if len(set(own)) > 1}
-
-
-def _flat(value: Any, key: str) -> dict[str, str]:
-    if key == "architecture":
-        value = {entry["id"]: {k: v for k, v in entry.items() if k != "id"} for entry in value}
-    if not isinstance(value, dict):
-        return {key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
-    parts = (_flat(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items())
-    return {name: text for part in parts for name, text in part.items()}
+    digits = next(
+        (n for n in range(3, 6) if len({floored(own[2], n) for own in points}) == len(points)), 6
+    )
+    return [(share, right, floored(confidence, digits)) for share, right, confidence in points]

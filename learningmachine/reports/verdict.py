@@ -35,8 +35,8 @@ def margins(
         return {}
     random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
     for outcome in outcomes:
-        for block, rows in zip(blocks, _dealt(outcome, random), strict=True):
-            block.update(Outcome(*(_take(part, rows) for part in vars(outcome).values())))
+        for block, rows in zip(blocks, dealt(outcome, _BLOCKS, random), strict=True):
+            block.update(part_of(outcome, rows))
     totals = [block.totals for block in blocks if block.totals]
 
     def scores_of(picks: Iterable[int]) -> dict[str, float]:
@@ -50,18 +50,24 @@ def margins(
     draws = list(map(scores_of, random.integers(len(totals) or 1, size=size)))
     scores = {name: np.array([draw[name] for draw in draws]) for name in board().metrics}
     return {
-        name: (np.nanpercentile(own, _TAILS) - whole[name]).tolist()
+        # Drawing again adds noise, which a score such as `ece` counts as error.
+        name: (np.nanpercentile(own, _TAILS) - whole[name]).clip([-np.inf, 0], [0, np.inf]).tolist()
         for name, own in scores.items()
         if np.isfinite(own).any() and np.isfinite(whole[name])
     }
 
 
-def _dealt(outcome: Outcome, random: np.random.Generator) -> list[Array]:
-    """The rows of each block. Those of a group are not independent, and stay together."""
+def dealt(outcome: Outcome, count: int, random: np.random.Generator) -> list[Array]:
+    """The rows of so many blocks. Those of a group are not independent, and stay together."""
     if outcome.groups is None:
-        return np.array_split(random.permutation(len(outcome.gold)), _BLOCKS)
-    numbers = np.array([zlib.crc32(ascii(name).encode()) for name in outcome.groups]) % _BLOCKS
-    return [np.flatnonzero(numbers == number) for number in range(_BLOCKS)]
+        return np.array_split(random.permutation(len(outcome.gold)), count)
+    numbers = np.array([zlib.crc32(ascii(name).encode()) for name in outcome.groups]) % count
+    return [np.flatnonzero(numbers == number) for number in range(count)]
+
+
+def part_of(outcome: Outcome, rows: Array) -> Outcome:
+    """That of some of its rows."""
+    return Outcome(*(_take(part, rows) for part in vars(outcome).values()))
 
 
 def _take(part: Any, rows: Array) -> Any:
@@ -80,10 +86,9 @@ class Verdict:
         self.outcomes: list[Outcome] = []
         boards: dict[str, MetricCollection] = {}
         counts: Counter[str] = Counter()
-        for rows, (gold, decoded, groups, _) in scored.sample:
+        for rows, answered in scored.sample:
             if len(labelled := np.flatnonzero(problem.labelled(rows))):
-                outcome = problem.outcome(gold[target], decoded[target])
-                self.outcomes.append(replace(outcome, groups=groups[target]))
+                self.outcomes.append(outcome := answered.outcome(problem))
                 rules = (
                     problem.baselines(outcome, rows[labelled])
                     if isinstance(problem, Reported)
@@ -91,7 +96,7 @@ class Verdict:
                 )
                 for rule, guessed in rules.items():
                     board = boards.setdefault(rule, MetricCollection(problem, self._metrics))
-                    board.update(replace(guessed, groups=groups[target]))
+                    board.update(replace(guessed, groups=outcome.groups))
                     counts[rule] += len(labelled)
         self.rows = sum(len(outcome.gold) for outcome in self.outcomes)
         by_rule = {
@@ -126,7 +131,7 @@ class Verdict:
         if self._merit(name, score) <= self._merit(name, baseline):
             yield (
                 f"{self._of} model is not worth using: {figures}. Check that the inputs tell the"
-                " target, add rows, or train for longer."
+                " target, or add rows."
             )
         elif any(
             self._merit(name, score + m) <= self._merit(name, baseline)

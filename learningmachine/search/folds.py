@@ -10,12 +10,10 @@ from learningmachine.config.config import Config
 from learningmachine.errors import UserError, located
 from learningmachine.files import to_json
 from learningmachine.storage.manifest import Manifest
-from learningmachine.storage.run_folder import RunFolder
+from learningmachine.storage.run_folder import FOLDS, RunFolder, fold_folder
 from learningmachine.training import run
 
 log = logging.getLogger(__name__)
-
-_SUMMARY = "folds.json"
 
 
 def cross_validate(config: Config, count: int, start: run.Start, devices: int) -> dict[str, Any]:
@@ -25,16 +23,16 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
     if isinstance(start.resume, str):
         raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
     scores, manifest = [], Manifest(config.output)
-    manifest.refuse_others([_SUMMARY])
+    manifest.refuse_others([FOLDS])
     for number in range(1, count + 1):
         log.info("Fold %d of %d", number, count)
-        folder = RunFolder(config.output / f"fold-{number}")
+        folder = RunFolder(fold_folder(config.output, number))
         own = replace(config, data=replace(config.data, fold=(number, count)), output=folder.path)
         resume = bool(start.resume and folder.checkpoints.all())
         with located(f"Fold {number} of {count}"):
             scores.append(run.train(own, replace(start, resume=resume), devices).metrics["test"])
-        manifest.remove(_SUMMARY)  # it was about the folds replaced
-    if (config.output / f"fold-{count + 1}").exists():
+        manifest.remove(FOLDS)  # it was about the folds replaced
+    if fold_folder(config.output, count + 1).exists():
         log.warning("The folders from fold-%d on are of an earlier run.", count + 1)
     by_name = {name: np.array([fold[name] for fold in scores]) for name in scores[0]}
     summary = {
@@ -42,5 +40,5 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         "std": {name: float(values.std(ddof=1)) for name, values in by_name.items()},
         "folds": scores,
     }
-    manifest.write_text(_SUMMARY, to_json(summary, indent=2) + "\n")
+    manifest.write_text(FOLDS, to_json(summary, indent=2) + "\n")
     return summary

@@ -22,7 +22,7 @@ from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
 MEMBERS = "member-[0-9]*"
-_OF_A_MODEL = (DESCRIPTION, "vocabularies.json", "weights.safetensors")
+_OF_A_MODEL = (DESCRIPTION, "vocabularies.json", "weights.safetensors", "novelty.safetensors")
 FILES = (MANIFEST, NETWORK, "step-*.onnx", *_OF_A_MODEL, MEMBERS)
 INPUT, OUTPUT = "in", "out"
 

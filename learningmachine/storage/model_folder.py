@@ -33,6 +33,7 @@ from learningmachine.pipeline.blend import Blend
 from learningmachine.pipeline.indexing import index_of, indexed, with_index
 from learningmachine.pipeline.linear import LinearPredictor
 from learningmachine.pipeline.model import Model, Predictor
+from learningmachine.pipeline.novelty import Novelty
 from learningmachine.pipeline.plan import plan_of, problems_of
 from learningmachine.pipeline.processor import Processor, Reader
 from learningmachine.pipeline.scores import Calibration
@@ -50,7 +51,8 @@ log = logging.getLogger(__name__)
 VOCABULARIES, WEIGHTS = "vocabularies.json", "weights.safetensors"
 FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 """The description is written last, so a folder that has one is whole."""
-CONTENTS = (*FILES, export_folder.MEMBERS)
+NOVELTY = "novelty.safetensors"  # a model has it once its training has ended, if at all
+CONTENTS = (*FILES, NOVELTY, export_folder.MEMBERS)
 _CHECKSUM = "crc32"
 _CANDIDATES = "its.candidates"  # among the vocabularies, since `model.json` is read often
 
@@ -67,7 +69,7 @@ def is_export(folder: Path) -> bool:
 
 def files_in(path: Path) -> list[Path]:
     """Those of the model, or of the export, that a path means."""
-    folders, names = member_folders(find_model(path)), (*FILES, "*.onnx")
+    folders, names = member_folders(find_model(path)), (*FILES, NOVELTY, "*.onnx")
     return [file for own in folders for name in names for file in sorted(own.glob(name))]
 
 
@@ -97,13 +99,22 @@ def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None
     # Thresholds belong to their weights, so neither is replaced until both are written.
     with atomic(folder / DESCRIPTION) as draft:
         draft.write_bytes(description_of(model).encode())
+        save_novelty(folder, model)
         save_arrays(folder / WEIGHTS, index_of(model) | weights)
+
+
+def save_novelty(folder: Path, model: Model) -> None:
+    """Write the model's own, or remove that of earlier weights."""
+    if model.novelty:
+        save_arrays(folder / NOVELTY, model.novelty.arrays)
+    else:
+        (folder / NOVELTY).unlink(missing_ok=True)
 
 
 def copy_model(source: Path, folder: Path) -> None:
     """Give a model a second folder."""
     for number, own in enumerate(member_folders(source)):
-        for name in FILES:
+        for name in (*[NOVELTY] * (own / NOVELTY).exists(), *FILES):
             link(own / name, member_folder(folder, number) / name)
 
 
@@ -122,7 +133,7 @@ def describe(folder: Path, model: Model) -> None:
 
 def remove_model(folder: Path) -> None:
     """Remove a model's files, and its folder unless it holds others."""
-    for name in reversed(FILES):
+    for name in (*reversed(FILES), NOVELTY):
         (folder / name).unlink(missing_ok=True)
     remove_if_empty(folder)
 
@@ -202,7 +213,8 @@ def _load_member(folder: Path, config: Config | None) -> Model:
     else:
         with reading(folder / DESCRIPTION):
             predictor = LinearPredictor(plan_of(stored), processor, load_weights(folder))
-    model = Model(stored, processor, predictor, load_calibration(folder, processor))
+    novelty = Novelty.of(_load_arrays(folder / NOVELTY)) if (folder / NOVELTY).exists() else None
+    model = Model(stored, processor, predictor, load_calibration(folder, processor), novelty)
     if not stored.retrieves:
         return model
     with reading(folder / WEIGHTS):
@@ -283,7 +295,7 @@ def load_calibration(folder: Path, processor: Processor) -> Calibration:
 
 def _calibration_among(states: dict[str, Any], processor: Processor) -> Calibration:
     return {
-        name: {problem.calibrated_key: states[name][problem.calibrated_key]}
+        name: {key: states[name][key] for key in problem.calibrated_keys if key in states[name]}
         for name, problem in processor.problems.items()
         if isinstance(problem, Calibrated)
     }
@@ -292,12 +304,17 @@ def _calibration_among(states: dict[str, Any], processor: Processor) -> Calibrat
 def load_weights(folder: Path) -> Arrays:
     """Read a model's weights."""
     with reading(folder / WEIGHTS) as path:
+        return dequantized(_load_arrays(path))
+
+
+def _load_arrays(path: Path) -> Arrays:
+    with reading(path):
         with safetensors.safe_open(path, "numpy") as file:
             stored = (file.metadata() or {}).get(_CHECKSUM)  # format version 1 has none
         weights = safetensors.numpy.load_file(path)
         if stored and stored != _checksum(weights):
             raise ValueError("its checksum does not match")
-        return dequantized(weights)
+        return weights
 
 
 def _checksum(arrays: Arrays) -> str:

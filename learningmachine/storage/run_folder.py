@@ -3,6 +3,7 @@
 import json
 import logging
 import logging.handlers
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -40,13 +41,18 @@ log = logging.getLogger(__name__)
 
 LOG, REPORT, BEST = Path("train.log"), "report.html", "best.yaml"
 _METRICS, _HISTORY, _EVIDENCE, _LOCK = "metrics.json", "history.jsonl", "report.json", ".lock"
-LEADERBOARD = "candidates/leaderboard.json"
+LEADERBOARD, FOLDS = "candidates/leaderboard.json", "folds.json"
 _RESULTS = (_METRICS, _EVIDENCE, REPORT, LEADERBOARD)
 
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         """On a full disk, the next write of a model says so once."""
+
+
+def fold_folder(path: Path, number: int) -> Path:
+    """Where a cross-validation has one of its runs, counted from 1."""
+    return path / f"fold-{number}"
 
 
 def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
@@ -81,6 +87,7 @@ class RunFolder:
         self.path, self.cache, self.events = path, path / "cache", path / "tensorboard"
         self.replacement, self.manifest = path / "replacement.partial", Manifest(path)
         self.candidates = (path / LEADERBOARD).parent
+        self.opened = time.monotonic()
         self.finishes_late = False
         """Whether the model is made over after its training, which `trained` then waits for."""
         self.report, self._log = path / REPORT, log
@@ -246,7 +253,7 @@ class RunFolder:
     def results(self) -> dict[str, Any]:
         """The `history` and `config`, and the `metrics` and `evidence` if the run has them."""
         if not self._history.is_file():
-            raise UserError(f"{self.path}: there is no run here. Name a run, or one of its folds.")
+            raise UserError(f"{self.path}: there is no run here. Name a run's folder.")
         results: dict[str, Any] = {"history": self.history()}
         for name, file in (("metrics", _METRICS), ("evidence", _EVIDENCE)):
             with reading(self.path / file) as path:
@@ -254,6 +261,13 @@ class RunFolder:
                 refuse_later_format(path, stored.get("format_version", 1))
             results[name] = stored
         return results | {"config": read_description(self.model)["config"]}
+
+    def cross_validation(self) -> dict[str, Any] | None:
+        """The scores of its folds, if it holds those and no run of its own."""
+        if self._history.is_file() or not (self.path / FOLDS).is_file():
+            return None
+        with reading(self.path / FOLDS) as path:
+            return dict(json.loads(path.read_bytes()))
 
     def _has_checkpoints(self) -> bool:
         return any(Checkpoints(own / "checkpoints").all() for own in (self.path, self.replacement))

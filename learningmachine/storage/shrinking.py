@@ -20,6 +20,7 @@ from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
 from learningmachine.storage.quantization import is_worth_quantizing, quantized
 
+_SHARE_FOR_NOVELTY = 0.05
 _SPARE_BYTES = 200  # a new calibration may have more digits
 
 
@@ -41,7 +42,7 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
     """Write a smaller copy of the model that is stored in `source`. Say whether it was pruned."""
     folders = [member_folder(folder, number) for number in range(len(model.members))]
     members = [
-        _folded(own, model_folder.load_weights(stored))
+        _with_less_novelty(own, *_folded(own, model_folder.load_weights(stored)), megabytes)
         for own, stored in zip(model.members, model_folder.member_folders(source), strict=True)
     ]
     for own, (member, weights) in zip(folders, members, strict=True):
@@ -92,6 +93,18 @@ def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: 
         save_model(folder, model, quantized(weights))
         before, size = size, megabytes_of(folder)
     return size
+
+
+def _with_less_novelty(
+    before: Model, model: Model, weights: Arrays, megabytes: float | None
+) -> tuple[Model, Arrays]:
+    """Folding and pruning move a model's vectors, and a tiny one has no room for its words."""
+    novelty = model.novelty
+    if novelty and (megabytes or model is not before):
+        novelty = novelty.by_words_alone()
+        size = sum(array.nbytes for array in novelty.arrays.values()) / 1e6
+        novelty = None if megabytes and size > _SHARE_FOR_NOVELTY * megabytes else novelty
+    return replace(model, novelty=novelty), weights
 
 
 def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:

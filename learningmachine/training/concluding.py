@@ -1,22 +1,36 @@
 """The end of a run or of a search: the last scores, the report and the warnings."""
 
 import logging
-from collections.abc import Iterable, Mapping
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.data.tables.table import Table
-from learningmachine.pipeline.scores import Predictions, calibrated, describe_scores, score
-from learningmachine.problems.capabilities import Calibrated
-from learningmachine.reports.evidence import evidence_of
+from learningmachine.errors import counted, quoted
+from learningmachine.pipeline.scores import (
+    Predictions,
+    calibrate,
+    calibrated,
+    describe_scores,
+    score,
+    trials_of,
+)
+from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
+from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.reports.evidence import digest_of_rows, evidence_of
 from learningmachine.reports.page import report_page
 from learningmachine.reports.verdict import Verdict
+from learningmachine.reports.wording import percent
 from learningmachine.storage.run_folder import REPORT, RunFolder
 from learningmachine.training.fit import Fit
 
 log = logging.getLogger(__name__)
 
 _NAMING_A_MODEL = {"template", "architecture", "blend"}
+_SECONDS_FOR_A_CURVE, _SHARE_FOR_A_CURVE = 0.5, 0.25
 
 
 def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
@@ -47,6 +61,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     on_train = metrics.get("validated_on") == "train"
     rows = "test" if "test" in metrics else "training" if on_train else "validation"
     warnings = [warning for verdict in verdicts.values() for warning in verdict.warnings(rows)]
+    warnings += _broken_promises(fit)
     if not metrics["valid"]:
         unscored = "there is no score, and " * ("test" not in metrics)
         warnings.append(
@@ -64,6 +79,8 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
             "network": first,
             "targets": evidence_of(scored, verdicts),
             "warnings": warnings,
+            "scored_rows": digest_of_rows(scored),
+            "learning_curve": None if config.auto else _learning_curve(fit, folder),
         }
         folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
@@ -80,3 +97,44 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
         log.warning("No rows were held out, so confidences and thresholds are not calibrated.")
     for warning in warnings:
         log.warning("%s", warning)
+
+
+def _learning_curve(fit: Fit, folder: RunFolder) -> dict[str, Any] | None:
+    """That of the first metric, where it adds little to the run's time."""
+    seconds = max(_SECONDS_FOR_A_CURVE, _SHARE_FOR_A_CURVE * (time.monotonic() - folder.opened))
+    target, problem = next(iter(fit.model.problems.items()))
+    name, metric = next(iter(metrics_of(problem).items()))
+    key = fit.model.processor.key(target, name)
+    curve = fit.learning_curve(seconds) if fit.learning_curve else []
+    points = [(rows, score(valid, calibrate(valid))[key]) for rows, valid in curve]
+    if not points or any(math.isnan(own) for _, own in points):
+        return None
+    return {"metric": key, "higher_is_better": metric.higher_is_better, "points": points}
+
+
+def _broken_promises(fit: Fit) -> Iterator[str]:
+    """Say what each `min_precision` has come to. Yield why, where the rows do not back it."""
+    for name, problem in fit.model.problems.items():
+        if not (isinstance(problem, Selective) and (wanted := problem.min_precision)):
+            continue
+        if (least := problem.state.get(MIN_CONFIDENCE)) is not None:
+            log.info(
+                "An answer for %s is accepted from a confidence of %g on. On rows like those of"
+                " validation, at least %s of such answers are right, at 90%% confidence.",
+                *(quoted(name), least, percent(wanted)),
+            )
+            continue
+        opening = f"No answer for {quoted(name)} is accepted, since"
+        if fit.metrics.get("validated_on") == "train" or not fit.metrics["valid"]:
+            yield f"{opening} no held-out row backs a `min_precision`. Hold some out."
+            continue
+        trials = trials_of(fit.valid, fit.model.calibration, name)
+        rows = sum(len(own.outcome(problem).gold) for own in fit.valid.chunks)
+        best, needed = trials.best_precision(), trials.answers_needed(wanted)
+        text = f"{opening} {counted(rows, 'validation row')} cannot back a precision of {wanted:g}."
+        text += f" They would back `min_precision: {best:g}`." if best else ""
+        if needed:
+            more = math.ceil(needed * rows / trials.answers[-1])
+            yield f"{text} For {wanted:g} it would take about {more:,} such rows, in `data.valid`."
+        else:
+            yield f"{text} More would not help: even its surest answers are wrong too often."

@@ -17,6 +17,7 @@ from learningmachine.pipeline import few_shot_rows, indexing
 from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.corpus import held_out, input_keys, read_labelled, warn_of_unseen
 from learningmachine.pipeline.distillation import unlabelled_rows, with_soft_labels
+from learningmachine.pipeline.novelty import KnownWords
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import Labelled
 from learningmachine.storage.model_folder import load_model
@@ -34,8 +35,12 @@ def build_sets(
     unfitted: Processor,
     fit: Callable[[Processor, Iterable[Rows]], Processor],
     folder: Path,
+    words: KnownWords,
 ) -> tuple[Processor, list[tuple[int, Key]]]:
-    """The fitted processor, and the number of each set's folder. Train has one even if empty."""
+    """The fitted processor, and the number of each set's folder. Train has one even if empty.
+
+    `words` gains those of the training rows.
+    """
     data, sources = config.data, config.data.labelled_sets
     unfitted = _with_candidates(config, unfitted) if config.retrieves else unfitted
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
@@ -43,7 +48,7 @@ def build_sets(
     holding_out = bool(data.train and data.hold_out and not (data.valid or config.only_indexes))
     chunks = _training_rows(config, unfitted, sets, folder, holding_out=holding_out)
     # An index learns nothing from its pairs, so all of them can score it.
-    learnt = sets[VALID if config.only_indexes else TRAIN].adding(chunks)
+    learnt = sets[VALID if config.only_indexes else TRAIN].adding(map(words.add, chunks))
     processor = fit(unfitted, chain(learnt, _further_texts(config, unfitted, sets)))
     if holding_out:
         _warn_of_held_out(processor, sets[VALID])

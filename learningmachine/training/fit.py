@@ -1,7 +1,7 @@
 """A fitted model with what is known of it, and what can be made of such fits."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ class Fit(NamedTuple):
     """The layers of each member."""
     folder: Path
     """Where the model is stored."""
+    learning_curve: Callable[[float], list[tuple[int, Predictions]]] | None = None
+    """Given the seconds that it may take: validations after ever more training examples."""
 
 
 def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -> Fit:
@@ -47,7 +49,8 @@ def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str])
     metrics |= {"valid": score(valid, model.calibration), "blend": members}
     metrics |= {"validated_on": "train"} if seen else {}
     metrics |= {"refit": True} if any("refit" in own for own in members) else {}
-    return Fit(model, metrics, valid, [own.outlines[0] for own in fits], first.folder)
+    curve = next(filter(None, (own.learning_curve for own in fits)), None)
+    return Fit(model, metrics, valid, [own.outlines[0] for own in fits], first.folder, curve)
 
 
 def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:

@@ -1,6 +1,7 @@
 """The fitter of linear models. It needs no torch."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 
 _KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_size", "device"}
 _KEYS_IN_USE |= {"megabytes", "sample"}
+_SHARES, _FEWEST_FOR_A_CURVE = (0.25, 0.5), 40
 _POSITIONS_A_BLOCK = 2**20
 # Margins as log-odds, roughly. Calibration starts from these.
 _OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
@@ -80,7 +82,9 @@ class SolverFitter(OnePassFitter):
         if valid.chunks and not data.holds_out:
             metrics["validated_on"] = "folds" if solved.by_fold else "train"
         metrics |= {"refit": True} if solved.unrefit else {}
-        return Fit(model, metrics, valid, [solved.outline], self.folder.model)
+        return Fit(
+            model, metrics, valid, [solved.outline], self.folder.model, solved.learning_curve
+        )
 
 
 @dataclass
@@ -98,6 +102,8 @@ class Solved:
     iterations: int
     encoders: "Network | None"
     """The torch network, if it has a frozen encoder."""
+    seconds: float
+    """What one solution took."""
 
     @cached_property
     def frozen(self) -> Arrays:
@@ -135,6 +141,20 @@ class Solved:
             chunks = []  # on so few rows of its own, it is always right
         return Model(self.plan.config, self.data.processor, predictor).predictions(chunks).kept()
 
+    def learning_curve(self, seconds: float) -> list[tuple[int, Predictions]]:
+        """The validation with a quarter, a half and all of the examples, if that is so quick."""
+        count, outside = len(self.folds), _outside_each(self.folds) or [self.folds >= 0]
+        cost = self.seconds * len(outside) * len(_SHARES)
+        if not self.validates or count < _FEWEST_FOR_A_CURVE or cost > seconds:
+            return []
+        draws, curve = np.random.default_rng(0).permutation(count) / count, []
+        for share in _SHARES:
+            parts = [own & (draws < share) for own in outside]
+            weights, _ = _weights(self.plan, self.data, [self.data.train], parts)
+            fewer = replace(self, unrefit=weights[0], by_fold=weights * bool(self.by_fold))
+            curve.append((int(parts[0].sum()), fewer.validated()))
+        return [*curve, (int(outside[0].sum()), self.validated())]
+
     def _linear(self, weights: Arrays) -> LinearPredictor:
         return LinearPredictor(self.plan, self.data.processor, weights)
 
@@ -171,28 +191,45 @@ def solved_for(setup: Setup, data: Prepared) -> Solved:
     # A teacher's guesses are no labels.
     if len(folds) and not data.holds_out and cfg.solver.folds and not cfg.teacher:
         folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
-    parts = [
-        folds >= 0,
-        *(folds != fold for fold in range(folds.max(initial=0) + 1) if folds.any()),
-    ]
+    parts = [folds >= 0, *_outside_each(folds)]
     if refits := plan.config.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
         parts = [places >= 0, places < len(folds)]
-    further = [own for own in (data.labels, data.unlabelled) if own]
+    began = time.perf_counter()
+    weights, iterations = _weights(plan, data, sets, parts)
+    seconds = (time.perf_counter() - began) / len(parts)
+    if iterations >= cfg.solver.max_iterations:
+        log.info("The solver ended at its `max_iterations`, and more may score a little better.")
+    unrefit = weights.pop() if refits else None
+    return Solved(
+        plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders, seconds
+    )
+
+
+def _outside_each(folds: Array) -> list[Array]:
+    return [folds != fold for fold in range(folds.max() + 1)] if folds.any() else []
+
+
+def _weights(
+    plan: Plan, data: Prepared, sets: list[CachedDataset], parts: list[Array]
+) -> tuple[list[Arrays], int]:
+    """Those from each part of the labelled sets, and the most iterations that any took."""
+    cfg, further = (
+        plan.config.training.solver,
+        [own for own in (data.labels, data.unlabelled) if own],
+    )
+    assert cfg
     added = np.ones(sum(len(own.sizes) for own in further), bool)
     sets, parts = [*sets, *further], [np.append(part, added) for part in parts]
     unlabelled = len(data.unlabelled.sizes) if data.unlabelled else 0
     weights: list[Arrays] = [{} for _ in parts]
     iterations = 0
     for head in LinearHead.all_of(plan, data.processor).values():
-        solutions = _solved(head, sets, parts, cfg.solver, data.entries[0], unlabelled)
+        solutions = _solved(head, sets, parts, cfg, data.entries[0], unlabelled)
         for own, (arrays, taken) in zip(weights, solutions, strict=True):
             own |= arrays
             iterations = max(iterations, taken)
-    if iterations >= cfg.solver.max_iterations:
-        log.info("The solver ended at its `max_iterations`, and more may score a little better.")
-    unrefit = weights.pop() if refits else None
-    return Solved(plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders)
+    return weights, iterations
 
 
 def _precomputed(setup: Setup, data: Prepared) -> "Network":
@@ -218,7 +255,9 @@ def _solved(
     The last so many examples are `unlabelled`.
     """
     problem, labels, vectors = head.problem, [], []
-    encoder = head.encoder if cfg.few_shot and isinstance(problem, Labelled) else None
+    encoder = (
+        next(iter(head.encoders), None) if cfg.few_shot and isinstance(problem, Labelled) else None
+    )
 
     def blocks() -> Iterator[Features]:
         for batch in (own.batch(block) for own in sets for block in _blocks_of(own.sizes)):

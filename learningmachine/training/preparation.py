@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 import learningmachine.data
@@ -17,6 +18,7 @@ from learningmachine.config.config import Config, as_plain
 from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import files_of, name_of
 from learningmachine.data.tables.table import Table
@@ -24,6 +26,7 @@ from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
 from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.distillation import taught_by
+from learningmachine.pipeline.novelty import KnownWords
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Processor, States
 from learningmachine.problems.capabilities import Calibrated, Described
@@ -50,7 +53,7 @@ log = logging.getLogger(__name__)
 
 TEACHER, CANDIDATES = ("teacher",), ("candidates",)
 
-_FINDINGS, _VECTORS = "findings.json", "vectors.safetensors"
+_FINDINGS, _VECTORS, _WORDS = "findings.json", "vectors.safetensors", "words.npy"
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,11 @@ class Prepared:
     labels: CachedDataset | None = None
     unlabelled: CachedDataset | None = None
     """For `few_shot`, as the `labels` in words are."""
+
+    @property
+    def known_words(self) -> Array:
+        """Those of the training rows, as a Bloom filter."""
+        return np.load(self.entries[0] / _WORDS)
 
     @property
     def holds_out(self) -> bool:
@@ -179,7 +187,10 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     def build(folder: Path) -> None:
         built.append(folder)
         with log_held_back() as lines:
-            processor, numbers = build_sets(setup.plan.config, setup.unfitted, fit, folder)
+            processor, numbers = build_sets(
+                setup.plan.config, setup.unfitted, fit, folder, words := KnownWords()
+            )
+        np.save(folder / _WORDS, words.bits)
         save_arrays(folder / _VECTORS, processor.vectors)
         findings = processor.states | {"sets": numbers, "log": lines}
         (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
@@ -201,7 +212,10 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
 def validation_tables(run: Path, processor: Processor) -> list[Table]:
     """The rows that validated a processor's model, if the cache of its run still has them."""
     calibrated = {
-        own.calibrated_key for own in processor.problems.values() if isinstance(own, Calibrated)
+        key
+        for own in processor.problems.values()
+        if isinstance(own, Calibrated)
+        for key in own.calibrated_keys
     }
 
     def learnt(states: States) -> Any:

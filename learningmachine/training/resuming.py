@@ -28,7 +28,7 @@ _SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer":
 _PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
 
-_FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
+_FILES = ("train", "valid", "test", "predict", "unlabelled", "candidates", "monitor", "cache")
 
 
 def fingerprints(config: Config) -> dict[str, str]:

@@ -20,6 +20,7 @@ from learningmachine.training.callbacks import Callback
 from learningmachine.training.concluding import conclude, monitored, tested
 from learningmachine.training.distributed import DistContext
 from learningmachine.training.fit import Fit, blended, within_its_size
+from learningmachine.training.novelty_fitting import store_novelty, with_novelty
 from learningmachine.training.one_pass import IndexFitter
 from learningmachine.training.preparation import (
     Prepared,
@@ -146,7 +147,8 @@ def train_in_process(
         is_remade = bool(config.partners or config.training.megabytes)
         # A callback's `on_end` must find the new model in the run's folder.
         folder.finishes_late = is_remade and not (callbacks or config.training.callbacks)
-        fit = fitter.fit(data)
+        fit = with_novelty(fitter.fit(data), data)
+        dist.broadcast(lambda: store_novelty(fit))
         if is_remade:
             # The other processes wait, since they hold only the network that they trained.
             if dist.is_main:

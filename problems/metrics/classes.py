@@ -128,6 +128,26 @@ def expected_calibration_error(sums: Array) -> Any:
     return np.abs(sums[:-1]).sum() / sums[-1]
 
 
+def _accepted(outcome: Outcome) -> Array:
+    """The rows, those accepted, and the right ones among those. A baseline accepts none."""
+    if outcome.accepted is None:
+        return np.zeros(3, int)
+    right = outcome.accepted & (outcome.gold == outcome.predicted)
+    return np.array([len(outcome.gold), outcome.accepted.sum(), right.sum()])
+
+
+@metric("coverage", ["classification", "retrieval"], _accepted, streams=False)
+def coverage(counts: Array) -> Any:
+    """The share of rows that are accepted."""
+    return counts[1] / counts[0]
+
+
+@metric("accepted_precision", ["classification", "retrieval"], _accepted, streams=False)
+def accepted_precision(counts: Array) -> Any:
+    """The share of the accepted rows that are right."""
+    return counts[2] / counts[1]
+
+
 @metric("auc", _ROWS, kept, of_one_class=True)
 def auc(outcomes: list[Outcome], number: int) -> float:
     """The area under the ROC curve of one class against the rest."""

@@ -10,12 +10,14 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, import_extra, located, quoted, suggest
-from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.capabilities import Labelled, Selective
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import METRICS
 
 Statistic = Callable[[Outcome], Any]
 Score = TypeVar("Score", bound=Callable[..., Any])
+
+_OF_ABSTAINING = ("coverage", "accepted_precision")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,10 @@ def metrics_of(problem: Problem) -> dict[str, Metric]:
     cfg = problem.target.cfg
     with located(problem.target.metrics_place):
         names = cfg.metrics or problem.default_metrics()
-        metrics = {name: find_metric(name, problem.kind) for name in names}
+        abstains = isinstance(problem, Selective) and problem.abstains
+        metrics = {n: find_metric(n, problem.kind) for n in [*names, *_OF_ABSTAINING * abstains]}
+        for name in () if abstains else set(names).intersection(_OF_ABSTAINING):
+            raise UserError(f"{name} is about accepted rows. Give the target a `min_precision`.")
         for name, found in metrics.items():
             if found.by_group and not cfg.group_by:
                 raise UserError(

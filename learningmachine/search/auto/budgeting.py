@@ -15,6 +15,7 @@ _PIECES_A_WORD = 1.25
 _EFFICIENCY = 0.65  # of an encoder, beside bare products of matrices
 _TRAINING, _SEARCHING = 3.3, 6  # beside one pass through the encoder
 _FEWEST_ROWS = 2000
+_WORDS_FOR_NOVELTY = 24_000
 _NETWORK_BESIDE_SOLVER = 1.5  # to encode its rows and take an epoch
 _SAFE_SHARE = 0.96
 _BESIDE_A_STEP, _USUAL_BATCH = 0.45, 64  # what it takes to score a batch; and for `auto`
@@ -93,8 +94,9 @@ def by_its_pace(
     pace = pace_of(setup, prepare(setup, config.data.cache), left() / 40)
     loading = 3 * pace.building  # it is built again, and then stored
     validation = _CAUTION * pace.validation * _scoring(survey)
+    outline = _CAUTION * pace.validation * min(1, _WORDS_FOR_NOVELTY / survey.valid)
     test = validation * survey.test / survey.valid
-    steps = int(_SAFE_SHARE * (left() - loading - validation - test) / pace.step)
+    steps = int(_SAFE_SHARE * (left() - loading - validation - test - outline) / pace.step)
     if steps < 1:
         raise Skipped(NO_TIME)
     steps = min(steps, pace.steps or steps)

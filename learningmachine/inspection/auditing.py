@@ -1,0 +1,197 @@
+"""The command `audit`: which training labels are likely wrong, by out-of-fold predictions."""
+
+import logging
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.config.config import Config
+from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.table import Table, distinct_names, fold
+from learningmachine.errors import UserError, counted, located, quoted
+from learningmachine.files import remove
+from learningmachine.inspection.findings import answers_of, plain_inputs
+from learningmachine.pipeline.corpus import held_out, read_labelled
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.scores import Answered, calibrated
+from learningmachine.problems.capabilities import Auditable
+from learningmachine.problems.problem import PredictOptions, Problem
+from learningmachine.reports.evidence import confusions_of
+from learningmachine.training import run
+from learningmachine.training.preparation import check_before_reading
+
+log = logging.getLogger(__name__)
+
+SUSPECT = 0.5
+"""Past this suspicion, the model prefers another answer."""
+_PAIRS_SHOWN, _FEWEST_CONFUSIONS = 5, 3
+
+
+@dataclass
+class _Found:
+    """For one target, by each row's number in the training data."""
+
+    suspicions: Array
+    suggested: list[Any]
+    labels: Counter[str] = field(default_factory=Counter)
+    confused: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class Audit:
+    """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
+
+    def __init__(self, config: Config, folds: int) -> None:
+        if not 2 <= folds <= limits.FOLDS:
+            raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
+        if not config.data.train:
+            raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
+        check_before_reading(plan := plan_of(config := replace(config, auto=None)))
+        self._config, self._bare = config, Processor(config.inputs, {}, {}, plan.problems)
+        targets = [name for name, own in plan.problems.items() if isinstance(own, Auditable)]
+        if not targets:
+            raise UserError(
+                f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
+                " these labels, look at the mistakes in the report."
+            )
+        self._chunks = list(self._read())
+        count = sum(map(len, self._chunks))
+        self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            for number in range(1, folds + 1):
+                log.info("Fold %d of %d", number, folds)
+                with located(f"Fold {number} of {folds}"):
+                    self._judge((number, folds), Path(scratch, "run"))
+        self._conflicts = self._conflicting()
+
+    def table(self) -> Table:
+        """Every row, the most suspect first. A row with no label has no suspicion."""
+        tables = [rows.table for rows in self._chunks]
+        spelt = {fold(name): name for own in tables for name in distinct_names(own.header)}
+        columns: dict[str, list[Any]] = {key: [] for key in spelt}
+        for table in tables:
+            cells = dict(zip(map(fold, distinct_names(table.header)), table.columns, strict=False))
+            for key, column in columns.items():
+                column += cells.get(key, [""] * len(table))
+        lines = [line for table in tables for line in table.lines]
+        added: dict[str, list[Any]] = {
+            "file": [t.source for t in tables for _ in t.lines],
+            "line": lines,
+        }
+        for name, found in self._found.items():
+            numbers = [None if np.isnan(own) else own for own in found.suspicions.round(6).tolist()]
+            added[self._bare.key(name, "suggested")] = found.suggested
+            added[self._bare.key(name, "suspicion")] = numbers
+        added["conflicts_with"] = [self._conflicts.get(row, "") for row in range(len(lines))]
+        tokenised = self._bare.tokenised_columns
+        whole = Table("", list(spelt.values()), list(columns.values()), lines, tokenised=tokenised)
+        return whole.with_columns(added).take(np.argsort(-self._worst, kind="stable").tolist())
+
+    def summary(self) -> Iterator[str]:
+        """What was found, in sentences."""
+        worst = self._worst
+        yield (
+            f"The model disagrees with {(worst > SUSPECT).sum():,} of {counted(len(worst), 'row')},"
+            f" and with {(worst > 0.9).sum():,} firmly (a suspicion over 0.9)."
+        )
+        if self._conflicts:
+            yield (
+                f"{counted(len(self._conflicts), 'row')} have the same text as a row with another"
+                " label. `conflicts_with` says where."
+            )
+        for found in self._found.values():
+            shares = {
+                pair: count / sum(map(found.labels.__getitem__, pair))
+                for pair, count in found.confused.items()
+                if count >= _FEWEST_CONFUSIONS
+            }
+            if pairs := sorted(shares, key=lambda pair: -shares[pair])[:_PAIRS_SHOWN]:
+                yield "These labels overlap most. Merge them, or agree on where the line runs:"
+            for one, other in pairs:
+                count, share = found.confused[one, other], shares[one, other]
+                yield f"  {quoted(one)} and {quoted(other)}: confused {count:,} times, {share:.0%}"
+
+    @property
+    def _worst(self) -> Array:
+        return np.max([np.nan_to_num(own.suspicions, nan=-1) for own in self._found.values()], 0)
+
+    def _read(self) -> Iterator[Rows]:
+        data, count = self._config.data, 0
+        assert data.train
+        for rows in read_labelled(data.train, data, self._bare):
+            if (count := count + len(rows)) > limits.ROWS_IN_MEMORY:
+                raise UserError(
+                    f"{rows.table.source}: `audit` takes {limits.ROWS_IN_MEMORY:,} rows at most."
+                    " Audit them in parts."
+                )
+            yield rows
+
+    def _judge(self, part: tuple[int, int], folder: Path) -> None:
+        config = run.as_trial(self._config, folder, folder / "cache")
+        picks = held_out(self._chunks, self._bare, config.training.seed, part)
+        model, start = run.trial(replace(config, data=replace(config.data, fold=part))).model, 0
+        for rows, picked in zip(self._chunks, picks, strict=True):
+            if len(some := np.flatnonzero(picked)):
+                self._note(model, rows.table.take(some.tolist()), start + some)
+            start += len(rows)
+        remove(folder)
+
+    def _note(self, model: Model, table: Table, numbers: Array) -> None:
+        with log_held_back():
+            predictions = model.predictions_on([table]).kept()
+        ((rows, answered),) = predictions.sample
+        problems = calibrated(predictions.processor, model.calibration).problems
+        for name, found in self._found.items():
+            problem, decoded = problems[name], answered.decoded[name]
+            assert isinstance(problem, Auditable)
+            if (labelled := problem.labelled(rows)).any():
+                suspicions = problem.suspicions(answered.gold[name], decoded)
+                found.suspicions[numbers[labelled]] = suspicions[labelled]
+                _count_confusions(problem, answered, found)
+            suggested = problem.render(decoded, rows, PredictOptions())["prediction"]
+            for number, own in zip(numbers.tolist(), suggested, strict=True):
+                found.suggested[number] = own
+
+    def _conflicting(self) -> dict[int, str]:
+        """For each row whose inputs another has with another label, where that one is."""
+        by_inputs: dict[Any, dict[Any, list[tuple[int, str]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        number = -1
+        for rows in self._chunks:
+            answers = zip(
+                *(answers_of(self._bare.problems[n], rows) for n in self._found), strict=True
+            )
+            for inputs, own, line in zip(
+                plain_inputs(rows), answers, rows.table.lines, strict=True
+            ):
+                number += 1
+                if any(inputs) and all(own):
+                    by_inputs[inputs][tuple(map(fold, own))].append(
+                        (number, f"{Path(rows.table.source).name}:{line}")
+                    )
+        return {
+            number: next(others[0][1] for other, others in labels.items() if other != label)
+            for labels in by_inputs.values()
+            if len(labels) > 1
+            for label, rows in labels.items()
+            for number, _ in rows
+        }
+
+
+def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:
+    outcome = answered.outcome(problem)
+    sides = map(problem.spell, (outcome.gold, outcome.predicted))
+    for gold, predicted, count in confusions_of(problem, *sides):
+        found.labels[gold] += count
+        if gold != predicted and None not in (gold, predicted):
+            found.confused[min(gold, predicted), max(gold, predicted)] += count

@@ -1,0 +1,227 @@
+"""The command `compare`: two models on the same labelled rows."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from learningmachine import limits
+from learningmachine.config.sections import DataSection, texts_among
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.reading import name_of
+from learningmachine.data.tables.table import fold
+from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.options import as_list
+from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.processor import Chunk
+from learningmachine.pipeline.scores import calibrated
+from learningmachine.problems.capabilities import Described, Reported
+from learningmachine.problems.labels import FROM_THE_DATA
+from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
+from learningmachine.problems.problem import Outcome, Problem
+from learningmachine.reports import significance, tables
+from learningmachine.reports.evidence import confusions_of, shortened
+from learningmachine.reports.wording import number
+
+log = logging.getLogger(__name__)
+
+_ROWS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One model's answers on the labelled rows, with each row's place and text."""
+
+    problem: Problem
+    outcomes: list[Outcome]
+    gold: list[Any]
+    predicted: list[Any]
+    rows: list[tuple[str, str]]
+
+    def board(self) -> MetricCollection:
+        return MetricCollection(self.problem, dict(list(metrics_of(self.problem).items())[:1]))
+
+    @property
+    def score(self) -> float:
+        board = self.board()
+        for outcome in self.outcomes:
+            board.update(outcome)
+        return next(iter(board.compute().values()))
+
+    @property
+    def merits(self) -> list[float]:
+        """For each row, 1 if it is right and 0 if not; or for a number, less its error."""
+        problem, pairs = self.problem, zip(self.gold, self.predicted, strict=True)
+        if problem.kind == "regression":
+            return [-abs(gold - predicted) for gold, predicted in pairs]
+        is_right = problem.is_right if isinstance(problem, Reported) else lambda a, b: a == b
+        return [is_right(gold, predicted) for gold, predicted in pairs]
+
+
+def compare(
+    models: list[tuple[str, Model, DataSection]], files: list[Path], metric: str | None
+) -> dict[str, Any]:
+    """Each model has its name, and its way to read files. The second is set against the first."""
+    names, both, settings = zip(*models, strict=True)
+    targets = _shared_targets(models)
+    metric = metric or next(iter(metrics_of(both[0].problems[targets[0]])))
+    for name, model in zip(names, both, strict=True):
+        trained_on = {path.name for path in as_list(model.config.data.train or [])}
+        for path in (path for path in files if path.name in trained_on):
+            log.warning("%s: %s was trained on a file of this name, which flatters it.", path, name)
+    first, second = (
+        _answers(_scoring(model, target, metric), target, files, cfg)
+        for model, target, cfg in zip(both, targets, settings, strict=True)
+    )
+    if [place for place, _ in first.rows] != [place for place, _ in second.rows]:
+        raise UserError(f"{name_of(files)}: the models leave out different rows as bad. Fix those.")
+    if not first.rows:
+        raise UserError(f"{name_of(files)}: column {quoted(first.problem.column)} is empty.")
+    changes = [b - a for a, b in zip(first.merits, second.merits, strict=True)]
+    fixed, broken = (
+        [row for row, change in enumerate(changes) if sign * change > 0] for sign in (1, -1)
+    )
+    scores = [first.score, second.score]
+    by_row = metric == "accuracy" and first.problem.kind in ("classification", "multi_label")
+    if by_row and first.outcomes[0].groups is None:
+        test = significance.mcnemar(len(fixed), len(broken), len(changes))
+    else:
+        sides = [(own.outcomes, own.board) for own in (first, second)]
+        test = significance.jackknife(sides, scores[1] - scores[0])
+    found = {
+        "models": list(names),
+        "rows": len(changes),
+        "metric": metric,
+        "scores": scores,
+        "difference": scores[1] - scores[0],
+        "interval": test.interval,
+        "p_value": test.p_value,
+        "fixed": len(fixed),
+        "broken": len(broken),
+        "worse": _labels_that_got_worse(first, second),
+    }
+    higher = metrics_of(first.problem)[metric].higher_is_better
+    examples = {
+        "fixed": _shown(fixed, changes, first, second),
+        "broken": _shown(broken, changes, first, second),
+    }
+    return found | {"verdict": _verdict(found, higher), "examples": examples}
+
+
+def _shared_targets(models: list[tuple[str, Model, DataSection]]) -> list[str]:
+    """Each model's target for the first column that both predict."""
+    by_column = [
+        {(fold(own.column), own.kind): name for name, own in model.problems.items()}
+        for _, model, _ in models
+    ]
+    if not (shared := next((key for key in by_column[0] if key in by_column[1]), None)):
+        ours, theirs = (listed(f"{column} ({kind})" for column, kind in own) for own in by_column)
+        raise UserError(
+            f"{models[0][0]} predicts {ours}, and {models[1][0]} {theirs}. Name two models of one"
+            " target."
+        )
+    return [own[shared] for own in by_column]
+
+
+def _scoring(model: Model, target: str, metric: str) -> Model:
+    """The model under this metric. A label that it lacks counts as wrong, and is no bad row."""
+    problems = {name: copy.copy(own) for name, own in model.processor.problems.items()}
+    problem = problems[target]
+    cfg = replace(problem.target.cfg, metrics=[metric])
+    problem.target = replace(problem.target, cfg=cfg, metrics_place="--metric")
+    if isinstance(problem, Described):
+        problem.fixed = FROM_THE_DATA
+    MetricCollection(problem, metrics_of(problem))  # which refuses one that does not apply
+    return replace(model, processor=replace(model.processor, problems=problems))
+
+
+def _answers(model: Model, target: str, files: list[Path], cfg: DataSection) -> _Side:
+    problem = model.processor.problems[target]
+    only = replace(model.processor, problems={target: problem})
+    places: list[tuple[str, str]] = []
+
+    def chunks() -> Iterator[Chunk]:
+        for rows in read_labelled(files, cfg, only):
+            places.extend(_places(rows, problem))
+            if len(places) > limits.ROWS_IN_MEMORY:
+                raise UserError(
+                    f"{name_of(files)}: `compare` takes {limits.ROWS_IN_MEMORY:,} rows at most."
+                    " Draw a sample."
+                )
+            others = {
+                own.column for own in model.problems.values() if not rows.table.has(own.column)
+            }
+            table = rows.table.with_columns({column: [None] * len(rows) for column in others})
+            yield model.processor.encode(replace(rows, table=table), labels=False)
+
+    predictions = model.predictions(chunks())
+    scoring = calibrated(predictions.processor, model.calibration).problems[target]
+    outcomes = [own.outcome(scoring) for own in predictions.chunks]
+    outcomes = [own for own in outcomes if len(own.gold)]
+    gold = [answer for own in outcomes for answer in scoring.spell(own.gold)]
+    predicted = [answer for own in outcomes for answer in scoring.spell(own.predicted)]
+    return _Side(scoring, outcomes, gold, predicted, places)
+
+
+def _places(rows: Rows, problem: Problem) -> Iterator[tuple[str, str]]:
+    texts = zip(*map(rows.texts, texts_among(rows.inputs) or rows.inputs), strict=True)
+    for line, own, known in zip(rows.table.lines, texts, problem.labelled(rows), strict=True):
+        if known:
+            yield f"{Path(rows.table.source).name}:{line}", shortened(" | ".join(own))
+
+
+def _labels_that_got_worse(first: _Side, second: _Side) -> list[dict[str, Any]]:
+    """Each with its rows and its F1 under both models, from the largest loss in rows on."""
+    by_label = [
+        {
+            fold(row["label"]): row
+            for row in tables.per_class(confusions_of(own.problem, own.gold, own.predicted))
+        }
+        for own in (first, second)
+    ]
+    worse = [
+        {"label": row["label"], "rows": row["count"], "f1": [row["f1"], by_label[1][key]["f1"]]}
+        for key, row in by_label[0].items()
+        if key in by_label[1] and by_label[1][key]["f1"] < row["f1"]
+    ]
+    return sorted(worse, key=lambda row: row["rows"] * (row["f1"][1] - row["f1"][0]))
+
+
+def _shown(rows: list[int], changes: list[float], first: _Side, second: _Side) -> list[list[Any]]:
+    """The largest changes, or rows from all over the file: place, text, label and both answers."""
+    spread = (
+        rows[:: max(1, len(rows) // _ROWS_SHOWN)] if first.problem.kind != "regression" else rows
+    )
+    return [
+        [*first.rows[row], *(_written(first, own) for own in answers)]
+        for row in sorted(spread, key=lambda row: -abs(changes[row]))[:_ROWS_SHOWN]
+        for answers in [(second.gold[row], first.predicted[row], second.predicted[row])]
+    ]
+
+
+def _written(side: _Side, answer: Any) -> str:
+    if isinstance(answer, float):
+        return number(answer)
+    if not isinstance(answer, list):
+        return shortened(str(answer))
+    items = (":".join(map(str, own)) if isinstance(own, tuple) else str(own) for own in answer)
+    return shortened((" " if side.problem.tokenised else ", ").join(items))
+
+
+def _verdict(found: dict[str, Any], higher_is_better: bool) -> str:
+    (first, second), difference = found["models"], found["difference"]
+    before, after = map(number, found["scores"])
+    figures = (
+        f"its {found['metric']} is {after} against {before} on {counted(found['rows'], 'row')}"
+    )
+    if math.isnan(found["p_value"]):
+        return f"These rows cannot tell {second} from {first}: {figures}. Compare on more."
+    chance = "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"
+    if found["p_value"] >= significance.LEVEL:
+        return f"{second} may be as good as {first}: {figures}, which can be luck ({chance})."
+    word = "better" if (difference > 0) == higher_is_better else "worse"
+    return f"{second} is {word} than {first}: {figures}, which is beyond luck ({chance})."
