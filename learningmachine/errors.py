@@ -20,6 +20,14 @@ class LostProcessError(RuntimeError):
     """One of the processes that train together has ended, or does not answer."""
 
 
+class RefusedError(Exception):
+    """A request that gets no answer, and the HTTP status that says why."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
 def quoted(value: object) -> str:
     """Show a user's value on one line, with its control characters escaped."""
     text = json.dumps(value, ensure_ascii=False, default=str)

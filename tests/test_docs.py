@@ -5,6 +5,7 @@ import functools
 import io
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -88,6 +89,7 @@ CHOICES |= {f"template = {name}" for name in public("template")}
 # The texts of examples, and the names of other programs.
 FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
 FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
+FOREIGN |= {"billing", "lost_card", "LostCard", "other", "texts", "queue", "tickets"}
 FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
@@ -268,7 +270,8 @@ def provide_files(page, classifier, tagger):
     Path("runs").mkdir()
     if page == "deployment":
         trained("classification", template="linear", output="runs/reviews")
-    Path("runs/large").symlink_to(classifier)
+    for name in ("large", "old", "new"):
+        Path("runs", name).symlink_to(classifier)
     Path("runs/ner").symlink_to(tagger)
     if page == "runs":
         LearningMachine("model.yaml").train()
@@ -323,6 +326,9 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
         if arguments[:2] == ["datasets", "get"]:
             fetch_a_few_rows(cli, arguments)
             continue
+        if arguments[0] == "audit" and page == "tutorial":
+            lines = re.findall(r"(?ms)^printf '%s.*?week1.tsv$", "".join(blocks(page, "sh")))
+            subprocess.run("\n".join(lines), shell=True, check=True)
         if arguments[0] == "serve":
             serve_and_ask(page, arguments)
             continue

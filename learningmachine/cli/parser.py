@@ -17,6 +17,7 @@ def command_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     on_models = (
+        _add_label,
         _add_init,
         _add_check,
         _add_train,
@@ -101,6 +102,32 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
     )
     problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq", "retrieval"]
     parser.add_argument("--problem", choices=problems, help="by default, the column tells")
+
+
+def _add_label(commands: Commands) -> None:
+    parser = _command(
+        commands, "label", "cli.labelling_command:label", "label texts in the browser"
+    )
+    parser.add_argument("data", type=Path, metavar="DATA", help="the texts; it is never written")
+    parser.add_argument("--target", required=True, metavar="COLUMN", help="the column to fill in")
+    parser.add_argument("--labels", metavar="A,B,C", help="those to start with")
+    parser.add_argument("--problem", choices=["classification", "spans"], help="default: classes")
+    parser.add_argument("--multi-label", action="store_true", help="a text may have several")
+    parser.add_argument("--input", metavar="COLUMN", help="default: the one with the most words")
+    parser.add_argument("--review", type=Path, metavar="FILE", help="go through `audit`'s suspects")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: beside DATA")
+    parser.add_argument(
+        "--log", type=Path, metavar="FILE", help="the answers; default: beside DATA"
+    )
+    parser.add_argument("--force", action="store_true", help="replace an --out that was edited")
+    parser.add_argument(
+        "--port",
+        type=int,
+        default=8001,
+        metavar="N",
+        help="with 0, any that is free (default: 8001)",
+    )
+    _add_set(parser, "template=linear")
 
 
 def _add_init(commands: Commands) -> None:

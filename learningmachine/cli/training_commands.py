@@ -23,7 +23,7 @@ from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
-from learningmachine.pipeline.corpus import held_out, read_labelled
+from learningmachine.pipeline.corpus import held_out, read_train
 from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.metrics.metric import metrics_of
@@ -135,10 +135,8 @@ def _rows_to_score(student: Model) -> tuple[str, Source]:
     if name != "train" or not data.hold_out:
         return name, files
     with log_held_back():
-        picks = held_out(
-            read_labelled(files, data, processor), processor, student.config.training.seed
-        )
-        tables = (rows.table for rows in read_labelled(files, data, processor))
+        picks = held_out(read_train(data, processor), processor, student.config.training.seed)
+        tables = (rows.table for rows in read_train(data, processor))
         held = [
             dict(zip(table.header, cells, strict=True))
             for table, picked in zip(tables, picks, strict=True)

@@ -153,7 +153,7 @@ def export(options: Namespace) -> None:
 def serve(options: Namespace) -> None:
     """Answer over HTTP."""
     import_extra("aiohttp", "serve", "`serve`")
-    from learningmachine.deployment import server
+    from learningmachine.deployment import http, server
 
     limits = server.Limits(
         **{field.name: getattr(options, field.name) for field in fields(server.Limits)}
@@ -162,4 +162,4 @@ def serve(options: Namespace) -> None:
         raise UserError(f"{TOKEN} is set, but empty. Give it the token, or unset it.")
     run_plugins(options.plugins)
     app = server.application(load_model(options.model), limits, token and token.strip())
-    server.serve(app, options.host, options.port)
+    http.serve(app, options.host, options.port)

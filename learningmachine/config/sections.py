@@ -45,6 +45,8 @@ class DataSection:
         unlabelled: Rows for `few_shot` to learn from, or for `training.teacher` to label.
         candidates: For retrieval: the table to search, with the target's column. By default, the
             answers of train.
+        exclude: Rows of train and `unlabelled` that have the same inputs as one of these are left
+            out. Name the test file, to keep its rows from being learnt.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
         fold: `[N, K]` takes the N-th of K parts out of train, in place of test. `--folds` sets it.
@@ -69,6 +71,7 @@ class DataSection:
     predict: Files | None = None
     unlabelled: Files | None = None
     candidates: Files | None = None
+    exclude: Files | None = None
     monitor: dict[str, Files] | None = None
     hold_out: bool = True
     fold: tuple[PositiveInt, PositiveInt] | None = None

@@ -14,7 +14,7 @@ from learningmachine.data.formats.json_rows import parse_json_value
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import table_of
 from learningmachine.data.tables.table import Fault, Table, distinct_names, fold
-from learningmachine.errors import Mistakes, UserError, quoted, suggest
+from learningmachine.errors import Mistakes, RefusedError, UserError, quoted, suggest
 from learningmachine.files import to_json
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import PredictOptions
@@ -27,14 +27,6 @@ _DEEPEST, _MOST_FIELDS = 16, 200
 log = logging.getLogger(__name__)
 
 _LONG_BYTES = 20_000
-
-
-class RefusedError(Exception):
-    """A request that gets no answer, and the HTTP status that says why."""
-
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
 from learningmachine.inspection.findings import answers_of, plain_inputs
-from learningmachine.pipeline.corpus import held_out, read_labelled
+from learningmachine.pipeline.corpus import held_out, read_train
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
@@ -126,8 +126,7 @@ class Audit:
 
     def _read(self) -> Iterator[Rows]:
         data, count = self._config.data, 0
-        assert data.train
-        for rows in read_labelled(data.train, data, self._bare):
+        for rows in read_train(data, self._bare):
             if (count := count + len(rows)) > limits.ROWS_IN_MEMORY:
                 raise UserError(
                     f"{rows.table.source}: `audit` takes {limits.ROWS_IN_MEMORY:,} rows at most."

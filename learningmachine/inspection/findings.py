@@ -15,7 +15,7 @@ from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import Answers, LeakTest, leaks_by_token
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.corpus import read_labelled, read_train
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
 from learningmachine.problems.multi_label import MultiLabel
@@ -60,7 +60,8 @@ class Inspector:
         for key, source in self._config.data.labelled_sets.items():
             training = key == ("train",)
             samples: list[Rows] = []
-            for rows in read_labelled(source, self._config.data, self._processor):
+            reading = self._config.data, self._processor
+            for rows in read_train(*reading) if training else read_labelled(source, *reading):
                 self._note_repeats(rows, training)
                 self._note_labels(rows, training)
                 for name in self._texts if training else []:
@@ -90,7 +91,7 @@ class Inspector:
             if not first and training:
                 self._first_seen[key] = place, own
             elif first and not training:
-                fix = "Their scores flatter the model. Remove them from train."
+                fix = "They flatter the model. Remove them, or name this file in `data.exclude`."
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
             elif not self._config.retrieves and (
                 clash := [

@@ -89,6 +89,35 @@ def read_labelled(
             warn_of_unseen(name, problem, unseen[target])
 
 
+def read_train(
+    settings: DataSection, processor: Processor, *, taught: bool = False
+) -> Iterator[Rows]:
+    """The rows of `data.train`, less those to `exclude`."""
+    assert settings.train
+    chunks, count = read_labelled(settings.train, settings, processor, taught=taught), 0
+    for rows in without_excluded(chunks, settings, processor):
+        count += len(rows)
+        yield rows
+    if not count:
+        raise UserError(f"{name_of(settings.train)}: `data.exclude` has all these rows. Check it.")
+
+
+def without_excluded(
+    chunks: Iterable[Rows], settings: DataSection, processor: Processor
+) -> Iterator[Rows]:
+    """The rows whose inputs no row of `data.exclude` has."""
+    if not settings.exclude:
+        yield from chunks
+        return
+    theirs = read_inputs(
+        settings.exclude, settings, processor.wanted(labels=False), processor.inputs
+    )
+    excluded = np.concatenate(list(map(input_keys, theirs)))
+    for rows in chunks:
+        if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
+            yield rows[kept]
+
+
 def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) -> None:
     """Name the labels that training lacked, if there are any."""
     if labels:

@@ -10,7 +10,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.pipeline.corpus import read_inputs
+from learningmachine.pipeline.corpus import read_inputs, without_excluded
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Processor, soft_column
 from learningmachine.problems.capabilities import Distillable, Labelled
@@ -39,7 +39,9 @@ def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
     """Those of `data.unlabelled`, with empty labels whatever the file has."""
     wanted = student.wanted(labels=False)
     for source in filter(None, [cfg.unlabelled]):
-        for rows in read_inputs(source, cfg, wanted, student.inputs):
+        for rows in without_excluded(
+            read_inputs(source, cfg, wanted, student.inputs), cfg, student
+        ):
             weights = (own.row_weights for own in student.targets.values() if own.row_weights)
             blank = {column: [None] * len(rows) for column in [*wanted.labels, *weights]}
             if len(rows):

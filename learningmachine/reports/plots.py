@@ -61,11 +61,13 @@ def coverage(points: list[list[float]], wanted: float | None = None) -> Chart:
     return chart
 
 
-def learning_curve(curve: dict[str, Any]) -> Chart:
+def learning_curve(
+    curve: dict[str, Any], title: str = "A linear model on a part of the rows."
+) -> Chart:
     """What more labelled rows have brought."""
     rows, scores = np.array(curve["points"], dtype=float).T
     axes = Axis("labelled rows", np.append(rows, 0), "whole"), Axis(curve["metric"], scores)
-    (chart := Chart("A linear model on a part of the rows.", *axes)).line(rows, scores, COLOURS[0])
+    (chart := Chart(title, *axes)).line(rows, scores, COLOURS[0])
     chart.dots(rows, scores, COLOURS[0], 3)
     return chart
 

@@ -15,7 +15,13 @@ from learningmachine.errors import UserError, counted, located
 from learningmachine.files import remove
 from learningmachine.pipeline import few_shot_rows, indexing
 from learningmachine.pipeline.cached_dataset import CachedDataset
-from learningmachine.pipeline.corpus import held_out, input_keys, read_labelled, warn_of_unseen
+from learningmachine.pipeline.corpus import (
+    held_out,
+    input_keys,
+    read_labelled,
+    read_train,
+    warn_of_unseen,
+)
 from learningmachine.pipeline.distillation import unlabelled_rows, with_soft_labels
 from learningmachine.pipeline.novelty import KnownWords
 from learningmachine.pipeline.processor import Processor
@@ -78,7 +84,7 @@ def _training_rows(
     data, teacher, seed = config.data, config.training.teacher, config.training.seed
     if not data.train:
         return iter(())
-    chunks = read_labelled(data.train, data, unfitted, taught=bool(teacher))
+    chunks = read_train(data, unfitted, taught=bool(teacher))
     if data.fold:
         chunks = _split(chunks, unfitted, seed, folder / "folds", sets[TEST], data.fold)
     if holding_out:
@@ -90,7 +96,7 @@ def _training_rows(
         chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
     if (problem := indexing.retrieval_of(unfitted)) and config.takes_steps:
         with log_held_back():  # the next reading says the same
-            answers = indexing.right_answers(problem, read_labelled(data.train, data, unfitted))
+            answers = indexing.right_answers(problem, read_train(data, unfitted))
         chunks = indexing.with_negatives(problem, chunks, answers)
     return chunks
 

@@ -51,7 +51,7 @@ from learningmachine.training.data_sets import (
 
 log = logging.getLogger(__name__)
 
-TEACHER, CANDIDATES = ("teacher",), ("candidates",)
+TEACHER, CANDIDATES, EXCLUDE = ("teacher",), ("candidates",), ("exclude",)
 
 _FINDINGS, _VECTORS, _WORDS = "findings.json", "vectors.safetensors", "words.npy"
 
@@ -235,8 +235,9 @@ def validation_tables(run: Path, processor: Processor) -> list[Table]:
 
 
 def _sources(config: Config) -> dict[Key, Files]:
-    others = {UNLABELLED: config.data.unlabelled, CANDIDATES: config.data.candidates}
-    return config.data.labelled_sets | {key: files for key, files in others.items() if files}
+    data = config.data
+    others = {UNLABELLED: data.unlabelled, CANDIDATES: data.candidates, EXCLUDE: data.exclude}
+    return data.labelled_sets | {key: files for key, files in others.items() if files}
 
 
 def _cache_key(setup: Setup) -> Any:

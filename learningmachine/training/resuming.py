@@ -19,7 +19,7 @@ from learningmachine.config.templates import RIVALS
 from learningmachine.errors import UserError, quoted
 from learningmachine.storage.checkpoints import Checkpoint
 from learningmachine.training.data_sets import TRAIN, UNLABELLED, VALID, Key
-from learningmachine.training.preparation import TEACHER
+from learningmachine.training.preparation import CANDIDATES, EXCLUDE, TEACHER
 from learningmachine.training.trainer import Trainer
 
 _NETWORK = "network"
@@ -28,7 +28,7 @@ _SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer":
 _PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
 
-_FILES = ("train", "valid", "test", "predict", "unlabelled", "candidates", "monitor", "cache")
+_FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 
 
 def fingerprints(config: Config) -> dict[str, str]:
@@ -88,7 +88,7 @@ def _with_paths(entry: LayerEntry, today: list[LayerEntry]) -> LayerEntry:
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
     """What a resumed run must share with its checkpoint, by the key that sets it."""
     data, training = config.data, config.training
-    contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED)}
+    contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED, CANDIDATES, EXCLUDE)}
     same = ("seed", "sample", "batches_per_epoch", "best_metric", "best_direction")
     return {
         "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]

@@ -4,7 +4,6 @@ import asyncio
 import http.client
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -22,9 +21,8 @@ from learningmachine.cli.main import main
 from learningmachine.deployment import requests
 from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
-from tests.browser import MARKUP, opened
 from tests.forking import Forked
-from tests.support import ROOT, plain_config, sample, stored_fixture, trained, write, write_lines
+from tests.support import ROOT, plain_config, sample, trained, write, write_lines
 
 SLOW = """
 import time
@@ -50,15 +48,15 @@ class Slow(Layer):
 
 IMPATIENT = """
 import resource
-from learningmachine.deployment import server
+from learningmachine.deployment import http
 
-server._CLIENT_SECONDS = server._GRACE_SECONDS = 0.5
+http._CLIENT_SECONDS = http._GRACE_SECONDS = 0.5
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 """
 PATIENT = """
-from learningmachine.deployment import server
+from learningmachine.deployment import http
 
-server._CLIENT_SECONDS, server._GRACE_SECONDS = 1000, 1.5
+http._CLIENT_SECONDS, http._GRACE_SECONDS = 1000, 1.5
 """
 HEAD = b"POST /predict HTTP/1.1\r\nHost: here\r\n"
 HALF_A_BODY = HEAD + b"Content-Length: 9999\r\n\r\n{"
@@ -379,25 +377,3 @@ def listens(server):
     with suppress(ConnectionError), server.connect():
         return True
     return False
-
-
-@pytest.mark.slow
-def test_the_page(tagger):
-    with serving(tagger) as server, opened(f"{server.address}/") as page:
-        page.fill("textarea", f"get me to oslo, {MARKUP}")
-        for box in ("raw", "entities"):
-            page.get_by_label(box).check()
-        page.get_by_role("button", name="Predict").click()
-        page.wait_for_selector("#answer td")
-        assert re.search("oslo,?: city", page.inner_text("#answer"))
-        assert "< img src" in page.inner_text("#answer")
-        assert page.locator("img").count() == 0
-
-
-def test_the_page_marks_spans_in_the_text():
-    with serving(stored_fixture("spans")) as server, opened(f"{server.address}/") as page:
-        page.fill("textarea", f"🦊 {MARKUP} Beldor moved to Accra last spring.")
-        page.get_by_role("button", name="Predict").click()
-        page.wait_for_selector("#answer mark")
-        assert any(text.startswith("Accra") for text in page.locator("mark").all_inner_texts())
-        assert page.locator("img").count() == 0

@@ -45,6 +45,8 @@ _STOP_WORDS = {
         而且 或者 如果 虽然 然后 以及
     """,
 }
+ENGLISH_SHARE = 0.12
+"""Text is taken for English if so many of its words are English stop words."""
 
 
 def split_on_whitespace(text: str) -> list[str]:

@@ -117,7 +117,9 @@ class PortfolioSearch:
             self._task,
             replace(self._task.data, cache=None, predict=None, test=None, monitor=None),
         )
-        files = [files_of(own) for own in (data.train, data.valid, data.unlabelled) if own]
+        files = [
+            files_of(own) for own in (data.train, data.valid, data.unlabelled, data.exclude) if own
+        ]
         models = [own.as_json() | {"data": None} for own, _ in portfolio.own_members(task)]
         limits = self._limits.megabytes, self._limits.rows_per_second
         settled = [as_plain(data), list(map(digest_of, files)), models, limits]

@@ -13,7 +13,7 @@ from learningmachine.config.templates import facts_of
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
-from learningmachine.data.text.tokenizers import stop_words_of
+from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
 from learningmachine.pipeline.corpus import HELD_OUT_ONE_IN, read_labelled
 from learningmachine.pipeline.distillation import unlabelled_rows
 from learningmachine.pipeline.few_shot_rows import MOST_UNLABELLED
@@ -23,7 +23,7 @@ from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 
-_ENGLISH, _LONG, _ROWS_A_LABEL, _LARGE_SECONDS = 0.12, 150, 300, 8.0
+_LONG, _ROWS_A_LABEL, _LARGE_SECONDS = 150, 300, 8.0
 _FEW_ROWS_A_LABEL = 50
 _ROWS_TO_TIME, _SECONDS_TO_TIME = 4096, 0.15
 _READINGS_TO_PREPARE = 2.5
@@ -77,7 +77,7 @@ class Survey:
         return Survey(
             *(processor, round(kept * counts["rows"]), kept * counts["words"]),
             *(sizes[True] or (1 - kept) * counts["words"], sizes[False], unlabelled, seconds),
-            english=counts["common"] > _ENGLISH * (counts["words"] - counts["rows"]),
+            english=counts["common"] > ENGLISH_SHARE * (counts["words"] - counts["rows"]),
             table=first[0],
         )
 

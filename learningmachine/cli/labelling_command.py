@@ -1,0 +1,150 @@
+"""`label`."""
+
+import importlib.util
+import logging
+from argparse import Namespace
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from learningmachine import limits
+from learningmachine.config.config import Config
+from learningmachine.config.loading import load_config, reading_keys
+from learningmachine.config.sections import DataSection
+from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
+from learningmachine.data.tables.table import fold
+from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
+from learningmachine.errors import RefusedError, UserError, counted, import_extra, quoted
+from learningmachine.labelling.journal import Journal
+from learningmachine.labelling.learning import Worker
+from learningmachine.labelling.pool import Kind, Pool, Task, input_of
+from learningmachine.labelling.results import Results
+from learningmachine.labelling.session import Session, checked_label
+from learningmachine.storage.outputs import check_output
+
+log = logging.getLogger(__name__)
+
+_MEGABYTES = {"few_shot": 90, "few_shot_multilingual": 470}
+_FLAGS: dict[Kind, str] = {
+    "classes": "one class",
+    "labels": "--multi-label",
+    "spans": "--problem spans",
+}
+_TEXTS_TO_JUDGE = 500
+
+
+def label(options: Namespace) -> None:
+    """Serve the page until Ctrl-C. Then write the table, and print how to train on it."""
+    import_extra("aiohttp", "serve", "`label`")
+    from learningmachine.deployment.http import serve
+    from learningmachine.labelling.routes import application
+
+    data: Path = options.data
+    if str(data) == STANDARD_STREAM or not data.exists():
+        raise UserError(f"{data}: there is no such file. Name a table of texts.")
+    reading = [keys for keys in options.overrides if keys.startswith("data.")]
+    settings, reads = (
+        DataSection(**reading_keys(reading)),
+        [*files_of(data), *filter(None, [options.review])],
+    )
+    path = options.log or _beside(data, options.target, "answers.jsonl")
+    labels = _labels(options.labels)
+    check_output(path, reads, flag="--log")
+    with Journal.opened(path) as journal:
+        pool = Pool(data, settings, task := _task(options, settings, journal))
+        usual = _beside(data, task.target, "jsonl" if task.kind == "spans" else "tsv")
+        results = Results(options.out or usual, journal, reads, force=options.force)
+        suspects = pool.suspects(options.review) if options.review else {}
+        session = Session(pool, journal, suspects)
+        if len({*session.answers.labels, *map(fold, labels)}) > limits.LABELS_ON_A_PAGE:
+            raise UserError(
+                f"{data}: there are over {limits.LABELS_ON_A_PAGE:,} labels, which is the limit. Is"
+                f" {quoted(task.target)} the right column?"
+            )
+        changes = [keys for keys in options.overrides if keys not in reading]
+        configs = _configs(pool, changes)
+        template = configs[0].template if configs[0].is_few_shot else None
+        journal.begin(task)
+        session.name(labels)
+
+        def finish() -> str:
+            results.write(session)
+            return results.command(session, template)
+
+        with Worker.started(configs, task.kind) as worker:
+            log.info(
+                "%s in column %s, with %s so far. Each is saved at once, in %s.",
+                *(counted(len(pool.texts), "text"), quoted(task.input)),
+                *(counted(len(session.answers.by_key), "answer"), path),
+            )
+            if megabytes := _MEGABYTES.get(template or ""):
+                log.info(
+                    "The model is %s, which downloads %d MB at first use.", template, megabytes
+                )
+            with suppress(KeyboardInterrupt):  # the usual way to end
+                serve(application(session, worker, finish), "127.0.0.1", options.port)
+        if session.answers.by_key or pool.given:
+            command = finish()
+            log.info("The labelled rows are in %s. To train on them:", results.out)
+            print(command)
+
+
+def _beside(data: Path, target: str, ending: str) -> Path:
+    name = "".join(letter if letter.isalnum() else "_" for letter in fold(target))
+    return data.absolute().with_name(f"{data.absolute().stem}.{name}.{ending}")
+
+
+def _task(options: Namespace, settings: DataSection, journal: Journal) -> Task:
+    """That of the log, which the flags must not contradict."""
+    if options.multi_label and options.problem == "spans":
+        raise UserError("--multi-label is for classes. Leave it out.")
+    kind: Kind = (
+        "spans" if options.problem == "spans" else "labels" if options.multi_label else "classes"
+    )
+    if not (task := journal.task):
+        column = options.input or input_of(options.data, settings, options.target)
+        if fold(column) == fold(options.target):
+            raise UserError("--input and --target name one column. Name another for the labels.")
+        return Task(kind, options.target, column)
+    is_asked = (
+        options.multi_label
+        or options.problem == "spans"
+        or (options.problem and task.kind == "spans")
+    )
+    columns = [(options.target, task.target), (options.input or task.input, task.input)]
+    if (is_asked and kind != task.kind) or any(fold(a) != fold(b) for a, b in columns):
+        raise UserError(
+            f"{journal.path}: these answers are for {quoted(task.target)} ({_FLAGS[task.kind]}), by"
+            f" column {quoted(task.input)}. Go on with that, or name a new file with --log."
+        )
+    return task
+
+
+def _labels(given: str | None) -> list[str]:
+    try:
+        return [checked_label(name) for name in (given or "").split(",") if name.strip()]
+    except RefusedError as error:
+        raise UserError(f"--labels: {error}") from None
+
+
+def _configs(pool: Pool, changes: list[str]) -> list[Config]:
+    """That of the model to suggest with, and any to fall back on."""
+    keys = {"data": {}, "inputs": ["text"], "problem": "spans", "target": "label"}
+    if pool.task.kind == "spans":
+        return [load_config(keys, changes)]
+    keys |= {"problem": "classification", "target": {"column": "label", "labels": ["a", "b"]}}
+    plain = load_config(keys | {"template": "linear"})
+    words = [
+        w for text in islice(pool.texts.values(), _TEXTS_TO_JUDGE) for w in text.lower().split()
+    ]
+    is_english = sum(map(stop_words_of("english").__contains__, words)) > ENGLISH_SHARE * len(words)
+    template = "few_shot" if is_english else "few_shot_multilingual"
+    own = load_config(
+        keys | {"template": template if importlib.util.find_spec("transformers") else "linear"},
+        changes,
+    )
+    if own.template not in ("linear", *_MEGABYTES):
+        raise UserError(
+            "--set template: `label` suggests with linear, few_shot or few_shot_multilingual."
+        )
+    return [own, plain] if own.needs_torch else [own]

@@ -1,0 +1,97 @@
+"""The append-only log of answers. docs/labelling.md describes its lines."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
+from learningmachine.errors import UserError
+from learningmachine.labelling.pool import Task
+
+Event = dict[str, Any]
+
+
+class Journal:
+    """Its first line has the task, and each other one an event."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._size = path, 0
+        self.task: Task | None = None
+        self.events: list[Event] = []
+        content = path.read_bytes() if path.exists() else b""
+        # A last line with no end was cut off as it was written, and so was never confirmed.
+        *lines, last = content.split(b"\n")
+        with suppress(ValueError):
+            json.loads(last)
+            lines.append(last)
+        self._size = min(len(content), sum(len(line) + 1 for line in lines))
+        self._lacks_an_end = self._size > 0 and content[self._size - 1 : self._size] != b"\n"
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                self._read(line, number)
+        if (
+            content.strip()
+            and not self.task
+            and not content.startswith(b'{"format_version'[: len(content)])
+        ):
+            self._read(content, 1)
+
+    @staticmethod
+    @contextmanager
+    def opened(path: Path) -> Iterator["Journal"]:
+        """Keep other commands out. The system frees the lock of one that is killed."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            except Timeout:
+                raise UserError(
+                    f"{path}: another `label` is at work on these answers. Use its page, or end it."
+                ) from None
+            yield Journal(path)
+
+    def begin(self, task: Task) -> None:
+        """Write the first line, unless it is there."""
+        if not self.task:
+            self._size, self._lacks_an_end = 0, False
+            self._write({"format_version": FORMAT_VERSION} | asdict(task))
+            self.task = task
+            with suppress(OSError):  # Windows cannot open a folder, and has no need to
+                os.fsync(folder := os.open(self.path.parent, os.O_RDONLY))
+                os.close(folder)
+
+    def append(self, event: Event) -> None:
+        """When this returns, the event is on disk. If it raises, the event does not count."""
+        self._write(event)
+        self.events.append(event)
+
+    def _write(self, value: dict[str, Any]) -> None:
+        line = b"\n" * self._lacks_an_end + json.dumps(value).encode() + b"\n"
+        # Opened anew each time, so that no answer goes to a file which has been removed.
+        with self.path.open("r+b" if self._size else "wb") as file:
+            if file.seek(0, os.SEEK_END) < self._size:
+                raise OSError(None, "another program has changed the log")
+            file.truncate(file.seek(self._size))  # which drops what a failed write has left
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self._size, self._lacks_an_end = self._size + len(line), False
+
+    def _read(self, line: bytes, number: int) -> None:
+        try:
+            value = json.loads(line)
+            if self.task:
+                self.events.append(value | {"id": value["id"], "do": value["do"]})
+            else:
+                refuse_later_format(self.path, value["format_version"])
+                self.task = Task(value["kind"], value["target"], value["input"])
+        except (ValueError, LookupError, TypeError):
+            raise UserError(
+                f"{self.path}:{number}: this is no line of a log of answers. Repair or remove the"
+                " line, or name another file with --log."
+            ) from None

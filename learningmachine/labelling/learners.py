@@ -1,0 +1,182 @@
+"""The models behind the page. They live through many fits, so each text is encoded only once."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from learningmachine.config.config import Config
+from learningmachine.config.sections import DataSection
+from learningmachine.data.arrays import Array
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.table import Table
+from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.labelling.pool import Answer
+from learningmachine.pipeline.linear import Features, LinearHead
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.labels import FROM_THE_DATA
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.training import run
+from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.few_shot import FewShot
+
+Examples = list[tuple[str, Answer]]
+
+_SUGGESTED, _ENCODED_AT_ONCE, _MOST_UNLABELLED = 5, 1000, 4000
+_MOST_CHARACTERS, _TEXTS_FOR_SPANS, _FEWEST_SPANS = 5000, 500, 5
+
+
+class Guesses(NamedTuple):
+    """For each of some texts: its answer, the labels to offer first, and its doubt.
+
+    Texts whose `features` have a high dot product are alike.
+    """
+
+    answers: list[Answer]
+    suggestions: list[list[str]]
+    doubts: Array
+    features: Matrix | None = None
+
+
+Guesser = Callable[[list[str]], Guesses]
+
+
+class LabelLearner:
+    """The features and the solver of `few_shot`, or of `linear`."""
+
+    def __init__(
+        self, config: Config, texts: list[str], scratch: Path, *, multi_label: bool
+    ) -> None:
+        self._multi_label, self._scratch, self._inputs = multi_label, scratch, config.inputs
+        plan = plan_of(config)
+        processor = Processor.unfitted(plan).fit([self._rows(texts)])
+        (head,) = LinearHead.all_of(plan, processor).values()
+        self._head, self._solver = head, config.training.solver
+        ngrams = {n: own for n, own in processor.readers.items() if n not in processor.tokenizers}
+        self._ngrams = replace(processor, readers=ngrams)
+        self._encoder: Model | None = None
+        if config.needs_torch:
+            from learningmachine.network.network import Network  # these need torch
+            from learningmachine.network.predictor import TorchPredictor, devices_of
+
+            network = Network(plan, processor)
+            for name in processor.tokenizers:
+                network.layer(name).initialize()
+            predictor = TorchPredictor(network.to(devices_of(config, 1)[0]))
+            self._encoder = Model(config, processor, predictor)
+        self._vectors: dict[str, Array] = {}
+
+    def ready(self, texts: list[str]) -> list[str]:
+        """Encode some more of the texts, the first ones first. Give those that are encoded."""
+        if not self._encoder:
+            return texts
+        self._encode([text for text in texts if text not in self._vectors][:_ENCODED_AT_ONCE])
+        return [text for text in texts if text in self._vectors]
+
+    def fit(self, labels: list[str], examples: Examples, unlabelled: list[str]) -> Guesser | None:
+        """None while there is nothing to tell labels apart by."""
+        if self._encoder:
+            named = ((FROM_THE_DATA.text_of(name), [name]) for name in labels)
+            examples = [*examples, *(own for own in named if own[0])]
+        ids = {name: number for number, name in enumerate(labels)}
+        cells = [(row, ids[name]) for row, (_, own) in enumerate(examples) for name in own]
+        if len({column for _, column in cells}) < 2 - self._multi_label:
+            return None
+        unlabelled = unlabelled[: _MOST_UNLABELLED * bool(self._encoder)]
+        features = self._features([*(text for text, _ in examples), *unlabelled])
+        shape = len(features), len(labels)
+        targets = sparse().csr_array((np.ones(len(cells), "f"), np.transpose(cells)), shape=shape)
+        weights, prototypes = 1.0 * (np.arange(len(features)) < len(examples)), None
+        if self._encoder:
+            few_shot = FewShot(features.parts[1], len(unlabelled))
+            targets, weights, prototypes = few_shot.lesson(targets, weights)
+        cfg = self._solver
+        assert cfg
+        with Design([features], self._head.expansion(), self._scratch) as design:
+            costs, factors = cfg.c * weights, np.ones(len(labels), "f")
+            found = solve(
+                design,
+                targets,
+                costs,
+                factors,
+                hinge=True,
+                tolerance=cfg.tolerance,
+                max_iterations=cfg.max_iterations,
+            )
+        if prototypes is not None and not self._multi_label:
+            found.weights[:, -prototypes.shape[1] :] += prototypes
+
+        def guess(texts: list[str]) -> Guesses:
+            own = self._features(texts)
+            return self._guesses(own @ found.weights.T + found.bias, labels, own.parts[0])
+
+        return guess
+
+    def _guesses(self, scores: Array, labels: list[str], features: Matrix) -> Guesses:
+        ranked, names = np.argsort(-scores, axis=1)[:, :_SUGGESTED], np.array(labels, dtype=object)
+        best = np.take_along_axis(scores, ranked, 1)
+        if self._multi_label:
+            answers = [names[row > 0].tolist() for row in scores]
+            doubts = -abs(scores).min(axis=1)
+        else:
+            answers, doubts = names[ranked[:, :1]].tolist(), best[:, 1] - best[:, 0]
+        return Guesses(answers, names[ranked].tolist(), doubts, features)
+
+    def _features(self, texts: list[str]) -> Features:
+        examples = self._ngrams.encode(self._rows(texts), labels=False).examples
+        batch = examples.batch(np.arange(len(texts)))
+        if self._encoder:
+            self._encode([text for text in dict.fromkeys(texts) if text not in self._vectors])
+            (name,) = self._encoder.processor.tokenizers
+            batch.inputs[name] = {"vectors": np.stack(list(map(self._vectors.__getitem__, texts)))}
+        return self._head.features(batch)
+
+    def _encode(self, texts: list[str]) -> None:
+        if (
+            texts
+            and self._encoder
+            and (vectors := self._encoder.vectors(self._rows(texts))) is not None
+        ):
+            self._vectors |= zip(texts, vectors, strict=True)
+
+    def _rows(self, texts: list[str]) -> Rows:
+        columns = [[text[:_MOST_CHARACTERS] for text in texts], [""] * len(texts)]
+        return Rows.parse(
+            Table("", ["text", "label"], columns, list(range(len(texts)))), self._inputs
+        )[0]
+
+
+class SpanLearner:
+    """The default model for spans, trained anew each time."""
+
+    def __init__(self, config: Config, scratch: Path) -> None:
+        self._config, self._scratch = config, scratch
+
+    def ready(self, texts: list[str]) -> list[str]:
+        """All of them: it has nothing to prepare."""
+        return texts
+
+    def fit(self, labels: list[str], examples: Examples, unlabelled: list[str]) -> Guesser | None:
+        """None while there are too few spans to learn from."""
+        if sum(len(spans) for _, spans in examples) < _FEWEST_SPANS:
+            return None
+        lines = (json.dumps({"text": text, "label": spans}) + "\n" for text, spans in examples)
+        (rows := self._scratch / "rows.jsonl").write_text("".join(lines), encoding="ascii")
+        config = replace(self._config, data=replace(self._config.data, train=rows))
+        folder = self._scratch / "run"
+        model = run.trial(run.as_trial(config, folder, folder / "cache")).model
+
+        def guess(texts: list[str]) -> Guesses:
+            asked = [{"text": text} for text in texts[:_TEXTS_FOR_SPANS]]
+            tables = list(model.predict(asked, DataSection(), PredictOptions()))
+            found = [own for table in tables for own in table.cells("prediction")]
+            answers = [[[s["start"], s["end"], s["label"]] for s in own] for own in found]
+            sureness = np.array([own for table in tables for own in table.cells("confidence")])
+            return Guesses(answers, [[] for _ in answers], -sureness)
+
+        return guess

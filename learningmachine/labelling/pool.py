@@ -1,0 +1,171 @@
+"""The texts to label. Each distinct one is known by a hash, so answers follow their rows."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from learningmachine import limits
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables.cells import as_labels, as_name, as_text
+from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.span_cells import as_spans
+from learningmachine.data.tables.table import Table, find_column, fold
+from learningmachine.errors import Mistakes, UserError, quoted
+from learningmachine.problems.labels import faults_among, or_fault
+
+Kind = Literal["classes", "labels", "spans"]
+Answer = list[Any]
+"""A row's labels, or its spans as start, end and label."""
+
+ONE_IN = 7
+"""So many texts hold one of the random share, which no model learns from or chooses."""
+_ROWS_TO_CHOOSE_BY, _SUSPECT = 200, 0.5
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is labelled, in which column, by which column's text."""
+
+    kind: Kind
+    target: str
+    input: str
+
+    def key_of(self, text: str) -> str:
+        """Spans count characters. For labels, case and spacing make no other text."""
+        plain = text if self.kind == "spans" else " ".join(fold(text).split())
+        return hashlib.blake2b(plain.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+    def answer_in(self, cell: Any, text: str) -> Answer | None:
+        """What a cell says, or None if it is empty."""
+        if self.kind == "spans":
+            spans = as_spans(cell)
+            for span in spans or []:
+                fits = span.text is None or span.text == text[span.start : span.end]
+                if not (0 <= span.start < span.end <= len(text) and fits):
+                    raise UserError(
+                        f"the span {list(span[:3])} does not fit its text. Count code points from"
+                        " 0, with an exclusive end."
+                    )
+            return spans if spans is None else [list(span[:3]) for span in spans]
+        if self.kind == "labels":
+            labels = as_labels(cell, ",")
+            return labels if labels is None else [name.strip() for name in labels]
+        return [name] if (name := as_name(cell)) else None
+
+    def cell_of(self, answer: Answer) -> Any:
+        """An answer as `train` reads it."""
+        return answer[0] if self.kind == "classes" else answer
+
+
+def is_random(key: str) -> bool:
+    """Whether a text is of the random share."""
+    return int(key, 16) % ONE_IN == 0
+
+
+def input_of(path: Path, settings: DataSection, target: str) -> str:
+    """The column with the most words."""
+    table = next(read_tables(path, settings, Wanted([], [target], False)))
+    Mistakes(table.mistakes({}) if not len(table) else []).raise_any()
+    words = {
+        name.strip(): [
+            (len(text.split()), len(text)) for text in map(as_text, cells[:_ROWS_TO_CHOOSE_BY])
+        ]
+        for name, cells in zip(table.header, table.columns, strict=False)
+        if fold(name) != fold(target)
+    }
+    if not words:
+        raise UserError(f"{path}: it has no column but the target. Name another with --target.")
+    return max(words, key=lambda name: list(map(sum, zip(*words[name], strict=True))))
+
+
+class Pool:
+    """A table, its distinct `texts` by their keys, and the answers that it has `given` already."""
+
+    def __init__(self, path: Path, settings: DataSection, task: Task) -> None:
+        self.task, self.texts = task, dict[str, str]()
+        self.given: dict[str, Answer] = {}
+        self._tables: list[tuple[Table, list[str], list[Any]]] = []
+        mistakes, count = Mistakes(), 0
+        for table in read_tables(path, settings, Wanted([task.input], [task.target], False)):
+            if (count := count + len(table)) > limits.ROWS_IN_MEMORY:
+                raise UserError(
+                    f"{path}: `label` takes {limits.ROWS_IN_MEMORY:,} rows at most. Draw a sample."
+                )
+            mistakes.add(self._add(table) if len(table) else table.mistakes({}))
+        if settings.bad_rows == "error":
+            mistakes.raise_any("Fix them, or pass `--set data.bad_rows=skip` to leave them out.")
+        if not self.texts:
+            raise UserError(
+                f"{path}: column {quoted(task.input)} holds no text. Name one with --input."
+            )
+        # By their hashes, which is at random and stays so when the table is reordered or grows.
+        unlabelled = sorted(self.texts.keys() - self.given.keys())
+        self.random = [key for key in unlabelled if is_random(key)]
+        self.others = [key for key in unlabelled if not is_random(key)]
+        self._searched = [(key, self.texts[key].casefold()) for key in self.others]
+
+    def matches(self, query: str) -> list[str]:
+        """The unlabelled texts that have every word. The random share must not be picked from."""
+        found = self._searched
+        for word in query.casefold().split():
+            found = [own for own in found if word in own[1]]
+        return [key for key, _ in found]
+
+    def labelled(
+        self, answers: dict[str, Answer], renamed: Callable[[Answer], Answer]
+    ) -> Iterator[Table]:
+        """The rows that have one of the `answers`, or else a label of their own."""
+        for table, keys, given in self._tables:
+            own = {
+                row: answers[key] if key in answers else renamed(given[row])
+                for row, key in enumerate(keys)
+                if key in answers or isinstance(given[row], list)
+            }
+            some, cells = table.take(own), list(map(self.task.cell_of, own.values()))
+            place = find_column(table.header, self.task.target, table.source)
+            if place is None:
+                yield some.with_columns({self.task.target: cells})
+            else:
+                yield replace(
+                    some, columns=[*some.columns[:place], cells, *some.columns[place + 1 :]]
+                )
+
+    def suspects(self, path: Path) -> dict[str, Answer]:
+        """From a table of `audit`, in its order: the texts that it doubts, and what it suggests."""
+        task, found = self.task, dict[str, Answer]()
+        for table in read_tables(path, DataSection(), Wanted([task.input], [], False)):
+            Mistakes(table.mistakes({})).raise_any()
+            if not (prefix := [p for p in ("", f"{task.target}.") if table.has(f"{p}suspicion")]):
+                raise UserError(f"{path}: it has no column `suspicion`. Name a table from `audit`.")
+            suspicions = table.numbers(f"{prefix[0]}suspicion")[0]
+            for text, cell, suspicion in zip(
+                table.inputs(task.input),
+                table.cells(f"{prefix[0]}suggested"),
+                suspicions,
+                strict=True,
+            ):
+                # In CSV, a text that looks like a formula has gained a quote.
+                keys = [key for key in map(task.key_of, (text, text[1:])) if key in self.texts]
+                if keys and suspicion > _SUSPECT:
+                    (answer,) = or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
+                    found.setdefault(keys[0], answer if isinstance(answer, list) else [])
+        if not found:
+            raise UserError(f"{path}: none of its suspects is a row of the data. Audit that file.")
+        return found
+
+    def _add(self, table: Table) -> list[str]:
+        task, texts = self.task, table.inputs(self.task.input)
+        keys = [task.key_of(text) if text.strip() else "" for text in texts]
+        given: list[Any] = [None] * len(table)
+        if table.has(task.target):
+            given = list(or_fault(task.answer_in, table.cells(task.target), texts))
+        for key, text, answer in zip(keys, texts, given, strict=True):
+            if key:
+                self.texts.setdefault(key, text)
+                if isinstance(answer, list):
+                    self.given.setdefault(key, answer)
+        self._tables.append((table, keys, given))
+        return table.mistakes(faults_among(given))

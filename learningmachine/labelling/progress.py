@@ -1,0 +1,53 @@
+"""How far the work has come, in words and as a curve."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from learningmachine.errors import counted
+from learningmachine.labelling.session import Session
+from learningmachine.reports import plots
+from learningmachine.reports.wording import percent
+
+_FEWEST_TESTS, _TESTS_TO_ADVISE, _SMALL_GAIN = 10, 50, 0.02
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    """The 95% interval of a share of so many rows."""
+    prior = 1.96**2 / count
+    reach = math.sqrt(prior * (share * (1 - share) + prior / 4))
+    return (share + prior / 2 - reach) / (1 + prior), (share + prior / 2 + reach) / (1 + prior)
+
+
+def progress_of(session: Session) -> dict[str, Any]:
+    """Each score is on the random share, which was asked with no suggestion and never learnt."""
+    pool, answers, reply = session.pool, session.answers, session.reply
+    labelled = len(pool.given) + sum(key not in pool.given for key in answers.by_key)
+    count = f"{labelled:,} of {len(pool.texts):,} texts have a label."
+    found = {"count": f"{counted(len(answers.by_key), 'answer')}. {count}", "note": reply.note}
+    if reply.tests < _FEWEST_TESTS or not reply.curve:
+        done = sum(own.is_random for own in answers.by_key.values())
+        waiting = f"A score shows after {_FEWEST_TESTS} random texts. You have answered {done}."
+        return found | {"score": waiting}
+    metric, (size, score) = "accuracy" if pool.task.kind == "classes" else "F1", reply.curve[-1]
+    low, high = (f"{own:.0%}" for own in wilson(score, reply.tests))
+    figures = f"{percent(score)} ({low} to {high})"
+    found["score"] = f"The model's {metric} is {figures}, on {reply.tests:,} random texts."
+    if len(reply.curve) > 1:
+        title = "Today's random texts, for models of the first so many labels."
+        found["chart"] = plots.learning_curve(
+            {"metric": metric, "points": reply.curve}, title
+        ).address
+    if reply.tests >= _TESTS_TO_ADVISE and reply.curve[0][0] <= size / 2:
+        gain = score - float(
+            np.interp(
+                math.log(size / 2), np.log([n for n, _ in reply.curve]), [s for _, s in reply.curve]
+            )
+        )
+        found["advice"] = (
+            f"The later half of the labels gained about {100 * gain:.0f} points, so more still pay."
+            if gain >= _SMALL_GAIN
+            else "The later half of the labels gained under 2 points. More may have stopped paying."
+        )
+    return found

@@ -1,0 +1,246 @@
+"""`label`, through its routes."""
+
+import json
+import resource
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+
+from learningmachine.labelling.learners import Guesses
+from learningmachine.labelling.learning import in_order_of_asking
+from learningmachine.labelling.progress import wilson
+from tests.labelling.labeller import labelling, logged
+from tests.support import config_for, read_tsv, sample, stored_fixture, write
+from tests.tiny_models import tiny_model
+
+pytestmark = pytest.mark.slow
+
+ROWS = sample("classification")
+TRUTH = dict(zip(ROWS.text, ROWS.intent, strict=True))
+LABELS = ("--labels", ",".join(sorted(set(ROWS.intent))))
+LOG = Path("texts.tag.answers.jsonl")
+
+
+def truly(text):
+    return [TRUTH[text]]
+
+
+@pytest.fixture(autouse=True)
+def texts(in_scratch_folder):
+    return write("texts.tsv", ROWS[["text"]].assign(id=ROWS.index))
+
+
+def test_it_suggests_scores_on_rows_that_it_never_learns_and_ends_with_a_command(cli, texts):
+    before = texts.read_bytes()
+    with labelling(*LABELS) as server:
+        server.answer(truly, 40)
+        server.learnt()
+        rows = server.answer(truly, 44)[1:]
+        assert all(row["is_random"] == (not row["suggestions"]) for row in rows)
+        assert np.mean([row["guess"] == truly(row["text"]) for row in rows if row["guess"]]) > 0.5
+        progress = server.learnt()
+        assert "on 12 random texts" in progress["score"] and progress["chart"]
+        command = server.end()
+    assert texts.read_bytes() == before
+    out, tests = read_tsv("texts.tag.tsv"), read_tsv("texts.tag.test.tsv")
+    assert len(out) == 84 and (out.tag == ROWS.intent[out.id.astype(int)].to_numpy()).all()
+    assert set(tests.text) == {own["text"] for own in logged() if own["random"]}
+    trained = cli(*shlex.split(command)[1:], "training.epochs=1")
+    assert "65 rows to train on, 7 to validate (held out of train), 12 to test" in trained.err
+
+
+def test_wrong_answers_on_the_random_rows_show_in_the_score_alone():
+    with labelling(*LABELS) as server:
+        server.act("add", label="trap")
+        for _ in range(77):
+            row = server.view()["row"]
+            server.act(
+                "answer",
+                key=row["key"],
+                answer=["trap"] if row["is_random"] else truly(row["text"]),
+            )
+        assert "accuracy is 0%" in server.learnt()["score"]
+
+
+def test_few_shot_suggests_from_the_names_alone():
+    model = ("--set", f"architecture.vector.model={tiny_model()}")
+    with labelling(*LABELS, model=model) as server:
+        server.learnt()
+        assert len(server.view()["row"]["suggestions"]) == 5
+        server.answer(truly, 30)
+        assert "template=few_shot" in server.end()
+
+
+def test_doubtful_rows_come_first_but_not_twice_alike():
+    features = sparse.csr_array(np.eye(3)[[0, 0, 1, 2]])
+    assert in_order_of_asking(Guesses([], [], np.array([0.9, 0.8, 0.1, 0.5]), features)) == [
+        0,
+        3,
+        2,
+        1,
+    ]
+
+
+def test_the_interval_is_wilsons():
+    assert wilson(0.9, 40) == pytest.approx(
+        stats.binomtest(36, 40).proportion_ci(method="wilson"), abs=1e-4
+    )
+
+
+def test_answers_follow_their_rows_through_a_kill_a_torn_line_and_another_table():
+    with labelling(*LABELS) as server:
+        asked = [row["text"] for row in server.answer(truly, 9)]
+        server.kill()
+    LOG.write_bytes(LOG.read_bytes() + b'{"id": "torn", "do": "ans')
+    twins = pd.DataFrame({"text": [f" {asked[0].upper()}", "a new one"]})
+    write("texts.tsv", pd.concat([ROWS[ROWS.text != asked[1]][["text"]][::-1], twins]))
+    with labelling() as server:
+        assert "9 answers" in server.call("/progress").body["count"]
+        later = server.answer(lambda text: ["music"], 3)
+        assert not {row["text"].lower().strip() for row in later} & set(asked)
+        server.end()
+    out = read_tsv("texts.tag.tsv")
+    assert len(logged()) == 12 and len(out) == 13
+    assert dict(zip(out.text, out.tag, strict=True)).items() >= {(t, TRUTH[t]) for t in asked}
+
+
+def test_two_tabs_a_repeated_request_and_a_second_command(refused):
+    with labelling(*LABELS) as server:
+        one, other = server.view("a")["row"], server.view("b")["row"]
+        assert one["key"] != other["key"] and server.view("a")["row"] == one
+        action = {"key": one["key"], "answer": ["music"], "id": "once"}
+        assert [server.act("answer", **action).status for _ in range(2)] == [200, 200]
+        assert server.act("answer", "b", key=one["key"], answer=["weather"]).status == 409
+        assert server.act("answer", "b", key=other["key"], answer=["weather"]).status == 200
+        assert server.act("undo", "a").body["row"]["key"] == one["key"]
+        assert [row["key"] for row in server.call("/history").body] == [other["key"]]
+        assert "another `label`" in refused("label", "texts.tsv", "--target", "TAG", "--port", 0)
+    assert len(logged()) == 2
+
+
+def test_a_failed_save_is_refused_and_changes_nothing():
+    write("texts.tsv", pd.DataFrame({"text": ["long " * 20_000]}))
+    with labelling("--labels", "a,b", limits={resource.RLIMIT_FSIZE: (50_000, 50_000)}) as server:
+        row = server.view()["row"]
+        failed = server.act("answer", key=row["key"], answer=["a"])
+        assert failed.status == 507 and "Not saved" in failed.body["detail"]
+        assert server.view()["row"] == row
+        assert server.act("add", label="c").status == 200
+    assert [own["label"] for own in logged("add")] == ["a", "b", "c"] and not logged()
+
+
+def test_renaming_and_merging_reach_the_tables_own_labels_and_can_be_undone():
+    write("texts.tsv", "text\ttag\none\tBug\ntwo\tbug \nthree\tidea\nfour\t\nfive\t\n")
+    with labelling("--labels", "wish") as server:
+        server.answer(lambda text: ["wish"])
+        assert server.act("rename", label="wish", to="IDEA").body["labels"] == [
+            ["Bug", 2],
+            ["idea", 2],
+        ]
+        assert server.act("answer", key=server.view()["row"]["key"], answer=["wish"]).status == 409
+        assert len(server.act("undo").body["labels"]) == 3
+        server.act("rename", label="bug", to="=fault")
+        server.act("rename", label="idea", to="wish")
+        server.end()
+    with labelling("--labels", "wish", "--out", "out.csv") as server:
+        server.end()
+    assert list(pd.read_csv("out.csv").tag) == ["'=fault", "'=fault", "wish", "wish"]
+
+
+def test_search_skip_and_several_labels(cli):
+    with labelling("--multi-label", *LABELS) as server:
+        found = server.view(more="&search=OSLO+rain")
+        assert 0 < found["matches"] < 20 and "rain in oslo" in found["row"]["text"]
+        after = server.act("skip", key=found["row"]["key"], search="oslo rain").body
+        assert after["matches"] == found["matches"] - 1
+        server.answer(lambda text: sorted({TRUTH[text], "music"}), 20)
+        server.answer(lambda text: [], 1)
+        server.learnt()
+        assert server.view("new")["row"]["guess"] is not None or server.view("next")["row"]["guess"]
+        command = server.end()
+    assert "micro_f1" in cli(*shlex.split(command)[1:], "template=linear").out
+
+
+def test_spans_are_suggested_and_trained_on(cli):
+    notes = sample("spans")
+    truth = dict(zip(notes.text, map(json.loads, notes.spans), strict=True))
+    write(
+        "texts.tsv",
+        notes.rename(columns={"spans": "tag"}).assign(tag=lambda t: t.tag.where(t.index < 80, "")),
+    )
+    with labelling("--problem", "spans", model=("--set", "training.epochs=6")) as server:
+        server.learnt()
+        rows = [row for row in server.answer(truth.get, 6) if not row["is_random"]]
+        assert any(span in truth[row["text"]] for row in rows for span in row["guess"])
+        assert (
+            server.act("answer", key=server.view()["row"]["key"], answer=[[0, 999, "place"]]).status
+            == 422
+        )
+        command = server.end()
+    assert "span_f1" in cli(*shlex.split(command)[1:], "training.epochs=1").out
+
+
+def test_a_review_goes_through_the_suspects_of_audit(cli):
+    rows = ROWS[["text"]].assign(tag=ROWS.intent)
+    rows.loc[7, "tag"] = wrong = "music" if TRUTH[rows.text[7]] != "music" else "weather"
+    keys = config_for(
+        "classification", data={"train": write("texts.tsv", rows)}, target="tag", template="linear"
+    )
+    assert cli("audit", "--conf", write("c.json", keys), "--out", "suspects.xlsx").status == 0
+    with labelling("--review", "suspects.xlsx") as server:
+        (row,) = server.answer(truly)
+        assert (row["text"], row["answer"], row["guess"]) == (
+            rows.text[7],
+            [wrong],
+            truly(row["text"]),
+        )
+        server.end()
+    assert list(read_tsv("texts.tag.tsv").tag) == list(ROWS.intent)
+
+
+def test_other_sites_can_neither_read_nor_write():
+    with labelling(*LABELS) as server:
+        adding = {"id": "1", "tab": "a", "do": "add", "label": "planted"}
+        for headers in (
+            {"Host": "example.org"},
+            {"Origin": "http://example.org"},
+            {"Origin": "null"},
+            {"Sec-Fetch-Site": "cross-site"},
+        ):
+            assert server.call("/view", **headers).status == 403
+            assert (
+                server.call(
+                    "/act", adding, **headers, **{"Content-Type": "application/json"}
+                ).status
+                == 403
+            )
+        assert server.call("/act", adding, **{"Content-Type": "text/plain"}).status == 415
+        for body in ("[]", "{", '{"id": 1}'):
+            assert server.call("/act", body, **{"Content-Type": "application/json"}).status == 400
+        assert server.act("answer", key="nothing", answer=[[]]).status == 409
+    assert "planted" not in LOG.read_text()
+
+
+def test_it_replaces_no_file_of_the_users(refused):
+    command = ("label", "texts.tsv", "--target", "tag", "--port", 0)
+    assert "an input" in refused(*command, "--out", "texts.tsv", "--force")
+    assert "no line of a log" in refused(*command, "--log", write("mine.jsonl", '{"a": 1}'))
+    assert Path("mine.jsonl").read_text() == '{"a": 1}'
+    with labelling(*LABELS) as server:
+        server.answer(truly)
+        server.end()
+    assert "one class" in refused(*command, "--problem", "spans")
+    write("texts.tag.tsv", Path("texts.tag.tsv").read_text() + "typed by hand\t\tmusic\n")
+    assert "--force" in refused(*command)
+
+
+def test_a_stored_log_opens():
+    shutil.copytree(stored_fixture("labelling"), ".", dirs_exist_ok=True)
+    with labelling("--out", "today.tsv") as server:
+        server.end()
+    assert Path("today.tsv").read_text() == Path("texts.tag.tsv").read_text()
