@@ -19,7 +19,7 @@ def test_a_taggers_spans_are_marked_in_raw_text(tagger):
     with serving(tagger) as server, opened(f"{server.address}/") as page:
         ask(page, f"get me to oslo, {MARKUP}")
         expect(page.locator("mark").first).to_contain_text("oslo")
-        assert "<img src" in page.inner_text("#answer")
+        assert "src=x onerror" in page.inner_text("#answer")
         assert page.locator("img").count() == 0
 
 

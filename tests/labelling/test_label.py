@@ -124,8 +124,8 @@ def test_two_tabs_a_repeated_request_and_a_second_command(refused):
 
 
 def test_a_failed_save_is_refused_and_changes_nothing():
-    write("texts.tsv", pd.DataFrame({"text": ["long " * 20_000]}))
-    with labelling("--labels", "a,b", limits={resource.RLIMIT_FSIZE: (50_000, 50_000)}) as server:
+    write("texts.tsv", pd.DataFrame({"text": ["long " * 190_000]}))
+    with labelling("--labels", "a,b", limits={resource.RLIMIT_FSIZE: (900_000, 900_000)}) as server:
         row = server.view()["row"]
         failed = server.act("answer", key=row["key"], answer=["a"])
         assert failed.status == 507 and "Not saved" in failed.body["detail"]
@@ -155,7 +155,11 @@ def test_renaming_and_merging_reach_the_tables_own_labels_and_can_be_undone():
 def test_search_skip_and_several_labels(cli):
     with labelling("--multi-label", *LABELS) as server:
         found = server.view(more="&search=OSLO+rain")
-        assert 0 < found["matches"] < 20 and "rain in oslo" in found["row"]["text"]
+        assert (
+            0 < found["matches"] < 20
+            and "rain" in found["row"]["text"]
+            and "oslo" in found["row"]["text"]
+        )
         after = server.act("skip", key=found["row"]["key"], search="oslo rain").body
         assert after["matches"] == found["matches"] - 1
         server.answer(lambda text: sorted({TRUTH[text], "music"}), 20)

@@ -63,7 +63,8 @@ def test_spans_after_an_emoji_by_mouse_and_by_keyboard():
             page.keyboard.press(key)
         left, top, right = page.evaluate(
             """() => {
-                const node = document.querySelector("#text").lastChild.firstChild, range = new Range();
+                const node = document.querySelector("#text").lastChild.firstChild;
+                const range = new Range();
                 range.setStart(node, node.data.indexOf("ew Y"));
                 range.setEnd(node, node.data.indexOf("k."));
                 const box = range.getBoundingClientRect();
