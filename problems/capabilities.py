@@ -22,6 +22,8 @@ Step = Callable[[Arrays], Arrays]
 Mark = tuple[int, int, str]
 """The characters from one offset up to another, and their label."""
 COUNTERPARTS = ("positive", "negative")
+SUSPECT = 0.5
+"""Past this suspicion, a model prefers another answer to the label."""
 MIN_CONFIDENCE = "min_confidence"
 Precision = Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)]
 
@@ -168,6 +170,10 @@ class Auditable(Problem):
     @abstractmethod
     def suspicions(self, gold: Any, decoded: Any) -> Array:
         """For each row, from 0 to 1: how firmly the answer contradicts its label."""
+
+    def rescaled(self, suspicions: Array) -> Array:
+        """Where those need all rows to have a scale, the final ones. An unlabelled row has NaN."""
+        return suspicions
 
 
 class Blendable(Problem):

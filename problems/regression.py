@@ -98,9 +98,12 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
         return Outcome(gold[known], decoded[known])
 
     def suspicions(self, gold: Array, decoded: Array) -> Array:
+        return abs(gold - decoded)
+
+    def rescaled(self, suspicions: Array) -> Array:
         """It is a half where the error is three times the typical one."""
-        errors = abs(gold - decoded)
-        typical = 1.48 * np.nanmedian(errors) + 1e-9 * self.state["spread"]  # a robust deviation
+        errors = suspicions
+        typical = 1.48 * np.nanmedian(errors) + 1e-9 * np.nanmax(errors) + 1e-30  # as a deviation
         return errors**2 / (errors**2 + (3 * typical) ** 2)
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:

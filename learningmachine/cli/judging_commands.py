@@ -6,7 +6,7 @@ from pathlib import Path
 
 from learningmachine.config.loading import changed_data_section
 from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
-from learningmachine.data.tables.writing import output_format, write_file
+from learningmachine.data.tables.writing import check_table_format, write_file
 from learningmachine.errors import UserError, quoted
 from learningmachine.files import to_json, write_text
 from learningmachine.registry import run_plugins
@@ -27,8 +27,9 @@ def audit(options: Namespace) -> None:
     from learningmachine.inspection.auditing import Audit
 
     config, out = options.config, options.out
-    if output_format(out) in ("conll", "conllu"):
-        raise UserError(f"{out}: CoNLL has no place for these columns. Write .xlsx, .csv or .tsv.")
+    check_table_format(
+        out, has_spans=any(own.problem == "spans" for own in config.targets.values())
+    )
     check_output(out, config.files, replace=options.force)  # a person may have worked in it
     found = Audit(config, options.folds)
     write_file([found.table()], out)

@@ -13,6 +13,7 @@ from learningmachine.config.loading import load_config, reading_keys
 from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
 from learningmachine.data.tables.table import fold
+from learningmachine.data.tables.writing import check_table_format
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, quoted
 from learningmachine.labelling.journal import Journal
@@ -53,6 +54,7 @@ def label(options: Namespace) -> None:
     with Journal.opened(path) as journal:
         pool = Pool(data, settings, task := _task(options, settings, journal))
         usual = _beside(data, task.target, "jsonl" if task.kind == "spans" else "tsv")
+        check_table_format(options.out or usual, has_spans=task.kind == "spans")
         results = Results(options.out or usual, journal, reads, force=options.force)
         suspects = pool.suspects(options.review) if options.review else {}
         session = Session(pool, journal, suspects)

@@ -19,7 +19,7 @@ from learningmachine.config.sections import (
 )
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import located
-from learningmachine.options import options_of
+from learningmachine.options import as_list, options_of
 
 Section = TypeVar("Section")
 
@@ -135,6 +135,11 @@ class Config:
     def name(self) -> str:
         """What a table of several models calls this one."""
         return self.template or "as given"
+
+    def trained_on(self, files: list[Path]) -> list[Path]:
+        """Those that have the name of a training file, which is all that a stored config knows."""
+        names = {path.name for path in as_list(self.data.train or [])}
+        return [path for path in files if path.name in names]
 
     def where(self, *path: str | int) -> str:
         """The file, line and key at which a value was written."""

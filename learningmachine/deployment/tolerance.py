@@ -12,7 +12,6 @@ from learningmachine.config.description import find_model
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
-from learningmachine.options import as_list
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import score
@@ -65,8 +64,7 @@ class Tolerance:
     def _given_rows(self, model: Model) -> list[Table]:
         if not self.data:
             return []
-        trained_on = {path.name for path in as_list(model.config.data.train or [])}
-        for path in (path for path in self.data if path.name in trained_on):
+        for path in model.config.trained_on(self.data):
             log.warning("%s: a file of this name was trained on, whose rows hide a loss.", path)
         return [own.table for own in read_labelled(self.data, model.config.data, model.processor)]
 

@@ -6,15 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.config import Config
+from learningmachine.config.description import find_model
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
+from learningmachine.data.tables.reading import files_of
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
@@ -24,16 +26,16 @@ from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Answered, calibrated
-from learningmachine.problems.capabilities import Auditable
+from learningmachine.problems.capabilities import SUSPECT, Auditable
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.evidence import confusions_of
+from learningmachine.storage.model_folder import load_config_of
 from learningmachine.training import run
 from learningmachine.training.preparation import check_before_reading
 
 log = logging.getLogger(__name__)
 
-SUSPECT = 0.5
-"""Past this suspicion, the model prefers another answer."""
+_ADDED = ("file", "line", "suggested", "suspicion", "conflicts_with")
 _PAIRS_SHOWN, _FEWEST_CONFUSIONS = 5, 3
 
 
@@ -63,6 +65,13 @@ class Audit:
                 f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
                 " these labels, look at the mistakes in the report."
             )
+        for column in self._bare.wanted(labels=True).required:
+            if fold(column) in _ADDED:
+                raise UserError(
+                    f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
+                    " Rename yours."
+                )
+        _warn_if_seen(config)
         self._chunks = list(self._read())
         count = sum(map(len, self._chunks))
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
@@ -71,6 +80,8 @@ class Audit:
                 log.info("Fold %d of %d", number, folds)
                 with located(f"Fold {number} of {folds}"):
                     self._judge((number, folds), Path(scratch, "run"))
+        for name, found in self._found.items():
+            found.suspicions = cast(Auditable, plan.problems[name]).rescaled(found.suspicions)
         self._conflicts = self._conflicting()
 
     def table(self) -> Table:
@@ -185,6 +196,17 @@ class Audit:
             for label, rows in labels.items()
             for number, _ in rows
         }
+
+
+def _warn_if_seen(config: Config) -> None:
+    teacher = config.training.teacher
+    for folder in filter(None, [config.training.init_from, teacher and teacher.model]):
+        for path in load_config_of(find_model(folder)).trained_on(
+            files_of(config.data.train or [])
+        ):
+            log.warning(
+                "%s: %s has learnt a file of this name, and hides its errors.", path, folder
+            )
 
 
 def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:

@@ -22,7 +22,8 @@ class Answers:
     """The labels of the table are a start. Events that were undone are passed over."""
 
     def __init__(self, pool: Pool) -> None:
-        self._is_spans = pool.task.kind == "spans"
+        self._is_spans, self.labels_in = pool.task.kind == "spans", pool.task.labels_in
+        self._first_labels = sorted(pool.labels)
         self._of_the_table = Counter(n for own in pool.given.values() for n in self.labels_in(own))
         self.replay([])
 
@@ -33,15 +34,18 @@ class Answers:
         self.by_key: dict[str, Given] = {}
         """In the order in which they were first answered."""
         self.skipped: set[str] = set()
+        self.reviewed: set[str] = set()
         self.undone = {event["of"] for event in events if event["do"] == "undo"}
         self._now_called: dict[str, str] = {}
-        self._add(sorted(self._of_the_table))
+        self._add(self._first_labels)
         for event in events:
             if event["id"] not in self.undone:
                 self.apply(event)
 
     def apply(self, event: Event) -> None:
         """Take one more event, other than an undo."""
+        if event.get("reviewed"):
+            self.reviewed.add(event["key"])
         match event["do"]:
             case "answer":
                 self._add(self.labels_in(event["answer"]))
@@ -59,10 +63,6 @@ class Answers:
     def renamed(self, answer: Answer) -> Answer:
         """One of the table's own, under today's names."""
         return self._respelt(answer, self._now_called)
-
-    def labels_in(self, answer: Answer) -> list[str]:
-        """Those of its spans, or else itself."""
-        return [span[2] for span in answer] if self._is_spans else answer
 
     def counts(self, pool: Pool) -> dict[str, int]:
         """How often each label is used."""

@@ -22,8 +22,9 @@ from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.labels import FROM_THE_DATA
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.training import run
-from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.conjugate_gradients import Design
 from learningmachine.training.few_shot import FewShot
+from learningmachine.training.label_solving import LabelSolver
 
 Examples = list[tuple[str, Answer]]
 
@@ -91,25 +92,13 @@ class LabelLearner:
         features = self._features([*(text for text, _ in examples), *unlabelled])
         shape = len(features), len(labels)
         targets = sparse().csr_array((np.ones(len(cells), "f"), np.transpose(cells)), shape=shape)
-        weights, prototypes = 1.0 * (np.arange(len(features)) < len(examples)), None
-        if self._encoder:
-            few_shot = FewShot(features.parts[1], len(unlabelled))
-            targets, weights, prototypes = few_shot.lesson(targets, weights)
-        cfg = self._solver
-        assert cfg
+        assert self._solver
         with Design([features], self._head.expansion(), self._scratch) as design:
-            costs, factors = cfg.c * weights, np.ones(len(labels), "f")
-            found = solve(
-                design,
-                targets,
-                costs,
-                factors,
-                hinge=True,
-                tolerance=cfg.tolerance,
-                max_iterations=cfg.max_iterations,
-            )
-        if prototypes is not None and not self._multi_label:
-            found.weights[:, -prototypes.shape[1] :] += prototypes
+            solver = LabelSolver(design, self._solver, self._multi_label, np.ones(len(labels)))
+            for part, columns in self._head.encoders:
+                few_shot = FewShot(features.parts[part], len(unlabelled))
+                solver = solver._replace(few_shot=few_shot, encoder=columns)
+            found = solver.solution(targets, 1.0 * (np.arange(len(features)) < len(examples)))
 
         def guess(texts: list[str]) -> Guesses:
             own = self._features(texts)

@@ -9,11 +9,12 @@ from typing import Any, Literal
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.cells import as_labels, as_name, as_text
+from learningmachine.data.tables.cells import as_labels, as_name, as_text, is_multi_hot
 from learningmachine.data.tables.reading import read_tables
 from learningmachine.data.tables.span_cells import as_spans
 from learningmachine.data.tables.table import Table, find_column, fold
 from learningmachine.errors import Mistakes, UserError, quoted
+from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, or_fault
 
 Kind = Literal["classes", "labels", "spans"]
@@ -22,7 +23,8 @@ Answer = list[Any]
 
 ONE_IN = 7
 """So many texts hold one of the random share, which no model learns from or chooses."""
-_ROWS_TO_CHOOSE_BY, _SUSPECT = 200, 0.5
+FEWEST_TESTS = 10
+_ROWS_TO_CHOOSE_BY = 200
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,14 @@ class Task:
             return spans if spans is None else [list(span[:3]) for span in spans]
         if self.kind == "labels":
             labels = as_labels(cell, ",")
+            if labels and is_multi_hot(labels):
+                raise UserError("this cell has a 0 or a 1 for each label. Write their names.")
             return labels if labels is None else [name.strip() for name in labels]
         return [name] if (name := as_name(cell)) else None
+
+    def labels_in(self, answer: Answer) -> list[str]:
+        """Those of its spans, or else itself."""
+        return [span[2] for span in answer] if self.kind == "spans" else answer
 
     def cell_of(self, answer: Answer) -> Any:
         """An answer as `train` reads it."""
@@ -87,6 +95,8 @@ class Pool:
     def __init__(self, path: Path, settings: DataSection, task: Task) -> None:
         self.task, self.texts = task, dict[str, str]()
         self.given: dict[str, Answer] = {}
+        self.labels: set[str] = set()
+        """Those of any row, also of one whose text is empty or came before."""
         self._tables: list[tuple[Table, list[str], list[Any]]] = []
         mistakes, count = Mistakes(), 0
         for table in read_tables(path, settings, Wanted([task.input], [task.target], False)):
@@ -114,16 +124,14 @@ class Pool:
             found = [own for own in found if word in own[1]]
         return [key for key, _ in found]
 
-    def labelled(
-        self, answers: dict[str, Answer], renamed: Callable[[Answer], Answer]
-    ) -> Iterator[Table]:
-        """The rows that have one of the `answers`, or else a label of their own."""
+    def labelled(self, answer_of: Callable[[str, Answer | None], Answer | None]) -> Iterator[Table]:
+        """The rows that get an answer, from their key and their own label or else a twin's."""
         for table, keys, given in self._tables:
-            own = {
-                row: answers[key] if key in answers else renamed(given[row])
-                for row, key in enumerate(keys)
-                if key in answers or isinstance(given[row], list)
-            }
+            found = (
+                answer_of(key, cell if isinstance(cell, list) else self.given.get(key))
+                for key, cell in zip(keys, given, strict=True)
+            )
+            own = {row: answer for row, answer in enumerate(found) if answer is not None}
             some, cells = table.take(own), list(map(self.task.cell_of, own.values()))
             place = find_column(table.header, self.task.target, table.source)
             if place is None:
@@ -149,7 +157,7 @@ class Pool:
             ):
                 # In CSV, a text that looks like a formula has gained a quote.
                 keys = [key for key in map(task.key_of, (text, text[1:])) if key in self.texts]
-                if keys and suspicion > _SUSPECT:
+                if keys and suspicion > SUSPECT:
                     (answer,) = or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
                     found.setdefault(keys[0], answer if isinstance(answer, list) else [])
         if not found:
@@ -163,6 +171,7 @@ class Pool:
         if table.has(task.target):
             given = list(or_fault(task.answer_in, table.cells(task.target), texts))
         for key, text, answer in zip(keys, texts, given, strict=True):
+            self.labels.update(task.labels_in(answer) if isinstance(answer, list) else [])
             if key:
                 self.texts.setdefault(key, text)
                 if isinstance(answer, list):

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from learningmachine.errors import counted
+from learningmachine.labelling.pool import FEWEST_TESTS
 from learningmachine.labelling.session import Session
 from learningmachine.reports import plots
 from learningmachine.reports.wording import percent
 
-_FEWEST_TESTS, _TESTS_TO_ADVISE, _SMALL_GAIN = 10, 50, 0.02
+_TESTS_TO_ADVISE, _SMALL_GAIN = 50, 0.02
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
@@ -26,9 +27,9 @@ def progress_of(session: Session) -> dict[str, Any]:
     labelled = len(pool.given) + sum(key not in pool.given for key in answers.by_key)
     count = f"{labelled:,} of {len(pool.texts):,} texts have a label."
     found = {"count": f"{counted(len(answers.by_key), 'answer')}. {count}", "note": reply.note}
-    if reply.tests < _FEWEST_TESTS or not reply.curve:
+    if reply.tests < FEWEST_TESTS or not reply.curve:
         done = sum(own.is_random for own in answers.by_key.values())
-        waiting = f"A score shows after {_FEWEST_TESTS} random texts. You have answered {done}."
+        waiting = f"A score shows after {FEWEST_TESTS} random texts. You have answered {done}."
         return found | {"score": waiting}
     metric, (size, score) = "accuracy" if pool.task.kind == "classes" else "F1", reply.curve[-1]
     low, high = (f"{own:.0%}" for own in wilson(score, reply.tests))

@@ -2,19 +2,19 @@
 
 import shlex
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from learningmachine.config.formatting import as_line
 from learningmachine.data.tables.table import Table, fold
-from learningmachine.data.tables.writing import output_format, write_file
+from learningmachine.data.tables.writing import write_file
 from learningmachine.errors import UserError
 from learningmachine.files import digest_of, remove
 from learningmachine.labelling.journal import Journal
+from learningmachine.labelling.pool import FEWEST_TESTS, Answer
 from learningmachine.labelling.session import Session
 from learningmachine.storage.outputs import check_output
-
-_FEWEST_TESTS = 10
 
 
 class Results:
@@ -24,8 +24,6 @@ class Results:
     """
 
     def __init__(self, out: Path, journal: Journal, reads: list[Path], *, force: bool) -> None:
-        if output_format(out) in ("conll", "conllu"):
-            raise UserError(f"{out}: CoNLL cannot hold these rows. Write .tsv, .jsonl or .xlsx.")
         self.out, self.tests = out, out.with_stem(f"{out.stem}.test")
         self._journal = journal
         self._ours = self._noted
@@ -38,22 +36,30 @@ class Results:
     def write(self, session: Session) -> None:
         """Each file is replaced whole."""
         by_key, pool = session.answers.by_key, session.pool
-        answers = {key: own.answer for key, own in by_key.items()}
-        tables = list(pool.labelled(answers, session.answers.renamed))
+
+        def answer_of(key: str, own: Answer | None) -> Answer | None:
+            if key in by_key:
+                return by_key[key].answer
+            return None if own is None else session.answers.renamed(own)
+
+        at_random = {key: own.answer for key, own in by_key.items() if own.is_random}
+        tables = list(pool.labelled(answer_of))
         header = max((table.header for table in tables), key=len)
 
-        def rows_of(keys: list[str]) -> Table:
+        def rows_of(keys: Iterable[str]) -> Table:
+            """Those whose text the data has no longer."""
+            gone = [by_key[key] for key in keys if key not in pool.texts]
             cells: dict[str, list[Any]] = {
-                fold(pool.task.input): [by_key[key].text for key in keys],
-                fold(pool.task.target): [pool.task.cell_of(answers[key]) for key in keys],
+                fold(pool.task.input): [own.text for own in gone],
+                fold(pool.task.target): [pool.task.cell_of(own.answer) for own in gone],
             }
-            columns = [cells.get(fold(name), [""] * len(keys)) for name in header]
-            return Table("", header, columns, list(range(len(keys))))
+            columns = [cells.get(fold(name), [""] * len(gone)) for name in header]
+            return Table("", header, columns, list(range(len(gone))))
 
-        gone = rows_of([key for key in by_key if key not in pool.texts])  # from the data, since
-        self._replace(self.out, [rows_of([]), *tables, gone])
-        if (keys := [key for key, own in by_key.items() if own.is_random]) or self.tests.exists():
-            self._replace(self.tests, [rows_of(keys)])
+        self._replace(self.out, [rows_of([]), *tables, rows_of(by_key)])
+        if at_random or self.tests.exists():
+            tests = pool.labelled(lambda key, _: at_random.get(key))
+            self._replace(self.tests, [rows_of([]), *tests, rows_of(at_random)])
 
     def command(self, session: Session, template: str | None) -> str:
         """With enough of them, the random rows are its test rows, and it does not learn them."""
@@ -64,7 +70,7 @@ class Results:
         ]
         if task.kind == "labels":
             changes.append(f"target={_value({'column': task.target, 'multi_label': True})}")
-        if sum(own.is_random for own in session.answers.by_key.values()) >= _FEWEST_TESTS:
+        if sum(own.is_random for own in session.answers.by_key.values()) >= FEWEST_TESTS:
             changes += [f"data.{key}={_value(str(self.tests))}" for key in ("test", "exclude")]
         problem = "spans" if task.kind == "spans" else "classification"
         words = ["--data", str(self.out), "--target", task.target, "--problem", problem]

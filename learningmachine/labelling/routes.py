@@ -40,7 +40,8 @@ def application(session: Session, worker: Worker, finish: Callable[[], str]) -> 
     async def act(request: web.Request) -> web.Response:
         action = _action_in(await body_of(request, _MOST_BYTES))
         back = session.act(action)
-        return _json(session.view(action["tab"], str(action.get("search") or ""), back))
+        view = session.view(action["tab"], str(action.get("search") or ""), back)
+        return _json(view | {"named": session.spelling_of(action.get("to", action.get("label")))})
 
     async def history(request: web.Request) -> web.Response:
         return _json(session.history(request.query.get("search", "")))

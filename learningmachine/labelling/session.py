@@ -68,6 +68,7 @@ class Session:
             return None
         event = {"id": action["id"], "tab": action["tab"], "do": action["do"]}
         event |= self._details(action)
+        event |= {"reviewed": True} if event.get("key") in self._suspects else {}
         try:
             self.journal.append(event)
         except OSError as error:
@@ -83,6 +84,10 @@ class Session:
         if event["do"] in ("answer", "skip"):
             self._shown.pop(action["tab"], None)
         return event.get("back") if self._text_of(event.get("back") or "") else None
+
+    def spelling_of(self, label: object) -> str | None:
+        """How the labels spell a name, if they have it."""
+        return self.answers.labels.get(fold(" ".join(str(label).split())))
 
     def history(self, query: str) -> list[dict[str, Any]]:
         """The latest answers whose text or labels have every word of a search."""
@@ -115,6 +120,8 @@ class Session:
         )
 
     def _is_open(self, key: str) -> bool:
+        if key in self._suspects:  # it may have been answered before it was audited
+            return key not in self.answers.reviewed
         return key not in self.answers.by_key and key not in self.answers.skipped
 
     def _is_random(self, key: str) -> bool:
@@ -158,6 +165,7 @@ class Session:
             "is_random": self._is_random(key),
             "answer": answer,
             "replaces": earlier and earlier.event,
+            "is_open": self._is_open(key),
             "guess": guess,
             "suggestions": suggestions,
         }

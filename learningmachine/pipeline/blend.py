@@ -15,7 +15,7 @@ from learningmachine.pipeline.scores import Answered, Calibration, Predictions
 from learningmachine.problems.capabilities import Blendable, classes_of
 from learningmachine.problems.problem import PredictOptions, Problem
 
-_OF_THE_JUDGE = "its.judge"  # beside the pooled answers: those of the member that tells novelty
+_FOR_NOVELTY = "its.novelty"  # beside the pooled answers: those of the member that tells novelty
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Blend(Model):
             self._with_losses(
                 own[0]._replace(
                     decoded=self._pooled([a.decoded for a in own]),
-                    familiar=own[self._judge].familiar,
+                    familiar=own[self._novelty_member].familiar,
                 )
             )
             for own in zip(*(member.chunks for member in predictions), strict=True)
@@ -74,18 +74,18 @@ class Blend(Model):
             return [_problem(own, name).as_calibrated(decoded[name]) for own, decoded in pairs]
 
         pooled = {n: _problem(self, n).pooled(calibrated(n), self.weights) for n in self.problems}
-        return pooled | {_OF_THE_JUDGE: answers[self._judge]}
+        return pooled | {_FOR_NOVELTY: answers[self._novelty_member]}
 
     @property
-    def _judge(self) -> int:
+    def _novelty_member(self) -> int:
         """A network's vector tells novel rows better than a linear model's scores."""
         merits = [(bool(own.novelty), own.config.needs_torch) for own in self.models]
         return merits.index(max(merits))
 
     def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:
-        judge = self.models[self._judge]
-        own = _parsed(judge, rows, PredictOptions()) if self._judge else rows
-        return judge.novelty_of(own, decoded[_OF_THE_JUDGE], some)
+        member = self.models[self._novelty_member]
+        own = _parsed(member, rows, PredictOptions()) if self._novelty_member else rows
+        return member.novelty_of(own, decoded[_FOR_NOVELTY], some)
 
     def _with_losses(self, answered: Answered) -> Answered:
         losses = {

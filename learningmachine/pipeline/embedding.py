@@ -13,7 +13,7 @@ from learningmachine.data.tables.reading import Source
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError
 from learningmachine.pipeline.corpus import read_inputs
-from learningmachine.pipeline.indexing import retrieval_of
+from learningmachine.pipeline.indexing import for_candidates, retrieval_of
 from learningmachine.pipeline.model import Model
 
 
@@ -44,7 +44,7 @@ def embed(
     if as_candidates and not problem:
         raise UserError("only retrieval has candidates. Embed these rows as they are.")
     if problem:
-        wanted = Wanted([problem.column], [], False)
+        wanted, cfg = Wanted([problem.column], [], False), for_candidates(cfg)
         inputs = {problem.input: replace(inputs[problem.input], column=problem.column)}
     for rows in read_inputs(source, cfg, wanted, inputs):
         read = problem.as_rows(rows.table.texts(problem.column)) if problem else rows

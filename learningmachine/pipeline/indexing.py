@@ -42,9 +42,14 @@ def with_candidates(processor: Processor, stored: dict[str, Any]) -> Processor:
     return replace(processor, problems={problem.name: problem})
 
 
+def for_candidates(cfg: DataSection) -> DataSection:
+    """`data.columns` is about the pairs. A table of candidates has its header."""
+    return replace(cfg, columns=None, skip_header=False, sentence_column=None)
+
+
 def read_candidates(source: Source, cfg: DataSection, column: str) -> dict[str, Any]:
-    """A table of candidates. `data.columns` is about the pairs, so this one has its header."""
-    cfg = replace(cfg, columns=None, skip_header=False, sentence_column=None)
+    """A table of candidates."""
+    cfg = for_candidates(cfg)
 
     def tables() -> Iterator[Table]:
         for table in read_tables(source, cfg, Wanted([column], [], False)):
@@ -148,6 +153,12 @@ def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
             "candidates are for retrieval, which this model does not do. Leave them out."
         )
     stored = read_candidates(source, cfg, problem.column)
+    if problem.min_precision and stored["texts"] != problem.candidates.texts:
+        log.warning(
+            "%s: `min_precision` was measured among other candidates, and may not hold among these."
+            " Check it with `test --candidates`.",
+            name_of(source),
+        )
     return indexed(replace(model, processor=with_candidates(model.processor, stored)))
 
 

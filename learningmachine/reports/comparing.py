@@ -14,7 +14,6 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.options import as_list
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Chunk
@@ -70,8 +69,7 @@ def compare(
     targets = _shared_targets(models)
     metric = metric or next(iter(metrics_of(both[0].problems[targets[0]])))
     for name, model in zip(names, both, strict=True):
-        trained_on = {path.name for path in as_list(model.config.data.train or [])}
-        for path in (path for path in files if path.name in trained_on):
+        for path in model.config.trained_on(files):
             log.warning("%s: %s was trained on a file of this name, which flatters it.", path, name)
     first, second = (
         _answers(_scoring(model, target, metric), target, files, cfg)

@@ -3,7 +3,6 @@
 import json
 import logging
 import logging.handlers
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -87,7 +86,6 @@ class RunFolder:
         self.path, self.cache, self.events = path, path / "cache", path / "tensorboard"
         self.replacement, self.manifest = path / "replacement.partial", Manifest(path)
         self.candidates = (path / LEADERBOARD).parent
-        self.opened = time.monotonic()
         self.finishes_late = False
         """Whether the model is made over after its training, which `trained` then waits for."""
         self.report, self._log = path / REPORT, log

@@ -16,6 +16,7 @@ from learningmachine.pipeline.linear import LinearHead
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.scores import calibrate
+from learningmachine.problems.capabilities import MIN_CONFIDENCE
 from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
 from learningmachine.storage.quantization import is_worth_quantizing, quantized
@@ -77,6 +78,15 @@ def recalibrated(model: Model, held_out: list[Table]) -> Model:
     if isinstance(model, Blend):
         model = replace(model, calibration=calibrate(model.pooled(answers)))
     return model
+
+
+def without_promises(model: Model) -> Model:
+    """Its weights have changed, and no rows can back a `min_precision` anew. So it accepts none."""
+    calibration = {
+        name: {key: None if key == MIN_CONFIDENCE else value for key, value in own.items()}
+        for name, own in model.calibration.items()
+    }
+    return replace(model, calibration=calibration)
 
 
 def _with_members(model: Model, members: list[Model]) -> Model:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -30,7 +29,7 @@ from learningmachine.training.fit import Fit
 log = logging.getLogger(__name__)
 
 _NAMING_A_MODEL = {"template", "architecture", "blend"}
-_SECONDS_FOR_A_CURVE, _SHARE_FOR_A_CURVE = 0.5, 0.25
+_SECONDS_FOR_A_CURVE, _SECONDS_BESIDE_A_NETWORK = 0.5, 4.0
 
 
 def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
@@ -80,7 +79,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
             "targets": evidence_of(scored, verdicts),
             "warnings": warnings,
             "scored_rows": digest_of_rows(scored),
-            "learning_curve": None if config.auto else _learning_curve(fit, folder),
+            "learning_curve": None if config.auto else _learning_curve(fit),
         }
         folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
@@ -99,9 +98,10 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
         log.warning("%s", warning)
 
 
-def _learning_curve(fit: Fit, folder: RunFolder) -> dict[str, Any] | None:
+def _learning_curve(fit: Fit) -> dict[str, Any] | None:
     """That of the first metric, where it adds little to the run's time."""
-    seconds = max(_SECONDS_FOR_A_CURVE, _SHARE_FOR_A_CURVE * (time.monotonic() - folder.opened))
+    is_slow = any(member.config.needs_torch for member in fit.model.members)
+    seconds = _SECONDS_BESIDE_A_NETWORK if is_slow else _SECONDS_FOR_A_CURVE
     target, problem = next(iter(fit.model.problems.items()))
     name, metric = next(iter(metrics_of(problem).items()))
     key = fit.model.processor.key(target, name)

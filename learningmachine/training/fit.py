@@ -12,7 +12,7 @@ from learningmachine.pipeline.blend import Blend
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import Predictions, calibrate, score
 from learningmachine.storage import model_folder
-from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink
+from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink, without_promises
 from learningmachine.training.preparation import Prepared
 
 log = logging.getLogger(__name__)
@@ -63,8 +63,8 @@ def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:
         with atomic_folder(fit.folder, replacing=model_folder.CONTENTS) as draft:
             shrink(fit.model, fit.folder, draft, megabytes)
             model = model_folder.load_model(draft, config)
-            if data.holds_out:
-                model_folder.describe(draft, model := recalibrated(model, tables))
+            model = recalibrated(model, tables) if data.holds_out else without_promises(model)
+            model_folder.describe(draft, model)
     except TooLargeError as error:
         log.warning("%s: %s It is kept whole.", config.where("training", "megabytes"), error)
         return fit

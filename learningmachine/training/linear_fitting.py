@@ -1,7 +1,6 @@
 """The fitter of linear models. It needs no torch."""
 
 import logging
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,9 +28,10 @@ from learningmachine.pipeline.scores import (
 from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.storage import before_refit
-from learningmachine.training.conjugate_gradients import Design, solve
+from learningmachine.training.conjugate_gradients import Design, Solution, solve
 from learningmachine.training.few_shot import FewShot
 from learningmachine.training.fit import Fit
+from learningmachine.training.label_solving import LabelSolver
 from learningmachine.training.one_pass import OnePassFitter
 from learningmachine.training.preparation import Prepared, Setup
 
@@ -42,10 +42,9 @@ log = logging.getLogger(__name__)
 
 _KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_size", "device"}
 _KEYS_IN_USE |= {"megabytes", "sample"}
+_CELLS_A_SECOND, _COLUMNS_OF_OVERHEAD = 1e7, 8  # roughly, so that no clock decides what is reported
 _SHARES, _FEWEST_FOR_A_CURVE = (0.25, 0.5), 40
 _POSITIONS_A_BLOCK = 2**20
-# Margins as log-odds, roughly. Calibration starts from these.
-_OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
 _FOLD = Part("inputs", "its.fold")  # no layer's id holds a dot
 
 
@@ -102,8 +101,6 @@ class Solved:
     iterations: int
     encoders: "Network | None"
     """The torch network, if it has a frozen encoder."""
-    seconds: float
-    """What one solution took."""
 
     @cached_property
     def frozen(self) -> Arrays:
@@ -144,7 +141,17 @@ class Solved:
     def learning_curve(self, seconds: float) -> list[tuple[int, Predictions]]:
         """The validation with a quarter, a half and all of the examples, if that is so quick."""
         count, outside = len(self.folds), _outside_each(self.folds) or [self.folds >= 0]
-        cost = self.seconds * len(outside) * len(_SHARES)
+        positions = sum(
+            int(own.sizes.sum()) for own in (self.data.train, self.data.unlabelled) if own
+        )
+        columns = sum(len(classes_of(own)) for own in self.data.processor.problems.values())
+        cost = (
+            positions
+            * (columns + _COLUMNS_OF_OVERHEAD)
+            * len(outside)
+            * len(_SHARES)
+            / _CELLS_A_SECOND
+        )
         if not self.validates or count < _FEWEST_FOR_A_CURVE or cost > seconds:
             return []
         draws, curve = np.random.default_rng(0).permutation(count) / count, []
@@ -195,15 +202,11 @@ def solved_for(setup: Setup, data: Prepared) -> Solved:
     if refits := plan.config.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
         parts = [places >= 0, places < len(folds)]
-    began = time.perf_counter()
     weights, iterations = _weights(plan, data, sets, parts)
-    seconds = (time.perf_counter() - began) / len(parts)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
     unrefit = weights.pop() if refits else None
-    return Solved(
-        plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders, seconds
-    )
+    return Solved(plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders)
 
 
 def _outside_each(folds: Array) -> list[Array]:
@@ -271,44 +274,31 @@ def _solved(
     with Design(blocks(), head.expansion(), scratch) as design:
         targets = sparse().vstack([own for own, _ in labels], "csr")
         weights = np.concatenate([own for _, own in labels])
-        few_shot = FewShot(np.concatenate(vectors), unlabelled) if encoder else None
-        for part in parts:
-            lesson = few_shot.lesson(targets, weights * part) if few_shot else None
-            gold, costs = lesson[:2] if lesson else (targets, weights * part)
-            arrays, iterations = _solution(head, design, gold, costs, cfg)
-            # Where labels have a threshold each, prototypes rank rows worse than the solver alone.
-            if lesson and encoder and not isinstance(problem, MultiLabel):
-                arrays[head.weight][:, encoder[1]] += _OF_CLASSES * lesson.prototypes
-            yield arrays, iterations
-
-
-def _solution(
-    head: LinearHead, design: Design, targets: Matrix, weights: Array, cfg: SolverSection
-) -> tuple[Arrays, int]:
-    problem, costs = head.problem, cfg.c * weights
-    factors, scales = np.ones(targets.shape[1], np.float32), [1.0]
-    if isinstance(problem, Labelled):
-        with located(head.node.where()):
-            given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
-        if isinstance(problem, MultiLabel):
-            factors, scales = given, [_OF_LABELS]
+        if isinstance(problem, Labelled):
+            with located(head.node.where()):
+                given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
+            solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), given)
+            if encoder:
+                few_shot = FewShot(np.concatenate(vectors), unlabelled)
+                solver = solver._replace(few_shot=few_shot, encoder=encoder[1])
+            solutions = (solver.solution(targets, weights * part) for part in parts)
         else:
-            costs, scales = costs * (targets @ given), [_OF_CLASSES]
-            if len(given) == 2:  # the scores of one class are those of the other, negated
-                targets, scales = targets[:, [1]], [-_OF_TWO_CLASSES, _OF_TWO_CLASSES]
-    solution = solve(
+            solutions = (_ridge(design, targets, weights * part, cfg) for part in parts)
+        for found in solutions:
+            arrays = {head.weight: found.weights, head.bias: found.bias}
+            yield {n: np.ascontiguousarray(own) for n, own in arrays.items()}, found.iterations
+
+
+def _ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSection) -> Solution:
+    return solve(
         design,
         targets,
-        costs,
-        factors,
-        hinge=isinstance(problem, Labelled),
-        naive_bayes=cfg.naive_bayes,
+        cfg.c * weights,
+        np.ones(1, np.float32),
+        hinge=False,
         tolerance=cfg.tolerance,
         max_iterations=cfg.max_iterations,
     )
-    scale = np.array(scales, np.float32)[:, None]
-    arrays = {head.weight: solution.weights * scale, head.bias: solution.bias * scale[:, 0]}
-    return {name: np.ascontiguousarray(own) for name, own in arrays.items()}, solution.iterations
 
 
 def _blocks_of(sizes: Array) -> list[Array]:

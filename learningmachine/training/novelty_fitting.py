@@ -1,11 +1,14 @@
 """Give a fitted model what it needs to tell novel rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.examples import evaluation_order
+from learningmachine.data.rows import Rows
 from learningmachine.pipeline.corpus import input_keys
 from learningmachine.pipeline.model import Model, abstains
 from learningmachine.pipeline.novelty import (
@@ -16,7 +19,7 @@ from learningmachine.pipeline.novelty import (
     centroids_of,
 )
 from learningmachine.pipeline.processor import EMBEDDING
-from learningmachine.pipeline.scores import calibrate, score
+from learningmachine.pipeline.scores import Answered, calibrate, score
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import softmax
 from learningmachine.storage import model_folder
@@ -29,51 +32,66 @@ _ONE_IN = 5
 
 
 def with_novelty(fit: Fit, data: Prepared) -> Fit:
-    """It needs rows that the weights never saw. The stored model gains it too."""
-    model, sample = fit.model, fit.valid.sample
-    if fit.metrics.get("validated_on") == "train" or not sample:
+    """It needs rows that the weights never saw."""
+    model, words, vectors = fit.model, None, None
+    if fit.metrics.get("validated_on") == "train" or not fit.valid.sample:
         return fit
-    held = [np.ones(len(rows), bool) for rows, _ in sample]
-    words: Array | None = None
-    vectors: Array | None = None
-    if not data.holds_out:  # the answers are out of fold, but the outline must leave rows out too
-        held = [input_keys(rows) % _ONE_IN == 0 for rows, _ in sample]
+
+    def held_out(rows: Rows) -> Array:
+        """Answers that are out of fold will do, but the outline must leave some rows out too."""
+        return (input_keys(rows) % _ONE_IN == 0) | data.holds_out
+
+    step = -(-len(data.valid.sizes) // _MOST_EXAMPLES)
+    if not data.holds_out:
         known, parts = KnownWords(), []
-        for (rows, answered), own in zip(sample, held, strict=True):
-            known.add(rows[others := np.flatnonzero(~own)])
-            parts.append(model.outline_vectors(answered.decoded, others))
+        for rows, answered in _validated(fit, data):
+            known.add(rows[others := np.flatnonzero(~held_out(rows))])
+            parts.append(model.outline_vectors(answered.decoded, others[::step]))
         words, vectors = known.bits, _joined(parts)
     elif not model.config.retrieves:  # whose search tells how near a row is
-        words, vectors = (
-            data.known_words,
-            _training_vectors(model, data, EMBEDDING in sample[0][1].decoded),
-        )
-    if sum(own.sum() for own in held) < FEWEST_HELD_OUT:
-        return fit
+        has_embedding = EMBEDDING in fit.valid.sample[0][1].decoded
+        words, vectors = data.known_words, _training_vectors(model, data, has_embedding)
     centroids = None if vectors is None or not len(vectors) else centroids_of(vectors)
     outline = Novelty(words, centroids, Signs(None, None))
-    signs = [
-        replace(model, novelty=outline).signs(rows, answered.decoded, np.flatnonzero(own))
-        for (rows, answered), own in zip(sample, held, strict=True)
-        if own.any()
-    ]
+    outlined, signs, count = replace(model, novelty=outline), [], 0
+    for rows, answered in _validated(fit, data):
+        if len(some := np.flatnonzero(held_out(rows))[::step]):
+            signs.append(outlined.signs(rows, answered.decoded, some))
+            count += len(some)
+    if count < FEWEST_HELD_OUT:
+        return fit
     novelty = outline.beside(Signs(*(_joined(list(own)) for own in zip(*signs, strict=True))))
     fit = fit._replace(model=replace(model, novelty=novelty))
-    return _without_novel_answers(fit) if any(map(abstains, model.problems.values())) else fit
+    return _without_novel_answers(fit, data) if any(map(abstains, model.problems.values())) else fit
 
 
-def _without_novel_answers(fit: Fit) -> Fit:
+def _validated(fit: Fit, data: Prepared) -> Iterator[tuple[Rows, Answered]]:
+    """Each chunk with its rows. Those past the sample are read again."""
+    chunks, sample = list(fit.valid.chunks), fit.valid.sample
+    yield from sample
+    if chunks[len(sample) :]:
+        tables = islice(data.valid.tables(), len(sample), None)
+        yield from zip(map(data.valid.parse, tables), chunks[len(sample) :], strict=True)
+
+
+def _without_novel_answers(fit: Fit, data: Prepared) -> Fit:
     """Novel rows are not accepted, so the threshold and the scores must do without them."""
     model, valid = fit.model, fit.valid
-    sample = [
-        (rows, own._replace(familiar=model.familiar(rows, own.decoded)))
-        for rows, own in valid.sample
+    chunks = [
+        own._replace(familiar=model.familiar(rows, own.decoded))
+        for rows, own in _validated(fit, data)
     ]
-    chunks = [*(own for _, own in sample), *list(valid.chunks)[len(sample) :]]
+    sample = [(rows, own) for (rows, _), own in zip(valid.sample, chunks, strict=False)]
     valid = replace(valid, chunks=chunks, sample=sample)
     model = replace(model, calibration=calibrate(valid))
-    scores = score(valid, model.calibration, keep_nan="loss" in fit.metrics["valid"])
-    return fit._replace(model=model, valid=valid, metrics=fit.metrics | {"valid": scores})
+    keep_nan, metrics = "loss" in fit.metrics["valid"], dict(fit.metrics)
+    metrics["valid"] = score(valid, model.calibration, keep_nan=keep_nan)
+    if "monitor" in metrics:
+        metrics["monitor"] = {
+            name: score(model.predictions(rows), model.calibration, keep_nan=keep_nan)
+            for name, rows in data.monitored.items()
+        }
+    return fit._replace(model=model, valid=valid, metrics=metrics)
 
 
 def store_novelty(fit: Fit) -> None:

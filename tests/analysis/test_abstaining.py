@@ -155,3 +155,19 @@ def test_a_model_without_it_says_so(refused):
     assert "cannot tell novel rows" in refused(
         "predict", "--model", "old", "--data", rows, "--novelty"
     )
+
+
+def test_a_sorted_file_is_outlined_past_the_reports_sample(monkeypatch):
+    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 50)
+    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_SAMPLED", 100)
+    data = {"train": write("a.tsv", ROWS.sort_values("intent")), "hold_out": False}
+    machine = LearningMachine(config_for("classification", data=data, template="linear"))
+    machine.train()
+    assert (machine.predict(ROWS, novelty=True).novelty >= 0.98).mean() < 0.1
+
+
+def test_a_pruned_model_with_no_rows_to_back_it_promises_nothing():
+    data = {"train": SAMPLES / "requests.tsv", "hold_out": False}
+    keys = {"target": {"column": "intent", "min_precision": 0.9}, "training": {"megabytes": 0.02}}
+    LearningMachine(config_for("classification", data=data, template="linear", **keys)).train()
+    assert not LearningMachine.load("run").predict(ROWS).accepted.any()

@@ -248,3 +248,27 @@ def test_a_stored_log_opens():
     with labelling("--out", "today.tsv") as server:
         server.end()
     assert Path("today.tsv").read_text() == Path("texts.tag.tsv").read_text()
+
+
+def test_twins_keep_their_own_labels_or_share_one_and_none_is_both_tested_and_learnt(cli):
+    twins = pd.concat([ROWS[["text"]], ROWS[["text"]].map(str.upper)]).assign(tag="")
+    odd = pd.DataFrame({"text": ["refund", "Refund", "REFUND", ""], "tag": ["a", "b", "", "c"]})
+    write("texts.tsv", pd.concat([twins, odd]))
+    with labelling(*LABELS) as server:
+        server.answer(truly, 70)
+        server.end()
+    out, tests = read_tsv("texts.tag.tsv"), read_tsv("texts.tag.test.tsv")
+    assert list(out.tag[-4:]) == ["a", "b", "a", "c"]
+    assert not set(out.text[~out.text.isin(tests.text)].str.lower()) & set(tests.text.str.lower())
+
+
+def test_a_review_asks_again_about_an_answer_but_only_once():
+    with labelling(*LABELS) as server:
+        (row,) = server.answer(lambda text: ["music"])
+    write("suspects.tsv", f"text\tsuggested\tsuspicion\n{row['text']}\tweather\t0.9\n")
+    with labelling("--review", "suspects.tsv") as server:
+        again = server.view()["row"]
+        assert (again["key"], again["guess"]) == (row["key"], ["weather"])
+        server.act("answer", key=row["key"], answer=["weather"], replaces=again["replaces"])
+    with labelling("--review", "suspects.tsv") as server:
+        assert server.view()["suspects"] == 0

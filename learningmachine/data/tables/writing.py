@@ -44,6 +44,18 @@ def output_format(path: Path) -> str:
     return extension if extension in WRITTEN_FORMATS else "tsv"
 
 
+def check_table_format(path: Path, *, has_spans: bool) -> None:
+    """Refuse a format from which `train` would not get the rows back."""
+    unfit = dict.fromkeys(["conll", "conllu"], "CoNLL has no place for these columns")
+    unfit |= (
+        {"csv": "CSV puts a ' before some texts, which would shift their spans"}
+        if has_spans
+        else {}
+    )
+    if fault := unfit.get(output_format(path)):
+        raise UserError(f"{path}: {fault}. Write .xlsx, .tsv or .jsonl.")
+
+
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
     """Write a file whole or not at all. `raw` leaves CSV cells that a spreadsheet would run."""
     format_name = output_format(path)
