@@ -5,6 +5,7 @@ The other rows of train are the unlabelled ones. Times are of the whole command,
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -48,11 +49,25 @@ def setfit(python: Path, folder: Path, shots: int) -> tuple[float, float]:
     return 100 * float(printed.split()[-1]), time.perf_counter() - started
 
 
+def from_scratch(python: object, side: str, folder: Path, shots: int, seed: int) -> float:
+    """The accuracy of a peer that has no use for unlabelled rows."""
+    own, script = drawn(folder, shots, seed)[0], _SIDE.with_name(f"with_{side}.py")
+    test = pd.read_csv(folder / "test.tsv", sep="\t")
+    for name, rows in (("few", pd.read_csv(own / "few.csv")), ("test", test)):
+        lines = (f"{' '.join(text.split())}\t{label}\n" for text, label in rows.to_numpy())
+        (own / f"{name}.txt").write_text("text\tlabel\n" + "".join(lines), "utf-8")
+    for arguments in ("train few.txt peer", "predict peer test.txt answers.txt"):
+        subprocess.run([str(python), script, *arguments.split()], check=True, cwd=own)
+    answers = pd.read_csv(own / "answers.txt", sep="\t", quoting=3)
+    return 100 * (answers["prediction"] == test["category"]).mean()
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--shots", type=int, nargs="*", default=[0, 1, 5, 10])
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--setfit", type=Path, metavar="PYTHON", help="one that has setfit")
+    parser.add_argument("--fasttext", type=Path, metavar="PYTHON", help="one that has fasttext")
     options = parser.parse_args()
 
     print(
@@ -68,6 +83,10 @@ def main() -> None:
             print(
                 f"| {shots} | {test:.1f} | {each} | {folds:.1f} | {ece:.3f} | {cost} |", flush=True
             )
+        for side, python in (("sklearn", sys.executable), ("fasttext", options.fasttext)):
+            for shots in (1, 5, 10) if python else ():
+                each = [from_scratch(python, side, folder, shots, n) for n in range(options.draws)]
+                print(f"| {shots}, {side} | {np.mean(each):.1f} | {np.round(each, 1)} | | | | |")
         if options.setfit:
             score, seconds = setfit(options.setfit, folder, 10)
             print(f"| 10, SetFit | {score:.1f} | | | | {seconds:.0f} | |")

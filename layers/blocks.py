@@ -61,6 +61,16 @@ class Dense(nn.Linear):
         return product(input, self.weight, self.bias)
 
 
+def widest_float(device: torch.device) -> torch.dtype:
+    """Apple's GPUs have no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def in_float64(tensor: Tensor) -> Tensor:
+    """On the CPU, where its own device has none."""
+    return (tensor if widest_float(tensor.device) == torch.float64 else tensor.cpu()).double()
+
+
 def with_spare_rows(table: Tensor) -> Tensor:
     """Add rows that nothing reads. Each new size costs a new kernel, and so there are few sizes.
 

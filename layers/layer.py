@@ -15,6 +15,9 @@ class Component(nn.Module):
     def initialize(self) -> None:
         """Fetch the weights that training starts from. A stored model has no need of them."""
 
+    def prepare_to_train(self) -> None:
+        """Change what only training needs, now that the starting weights are in place."""
+
     def named_axes(self) -> NamedAxes:
         """For each tensor that is sized by the data: the word or label of each place on its first
         axes. By these, weights find their places in a model of other data.

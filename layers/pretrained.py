@@ -17,6 +17,7 @@ from learningmachine.data.text.subword_tokenizer import (
     settings_of,
 )
 from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.layers.adapters import add_adapters, drop_adapters
 from learningmachine.layers.blocks import Dense, Drop
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Spec, Text
@@ -45,12 +46,15 @@ def build(description: Description, kind: str) -> Any:
     return model.train()
 
 
-def load_weights(part: nn.Module, model: str | Path, kind: str, find: Any) -> None:
+def load_weights(
+    part: nn.Module, model: str | Path, kind: str, find: Any, commit: str | None = None
+) -> None:
     """Give `part` the published weights. `find` picks the same part out of a whole model."""
     with fetching(model) as transformers:
         whole, report = getattr(transformers, kind).from_pretrained(
             model,
-            config=transformers.AutoConfig.for_model(**settings_of(model, transformers)),
+            revision=commit,
+            config=transformers.AutoConfig.for_model(**settings_of(model, transformers, commit)),
             dtype=torch.float32,
             use_safetensors=True,
             output_loading_info=True,
@@ -72,12 +76,14 @@ class Pretrained(Layer):
 
     Args:
         model: Its name on the hub, or its folder. The saved model needs neither.
+        revision: The branch, tag or commit on the hub. The saved model records its commit.
         output: A vector for each word of the last text, from the mean of its pieces (`tokens`) or
             from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
             their `mean` or the `first`, or as the model's `sentence`-transformers files say: by
             their pooling, prefixes, length and normalising. With null, what the targets need.
         prefix: Text to put before the first input, in place of any of the model's own.
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
+        lora: Train only adapters of this rank (LoRA), which are merged into the saved weights.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows.
         truncate: Where it gives one vector: read only the first window.
@@ -96,17 +102,22 @@ class Pretrained(Layer):
         /,
         *,
         model: ModelName,
+        revision: Name | None = None,
         output: Output | None = None,
         prefix: str | None = None,
         freeze: bool | Count = False,
+        lora: Annotated[int, Rule(minimum=1, maximum=1024)] | None = None,
         window: Annotated[int, Rule(minimum=8)] = 512,
         truncate: bool = False,
         normalize: bool = False,
         apart: bool = False,
         attention_dropout: Rate | None = None,
     ) -> None:
+        if lora and freeze is not False:
+            raise UserError("`lora` freezes the model's own weights already. Remove `freeze`.")
         subwords: Subwords = text.featurizer
         settings = dict(subwords.state["config"])
+        settings |= dict.fromkeys(settings.keys() & {"use_cache"}, False)  # it writes nothing
         if attention_dropout is not None:
             settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
         transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
@@ -117,13 +128,22 @@ class Pretrained(Layer):
         self.transformer, self._model, self.constant = transformer, model, freeze is True
         self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
-        if freeze is not False:
-            for parameter in transformer.parameters() if self.constant else self._below(freeze):
+        self._commit, self._rank = subwords.state.get("commit"), lora
+        if self.constant or lora:
+            transformer.requires_grad_(False)
+        elif freeze is not False:
+            for parameter in self._below(freeze):
                 parameter.requires_grad_(False)
+        self._dropping = transformer.register_load_state_dict_pre_hook(drop_adapters)
         self.train()
 
     def initialize(self) -> None:
-        load_weights(self.transformer, self._model, "AutoModel", _encoder_of)
+        load_weights(self.transformer, self._model, "AutoModel", _encoder_of, self._commit)
+
+    def prepare_to_train(self) -> None:
+        if self._rank:
+            self._dropping.remove()
+            add_adapters(self.transformer, self._rank)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.constant)

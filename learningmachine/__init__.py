@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from learningmachine.errors import UserError
 
 if TYPE_CHECKING:
+    from learningmachine.estimators import TextClassifier, TextRegressor
     from learningmachine.layers.layer import Layer
     from learningmachine.layers.specs import Grid, Seq, Vector
     from learningmachine.layers.value import Value
@@ -23,6 +24,8 @@ __all__ = [
     "LearningMachine",
     "Run",
     "Seq",
+    "TextClassifier",
+    "TextRegressor",
     "UserError",
     "Value",
     "Vector",
@@ -42,6 +45,7 @@ if not (Path(__file__).parent / "layers").is_dir():
 
 _HOMES = {
     "LearningMachine": "machine",
+    **dict.fromkeys(["TextClassifier", "TextRegressor"], "estimators"),
     "Layer": "layers.layer",
     "Value": "layers.value",
     **dict.fromkeys(["Callback", "Run"], "training.callbacks"),

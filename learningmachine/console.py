@@ -1,20 +1,51 @@
-"""The log, on stderr."""
+"""The log: on stderr, or in a notebook on stdout."""
 
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 SHOWN_IN_THE_BAR = "shown_in_the_bar"
+
+LEAST_SHOWN = ContextVar("least_shown", default=logging.INFO)
+"""The level from which lines are shown. A run's own log file has them all."""
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, SHOWN_IN_THE_BAR, False):
-            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            warns = record.levelno >= logging.WARNING
+            # A notebook paints stderr as an error.
+            in_a_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+            stream = sys.stdout if in_a_notebook and not warns else sys.stderr
             # Tqdm writes around its bars. It is slow to import, and until then there are none.
             write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
-            write(prefix + record.getMessage(), file=sys.stderr)
+            write("warning: " * warns + record.getMessage(), file=stream)
+
+
+class _PassingOn(logging.Handler):
+    """Hands lines to the handlers that a logger has now."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__()
+        self._twin = twin = logging.Logger(logger.name)
+        twin.handlers, twin.parent, twin.propagate = (
+            logger.handlers,
+            logger.parent,
+            logger.propagate,
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._twin.handle(record)
+
+
+def progress_bar(**options: Any) -> Any:
+    """It shows on a terminal, unless the log is quiet."""
+    from tqdm import tqdm
+
+    return tqdm(leave=False, disable=LEAST_SHOWN.get() > logging.INFO or None, **options)
 
 
 @contextmanager
@@ -32,10 +63,40 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextmanager
-def logging_to_console(*, unless_handled: bool = False) -> Iterator[None]:
-    """Show the log. With `unless_handled`, leave that to a program that set up its own logging."""
-    handled = unless_handled and logging.getLogger("learningmachine").hasHandlers()
-    with logging_to(logging.NullHandler() if handled else _Console()):
+def _logging_only_to(handler: logging.Handler) -> Iterator[None]:
+    logger = logging.getLogger("learningmachine")
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [], False
+    try:
+        with logging_to(handler):
+            yield
+    finally:
+        logger.handlers, logger.propagate = before
+
+
+@contextmanager
+def _showing(handler: logging.Handler, least: int) -> Iterator[logging.Handler]:
+    handler.setLevel(least := max(least, LEAST_SHOWN.get()))
+    token = LEAST_SHOWN.set(least)
+    try:
+        yield handler
+    finally:
+        LEAST_SHOWN.reset(token)
+
+
+@contextmanager
+def logging_to_console(least: int = logging.INFO) -> Iterator[None]:
+    """Show the log."""
+    with _showing(_Console(), least) as handler, logging_to(handler):
+        yield
+
+
+@contextmanager
+def logging_for_a_program(least: int = logging.INFO) -> Iterator[None]:
+    """Keep to the level that a program gave our logger, and to its handlers if it has any."""
+    logger = logging.getLogger("learningmachine")
+    handler = _PassingOn(logger) if logger.hasHandlers() else _Console()
+    with _showing(handler, max(least, logger.level)), _logging_only_to(handler):
         yield
 
 
@@ -51,11 +112,5 @@ class _Notes(logging.Handler):
 @contextmanager
 def log_held_back() -> Iterator[list[tuple[int, str]]]:
     """Show nothing of the log. Yield a list that gets each line's level and text."""
-    logger, notes = logging.getLogger("learningmachine"), _Notes()
-    before = logger.handlers, logger.propagate
-    logger.handlers, logger.propagate = [], False
-    try:
-        with logging_to(notes):
-            yield notes.lines
-    finally:
-        logger.handlers, logger.propagate = before
+    with _logging_only_to(notes := _Notes()):
+        yield notes.lines

@@ -1,20 +1,23 @@
 """The Python API."""
 
 import os
+import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.config.loading import ConfigSource
 from learningmachine.config.sections import Files
-from learningmachine.console import logging_to_console
+from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError, quoted
+from learningmachine.given_rows import GivenRows, as_rows, input_columns
 from learningmachine.pipeline.embedding import embed
 from learningmachine.pipeline.indexing import searching
 from learningmachine.pipeline.model import Model
@@ -26,19 +29,29 @@ from learningmachine.training.callbacks import Callback
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_ARGUMENTS = {
+    "--force": "force=True",
+    "--resume": "resume=True",
+    "--devices": "`devices`",
+    "--output": "the key `output`",
+    "--out": "`folder`",
+}
+
 
 class LearningMachine:
     """Trains the model that a config describes, scores it, and predicts with it.
 
     Args:
         config: The path of a JSON or YAML file, or the same as a dict. A dict's paths start from
-            the working directory.
+            the working directory, and under `data` it may have a DataFrame or a list of dicts in
+            place of any file.
     """
 
     def __init__(self, config: ConfigSource) -> None:
         from learningmachine.training.run import try_out_settings
 
-        self._config = load_config(config)
+        self._given = GivenRows(config)
+        self._config = self._given.config
         try_out_settings(self._config)
         self._model: Model | None = None
         self._has_data = True
@@ -74,7 +87,7 @@ class LearningMachine:
 
         if not self._has_data:
             raise UserError("A loaded model has no data to train on. Train from a config.")
-        with logging_to_console(unless_handled=True):
+        with logging_for_a_program(), arguments_for_flags():
             start = Start(force, resume if isinstance(resume, bool) else os.fspath(resume))
             self._model = None
             if self._config.auto:
@@ -92,21 +105,27 @@ class LearningMachine:
 
         For retrieval, `candidates` take the place of the model's own.
         """
-        source, cfg = self._source(data, "test"), self._config.data
+        labels = [own.column or name for name, own in self._config.targets.items()]
+        source = self._source(data, "test", [*input_columns(self._config), *labels])
+        cfg = self._config.data
         return searching(self._trained(), candidates, cfg).evaluate(source, cfg)
 
-    def embed(self, data: Source | None = None, *, as_candidates: bool = False) -> Array:
+    def embed(
+        self, data: Source | Iterable[str] | None = None, *, as_candidates: bool = False
+    ) -> Array:
         """Return a row of float32 for each row. By default, for those of `data.predict`.
 
         With `as_candidates`, a retrieval model reads the target's column, as texts to be found.
         """
-        source, cfg = self._source(data, "predict"), self._config.data
+        answers = [own.column or name for name, own in self._config.targets.items()]
+        columns = answers if as_candidates else input_columns(self._config)
+        source, cfg = self._source(data, "predict", columns), self._config.data
         chunks = embed(self._trained(), source, cfg, as_candidates=as_candidates)
         return np.concatenate([vectors for _, vectors in chunks])
 
     def predict(
         self,
-        data: Source | None = None,
+        data: Source | Iterable[str] | None = None,
         *,
         probabilities: bool = False,
         top_k: int | None = None,
@@ -120,7 +139,7 @@ class LearningMachine:
         """Return the rows with their predictions. By default, those of `data.predict`.
 
         Args:
-            data: A file, a DataFrame or a list of dicts.
+            data: A file, a DataFrame, a list of dicts, or for a model of one input a list of texts.
             probabilities: Add the probability of every class, or the confidence of every token.
             top_k: Add the runners-up, to make so many classes in all.
             entities: For tagging, add each span's text, type, offsets and confidence.
@@ -132,7 +151,7 @@ class LearningMachine:
         """
         import pandas as pd
 
-        source = self._source(data, "predict")
+        source = self._source(data, "predict", input_columns(self._config))
         options = PredictOptions(
             probabilities=probabilities,
             top_k=top_k,
@@ -161,10 +180,21 @@ class LearningMachine:
             self._model = load_model(self._config.output, self._config)
         return self._model
 
-    def _source(self, data: Source | None, key: str) -> Source:
-        return (
-            default_source(self._config if self._has_data else None, key) if data is None else data
-        )
+    def _source(self, data: Any, key: str, columns: list[str]) -> Source:
+        if data is None:
+            return default_source(self._config if self._has_data else None, key)
+        return as_rows(data, columns)
+
+
+@contextmanager
+def arguments_for_flags() -> Iterator[None]:
+    """Let messages name what a program passes, and not the command's flags."""
+    try:
+        yield
+    except UserError as error:
+        flags = rf"(?<!\S)({'|'.join(_ARGUMENTS)})(?![\w-])"
+        error.args = (re.sub(flags, lambda flag: _ARGUMENTS[flag[1]], str(error)),)
+        raise
 
 
 def default_source(config: Config | None, key: str) -> Files:

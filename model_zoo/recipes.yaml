@@ -5,6 +5,7 @@
 #   linear_targets      every target is one that a solver can fit
 #   solver, teacher, init_from, megabytes, sample   the config has this key under `training`
 #   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
+#   lora                some train through adapters
 #   all_pretrained      no layer starts from random weights
 #   own_optimizer       the config names its optimizer
 
@@ -68,7 +69,15 @@ training:
   - when: [fine_tuned]
     unless: [own_optimizer, all_pretrained]
     set:
-      groups: [{pattern: '^(?![^.]*\.transformer\.)', optimizer: {lr: 0.003}}]
+      groups: [&others {pattern: '^(?![^.]*\.transformer\.)', optimizer: {lr: 0.003}}]
+  - when: [lora]
+    unless: [own_optimizer]
+    set:
+      groups: [&adapters {pattern: '\.lora_[AB]\.', optimizer: {lr: 0.001}}]
+  - when: [lora]
+    unless: [own_optimizer, all_pretrained]
+    set:
+      groups: [*adapters, *others]
   - when: [fine_tuned, retrieval]  # the encoder as it came may be the best
     set: {epochs: 2, min_steps: null, batch_size: 16, validate_first: true}
   - when: [fine_tuned, only_mrc]  # a passage is read once for each of its questions

@@ -98,8 +98,10 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         self.pretrained: Description = {}
         self._pieces: SubwordTokenizer | None = None
 
-    def fetch_tokenizer(self, model: str | Path, kept: dict[str, Any] | None) -> None:
-        self._write_pieces_of(kept["description"] if kept else describe(model))
+    def fetch_tokenizer(
+        self, model: str | Path, kept: dict[str, Any] | None, revision: str | None = None
+    ) -> None:
+        self._write_pieces_of(kept["description"] if kept else describe(model, revision))
 
     def tokenizer_to_keep(self) -> dict[str, Any] | None:
         return {"description": self.pretrained} if self.pretrained else None

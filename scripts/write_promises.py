@@ -27,13 +27,16 @@ from learningmachine.training.callbacks import Run, Validated
 PROMISES = Path(__file__).parents[1] / "tests" / "promises"
 SURFACE, FIXTURES = PROMISES / "surface.txt", PROMISES / "version_1"
 
-# Of these classes, only what docs/plugins.md describes is public.
+# Of these classes, only what the docs describe is public.
 _MEMBERS = {
     "Value": ["__init__", "values", "mask", "filled", "with_values"],
     "Layer": ["__init__"],
     **{name: ["with_width"] for name in ("Seq", "Grid")},
     "Vector": ["__init__", "with_width"],
     "Run": [],
+    # The estimators inherit some of these, and scikit-learn adds others of its own.
+    "TextClassifier": ["__init__", "fit", "predict", "predict_proba", "save"],
+    "TextRegressor": ["__init__", "fit", "predict", "save"],
 }
 _PRIVATE_PARAMETERS = ("axes", "padding_mask", "index")
 _OPTIONS = {"top_k": 2, "beam_size": 2}

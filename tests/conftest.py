@@ -15,6 +15,15 @@ from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 # Test processes run side by side, and threads that outnumber the cores spin.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+# These use Linux's signals, limits or /proc.
+_OF_LINUX = """
+    analysis/test_auto.py analysis/test_search.py deployment/test_server*.py labelling/*
+    robustness/test_limits_and_faults.py robustness/test_lost_work.py test_docs.py
+    training/test_devices.py training/test_large_data.py training/test_resuming.py
+"""
+collect_ignore_glob = [] if sys.platform == "linux" else _OF_LINUX.split()
 
 
 def pytest_collection_finish():

@@ -9,7 +9,6 @@ import gc
 import inspect
 import json
 import os
-import resource
 import runpy
 import select
 import signal
@@ -32,7 +31,7 @@ class Forked(Popen):
 
     def _execute_child(self, *arguments):
         given = inspect.signature(super()._execute_child).bind(*arguments).arguments
-        if given["shell"] or given["args"][0] != sys.executable:
+        if given["shell"] or given["args"][0] != sys.executable or sys.platform != "linux":
             return super()._execute_child(*arguments)
         assert not given["preexec_fn"]
         self._line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -122,6 +121,8 @@ def _start(line):
         setattr(sys, name, open(mode, "w", closefd=False, **options))  # noqa: SIM115
     if orders["session"]:
         os.setsid()
+    import resource  # Windows has none
+
     for kind, limit in orders["limits"]:
         resource.setrlimit(kind, (limit, limit))
     os.chdir(orders["folder"])

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -140,6 +141,7 @@ def test_a_model_folder_is_complete_and_names_no_path(classifier):
     assert sorted(path.name for path in Path("moved").iterdir()) == [
         "member-2",
         "model.json",
+        "novelty.safetensors",
         "vocabularies.json",
         "weights.safetensors",
     ]
@@ -200,3 +202,13 @@ def test_layers(cli, refused):
 @pytest.mark.parametrize("name", PAGES)
 def test_the_reference_is_up_to_date(name):
     assert (ROOT / "docs" / name).read_text() == PAGES[name](), "run `make reference`"
+
+
+def test_help_lists_every_command_along_the_path(cli, capfd):
+    with pytest.raises(SystemExit):
+        cli("--help")
+    shown = capfd.readouterr().out
+    assert re.findall(r"^(\w+):", shown, re.MULTILINE)[1:5] == ["label", "train", "judge", "ship"]
+    surface = (ROOT / "tests" / "promises" / "surface.txt").read_text()
+    commands = re.findall(r"^command (\w+)$", surface, re.MULTILINE)
+    assert sorted(re.findall(r"^  (\w+) +\w", shown, re.MULTILINE)) == sorted(commands)

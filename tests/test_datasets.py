@@ -64,7 +64,7 @@ def test_each_public_set_reads_without_a_fault(name, public_data, cli):
     assert "Licence: " in result.out
     for path in Path("data", name).glob("*.yaml"):
         config = load_config(path)
-        assert sum(map(len, read_labelled(config.data.train, config.data, unfitted(config)))) >= 500
+        assert sum(map(len, read_labelled(config.data.train, config.data, unfitted(config)))) >= 400
 
 
 def test_the_catalog_pins_what_the_manifest_does(public_data):

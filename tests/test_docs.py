@@ -90,6 +90,7 @@ CHOICES |= {f"template = {name}" for name in public("template")}
 FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
 FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
 FOREIGN |= {"billing", "lost_card", "LostCard", "other", "texts", "queue", "tickets"}
+FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "sample_weight"}
 FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
@@ -405,6 +406,10 @@ def test_the_python_example(cli):
     write("model.yaml", config_for("classification", data={"train": rows}, output="runs/model"))
     exec(blocks("python", "python")[0], names := {})
     assert isinstance(names["machine"], LearningMachine)
+    exec(blocks("python", "python")[1], names)
+    assert (
+        LearningMachine.load("router").predict(["play"])["prediction"][0] in names["best"].classes_
+    )
 
 
 def test_the_examples_of_a_new_layer_metric_and_problem():

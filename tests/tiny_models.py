@@ -23,6 +23,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 _MARKS = ["<pad>", "</s>", "<unk>", "<s>"]
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 _ENCODER = _SIZES | {"intermediate_size": 32, "max_position_embeddings": 34}
+_MORE_MARKS = ["bos_token_id", "cls_token_id", "sep_token_id"]
 _ONE, _PAIR = "<s> $A </s>", "<s> $A </s> $B:1 </s>:1"
 
 # For each: the kind of pieces, the marks around one text and a pair, and the model's settings.
@@ -30,6 +31,8 @@ _KINDS = {
     "bert": ("WordPiece", _ONE, _PAIR, _ENCODER),
     "roberta": ("BPE", _ONE, "<s> $A </s> </s> $B </s>", _ENCODER | {"type_vocab_size": 1}),
     "xlm-roberta": ("Unigram", _ONE, "<s> $A </s> </s> $B </s>", _ENCODER),
+    "modernbert": ("BPE", _ONE, _PAIR, _ENCODER | dict.fromkeys(_MORE_MARKS, 1)),
+    "llama": ("BPE", "$A", "$A $B", _ENCODER | {"num_key_value_heads": 1}),
     "t5": (
         "Unigram",
         "$A </s>",

@@ -15,7 +15,7 @@ from learningmachine.layers.heads.head import GenerativeHead, Tensors
 from learningmachine.layers.pretrained import ModelName
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
-from learningmachine.options import Rate
+from learningmachine.options import Name, Rate
 from learningmachine.problems.beam_search import EDGE, as_start
 from learningmachine.problems.seq2seq import Seq2Seq
 from learningmachine.registry import LAYERS
@@ -32,11 +32,19 @@ class PretrainedDecoder(GenerativeHead):
 
     Args:
         model: Its name on the hub, or its folder. The saved model needs neither.
+        revision: The branch, tag or commit on the hub.
         label_smoothing: The share of each gold piece's probability that is spread over all.
     """
 
     def __init__(
-        self, problem: Seq2Seq, x: Seq, /, *, model: ModelName, label_smoothing: Rate = 0.0
+        self,
+        problem: Seq2Seq,
+        x: Seq,
+        /,
+        *,
+        model: ModelName,
+        revision: Name | None = None,
+        label_smoothing: Rate = 0.0,
     ) -> None:
         super().__init__()
         if not problem.pretrained["config"].get("is_encoder_decoder"):
@@ -55,11 +63,14 @@ class PretrainedDecoder(GenerativeHead):
             )
         self._start, self._end = config.decoder_start_token_id, config.eos_token_id
         self._model, self._label_smoothing = model, label_smoothing
+        self._commit = problem.pretrained.get("commit")
         parameters = inspect.signature(self.transformer.forward).parameters
         self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"
 
     def initialize(self) -> None:
-        pretrained.load_weights(self.transformer, self._model, _KIND, _without_encoder)
+        pretrained.load_weights(
+            self.transformer, self._model, _KIND, _without_encoder, self._commit
+        )
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
         mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros

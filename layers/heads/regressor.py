@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from learningmachine.layers.blocks import in_float64
 from learningmachine.layers.heads.head import Head, Tensors, scorer
 from learningmachine.layers.heads.losses import Criterion, Loss
 from learningmachine.layers.specs import Vector
@@ -39,7 +40,7 @@ class Regressor(Head):
 
     def forward(self, x: Value) -> Tensors:
         scaled = x.through(self.projection)[:, 0]
-        return {"scaled": scaled, "value": scaled.double() * self.spread + self.mean}
+        return {"scaled": scaled, "value": in_float64(scaled) * self.spread + self.mean}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         gold = (labels["gold"] - self.mean) / self.spread

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from learningmachine.layers.attention import attention
-from learningmachine.layers.blocks import Dense, EmbeddingTable, pool
+from learningmachine.layers.blocks import Dense, EmbeddingTable, in_float64, pool
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
 from learningmachine.layers.heads.losses import (
     ClassFactors,
@@ -178,9 +178,9 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, scores: Tensor, mask: Tensor, moves: Tensor) -> Tensor:
-        arrays: list[Any] = [scores.double(), mask, moves.double()]
-        if scores.is_cpu:  # at these sizes NumPy's calls cost a fraction of torch's
-            posterior = crf.posterior(*(array.detach().numpy() for array in arrays))
+        arrays: list[Any] = [in_float64(scores), mask, in_float64(moves)]
+        if arrays[0].is_cpu:  # at these sizes NumPy's calls cost a fraction of torch's
+            posterior = crf.posterior(*(array.numpy(force=True) for array in arrays))
         else:
             posterior = crf.posterior(arrays[0], mask, arrays[2], xp=torch)
         total, tags, expected_moves = (torch.as_tensor(part).to(scores) for part in posterior)

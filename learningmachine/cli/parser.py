@@ -12,35 +12,30 @@ TOLERANCE = 0.01
 def command_parser() -> argparse.ArgumentParser:
     """Each command sets `run` to the module and function that do its work."""
     parser = argparse.ArgumentParser(
-        prog="learningmachine", description="Train text models from a short config."
+        prog="learningmachine",
+        usage="%(prog)s COMMAND ...",
+        epilog="`learningmachine COMMAND --help` lists its flags.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    on_models = (
-        _add_label,
-        _add_init,
-        _add_check,
-        _add_train,
-        _add_test,
-        _add_predict,
-        _add_embed,
-        _add_report,
-        _add_compare,
-        _add_audit,
-        _add_tune,
-        _add_distill,
+    commands = parser.add_subparsers(
+        required=True, metavar="COMMAND", prog=parser.prog, help=argparse.SUPPRESS
     )
-    for add in (
-        *on_models,
-        _add_compress,
-        _add_export,
-        _add_serve,
-        _add_zoo,
-        _add_datasets,
-        _add_convert,
-        _add_reference,
-    ):
-        add(commands)
+    path = {
+        "label": [_add_label, _add_audit],
+        "train": [_add_init, _add_check, _add_train, _add_tune, _add_distill],
+        "judge": [_add_test, _add_report, _add_compare],
+        "ship": [_add_predict, _add_embed, _add_compress, _add_export, _add_serve],
+        "look up and convert": [_add_zoo, _add_reference, _add_datasets, _add_convert],
+    }
+    lines = ["Train text models from a short config."]
+    for stage, adders in path.items():
+        earlier = len(commands.choices)
+        for add in adders:
+            add(commands)
+        added = list(commands.choices.items())[earlier:]
+        lines += ["", f"{stage}:", *(f"  {name:<11}{own.description}" for name, own in added)]
+    parser.description = "\n".join(lines)
     return parser
 
 
@@ -399,7 +394,7 @@ def _add_zoo(commands: Commands) -> None:
 
 
 def _add_datasets(commands: Commands) -> None:
-    parser = commands.add_parser("datasets", help="list and download public data sets")
+    parser = commands.add_parser("datasets", description="list and download public data sets")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     _command(actions, "list", "cli.setup_commands:list_datasets", "list the data sets")
     get = _command(

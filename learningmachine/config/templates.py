@@ -93,6 +93,7 @@ def facts_of(config: dict[str, Any]) -> set[str]:
         ),
         **{key: config["training"].get(key) for key in _KEYS_AS_FACTS},
         "fine_tuned": trained,
+        "lora": any(entry.get("lora") for entry in encoders),
         "frozen": encoders and not trained,
         "all_pretrained": layers[-1].get("layer") == "PretrainedDecoder"
         or (problems <= {"seq2seq", "retrieval"} and layers[-1] in encoders),
@@ -269,7 +270,8 @@ def complete_layers(config: dict[str, Any]) -> None:
         if problems == {"seq2seq"} and later <= {"PretrainedDecoder"}:
             entry["output"] = entry.get("output") or "pieces"
             if not later and "model" in entry:
-                architecture.append({"layer": "PretrainedDecoder", "model": entry["model"]})
+                same = {key: entry[key] for key in ("model", "revision") if key in entry}
+                architecture.append({"layer": "PretrainedDecoder"} | same)
         elif problems <= {"classification", "regression", "retrieval"} and not any(
             _needs_positions(name) for name in later if name
         ):

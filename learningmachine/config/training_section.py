@@ -231,6 +231,7 @@ class TrainingSection:
         log_every_steps: Steps between logs of the rate, loss and scores.
         sample_every_epochs: Epochs between logs of a few validation rows and their predictions.
         tensorboard: Write scores, rates and gradient norms for TensorBoard.
+        mlflow: When the run ends, log its settings, curves, scores, report and model to MLflow.
         histogram_every_steps: Steps between TensorBoard's histograms of parameters and activations.
         callbacks: Callbacks that a plugin registers: names, or mappings of `name` and options.
         first_batch_checks: Warn of parameters that the first step cannot train.
@@ -240,7 +241,7 @@ class TrainingSection:
         megabytes: If the model is larger when training ends, compress it to this size.
         init_from: A trained model to start from.
         teacher: A trained model to learn from.
-        device: `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA if there is one.
+        device: `cpu`, `cuda`, `cuda:N`, or Apple's `mps`. `auto` takes CUDA if there is one.
         strategy: How `--devices` are used: by a process each (DDP), or from one process.
         wait_seconds: How long a process waits for the others before it ends the run.
         seed: Fixes the initial weights, the order of batches, dropout and the held-out rows.
@@ -280,6 +281,7 @@ class TrainingSection:
     log_every_steps: PositiveInt = 100
     sample_every_epochs: PositiveInt | None = None
     tensorboard: bool = False
+    mlflow: bool = False
     histogram_every_steps: PositiveInt | None = None
     callbacks: list[_Callback] = field(default_factory=list)
     first_batch_checks: bool = True

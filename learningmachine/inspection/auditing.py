@@ -200,7 +200,7 @@ class Audit:
 
 def _warn_if_seen(config: Config) -> None:
     teacher = config.training.teacher
-    for folder in filter(None, [config.training.init_from, teacher and teacher.model]):
+    for folder in filter(None, [config.training.init_from, teacher.model if teacher else None]):
         for path in load_config_of(find_model(folder)).trained_on(
             files_of(config.data.train or [])
         ):

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from filelock import FileLock, Timeout
 
 from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
 from learningmachine.errors import UserError
-from learningmachine.labelling.pool import Task
+from learningmachine.labelling.pool import Kind, Task
 
 Event = dict[str, Any]
 
@@ -85,13 +85,32 @@ class Journal:
     def _read(self, line: bytes, number: int) -> None:
         try:
             value = json.loads(line)
-            if self.task:
-                self.events.append(value | {"id": value["id"], "do": value["do"]})
-            else:
+            if not self.task:
                 refuse_later_format(self.path, value["format_version"])
-                self.task = Task(value["kind"], value["target"], value["input"])
         except (ValueError, LookupError, TypeError):
-            raise UserError(
-                f"{self.path}:{number}: this is no line of a log of answers. Repair or remove the"
-                " line, or name another file with --log."
-            ) from None
+            value = None
+        match value:
+            case {"id": str()} if self.task and _is_whole(value, self.task):
+                self.events.append(value)
+            case {"kind": kind, "target": str(target), "input": str(column)} if (
+                not self.task and kind in get_args(Kind)
+            ):
+                self.task = Task(kind, target, column)
+            case _:
+                raise UserError(
+                    f"{self.path}:{number}: this is no line of a log of answers. Repair or remove"
+                    " the line, or name another file with --log."
+                )
+
+
+def _is_whole(event: Event, task: Task) -> bool:
+    match event:
+        case {"do": "answer", "key": str(), "text": str(text), "answer": list(own), "random": _}:
+            return task.fits(own, text)
+        case {"do": "skip", "key": str()} | {"do": "undo", "of": str()}:
+            return True
+        case {"do": "write", "checksum": str()}:
+            return True
+        case {"do": "add", "label": str()} | {"do": "rename", "label": str(), "to": str()}:
+            return True
+    return False

@@ -59,6 +59,13 @@ class Task:
             return labels if labels is None else [name.strip() for name in labels]
         return [name] if (name := as_name(cell)) else None
 
+    def fits(self, answer: Answer, text: str) -> bool:
+        """Whether a list from the page or the log is an answer for a text."""
+        if self.kind == "spans":
+            return all(_is_a_span(own, len(text)) for own in answer)
+        are_names = all(isinstance(own, str) for own in answer)
+        return are_names and (self.kind == "labels" or len(answer) == 1)
+
     def labels_in(self, answer: Answer) -> list[str]:
         """Those of its spans, or else itself."""
         return [span[2] for span in answer] if self.kind == "spans" else answer
@@ -66,6 +73,13 @@ class Task:
     def cell_of(self, answer: Answer) -> Any:
         """An answer as `train` reads it."""
         return answer[0] if self.kind == "classes" else answer
+
+
+def _is_a_span(span: Any, length: int) -> bool:
+    match span:
+        case [int(start), int(end), str()]:
+            return 0 <= start < end <= length
+    return False
 
 
 def is_random(key: str) -> bool:

@@ -194,14 +194,10 @@ class Session:
     def _answering(self, key: str, answer: Answer, replaces: object) -> Event:
         if not (text := self._text_of(key)):
             raise RefusedError(409, "This text is no longer in the data.")
-        earlier, kind = self.answers.by_key.get(key), self.pool.task.kind
+        earlier = self.answers.by_key.get(key)
         if replaces != (earlier and earlier.event):
             raise RefusedError(409, "This text has just been answered in another tab.")
-        if kind == "spans":
-            is_whole = all(_is_a_span(own, len(text)) for own in answer)
-        else:
-            is_whole = all(isinstance(own, str) for own in answer)
-        if not is_whole or (kind == "classes" and len(answer) != 1):
+        if not self.pool.task.fits(answer, text):
             raise RefusedError(422, "This answer does not fit the task. Reload the page.")
         self._require(self.answers.labels_in(answer))
         return {"key": key, "text": text, "answer": answer, "random": self._is_random(key)}
@@ -234,10 +230,3 @@ def checked_label(label: str) -> str:
             f"A label has 1 to {_LONGEST_LABEL} printable characters, and starts with no bracket.",
         )
     return name
-
-
-def _is_a_span(span: Any, length: int) -> bool:
-    match span:
-        case [int(start), int(end), str()]:
-            return 0 <= start < end <= length
-    return False

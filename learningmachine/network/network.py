@@ -10,6 +10,7 @@ from torch import nn
 
 from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, located, quoted
+from learningmachine.layers.blocks import widest_float
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
@@ -20,7 +21,7 @@ from learningmachine.registry import LAYERS
 COMPUTED = "computed"
 """Among the inputs of a layer that reads data: its output, if that is known already."""
 _SPARSE = ("TfIdf", "OneHot")
-_BYTES_PER_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments
+_COPIES_OF_A_TRAINED_WEIGHT = 4  # itself, its gradient and Adam's two moments
 
 
 class Network(nn.Module):
@@ -139,7 +140,10 @@ class Network(nn.Module):
     def require_memory_to_train(self) -> None:
         """Refuse more parameters than this machine can train."""
         sizes = [layer["parameters"] for layer in self.outline]
-        needed = sum(sizes) * _BYTES_PER_TRAINED_WEIGHT
+        needed = sum(
+            p.nbytes * (_COPIES_OF_A_TRAINED_WEIGHT if p.requires_grad else 1)
+            for p in self.parameters()
+        )
         if not hasattr(os, "sysconf"):
             return
         if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
@@ -176,7 +180,9 @@ def to_arrays(tensors: Tensors) -> Arrays:
 
 def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """From pinned memory the copy waits its turn on the GPU, while the next batch is made."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device, widest_float(device) if tensor.dtype == torch.float64 else None)
 
 
 def _input(name: str, reader: Node, processor: Processor) -> Input:

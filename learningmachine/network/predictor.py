@@ -64,8 +64,14 @@ def devices_of(config: Config | None, count: int) -> list[torch.device]:
     """So many devices, from the one that a config names on. By default CUDA, if there is one."""
     name, gpus = config.training.device if config else "auto", torch.cuda.device_count()
     with located(config.where("training", "device") if config else "CUDA"):
-        if not (match := re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,3}))?", name)):
-            raise UserError(f"{quoted(name)} is not known. Write auto, cpu, cuda or cuda:0.")
+        if not (match := re.fullmatch(r"auto|cpu|mps|cuda(?::([0-9]{1,3}))?", name)):
+            raise UserError(f"{quoted(name)} is not known. Write auto, cpu, cuda, cuda:0 or mps.")
+        if name == "mps":
+            if not torch.backends.mps.is_available():
+                raise UserError("torch finds no Apple GPU here. Write `device: cpu`.")
+            if count > 1:
+                raise UserError("there is only one Apple GPU. Leave --devices or torchrun out.")
+            return [torch.device("mps")]
         if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
             return [torch.device("cpu")] * count
         first = int(match[1] or 0)

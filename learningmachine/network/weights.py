@@ -20,13 +20,13 @@ Names = Sequence[Hashable]
 def weights_of(network: Network) -> Arrays:
     """The arrays to store. A tensor with several names is stored under the first."""
     tensors = network.state_dict(keep_vars=True)
-    return to_arrays({name: tensors[name].contiguous() for name in _first_names(network).values()})
+    return to_arrays({name: tensors[name].contiguous() for name in _first_names(tensors).values()})
 
 
 def load_weights(network: Network, weights: Arrays) -> None:
     """Take on stored arrays. Those that are no layer's are passed over."""
     weights = {name: array for name, array in weights.items() if name.startswith("layers.")}
-    firsts = _first_names(network).items()
+    firsts = _first_names(network.state_dict(keep_vars=True)).items()
     aliases = {name: weights[first] for name, first in firsts if first in weights}
     try:
         network.load_state_dict({n: torch.from_numpy(a) for n, a in (weights | aliases).items()})
@@ -36,9 +36,8 @@ def load_weights(network: Network, weights: Arrays) -> None:
         ) from None
 
 
-def _first_names(network: Network) -> dict[str, str]:
+def _first_names(tensors: dict[str, Tensor]) -> dict[str, str]:
     firsts: dict[int, str] = {}
-    tensors = network.state_dict(keep_vars=True)
     return {name: firsts.setdefault(id(tensor), name) for name, tensor in tensors.items()}
 
 

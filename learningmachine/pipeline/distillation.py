@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from learningmachine.config.sections import DataSection
+from learningmachine.console import progress_bar
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError, counted, listed, quoted
@@ -50,14 +51,13 @@ def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
 
 def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows]) -> Iterator[Rows]:
     """Add the teacher's soft answers. Its answer also fills each label that is missing."""
-    from tqdm import tqdm  # slow to import
 
     problems = [
         teacher.processor.problems[name] for name in taught_by(teacher.processor, student).values()
     ]
     strange: dict[str, set[str]] = {problem.column: set() for problem in problems}
     count = 0
-    with tqdm(desc="teacher", unit="row", leave=False, disable=None) as bar:
+    with progress_bar(desc="teacher", unit="row") as bar:
         for rows in chunks:
             for problem in (own for own in problems if isinstance(own, Labelled)):
                 strange[problem.column] |= _strange_labels(problem, rows)

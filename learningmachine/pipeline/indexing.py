@@ -11,6 +11,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
+from learningmachine.console import progress_bar
 from learningmachine.data.arrays import Array, Arrays, unit
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
@@ -120,10 +121,9 @@ def indexed(model: Model) -> Model:
     """The model with the vectors that its weights now give its candidates, if it has any."""
     if not ((problem := retrieval_of(model.processor)) and model.processor.readers):
         return model
-    from tqdm import tqdm  # slow to import
 
     parts, candidates = [], problem.candidates
-    with tqdm(total=len(candidates), unit="candidate", leave=False, disable=None) as bar:
+    with progress_bar(total=len(candidates), unit="candidate") as bar:
         for texts in candidates.in_chunks():
             vectors = model.vectors(problem.as_rows(texts))
             assert vectors is not None

@@ -131,17 +131,28 @@ class Model:
         assert self.novelty
         searches = (own for own in self.problems.values() if isinstance(own, Searching))
         best = next((own.best_scores(decoded[own.name], some) for own in searches), None)
-        return self.novelty.signs(rows[some], self.outline_vectors(decoded, some), best)
+        signs = self.novelty.signs(rows[some], self.outline_vectors(decoded, some), best)
+        if (chances := self._chances(decoded, some)) is None:
+            return signs
+        ranked = np.sort(chances, axis=1)
+        return signs._replace(
+            doubt=logarithm(ranked[:, :-1].sum(axis=1)) - logarithm(ranked[:, -1])
+        )
 
     def outline_vectors(self, decoded: dict[str, Any], some: Array) -> Array | None:
         """Some rows' vectors at length 1: the network's, or else their scores for the classes."""
         if EMBEDDING in decoded:
             return unit(decoded[EMBEDDING][some])
-        classes = (name for name, own in self.problems.items() if isinstance(own, Classification))
-        scores = next((logarithm(decoded[name][some]) for name in classes), None)
-        if scores is None or scores.shape[1] < _FEWEST_CLASSES:
+        if (chances := self._chances(decoded, some)) is None:
             return None
+        scores = logarithm(chances)
         return unit(scores - scores.mean(axis=1, keepdims=True))
+
+    def _chances(self, decoded: dict[str, Any], some: Array) -> Array | None:
+        """The probabilities of the classes, if there are enough to tell a novel row by."""
+        classes = (name for name, own in self.problems.items() if isinstance(own, Classification))
+        chances = next((decoded[name][some] for name in classes), None)
+        return chances if chances is not None and chances.shape[1] >= _FEWEST_CLASSES else None
 
     def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
         """The rows with their predictions, a chunk at a time."""

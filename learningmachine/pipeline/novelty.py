@@ -1,7 +1,7 @@
 """How unlike the training data a row is, beside the rows that were held out.
 
 A row is far if its vector is far from every centroid of the training rows' vectors, or if many of
-its words are new. The words are kept only as a Bloom filter.
+its words are new. Among several classes, the model's doubt adds to that. The words are kept only as a Bloom filter.
 """
 
 import zlib
@@ -23,6 +23,7 @@ FEWEST_HELD_OUT = 20
 _MOST_BITS, _BITS_A_WORD = 2**20, 12
 _MOST_CENTROIDS, _ROUNDS, _MOST_DISTANCES = 512, 2, 1000
 _WORDS_COUNT_FROM = 1.5  # standard deviations: the vector tells better, but may miss a foreign text
+_OF_DOUBT = 0.5  # beside the vector, since a familiar row can be doubtful too
 _PRIOR_WORDS, _LEAST_SPREAD = 2, 0.03
 
 
@@ -75,10 +76,11 @@ def centroids_of(vectors: Array) -> Array:
 
 
 class Signs(NamedTuple):
-    """For each row: how far the model finds it, and the share of its words that are new."""
+    """For each row: how far it is, the share of new words, and the odds against its best class."""
 
     farness: Array | None
     new_words: Array | None
+    doubt: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Novelty:
         """For a model whose vectors have changed."""
         if self.centroids is None:
             return self
-        return Novelty(self.words, None, self.held_out._replace(farness=None))
+        return Novelty(self.words, None, self.held_out._replace(farness=None, doubt=None))
 
     def signs(self, rows: Rows, vectors: Array | None, best_scores: Array | None) -> Signs:
         """From the rows' vectors, or from the scores of their best candidates."""
@@ -129,8 +131,16 @@ class Novelty:
         return np.searchsorted(theirs, self._distances(signs) - 1e-4) / len(theirs)
 
     def _distances(self, signs: Signs) -> Array:
-        parts = []
-        for own, theirs, least in zip(signs, self.held_out, (1e-4, _LEAST_SPREAD), strict=True):
-            if own is not None and theirs is not None:
-                parts.append((own - theirs.mean()) / max(theirs.std(), least))
+        def standard(own: Array, theirs: Array, least: float = 1e-4) -> Array:
+            return (own - theirs.mean()) / max(theirs.std(), least)
+
+        usual, parts = self.held_out, []
+        if signs.farness is not None and usual.farness is not None:
+            own, theirs = (standard(far, usual.farness) for far in (signs.farness, usual.farness))
+            if signs.doubt is not None and usual.doubt is not None:
+                own = own + _OF_DOUBT * standard(signs.doubt, usual.doubt)
+                theirs = theirs + _OF_DOUBT * standard(usual.doubt, usual.doubt)
+            parts.append(standard(own, theirs))
+        if signs.new_words is not None and usual.new_words is not None:
+            parts.append(standard(signs.new_words, usual.new_words, _LEAST_SPREAD))
         return np.maximum(parts[0], parts[1] - _WORDS_COUNT_FROM) if parts[1:] else parts[0]

@@ -85,9 +85,10 @@ class Processor:
             user = problems[node.target] if node.target else featurizers.get(node.id)
             if isinstance(user, HasPretrainedTokenizer) and (model := node.options.get("model")):
                 own = kept.get(context_of(node.target) if node.target else node.id)
-                same = own and own["description"]["name"] == short_name(model)
+                had, revision = own["description"] if own else {}, node.options.get("revision")
+                same = (had.get("name"), had.get("revision")) == (short_name(model), revision)
                 with located(node.where()), located(node.layer):
-                    user.fetch_tokenizer(model, own if same else None)
+                    user.fetch_tokenizer(model, own if same else None, revision)
         readers = {n.id: Reader(n.owner, n.inputs) for n in plan.nodes if n.signature.reads_data}
         return Processor(plan.config.inputs, readers, featurizers, problems)
 

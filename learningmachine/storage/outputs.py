@@ -67,7 +67,7 @@ def check_export(out: Path, *, replace: bool) -> None:
         )
 
 
-def check_model_folder(out: Path, source: Path, *, replace: bool) -> None:
+def check_model_folder(out: Path, source: Path | None, *, replace: bool) -> None:
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
     check_folder(real.parent, out)
@@ -75,7 +75,7 @@ def check_model_folder(out: Path, source: Path, *, replace: bool) -> None:
     if names and not (is_model(out) and all(any(map(own.match, CONTENTS)) for own in names)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
     of_a_run = real.name == "model" and (real.parent / "history.jsonl").exists()
-    if names and (of_a_run or out.samefile(source)):
+    if names and (of_a_run or (source and out.samefile(source))):
         raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
     if names and not replace:
         raise UserError(f"{out}: this holds a model. Pass --force to replace it, or another --out.")

@@ -25,6 +25,7 @@ from learningmachine.reports.verdict import Verdict
 from learningmachine.reports.wording import percent
 from learningmachine.storage.run_folder import REPORT, RunFolder
 from learningmachine.training.fit import Fit
+from learningmachine.training.tracking import track
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,8 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
         folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
         folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
+    if config.training.mlflow:
+        track(config, model.config, metrics, folder)
     is_default = not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL)
     if is_default and config.retrieves:
         log.info("`template: pretrained` would also match by meaning, with an encoder.")

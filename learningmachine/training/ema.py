@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learningmachine.layers.blocks import widest_float
+
 _WARMUP = 10  # the decay grows as n / (n + 9), so that the random start is soon forgotten
 
 
@@ -23,7 +25,7 @@ class EMA:
         self._steps, self._clock = 0, 0.0
         self._averages = {name: p.detach().clone() for name, p in parameters.items()}
         self._marks = {
-            name: p.new_zeros(p.shape[:1] + (1,) * (p.dim() - 1), dtype=torch.float64)
+            name: p.new_zeros(p.shape[:1] + (1,) * (p.dim() - 1), dtype=widest_float(p.device))
             for name, p in parameters.items()
         }
 

@@ -120,7 +120,9 @@ def initial_network(setup: Setup, data: Prepared) -> Network:
             load_weights(earlier, model_folder.load_weights(folder))
             copied = transfer(earlier, network)
     for node in network.nodes:
-        if node.id == node.owner and node.id not in copied:
+        if node.id == node.owner:
             with located(node.where()):
-                network.layer(node.id).initialize()
+                if node.id not in copied:
+                    network.layer(node.id).initialize()
+                network.layer(node.id).prepare_to_train()
     return network

@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from learningmachine.console import SHOWN_IN_THE_BAR
+from learningmachine.console import SHOWN_IN_THE_BAR, progress_bar
 from learningmachine.data.tables.cells import as_text
 from learningmachine.errors import quoted
 from learningmachine.layers.value import Value
@@ -35,7 +34,7 @@ _ROWS = 3
 
 def with_progress(records: Iterable[Record]) -> Records:
     """Pass records on, once each is shown."""
-    with tqdm(unit="step", leave=False, disable=None, dynamic_ncols=True) as bar:
+    with progress_bar(unit="step", dynamic_ncols=True) as bar:
         for record in records:
             match record:
                 case Stepped():

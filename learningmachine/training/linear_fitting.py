@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_size", "device"}
-_KEYS_IN_USE |= {"megabytes", "sample"}
+_KEYS_IN_USE |= {"megabytes", "sample", "mlflow"}
 _CELLS_A_SECOND, _COLUMNS_OF_OVERHEAD = 1e7, 8  # roughly, so that no clock decides what is reported
 _SHARES, _FEWEST_FOR_A_CURVE = (0.25, 0.5), 40
 _POSITIONS_A_BLOCK = 2**20

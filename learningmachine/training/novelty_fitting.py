@@ -113,7 +113,7 @@ def _training_vectors(model: Model, data: Prepared, has_embedding: bool) -> Arra
     drawn = np.random.default_rng(0).permutation(len(sizes))[:_MOST_EXAMPLES]
     drawn = np.sort(drawn[: np.searchsorted(np.cumsum(sizes[drawn]), most) + 1])
     parts = []
-    for batch in evaluation_order(sizes[drawn]):
+    for batch in evaluation_order(sizes[drawn], model.config.training.eval_batch_size):
         outputs = model.predictor.run(data.train.batch(drawn[batch]))
         decoded = (
             {EMBEDDING: outputs[EMBEDDING]["vector"]}

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
+from learningmachine.console import progress_bar
 from learningmachine.data.arrays import Array, Arrays, Column, Columns, Ragged, concatenate
 from learningmachine.data.examples import Name, Part, evaluation_order, write_columns
 from learningmachine.layers.layer import Layer
@@ -71,7 +71,7 @@ def stub(layer: Layer, device: torch.device) -> None:
 def _build(network: Network, node: Node, sets: list[CachedDataset], folder: Path) -> None:
     log.info("The layer %s is frozen, so its output is computed once.", node.id)
     total = sum(len(stored.sizes) for stored in sets)
-    with tqdm(total=total, unit="example", leave=False, disable=None) as bar:
+    with progress_bar(total=total, unit="example") as bar:
         for number, stored in enumerate(sets):
             (folder / str(number)).mkdir()
             write_columns(folder / str(number), _outputs(network, node, stored, bar.update))

@@ -48,6 +48,7 @@ from learningmachine.training.data_sets import (
     Key,
     build_sets,
 )
+from learningmachine.training.tracking import import_mlflow
 
 log = logging.getLogger(__name__)
 
@@ -108,10 +109,12 @@ class Prepared:
 
 
 def check_before_reading(plan: Plan) -> None:
-    """Refuse metrics that there are not, and files that are missing."""
+    """Refuse metrics that there are not, and packages and files that are missing."""
     config = plan.config
     for problem in plan.problems.values():
         metrics_of(problem)
+    if config.training.mlflow:
+        import_mlflow(config)
     if config.data.train is None:
         with located(config.where("data")):
             _require_something_to_learn(plan)

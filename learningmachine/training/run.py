@@ -78,7 +78,7 @@ def train(
 def as_trial(config: Config, output: Path, cache: Path) -> Config:
     """The config of a run that never sees the test rows, and stores nothing but its model."""
     data = replace(config.data, test=None, monitor=None, cache=config.data.cache or cache)
-    quiet = replace(config.training, report=False, test_each_best=False)
+    quiet = replace(config.training, report=False, mlflow=False, test_each_best=False)
     training = replace(quiet, checkpoints=CheckpointsSection(every_epochs=None))
     return replace(config, data=data, training=training, output=output)
 

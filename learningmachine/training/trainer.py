@@ -168,6 +168,8 @@ class Trainer:
         for offset, device in enumerate(self.dist.devices):
             if device.type == "cuda":
                 torch.cuda.default_generators[device.index].manual_seed(seed + offset)
+            elif device.type == "mps":
+                torch.mps.manual_seed(seed)
 
     def _loss_shares(self, batches: list[Batch]) -> dict[str, float]:
         """The factor on each target's summed loss, from the step's batches in all processes."""

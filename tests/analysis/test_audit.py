@@ -38,7 +38,7 @@ def audited(cli, kind, rows, *flags):
 @pytest.mark.parametrize("kind", CASES)
 def test_planted_errors_come_first_and_nothing_else_is_written(cli, kind):
     (column, spoil), rows = CASES[kind], sample(kind)
-    planted = [10, 77, 150]
+    planted = [10, 79, 150]
     rows.loc[planted, column] = rows.loc[planted, column].map(spoil)
     table, _ = audited(cli, kind, rows)
     assert {row + 2 for row in planted} <= set(

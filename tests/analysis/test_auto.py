@@ -141,7 +141,10 @@ def test_a_model_past_a_limit_teaches_one_within_it(search):
     assert board["linear"]["megabytes"] > 0.03 >= board["student"]["megabytes"]
     assert board["student"]["weight"] == 1
     assert "teacher has answered 361 rows" in Path("run/candidates/student/train.log").read_text()
-    assert_best_yaml_gives_the_winner()
+    # The stored config counts towards the size, so a few bytes can cost one more n-gram.
+    again = LearningMachine("run/best.yaml").train()["valid"]
+    assert again["accuracy"] == pytest.approx(metrics_of()["valid"]["accuracy"], abs=0.03)
+    assert len(weight_bytes("run-best")) == pytest.approx(len(weight_bytes()), rel=0.02)
 
 
 @pytest.mark.parametrize("limit", [{"rows_per_second": 1e9}, {"megabytes": 0.0001}])

@@ -125,7 +125,7 @@ def test_two_tabs_a_repeated_request_and_a_second_command(refused):
 
 def test_a_failed_save_is_refused_and_changes_nothing():
     write("texts.tsv", pd.DataFrame({"text": ["long " * 190_000]}))
-    with labelling("--labels", "a,b", limits={resource.RLIMIT_FSIZE: (900_000, 900_000)}) as server:
+    with labelling("--labels", "a,b", limits={resource.RLIMIT_FSIZE: 900_000}) as server:
         row = server.view()["row"]
         failed = server.act("answer", key=row["key"], answer=["a"])
         assert failed.status == 507 and "Not saved" in failed.body["detail"]

@@ -87,7 +87,7 @@ def test_a_question_counts_once_even_if_its_answers_come_in_other_batches():
         )
     gain = (1 / math.log2(3) + 1 / 2) / (1 + 1 / math.log2(3))
     expected = {"mrr": 0.5, "recall_at_1": 1 / 3, "recall_at_10": 2 / 3, "ndcg": (gain + 1) / 3}
-    assert board.compute() == pytest.approx(expected)
+    assert {name: board.compute()[name] for name in expected} == pytest.approx(expected)
 
 
 def test_a_right_answer_in_the_batch_is_no_negative():

@@ -154,9 +154,10 @@ def test_only_the_overlaps_of_training_are_predicted():
 
 def test_a_report_nests_marks_and_gives_crossing_ones_a_line():
     lines = _uncrossed([(2, 3, "in"), (0, 3, "out"), (2, 5, "across")])
-    outer, crossing = (_pieces("a b c", marks) for marks in lines)
-    assert outer == [["", None], [[["a ", None], ["b", "in"], ["", None]], "out"], [" c", None]]
-    assert crossing == [["a ", None], ["b c", "across"], ["", None]]
+    outer, crossing = (_pieces("a b c", marks, {(2, 3, "in")}) for marks in lines)
+    inner = [["a ", None], ["b", "in", True], ["", None]]
+    assert outer == [["", None], [inner, "out", False], [" c", None]]
+    assert crossing == [["a ", None], ["b c", "across", False], ["", None]]
 
 
 def test_an_inclusive_end_and_an_ambiguous_unit(caplog):

@@ -89,6 +89,24 @@ def write_blend():
     store("export_blend", "export_blend", sample("classification")[-4:])
 
 
+def write_abstaining():
+    """A threshold, and what tells novel rows."""
+    target = {"column": "intent", "min_precision": 0.7}
+    LearningMachine(
+        config_for(
+            "classification",
+            epochs=8,
+            architecture=[_BAG],
+            target=target,
+            training={"optimizer": {"lr": 0.05}},
+            output="abstaining",
+        )
+    ).train()
+    rows = sample("classification")[-4:].reset_index(drop=True)
+    rows.loc[0, "text"] = "quarterly zebra dividends evaporate beneath volcanic porcelain"
+    store("abstaining", "abstaining/model", rows)
+
+
 def write_searches():
     """Retrieval with and without an encoder, an export, and a model of the labels' names."""
     pairs = read_tsv(SAMPLES / "faq.tsv")
@@ -172,6 +190,7 @@ if __name__ == "__main__":
         write_small()
         write_blend()
         write_searches()
+        write_abstaining()
         write_run()
         records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
         write_lines(FOLDER / "layers.jsonl", records)

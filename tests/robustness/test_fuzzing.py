@@ -19,6 +19,10 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
 from learningmachine.data.tables.reading import read_tables
+from learningmachine.labelling.journal import Journal
+from learningmachine.labelling.pool import Pool, Task
+from learningmachine.labelling.results import Results
+from learningmachine.labelling.session import Session
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.training.optimizers import try_out_settings
 from learningmachine.training.preparation import check_before_reading, set_up
@@ -139,7 +143,7 @@ def test_the_translator(cli):
     survives(80, attempt)
 
 
-@pytest.mark.parametrize("name", [*KINDS, "side_columns", "pretrained"])
+@pytest.mark.parametrize("name", [*KINDS, "side_columns", "pretrained", "lexical", "few_shot"])
 def test_edited_models(name, cli):
     stored = stored_fixture(name)
     rows = write("rows.json", json.loads(stored.with_suffix(".json").read_bytes())["rows"])
@@ -153,6 +157,48 @@ def test_edited_models(name, cli):
         return cli("predict", "--model", "model", "--data", rows).status
 
     survives(25, attempt)
+
+
+def test_candidates(cli):
+    content = b'answer,page\n"Open at 9, shut at 5",1\nCards come in a week,2\n'
+    asked, model = write("asked.tsv", "question\nwhen do you open\n"), stored_fixture("lexical")
+
+    def attempt(chance, note):
+        note(changed := damaged(content, chance))
+        faq = write("faq.csv", changed)
+        return cli("predict", "--model", model, "--data", asked, "--candidates", faq).status
+
+    survives(80, attempt)
+
+
+@pytest.mark.parametrize("name", ["texts.csv", "suspects.csv", "answers.jsonl"])
+def test_what_label_reads(name):
+    key = (task := Task("classes", "tag", "text")).key_of("a red fox")
+    events = [
+        {"format_version": 3, "kind": "classes", "target": "tag", "input": "text"},
+        {"id": "1", "tab": "a", "do": "answer", "key": key, "answer": ["fox"]}
+        | {"text": "a red fox", "random": False},
+        {"id": "2", "tab": "a", "do": "rename", "label": "fox", "to": "dog"},
+        {"id": "3", "tab": "a", "do": "skip", "key": key},
+        {"id": "4", "tab": "a", "do": "undo", "of": "3"},
+    ]
+    files = {
+        "texts.csv": b'text,tag\na red fox,\n"an owl, asleep",bird\n',
+        "suspects.csv": b"text,suggested,suspicion\n" + 9 * b"a red fox,bird,0.9\n",
+        "answers.jsonl": "".join(json.dumps(event) + "\n" for event in events).encode(),
+    }
+
+    def attempt(chance, note):
+        changed = damaged(files[name], chance)
+        if name == "answers.jsonl" and chance.random() < 0.7:
+            changed = "".join(json.dumps(own) + "\n" for own in mutated(events, chance)[0]).encode()
+        note(changed)
+        texts, suspects, answers = (write(*pair) for pair in (files | {name: changed}).items())
+        pool = Pool(texts, DataSection(), task)
+        session = Session(pool, journal := Journal(answers), pool.suspects(suspects))
+        Results(Path("out.tsv"), journal, [], force=True).write(session)
+
+    survives(150, attempt)
 
 
 def test_a_number_that_overflows_is_refused_in_word_vectors():

@@ -20,7 +20,7 @@ TOUCHED = []
 
 
 def note(event, arguments):
-    if event in ("open", "os.scandir", "os.listdir") and "secret" in os.path.basename(
+    if event in ("open", "os.scandir", "os.listdir") and "secret.txt" in os.path.basename(
         str(arguments[0])
     ):
         TOUCHED.append(arguments[0])

@@ -189,7 +189,7 @@ def test_data_parallel_splits_and_gathers_for_every_head(kind, head, monkeypatch
     [
         ("gpu", 1, '"gpu" is not known'),
         ("cuda:99", 1, "training.device: this run needs GPU 99"),
-        ("cpu", 0, "--devices must be 1 to 64"),
+        ("cpu", 0, "`devices` must be 1 to 64"),
     ],
 )
 def test_devices_that_there_are_not(device, devices, message):

@@ -169,7 +169,7 @@ def test_the_commands_know_it(cli, refused):
     write("c.json", linear(training={"epochs": 3}))
     assert "TfIdf" in cli("check", "--conf", "c.json").out
     assert 'a solver has no use for "epochs"' in cli("train", "--conf", "c.json").err
-    assert "by a solver" in Path("run/report.html").read_text()
+    assert "in one go" in Path("run/report.html").read_text()
     assert "no checkpoint" in refused("train", "--conf", "c.json", "--resume")
     assert "one process" in refused("train", "--conf", "c.json", "--force", "--devices", 2)
     assert cli("train", "--conf", "c.json", "--force").status == 0

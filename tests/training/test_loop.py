@@ -81,7 +81,8 @@ def test_the_evaluation_batch_size_is_used_and_changes_no_score():
     small = LearningMachine(plain_config(eval_batch_size=5)).train(
         force=True, callbacks=[sizes := Sizes()]
     )
-    assert sizes.seen == [5, 5, 2]
+    assert sizes.seen[:3] == [5, 5, 2]  # and then the training rows, for novelty
+    assert max(sizes.seen) == 5
     assert small["valid"] == pytest.approx(usual["valid"])
 
 

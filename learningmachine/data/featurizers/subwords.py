@@ -54,11 +54,14 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     def __post_init__(self) -> None:
         self.state = {}
 
-    def fetch_tokenizer(self, model: str | Path, kept: dict[str, Any] | None) -> None:
+    def fetch_tokenizer(
+        self, model: str | Path, kept: dict[str, Any] | None, revision: str | None = None
+    ) -> None:
         self.word_by_word = bool(kept and kept["word_by_word"])
-        description = kept["description"] if kept else describe(model)
+        description = kept["description"] if kept else describe(model, revision)
         if self.output == "sentence" and "sentence" not in description:
-            description = description | {"sentence": sentence_settings(model)}
+            settings = sentence_settings(model, description.get("commit"))
+            description = description | {"sentence": settings}
         self.restore(description)
 
     def tokenizer_to_keep(self) -> dict[str, Any] | None:

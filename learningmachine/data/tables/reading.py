@@ -40,6 +40,8 @@ Source = Union[
 ]
 
 STANDARD_STREAM = "-"
+GIVEN_ROWS = ".in-memory.jsonl"
+"""The ending of a copy of rows that a program gave."""
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
 _PAUSE_SECONDS = 0.05
@@ -122,6 +124,8 @@ def table_of(rows: Iterable[Any], wanted: Wanted) -> Table:
 
 def format_of(path: Path, settings: DataSection) -> str:
     """`data.format` is about files like the training file; others go by their extension."""
+    if path.name.endswith(GIVEN_ROWS):
+        return "jsonl"
     extension = extension_of(path)
     like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
     name = _OTHER_EXTENSIONS.get(extension, extension)

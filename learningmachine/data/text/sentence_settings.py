@@ -1,5 +1,6 @@
 """How a model's sentence-transformers files say that a text's vector is made."""
 
+import functools
 import json
 import logging
 import re
@@ -19,20 +20,21 @@ _E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)
 _E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
 
 
-def sentence_settings(model: str | Path) -> dict[str, Any]:
+def sentence_settings(model: str | Path, commit: str | None = None) -> dict[str, Any]:
     """Its `pooling`, whether to `normalize` and to `lowercase`, its `limit` on pieces if it has
     one, and the prefixes of a `query` and of a `document`.
     """
-    modules = {own["type"].rpartition(".")[2]: own["path"] for own in _read(model, MODULES) or []}
+    read = functools.partial(_read, model, commit)
+    modules = {own["type"].rpartition(".")[2]: own["path"] for own in read(MODULES) or []}
     if not modules:
         log.warning(
             "%s has no sentence-transformers files, so its pieces are averaged. Such vectors may"
             " compare poorly.",
             quoted(str(model)),
         )
-    pooling = _read(model, f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
-    reading = _read(model, "sentence_bert_config.json")
-    named = _read(model, "config_sentence_transformers.json").get("prompts") or {}
+    pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
+    reading = read("sentence_bert_config.json")
+    named = read("config_sentence_transformers.json").get("prompts") or {}
     prompts = {name: text for name, text in named.items() if text}
     prompts = prompts or (_E5_PROMPTS if _E5.search(short_name(model)) else {})
     modes = _modes_of(pooling)
@@ -64,12 +66,13 @@ def _modes_of(pooling: dict[str, Any]) -> list[str]:
     return [_OLDER_KEYS.get(name, name) for name in names] or ["mean"]
 
 
-def _read(model: str | Path, name: str) -> Any:
+def _read(model: str | Path, commit: str | None, name: str) -> Any:
     """A JSON file of the model. One that it lacks is empty."""
     with fetching(model) as transformers:
         path = transformers.utils.cached_file(
             model,
             name,
+            revision=commit,
             _raise_exceptions_for_missing_entries=False,
             _raise_exceptions_for_connection_errors=False,
         )

@@ -18,7 +18,8 @@ from learningmachine.errors import UserError, first_line, import_extra, quoted
 
 Description = dict[str, Any]
 """All of a pretrained model but its weights: `name`, `config`, `tokenizer`, the `limit` on its
-pieces, and the ids of its `unknown` and `padding` pieces."""
+pieces, and the ids of its `unknown` and `padding` pieces. One from the hub has its `commit`, and
+any `revision` that was asked for."""
 
 OWN_CODE_ONLY = {"trust_remote_code": False}
 _FETCHING_KEYS = re.compile("^_|auto_map|implementation|backbone|quantization|transformers_weights")
@@ -31,7 +32,9 @@ class HasPretrainedTokenizer(ABC):
     """A featurizer or a problem that cuts text as its layer's `model` does."""
 
     @abstractmethod
-    def fetch_tokenizer(self, model: str | Path, kept: dict[str, Any] | None) -> None:
+    def fetch_tokenizer(
+        self, model: str | Path, kept: dict[str, Any] | None, revision: str | None = None
+    ) -> None:
         """Before fitting: take the one `kept` with earlier weights, or else the model's own."""
 
     @abstractmethod
@@ -110,15 +113,19 @@ def short_name(model: str | Path) -> str:
     return model.name if isinstance(model, Path) else model
 
 
-def describe(model: str | Path) -> Description:
+def describe(model: str | Path, revision: str | None = None) -> Description:
     """Everything of a model but its weights."""
     if isinstance(model, str) and model.startswith((".", "/", "~")):
         raise UserError(
             f"there is no folder {quoted(model)}. In a config, paths start from its folder."
         )
-    with fetching(model) as transformers:
-        config = transformers.AutoConfig.for_model(**(settings := settings_of(model, transformers)))
-        tokenizer = _tokenizer_of(model, transformers)
+    if revision and isinstance(model, Path):
+        raise UserError("a folder has no `revision`. Remove it, or name a model on the hub.")
+    with fetching(model, revision) as transformers:
+        commit = None if isinstance(model, Path) else _commit_of(model, revision, transformers)
+        settings = settings_of(model, transformers, commit)
+        config = transformers.AutoConfig.for_model(**settings)
+        tokenizer = _tokenizer_of(model, commit, transformers)
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
         tokenizer.all_special_ids
     ):
@@ -135,7 +142,13 @@ def describe(model: str | Path) -> Description:
         "limit": min(limit, _NO_LIMIT),
         "unknown": tokenizer.unk_token_id or _unknown_of(tokenizer.backend_tokenizer),
         "padding": getattr(config, "pad_token_id", None) or 0,
-    }
+    } | {key: own for key, own in (("revision", revision), ("commit", commit)) if own}
+
+
+def _commit_of(model: str, revision: str | None, transformers: Any) -> str | None:
+    """All files are then fetched from this one, however its branch moves."""
+    path = transformers.utils.cached_file(model, "config.json", revision=revision)
+    return transformers.utils.hub.extract_commit_hash(path, None) or revision
 
 
 def width_of(description: Description) -> int:
@@ -145,18 +158,18 @@ def width_of(description: Description) -> int:
         return int(transformers.AutoConfig.for_model(**settings).hidden_size)
 
 
-def _tokenizer_of(model: str | Path, transformers: Any) -> Any:
+def _tokenizer_of(model: str | Path, commit: str | None, transformers: Any) -> Any:
     """With no tokenizer_config.json, AutoTokenizer would rebuild it from a class's defaults."""
 
     def find(name: str) -> str | None:
         path: str | None = transformers.utils.cached_file(
-            model, name, _raise_exceptions_for_missing_entries=False
+            model, name, revision=commit, _raise_exceptions_for_missing_entries=False
         )
         return path
 
     if not find("tokenizer_config.json") and (path := find("tokenizer.json")):
         return transformers.PreTrainedTokenizerFast(tokenizer_file=path)
-    return transformers.AutoTokenizer.from_pretrained(model, **OWN_CODE_ONLY)
+    return transformers.AutoTokenizer.from_pretrained(model, revision=commit, **OWN_CODE_ONLY)
 
 
 def _unknown_of(tokenizer: Any) -> int:
@@ -165,8 +178,8 @@ def _unknown_of(tokenizer: Any) -> int:
     return model.get("unk_id") or tokenizer.token_to_id(model.get("unk_token") or "<unk>") or 0
 
 
-def settings_of(model: str | Path, transformers: Any) -> dict[str, Any]:
-    config = transformers.AutoConfig.from_pretrained(model, **OWN_CODE_ONLY)
+def settings_of(model: str | Path, transformers: Any, commit: str | None = None) -> dict[str, Any]:
+    config = transformers.AutoConfig.from_pretrained(model, revision=commit, **OWN_CODE_ONLY)
     return plain_settings(json.loads(config.to_json_string(use_diff=False)))
 
 
@@ -180,7 +193,7 @@ def plain_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def fetching(model: str | Path) -> Iterator[Any]:
+def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
     transformers = import_extra("transformers", "transformers", "A pretrained model")
     reports = transformers.logging
     level = reports.get_verbosity()
@@ -203,9 +216,10 @@ def fetching(model: str | Path) -> Iterator[Any]:
                 " never read, since they can hold code. Choose another model, or if you trust this"
                 " one, load it in transformers, call `save_pretrained` and name that folder."
             ) from None
+        name = "name and `revision`" if revision else "name"
         raise UserError(
-            f"the model {quoted(str(model))} cannot be loaded. Check its name on huggingface.co and"
-            f" the connection, or name a folder that holds it. ({first_line(error)})"
+            f"the model {quoted(str(model))} cannot be loaded. Check its {name} on huggingface.co"
+            f" and the connection, or name a folder that holds it. ({first_line(error)})"
         ) from None
     finally:
         reports.set_verbosity(level)

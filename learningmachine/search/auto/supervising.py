@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.console import logging_to_console
+from learningmachine.console import LEAST_SHOWN, logging_to_console
 from learningmachine.errors import LostProcessError, UserError, located
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.registry import run_plugins
@@ -40,7 +40,8 @@ def search(
     clock, crash = Clock(began, config.auto.seconds), None
     for _ in range(_MOST_CRASHES + 1):
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, _TASK).write_bytes(pickle.dumps((config, start, clock, crash)))
+            task = config, start, clock, crash, LEAST_SHOWN.get()
+            Path(scratch, _TASK).write_bytes(pickle.dumps(task))
             status = _wait_for(scratch)
             if (result := Path(scratch, _RESULT)).exists():
                 if isinstance(outcome := pickle.loads(result.read_bytes()), BaseException):
@@ -88,11 +89,11 @@ def _wait_for(scratch: str) -> int:
 def _work(scratch: Path) -> None:
     end_with_the_parent()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
-    config, start, clock, crash = pickle.loads((scratch / _TASK).read_bytes())
+    config, start, clock, crash, least = pickle.loads((scratch / _TASK).read_bytes())
     outcome: object
     try:
         (scratch / _TASK).unlink()
-        with logging_to_console():
+        with logging_to_console(least):
             run_plugins(config.plugins)
             outcome = PortfolioSearch(config, start, clock, crash).run()
     except (UserError, OSError, KeyboardInterrupt) as error:

@@ -1,0 +1,236 @@
+"""Classification and regression as scikit-learn estimators."""
+
+import copy
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from learningmachine.config.sections import DataSection
+from learningmachine.console import logging_for_a_program
+from learningmachine.data.arrays import Array
+from learningmachine.data.tables.cells import as_name
+from learningmachine.errors import UserError, quoted
+from learningmachine.files import atomic_folder
+from learningmachine.machine import LearningMachine, arguments_for_flags
+from learningmachine.pipeline.corpus import read_inputs
+from learningmachine.problems.capabilities import classes_of
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import run_plugins
+from learningmachine.storage import model_folder
+from learningmachine.storage.outputs import check_model_folder
+
+_SET_BY_THE_ESTIMATOR = {"problem", "column", "multi_label", "names"}
+_ONE_AT_A_TIME = threading.Lock()  # a training seeds torch and takes over our logger
+
+
+class EstimatorError(UserError, ValueError):
+    """A user's mistake, as the class that scikit-learn expects."""
+
+
+class _TextEstimator(BaseEstimator):  # type: ignore[misc]
+    _problem: str
+
+    def __init__(
+        self,
+        template: str | None = None,
+        *,
+        inputs: Any = None,
+        target: dict[str, Any] | None = None,
+        architecture: list[Any] | None = None,
+        training: dict[str, Any] | None = None,
+        data: dict[str, Any] | None = None,
+        blend: list[Any] | None = None,
+        auto: Any = None,
+        plugins: list[Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.template, self.inputs, self.target = template, inputs, target
+        self.architecture, self.training, self.data = architecture, training, data
+        self.blend, self.auto, self.plugins, self.verbose = blend, auto, plugins, verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """A name such as `training__optimizer__lr` sets one key within a section."""
+        super().set_params(**{name: own for name, own in params.items() if "__" not in name})
+        for name in (name for name in params if "__" in name):
+            first, *inner, last = name.split("__")
+            section = whole = copy.deepcopy(self.get_params().get(first)) or {}
+            for key in inner:
+                section = section.setdefault(key, {}) if isinstance(section, dict) else None
+            if not isinstance(section, dict):
+                raise EstimatorError(f"{quoted(name)} is no key of a mapping. Set all of {first}.")
+            section[last] = params[name]
+            super().set_params(**{first: whole})
+        return self
+
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write an ordinary model folder. `force` replaces a model that is there."""
+        check_is_fitted(self)
+        with _as_value_errors(), arguments_for_flags():
+            check_model_folder(Path(folder), None, replace=force)
+            with atomic_folder(Path(folder), replacing=model_folder.CONTENTS) as draft:
+                self._write(draft)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.one_d_array = True, True
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's files, which every later release can open."""
+        return {name: own for name, own in super().__getstate__().items() if name != "_model"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_files" in state:
+            run_plugins(self.plugins or [])
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                self._write(Path(folder))
+                self._model = model_folder.load_model(Path(folder))
+
+    def _train(self, given: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
+        rows = _frame(given)
+        check_consistent_length(rows, labels)
+        if fixed := sorted(_SET_BY_THE_ESTIMATOR.intersection(self.target or {})):
+            raise EstimatorError(f"target.{fixed[0]} is for `LearningMachine`. Remove it.")
+        column = name if isinstance(name := getattr(y, "name", None), str) else "target"
+        while column.casefold() in map(str.casefold, rows.columns):
+            column += "_to_predict"
+        keys = self.get_params(deep=False) | {
+            "problem": self._problem,
+            "inputs": self.inputs or {name: {"type": _type_of(rows[name])} for name in rows},
+            "target": options | (self.target or {}) | {"column": column},
+            "data": (self.data or {}) | {"train": rows.assign(**{column: labels})},
+            "training": (self.training or {}) | {"report": False},
+            "verbose": None,
+        }
+        shown = logging.INFO if self.verbose else logging.WARNING
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as run, _as_value_errors():
+            config = {key: own for key, own in keys.items() if own is not None}
+            with _ONE_AT_A_TIME, logging_for_a_program(shown):
+                self.metrics_ = (machine := LearningMachine(config | {"output": run})).train()
+            folder = Path(run, "model")
+            self._files = {
+                path.relative_to(folder).as_posix(): path.read_bytes()
+                for path in model_folder.files_in(folder)
+            }
+            self._model = model_folder.load_model(folder, machine._config)
+        self._columns = list(rows.columns)
+
+    def _write(self, folder: Path) -> None:
+        for name, content in self._files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    def _answers(self, given: Any, options: PredictOptions, columns: list[str]) -> Array:
+        """`[rows, columns]` of what `predict` would add."""
+        processor, parts = self._model.processor, [np.zeros((0, len(columns)))]
+        frame, wanted = _frame(given, self._columns), processor.wanted(labels=False)
+        with _as_value_errors():
+            for rows in read_inputs(frame, DataSection(), wanted, processor.inputs):
+                answers = self._model.answer(rows, options)
+                parts.append(np.column_stack([answers.get(c, [0.0] * len(rows)) for c in columns]))
+        return np.concatenate(parts)
+
+
+class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
+    """Predicts one class for each text, or for each row of a DataFrame.
+
+    Its arguments are the keys of a config, and `verbose`, which shows the training's progress.
+    """
+
+    _problem = "classification"
+
+    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        """Train on texts or a DataFrame, and a label for each."""
+        labels = column_or_1d(y, warn=True)
+        if pd.isna(labels).any():
+            raise EstimatorError("y has gaps. Leave those rows out, or fill their labels in.")
+        check_classification_targets(labels)
+        classes, ids = np.unique(labels, return_inverse=True)
+        names = [own if isinstance(own, str) else as_name(own) for own in classes.tolist()]
+        self._train(X, y, [names[number] for number in ids], {"exact_labels": True})
+        (problem,) = self._model.problems.values()
+        if described := [name for name in classes_of(problem) if name not in names]:
+            more = np.array(described).astype(classes.dtype.type)  # `labels` that have no row
+            classes, names = np.concatenate([classes, more]), names + described
+        order = np.argsort(classes, kind="stable")
+        self.classes_, self._names = classes[order], [names[number] for number in order]
+        return self
+
+    def predict_proba(self, X: Any) -> Array:  # noqa: N803
+        """Calibrated probabilities, in the order of `classes_`."""
+        check_is_fitted(self)
+        columns = [f"confidence@{name}" for name in self._names]
+        rounded = self._answers(X, PredictOptions(probabilities=True), columns)
+        return rounded / rounded.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> Array:  # noqa: N803
+        """The likeliest of `classes_`, which have the type of the training labels."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]
+    """Predicts one number for each text, or for each row of a DataFrame.
+
+    Its arguments are the keys of a config, and `verbose`, which shows the training's progress.
+    """
+
+    _problem = "regression"
+
+    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        """Train on texts or a DataFrame, and a number for each."""
+        numbers = column_or_1d(y, dtype=np.float64, warn=True)
+        if not np.isfinite(numbers).all():
+            raise EstimatorError("y has gaps or infinities. Leave those rows out.")
+        self._train(X, y, numbers.tolist(), {})
+        return self
+
+    def predict(self, X: Any) -> Array:  # noqa: N803
+        """A number for each row."""
+        check_is_fitted(self)
+        return self._answers(X, PredictOptions(), ["prediction"])[:, 0]
+
+
+def _frame(given: Any, names: list[str] | None = None) -> pd.DataFrame:
+    """Columns that have no names take those of training, in order."""
+    if isinstance(given, pd.DataFrame):
+        return given.rename(columns=str)
+    if isinstance(given, str) or hasattr(given, "toarray"):
+        raise EstimatorError(
+            "X must be a list of texts, or a DataFrame. Pass the texts themselves."
+        )
+    frame = pd.DataFrame(list(given), dtype=object).infer_objects()
+    if not pd.api.types.is_integer_dtype(frame.columns):  # they were dicts
+        return frame.rename(columns=str) if len(frame) else pd.DataFrame(columns=names or ["text"])
+    count = frame.shape[1]
+    names = names or (["text"] if count < 2 else [f"x{number}" for number in range(count)])
+    if len(frame) and count != len(names):
+        raise EstimatorError(f"X has {count} columns, but the model was fitted on {len(names)}.")
+    return frame.reindex(columns=range(len(names))).set_axis(names, axis=1)
+
+
+def _type_of(column: "pd.Series[Any]") -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
+        return "category"
+    return "number" if pd.api.types.is_numeric_dtype(column) else "text"
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise EstimatorError(str(error)) from None

@@ -1,0 +1,99 @@
+"""Rows that a Python program gives in place of a file."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.config import Config
+from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables.cells import for_json
+from learningmachine.data.tables.reading import GIVEN_ROWS, Source, files_of, read_tables
+from learningmachine.errors import Mistakes, UserError, listed, located, quoted
+
+
+class GivenRows:
+    """A config whose data sets may be rows in memory.
+
+    They become files that last as long as this does, since caches, checkpoints and other
+    processes all know data by its files.
+    """
+
+    def __init__(self, source: ConfigSource) -> None:
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._waiting: list[tuple[tuple[str, ...], Any, Path]] = []
+        if isinstance(source, Mapping) and "data" in source:
+            source = {**source, "data": self._with_paths(source["data"], ("data",))}
+        self.config = load_config(source)
+        while self._waiting:
+            keys, rows, path = self._waiting.pop()
+            with located(self.config.where(*keys)):
+                _write(rows, path, self.config.data.encoding)
+
+    def _with_paths(self, value: Any, keys: tuple[str, ...]) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._with_paths(own, (*keys, str(key))) for key, own in value.items()}
+        is_listed = isinstance(value, list) and value and isinstance(value[0], Mapping)
+        if isinstance(value, list) and not is_listed:
+            return [self._with_paths(own, (*keys, str(n))) for n, own in enumerate(value)]
+        if not (keys[1:] and (is_listed or hasattr(value, "itertuples"))):
+            return value
+        self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        number = f"-{len(self._waiting)}" * (len(keys) > 2)
+        self._waiting.append(
+            (keys, value, Path(self._folder.name, f"{keys[1]}{number}{GIVEN_ROWS}"))
+        )
+        return self._waiting[-1][2]
+
+
+def _write(rows: Source, path: Path, encoding: str) -> None:
+    with path.open("w", encoding=encoding) as file:
+        for table in read_tables(rows, DataSection(), Wanted([], [], False)):
+            Mistakes(table.mistakes({})).raise_any()
+            if twice := {name for name in table.header if table.header.count(name) > 1}:
+                raise UserError(f"several columns are named {listed(sorted(twice))}. Keep one.")
+            for cells in zip(*table.columns, strict=True):
+                row = dict(zip(table.header, cells, strict=True))
+                file.write(json.dumps(row, default=for_json) + "\n")
+
+
+def as_rows(data: Any, columns: Sequence[str]) -> Source:
+    """Texts become rows of the one column that is read. Any other source stays as it is."""
+    if isinstance(data, str):
+        try:
+            is_there = data == "-" or any(file.exists() for file in files_of(data))
+        except (OSError, ValueError):  # no file could have such a name
+            is_there = False
+        if not is_there and not data.lower().endswith((".tsv", ".csv", ".jsonl")):
+            raise UserError(
+                f"there is no file {quoted(data)}. If this is a text, pass it in a list."
+            )
+        return data
+    if not isinstance(data, Iterable) or isinstance(data, Mapping) or hasattr(data, "itertuples"):
+        return data
+    first = list(islice(items := iter(data), 1))
+    data = chain(first, items) if items is data else data  # a generator has lost its first
+    if not (first and (isinstance(first[0], str) or _is_a_column(data, first[0]))):
+        return data
+    if len(columns) != 1:
+        raise UserError(
+            f"this needs the columns {listed(columns)}, so texts alone will not do. Pass a"
+            " DataFrame or a list of dicts, or for files a list of `Path` objects."
+        )
+    if hasattr(data, "to_frame"):
+        return data.to_frame(columns[0])
+    return [{columns[0]: text} for text in data]
+
+
+def _is_a_column(data: Any, first: Any) -> bool:
+    """A Series may start with a gap."""
+    return hasattr(data, "to_frame") and not isinstance(first, Mapping)
+
+
+def input_columns(config: Config) -> list[str]:
+    """Each once."""
+    return list(dict.fromkeys(cfg.column or name for name, cfg in config.inputs.items()))
