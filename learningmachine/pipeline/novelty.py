@@ -1,7 +1,8 @@
 """How unlike the training data a row is, beside the rows that were held out.
 
 A row is far if its vector is far from every centroid of the training rows' vectors, or if many of
-its words are new. Among several classes, the model's doubt adds to that. The words are kept only as a Bloom filter.
+its words are new. Among several classes, the model's doubt adds to that.
+The words are kept only as a Bloom filter.
 """
 
 import zlib
@@ -21,7 +22,7 @@ NOVEL = 0.98
 FEWEST_HELD_OUT = 20
 
 _MOST_BITS, _BITS_A_WORD = 2**20, 12
-_MOST_CENTROIDS, _ROUNDS, _MOST_DISTANCES = 512, 2, 1000
+_MOST_CENTROIDS, _ROUNDS, _MOST_DISTANCES = 1024, 2, 1000
 _WORDS_COUNT_FROM = 1.5  # standard deviations: the vector tells better, but may miss a foreign text
 _OF_DOUBT = 0.5  # beside the vector, since a familiar row can be doubtful too
 _PRIOR_WORDS, _LEAST_SPREAD = 2, 0.03
