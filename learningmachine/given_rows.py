@@ -40,6 +40,11 @@ class GivenRows:
         is_listed = isinstance(value, list) and value and isinstance(value[0], Mapping)
         if isinstance(value, list) and not is_listed:
             return [self._with_paths(own, (*keys, str(n))) for n, own in enumerate(value)]
+        if hasattr(value, "ndim") and not hasattr(value, "itertuples"):
+            raise UserError(
+                f"config: {'.'.join(keys)}: rows need named columns. Pass a DataFrame, or a list of"
+                " dicts."
+            )
         if not (keys[1:] and (is_listed or hasattr(value, "itertuples"))):
             return value
         self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -57,8 +62,13 @@ def _write(rows: Source, path: Path, encoding: str) -> None:
             if twice := {name for name in table.header if table.header.count(name) > 1}:
                 raise UserError(f"several columns are named {listed(sorted(twice))}. Keep one.")
             for cells in zip(*table.columns, strict=True):
-                row = dict(zip(table.header, cells, strict=True))
+                row = dict(zip(table.header, map(_whole, cells), strict=True))
                 file.write(json.dumps(row, default=for_json) + "\n")
+
+
+def _whole(cell: Any) -> Any:
+    """Pandas makes floats of whole numbers in a column with gaps."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def as_rows(data: Any, columns: Sequence[str]) -> Source:

@@ -105,10 +105,8 @@ class LearningMachine:
 
         For retrieval, `candidates` take the place of the model's own.
         """
-        labels = [own.column or name for name, own in self._config.targets.items()]
-        source = self._source(data, "test", [*input_columns(self._config), *labels])
-        cfg = self._config.data
-        return searching(self._trained(), candidates, cfg).evaluate(source, cfg)
+        source = self._source(data, "test", [*input_columns(self._config), *self._target_columns])
+        return self._searching(candidates).evaluate(source, self._config.data)
 
     def embed(
         self, data: Source | Iterable[str] | None = None, *, as_candidates: bool = False
@@ -117,8 +115,7 @@ class LearningMachine:
 
         With `as_candidates`, a retrieval model reads the target's column, as texts to be found.
         """
-        answers = [own.column or name for name, own in self._config.targets.items()]
-        columns = answers if as_candidates else input_columns(self._config)
+        columns = self._target_columns if as_candidates else input_columns(self._config)
         source, cfg = self._source(data, "predict", columns), self._config.data
         chunks = embed(self._trained(), source, cfg, as_candidates=as_candidates)
         return np.concatenate([vectors for _, vectors in chunks])
@@ -161,7 +158,7 @@ class LearningMachine:
             explain=explain,
             novelty=novelty,
         )
-        model = searching(self._trained(), candidates, self._config.data)
+        model = self._searching(candidates)
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
@@ -179,6 +176,14 @@ class LearningMachine:
         if self._model is None:
             self._model = load_model(self._config.output, self._config)
         return self._model
+
+    def _searching(self, candidates: Source | None) -> Model:
+        rows = None if candidates is None else as_rows(candidates, self._target_columns)
+        return searching(self._trained(), rows, self._config.data)
+
+    @property
+    def _target_columns(self) -> list[str]:
+        return [own.column or name for name, own in self._config.targets.items()]
 
     def _source(self, data: Any, key: str, columns: list[str]) -> Source:
         if data is None:

@@ -15,7 +15,7 @@ from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
 from learningmachine.data.tables.table import fold
 from learningmachine.data.tables.writing import check_table_format
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
-from learningmachine.errors import RefusedError, UserError, counted, import_extra, quoted
+from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.learning import Worker
 from learningmachine.labelling.pool import Kind, Pool, Task, input_of
@@ -71,7 +71,10 @@ def label(options: Namespace) -> None:
 
         def finish() -> str:
             results.write(session)
-            return results.command(session, template)
+            # Keys under `data` would apply to the labelled table too, which needs none.
+            helps = template and task.kind == "classes" and not reading
+            is_left = pool.texts.keys() - pool.given.keys() - session.answers.by_key.keys()
+            return results.command(session, template, data if helps and is_left else None)
 
         with Worker.started(configs, task.kind) as worker:
             log.info(
@@ -79,6 +82,7 @@ def label(options: Namespace) -> None:
                 *(counted(len(pool.texts), "text"), quoted(task.input)),
                 *(counted(len(session.answers.by_key), "answer"), path),
             )
+            log.info("%s", _start_of(pool, session, len(suspects)))
             if megabytes := _MEGABYTES.get(template or ""):
                 log.info(
                     "The model is %s, which downloads %d MB at first use.", template, megabytes
@@ -89,6 +93,16 @@ def label(options: Namespace) -> None:
             command = finish()
             log.info("The labelled rows are in %s. To train on them:", results.out)
             print(command)
+
+
+def _start_of(pool: Pool, session: Session, suspects: int) -> str:
+    """What the table gave, so that a slip in --target or --labels shows."""
+    target, labels = quoted(pool.task.target), list(session.answers.labels.values())
+    text = f"Column {target} is new, beside {listed(pool.columns, 8)}."
+    if fold(pool.task.target) in map(fold, pool.columns):
+        text = f"Column {target} has {counted(len(pool.given), 'text')} labelled already."
+    text += f" {suspects:,} are to review." * bool(suspects)
+    return text + f" The labels: {listed(labels, 8)}." * bool(labels)
 
 
 def _beside(data: Path, target: str, ending: str) -> Path:

@@ -28,7 +28,7 @@ from learningmachine.training.label_solving import LabelSolver
 
 Examples = list[tuple[str, Answer]]
 
-_SUGGESTED, _ENCODED_AT_ONCE, _MOST_UNLABELLED = 5, 1000, 4000
+_SUGGESTED, _ENCODED_AT_ONCE, _MOST_UNLABELLED = 9, 1000, 4000
 _MOST_CHARACTERS, _TEXTS_FOR_SPANS, _FEWEST_SPANS = 5000, 500, 5
 
 

@@ -89,7 +89,10 @@ def is_random(key: str) -> bool:
 
 def input_of(path: Path, settings: DataSection, target: str) -> str:
     """The column with the most words."""
-    table = next(read_tables(path, settings, Wanted([], [target], False)))
+    try:  # a target that is there shows which line is the header
+        table = next(read_tables(path, settings, Wanted([], [target], True)))
+    except UserError:
+        table = next(read_tables(path, settings, Wanted([], [target], False)))
     Mistakes(table.mistakes({}) if not len(table) else []).raise_any()
     words = {
         name.strip(): [
@@ -130,6 +133,11 @@ class Pool:
         self.random = [key for key in unlabelled if is_random(key)]
         self.others = [key for key in unlabelled if not is_random(key)]
         self._searched = [(key, self.texts[key].casefold()) for key in self.others]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the table."""
+        return self._tables[-1][0].header
 
     def matches(self, query: str) -> list[str]:
         """The unlabelled texts that have every word. The random share must not be picked from."""

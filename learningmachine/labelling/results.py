@@ -61,12 +61,13 @@ class Results:
             tests = pool.labelled(lambda key, _: at_random.get(key))
             self._replace(self.tests, [rows_of([]), *tests, rows_of(at_random)])
 
-    def command(self, session: Session, template: str | None) -> str:
+    def command(self, session: Session, template: str | None, unlabelled: Path | None) -> str:
         """With enough of them, the random rows are its test rows, and it does not learn them."""
         task = session.pool.task
         changes = [
             f"inputs={_value([task.input])}",
             *([f"template={template}"] if template else []),
+            *([f"data.unlabelled={_value(str(unlabelled))}"] if unlabelled else []),
         ]
         if task.kind == "labels":
             changes.append(f"target={_value({'column': task.target, 'multi_label': True})}")

@@ -198,7 +198,8 @@ class Model:
             if option == "novelty" and option not in self.options:
                 raise UserError(
                     "this model cannot tell novel rows: it is an older or a tiny one, or fewer than"
-                    f" {FEWEST_HELD_OUT} rows were held out. Train it again, or leave novelty out."
+                    f" {FEWEST_HELD_OUT} labelled rows validated it. Train it with more, or leave"
+                    " novelty out."
                 )
             if option not in self.options:
                 kinds = " and ".join(dict.fromkeys(problem.kind for problem in problems))

@@ -33,7 +33,7 @@ def verdict(run: dict[str, Any]) -> Iterator[str]:
         text = _of_a_score(metric, own[metric], keys["problem"], found, rows_of(run))
         if "coverage" in own and own["coverage"].value:
             text += (
-                f" It accepts {percent(own['coverage'].value)} of them, and"
+                f" The model accepts {percent(own['coverage'].value)} of the rows, and"
                 f" {percent(own['accepted_precision'].value)} of those are right. The rest need a"
                 " person."
             )
@@ -64,7 +64,7 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
             f" {number(before)} to {number(after)}"
         )
         if gain >= _SMALL_GAIN:
-            yield "Label more rows.", f"{change}. Twice as many again would gain a little less."
+            yield "Label more rows.", f"{change}. Twice as many again may gain a little less."
         else:
             yield "More labels may not pay.", f"{change}, so look at the other steps first."
     sure = sum(own.get("sure_mistakes", 0) for own in evidence.get("targets", {}).values())

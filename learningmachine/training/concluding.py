@@ -129,7 +129,7 @@ def _broken_promises(fit: Fit) -> Iterator[str]:
             continue
         opening = f"No answer for {quoted(name)} is accepted, since"
         if fit.metrics.get("validated_on") == "train" or not fit.metrics["valid"]:
-            yield f"{opening} no held-out row backs a `min_precision`. Hold some out."
+            yield f"{opening} no held-out row backs a `min_precision`. Label some more."
             continue
         trials = trials_of(fit.valid, fit.model.calibration, name)
         rows = sum(len(own.outcome(problem).gold) for own in fit.valid.chunks)

@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
+from learningmachine.config.sections import DataSection
 from learningmachine.labelling.learners import Guesses
 from learningmachine.labelling.learning import in_order_of_asking
+from learningmachine.labelling.pool import input_of
 from learningmachine.labelling.progress import wilson
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write
@@ -272,3 +274,10 @@ def test_a_review_asks_again_about_an_answer_but_only_once():
         server.act("answer", key=row["key"], answer=["weather"], replaces=again["replaces"])
     with labelling("--review", "suspects.tsv") as server:
         assert server.view()["suspects"] == 0
+
+
+@pytest.mark.parametrize("separator", [";", "\t", ","])
+@pytest.mark.parametrize(("above", "target"), [("", "tag"), ("Tickets\n\n", "tag"), ("", "new")])
+def test_the_text_is_found_however_the_table_was_saved(separator, above, target):
+    rows = 'id|text|tag\n1|"an owl, asleep"|bird\n2|a red fox|\n'.replace("|", separator)
+    assert input_of(write("texts.csv", above + rows), DataSection(), target) == "text"

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from tests.support import ROOT, SAMPLES, config_for, history, sample, weight_bytes, write
+from tests.support import (
+    ROOT,
+    SAMPLES,
+    config_for,
+    history,
+    sample,
+    stored_fixture,
+    weight_bytes,
+    write,
+)
 
 ROWS = sample("classification")[:120]
 
@@ -46,6 +55,22 @@ def test_bad_rows_in_memory_are_named():
         LearningMachine(linear(data={"train": [{"text": "a", "intent": "b"}, "text"]}))
     with pytest.raises(UserError, match='several columns are named "text"'):
         LearningMachine(linear(data={"train": ROWS[["text", "text", "intent"]]}))
+
+
+def test_whole_numbers_beside_a_gap_stay_whole_and_a_bare_column_is_refused():
+    codes = ROWS["intent"].astype("category").cat.codes.astype(float).mask(ROWS.index == 3)
+    (machine := LearningMachine(linear(data={"train": ROWS.assign(intent=codes)}))).train()
+    assert machine.predict(ROWS[:1])["prediction"][0] == str(int(codes[0]))
+    with pytest.raises(UserError, match=r"data\.train: rows need named columns"):
+        LearningMachine(linear(data={"train": ROWS["text"]}))
+    with pytest.raises(UserError, match='<rows of train>:1: there is no column "text"'):
+        LearningMachine(linear(data={"train": ROWS[["intent"]]})).train(force=True)
+
+
+def test_candidates_may_be_texts():
+    machine = LearningMachine.load(stored_fixture("lexical"))
+    found = machine.predict(["a dog"], candidates=["bikes are fine", "a dog is not"])
+    assert found["prediction"][0] == "a dog is not"
 
 
 def test_texts_are_rows_of_the_one_input(classifier):

@@ -109,8 +109,10 @@ def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _La
     wanted = set(map(fold, request.wanted.required))
     for line in islice(lines, limits.LINES_ABOVE_HEADER + 1):
         head.append(line)
-        for separator in _separators(request):
-            header = _cells(line, separator)
+        cuts = {separator: _cells(line, separator) for separator in _separators(request)}
+        # With no name to look for, the separator is the one that gives the most columns.
+        for separator in cuts if wanted else sorted(cuts, key=lambda own: -len(cuts[own])):
+            header = cuts[separator]
             if wanted <= set(map(fold, header)):
                 shown = separator if separator in line else _NO_SEPARATOR
                 quoting = _uses_csv_quoting(request, shown, line)

@@ -76,6 +76,8 @@ def name_of(source: Source) -> str:
     match files_of(source):
         case []:
             return "<rows>"
+        case [file] if file.name.endswith(GIVEN_ROWS):
+            return f"<rows of {file.name.removesuffix(GIVEN_ROWS)}>"
         case [file]:
             return "<stdin>" if str(file) == STANDARD_STREAM else str(file)
         case files:
