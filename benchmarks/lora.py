@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
 
-_ROWS = {"train": 960, "valid": 100, "test": 400}
+_ROWS = {"train": 480, "valid": 50, "test": 300}
 
 
 def main() -> None:

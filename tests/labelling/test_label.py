@@ -75,7 +75,7 @@ def test_few_shot_suggests_from_the_names_alone():
         server.learnt()
         assert len(server.view()["row"]["suggestions"]) == 5
         server.answer(truly, 30)
-        assert "template=few_shot" in server.end()
+        assert "template=few_shot data.unlabelled=texts.tsv" in server.end()
 
 
 def test_doubtful_rows_come_first_but_not_twice_alike():
