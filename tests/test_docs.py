@@ -90,7 +90,7 @@ CHOICES |= {f"template = {name}" for name in public("template")}
 FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
 FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
 FOREIGN |= {"billing", "lost_card", "LostCard", "other", "texts", "queue", "tickets"}
-FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "sample_weight"}
+FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_TRACKING_URI", "sample_weight"}
 FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
@@ -261,7 +261,8 @@ def provide_files(page, classifier, tagger):
     rows = sample("classification")[:30]
     for name in ("labelled.tsv", "new.tsv", "more.tsv"):
         write(name, rows)
-    write("reviews.tsv", rows[["text"]].assign(label=rows.intent))
+    for name in ("reviews.tsv", "held_out.tsv"):
+        write(name, rows[["text"]].assign(label=rows.intent))
     rows[["text"]].assign(queue=rows.intent).to_excel("tickets.xlsx", index=False)
     config = config_for("classification", data={"train": "labelled.tsv"}, output="runs/model")
     config["architecture"] = [{"id": "words", "layer": "Embedding", "dim": 8}]

@@ -26,6 +26,11 @@ MODELS = {
 }
 
 
+def outermost(cell):
+    spans = json.loads(cell)
+    return json.dumps([s for s in spans if sum(a <= s[0] and s[1] <= b for a, b, _ in spans) == 1])
+
+
 def audited(cli, kind, rows, *flags):
     keys = config_for(
         kind, data={"train": write("rows.tsv", rows)}, **MODELS.get(kind, {"template": "linear"})
@@ -38,12 +43,12 @@ def audited(cli, kind, rows, *flags):
 @pytest.mark.parametrize("kind", CASES)
 def test_planted_errors_come_first_and_nothing_else_is_written(cli, kind):
     (column, spoil), rows = CASES[kind], sample(kind)
+    if kind == "spans":  # its CRF finds no span within another, and would doubt all such rows
+        rows["spans"] = rows["spans"].map(outermost)
     planted = [10, 79, 150]
     rows.loc[planted, column] = rows.loc[planted, column].map(spoil)
     table, _ = audited(cli, kind, rows)
-    assert {row + 2 for row in planted} <= set(
-        table.line[: 40 if kind == "spans" else 12].astype(int)
-    )
+    assert {row + 2 for row in planted} <= set(table.line[:12].astype(int))
     assert table.suspicion.astype(float).is_monotonic_decreasing
     in_order = table.iloc[table.line.astype(int).argsort()].reset_index(drop=True)
     assert in_order[rows.columns].equals(rows)
