@@ -303,7 +303,7 @@ def fetch_a_few_rows(cli, arguments):
             write(path, b"".join(path.read_bytes().splitlines(keepends=True)[:200]))
         return
     assert arguments[2] in public("dataset")
-    rows = sample("classification")[:30]
+    rows = sample("classification")[:250]  # novelty needs 20 to be held out
     for split in ("train", "test"):
         write(folder / f"{split}.tsv", rows[["text"]].assign(category=rows.intent))
     spans = {"tokens": ["A", "red", "fox", "ran"], "entity_mentions": [[1, 3, "X"]]}
