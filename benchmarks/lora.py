@@ -1,4 +1,4 @@
-"""LoRA beside full fine-tuning, for the same steps on a sample of SST-2."""
+"""LoRA and gradient checkpointing beside full fine-tuning, on a sample of SST-2."""
 
 import json
 import tempfile
@@ -8,14 +8,15 @@ import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
 
-_ROWS = {"train": 480, "valid": 50, "test": 300}
+_ROWS = {"train": 320, "valid": 32, "test": 200}
+_OPTIONS = [{}, {"lora": 8}, {"lora": 8, "gradient_checkpointing": True}]
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("models", nargs="+", metavar="MODEL")
     options = parser.parse_args()
-    print(f"{machine()}\n\n| Model | `lora` | Accuracy | Seconds | GB |\n|---|---|---|---|---|")
+    print(f"{machine()}\n\n| Model | Options | Accuracy | Seconds | GB |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder, data = dataset("sst2", scratch, options.source), {}
         for name, count in _ROWS.items():
@@ -26,8 +27,8 @@ def main() -> None:
         keys = {"problem": "classification", "data": data, "training": training, "output": "run"}
         keys |= {"inputs": [rows.columns[0]], "target": rows.columns[1]}
         for model in options.models:
-            for rank in (None, 8):
-                layers = [{"layer": "Pretrained", "model": model, "lora": rank}]
+            for own in _OPTIONS:
+                layers = [{"layer": "Pretrained", "model": model, **own}]
                 (config := Path(scratch, "model.json")).write_text(
                     json.dumps(keys | {"architecture": layers})
                 )
@@ -35,7 +36,7 @@ def main() -> None:
                 metrics = json.loads(Path(scratch, "run", "metrics.json").read_text())
                 score = 100 * metrics["test"]["accuracy"]
                 print(
-                    f"| {model} | {rank or ''} | {score:.1f} | {seconds:.0f} | {memory:.1f} |",
+                    f"| {model} | {', '.join(own)} | {score:.1f} | {seconds:.0f} | {memory:.1f} |",
                     flush=True,
                 )
 

@@ -84,6 +84,8 @@ class Pretrained(Layer):
         prefix: Text to put before the first input, in place of any of the model's own.
         freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
         lora: Train only adapters of this rank (LoRA), which are merged into the saved weights.
+        gradient_checkpointing: Keep only each block's input, and compute the rest again for the
+            backward pass. That saves most of a batch's memory, and changes no result.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows.
         truncate: Where it gives one vector: read only the first window.
@@ -107,6 +109,7 @@ class Pretrained(Layer):
         prefix: str | None = None,
         freeze: bool | Count = False,
         lora: Annotated[int, Rule(minimum=1, maximum=1024)] | None = None,
+        gradient_checkpointing: bool = False,
         window: Annotated[int, Rule(minimum=8)] = 512,
         truncate: bool = False,
         normalize: bool = False,
@@ -129,6 +132,9 @@ class Pretrained(Layer):
         self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
         self._commit, self._rank = subwords.state.get("commit"), lora
+        self._checkpoints = gradient_checkpointing and not self.constant
+        if self._checkpoints and not transformer.supports_gradient_checkpointing:
+            raise UserError("this kind of model has no `gradient_checkpointing`. Remove that key.")
         if self.constant or lora:
             transformer.requires_grad_(False)
         elif freeze is not False:
@@ -144,6 +150,8 @@ class Pretrained(Layer):
         if self._rank:
             self._dropping.remove()
             add_adapters(self.transformer, self._rank)
+        if self._checkpoints:
+            self.transformer.gradient_checkpointing_enable({"use_reentrant": False})
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.constant)

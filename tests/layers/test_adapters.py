@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from safetensors.numpy import load_file
 
@@ -104,3 +105,20 @@ def test_a_revision_is_fetched_and_its_commit_recorded(kind, problem, monkeypatc
     assert json.dumps(commit) in recorded
     with pytest.raises(UserError, match="Check its name and `revision`"):
         train("v2")
+
+
+@pytest.mark.parametrize(("kind", "lora"), [("bert", None), ("modernbert", 2), ("llama", 2)])
+def test_gradient_checkpointing_keeps_less_and_learns_the_same(kind, lora):
+    kept = dict.fromkeys([False, True], 0)
+    for own in kept:
+
+        def count(tensor, own=own):
+            kept[own] += tensor.numel()
+            return tensor
+
+        layers = [encoder(kind, lora=lora, gradient_checkpointing=own)]
+        config = few("classification", layers, training={"min_steps": None}, output=str(own))
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            LearningMachine(config).train()
+    assert kept[True] < 0.7 * kept[False]
+    assert all(np.allclose(own, weights("False")[name]) for name, own in weights("True").items())
