@@ -20,8 +20,9 @@ from learningmachine.config.sections import DataSection
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.cells import as_name
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.files import atomic_folder
+from learningmachine.given_rows import as_several
 from learningmachine.machine import LearningMachine, arguments_for_flags
 from learningmachine.pipeline.corpus import read_inputs
 from learningmachine.problems.capabilities import classes_of
@@ -100,8 +101,13 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
                 self._model = model_folder.load_model(Path(folder))
 
     def _train(self, given: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
-        rows = _frame(given)
-        check_consistent_length(rows, labels)
+        with _as_value_errors(ValueError):
+            check_consistent_length(rows := _frame(given), labels)
+        if twice := set(rows.columns[rows.columns.duplicated()]):
+            raise EstimatorError(f"X has several columns named {listed(sorted(twice))}. Keep one.")
+        for key in ("target", "data", "training"):
+            if not isinstance(own := getattr(self, key), dict | None):
+                raise EstimatorError(f"{key} must be a dict of its options, but is {quoted(own)}.")
         if fixed := sorted(_SET_BY_THE_ESTIMATOR.intersection(self.target or {})):
             raise EstimatorError(f"target.{fixed[0]} is for `LearningMachine`. Remove it.")
         column = name if isinstance(name := getattr(y, "name", None), str) else "target"
@@ -136,8 +142,9 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
     def _answers(self, given: Any, options: PredictOptions, columns: list[str]) -> Array:
         """`[rows, columns]` of what `predict` would add."""
         processor, parts = self._model.processor, [np.zeros((0, len(columns)))]
-        frame, wanted = _frame(given, self._columns), processor.wanted(labels=False)
         with _as_value_errors():
+            wanted = processor.wanted(labels=False)
+            frame = _frame(given, self._columns, wanted.inputs)
             for rows in read_inputs(frame, DataSection(), wanted, processor.inputs):
                 answers = self._model.answer(rows, options)
                 parts.append(np.column_stack([answers.get(c, [0.0] * len(rows)) for c in columns]))
@@ -154,10 +161,13 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
         """Train on texts or a DataFrame, and a label for each."""
-        labels = column_or_1d(y, warn=True)
-        if pd.isna(labels).any():
-            raise EstimatorError("y has gaps. Leave those rows out, or fill their labels in.")
-        check_classification_targets(labels)
+        with _as_value_errors(ValueError):
+            labels = column_or_1d(y, warn=True)
+            if pd.isna(labels).any():
+                raise UserError("y has gaps. Leave those rows out, or fill their labels in.")
+            if len({isinstance(own, str) for own in labels.tolist()}) > 1:
+                raise UserError("y mixes texts and numbers. Give its labels one type.")
+            check_classification_targets(labels)
         classes, ids = np.unique(labels, return_inverse=True)
         names = [own if isinstance(own, str) else as_name(own) for own in classes.tolist()]
         self._train(X, y, [names[number] for number in ids], {"exact_labels": True})
@@ -192,7 +202,8 @@ class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
         """Train on texts or a DataFrame, and a number for each."""
-        numbers = column_or_1d(y, dtype=np.float64, warn=True)
+        with _as_value_errors(ValueError):
+            numbers = column_or_1d(y, dtype=np.float64, warn=True)
         if not np.isfinite(numbers).all():
             raise EstimatorError("y has gaps or infinities. Leave those rows out.")
         self._train(X, y, numbers.tolist(), {})
@@ -204,22 +215,24 @@ class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]
         return self._answers(X, PredictOptions(), ["prediction"])[:, 0]
 
 
-def _frame(given: Any, names: list[str] | None = None) -> pd.DataFrame:
-    """Columns that have no names take those of training, in order."""
+def _frame(given: Any, *layouts: list[str]) -> pd.DataFrame:
+    """Columns that have no names take those of the first layout that has as many."""
+    if isinstance(given, str) or hasattr(given, "toarray"):
+        raise UserError("X must be a list of texts, or a DataFrame. Pass the texts themselves.")
+    name = getattr(given, "name", None) if isinstance(given, pd.Series) else None
+    usual = layouts[-1] if layouts else [name if isinstance(name, str) else "text"]
+    given = as_several(given, usual)
     if isinstance(given, pd.DataFrame):
         return given.rename(columns=str)
-    if isinstance(given, str) or hasattr(given, "toarray"):
-        raise EstimatorError(
-            "X must be a list of texts, or a DataFrame. Pass the texts themselves."
-        )
-    frame = pd.DataFrame(list(given), dtype=object).infer_objects()
+    if not len(frame := pd.DataFrame(list(given), dtype=object).infer_objects()):
+        return pd.DataFrame(columns=usual)
     if not pd.api.types.is_integer_dtype(frame.columns):  # they were dicts
-        return frame.rename(columns=str) if len(frame) else pd.DataFrame(columns=names or ["text"])
+        return frame.rename(columns=str)
     count = frame.shape[1]
-    names = names or (["text"] if count < 2 else [f"x{number}" for number in range(count)])
-    if len(frame) and count != len(names):
-        raise EstimatorError(f"X has {count} columns, but the model was fitted on {len(names)}.")
-    return frame.reindex(columns=range(len(names))).set_axis(names, axis=1)
+    for names in layouts or (usual, [f"x{number}" for number in range(count)]):
+        if len(names) == count:
+            return frame.set_axis(names, axis=1)
+    raise UserError(f"X has {counted(count, 'column')}, but the model reads {listed(usual)}.")
 
 
 def _type_of(column: "pd.Series[Any]") -> str:
@@ -229,8 +242,9 @@ def _type_of(column: "pd.Series[Any]") -> str:
 
 
 @contextmanager
-def _as_value_errors() -> Iterator[None]:
+def _as_value_errors(of_checks: type[Exception] = UserError) -> Iterator[None]:
+    """`of_checks` is the error by which scikit-learn refuses an argument."""
     try:
         yield
-    except UserError as error:
+    except (UserError, of_checks) as error:
         raise EstimatorError(str(error)) from None

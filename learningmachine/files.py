@@ -76,6 +76,7 @@ def drafts_in(folder: Path) -> list[Path]:
 @contextmanager
 def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
     path = Path(os.path.realpath(path))
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_beside(path)
     try:
@@ -87,6 +88,8 @@ def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
     finally:
         with suppress(OSError):  # it must not hide why the block failed
             remove(draft)
+        for folder in new_folders:
+            remove_if_empty(folder)
 
 
 def _take_rights(old: Path, new: Path) -> None:

@@ -1,18 +1,24 @@
 """Rows that a Python program gives in place of a file."""
 
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.config import Config
 from learningmachine.config.loading import ConfigSource, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.cells import for_json
-from learningmachine.data.tables.reading import GIVEN_ROWS, Source, files_of, read_tables
+from learningmachine.data.tables.cells import LISTS, for_json, whole_if_integer
+from learningmachine.data.tables.reading import (
+    GIVEN_ROWS,
+    Source,
+    files_of,
+    has_a_known_extension,
+    read_tables,
+)
 from learningmachine.errors import Mistakes, UserError, listed, located, quoted
 
 
@@ -62,13 +68,8 @@ def _write(rows: Source, path: Path, encoding: str) -> None:
             if twice := {name for name in table.header if table.header.count(name) > 1}:
                 raise UserError(f"several columns are named {listed(sorted(twice))}. Keep one.")
             for cells in zip(*table.columns, strict=True):
-                row = dict(zip(table.header, map(_whole, cells), strict=True))
+                row = dict(zip(table.header, map(whole_if_integer, cells), strict=True))
                 file.write(json.dumps(row, default=for_json) + "\n")
-
-
-def _whole(cell: Any) -> Any:
-    """Pandas makes floats of whole numbers in a column with gaps."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def as_rows(data: Any, columns: Sequence[str]) -> Source:
@@ -78,16 +79,21 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
             is_there = data == "-" or any(file.exists() for file in files_of(data))
         except (OSError, ValueError):  # no file could have such a name
             is_there = False
-        if not is_there and not data.lower().endswith((".tsv", ".csv", ".jsonl")):
+        if not is_there and not has_a_known_extension(Path(data)):
             raise UserError(
                 f"there is no file {quoted(data)}. If this is a text, pass it in a list."
             )
         return data
-    if not isinstance(data, Iterable) or isinstance(data, Mapping) or hasattr(data, "itertuples"):
+    data = as_several(data, columns)
+    if hasattr(data, "itertuples") or isinstance(data, os.PathLike):
         return data
     first = list(islice(items := iter(data), 1))
     data = chain(first, items) if items is data else data  # a generator has lost its first
-    if not (first and (isinstance(first[0], str) or _is_a_column(data, first[0]))):
+    if not first or isinstance(first[0], Mapping | os.PathLike):
+        return data
+    if not (
+        isinstance(first[0], str | float | None) or hasattr(data, "to_frame")
+    ):  # a text or a gap
         return data
     if len(columns) != 1:
         raise UserError(
@@ -99,11 +105,17 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
     return [{columns[0]: text} for text in data]
 
 
-def _is_a_column(data: Any, first: Any) -> bool:
-    """A Series may start with a gap."""
-    return hasattr(data, "to_frame") and not isinstance(first, Mapping)
-
-
-def input_columns(config: Config) -> list[str]:
-    """Each once."""
-    return list(dict.fromkeys(cfg.column or name for name, cfg in config.inputs.items()))
+def as_several(data: Any, columns: Sequence[str]) -> Any:
+    """One row becomes a list of it. Refuse what a loop would take apart wrongly."""
+    if hasattr(data, "to_frame") and all(name in data.index for name in columns):
+        return [data.to_dict()]  # one row of a DataFrame
+    if isinstance(data, bytes) or not isinstance(data, Iterable | os.PathLike):
+        raise UserError(
+            f"{type(data).__name__} holds no rows. Pass a list of texts or dicts, or a DataFrame."
+        )
+    if not isinstance(data, Mapping):
+        return data
+    lists = [own for own in data.values() if isinstance(own, LISTS)]
+    if len(lists) == len(data) and any(" " in str(item) for own in lists for item in own):
+        raise UserError("a dict is one row, but this one holds columns. Make a DataFrame of it.")
+    return [data]

@@ -12,6 +12,7 @@ RANKED = 100  # candidates given for a question
 TAGS = 1_000
 SPAN_TOKENS = 96  # for a head that scores each span
 ROWS_IN_MEMORY = 1_000_000  # for the commands that sort or revisit rows
+CHARACTERS_IN_MEMORY = 500_000_000  # for those, and for candidates: each takes up to ten bytes
 LABELS_ON_A_PAGE = 1_000
 FOLDS = 20
 BEAM = 64

@@ -17,7 +17,7 @@ from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError, quoted
-from learningmachine.given_rows import GivenRows, as_rows, input_columns
+from learningmachine.given_rows import GivenRows, as_rows
 from learningmachine.pipeline.embedding import embed
 from learningmachine.pipeline.indexing import searching
 from learningmachine.pipeline.model import Model
@@ -105,7 +105,9 @@ class LearningMachine:
 
         For retrieval, `candidates` take the place of the model's own.
         """
-        source = self._source(data, "test", [*input_columns(self._config), *self._target_columns])
+        source = self._source(
+            data, "test", [*self._config.input_columns, *self._config.target_columns]
+        )
         return self._searching(candidates).evaluate(source, self._config.data)
 
     def embed(
@@ -115,7 +117,7 @@ class LearningMachine:
 
         With `as_candidates`, a retrieval model reads the target's column, as texts to be found.
         """
-        columns = self._target_columns if as_candidates else input_columns(self._config)
+        columns = self._config.target_columns if as_candidates else self._config.input_columns
         source, cfg = self._source(data, "predict", columns), self._config.data
         chunks = embed(self._trained(), source, cfg, as_candidates=as_candidates)
         return np.concatenate([vectors for _, vectors in chunks])
@@ -148,7 +150,7 @@ class LearningMachine:
         """
         import pandas as pd
 
-        source = self._source(data, "predict", input_columns(self._config))
+        source = self._source(data, "predict", self._config.input_columns)
         options = PredictOptions(
             probabilities=probabilities,
             top_k=top_k,
@@ -178,12 +180,8 @@ class LearningMachine:
         return self._model
 
     def _searching(self, candidates: Source | None) -> Model:
-        rows = None if candidates is None else as_rows(candidates, self._target_columns)
+        rows = None if candidates is None else as_rows(candidates, self._config.target_columns)
         return searching(self._trained(), rows, self._config.data)
-
-    @property
-    def _target_columns(self) -> list[str]:
-        return [own.column or name for name, own in self._config.targets.items()]
 
     def _source(self, data: Any, key: str, columns: list[str]) -> Source:
         if data is None:

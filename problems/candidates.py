@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays import Array
+from learningmachine.data.arrays import Array, blocks_of
 from learningmachine.data.text.tokenizers import cleaned
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.problems.bm25 import BM25
@@ -42,9 +41,8 @@ class Candidates:
 
     def in_chunks(self) -> Iterator[list[str]]:
         """The texts, a bounded amount at a time."""
-        numbers = np.cumsum([len(text) + 20 for text in self.texts]) // _CHARACTERS_AT_ONCE
-        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(self)]
-        return (self.texts[start:stop] for start, stop in pairwise(edges))
+        blocks = blocks_of(np.array([len(text) + 20 for text in self.texts]), _CHARACTERS_AT_ONCE)
+        return (self.texts[own[0] : own[-1] + 1] for own in blocks)
 
     def tokens(self, texts: list[str]) -> Tokens:
         """Texts as the lexical search reads them."""

@@ -49,6 +49,7 @@ from learningmachine.problems.labels import (
     or_fault,
     refuse_too_many,
     rounded,
+    sigmoid,
     softmax,
     tempered,
 )
@@ -167,6 +168,7 @@ class Classification(
         counts = counts_of(self.labels, self._seen)
         for label in (self._positive_label, self._reject_label):
             if label is not None:
+                _refuse_if_ambiguous(label, self.labels.names)
                 self.labels.known_id(label)
         if not self.fixed and (advice := _advice_on(names, sum(counts))):
             log.warning(
@@ -193,7 +195,7 @@ class Classification(
         return {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype(np.float32)}
 
     def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
-        calibrated = tempered(decoded, self.state["temperature"])
+        calibrated = self.as_calibrated(decoded)
         return self.spell(decoded.argmax(axis=1)), self.labels.named(calibrated)
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
@@ -233,7 +235,7 @@ class Classification(
         return min(options, key=np.sum)
 
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
-        probabilities = tempered(decoded[gold != NO_LABEL], self.state["temperature"])
+        probabilities = self.as_calibrated(decoded[gold != NO_LABEL])
         predicted, accepted = probabilities.argmax(axis=1), self._accepted(probabilities)
         return Outcome(gold[gold != NO_LABEL], predicted, probabilities, accepted=accepted)
 
@@ -242,13 +244,13 @@ class Classification(
         is_given = np.arange(decoded.shape[1]) == gold[:, None]
         lead = np.where(is_given, -np.inf, logs).max(axis=1) - (logs * is_given).sum(axis=1)
         # No other row has a label that is new to this model, so no more can be said of it.
-        return np.where(is_given.any(axis=1), 1 / (1 + np.exp(-lead.clip(-700, 700))), 0.5)
+        return np.where(is_given.any(axis=1), sigmoid(lead), 0.5)
 
     def spell(self, answers: Array) -> list[Any]:
         return list(map(functools.cache(self.labels.name_of), answers.tolist()))
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        decoded = tempered(decoded, self.state["temperature"])
+        decoded = self.as_calibrated(decoded)
         columns = {
             "prediction": self.spell(decoded.argmax(axis=1)),
             "confidence": rounded(decoded.max(axis=1)),
@@ -266,7 +268,7 @@ class Classification(
             if self.target.cfg.group_by:
                 relevant = self.class_id(named[0] if named else None)
                 # Unrounded, or the surest rows would tie.
-                return tempered(decoded, self.state["temperature"])[:, relevant].tolist()
+                return self.as_calibrated(decoded)[:, relevant].tolist()
         return None
 
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
@@ -397,3 +399,13 @@ def classification(
             "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."
         )
     return MultiLabel(target, separator or ",", exact_labels, empty_means_none, Names(names), fixed)
+
+
+def _refuse_if_ambiguous(label: object, names: list[str]) -> None:
+    """A config reads 1.10 as a number, and then no longer tells it from 1.1."""
+    alike = []
+    for name in names if isinstance(label, float) else []:
+        with suppress(ValueError):
+            alike += [name] * (float(name) == label)
+    if alike[1:]:
+        raise UserError(f"the number {label} may mean {listed(alike)}. Write the label in quotes.")

@@ -141,6 +141,10 @@ class Lattice:
 
         return _per_token(self.scores, infer, np.empty_like(self.scores.values))
 
+    def confidences(self, tags: Ragged) -> Ragged:
+        """The probability of each of these tags."""
+        return tags.with_values(self.marginals().values[np.arange(len(tags.values)), tags.values])
+
 
 def collected(outputs: Arrays) -> Columns:
     """A batch's scores without their padding."""

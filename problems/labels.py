@@ -231,6 +231,11 @@ def softmax(scores: Array) -> Array:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
+def sigmoid(log_odds: Array) -> Array:
+    """Their probabilities, with no overflow."""
+    return np.exp(-np.logaddexp(0, -log_odds))
+
+
 def logarithm(probabilities: Array) -> Array:
     """It is finite also where a probability was rounded to 0."""
     return np.log(np.maximum(probabilities, 1e-37))

@@ -33,6 +33,7 @@ from learningmachine.problems.labels import (
     or_fault,
     refuse_too_many,
     rounded,
+    sigmoid,
 )
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 
@@ -165,12 +166,12 @@ class MultiLabel(
 
     def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
         known = labels["weight"] > 0
-        probabilities = _sigmoid(outputs["scores"][known])
+        probabilities = sigmoid(outputs["scores"][known])
         gold = (labels["gold"][known, :, None] == np.arange(probabilities.shape[1])).any(axis=1)
         return Outcome(gold, self._chosen(probabilities), probabilities)
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
-        return windows.mean_by_row(_sigmoid(collected["scores"]))
+        return windows.mean_by_row(sigmoid(collected["scores"]))
 
     def calibrate(self, held_out: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
         """Each label's threshold maximises its F1. A rare one leans on the others' mean F1."""
@@ -198,7 +199,7 @@ class MultiLabel(
     def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
         # In float32 a sure label has the probability 1, and would outvote every other member.
         odds = (_log_odds(own).clip(-_SUREST, _SUREST) for own in answers)
-        return _sigmoid(weighted_sum(odds, weights))
+        return sigmoid(weighted_sum(odds, weights))
 
     def losses(self, gold: LabelSets, decoded: Array) -> Array:
         matrix, probabilities = self._joined([(gold, decoded)])
@@ -208,10 +209,10 @@ class MultiLabel(
         """Thresholds make up for any shift of a label's log-odds, so each gets its best."""
         matrix, odds = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]], _log_odds(decoded)
         for _ in range(_NEWTON_STEPS):
-            own = _sigmoid(odds[gold.known])
+            own = sigmoid(odds[gold.known])
             errors, curvatures = (own - matrix[gold.known]).sum(0), (own * (1 - own)).sum(0)
             odds = odds - (errors / (curvatures + 1)).clip(-2, 2)
-        return self.losses(gold, _sigmoid(odds))
+        return self.losses(gold, sigmoid(odds))
 
     def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
         matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
@@ -222,7 +223,7 @@ class MultiLabel(
         """By the label that is farthest on the wrong side of its threshold."""
         leads = _log_odds(decoded) - _log_odds(np.array(self.state["thresholds"]))
         given = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]]
-        return _sigmoid(np.where(given, -leads, leads).max(axis=1))
+        return sigmoid(np.where(given, -leads, leads).max(axis=1))
 
     def spell(self, answers: Array) -> list[Any]:
         return [list(map(self.labels.name_of, np.flatnonzero(row).tolist())) for row in answers]
@@ -307,7 +308,3 @@ class MultiLabel(
 
 def _log_odds(probabilities: Array) -> Array:
     return logarithm(probabilities) - logarithm(1 - probabilities)
-
-
-def _sigmoid(scores: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -scores))

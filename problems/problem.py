@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -51,6 +52,9 @@ class PredictOptions:
     novelty: bool = False
 
     def __post_init__(self) -> None:
+        for name, own in (("top_k", self.top_k), ("beam_size", self.beam_size)):
+            if not isinstance(own, Integral | None):
+                raise UserError(f"{name} must be a whole number, but is {quoted(own)}.")
         if self.top_k is not None and self.top_k < 1:
             raise UserError(f"top_k must be 1 or more, but is {self.top_k}.")
         if self.beam_size is not None and not 1 <= self.beam_size <= limits.BEAM:

@@ -10,7 +10,7 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, unit
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import Table, fold
+from learningmachine.data.tables.table import Table, plain
 from learningmachine.data.text.ngrams import Matrix, keys_of
 from learningmachine.errors import UserError
 from learningmachine.problems.candidates import Candidates, key_of
@@ -109,7 +109,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         super().restore(state)
 
     def questions(self, rows: Rows) -> list[str]:
-        return [key_of(fold(text)) for text in rows.texts(self.input)]
+        return list(map(plain, rows.texts(self.input)))
 
     def units(self, rows: Rows) -> list[str]:
         return self.questions(rows)

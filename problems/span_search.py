@@ -12,6 +12,7 @@ import numpy as np
 from learningmachine.data.arrays import Array, Arrays, Ragged
 from learningmachine.data.rows import Windows
 from learningmachine.problems.crf import Lattice
+from learningmachine.problems.labels import sigmoid
 
 Overlap = Literal["nested", "crossing", "same"]
 
@@ -94,8 +95,7 @@ class Tagged:
     def found(self, recall_bias: float) -> tuple[Found, Array]:
         """With each row's confidence. Each is that of the least certain tag."""
         tags = self.lattice.best_tags(recall_bias)
-        chosen = self.lattice.marginals().values[np.arange(len(tags.values)), tags.values]
-        spans, rows = spans_of_bio_ids(tags), list(tags.with_values(chosen))
+        spans, rows = spans_of_bio_ids(tags), list(self.lattice.confidences(tags))
         places = zip(spans.owners.tolist(), spans.values.tolist(), strict=True)
         confidences = np.array([rows[row][start:stop].min() for row, (start, stop, _) in places])
         return Found(spans, confidences), np.array([row.min(initial=1) for row in rows])
@@ -119,7 +119,7 @@ class Scored:
         rows = len(self.candidates)
         likely = grouped(self.candidates.values[taken], owners[taken], rows)
         taken[taken] = [not kind for own in likely for kind in clashes(own.tolist(), self.overlaps)]
-        probabilities = np.minimum(np.exp(-np.logaddexp(0, -self.scores)) / (1 - SMOOTHING), 1)
+        probabilities = np.minimum(sigmoid(self.scores) / (1 - SMOOTHING), 1)
         certainty = np.ones(rows)
         np.minimum.at(certainty, owners, np.where(taken, probabilities, 1 - probabilities))
         spans = grouped(self.candidates.values[taken], owners[taken], rows)

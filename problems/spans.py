@@ -1,8 +1,6 @@
 """Labelled stretches of raw text, such as named entities (NER), which may nest and overlap."""
 
-import functools
 import logging
-import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -13,12 +11,13 @@ from learningmachine import limits
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.span_cells import (
-    UNITS,
     Span,
     Unit,
     as_spans,
-    fit_of,
+    has_surrogates_in_utf16,
+    may_be_utf16,
     placed,
+    placed_if_clear,
     shifted,
 )
 from learningmachine.data.text.tokenizers import token_offsets
@@ -281,11 +280,10 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         if self._given_bias != "auto":
             return {}
 
-        def tally(bias: float) -> Any:
-            outcomes = (_paired(gold, decoded, bias) for gold, decoded in held_out)
-            return functools.reduce(operator.add, map(offset_tally, outcomes))
+        def tallies(bias: float) -> list[Any]:
+            return [offset_tally(_paired(gold, decoded, bias)) for gold, decoded in held_out]
 
-        return {"recall_bias": best_recall_bias(tally, _RECALL_BIASES)}
+        return {"recall_bias": best_recall_bias(tallies, _RECALL_BIASES)}
 
     def outcome(self, gold: Gold, decoded: Decoded) -> Outcome:
         return _paired(gold, decoded, self.state["recall_bias"])
@@ -351,46 +349,22 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
 
     def _read(self, rows: Rows) -> Iterator[list[Span] | UserError | None]:
         def read(text: str, cell: Any) -> list[Span] | None:
-            return (spans := as_spans(cell)) and self._placed(
-                shifted(spans, 0, self._inclusive_end), text
-            )
+            if not (spans := as_spans(cell)):
+                return spans
+            spans = shifted(spans, 0, self._inclusive_end)
+            return placed(spans, text, self._unit) if self._unit else placed_if_clear(spans, text)
 
         return or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
 
     def _ambiguous(self, rows: Rows) -> Iterator[str]:
-        """The places of rows that UTF-16 units would read otherwise, and just as well."""
-        parts = (rows.texts(self.input), rows.table.cells(self.column), rows.table.lines)
-        for text, cell, line in () if self._unit else zip(*parts, strict=True):
-            spans = as_spans(cell) or [] if max(text, default="") > "\uffff" else []
-            if any(max(text[: span.end], default="") > "\uffff" for span in spans):
-                spans = shifted(spans, 0, self._inclusive_end)
-                if fit_of(spans, text, "utf16") == fit_of(spans, text, "characters"):
-                    yield f"{rows.table.source}:{line}"
-
-    def _placed(self, spans: list[Span], text: str) -> list[Span]:
-        """Unless the config settles it, a row that reads better in another unit is refused."""
-        if self._unit:
-            return placed(spans, text, self._unit)
-        try:
-            found = placed(spans, text, "characters")
-        except UserError as fault:
-            fitting = (unit for unit in UNITS if fit_of(spans, text, unit) >= 0)
-            raise UserError(f"{fault}{_or_count(next(fitting, None))}") from None
-        if max(text) > "\uffff" and fit_of(spans, text, "utf16") > fit_of(
-            spans, text, "characters"
-        ):
-            raise UserError(
-                "after an emoji, these offsets fit the words better as UTF-16 units than as"
-                " characters. Give the target `offsets: utf16`, or `offsets: characters`."
-            )
-        return found
+        parts = (rows.texts(self.input), rows.table.cells(self.column), rows.table.places())
+        for text, cell, place in () if self._unit else zip(*parts, strict=True):
+            spans = as_spans(cell) if has_surrogates_in_utf16(text) else None
+            if spans and may_be_utf16(shifted(spans, 0, self._inclusive_end), text):
+                yield place
 
 
 _KINDS: set[Overlap] = {"nested", "crossing", "same"}
-
-
-def _or_count(unit: Unit | None) -> str:
-    return f" If they count {UNITS[unit]}, give the target `offsets: {unit}`." if unit else ""
 
 
 def _covering(spans: Array, offsets: Array) -> Array:

@@ -1,8 +1,6 @@
 """A tag for each token, as for named entities (NER) or parts of speech."""
 
-import functools
 import logging
-import operator
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -234,11 +232,10 @@ class Tagging(
         if self._given_bias != "auto" or self.scheme == "plain":
             return {}
 
-        def tally(bias: float) -> Tally:
-            outcomes = (_paired(gold, decoded.best_tags(bias)) for gold, decoded in held_out)
-            return functools.reduce(operator.add, map(span_tally, outcomes))
+        def tallies(bias: float) -> list[Tally]:
+            return [span_tally(_paired(gold, own.best_tags(bias))) for gold, own in held_out]
 
-        return {"recall_bias": best_recall_bias(tally, _RECALL_BIASES)}
+        return {"recall_bias": best_recall_bias(tallies, _RECALL_BIASES)}
 
     def pooled(self, answers: Sequence[Lattice], weights: Sequence[float]) -> Lattice:
         """The weighted product of the members' distributions over whole sequences."""
@@ -280,8 +277,7 @@ class Tagging(
 
     def render(self, decoded: Lattice, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         best = self._best(decoded)
-        chosen = decoded.marginals().values[np.arange(len(best.values)), best.values]
-        confidences, sentences = best.with_values(chosen), self.spell(best)
+        confidences, sentences = decoded.confidences(best), self.spell(best)
         columns: dict[str, list[Any]] = {
             "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
             "confidence": rounded(np.array([row.min(initial=1) for row in confidences])),

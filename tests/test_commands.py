@@ -103,7 +103,7 @@ def test_headers(classifier, cli, content, header):
     [
         (["--out", "a.tsv"], "this is an input of the command"),
         (["--out", "a.pdf"], "this format cannot be written"),
-        (["--out", "a.tsv/b.tsv"], "Check the path"),
+        (["--out", "a.tsv/b.tsv"], "no folder"),
         (["--entities"], "entities does not apply to classification"),
         (["--top-k", "0"], "must be 1 or more"),
         (["--set", "training.epochs=1"], "only `data` can be changed"),

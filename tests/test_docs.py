@@ -87,9 +87,28 @@ KEYS = {re.sub(r"\[.*?\]", "", key) for key in public("key")}
 CHOICES = {key.rpartition(".")[2] if " = " in key else "" for key in KEYS}
 CHOICES |= {f"template = {name}" for name in public("template")}
 # The texts of examples, and the names of other programs.
-FOREIGN = {"Mr", "Xxx", "tweets", "previous_prediction", "--help", "HF_HOME", "matmul"}
+FOREIGN = {
+    "Mr",
+    "Xxx",
+    "tweets",
+    "previous_prediction",
+    "previous_score",
+    "--help",
+    "HF_HOME",
+    "matmul",
+}
 FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
-FOREIGN |= {"billing", "lost_card", "LostCard", "other", "texts", "queue", "tickets"}
+FOREIGN |= {
+    "billing",
+    "lost_card",
+    "LostCard",
+    "other",
+    "texts",
+    "queue",
+    "tickets",
+    "3g_outage",
+    "loans",
+}
 FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_TRACKING_URI", "sample_weight"}
 FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
@@ -336,7 +355,7 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
             continue
         write("piped.tsv", piped if page == "tutorial" else piped.replace("tokens\n", "text\n"))
         words = [QUICK.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
-        if words[0] == "train" and page in ("zoo", "data", "tutorial"):
+        if words[0] == "train" and page in ("config", "data", "tutorial"):
             words += ["--set", "training.epochs=1"]
         if words[0] == "train" and page == "few_shot":
             words += ["--set", f"architecture.vector.model={tiny_model()}"]

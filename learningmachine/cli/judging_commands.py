@@ -7,7 +7,7 @@ from pathlib import Path
 from learningmachine.config.loading import changed_data_section
 from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
 from learningmachine.data.tables.writing import check_table_format, write_file
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError, counted, quoted
 from learningmachine.files import to_json, write_text
 from learningmachine.registry import run_plugins
 from learningmachine.reports import comparing
@@ -62,11 +62,14 @@ def compare(options: Namespace) -> None:
         f"The difference is {signed(found['difference'])}, with a 95% interval of {low} to {high}."
     )
     print(f"Rows fixed: {found['fixed']:,}. Rows broken: {found['broken']:,}.")
-    if found["worse"]:
-        print("The labels that lost most, by F1:")
-    for own in found["worse"][:_LABELS_SHOWN]:
-        before, after = map(number, own["f1"])
-        print(f"  {quoted(own['label'])}: {before} to {after}, of {own['rows']:,}")
+    for key, change in (("better", "gained"), ("worse", "lost")):
+        if found[key]:
+            print(f"The labels that {change} most, by F1:")
+        for own in found[key][:_LABELS_SHOWN]:
+            before, after = map(number, own["f1"])
+            print(
+                f"  {quoted(own['label'])}: {before} to {after}, on {counted(own['rows'], 'row')}"
+            )
 
 
 def report(options: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import re
 from argparse import Namespace
 from contextlib import suppress
 from itertools import islice
@@ -32,17 +33,20 @@ _FLAGS: dict[Kind, str] = {
     "spans": "--problem spans",
 }
 _TEXTS_TO_JUDGE = 500
+_HOST = "127.0.0.1"
 
 
 def label(options: Namespace) -> None:
     """Serve the page until Ctrl-C. Then write the table, and print how to train on it."""
     import_extra("aiohttp", "serve", "`label`")
-    from learningmachine.deployment.http import serve
+    from learningmachine.deployment.http import listener_at, serve
     from learningmachine.labelling.routes import application
 
     data: Path = options.data
     if str(data) == STANDARD_STREAM or not data.exists():
         raise UserError(f"{data}: there is no such file. Name a table of texts.")
+    if not options.target.strip():
+        raise UserError("--target is empty. Name the column for the labels.")
     reading = [keys for keys in options.overrides if keys.startswith("data.")]
     settings, reads = (
         DataSection(**reading_keys(reading)),
@@ -51,7 +55,7 @@ def label(options: Namespace) -> None:
     path = options.log or _beside(data, options.target, "answers.jsonl")
     labels = _labels(options.labels)
     check_output(path, reads, flag="--log")
-    with Journal.opened(path) as journal:
+    with Journal.opened(path) as journal, listener_at(_HOST, options.port) as listener:
         pool = Pool(data, settings, task := _task(options, settings, journal))
         usual = _beside(data, task.target, "jsonl" if task.kind == "spans" else "tsv")
         check_table_format(options.out or usual, has_spans=task.kind == "spans")
@@ -88,7 +92,7 @@ def label(options: Namespace) -> None:
                     "The model is %s, which downloads %d MB at first use.", template, megabytes
                 )
             with suppress(KeyboardInterrupt):  # the usual way to end
-                serve(application(session, worker, finish), "127.0.0.1", options.port)
+                serve(application(session, worker, finish), listener, _HOST)
         if session.answers.by_key or pool.given:
             command = finish()
             log.info("The labelled rows are in %s. To train on them:", results.out)
@@ -138,7 +142,11 @@ def _task(options: Namespace, settings: DataSection, journal: Journal) -> Task:
 
 def _labels(given: str | None) -> list[str]:
     try:
-        return [checked_label(name) for name in (given or "").split(",") if name.strip()]
+        return [
+            checked_label(name)
+            for name in re.split("[,\N{FULLWIDTH COMMA}]", given or "")
+            if name.strip()
+        ]
     except RefusedError as error:
         raise UserError(f"--labels: {error}") from None
 

@@ -1,6 +1,5 @@
 """`train`, `distill` and `tune`."""
 
-import copy
 import logging
 import math
 import time
@@ -26,7 +25,7 @@ from learningmachine.files import to_json
 from learningmachine.pipeline.corpus import held_out, read_train
 from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.model import Model
-from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.search.folds import cross_validate
@@ -85,7 +84,7 @@ def _proposal(options: Namespace) -> "Proposal":
     with log_held_back():  # training reads the file again, and says the same
         proposal = propose(options.data, options.target, options.problem, reading)
     log.info("%s", config_text(proposal.config, None, proposal.comments))
-    proposal.config["output"] = Path("runs", options.data.name.partition(".")[0])
+    proposal.config["output"] = Path("runs", options.data.name.partition(".")[0] or "model")
     return proposal
 
 
@@ -148,13 +147,9 @@ def _rows_to_score(student: Model) -> tuple[str, Source]:
 def _score(model: Model, student: Model, rows: Source, settings: DataSection) -> float:
     """The student's first metric, which the teacher may not have been trained with."""
     ours, theirs = next(iter(taught_by(model.processor, student.processor).items()))
-    metric = next(iter(metrics_of(student.problems[ours])))
-    problem = copy.copy(model.processor.problems[theirs])
-    problem.target = replace(problem.target, cfg=replace(problem.target.cfg, metrics=[metric]))
-    processor = replace(model.processor, problems={**model.processor.problems, theirs: problem})
-    return replace(model, processor=processor).evaluate(rows, settings)[
-        processor.key(theirs, metric)
-    ]
+    metric, _ = first_metric(student.problems[ours])
+    scored = model.scored_by(theirs, metric, "the student's metric")
+    return scored.evaluate(rows, settings)[model.processor.key(theirs, metric)]
 
 
 def _speed(model: Model, rows: Source, settings: DataSection) -> float:

@@ -14,6 +14,7 @@ from learningmachine.config.loading import (
 from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reading import STANDARD_STREAM, Source, files_of
 from learningmachine.data.tables.writing import (
+    WRITTEN_FORMATS,
     output_format,
     write_file,
     write_matrix,
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from learningmachine.deployment.tolerance import Tolerance
 
 TOKEN = "LEARNINGMACHINE_TOKEN"
+
+_OF_VECTORS = ("", ".txt", ".npy", *(f".{n}" for n in WRITTEN_FORMATS if not n.startswith("conll")))
 
 
 def test(options: Namespace) -> None:
@@ -65,8 +68,10 @@ def embed(options: Namespace) -> None:
     """Write rows with their vectors, or the vectors alone."""
     out = Path(options.out)
     is_matrix = out.suffix.lower() == ".npy"
-    if not is_matrix and output_format(out) in ("conll", "conllu"):
-        raise UserError(f"{out}: CoNLL holds no vector. Write .npy, .jsonl, .parquet or .tsv.")
+    if out.suffix.lower() not in _OF_VECTORS:
+        raise UserError(
+            f"{out}: this format holds no vector. Write .npy, .jsonl, .parquet or .tsv."
+        )
     model, config, source, settings = _open(options, "predict")
     _check_out(options, model, config, files_of(source))
     chunks = embedding.embed(model, source, settings, as_candidates=options.as_candidates)
@@ -162,4 +167,5 @@ def serve(options: Namespace) -> None:
         raise UserError(f"{TOKEN} is set, but empty. Give it the token, or unset it.")
     run_plugins(options.plugins)
     app = server.application(load_model(options.model), limits, token and token.strip())
-    http.serve(app, options.host, options.port)
+    with http.listener_at(options.host, options.port) as listener:
+        http.serve(app, listener, options.host)

@@ -16,10 +16,11 @@ from learningmachine.config.sections import (
     InputSection,
     LayerEntry,
     TargetSection,
+    columns_of,
 )
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import located
-from learningmachine.options import as_list, options_of
+from learningmachine.options import options_of
 
 Section = TypeVar("Section")
 
@@ -136,10 +137,15 @@ class Config:
         """What a table of several models calls this one."""
         return self.template or "as given"
 
-    def trained_on(self, files: list[Path]) -> list[Path]:
-        """Those that have the name of a training file, which is all that a stored config knows."""
-        names = {path.name for path in as_list(self.data.train or [])}
-        return [path for path in files if path.name in names]
+    @property
+    def input_columns(self) -> list[str]:
+        """Each once."""
+        return columns_of(self.inputs)
+
+    @property
+    def target_columns(self) -> list[str]:
+        """Each once."""
+        return columns_of(self.targets)
 
     def where(self, *path: str | int) -> str:
         """The file, line and key at which a value was written."""

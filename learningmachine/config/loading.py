@@ -37,6 +37,11 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
         document, folder, name = source, Path(), "model"
     elif isinstance(source, Mapping):
         document, folder, name = document_from(dict(source), "config"), Path(), "model"
+    elif not isinstance(source, str | os.PathLike):
+        raise UserError(
+            f"a config is a path or a dict, and no {type(source).__name__}. Rows go under its"
+            " `data.train`."
+        )
     else:
         path = Path(source)
         document, folder, name = read_document(path), path.parent, path.stem

@@ -320,3 +320,8 @@ class ConfigFile:
     tune: TuneSection | None = None
     plugins: list[Path] | None = None
     output: Path | None = None
+
+
+def columns_of(sections: Mapping[str, InputSection | TargetSection]) -> list[str]:
+    """The columns that some inputs or targets read, each once."""
+    return list(dict.fromkeys(cfg.column or name for name, cfg in sections.items()))

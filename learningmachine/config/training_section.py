@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from learningmachine import limits
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
     Choice,
@@ -179,7 +180,7 @@ class SolverSection:
     naive_bayes: Fraction = 0.0
     tolerance: NonNegativeFloat = 0.005
     max_iterations: PositiveInt = 100
-    folds: Annotated[int, Rule(minimum=2, maximum=20)] | None = 5
+    folds: Annotated[int, Rule(minimum=2, maximum=limits.FOLDS)] | None = 5
     refit: bool = False
     few_shot: bool = False
 

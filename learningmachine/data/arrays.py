@@ -137,6 +137,12 @@ class Moments:
         return {"mean": float(self.means[0]), "spread": spread or 1.0}
 
 
+def blocks_of(sizes: Array, size: int) -> list[Array]:
+    """The numbers of consecutive items whose sizes add up to about so much."""
+    edges = np.flatnonzero(np.diff(np.cumsum(sizes) // size)) + 1
+    return list(filter(len, np.split(np.arange(len(sizes)), edges)))
+
+
 def weighted_sum(arrays: Iterable[Array], weights: Sequence[float]) -> Array:
     """Of arrays of one shape."""
     return np.sum([array * weight for array, weight in zip(arrays, weights, strict=True)], axis=0)

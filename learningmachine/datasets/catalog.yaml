@@ -221,7 +221,7 @@ conll2003:
       target: tags
 
 genia:
-  about: Abstracts in biology, with 5 types of nested entity. Its development set stands for train
+  about: Abstracts in biology, with 5 types of nested entity. Its development set serves as train
   licence: GENIA's own terms, and the abstracts are from MEDLINE. Use it for benchmarks.
   credit: >-
     Jin-Dong Kim, Tomoko Ohta, Yuka Tateisi, Jun'ichi Tsujii and their annotators (2003). The split

@@ -1,6 +1,7 @@
 """What every server of ours does: limits on clients, errors as JSON, and a clean stop."""
 
 import asyncio
+import errno
 import functools
 import logging
 import signal
@@ -54,15 +55,23 @@ def page_response(page: str, *, may_be_framed: bool = True) -> web.Response:
     )
 
 
-def serve(app: web.Application, host: str, port: int) -> None:
-    """Answer until SIGTERM or Ctrl-C, and then finish the requests in flight."""
+def listener_at(host: str, port: int) -> socket.socket:
+    """It holds the port from now on."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
+        is_foreign = getattr(error, "errno", None) == errno.EADDRNOTAVAIL
+        flag = (
+            "--host" if is_foreign or isinstance(error.__context__, socket.gaierror) else "--port"
+        )
         raise UserError(
-            f"cannot listen on {host}:{port}: {error}. Choose another --port, or address."
+            f"cannot listen on {host}:{port}: {str(error).rstrip('.')}. Choose another {flag}."
         ) from None
+
+
+def serve(app: web.Application, listener: socket.socket, host: str) -> None:
+    """Answer until SIGTERM or Ctrl-C, and then finish the requests in flight."""
     logging.getLogger("aiohttp.server").disabled = True  # it quotes malformed requests
     asyncio.run(_run(app, listener, f"[{host}]" if ":" in host else host))
 

@@ -1,6 +1,5 @@
 """Score a smaller copy of a model beside the original, and refuse one that loses too much."""
 
-import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,17 +11,14 @@ from learningmachine.config.description import find_model
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.corpus import read_labelled, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import score
-from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.storage import before_refit
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.preparation import validation_tables
-
-log = logging.getLogger(__name__)
-
 
 Write = Callable[[Path, Path], object]
 """Writes the smaller copy of the model in one folder into another."""
@@ -64,8 +60,7 @@ class Tolerance:
     def _given_rows(self, model: Model) -> list[Table]:
         if not self.data:
             return []
-        for path in model.config.trained_on(self.data):
-            log.warning("%s: a file of this name was trained on, whose rows hide a loss.", path)
+        warn_if_trained_on(self.data, model.config, "the model", "hides a loss")
         return [own.table for own in read_labelled(self.data, model.config.data, model.processor)]
 
 
@@ -89,7 +84,7 @@ class Baseline:
         self._higher_is_better = {
             model.processor.key(target, name): metric.higher_is_better
             for target, problem in model.problems.items()
-            for name, metric in list(metrics_of(problem).items())[:1]
+            for name, metric in [first_metric(problem)]
         }
 
     def for_held_out_rows(self, folder: Path, write: Write) -> Path:

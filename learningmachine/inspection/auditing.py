@@ -10,18 +10,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
-from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import files_of
+from learningmachine.data.tables.reading import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
-from learningmachine.inspection.findings import answers_of, plain_inputs
-from learningmachine.pipeline.corpus import held_out, read_train
+from learningmachine.inspection.duplicates import Example, examples_in
+from learningmachine.pipeline.corpus import check_folds, held_out, read_train, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
@@ -53,9 +51,8 @@ class Audit:
     """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
 
     def __init__(self, config: Config, folds: int) -> None:
-        if not 2 <= folds <= limits.FOLDS:
-            raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
-        if not config.data.train:
+        check_folds(folds)
+        if not (train := config.data.train):
             raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
         check_before_reading(plan := plan_of(config := replace(config, auto=None)))
         self._config, self._bare = config, Processor(config.inputs, {}, {}, plan.problems)
@@ -72,7 +69,9 @@ class Audit:
                     " Rename yours."
                 )
         _warn_if_seen(config)
-        self._chunks = list(self._read())
+        wanted = self._bare.wanted(labels=True)
+        check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
+        self._chunks = list(read_train(config.data, self._bare))
         count = sum(map(len, self._chunks))
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -129,21 +128,12 @@ class Audit:
                 yield "These labels overlap most. Merge them, or agree on where the line runs:"
             for one, other in pairs:
                 count, share = found.confused[one, other], shares[one, other]
-                yield f"  {quoted(one)} and {quoted(other)}: confused {count:,} times, {share:.0%}"
+                times = f"confused {count:,} times, which is {share:.0%} of their cases"
+                yield f"  {quoted(one)} and {quoted(other)}: {times}"
 
     @property
     def _worst(self) -> Array:
         return np.max([np.nan_to_num(own.suspicions, nan=-1) for own in self._found.values()], 0)
-
-    def _read(self) -> Iterator[Rows]:
-        data, count = self._config.data, 0
-        for rows in read_train(data, self._bare):
-            if (count := count + len(rows)) > limits.ROWS_IN_MEMORY:
-                raise UserError(
-                    f"{rows.table.source}: `audit` takes {limits.ROWS_IN_MEMORY:,} rows at most."
-                    " Audit them in parts."
-                )
-            yield rows
 
     def _judge(self, part: tuple[int, int], folder: Path) -> None:
         config = run.as_trial(self._config, folder, folder / "cache")
@@ -173,40 +163,26 @@ class Audit:
 
     def _conflicting(self) -> dict[int, str]:
         """For each row whose inputs another has with another label, where that one is."""
-        by_inputs: dict[Any, dict[Any, list[tuple[int, str]]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        number = -1
-        for rows in self._chunks:
-            answers = zip(
-                *(answers_of(self._bare.problems[n], rows) for n in self._found), strict=True
-            )
-            for inputs, own, line in zip(
-                plain_inputs(rows), answers, rows.table.lines, strict=True
-            ):
-                number += 1
-                if any(inputs) and all(own):
-                    by_inputs[inputs][tuple(map(fold, own))].append(
-                        (number, f"{Path(rows.table.source).name}:{line}")
-                    )
-        return {
-            number: next(others[0][1] for other, others in labels.items() if other != label)
-            for labels in by_inputs.values()
-            if len(labels) > 1
-            for label, rows in labels.items()
-            for number, _ in rows
-        }
+        problems = [self._bare.problems[name] for name in self._found]
+        examples = [own for rows in self._chunks for own in examples_in(rows, problems)]
+        places = (place for rows in self._chunks for place in rows.table.short_places())
+        variants: dict[int, dict[Example, str]] = defaultdict(dict)
+        for example, place in zip(examples, places, strict=True):
+            if example:
+                variants[example.key].setdefault(example, place)
+
+        def rival_of(example: Example) -> str | None:
+            others = variants[example.key].items()
+            return next((place for other, place in others if example.clash_with(other)), None)
+
+        return {row: at for row, own in enumerate(examples) if own and (at := rival_of(own))}
 
 
 def _warn_if_seen(config: Config) -> None:
     teacher = config.training.teacher
     for folder in filter(None, [config.training.init_from, teacher.model if teacher else None]):
-        for path in load_config_of(find_model(folder)).trained_on(
-            files_of(config.data.train or [])
-        ):
-            log.warning(
-                "%s: %s has learnt a file of this name, and hides its errors.", path, folder
-            )
+        earlier = load_config_of(find_model(folder))
+        warn_if_trained_on(config.data.train or [], earlier, str(folder), "hides its errors")
 
 
 def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:

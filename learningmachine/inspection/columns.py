@@ -46,7 +46,12 @@ class Column:
     @property
     def is_amount(self) -> bool:
         """Whether it holds numbers, and no codes such as 01234."""
-        return self.is_numeric and not any(re.match(r"0[0-9]", text) for text in self.counts)
+        return self.is_numeric and not self.has_leading_zeros
+
+    @property
+    def has_leading_zeros(self) -> bool:
+        """Whether any cell is like 01234."""
+        return any(re.match(r"0[0-9]", text) for text in self.counts)
 
     @property
     def structure(self) -> str | None:

@@ -1,24 +1,22 @@
 """Find what spoils a model in data that can be read."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.config.sections import texts_among
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import fold
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
 from learningmachine.inspection.columns import Column
+from learningmachine.inspection.duplicates import Example, examples_in
 from learningmachine.inspection.leaks import Answers, LeakTest, leaks_by_token
 from learningmachine.pipeline.corpus import read_labelled, read_train
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
-from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem
 
 _RARE = 5
@@ -50,7 +48,7 @@ class Inspector:
         self._labelled = {name: own for name, own in problems.items() if isinstance(own, Labelled)}
         self._texts = texts_among(self._inputs)
         self._findings: dict[str, Finding] = {}
-        self._first_seen: dict[bytes, tuple[str, tuple[str, ...]]] = {}
+        self._first_seen: dict[int, tuple[str, Example]] = {}
         self._words = {name: Counter[str]() for name in self._texts}
         self._labels = {name: Counter[int]() for name in processor.problems}
         self._label_places: dict[tuple[str, int], str] = {}
@@ -81,33 +79,27 @@ class Inspector:
         finding.cases += [case] * (finding.count <= _SHOWN)
 
     def _note_repeats(self, rows: Rows, training: bool) -> None:
-        inputs, problems = plain_inputs(rows), self._processor.problems.values()
-        answers = zip(*(answers_of(problem, rows) for problem in problems), strict=True)
-        for place, cells, own in zip(_places(rows), inputs, answers, strict=True):
-            if not any(cells):
+        for place, example in zip(
+            rows.table.places(), examples_in(rows, self._processor.problems.values()), strict=True
+        ):
+            if example is None:
                 continue
-            key = hashlib.blake2b(ascii(cells).encode(), digest_size=8).digest()
-            first, theirs = self._first_seen.get(key, ("", ()))
+            first, theirs = self._first_seen.get(example.key, ("", example))
             if not first and training:
-                self._first_seen[key] = place, own
+                self._first_seen[example.key] = place, example
             elif first and not training:
-                fix = "They flatter the model. Remove them, or name this file in `data.exclude`."
-                self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
-            elif not self._config.retrieves and (
-                clash := [
-                    (a, b)
-                    for a, b in zip(own, theirs, strict=False)
-                    if a and b and _plain(a) != _plain(b)
-                ]
-            ):
-                case = (
-                    f"{place}: it has {quoted(clash[0][0])}, and at {first} {quoted(clash[0][1])}."
+                fix = (
+                    "They flatter the model. Remove them, or set `data.exclude` to"
+                    f" {Path(rows.table.source).name}, which leaves them out of train."
                 )
+                self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
+            elif not self._config.retrieves and (clash := example.clash_with(theirs)):
+                case = f"{place}: it has {quoted(clash[0])}, and at {first} {quoted(clash[1])}."
                 self._note("Duplicates with conflicting labels", case, "Keep the right one.")
 
     def _note_labels(self, rows: Rows, training: bool) -> None:
         for target, problem in self._labelled.items():
-            for place, names in zip(_places(rows), problem.labels_in(rows), strict=True):
+            for place, names in zip(rows.table.places(), problem.labels_in(rows), strict=True):
                 numbers = list(map(problem.labels.id_of, names))
                 for number in numbers if problem.kind == "spans" else set(numbers):
                     if training:
@@ -137,7 +129,7 @@ class Inspector:
                     )
 
     def _note_cuts(self, rows: Rows) -> None:
-        places, windows = list(_places(rows)), Windows.over(rows)
+        places, windows = list(rows.table.places()), Windows.over(rows)
         for target, problem in self._processor.problems.items():
             found = problem.label_warnings(rows, windows) if isinstance(problem, Checked) else {}
             for row, warning in found.items():
@@ -161,7 +153,7 @@ class Inspector:
             cells = [cell for rows in samples for cell in rows.table.cells(name)]
             return Column(name, cells, samples[0].table.decimal_comma)
 
-        place = next(_places(samples[0]))
+        place = next(samples[0].table.places())
         columns = {name: column_of(cfg.column) for name, cfg in self._inputs.items()}
         for name in self._texts if len(columns) > 1 else []:
             if columns[name].mostly_numeric:
@@ -220,20 +212,6 @@ class Inspector:
                 )
 
 
-def plain_inputs(rows: Rows) -> Iterator[tuple[str, ...]]:
-    """Each row's inputs, without their case and spacing. Duplicates have the same."""
-    return zip(*(map(_plain, rows.texts(name)) for name in rows.inputs), strict=True)
-
-
-def answers_of(problem: Problem, rows: Rows) -> list[str]:
-    """Each row's label, spelt so that those which agree are equal."""
-    if isinstance(problem, MultiLabel):
-        return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
-    if problem.kind == "regression":
-        return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
-    return list(map(str.strip, rows.table.texts(problem.column)))
-
-
 def _answers_to_leak(problem: Problem, target: Column, samples: list[Rows]) -> Answers:
     if problem.kind == "regression":
         return np.concatenate([problem.gold(rows) for rows in samples])
@@ -241,11 +219,3 @@ def _answers_to_leak(problem: Problem, target: Column, samples: list[Rows]) -> A
         labels = (names for rows in samples for names in problem.labels_in(rows))
         return [[problem.labels.name_of(problem.labels.id_of(n)) for n in own] for own in labels]
     return [[text] if target.counts[text] > 1 else [] for text in target.texts]
-
-
-def _places(rows: Rows) -> Iterator[str]:
-    return (f"{rows.table.source}:{line}" for line in rows.table.lines)
-
-
-def _plain(text: str) -> str:
-    return " ".join(fold(text).split())

@@ -1,6 +1,7 @@
 """Tell from a column's cells what kind of problem it poses."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -163,6 +164,8 @@ def _regression(target: Column, others: list[Column]) -> Guess | None:
     if not target.mostly_numeric or target.structures:
         return None
     values, counts = np.unique(target.numbers[~np.isnan(target.numbers)], return_counts=True)
+    if _are_codes(target, len(values)):
+        return None
     if not (values % 1).any():
         # Class ids run from 0 or 1 with few gaps, and each has many rows.
         like_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values)
@@ -171,6 +174,13 @@ def _regression(target: Column, others: list[Column]) -> Guess | None:
             return None
     reason = f"{quoted(target.name)} holds numbers from {values[0]:g} to {values[-1]:g}."
     return Guess("regression", reason, answers=target.numbers)
+
+
+def _are_codes(target: Column, numbers: int) -> bool:
+    """Such as 021, or 1.1 beside 1.10. Their values repeat, and are no amounts."""
+    fractions = {text for text in target.counts if re.fullmatch(r"\d+\.\d*[1-9]\d*", text)}
+    has_twins = numbers <= _FEW_NUMBERS and len(set(map(float, fractions))) < len(fractions)
+    return target.variety < 0.5 and (has_twins or target.has_leading_zeros)
 
 
 def _mrc(target: Column, others: list[Column]) -> Guess | None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.cells import as_labels, as_name, as_text, is_multi_hot
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.data.tables.span_cells import as_spans
-from learningmachine.data.tables.table import Table, find_column, fold
+from learningmachine.data.tables.reading import check_fits_in_memory, read_tables
+from learningmachine.data.tables.span_cells import as_spans, placed
+from learningmachine.data.tables.table import Table, find_column, fold, plain
 from learningmachine.errors import Mistakes, UserError, quoted
+from learningmachine.pipeline.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, or_fault
 
@@ -37,21 +37,16 @@ class Task:
 
     def key_of(self, text: str) -> str:
         """Spans count characters. For labels, case and spacing make no other text."""
-        plain = text if self.kind == "spans" else " ".join(fold(text).split())
-        return hashlib.blake2b(plain.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+        kept = text if self.kind == "spans" else plain(text)
+        return hashlib.blake2b(kept.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
     def answer_in(self, cell: Any, text: str) -> Answer | None:
         """What a cell says, or None if it is empty."""
         if self.kind == "spans":
             spans = as_spans(cell)
-            for span in spans or []:
-                fits = span.text is None or span.text == text[span.start : span.end]
-                if not (0 <= span.start < span.end <= len(text) and fits):
-                    raise UserError(
-                        f"the span {list(span[:3])} does not fit its text. Count code points from"
-                        " 0, with an exclusive end."
-                    )
-            return spans if spans is None else [list(span[:3]) for span in spans]
+            if spans is None:
+                return None
+            return [list(span[:3]) for span in placed(spans, text, "characters")]
         if self.kind == "labels":
             labels = as_labels(cell, ",")
             if labels and is_multi_hot(labels):
@@ -115,15 +110,12 @@ class Pool:
         self.labels: set[str] = set()
         """Those of any row, also of one whose text is empty or came before."""
         self._tables: list[tuple[Table, list[str], list[Any]]] = []
-        mistakes, count = Mistakes(), 0
-        for table in read_tables(path, settings, Wanted([task.input], [task.target], False)):
-            if (count := count + len(table)) > limits.ROWS_IN_MEMORY:
-                raise UserError(
-                    f"{path}: `label` takes {limits.ROWS_IN_MEMORY:,} rows at most. Draw a sample."
-                )
+        mistakes, wanted = Mistakes(), Wanted([task.input], [task.target], False)
+        check_fits_in_memory(path, settings, wanted, "label", "Draw a sample.")
+        for table in read_tables(path, settings, wanted):
             mistakes.add(self._add(table) if len(table) else table.mistakes({}))
-        if settings.bad_rows == "error":
-            mistakes.raise_any("Fix them, or pass `--set data.bad_rows=skip` to leave them out.")
+        rows = sum(len(table) for table, _, _ in self._tables)
+        leave_out(mistakes, rows, settings, "pass `--set data.bad_rows=skip`")
         if not self.texts:
             raise UserError(
                 f"{path}: column {quoted(task.input)} holds no text. Name one with --input."
@@ -165,12 +157,13 @@ class Pool:
 
     def suspects(self, path: Path) -> dict[str, Answer]:
         """From a table of `audit`, in its order: the texts that it doubts, and what it suggests."""
-        task, found = self.task, dict[str, Answer]()
+        task, found, has_suspects = self.task, dict[str, Answer](), False
         for table in read_tables(path, DataSection(), Wanted([task.input], [], False)):
             Mistakes(table.mistakes({})).raise_any()
             if not (prefix := [p for p in ("", f"{task.target}.") if table.has(f"{p}suspicion")]):
                 raise UserError(f"{path}: it has no column `suspicion`. Name a table from `audit`.")
             suspicions = table.numbers(f"{prefix[0]}suspicion")[0]
+            has_suspects |= bool((suspicions > SUSPECT).any())
             for text, cell, suspicion in zip(
                 table.inputs(task.input),
                 table.cells(f"{prefix[0]}suggested"),
@@ -182,6 +175,8 @@ class Pool:
                 if keys and suspicion > SUSPECT:
                     (answer,) = or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
                     found.setdefault(keys[0], answer if isinstance(answer, list) else [])
+        if not has_suspects:
+            raise UserError(f"{path}: the audit doubts no label. Leave --review out.")
         if not found:
             raise UserError(f"{path}: none of its suspects is a row of the data. Audit that file.")
         return found

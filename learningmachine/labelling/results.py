@@ -8,9 +8,9 @@ from typing import Any
 
 from learningmachine.config.formatting import as_line
 from learningmachine.data.tables.table import Table, fold
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writing import write_draft
 from learningmachine.errors import UserError
-from learningmachine.files import digest_of, remove
+from learningmachine.files import atomic, digest_of
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import FEWEST_TESTS, Answer
 from learningmachine.labelling.session import Session
@@ -86,15 +86,11 @@ class Results:
                 f"{path}: this file has been changed, and is left as it is. Your answers are in"
                 f" {self._journal.path}. Run again with another --out, or with --force."
             )
-        draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
-        try:
-            write_file(tables, draft)
+        with atomic(path) as draft:
+            write_draft(tables, draft, path)
             if (checksum := digest_of([draft])) not in self._noted:
                 self._journal.append({"id": uuid.uuid4().hex, "do": "write", "checksum": checksum})
             self._ours.add(checksum)
-            draft.replace(path)
-        finally:
-            remove(draft)
 
     @property
     def _noted(self) -> set[str]:

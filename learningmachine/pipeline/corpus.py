@@ -8,13 +8,16 @@ from itertools import chain
 
 import numpy as np
 
+from learningmachine import limits
+from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import Source, name_of, read_tables
-from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.reading import Source, files_of, name_of, read_tables
+from learningmachine.data.tables.table import Table, plain
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
+from learningmachine.options import as_list
 from learningmachine.pipeline.processor import Chunk, Processor, row_weights
 from learningmachine.problems.capabilities import Checked, Labelled, Searching, Stratified
 
@@ -61,18 +64,7 @@ def read_labelled(
 
     if not total:
         mistakes.raise_any("No row can be used. Check the config's columns, and their order.")
-    if settings.bad_rows == "error":
-        mistakes.raise_any("Fix them, or set `data.bad_rows: skip` to leave them out.")
-    share = mistakes.count / max(1, mistakes.count + total)
-    if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
-        mistakes.raise_any(
-            f"{share:.0%} of the rows are bad, and at most {settings.bad_rows:.0%} may be left out."
-            " Check the config's columns, and fix the rows."
-        )
-    if mistakes.count:
-        log.warning(
-            "Left out %s. The first: %s", counted(mistakes.count, "bad row"), mistakes.first
-        )
+    leave_out(mistakes, total, settings, "set `data.bad_rows: skip`")
     if not total:
         raise UserError(f"{name}: there are no rows below the header. Add some labelled rows.")
     for target, problem in processor.problems.items():
@@ -87,6 +79,22 @@ def read_labelled(
             )
         if isinstance(problem, Labelled | Searching):
             warn_of_unseen(name, problem, unseen[target])
+
+
+def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, allowing: str) -> None:
+    """Warn of the bad rows if `data.bad_rows` allows so many, and else refuse them."""
+    if settings.bad_rows == "error":
+        mistakes.raise_any(f"Fix them, or {allowing} to leave them out.")
+    share = mistakes.count / max(1, mistakes.count + good_rows)
+    if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
+        mistakes.raise_any(
+            f"{100 * share:.3g}% of the rows are bad, and at most {100 * settings.bad_rows:g}% may"
+            " be left out. Check the config's columns, and fix the rows."
+        )
+    if mistakes.count:
+        log.warning(
+            "Left out %s. The first: %s", counted(mistakes.count, "bad row"), mistakes.first
+        )
 
 
 def read_train(
@@ -105,16 +113,16 @@ def read_train(
 def without_excluded(
     chunks: Iterable[Rows], settings: DataSection, processor: Processor
 ) -> Iterator[Rows]:
-    """The rows whose inputs no row of `data.exclude` has."""
+    """The rows that have no duplicate in `data.exclude`."""
     if not settings.exclude:
         yield from chunks
         return
     theirs = read_inputs(
         settings.exclude, settings, processor.wanted(labels=False), processor.inputs
     )
-    excluded = np.concatenate(list(map(input_keys, theirs)))
+    excluded = np.concatenate(list(map(duplicate_keys, theirs)))
     for rows in chunks:
-        if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
+        if len(kept := np.flatnonzero(~np.isin(duplicate_keys(rows), excluded))):
             yield rows[kept]
 
 
@@ -126,6 +134,19 @@ def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) 
             *(where, quoted(problem.column), problem.unseen_are),
             listed(sorted(labels), 3) if isinstance(problem, Searching) else listed(sorted(labels)),
         )
+
+
+def warn_if_trained_on(source: Source, trained: Config, model: str, harm: str) -> None:
+    """A stored config knows its training files by their names alone."""
+    names = {path.name for path in as_list(trained.data.train or [])}
+    for path in (own for own in files_of(source) if own.name in names):
+        log.warning("%s: %s was trained on a file of this name, which %s.", path, model, harm)
+
+
+def check_folds(count: int) -> None:
+    """Refuse a number of folds that the command line gave."""
+    if not 2 <= count <= limits.FOLDS:
+        raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {count}.")
 
 
 def held_out(
@@ -178,6 +199,12 @@ def _strata_and_units(
 def input_keys(rows: Rows) -> Array:
     """A hash of each row's inputs."""
     return _numbered([_joined_inputs(rows)], np.empty(0, np.int64))
+
+
+def duplicate_keys(rows: Rows) -> Array:
+    """The same without case and spacing, so that duplicates agree in it."""
+    cells = zip(*(map(plain, rows.texts(name)) for name in rows.inputs), strict=True)
+    return _numbered([list(map("\t".join, cells))], np.empty(0, np.int64))
 
 
 def _joined_inputs(rows: Rows) -> list[str]:

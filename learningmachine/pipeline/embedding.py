@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection
+from learningmachine.config.sections import DataSection, columns_of
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
@@ -21,7 +21,7 @@ def embedder_of(model: Model) -> tuple[Model, int] | None:
     """The first member that has a vector, and its width."""
     for member in model.members:
         inputs = member.processor.inputs
-        columns = list(dict.fromkeys(cfg.column for cfg in inputs.values()))
+        columns = columns_of(inputs)
         blank = Rows.parse(Table("", columns, [[""] for _ in columns], [0]), inputs)[0]
         if (vectors := member.vectors(blank)) is not None:
             return member, vectors.shape[1]

@@ -72,18 +72,20 @@ def candidates_in(
     """The distinct texts of a column, each with the other cells of its first row; and the rows."""
     texts: dict[str, str] = {}
     others: dict[str, list[str]] = defaultdict(list)
-    rows = 0
+    rows = characters = 0
     for table in tables:
         before, new = len(texts), []
         for row, text in enumerate(table.texts(column)):
             if (key := key_of(text)) and key not in texts:
                 texts[key] = text
                 new.append(row)
-        if len(texts) > limits.CANDIDATES:
+                characters += len(text)
+        if len(texts) > limits.CANDIDATES or characters > limits.CHARACTERS_IN_MEMORY:
             raise UserError(
-                f"{where}: an exact search serves {limits.CANDIDATES:,} candidates at most. For"
-                " more, write their vectors with `embed --as-candidates`, and index those with a"
-                " library such as FAISS."
+                f"{where}: an exact search serves {limits.CANDIDATES:,} candidates and"
+                f" {limits.CHARACTERS_IN_MEMORY:,} characters at most. For more, write their"
+                " vectors with `embed --as-candidates`, and index those with a library such as"
+                " FAISS."
             )
         rows, own = rows + len(table), find_column(table.header, column, where)
         named = replace(table.take(new), header=distinct_names(list(map(str.strip, table.header))))

@@ -1,10 +1,11 @@
 """A model at work. Validation, `test` and `predict` all go through it, and none changes it."""
 
+import copy
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from learningmachine.pipeline.scores import (
     summed_loss,
 )
 from learningmachine.problems.capabilities import (
+    Described,
     Explainable,
     Generative,
     Pretokenized,
@@ -40,7 +42,8 @@ from learningmachine.problems.capabilities import (
     Windowed,
 )
 from learningmachine.problems.classification import Classification
-from learningmachine.problems.labels import logarithm
+from learningmachine.problems.labels import FROM_THE_DATA, logarithm
+from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
 from learningmachine.problems.problem import PredictOptions, Problem
 
 log = logging.getLogger(__name__)
@@ -81,6 +84,17 @@ class Model:
     def members(self) -> "tuple[Model, ...]":
         """The models that answer for it: itself, unless it is a blend."""
         return (self,)
+
+    def scored_by(self, target: str, metric: str, named_at: str) -> Self:
+        """Under another metric. A label that it lacks then counts as wrong, and is no bad row."""
+        problem = copy.copy(self.processor.problems[target])
+        cfg = replace(problem.target.cfg, metrics=[metric])
+        problem.target = replace(problem.target, cfg=cfg, metrics_place=named_at)
+        if isinstance(problem, Described):
+            problem.fixed = FROM_THE_DATA
+        MetricCollection(problem, metrics_of(problem))  # which refuses one that does not apply
+        problems = {**self.processor.problems, target: problem}
+        return replace(self, processor=replace(self.processor, problems=problems))
 
     def evaluate(self, source: Source, cfg: DataSection) -> Scores:
         """The scores on labelled rows."""

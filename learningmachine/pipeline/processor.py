@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.config.sections import InputSection, TargetSection, texts_among
+from learningmachine.config.sections import InputSection, TargetSection, columns_of, texts_among
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.examples import Collate, Examples, Part, padded
 from learningmachine.data.featurizers.featurizer import Featurizer
@@ -213,13 +213,13 @@ class Processor:
 
     def wanted(self, *, labels: bool) -> Wanted:
         """The columns to read."""
-        inputs = dict.fromkeys(cfg.column for cfg in self.inputs.values())
+        inputs = columns_of(self.inputs)
         targets = [problem.target.cfg for problem in self.problems.values()]
         answers = dict.fromkeys(c for cfg in targets for c in (cfg.column, cfg.group_by) if c)
         optional = [c for problem in self.problems.values() for c in problem.optional_columns]
         optional += [cfg.row_weights for cfg in targets if cfg.row_weights]
         optional += [*map(soft_column, self.problems), NEGATIVE, RIGHT_ANSWERS]
-        return Wanted(list(inputs), [c for c in answers if c not in inputs], labels, optional)
+        return Wanted(inputs, [c for c in answers if c not in inputs], labels, optional)
 
     def encode(self, rows: Rows, *, labels: bool) -> Chunk:
         """Cut rows into examples, and encode them for every layer and head."""

@@ -1,6 +1,5 @@
 """The command `compare`: two models on the same labelled rows."""
 
-import copy
 import logging
 import math
 from collections.abc import Iterator
@@ -8,19 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from learningmachine import limits
 from learningmachine.config.sections import DataSection, texts_among
+from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import name_of
+from learningmachine.data.tables.reading import check_fits_in_memory, name_of
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.corpus import read_labelled, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Chunk
 from learningmachine.pipeline.scores import calibrated
-from learningmachine.problems.capabilities import Described, Reported
-from learningmachine.problems.labels import FROM_THE_DATA
-from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
+from learningmachine.problems.capabilities import Reported
+from learningmachine.problems.metrics.metric import (
+    MetricCollection,
+    first_metric,
+    metrics_of,
+    score_of,
+)
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.reports import significance, tables
 from learningmachine.reports.evidence import confusions_of, shortened
@@ -42,14 +45,11 @@ class _Side:
     rows: list[tuple[str, str]]
 
     def board(self) -> MetricCollection:
-        return MetricCollection(self.problem, dict(list(metrics_of(self.problem).items())[:1]))
+        return MetricCollection(self.problem, dict([first_metric(self.problem)]))
 
     @property
     def score(self) -> float:
-        board = self.board()
-        for outcome in self.outcomes:
-            board.update(outcome)
-        return next(iter(board.compute().values()))
+        return score_of(self.outcomes, self.board())
 
     @property
     def merits(self) -> list[float]:
@@ -67,13 +67,14 @@ def compare(
     """Each model has its name, and its way to read files. The second is set against the first."""
     names, both, settings = zip(*models, strict=True)
     targets = _shared_targets(models)
-    metric = metric or next(iter(metrics_of(both[0].problems[targets[0]])))
+    metric = metric or first_metric(both[0].problems[targets[0]])[0]
+    wanted = both[0].processor.wanted(labels=False)
+    check_fits_in_memory(files, settings[0], wanted, "compare", "Draw a sample.")
     for name, model in zip(names, both, strict=True):
-        for path in model.config.trained_on(files):
-            log.warning("%s: %s was trained on a file of this name, which flatters it.", path, name)
+        warn_if_trained_on(files, model.config, name, "flatters it")
     first, second = (
-        _answers(_scoring(model, target, metric), target, files, cfg)
-        for model, target, cfg in zip(both, targets, settings, strict=True)
+        _answers(name, model.scored_by(target, metric, "--metric"), target, files, cfg)
+        for (name, model, cfg), target in zip(models, targets, strict=True)
     )
     if [place for place, _ in first.rows] != [place for place, _ in second.rows]:
         raise UserError(f"{name_of(files)}: the models leave out different rows as bad. Fix those.")
@@ -100,7 +101,7 @@ def compare(
         "p_value": test.p_value,
         "fixed": len(fixed),
         "broken": len(broken),
-        "worse": _labels_that_got_worse(first, second),
+        **_changes_by_label(first, second),
     }
     higher = metrics_of(first.problem)[metric].higher_is_better
     examples = {
@@ -125,19 +126,7 @@ def _shared_targets(models: list[tuple[str, Model, DataSection]]) -> list[str]:
     return [own[shared] for own in by_column]
 
 
-def _scoring(model: Model, target: str, metric: str) -> Model:
-    """The model under this metric. A label that it lacks counts as wrong, and is no bad row."""
-    problems = {name: copy.copy(own) for name, own in model.processor.problems.items()}
-    problem = problems[target]
-    cfg = replace(problem.target.cfg, metrics=[metric])
-    problem.target = replace(problem.target, cfg=cfg, metrics_place="--metric")
-    if isinstance(problem, Described):
-        problem.fixed = FROM_THE_DATA
-    MetricCollection(problem, metrics_of(problem))  # which refuses one that does not apply
-    return replace(model, processor=replace(model.processor, problems=problems))
-
-
-def _answers(model: Model, target: str, files: list[Path], cfg: DataSection) -> _Side:
+def _answers(name: str, model: Model, target: str, files: list[Path], cfg: DataSection) -> _Side:
     problem = model.processor.problems[target]
     only = replace(model.processor, problems={target: problem})
     places: list[tuple[str, str]] = []
@@ -145,11 +134,6 @@ def _answers(model: Model, target: str, files: list[Path], cfg: DataSection) -> 
     def chunks() -> Iterator[Chunk]:
         for rows in read_labelled(files, cfg, only):
             places.extend(_places(rows, problem))
-            if len(places) > limits.ROWS_IN_MEMORY:
-                raise UserError(
-                    f"{name_of(files)}: `compare` takes {limits.ROWS_IN_MEMORY:,} rows at most."
-                    " Draw a sample."
-                )
             others = {
                 own.column for own in model.problems.values() if not rows.table.has(own.column)
             }
@@ -158,7 +142,10 @@ def _answers(model: Model, target: str, files: list[Path], cfg: DataSection) -> 
 
     predictions = model.predictions(chunks())
     scoring = calibrated(predictions.processor, model.calibration).problems[target]
-    outcomes = [own.outcome(scoring) for own in predictions.chunks]
+    with log_held_back() as lines:
+        outcomes = [own.outcome(scoring) for own in predictions.chunks]
+    for level, line in lines:
+        log.log(level, "For %s: %s", name, line)
     outcomes = [own for own in outcomes if len(own.gold)]
     gold = [answer for own in outcomes for answer in scoring.spell(own.gold)]
     predicted = [answer for own in outcomes for answer in scoring.spell(own.predicted)]
@@ -167,26 +154,32 @@ def _answers(model: Model, target: str, files: list[Path], cfg: DataSection) -> 
 
 def _places(rows: Rows, problem: Problem) -> Iterator[tuple[str, str]]:
     texts = zip(*map(rows.texts, texts_among(rows.inputs) or rows.inputs), strict=True)
-    for line, own, known in zip(rows.table.lines, texts, problem.labelled(rows), strict=True):
+    for place, own, known in zip(
+        rows.table.short_places(), texts, problem.labelled(rows), strict=True
+    ):
         if known:
-            yield f"{Path(rows.table.source).name}:{line}", shortened(" | ".join(own))
+            yield place, shortened(" | ".join(own))
 
 
-def _labels_that_got_worse(first: _Side, second: _Side) -> list[dict[str, Any]]:
-    """Each with its rows and its F1 under both models, from the largest loss in rows on."""
-    by_label = [
+def _changes_by_label(first: _Side, second: _Side) -> dict[str, list[dict[str, Any]]]:
+    """Those that got worse and better, each with its rows and F1s, the largest change first."""
+    before, after = (
         {
             fold(row["label"]): row
             for row in tables.per_class(confusions_of(own.problem, own.gold, own.predicted))
         }
         for own in (first, second)
+    )
+    labels = [
+        {"label": row["label"], "rows": row["count"], "f1": [row["f1"], after[key]["f1"]]}
+        for key, row in before.items()
+        if key in after
     ]
-    worse = [
-        {"label": row["label"], "rows": row["count"], "f1": [row["f1"], by_label[1][key]["f1"]]}
-        for key, row in by_label[0].items()
-        if key in by_label[1] and by_label[1][key]["f1"] < row["f1"]
-    ]
-    return sorted(worse, key=lambda row: row["rows"] * (row["f1"][1] - row["f1"][0]))
+    labels.sort(key=lambda own: -own["rows"] * abs(own["f1"][1] - own["f1"][0]))
+    return {
+        "worse": [own for own in labels if own["f1"][1] < own["f1"][0]],
+        "better": [own for own in labels if own["f1"][1] > own["f1"][0]],
+    }
 
 
 def _shown(rows: list[int], changes: list[float], first: _Side, second: _Side) -> list[list[Any]]:
@@ -216,6 +209,8 @@ def _verdict(found: dict[str, Any], higher_is_better: bool) -> str:
     figures = (
         f"its {found['metric']} is {after} against {before} on {counted(found['rows'], 'row')}"
     )
+    if not (difference or found["fixed"] or found["broken"]):
+        return f"These rows show no difference between {second} and {first}: {figures}."
     if math.isnan(found["p_value"]):
         return f"These rows cannot tell {second} from {first}: {figures}. Compare on more."
     chance = "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"

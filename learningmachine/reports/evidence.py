@@ -3,7 +3,6 @@
 import hashlib
 import operator
 from collections import Counter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,7 +153,7 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
                 inputs += [[name, side, _pieces(text, own, agreed)] for own in _uncrossed(marks)]
         elif not cfg.aligned_with:
             inputs.append([name, "", [[shortened(text), None]]])
-    place = f"{Path(row.table.source).name}:{row.table.lines[0]}"
+    place = next(row.table.short_places())
     marks_say_all = gold and isinstance(problem, Labelled)
     answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
     answers = {"ranked": _ranked(case)} if isinstance(problem, Searching) else answers

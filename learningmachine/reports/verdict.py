@@ -2,78 +2,27 @@
 
 import functools
 import math
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays import Array
 from learningmachine.errors import counted, listed
 from learningmachine.pipeline.scores import Predictions, Scores
 from learningmachine.problems.capabilities import Labelled, Reported
-from learningmachine.problems.metrics.metric import Metric, MetricCollection, kept, metrics_of
+from learningmachine.problems.metrics.metric import (
+    Metric,
+    MetricCollection,
+    kept,
+    metrics_of,
+    score_of,
+)
 from learningmachine.problems.problem import Outcome
+from learningmachine.reports.significance import margins
 
-_BLOCKS, _DRAWS = 50, 200
-_FEWEST_ROWS = 20  # fewer would give an interval that claims too much
-_TAILS = (2.5, 97.5)
 # On fewer rows, a sound model misses a label by chance.
 _ROWS_FOR_EACH_LABEL, _ROWS_OF_THE_LABEL = 20, 5
-
-
-def margins(
-    outcomes: list[Outcome], board: Callable[[], MetricCollection]
-) -> dict[str, list[float]]:
-    """For each metric, how far its 95% bootstrap interval reaches below and above the score.
-
-    Rows are dealt into blocks, and blocks are drawn, so that each row is counted only once.
-    """
-    if sum(len(outcome.gold) for outcome in outcomes) < _FEWEST_ROWS:
-        return {}
-    random, blocks = np.random.default_rng(0), [board() for _ in range(_BLOCKS)]
-    for outcome in outcomes:
-        for block, rows in zip(blocks, dealt(outcome, _BLOCKS, random), strict=True):
-            block.update(part_of(outcome, rows))
-    totals = [block.totals for block in blocks if block.totals]
-
-    def scores_of(picks: Iterable[int]) -> dict[str, float]:
-        drawn = board()
-        for pick in picks:
-            drawn.merge(totals[pick])
-        return drawn.compute()
-
-    whole = scores_of(range(len(totals)))
-    size = (_DRAWS * bool(totals), len(totals))
-    draws = list(map(scores_of, random.integers(len(totals) or 1, size=size)))
-    scores = {name: np.array([draw[name] for draw in draws]) for name in board().metrics}
-    return {
-        # Drawing again adds noise, which a score such as `ece` counts as error.
-        name: (np.nanpercentile(own, _TAILS) - whole[name]).clip([-np.inf, 0], [0, np.inf]).tolist()
-        for name, own in scores.items()
-        if np.isfinite(own).any() and np.isfinite(whole[name])
-    }
-
-
-def dealt(outcome: Outcome, count: int, random: np.random.Generator) -> list[Array]:
-    """The rows of so many blocks. Those of a group are not independent, and stay together."""
-    if outcome.groups is None:
-        return np.array_split(random.permutation(len(outcome.gold)), count)
-    numbers = np.array([zlib.crc32(ascii(name).encode()) for name in outcome.groups]) % count
-    return [np.flatnonzero(numbers == number) for number in range(count)]
-
-
-def part_of(outcome: Outcome, rows: Array) -> Outcome:
-    """That of some of its rows."""
-    return Outcome(*(_take(part, rows) for part in vars(outcome).values()))
-
-
-def _take(part: Any, rows: Array) -> Any:
-    if isinstance(part, list):
-        return [part[row] for row in rows]
-    return None if part is None else part[rows]
 
 
 class Verdict:
@@ -123,10 +72,10 @@ class Verdict:
         fair = (n for n, score in self.baseline.items() if not math.isnan(score) and n != "ece")
         if not (name := next(fair, None)):
             return
-        board = MetricCollection(self._problem, {name: self._metrics[name]})
-        for outcome in self.outcomes:
-            board.update(outcome)
-        score, baseline = board.compute()[name], self.baseline[name]
+        score = score_of(
+            self.outcomes, MetricCollection(self._problem, {name: self._metrics[name]})
+        )
+        baseline = self.baseline[name]
         figures = f"{on}, its {name} is {score:.4g}, against {baseline:.4g} for {self.rule}"
         if self._merit(name, score) <= self._merit(name, baseline):
             yield (

@@ -28,6 +28,8 @@ def check_output(
         replace: Whether it may take the place of any other file.
         flag: What the user named it with.
     """
+    if str(out) == STANDARD_STREAM:
+        raise UserError(f"{flag}: this command cannot write to stdout. Name a file.")
     check_folder(Path(os.path.realpath(out)).parent, out, flag)
     if out.exists() and (fault := _why_not_replaced(out, reads)):
         raise UserError(f"{out}: {fault}. Choose another name for {flag}.")
@@ -47,6 +49,11 @@ def check_folder(folder: Path, out: Path | None = None, flag: str = "--out") -> 
     """Refuse a folder that is a model's, an export's or a checkpoint's, or lies in one."""
     real = Path(os.path.realpath(folder))
     for holder in (real, *real.parents):
+        if holder.is_file():
+            raise UserError(
+                f"{out or folder}: {holder} is a file, and no folder. Choose another place for"
+                f" {flag}."
+            )
         if is_model(holder) or (holder.name == "checkpoints" and Checkpoints(holder).all()):
             raise UserError(
                 f"{out or folder}: {holder} holds a model, and nothing else is written there."
@@ -57,7 +64,7 @@ def check_folder(folder: Path, out: Path | None = None, flag: str = "--out") -> 
 def check_export(out: Path, *, replace: bool) -> None:
     """Refuse a folder that holds anything but an export."""
     check_folder(Path(os.path.realpath(out)).parent, out)
-    files = list(out.iterdir()) if out.exists() else []
+    files = _contents_of(out)
     others = [file for file in files if not any(map(file.match, export_folder.FILES))]
     if others or (files and out / export_folder.MANIFEST not in files):
         raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
@@ -71,7 +78,7 @@ def check_model_folder(out: Path, source: Path | None, *, replace: bool) -> None
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
     check_folder(real.parent, out)
-    names = list(out.iterdir()) if out.exists() else []
+    names = _contents_of(out)
     if names and not (is_model(out) and all(any(map(own.match, CONTENTS)) for own in names)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
     of_a_run = real.name == "model" and (real.parent / "history.jsonl").exists()
@@ -95,6 +102,12 @@ def check_not_trained_on(out: Path, model: Model) -> None:
                 f"{out}: the model was trained or scored on a file of this name. Choose another"
                 " name for --out."
             ) from None
+
+
+def _contents_of(out: Path) -> list[Path]:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out}: this is a file, and no folder. Choose another name.")
+    return list(out.iterdir()) if out.exists() else []
 
 
 def _why_not_replaced(out: Path, reads: Iterable[Path]) -> str | None:

@@ -18,7 +18,7 @@ from learningmachine.pipeline.scores import (
     trials_of,
 )
 from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
-from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.reports.evidence import digest_of_rows, evidence_of
 from learningmachine.reports.page import report_page
 from learningmachine.reports.verdict import Verdict
@@ -69,7 +69,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
             " some rows, and name them in `data.train` or `data.valid`."
         )
     if metrics.get("refit"):
-        log.info("The linear weights were then refit with the held-out rows, and validated before.")
+        log.info("After validation, the linear model has learnt the held-out rows too.")
     is_network = model.config.takes_steps and not model.members[1:]
     of_epoch = f" of epoch {metrics['best_epoch']}" if is_network else ""
     log.info("The model%s is in %s", of_epoch, folder.model)
@@ -106,7 +106,7 @@ def _learning_curve(fit: Fit) -> dict[str, Any] | None:
     is_slow = any(member.config.needs_torch for member in fit.model.members)
     seconds = _SECONDS_BESIDE_A_NETWORK if is_slow else _SECONDS_FOR_A_CURVE
     target, problem = next(iter(fit.model.problems.items()))
-    name, metric = next(iter(metrics_of(problem).items()))
+    name, metric = first_metric(problem)
     key = fit.model.processor.key(target, name)
     curve = fit.learning_curve(seconds) if fit.learning_curve else []
     points = [(rows, score(valid, calibrate(valid))[key]) for rows, valid in curve]
@@ -134,10 +134,10 @@ def _broken_promises(fit: Fit) -> Iterator[str]:
         trials = trials_of(fit.valid, fit.model.calibration, name)
         rows = sum(len(own.outcome(problem).gold) for own in fit.valid.chunks)
         best, needed = trials.best_precision(), trials.answers_needed(wanted)
-        text = f"{opening} {counted(rows, 'validation row')} cannot back a precision of {wanted:g}."
+        text = f"{opening} {counted(rows, 'validation row')} cannot back a precision of {wanted}."
         text += f" They would back `min_precision: {best:g}`." if best else ""
         if needed:
             more = math.ceil(needed * rows / trials.answers[-1])
-            yield f"{text} For {wanted:g} it would take about {more:,} such rows, in `data.valid`."
+            yield f"{text} For {wanted} it would take about {more:,} such rows, in `data.valid`."
         else:
-            yield f"{text} More would not help: even its surest answers are wrong too often."
+            yield f"{text} More would hardly help: its surest answers are not right often enough."

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from learningmachine.config.config import Config
+from learningmachine.config.sections import texts_among
 from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.errors import UserError, counted, located
@@ -34,6 +36,8 @@ Key = tuple[str, ...]
 Sets = dict[Key, CachedDataset]
 TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
 UNLABELLED, LABELS = ("unlabelled",), ("labels",)
+
+_MOST_REPEATED, _FEWEST_TO_JUDGE = 0.2, 20
 
 
 def build_sets(
@@ -160,12 +164,27 @@ def _split(
     """Add the held-out rows to a set, and yield the others."""
     whole = CachedDataset(scratch, unfitted, whole=True)  # a teacher may read further columns
     picks = held_out(whole.adding(chunks), unfitted, seed, fold)
+    keys: list[Array] = []
     for table, held in zip(whole.tables(), picks, strict=True):
+        keys.append(input_keys(rows := whole.parse(table)))
         if held.any():
             held_set.add(table.take(np.flatnonzero(held).tolist()))
         if not held.all():
-            yield whole.parse(table.take(np.flatnonzero(~held).tolist()))
+            yield rows[np.flatnonzero(~held)]
+    if not fold and texts_among(unfitted.inputs):
+        _warn_of_repeats(np.concatenate(keys), np.concatenate(picks))
     remove(scratch)
+
+
+def _warn_of_repeats(keys: Array, held: Array) -> None:
+    """Some texts recur in use too. Where many do, a file was most likely given twice."""
+    seen = np.isin(keys[held], keys[~held])
+    if len(seen) >= _FEWEST_TO_JUDGE and seen.mean() > _MOST_REPEATED:
+        log.warning(
+            "%.0f%% of the held-out rows repeat a training row, which flatters the validation"
+            " scores and any `min_precision`. Remove the repeats, or name a `data.valid`.",
+            100 * seen.mean(),
+        )
 
 
 def _sampled(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:

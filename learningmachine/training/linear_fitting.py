@@ -4,19 +4,16 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from learningmachine.config.training_section import SolverSection
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.examples import Batch, Part
-from learningmachine.data.text.ngrams import Matrix, sparse
-from learningmachine.errors import counted, listed, located
+from learningmachine.errors import counted, listed
 from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.corpus import folds_of
-from learningmachine.pipeline.linear import Features, LinearHead, LinearPredictor
+from learningmachine.pipeline.linear import LinearHead, LinearPredictor
 from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Chunk
@@ -25,13 +22,11 @@ from learningmachine.pipeline.scores import (
     Predictions,
     calibrate,
 )
-from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
+from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.storage import before_refit
-from learningmachine.training.conjugate_gradients import Design, Solution, solve
-from learningmachine.training.few_shot import FewShot
 from learningmachine.training.fit import Fit
-from learningmachine.training.label_solving import LabelSolver
+from learningmachine.training.head_solving import solve_heads
 from learningmachine.training.one_pass import OnePassFitter
 from learningmachine.training.preparation import Prepared, Setup
 
@@ -44,7 +39,6 @@ _KEYS_IN_USE = {"solver", "seed", "report", "teacher", "callbacks", "eval_batch_
 _KEYS_IN_USE |= {"megabytes", "sample", "mlflow"}
 _CELLS_A_SECOND, _COLUMNS_OF_OVERHEAD = 1e7, 8  # roughly, so that no clock decides what is reported
 _SHARES, _FEWEST_FOR_A_CURVE = (0.25, 0.5), 40
-_POSITIONS_A_BLOCK = 2**20
 _FOLD = Part("inputs", "its.fold")  # no layer's id holds a dot
 
 
@@ -157,7 +151,7 @@ class Solved:
         draws, curve = np.random.default_rng(0).permutation(count) / count, []
         for share in _SHARES:
             parts = [own & (draws < share) for own in outside]
-            weights, _ = _weights(self.plan, self.data, [self.data.train], parts)
+            weights, _ = solve_heads(self.plan, self.data, [self.data.train], parts)
             fewer = replace(self, unrefit=weights[0], by_fold=weights * bool(self.by_fold))
             curve.append((int(parts[0].sum()), fewer.validated()))
         return [*curve, (int(outside[0].sum()), self.validated())]
@@ -202,7 +196,7 @@ def solved_for(setup: Setup, data: Prepared) -> Solved:
     if refits := plan.config.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
         parts = [places >= 0, places < len(folds)]
-    weights, iterations = _weights(plan, data, sets, parts)
+    weights, iterations = solve_heads(plan, data, sets, parts)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
     unrefit = weights.pop() if refits else None
@@ -213,28 +207,6 @@ def _outside_each(folds: Array) -> list[Array]:
     return [folds != fold for fold in range(folds.max() + 1)] if folds.any() else []
 
 
-def _weights(
-    plan: Plan, data: Prepared, sets: list[CachedDataset], parts: list[Array]
-) -> tuple[list[Arrays], int]:
-    """Those from each part of the labelled sets, and the most iterations that any took."""
-    cfg, further = (
-        plan.config.training.solver,
-        [own for own in (data.labels, data.unlabelled) if own],
-    )
-    assert cfg
-    added = np.ones(sum(len(own.sizes) for own in further), bool)
-    sets, parts = [*sets, *further], [np.append(part, added) for part in parts]
-    unlabelled = len(data.unlabelled.sizes) if data.unlabelled else 0
-    weights: list[Arrays] = [{} for _ in parts]
-    iterations = 0
-    for head in LinearHead.all_of(plan, data.processor).values():
-        solutions = _solved(head, sets, parts, cfg, data.entries[0], unlabelled)
-        for own, (arrays, taken) in zip(weights, solutions, strict=True):
-            own |= arrays
-            iterations = max(iterations, taken)
-    return weights, iterations
-
-
 def _precomputed(setup: Setup, data: Prepared) -> "Network":
     from learningmachine.network.predictor import devices_of  # these need torch
     from learningmachine.training.fitting import initial_network
@@ -243,78 +215,6 @@ def _precomputed(setup: Setup, data: Prepared) -> "Network":
     network = initial_network(setup, data).to(devices_of(setup.plan.config, 1)[0])
     precompute(network, data)
     return network
-
-
-def _solved(
-    head: LinearHead,
-    sets: list[CachedDataset],
-    parts: list[Array],
-    cfg: SolverSection,
-    scratch: Path,
-    unlabelled: int,
-) -> Iterator[tuple[Arrays, int]]:
-    """A head's weights, and the iterations, for each part of the examples.
-
-    The last so many examples are `unlabelled`.
-    """
-    problem, labels, vectors = head.problem, [], []
-    encoder = (
-        next(iter(head.encoders), None) if cfg.few_shot and isinstance(problem, Labelled) else None
-    )
-
-    def blocks() -> Iterator[Features]:
-        for batch in (own.batch(block) for own in sets for block in _blocks_of(own.sizes)):
-            own = batch.labels[problem.name]
-            labels.append((_targets(head, own["gold"]), own["weight"]))
-            features = head.features(batch)
-            if encoder:
-                vectors.append(features.parts[encoder[0]])
-            yield features
-
-    with Design(blocks(), head.expansion(), scratch) as design:
-        targets = sparse().vstack([own for own, _ in labels], "csr")
-        weights = np.concatenate([own for _, own in labels])
-        if isinstance(problem, Labelled):
-            with located(head.node.where()):
-                given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
-            solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), given)
-            if encoder:
-                few_shot = FewShot(np.concatenate(vectors), unlabelled)
-                solver = solver._replace(few_shot=few_shot, encoder=encoder[1])
-            solutions = (solver.solution(targets, weights * part) for part in parts)
-        else:
-            solutions = (_ridge(design, targets, weights * part, cfg) for part in parts)
-        for found in solutions:
-            arrays = {head.weight: found.weights, head.bias: found.bias}
-            yield {n: np.ascontiguousarray(own) for n, own in arrays.items()}, found.iterations
-
-
-def _ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSection) -> Solution:
-    return solve(
-        design,
-        targets,
-        cfg.c * weights,
-        np.ones(1, np.float32),
-        hinge=False,
-        tolerance=cfg.tolerance,
-        max_iterations=cfg.max_iterations,
-    )
-
-
-def _blocks_of(sizes: Array) -> list[Array]:
-    numbers = np.cumsum(sizes + 1) // _POSITIONS_A_BLOCK
-    blocks = np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)
-    return list(filter(len, blocks))
-
-
-def _targets(head: LinearHead, gold: Array) -> Matrix:
-    """`[examples, 1]` numbers, or `[examples, labels]` with a 1 where the example has the label."""
-    if not (count := len(classes_of(head.problem))):
-        return sparse().csr_array(((gold - head.mean) / head.spread).astype(np.float32)[:, None])
-    ids = gold.reshape(len(gold), -1)
-    places = np.nonzero((ids >= 0) & (ids < count))
-    ones = np.ones(len(places[0]), np.float32)
-    return sparse().csr_array((ones, (places[0], ids[places])), shape=(len(ids), count)).sign()
 
 
 def _with_folds(train: CachedDataset, folds: Array) -> Iterator[Chunk]:

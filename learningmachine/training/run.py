@@ -188,7 +188,7 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for number, (own, _) in enumerate(config.partners, 2):
             names.append(own.template or f"member {number}")
-            log.info("Training the blend's %s.", names[-1])
+            log.info("The model is a blend. Training its next member, %s.", names[-1])
             unlabelled = config.data.unlabelled if own.is_few_shot or own.training.teacher else None
             own = replace(
                 own,

@@ -45,6 +45,7 @@ def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFo
     final = {"final": {key: metrics[key] for key in ("valid", "test", "monitor") if key in metrics}}
     points += [(key, own, 0) for key, own in _leaves(final)]
     now = int(1000 * time.time())
+    log.info("Logging to MLflow. If its server is down, it tries again for some minutes.")
     try:
         active = mlflow.active_run()
         joins = active and _TAG not in mlflow.get_run(active.info.run_id).data.tags

@@ -1,6 +1,8 @@
 """Metrics over classes: of rows, tokens and spans, and of how rows are ranked."""
 
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -199,11 +201,11 @@ for _name, _rate in RATES.items():
         metric(f"span_{_name}", [_kind], _tally)(lambda counts, rate=_rate: rate(counts.pooled()))
 
 
-def best_recall_bias(tally_at: Callable[[float], Tally], biases: Sequence[float]) -> float:
+def best_recall_bias(tallies_at: Callable[[float], list[Tally]], biases: Sequence[float]) -> float:
     """The one that gives the best F1, less what it could gain by luck."""
 
     def merit(bias: float) -> float:
-        counts = tally_at(bias).pooled()
+        counts = functools.reduce(operator.add, tallies_at(bias)).pooled()
         return float(RATES["f1"](counts) - 0.1 * abs(bias) / np.sqrt(1 + counts.gold))
 
     return max(biases, key=merit)

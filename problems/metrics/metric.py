@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -91,6 +91,11 @@ def metrics_of(problem: Problem) -> dict[str, Metric]:
     return metrics
 
 
+def first_metric(problem: Problem) -> tuple[str, Metric]:
+    """The one by which models are chosen and compared, and its name."""
+    return next(iter(metrics_of(problem).items()))
+
+
 def kept(outcome: Outcome) -> list[Outcome]:
     """The statistic of metrics that rank rows, and so must keep them."""
     return [outcome]
@@ -148,3 +153,10 @@ class MetricCollection:
                 name: float(found.score(totals[found.statistic], *self._arguments[name]))
                 for name, found in self.metrics.items()
             }
+
+
+def score_of(outcomes: Iterable[Outcome], board: MetricCollection) -> float:
+    """By an empty collection of one metric."""
+    for outcome in outcomes:
+        board.update(outcome)
+    return next(iter(board.compute().values()))

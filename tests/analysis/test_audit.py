@@ -85,3 +85,9 @@ def test_it_replaces_neither_data_nor_a_table_that_was_worked_in(refused):
     assert "classes, tags, spans and numbers" in refused(
         "audit", "--conf", config, "--out", "a.csv"
     )
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_any_fold(refused):
+    config = write("c.json", config_for("classification", template="linear"))
+    assert "stdout" in refused("audit", "--conf", config, "--out", "-")
+    assert "no folder" in refused("audit", "--conf", config, "--out", "c.json/out.tsv")

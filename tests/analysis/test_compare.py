@@ -95,3 +95,19 @@ def test_mistakes(cli, refused, models):
     assert "no metric" in refused("compare", "old", "new", "--data", models, "--metric", "rmse")
     assert "Name a file" in refused("compare", "old", "new", "--data", "-")
     assert "flatters" in cli("compare", "old", "new", "--data", "new.tsv").err
+
+
+def test_a_label_that_was_added_shows_as_a_gain(cli, models):
+    result = cli("compare", "old", "new", "--data", models, "--json")
+    assert json.loads(result.out)["better"][0]["label"] == MARKUP
+    (lacking,) = [line for line in result.err.splitlines() if "training lacked" in line]
+    assert "For old: " in lacking
+    assert "no difference" in cli("compare", "new", "new", "--data", models).out
+
+
+@pytest.mark.parametrize("rows", [1, 3, 5, 30])
+def test_an_interval_is_possible_and_agrees_with_a_verdict_of_luck(rows):
+    for fixed in range(rows + 1):
+        (low, high), p_value = significance.mcnemar(fixed, 0, rows)
+        assert -1 <= low <= high <= 1
+        assert p_value < 0.05 or low <= 0

@@ -145,3 +145,13 @@ def test_numbers_with_units_or_marks_are_named(pattern, cli, refused):
 def test_dates_are_left_out(cli):
     table = sample("classification")[:60].assign(day=["2024-01-02", "3.4.2024 10:30"] * 30)
     assert 'Left out "day"' in cli("init", write("t.tsv", table), "--target", "intent").out
+
+
+@pytest.mark.parametrize(
+    "codes", [["1.1", "1.10", "1.2", "2.1"], [f"{3 * number:03}" for number in range(15)]]
+)
+def test_codes_are_classes_and_no_amounts(cli, codes):
+    rows = sample("classification")[:120][["text"]]
+    write("rows.tsv", rows.assign(label=codes * (120 // len(codes))))
+    assert cli("init", "rows.tsv", "--target", "label").status == 0
+    assert "problem: classification" in Path("model.yaml").read_text()

@@ -11,7 +11,7 @@ from learningmachine import LearningMachine
 from learningmachine.problems.metrics.metric import MetricCollection, find_metric
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports import tables
-from learningmachine.reports.verdict import margins
+from learningmachine.reports.significance import margins
 from tests.browser import MARKUP, opened
 from tests.support import KINDS, SMALL_TAGGER, config_for, plain_config, sample, trained, write
 

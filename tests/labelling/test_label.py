@@ -281,3 +281,25 @@ def test_a_review_asks_again_about_an_answer_but_only_once():
 def test_the_text_is_found_however_the_table_was_saved(separator, above, target):
     rows = 'id|text|tag\n1|"an owl, asleep"|bird\n2|a red fox|\n'.replace("|", separator)
     assert input_of(write("texts.csv", above + rows), DataSection(), target) == "text"
+
+
+def test_a_start_that_fails_leaves_no_log(refused, texts):
+    start = ["label", texts, "--target", "tag", "--set", "template=linear"]
+    assert "--port" in refused(*start, "--port", 99999)
+    assert "no folder" in refused(*start, "--out", "texts.tsv/out.tsv")
+    assert "--target is empty" in refused("label", texts, "--target", " ")
+    audit = write("audit.tsv", ROWS[["text"]].assign(suggested="music", suspicion=0.1))
+    assert "doubts no label" in refused(*start, "--review", audit)
+    write(texts, texts.read_text() + "one\ttoo\tmany\n")
+    assert "at most 0.01% may" in refused(*start, "data.bad_rows=0.0001")
+    assert not LOG.exists()
+
+
+def test_its_table_keeps_its_rights_when_it_is_written_again():
+    for _ in range(2):
+        with labelling(*LABELS) as server:
+            server.answer(truly, 1)
+            server.end()
+        mode = Path("texts.tag.tsv").stat().st_mode & 0o777
+        Path("texts.tag.tsv").chmod(0o600)
+    assert mode == 0o600

@@ -227,3 +227,11 @@ def test_a_bag_keeps_to_the_limits_of_its_input():
         "groups"
     ]
     assert len(words) == 7 < len(characters)
+
+
+@pytest.mark.parametrize("key", ["reject_label", "positive_label"])
+def test_a_number_that_two_labels_spell_is_refused(key):
+    rows = {"text": ["red", "blue"] * 5, "label": ["1.1", "1.10"] * 5}
+    with pytest.raises(UserError, match="in quotes"):
+        trained_on(rows, target={"column": "label", key: 1.1})
+    trained_on(rows, target={"column": "label", key: "1.10"})

@@ -136,3 +136,43 @@ def test_a_class_that_has_only_a_name_is_one_of_the_classes():
 def test_mistakes_are_value_errors(model, given, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(given, y)
+
+
+def test_one_row_gets_one_answer_and_what_is_no_rows_is_refused():
+    frame = ROWS[["text"]].rename(columns={"text": "review"})
+    estimator = TextClassifier("linear").fit(frame["review"], INTENTS)
+    estimator.save("saved")
+    machine, expected = LearningMachine.load("saved"), list(estimator.predict(frame[:1]))
+    for row in ({"review": TEXTS[0]}, frame.assign(other="rain").iloc[0]):
+        assert list(estimator.predict(row)) == list(machine.predict(row).prediction) == expected
+    assert len(machine.predict([None, TEXTS[0]])) == 2
+    for wrong in ({"review": TEXTS[:2]}, b"play jazz", 3):
+        for model in (estimator, machine):
+            with pytest.raises(UserError, match="DataFrame"):
+                model.predict(wrong)
+    with pytest.raises(UserError, match="whole number"):
+        machine.predict(TEXTS, top_k="2")
+    with pytest.raises(UserError, match="no folder"):
+        estimator.save(write("taken.tsv", "text"))
+    with pytest.raises(UserError, match="path or a dict"):
+        LearningMachine(frame)
+
+
+def test_texts_alone_serve_a_model_that_reads_one_of_its_columns():
+    estimator = TextClassifier("linear", inputs=["text"]).fit(ROWS[["text"]].assign(id=1), INTENTS)
+    assert list(estimator.predict(TEXTS[:3])) == list(estimator.predict(ROWS[:3]))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows", "labels", "words"),
+    [
+        (TextClassifier(target="intent"), TEXTS, INTENTS, "must be a dict"),
+        (TextClassifier(), TEXTS[:2], np.array([1, "a"], object), "one type"),
+        (TextClassifier(), ROWS[["text", "text"]], INTENTS, "several columns"),
+        (TextClassifier(), TEXTS[:3], INTENTS, "inconsistent numbers"),
+        (TextRegressor(), TEXTS, INTENTS, "float"),
+    ],
+)
+def test_a_wrong_argument_is_a_users_mistake(estimator, rows, labels, words):
+    with pytest.raises(UserError, match=words):
+        estimator.fit(rows, labels)

@@ -256,3 +256,23 @@ def test_max_seconds_bounds_the_steps_and_the_docs_say_so(clock):
     assert LearningMachine(config).train(callbacks=[clock]).keys() >= {"valid", "test"}
     assert history()[-1]["step"] == 3
     assert "come on top" in (ROOT / "docs" / "training.md").read_text()
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_rows_that_were_given_twice_are_said_to_flatter(cli, copies):
+    files = [str(write(f"{n}.tsv", sample("classification"))) for n in range(copies)]
+    config = config_for("classification", data={"train": files}, template="linear")
+    log = cli("train", "--conf", write("m.json", config)).err
+    assert ("repeat a training row" in log) == (copies == 2)
+
+
+def test_exclusion_finds_the_duplicates_that_check_reports(cli):
+    rows = sample("classification")
+    test = str(
+        write("test.tsv", rows[:5].assign(text=rows.text.str.upper().str.replace(" ", "  ")))
+    )
+    data = {"train": str(write("train.tsv", rows)), "test": test}
+    write("m.json", config_for("classification", data=data, template="linear"))
+    assert "set `data.exclude` to test.tsv" in cli("check", "--conf", "m.json").out
+    after = cli("check", "--conf", "m.json", "--set", "data.exclude=test.tsv")
+    assert after.status == 0 and "train has too" not in after.out

@@ -107,9 +107,12 @@ def as_tags(cell: Any) -> str:
 
 def as_name(cell: Any) -> str:
     """A cell that names a category."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)  # pandas makes floats of whole numbers in a column with gaps
-    return as_text(cell).strip()
+    return as_text(whole_if_integer(cell)).strip()
+
+
+def whole_if_integer(cell: Any) -> Any:
+    """Pandas makes floats of whole numbers in a column with gaps."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def as_items(cell: Any, separator: str | None) -> list[str] | None:

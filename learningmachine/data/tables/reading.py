@@ -18,6 +18,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
+from learningmachine.console import log_held_back
 from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
 from learningmachine.data.formats.excel import read_excel
@@ -84,6 +85,12 @@ def name_of(source: Source) -> str:
             return f"{files[0]} and {counted(len(files) - 1, 'more file')}"
 
 
+def has_a_known_extension(path: Path) -> bool:
+    """Whether its name tells a format."""
+    extension = extension_of(path)
+    return _OTHER_EXTENSIONS.get(extension, extension) in (*_READERS, *_BINARY_READERS, "ann")
+
+
 def extension_of(path: Path) -> str:
     """The extension that tells the format: `tsv` for a.TSV and for a.tsv.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
@@ -117,6 +124,22 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         yield from _tables(request, sheet, live=str(file) == STANDARD_STREAM)
 
 
+def check_fits_in_memory(
+    files: Source, settings: DataSection, wanted: Wanted, command: str, fix: str
+) -> None:
+    """For a command that holds every row. This pass holds none, and comes before any work."""
+    rows = characters = 0
+    with log_held_back():  # the command reads them again, and says the same
+        for table in read_tables(files, settings, wanted):
+            rows += len(table)
+            characters += sum(map(length_hint, chain.from_iterable(table.columns)))
+            if rows > limits.ROWS_IN_MEMORY or characters > limits.CHARACTERS_IN_MEMORY:
+                raise UserError(
+                    f"{name_of(files)}: `{command}` takes {limits.ROWS_IN_MEMORY:,} rows and"
+                    f" {limits.CHARACTERS_IN_MEMORY:,} characters at most. {fix}"
+                )
+
+
 def table_of(rows: Iterable[Any], wanted: Wanted) -> Table:
     """Rows in memory as one table, however many they are."""
     request = Request("rows", "", DataSection(), wanted)
@@ -130,11 +153,10 @@ def format_of(path: Path, settings: DataSection) -> str:
         return "jsonl"
     extension = extension_of(path)
     like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
-    name = _OTHER_EXTENSIONS.get(extension, extension)
-    known = name in (*_READERS, *_BINARY_READERS, "ann")
+    known = has_a_known_extension(path)
     if settings.format and (like_train or not known):
         return settings.format
-    return name if known else "tsv"
+    return _OTHER_EXTENSIONS.get(extension, extension) if known else "tsv"
 
 
 def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:

@@ -140,3 +140,34 @@ def fit_of(spans: list[Span], text: str, unit: Unit) -> int:
     offsets = token_offsets(text, "fine")
     starts, ends = {start for start, _ in offsets}, {end for _, end in offsets}
     return sum((span.start in starts) + (span.end in ends) for span in found)
+
+
+def placed_if_clear(spans: list[Span], text: str) -> list[Span]:
+    """By characters, where no unit is named. Spans that read better in another are refused."""
+    try:
+        found = placed(spans, text, "characters")
+    except UserError as fault:
+        unit = next((unit for unit in UNITS if fit_of(spans, text, unit) >= 0), None)
+        fix = f" If they count {UNITS[unit]}, give the target `offsets: {unit}`." if unit else ""
+        raise UserError(f"{fault}{fix}") from None
+    if has_surrogates_in_utf16(text) and _lead_of_utf16(spans, text) > 0:
+        raise UserError(
+            "after an emoji, these offsets fit the words better as UTF-16 units than as"
+            " characters. Give the target `offsets: utf16`, or `offsets: characters`."
+        )
+    return found
+
+
+def may_be_utf16(spans: list[Span], text: str) -> bool:
+    """Whether UTF-16 units would read them otherwise than characters do, and just as well."""
+    differs = any(has_surrogates_in_utf16(text[: span.end]) for span in spans)
+    return differs and _lead_of_utf16(spans, text) == 0
+
+
+def has_surrogates_in_utf16(text: str) -> bool:
+    """Whether it has a character that counts twice there, such as an emoji."""
+    return max(text, default="") > "\uffff"
+
+
+def _lead_of_utf16(spans: list[Span], text: str) -> int:
+    return fit_of(spans, text, "utf16") - fit_of(spans, text, "characters")

@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +115,15 @@ class Table:
         faults = [*self.faults, *(Fault(self.lines[row], why) for row, why in of_rows.items())]
         return [f"{file or self.source}:{line}: {reason}" for line, reason, file in sorted(faults)]
 
+    def places(self) -> Iterator[str]:
+        """Each row's file and line, as messages give them."""
+        return (f"{self.source}:{line}" for line in self.lines)
+
+    def short_places(self) -> Iterator[str]:
+        """The same without the folder, for what is stored or handed on."""
+        name = Path(self.source).name
+        return (f"{name}:{line}" for line in self.lines)
+
     def take(self, rows: Iterable[int]) -> "Table":
         """The table of some rows."""
         rows = list(rows)
@@ -141,6 +151,11 @@ class Table:
 def fold(name: str) -> str:
     """What stays of a name when case, accents' composition and outer spaces are ignored."""
     return unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold()
+
+
+def plain(text: str) -> str:
+    """Without its case and spacing. Texts that agree in this are duplicates."""
+    return " ".join(fold(text).split())
 
 
 def find_column(header: Sequence[str], name: str, where: str) -> int | None:

@@ -58,15 +58,20 @@ def check_table_format(path: Path, *, has_spans: bool) -> None:
 
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
     """Write a file whole or not at all. `raw` leaves CSV cells that a spreadsheet would run."""
-    format_name = output_format(path)
-    if format_name in ("xlsx", "parquet"):
-        with atomic(path) as draft:
-            if format_name == "xlsx":
-                write_excel(_sheet_rows(tables), draft, path)
-            else:
-                write_parquet(_with_one_header(tables), draft)
+    output_format(path)  # before any folder is made
+    with atomic(path) as draft:
+        write_draft(tables, draft, path, raw=raw)
+
+
+def write_draft(tables: Iterable[Table], draft: Path, path: Path, *, raw: bool = False) -> None:
+    """Write the file that is to become `path`."""
+    if (format_name := output_format(path)) == "xlsx":
+        write_excel(_sheet_rows(tables), draft, path)
         return
-    with atomic(path) as draft, _open(draft) as file:
+    if format_name == "parquet":
+        write_parquet(_with_one_header(tables), draft)
+        return
+    with _open(draft) as file:
         if format_name != "tsv":
             _write(tables, file, format_name, raw)
             return

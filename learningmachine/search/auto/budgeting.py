@@ -48,9 +48,7 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
         share = max(candidate.seconds / whole, least / survey.rows)
     if share * survey.rows < least:
         needed = fixed + whole * least / survey.rows
-        raise Skipped(
-            f"it needs about {needed:,.0f} s, and its part of the time is {seconds:,.0f} s"
-        )
+        raise Skipped(f"it needs about {needed:,.0f} s, but can have only {seconds:,.0f} s")
     if candidate.megaflops and not solver:
         share *= 3  # its steps are counted later, and the rows it has should not run out
     return [f"training.sample={share:.2g}"] * (share < 0.99)

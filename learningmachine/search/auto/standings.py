@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from learningmachine.config.blends import spelt_out, without_template
 from learningmachine.config.config import Config
 from learningmachine.config.formatting import config_text
-from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.search.auto.choosing import Weights, choose
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
@@ -46,7 +46,7 @@ class Standings:
         self._task, self._limits, self._survey = task, task.auto, survey
         self._entries, self._folder, self._clock = entries, folder, clock
         target, problem = next(iter(survey.processor.problems.items()))
-        name, metric = next(iter(metrics_of(problem).items()))
+        name, metric = first_metric(problem)
         self.metric = survey.processor.key(target, name)
         self._sign = 1 if metric.higher_is_better else -1
         self.trained: dict[str, Trained] = {}
