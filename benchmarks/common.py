@@ -53,7 +53,8 @@ def measure(*arguments: object) -> tuple[float, float]:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, memory_of(process.pid))
-            time.sleep(0.25)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.25)
     if process.returncode:
         sys.exit(process.returncode)
     return time.perf_counter() - started, peak

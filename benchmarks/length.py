@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
+from benchmarks.raw_text import as_raw
 
 JOBS = {"classification": ("sst2", "text", "label"), "tagging": ("conll2003", "tokens", "tags")}
+JOBS["spans"] = JOBS["tagging"]
 
 
 def write_rows(source: Path, path: Path, problem: str, rows: int, sentences: int) -> int:
@@ -21,15 +23,19 @@ def write_rows(source: Path, path: Path, problem: str, rows: int, sentences: int
     table = pd.read_csv(source, sep="\t", dtype=str, keep_default_na=False)
     picks = np.random.default_rng(0).integers(len(table), size=(rows, sentences))
     texts, labels = (table[column].to_numpy()[picks] for column in (text, target))
-    labels = labels if problem == "tagging" else labels[:, :1]
+    labels = labels[:, :1] if problem == "classification" else labels
     joined = {"text": list(map(" ".join, texts)), "label": list(map(" ".join, labels))}
+    if problem == "spans":
+        pairs = zip(*joined.values(), strict=True)
+        raw = [as_raw(words.split(), tags.split()) for words, tags in pairs]
+        joined = {"text": [own["text"] for own in raw], "label": [own["spans"] for own in raw]}
     pd.DataFrame(joined).to_json(path, orient="records", lines=True)
     return sum(len(own.split()) for own in joined["text"])
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--sentences", type=int, nargs="+", default=[5, 50], help="in a row")
     options = parser.parse_args()
 

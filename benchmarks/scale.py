@@ -1,16 +1,49 @@
-"""Train and predict on 200,000 rows and on 2 million. It needs Linux, and an idle machine.
+"""Each command on some rows and on ten times as many, and its refusal of too many.
 
 The rows are SST-2's sentences, each with three words replaced by made-up ones, so that the
-vocabulary keeps growing as that of real text does.
+vocabulary keeps growing as that of real text does. It needs Linux, and an idle machine.
 """
 
+import contextlib
 import json
+import resource
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import dataset, machine, measure, parser_for
+from learningmachine import limits
+
+_MEMORY_CAP = 1_000_000_000
+_CONFIGS = {
+    "model.json": {"problem": "classification", "inputs": ["text"], "target": "label"}
+    | {"data": {"train": "rows.tsv"}},
+    "search.json": {"problem": "retrieval", "inputs": ["question"], "target": "text"}
+    | {"data": {"candidates": "rows.tsv"}},
+}
+_TRAIN, _LINEAR = "train --conf model.json --force", "--set template=linear"
+_USING = "--model runs/model --data rows.tsv"
+_AUDIT = f"audit --conf model.json --out audit.tsv --force {_LINEAR}"
+_COMPARE = "compare runs/model runs/model --data rows.tsv"
+JOBS = {
+    "default": (
+        10_000,
+        [
+            f"{_TRAIN} --set training.epochs=1",
+            f"predict {_USING} --out out.tsv",
+            f"embed {_USING} --out out.npy",
+            "compress --model runs/model --out small --megabytes 2 --tolerance 1 --force",
+        ],
+    ),
+    "linear": (100_000, [f"{_TRAIN} {_LINEAR}", f"predict {_USING} --out out.tsv"]),
+    "judging": (10_000, [f"{_TRAIN} {_LINEAR}", _AUDIT, _COMPARE]),
+}
+"""The usual number of rows, and the commands in their order."""
+_REFUSING = [_AUDIT, _COMPARE, "label rows.tsv --target label --port 0", "train --conf search.json"]
 
 
 def write_rows(source: Path, path: Path, count: int) -> None:
@@ -26,32 +59,54 @@ def write_rows(source: Path, path: Path, count: int) -> None:
             file.write(f"{' '.join(words)}\t{rows[pick]['label']}\n")
 
 
+def growth(source: Path, job: str, usual: int) -> None:
+    commands, costs = JOBS[job][1], []
+    for count in (usual, 10 * usual):
+        write_rows(source, Path("rows.tsv"), count)
+        costs.append([measure(*command.split()) for command in commands])
+    for command, (few, many) in zip(commands, zip(*costs, strict=True), strict=True):
+        figures = f"{few[0]:.1f} | {many[0] / few[0]:.1f} | {few[1]:.2f} | {many[1]:.2f}"
+        print(f"| {job} | {command.split()[0]} | {usual:,} | {figures} |", flush=True)
+
+
+def refusals(source: Path) -> None:
+    """With twice the rows that are allowed, and a cap on the address space."""
+
+    def cap() -> None:
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))
+
+    write_rows(source, Path("rows.tsv"), 1000)
+    measure(*f"{_TRAIN} {_LINEAR}".split())
+    lines = Path("rows.tsv").read_text(encoding="utf-8").splitlines()[1:]
+    with Path("rows.tsv").open("a", encoding="utf-8") as file:
+        file.writelines(f"{n} {lines[n % 1000]}\n" for n in range(2 * limits.ROWS_IN_MEMORY))
+    for command in _REFUSING:
+        started, words = time.perf_counter(), [sys.executable, "-m", "learningmachine"]
+        ended = subprocess.run(
+            [*words, *command.split()], capture_output=True, text=True, preexec_fn=cap
+        )
+        seconds = time.perf_counter() - started
+        print(
+            f"Status {ended.returncode} after {seconds:.1f} s: {ended.stderr.strip()}", flush=True
+        )
+
+
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 2_000_000])
-    parser.add_argument("--template", help="in place of the default")
+    parser.add_argument("--jobs", nargs="*", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--rows", type=int, help="in place of each job's usual number")
     options = parser.parse_args()
 
-    print(f"{machine()}\n\n| Command | Rows | Microseconds a row | Over the first | Peak GB |")
-    print("|---|---|---|---|---|")
-    first = {}
+    print(f"{machine()}\n\n| Job | Command | Rows | Seconds | Ten times the rows | GB | Then |")
+    print(f"{'|---' * 7}|")
     with tempfile.TemporaryDirectory() as scratch:
         source = dataset("sst2", scratch, options.source) / "train.tsv"
-        rows, config = Path(scratch, "rows.tsv"), Path(scratch, "model.json")
-        keys = {"problem": "classification", "inputs": ["text"], "target": "label"}
-        keys |= {"template": options.template} if options.template else {}
-        config.write_text(json.dumps(keys | {"data": {"train": rows.name, "predict": rows.name}}))
-        commands = {
-            "train": ["--force", "--set", "training.epochs=1", "training.log_every_steps=2000"],
-            "predict": ["--out", Path(scratch, "predicted.tsv")],
-        }
-        for count in options.rows:
-            write_rows(source, rows, count)
-            for name, arguments in commands.items():
-                seconds, peak = measure(name, "--conf", config, *arguments)
-                ratio = seconds / count / first.setdefault(name, seconds / count)
-                cost = f"{1e6 * seconds / count:.0f} | {ratio:.2f} | {peak:.2f}"
-                print(f"| {name} | {count:,} | {cost} |", flush=True)
+        with contextlib.chdir(scratch):
+            for name, keys in _CONFIGS.items():
+                Path(name).write_text(json.dumps(keys))
+            for job in options.jobs:
+                growth(source, job, options.rows or JOBS[job][0])
+            refusals(source)
 
 
 if __name__ == "__main__":
