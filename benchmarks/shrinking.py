@@ -45,8 +45,8 @@ def main() -> None:
         for name in ("banking77", "sst2"):
             folder = dataset(name, scratch, options.source)
             training = ["train", "--conf", folder / f"{name}.yaml", "--output", whole, "--force"]
-            for template in ("ngram_bag", "linear"):
-                run(*training, "--set", f"template={template}")
+            for template in ("default", "linear"):
+                run(*training, *["--set", f"template={template}"] * (template != "default"))
                 run("compress", *shrinking, "--megabytes", options.megabytes)
                 compared(name, {template: whole, "compressed": small}, folder / "test.tsv")
         run(*training, "--set", "template=pretrained_small")
