@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -87,7 +88,10 @@ def test_it_replaces_neither_data_nor_a_table_that_was_worked_in(refused):
     )
 
 
-def test_an_output_that_cannot_be_written_is_refused_before_any_fold(refused):
+def test_an_output_that_cannot_be_written_is_refused_before_any_fold(refused, monkeypatch):
     config = write("c.json", config_for("classification", template="linear"))
+    monkeypatch.delattr("learningmachine.training.run.trial")
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    assert "[tables]" in refused("audit", "--conf", config, "--out", "out.xlsx")
     assert "stdout" in refused("audit", "--conf", config, "--out", "-")
     assert "no folder" in refused("audit", "--conf", config, "--out", "c.json/out.tsv")

@@ -31,6 +31,11 @@ _ESCAPED = re.compile(r"_x(005F|00[01][0-9A-F]|D[89A-F][0-9A-F]{2}|FFF[EF])_", r
 Numbered = Iterator[tuple[int, list[Any]]]
 
 
+def import_openpyxl() -> Any:
+    """Or say how to install it."""
+    return import_extra("openpyxl", "tables", "An .xlsx file")
+
+
 def read_excel(path: Path, request: Request) -> Sheet:
     """Read the one sheet that has the wanted columns, or the one that `data.sheet` names."""
     book = _open(path, request)
@@ -63,7 +68,7 @@ def read_excel(path: Path, request: Request) -> Sheet:
 
 def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
     """Write numbers and dates as such, and all else as text that is never a formula."""
-    openpyxl = import_extra("openpyxl", "tables", "An .xlsx file")
+    openpyxl = import_openpyxl()
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet()
 
@@ -106,7 +111,7 @@ def _no_room() -> OSError:
 
 
 def _open(path: Path, request: Request) -> Any:
-    openpyxl = import_extra("openpyxl", "tables", "An .xlsx file")
+    openpyxl = import_openpyxl()
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and the like, which we pass over
             return openpyxl.load_workbook(

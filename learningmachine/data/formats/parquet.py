@@ -17,14 +17,14 @@ _ROWS_AT_ONCE = 8192
 _BEYOND_PYTHON = (OverflowError, ValueError, KeyError, NotImplementedError)
 
 
-def _arrow() -> Any:
+def import_pyarrow() -> Any:
     import_extra("pyarrow.parquet", "tables", "A .parquet file")
     return import_extra("pyarrow", "tables", "A .parquet file")
 
 
 def read_parquet(path: Path, request: Request) -> Sheet:
     """Its rows are numbered from 1, in place of lines."""
-    arrow = _arrow()
+    arrow = import_pyarrow()
     fault = UserError(f"{request.source}: this is no whole Parquet file. Write it again.")
     path.stat()  # so that a missing file is reported as one
     try:
@@ -55,7 +55,7 @@ def cells_of(column: Any) -> list[Any]:
 def _cell_of(scalar: Any) -> Any:
     with suppress(*_BEYOND_PYTHON):
         return scalar.as_py()
-    arrow = _arrow()
+    arrow = import_pyarrow()
     if isinstance(scalar, arrow.StringScalar):  # which is not UTF-8
         return scalar.as_buffer().to_pybytes()
     if isinstance(scalar, arrow.ListScalar):
@@ -68,7 +68,7 @@ def _cell_of(scalar: Any) -> Any:
 
 def write_parquet(tables: Iterable[Table], path: Path) -> None:
     """A column's type is known only at the end, so the chunks wait in files of their own."""
-    arrow = _arrow()
+    arrow = import_pyarrow()
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         parts, schemas, too_long_for_floats = [], [], set()
         for number, table in enumerate(tables):

@@ -18,8 +18,8 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.conll import conll_sentence, conllu_sentences
-from learningmachine.data.formats.excel import write_excel
-from learningmachine.data.formats.parquet import write_parquet
+from learningmachine.data.formats.excel import import_openpyxl, write_excel
+from learningmachine.data.formats.parquet import import_pyarrow, write_parquet
 from learningmachine.data.tables.cells import LISTS, as_text, for_json
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, listed, suggest
@@ -45,7 +45,7 @@ def output_format(path: Path) -> str:
 
 
 def check_table_format(path: Path, *, has_spans: bool) -> None:
-    """Refuse a format from which `train` would not get the rows back."""
+    """Refuse a format from which `train` would not get the rows back, or whose extra is missing."""
     unfit = dict.fromkeys(["conll", "conllu"], "CoNLL has no place for these columns")
     unfit |= (
         {"csv": "CSV puts a ' before some texts, which would shift their spans"}
@@ -54,6 +54,8 @@ def check_table_format(path: Path, *, has_spans: bool) -> None:
     )
     if fault := unfit.get(output_format(path)):
         raise UserError(f"{path}: {fault}. Write .xlsx, .tsv or .jsonl.")
+    if importer := {"xlsx": import_openpyxl, "parquet": import_pyarrow}.get(output_format(path)):
+        importer()
 
 
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
