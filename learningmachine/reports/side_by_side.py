@@ -68,15 +68,18 @@ def model_of(run: Run) -> str:
 
 
 def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """Each key that all the configs have and in which they differ, with its value in each.
+    """Each key in which the configs that have it differ, with its value in each.
 
     The options of layers count only where the layers are the same.
     """
     if len({tuple(e.get("layer") for e in config["architecture"]) for config in configs}) > 1:
         configs = [config | {"architecture": []} for config in configs]
     flat = [_flat(config, "") for config in configs]
-    values = {key: [own[key] for own in flat] for key in flat[0] if all(key in own for own in flat)}
-    return {key: own for key, own in values.items() if len(set(own)) > 1}
+    return {
+        key: [own.get(key, "\N{EN DASH}") for own in flat]
+        for key in dict.fromkeys(key for own in flat for key in own)
+        if len({own[key] for own in flat if key in own}) > 1
+    }
 
 
 def _value(run: Run, metric: str) -> float:

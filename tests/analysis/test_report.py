@@ -11,6 +11,7 @@ from learningmachine import LearningMachine
 from learningmachine.problems.metrics.metric import MetricCollection, find_metric
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports import tables
+from learningmachine.reports.side_by_side import differences
 from learningmachine.reports.significance import margins
 from tests.browser import MARKUP, opened
 from tests.support import KINDS, SMALL_TAGGER, config_for, plain_config, sample, trained, write
@@ -218,3 +219,9 @@ def test_a_retrieval_report_ranks_the_candidates():
     with opened(address()) as page:
         first, second = page.locator(".mistake >> nth=0").locator("li").all_inner_texts()
         assert first.startswith("a red fox") and second == f"an owl {MARKUP} the right answer"
+
+
+def test_a_setting_that_tells_two_runs_apart_shows_beside_a_third_that_lacks_it():
+    solvers = [None, {"c": 1}, {"c": 2}]
+    found = differences([{"architecture": [], "training": {"solver": own}} for own in solvers])
+    assert found == {"training.solver.c": ["\N{EN DASH}", "1", "2"]}
