@@ -42,8 +42,8 @@
   model: {template: linear_pretrained}
   megaflops: 21
   least: 20000
-  share: 0.8
-- {<<: *frozen, when: [linear_targets, english, long]}
+  share: 0.9  # with many labels, a fine-tuning that is as short would do worse
+- {<<: *frozen, when: [linear_targets, english, long], share: 0.8}
 - {<<: *frozen, when: [linear_targets, english, pair, regression], share: 0.5}
 - {<<: *frozen, when: [linear_targets, english], share: 0.12}
 - {<<: *frozen, when: [linear_targets], unless: [english], share: 0.6, megaflops: 42,
