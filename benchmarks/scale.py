@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks.common import dataset, machine, measure, parser_for
 from learningmachine import limits
+from learningmachine.files import remove
 
 _MEMORY_CAP = 1_000_000_000
 _CONFIGS = {
@@ -63,6 +64,7 @@ def growth(source: Path, job: str, usual: int) -> None:
     commands, costs = JOBS[job][1], []
     for count in (usual, 10 * usual):
         write_rows(source, Path("rows.tsv"), count)
+        remove(Path("runs"))  # or it might find these rows encoded already
         costs.append([measure(*command.split()) for command in commands])
     for command, (few, many) in zip(commands, zip(*costs, strict=True), strict=True):
         figures = f"{few[0]:.1f} | {many[0] / few[0]:.1f} | {few[1]:.2f} | {many[1]:.2f}"

@@ -89,11 +89,7 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
         return data
     first = list(islice(items := iter(data), 1))
     data = chain(first, items) if items is data else data  # a generator has lost its first
-    if not first or isinstance(first[0], Mapping | os.PathLike):
-        return data
-    if not (
-        isinstance(first[0], str | float | None) or hasattr(data, "to_frame")
-    ):  # a text or a gap
+    if not (first and _are_texts(data, first[0])):
         return data
     if len(columns) != 1:
         raise UserError(
@@ -103,6 +99,13 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
     if hasattr(data, "to_frame"):
         return data.to_frame(columns[0])
     return [{columns[0]: text} for text in data]
+
+
+def _are_texts(data: Any, first: Any) -> bool:
+    """The first may be a gap."""
+    if hasattr(data, "to_frame"):
+        return not isinstance(first, Mapping)
+    return isinstance(first, str | float | None)
 
 
 def as_several(data: Any, columns: Sequence[str]) -> Any:
