@@ -110,7 +110,7 @@ FOREIGN |= {
     "loans",
 }
 FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_TRACKING_URI", "sample_weight"}
-FOREIGN |= {"--template", "movie_reviews"}  # of the benchmarks
+FOREIGN |= {"movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
 
