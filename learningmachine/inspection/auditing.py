@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.console import log_held_back
@@ -19,7 +20,7 @@ from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
 from learningmachine.inspection.duplicates import Example, examples_in
-from learningmachine.pipeline.corpus import check_folds, held_out, read_train, warn_if_trained_on
+from learningmachine.pipeline.corpus import held_out, read_train, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
@@ -51,7 +52,8 @@ class Audit:
     """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
 
     def __init__(self, config: Config, folds: int) -> None:
-        check_folds(folds)
+        if not 2 <= folds <= limits.FOLDS:
+            raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
         if not (train := config.data.train):
             raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
         check_before_reading(plan := plan_of(config := replace(config, auto=None)))

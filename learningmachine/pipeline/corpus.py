@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 
-from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.arrays import Array
@@ -141,12 +140,6 @@ def warn_if_trained_on(source: Source, trained: Config, model: str, harm: str) -
     names = {path.name for path in as_list(trained.data.train or [])}
     for path in (own for own in files_of(source) if own.name in names):
         log.warning("%s: %s was trained on a file of this name, which %s.", path, model, harm)
-
-
-def check_folds(count: int) -> None:
-    """Refuse a number of folds that the command line gave."""
-    if not 2 <= count <= limits.FOLDS:
-        raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {count}.")
 
 
 def held_out(

@@ -9,7 +9,6 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.errors import UserError, located
 from learningmachine.files import to_json
-from learningmachine.pipeline.corpus import check_folds
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.run_folder import FOLDS, RunFolder, fold_folder
 from learningmachine.training import run
@@ -19,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def cross_validate(config: Config, count: int, start: run.Start, devices: int) -> dict[str, Any]:
     """Score each part of train by a run on the others. No score picks a model, so none flatters."""
-    check_folds(count)
+    if count < 2:
+        raise UserError(f"--folds must be 2 or more, but is {count}.")
     if isinstance(start.resume, str):
         raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
     scores, manifest = [], Manifest(config.output)

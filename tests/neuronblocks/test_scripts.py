@@ -98,7 +98,7 @@ def test_a_third_of_the_rows_may_be_bad(cli, refused):
     write("data/train.tsv", "a\tb\tc\n" * 15 + rows)
     assert "Left out 15 bad rows" in cli("train", *CONF).err
     write("data/train.tsv", rows + "a\tb\tc\n" * 25)
-    assert "38% of the rows are bad" in refused("train", *CONF, "--force", "true")
+    assert "38.5% of the rows are bad" in refused("train", *CONF, "--force", "true")
 
 
 def test_interactive_prediction(cli, monkeypatch):
