@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.tables.cells import as_items, as_labels, is_multi_hot, switched_on
-from learningmachine.data.tables.span_cells import UNITS, Span, Unit, as_spans, fit_of, shifted
+from learningmachine.data.tables.span_cells import (
+    UNITS,
+    Span,
+    Unit,
+    as_spans,
+    fit_of,
+    has_surrogates_in_utf16,
+    shifted,
+)
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.inspection.columns import Column
@@ -123,7 +131,7 @@ def _spans(target: Column, others: list[Column]) -> Guess | None:
             f"the offsets of column {quoted(target.name)} fit the words of {quoted(text.name)} only"
             " if they count from 1. Count from 0, and end each span after its last part."
         )
-    has_emoji = any(max(cell) > "\uffff" for cell in text.filled)
+    has_emoji = any(map(has_surrogates_in_utf16, text.filled))
     options: dict[str, Any] = {"offsets": unit} if has_emoji or unit == "tokens" else {}
     reason = f"{quoted(target.name)} holds spans of {quoted(text.name)}."
     reason += f" Their offsets fit best as {UNITS[unit]}." * bool(options)
@@ -139,7 +147,7 @@ def _spans(target: Column, others: list[Column]) -> Guess | None:
 def _fit(rows: dict[int, list[Span]], text: Column, unit: Unit) -> tuple[float, float]:
     """The share of rows that can be placed, and that of their edges which fall between words."""
     # Rows with an emoji tell most, and come first.
-    ranked = sorted(rows, key=lambda row: max(text.texts[row], default="") <= "\uffff")
+    ranked = sorted(rows, key=lambda row: not has_surrogates_in_utf16(text.texts[row]))
     fits = {row: fit_of(rows[row], text.as_given(row), unit) for row in ranked[:_ROWS_SAMPLED]}
     placed = [row for row, fit in fits.items() if fit >= 0]
     edges = sum(2 * len(rows[row]) for row in placed)

@@ -60,7 +60,6 @@ def check_table_format(path: Path, *, has_spans: bool) -> None:
 
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:
     """Write a file whole or not at all. `raw` leaves CSV cells that a spreadsheet would run."""
-    output_format(path)  # before any folder is made
     with atomic(path) as draft:
         write_draft(tables, draft, path, raw=raw)
 
