@@ -10,7 +10,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constra
 # Nothing is compiled as it is installed, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-lowest lint ruff mypy pytest reference promises
+.PHONY: demo test quick test-gpu test-lowest lint ruff mypy pytest reference promises
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -25,6 +25,11 @@ test: ruff
 # For use while working: all but the tests that are marked as slow.
 quick: ruff
 	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
+
+# Train and predict on CUDA, and compare with the CPU. It installs nothing, so that it can use the
+# torch that a GPU machine comes with. Without a GPU it fails.
+test-gpu:
+	TEST_DEVICE=cuda $(PYTHON) -m pytest -n 4 --dist worksteal tests/gpu
 
 # The quick tests, on the lowest versions that pyproject.toml allows. It downloads several GB.
 test-lowest:

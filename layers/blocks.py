@@ -61,6 +61,13 @@ class Dense(nn.Linear):
         return product(input, self.weight, self.bias)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Return whether a device computes in bfloat16 without emulating it."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def widest_float(device: torch.device) -> torch.dtype:
     """Apple's GPUs have no float64."""
     return torch.float32 if device.type == "mps" else torch.float64

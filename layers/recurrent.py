@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError
-from learningmachine.layers.blocks import Dense, Drop, pool
+from learningmachine.layers.blocks import Dense, Drop, has_bfloat16, pool
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Seq, Vector
 from learningmachine.layers.value import Value
@@ -74,10 +74,15 @@ class Recurrence(nn.Module):
         self.drop = Drop(dropout)
 
     def forward(self, x: Value) -> Value:
-        if not (x.stored.is_cuda and torch.is_autocast_enabled("cuda")):
+        device, kind = x.stored.device, x.stored.device.type
+        if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
             return self._read(x)
-        # Autocast may give cuDNN float16 whatever was asked for, and no loss scaling with it.
-        with torch.autocast("cuda", enabled=False):
+        asks_for_bfloat16 = torch.get_autocast_dtype(kind) == torch.bfloat16
+        if kind == "cpu" and asks_for_bfloat16 and has_bfloat16(device):
+            return self._read(x)
+        # Autocast may give cuDNN float16 whatever was asked for, and no loss scaling with it. On a
+        # CPU it picks oneDNN's LSTM, which fails in a type that the processor lacks.
+        with torch.autocast(kind, enabled=False):
             return self._read(x.mapped(Tensor.float))
 
     def _read(self, x: Value) -> Value:

@@ -19,7 +19,7 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 # These use Linux's signals, limits or /proc.
 _OF_LINUX = """
-    analysis/test_auto.py analysis/test_search.py deployment/test_server*.py labelling/*
+    analysis/test_auto.py analysis/test_search.py deployment/test_server*.py gpu/* labelling/*
     robustness/test_limits_and_faults.py robustness/test_lost_work.py test_docs.py
     training/test_devices.py training/test_large_data.py training/test_resuming.py
 """

@@ -14,6 +14,10 @@ from learningmachine.problems.problem import Problem
 
 Tensors = dict[str, Tensor]
 
+CANDIDATES = "candidates"
+"""For a head with counterparts: the key of their vectors among its outputs, and of their ids among
+its labels. These are the counterparts of the whole batch, on however many devices it runs."""
+
 
 class Head(Component):
     """Ends the graph for one target.

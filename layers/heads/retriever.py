@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from learningmachine.layers.heads.head import Head, Tensors
+from learningmachine.layers.heads.head import CANDIDATES, Head, Tensors
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
 from learningmachine.options import PositiveFloat
@@ -36,10 +36,9 @@ class Retriever(Head):
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         if not self.training:  # it would depend on the batch
             return {"loss": torch.full_like(labels["weight"], torch.nan)}
-        candidates = torch.cat([outputs[f"{role}.vector"] for role in COUNTERPARTS])
-        scores = outputs["vector"] @ candidates.T / self._temperature  # [batch, 2 * batch]
-        ids = torch.cat([labels[role] for role in COUNTERPARTS])
-        is_right = (labels["right"][:, :, None] == ids).any(1)
-        own = torch.eye(*scores.shape, dtype=torch.bool, device=scores.device)
-        scores = scores.masked_fill(is_right & ~own, -torch.inf)  # a right answer is no negative
-        return {"loss": scores.logsumexp(1) - scores.diagonal()}
+        questions = outputs["vector"] / self._temperature
+        positive = (questions * outputs["positive.vector"]).sum(1)
+        is_right = (labels["right"][:, :, None] == labels[CANDIDATES]).any(1)
+        # A right answer is no negative. [batch, candidates]
+        negatives = (questions @ outputs[CANDIDATES].T).masked_fill(is_right, -torch.inf)
+        return {"loss": torch.cat([positive[:, None], negatives], 1).logsumexp(1) - positive}

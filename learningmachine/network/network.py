@@ -94,21 +94,30 @@ class Network(nn.Module):
     ) -> dict[str, Tensors]:
         """With labels, a target's outputs also hold each example's `loss` and `loss_weight`.
 
-        Outside training, any vector of the whole text comes under `EMBEDDING`.
+        In training, a head with counterparts gets its loss from `Parallel`, which has those of all
+        devices. Outside training, any vector of the whole text comes under `EMBEDDING`.
         """
         outputs = self._outputs(inputs)
         for target, given in (labels or {}).items():
-            head, own = self.head(target), outputs[target]
-            for role in head.counterparts if self.training else ():
+            roles = self.head(target).counterparts if self.training else ()
+            for role in roles:
                 readers = (node.id for node in self.nodes if node.signature.reads_data)
                 theirs = self._outputs({n: inputs[counterpart_of(n, role)] for n in readers})
-                own |= {f"{role}.{key}": tensor for key, tensor in theirs[target].items()}
-            own |= head.loss(own, given)
-            if self._teacher and "soft" in given:
-                distilled = head.distill_loss(own, given["soft"], self._teacher.temperature)
-                own["loss"] = own["loss"].lerp(distilled, self._teacher.weight)
-            own |= {"loss": own["loss"] * given["weight"], "loss_weight": head.weights(given)}
+                outputs[target] |= {f"{role}.{key}": t for key, t in theirs[target].items()}
+            if not roles:
+                outputs[target] |= self.losses(target, outputs[target], given)
         return outputs
+
+    def losses(self, target: str, outputs: Tensors, labels: Tensors) -> Tensors:
+        """Return each example's weighted `loss`, its `loss_weight`, and what else the head adds."""
+        head = self.head(target)
+        found = head.loss(outputs, labels)
+        loss = found["loss"]
+        if self._teacher and "soft" in labels:
+            soft, temperature = labels["soft"], self._teacher.temperature
+            distilled = head.distill_loss(outputs | found, soft, temperature)
+            loss = loss.lerp(distilled, self._teacher.weight)
+        return found | {"loss": loss * labels["weight"], "loss_weight": head.weights(labels)}
 
     def _outputs(self, inputs: Mapping[str, Tensors]) -> dict[str, Tensors]:
         values: dict[str, Value] = {}

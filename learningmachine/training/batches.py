@@ -63,12 +63,14 @@ class Batches:
             done = 0
 
     def _part(self, indices: Array) -> tuple[int, list[MicroBatch]]:
-        own = indices[self._dist.rank :: self._dist.world_size]
-        if not len(own):  # every process must take part in the step
-            return len(indices), [[self._examples.batch(indices[:1]).weightless()]]
-        micro_batches = _cut(own, self._cfg.accumulate)
-        shards = (_cut(part, len(self._dist.devices)) for part in micro_batches)
-        return len(indices), [list(map(self._examples.batch, parts)) for parts in shards]
+        return len(indices), list(map(self._share_of, _cut(indices, self._cfg.accumulate)))
+
+    def _share_of(self, indices: Array) -> MicroBatch:
+        """Return this process's batches of the examples that all devices run at once."""
+        share = indices[self._dist.rank :: self._dist.world_size]
+        if not len(share):  # every process must take part
+            return [self._examples.batch(indices[:1]).weightless()]
+        return list(map(self._examples.batch, _cut(share, len(self._dist.devices))))
 
 
 def _cut(indices: Array, parts: int) -> list[Array]:

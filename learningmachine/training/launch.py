@@ -34,8 +34,20 @@ _OF_THE_BACKEND = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", r
 _POLL_SECONDS, _ENDING_SECONDS = 0.05, 2
 
 
-def launch(config: Config, devices: int) -> AbstractContextManager[DistContext]:
-    """This process's place in the run. It starts the others, unless torchrun has."""
+@contextmanager
+def launch(config: Config, devices: int) -> Iterator[DistContext]:
+    """Give this process its place in the run, and start the others unless torchrun has."""
+    dist = _place_in_the_run(config, devices)
+    with ExitStack() as stack:
+        stack.enter_context(_as_current(dist.devices[0]))
+        if torchrun_rank() is not None:
+            stack.enter_context(_joined(config, dist, None))
+        elif dist.world_size > 1:
+            stack.enter_context(_with_workers(config, dist))
+        yield dist
+
+
+def _place_in_the_run(config: Config, devices: int) -> DistContext:
     if not 1 <= devices <= limits.DEVICES:
         raise UserError(f"--devices must be 1 to {limits.DEVICES}, but is {devices}.")
     together = config.training.strategy == "data_parallel"
@@ -46,10 +58,21 @@ def launch(config: Config, devices: int) -> AbstractContextManager[DistContext]:
                 " Remove this key, or start without torchrun."
             )
         device = devices_of(config, int(os.environ.get("LOCAL_RANK", 0)) + 1)[-1]
-        return _joined(config, DistContext([device], rank, int(os.environ["WORLD_SIZE"])), None)
+        return DistContext([device], rank, int(os.environ["WORLD_SIZE"]))
     if together or devices == 1:
-        return nullcontext(DistContext(devices_of(config, devices)))
-    return _with_workers(config, DistContext(devices_of(config, devices)[:1], 0, devices))
+        return DistContext(devices_of(config, devices))
+    return DistContext(devices_of(config, devices)[:1], 0, devices)
+
+
+def _as_current(device: torch.device) -> AbstractContextManager[object]:
+    """Make a GPU the current one, or NCCL and pinned memory would take memory on GPU 0."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def _backend_for(device: torch.device) -> str:
+    """Torch for Windows has no NCCL, but its gloo also serves GPUs."""
+    uses_nccl = device.type == "cuda" and distributed.is_nccl_available()
+    return "cpu:gloo,cuda:nccl" if uses_nccl else "gloo"
 
 
 @contextmanager
@@ -97,7 +120,7 @@ def _joined(
     """Processes meet in a `scratch` folder, or else where torchrun's variables say."""
     try:
         distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if dist.devices[0].type == "cuda" else "gloo",
+            _backend_for(dist.devices[0]),
             init_method=f"file://{scratch}/store" if scratch else "env://",
             rank=dist.rank,
             world_size=dist.world_size,
@@ -124,7 +147,7 @@ def _work(scratch: Path, rank: int, world_size: int) -> None:
     run_plugins(config.plugins)
     dist = DistContext([devices_of(config, world_size)[rank]], rank, world_size)
     (scratch / f"{rank}.ready").touch()
-    with _joined(config, dist, scratch):
+    with _as_current(dist.devices[0]), _joined(config, dist, scratch):
         train_in_process(plan_of(config), dist, Start(), [])
 
 

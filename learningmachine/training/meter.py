@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,11 +136,10 @@ def diverged(config: Config, fault: str, step: int) -> UserError:
     )
 
 
-def peak_gpu_memory() -> float | None:
-    """The most GB that this process has held on its GPU."""
-    return (
-        round(torch.cuda.max_memory_allocated() / 1e9, 3) if torch.cuda.is_initialized() else None
-    )
+def peak_gpu_memory(devices: Sequence[torch.device]) -> float | None:
+    """Return the most GB that this process has held on one of these devices, if they are GPUs."""
+    peaks = [torch.cuda.max_memory_allocated(d) for d in devices if d.type == "cuda"]
+    return round(max(peaks) / 1e9, 3) if peaks else None
 
 
 def _as_plain(statistic: Any) -> Any:

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from learningmachine.data.examples import Batch
-from learningmachine.layers.heads.head import Tensors
+from learningmachine.layers.heads.head import CANDIDATES, Tensors
 from learningmachine.network.network import Network, to_tensors
 from learningmachine.training.distributed import DistContext
 
@@ -51,11 +51,29 @@ class BatchPerDevice(nn.DataParallel[EachBatch]):
         ]
 
 
+class _AllRows(torch.autograd.Function):
+    """The rows of every process's tensor. Each process gets back the gradients of its own rows."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, dist: DistContext) -> Tensor:
+        counts = dist.all_gather(len(rows))
+        start = sum(counts[: dist.rank])
+        context.dist, context.place = dist, slice(start, start + len(rows))
+        whole = rows.new_zeros(sum(counts), *rows.shape[1:])
+        whole[context.place] = rows
+        return dist.all_reduce(whole)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        summed = context.dist.all_reduce(gradients[0].clone(memory_format=torch.contiguous_format))
+        return summed[context.place], None
+
+
 class Parallel:
     """The network, under the wrapper that its devices need."""
 
     def __init__(self, network: Network, dist: DistContext) -> None:
-        self._devices, each = dist.devices, EachBatch(network)
+        self._network, self._dist, each = network, dist, EachBatch(network)
         self._module: nn.Module = each
         if dist.world_size > 1:
             # A plugin may leave parameters unused, and torch warns unless it finds one.
@@ -67,8 +85,28 @@ class Parallel:
 
     def __call__(self, batches: list[Batch]) -> list[Outputs]:
         """Each batch's outputs."""
-        pairs = zip(batches, self._devices, strict=False)
-        return self._module([(to_tensors(b.inputs, d), to_tensors(b.labels, d)) for b, d in pairs])
+        pairs = zip(batches, self._dist.devices, strict=False)
+        placed = [(to_tensors(b.inputs, d), to_tensors(b.labels, d)) for b, d in pairs]
+        outputs: list[Outputs] = self._module(placed)
+        for target in batches[0].labels:
+            if self._network.head(target).counterparts:
+                self._add_contrastive_losses(target, batches, [o[target] for o in outputs])
+        return outputs
+
+    def _add_contrastive_losses(
+        self, target: str, batches: list[Batch], outputs: list[Tensors]
+    ) -> None:
+        """Score each batch against the counterparts of all devices, as one device would."""
+        labels = [to_tensors(batch.labels, self._dist.devices[0])[target] for batch in batches]
+        vectors, ids = [], []
+        for batch, found, given in zip(batches, outputs, labels, strict=True):
+            for role in self._network.head(target).counterparts:
+                vectors.append(found[f"{role}.vector"][: batch.size])  # none, if it is weightless
+                ids.append(given[role][: batch.size])
+        all_vectors = {CANDIDATES: _AllRows.apply(torch.cat(vectors), self._dist)}
+        all_ids = {CANDIDATES: _AllRows.apply(torch.cat(ids), self._dist)}
+        for found, given in zip(outputs, labels, strict=True):
+            found |= self._network.losses(target, found | all_vectors, given | all_ids)
 
     def no_sync(self, wanted: bool) -> AbstractContextManager[None]:
         """If `wanted`, the gradients of the block stay in this process until a later one."""

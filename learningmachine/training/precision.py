@@ -6,6 +6,7 @@ import torch
 
 from learningmachine.config.config import Config
 from learningmachine.errors import UserError, first_line, listed, located
+from learningmachine.layers.blocks import has_bfloat16
 from learningmachine.layers.layer import Layer
 from learningmachine.network.network import Network
 
@@ -17,7 +18,7 @@ def set_precision(network: Network, config: Config) -> None:
     cfg = config.training
     layers = {n: layer for n, layer in network.layers.named_children() if isinstance(layer, Layer)}
     if cfg.precision == "auto":
-        if _has_bfloat16(network.device):
+        if has_bfloat16(network.device):
             gain = [n for n, layer in layers.items() if layer.heavy or network.device.type != "cpu"]
             network.amp_dtypes = dict.fromkeys(gain, torch.bfloat16)
     elif cfg.precision != "float32":
@@ -40,9 +41,3 @@ def _try_compiling(device: torch.device) -> None:
             "torch cannot compile here. Install a C++ compiler, or remove this key."
             f" ({first_line(error)})"
         ) from None
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -223,7 +223,7 @@ class Trainer:
             record = Validated(
                 *(self.epoch, self.step, self._lr, seconds, train, valid, best, speed),
                 peak_memory_gb=peak_memory(),
-                peak_gpu_memory_gb=peak_gpu_memory(),
+                peak_gpu_memory_gb=peak_gpu_memory(self.dist.devices),
                 monitor={name: self._score(rows) for name, rows in data.monitored.items()} or None,
                 test=self._score(data.test)
                 if best and data.test and self.cfg.test_each_best

@@ -93,8 +93,8 @@ def test_a_question_counts_once_even_if_its_answers_come_in_other_batches():
 def test_a_right_answer_in_the_batch_is_no_negative():
     head, vectors = Retriever(None, Vector(2), temperature=1), torch.eye(2)
     same = vectors[[0, 0]]
-    outputs = {"vector": same, "positive.vector": same, "negative.vector": vectors[[1, 1]]}
-    labels = {"positive": torch.tensor([5, 6]), "negative": torch.tensor([7, 8])}
+    outputs = {"vector": same, "positive.vector": same, "candidates": vectors[[0, 0, 1, 1]]}
+    labels = {"candidates": torch.tensor([5, 6, 7, 8])}
     losses = head.loss(outputs, labels | {"right": torch.tensor([[5, 6], [6, -1]])})["loss"]
     assert losses.tolist() == pytest.approx(
         [math.log(math.e + 2) - 1, math.log(2 * math.e + 2) - 1]

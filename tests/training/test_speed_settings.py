@@ -65,7 +65,7 @@ def test_reading_results_late_gives_the_same_history(monkeypatch):
 
 @pytest.mark.parametrize(("able", "narrowed"), [(True, {"encoder": torch.bfloat16}), (False, {})])
 def test_auto_narrows_only_the_layers_that_gain(monkeypatch, able, narrowed):
-    monkeypatch.setattr(precision, "_has_bfloat16", lambda device: able)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: able)
     assert trainer_of(plain_config(precision="auto")).network.amp_dtypes == narrowed
 
 
