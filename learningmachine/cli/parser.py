@@ -356,12 +356,15 @@ def _add_tolerance(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_serve(commands: Commands) -> None:
-    parser = _command(commands, "serve", "cli.using_commands:serve", "answer over HTTP")
+    parser = _command(commands, "serve", "cli.serving_command:serve", "answer over HTTP")
     parser.epilog = "If LEARNINGMACHINE_TOKEN is set, requests need it as their bearer token."
     parser.add_argument(
         "--model", type=Path, required=True, metavar="DIR", help="a model or an export"
     )
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument(
+        "--no-token", action="store_true", help="let anyone ask, on a --host that others can reach"
+    )
     for flag, default, meaning in (
         ("--port", 8000, "with 0, any that is free"),
         ("--max-bytes", 1_000_000, "of a request"),

@@ -22,9 +22,10 @@ from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
-from learningmachine.pipeline.corpus import held_out, read_train
+from learningmachine.pipeline.corpus import read_train
 from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.split import held_out
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins

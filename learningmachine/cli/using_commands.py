@@ -1,6 +1,5 @@
-"""`test`, `predict`, `embed`, `compress`, `export` and `serve`."""
+"""`test`, `predict`, `embed`, `compress` and `export`."""
 
-import os
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -20,7 +19,7 @@ from learningmachine.data.tables.writing import (
     write_matrix,
     write_stdout,
 )
-from learningmachine.errors import UserError, import_extra
+from learningmachine.errors import UserError
 from learningmachine.files import to_json
 from learningmachine.machine import default_source
 from learningmachine.pipeline import embedding
@@ -33,8 +32,6 @@ from learningmachine.storage.outputs import check_not_trained_on, check_output
 
 if TYPE_CHECKING:
     from learningmachine.deployment.tolerance import Tolerance
-
-TOKEN = "LEARNINGMACHINE_TOKEN"
 
 _OF_VECTORS = ("", ".txt", ".npy", *(f".{n}" for n in WRITTEN_FORMATS if not n.startswith("conll")))
 
@@ -153,19 +150,3 @@ def export(options: Namespace) -> None:
     run_plugins(options.plugins)
     int8 = _tolerance(options) if options.int8 else None
     exporting.export(options.model, options.out, force=options.force, int8=int8)
-
-
-def serve(options: Namespace) -> None:
-    """Answer over HTTP."""
-    import_extra("aiohttp", "serve", "`serve`")
-    from learningmachine.deployment import http, server
-
-    limits = server.Limits(
-        **{field.name: getattr(options, field.name) for field in fields(server.Limits)}
-    )
-    if (token := os.environ.get(TOKEN)) is not None and not token.strip():
-        raise UserError(f"{TOKEN} is set, but empty. Give it the token, or unset it.")
-    run_plugins(options.plugins)
-    app = server.application(load_model(options.model), limits, token and token.strip())
-    with http.listener_at(options.host, options.port) as listener:
-        http.serve(app, listener, options.host)

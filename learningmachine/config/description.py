@@ -9,7 +9,7 @@ from typing import Any
 
 from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Of all that is stored: models, checkpoints, reports and exports."""
 DESCRIPTION = "model.json"
 

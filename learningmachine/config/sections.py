@@ -49,6 +49,11 @@ class DataSection:
             out. Name the test file, to keep its rows from being learnt.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
+        group_by: The columns, such as a document's id, whose equal rows stay on one side of every
+            split. By default they are looked for. `[]` says that there are none.
+        keep_seen: Also score the rows that are copies of training rows.
+        empty_lists: What a label cell of `[]` says: that `none` of the labels applies, or that the
+            row is `unlabelled`. With `auto` the file must tell.
         fold: `[N, K]` takes the N-th of K parts out of train, in place of test. `--folds` sets it.
         cache: The folder for encoded data, to share it among runs. By default, one in the run's.
         format: The files' format, where their extension does not tell it.
@@ -74,6 +79,9 @@ class DataSection:
     exclude: Files | None = None
     monitor: dict[str, Files] | None = None
     hold_out: bool = True
+    group_by: Name | list[Name] | None = None
+    keep_seen: bool = False
+    empty_lists: Literal["auto", "none", "unlabelled"] = "auto"
     fold: tuple[PositiveInt, PositiveInt] | None = None
     cache: Path | None = None
     format: Format | None = None

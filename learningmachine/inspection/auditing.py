@@ -20,11 +20,12 @@ from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
 from learningmachine.inspection.duplicates import Example, examples_in
-from learningmachine.pipeline.corpus import held_out, read_train, warn_if_trained_on
+from learningmachine.pipeline.corpus import read_train, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Answered, calibrated
+from learningmachine.pipeline.split import held_out
 from learningmachine.problems.capabilities import SUSPECT, Auditable
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.evidence import confusions_of

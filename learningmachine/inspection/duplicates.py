@@ -7,7 +7,7 @@ import numpy as np
 
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import fold, plain
-from learningmachine.pipeline.corpus import duplicate_keys
+from learningmachine.pipeline.split import duplicate_keys
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem
 

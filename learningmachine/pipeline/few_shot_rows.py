@@ -11,9 +11,9 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted, listed
-from learningmachine.pipeline.corpus import input_keys
 from learningmachine.pipeline.distillation import unlabelled_rows
 from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.split import input_keys
 from learningmachine.problems.capabilities import Described
 
 log = logging.getLogger(__name__)

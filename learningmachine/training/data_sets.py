@@ -17,16 +17,11 @@ from learningmachine.errors import UserError, counted, located
 from learningmachine.files import remove
 from learningmachine.pipeline import few_shot_rows, indexing
 from learningmachine.pipeline.cached_dataset import CachedDataset
-from learningmachine.pipeline.corpus import (
-    held_out,
-    input_keys,
-    read_labelled,
-    read_train,
-    warn_of_unseen,
-)
+from learningmachine.pipeline.corpus import read_labelled, read_train, warn_of_unseen
 from learningmachine.pipeline.distillation import unlabelled_rows, with_soft_labels
 from learningmachine.pipeline.novelty import KnownWords
 from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.split import held_out, input_keys
 from learningmachine.problems.capabilities import Labelled
 from learningmachine.storage.model_folder import load_model
 

@@ -12,7 +12,6 @@ from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.examples import Batch, Part
 from learningmachine.errors import counted, listed
 from learningmachine.pipeline.cached_dataset import CachedDataset
-from learningmachine.pipeline.corpus import folds_of
 from learningmachine.pipeline.linear import LinearHead, LinearPredictor
 from learningmachine.pipeline.model import Model, Predictor
 from learningmachine.pipeline.plan import Plan
@@ -22,6 +21,7 @@ from learningmachine.pipeline.scores import (
     Predictions,
     calibrate,
 )
+from learningmachine.pipeline.split import folds_of
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.storage import before_refit

@@ -9,7 +9,6 @@ import numpy as np
 from learningmachine.data.arrays import Array
 from learningmachine.data.examples import evaluation_order
 from learningmachine.data.rows import Rows
-from learningmachine.pipeline.corpus import input_keys
 from learningmachine.pipeline.model import Model, abstains
 from learningmachine.pipeline.novelty import (
     FEWEST_HELD_OUT,
@@ -20,6 +19,7 @@ from learningmachine.pipeline.novelty import (
 )
 from learningmachine.pipeline.processor import EMBEDDING
 from learningmachine.pipeline.scores import Answered, calibrate, score
+from learningmachine.pipeline.split import input_keys
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import softmax
 from learningmachine.storage import model_folder

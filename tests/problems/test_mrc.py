@@ -4,7 +4,8 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
-from learningmachine.pipeline.corpus import held_out, read_labelled
+from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.pipeline.split import held_out
 from tests.support import config_for, sample, stored, trained, unfitted, write, write_lines
 
 FILLER = "Nothing else is said of it. "

@@ -14,12 +14,13 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
-from learningmachine.pipeline.corpus import HELD_OUT_ONE_IN, read_labelled
+from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.distillation import unlabelled_rows
 from learningmachine.pipeline.few_shot_rows import MOST_UNLABELLED
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import problems_of
 from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.split import HELD_OUT_ONE_IN
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 
