@@ -8,6 +8,7 @@ import pytest
 
 from learningmachine import UserError
 from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.conll import DOCUMENT
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.cells import typed
 from learningmachine.data.tables.reading import read_tables
@@ -269,3 +270,29 @@ def test_conllu_is_written_back(tagger, cli):
         "predict", "--model", tagger, "--data", write("a.tsv", "text\nplay\n"), "--format=conllu"
     )
     assert out.out == "1\tplay" + "\t_" * 7 + "\tslots=O\n\n"
+
+
+@pytest.mark.parametrize("columns", [None, ["text", "pos", "label"]])
+@pytest.mark.parametrize("mark", ["-DOCSTART- -X- O\n\n", "-DOCSTART-\n", "# newdoc\n"])
+@pytest.mark.parametrize(
+    "wanted",
+    [Wanted(["text"], ["label"], True, [DOCUMENT]), Wanted(["text"], ["label", DOCUMENT], True)],
+)
+def test_conll_names_its_documents_when_asked(wanted, mark, columns):
+    lines = "a N O\n\n{0}{1} N O\n\nc N B-X\n\n{0}{1} N O\n"
+    paths = [Path(write(f"{name}/train.conll", lines.format(mark, name))) for name in "xy"]
+    first, second = read_tables(paths, DataSection(columns=columns), wanted)
+    assert first.cells("label") == ["O", "O", "B-X", "O"]
+    before, one, same, other = first.cells(DOCUMENT)
+    assert before == "" != one == same != other
+    assert {one, other}.isdisjoint(second.cells(DOCUMENT))
+    assert not table(paths[0], columns=columns).has(DOCUMENT)
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.conll"])
+@pytest.mark.parametrize("line", ["d1\tword\tO", "d1\tword", "word"])
+def test_an_optional_column_may_be_there_or_not_without_a_header(name, line):
+    settings = DataSection(columns=["doc", "text", "label"])
+    wanted = Wanted(["text"], ["label"], False, ["doc", "text", "elsewhere"])
+    (read,) = read_tables(Path(write(name, f"{line}\n")), settings, wanted)
+    assert (read.cells("text"), read.faults) == (["word"], [])

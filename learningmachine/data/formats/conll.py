@@ -2,8 +2,11 @@
 
 import logging
 import re
+import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet, split_on_spaces
 from learningmachine.data.tables.cells import as_text
@@ -18,7 +21,10 @@ _LONGEST_SENTENCE = 200
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905
 _CONLLU_NOT_A_WORD = re.compile(r"#|\d+[-.]\d+\t")  # comments, multiword ranges and empty nodes
 _KEY_AND_VALUE = re.compile(r"# *\w[\w.:-]*( \w+)? *=( |$)")
-_DOCUMENT = "-DOCSTART-"
+
+DOCUMENT = "-DOCSTART-"
+"""The line that starts a document. As a wanted column, it names each sentence's document."""
+_STARTS_A_DOCUMENT = re.compile(rf"\s*({DOCUMENT}|# *newdoc\b)")
 
 Sentence = tuple[list[tuple[int, list[str]]], Original]
 """The line and the fields of each token, and every line since the sentence before."""
@@ -26,10 +32,14 @@ Sentence = tuple[list[tuple[int, list[str]]], Original]
 
 def read_conll(lines: Iterator[str], request: Request) -> Sheet:
     """Each sentence becomes a row, whose cells hold a column's fields with spaces between."""
+    wanted = request.wanted
+    added = [DOCUMENT] if DOCUMENT in (*wanted.labels, *wanted.optional) else []
+    labels = [name for name in wanted.labels if name != DOCUMENT]  # it is no field of a line
+    request = replace(request, wanted=replace(wanted, labels=labels))
     sentences = _sentences(lines, request)
     first = next(sentences, None)
     if first is None:
-        return Sheet(request.settings.columns or request.wanted.required, iter([]))
+        return Sheet([*(request.settings.columns or request.wanted.required), *added], iter([]))
     tokens, original = first
     header = tokens[0][1]
     if _is_header(header, request):
@@ -42,15 +52,29 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
 
     def rows() -> Iterator[Record]:
         lengths: list[int] = []
-        for tokens, original in chain([first] if first[0] else [], sentences):
+        document = ""
+        for tokens, original in chain([first], sentences):
+            if added and any(map(_STARTS_A_DOCUMENT.match, original.lines)):
+                document = _document_name(tokens, request)
+            if not tokens:  # the header stood alone
+                continue
             lengths = [*lengths[:1], len(tokens)]
             if not request.wanted.labels_required:
                 originals[tokens[0][0]] = original
-            yield _row(tokens, len(header))
+            record = _row(tokens, len(header))
+            if added and not isinstance(record, Fault):
+                record[1].append(document)
+            yield record
         if request.wanted.inputs and len(lengths) == 1 and lengths[0] > _LONGEST_SENTENCE:
             log.warning("%s: %s", request.source, ONE_SENTENCE)
 
-    return Sheet(header, rows(), originals=originals)
+    return Sheet([*header, *added], rows(), originals=originals)
+
+
+def _document_name(first_tokens: list[tuple[int, list[str]]], request: Request) -> str:
+    """Return a name that differs between files, and stays the same when their folder moves."""
+    line = first_tokens[0][0] if first_tokens else 1
+    return f"{Path(request.source).name}:{line}:{zlib.crc32(ascii(first_tokens).encode()):08x}"
 
 
 def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
@@ -58,7 +82,7 @@ def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
     block: list[str] = []
     width = start = 0  # the fields of a token, and where in the block this group of lines starts
     for number, line in enumerate(chain(lines, [""]), 1):
-        if line.strip() and not line.lstrip().startswith(_DOCUMENT):
+        if line.strip() and not line.lstrip().startswith(DOCUMENT):
             block.append(line.rstrip("\r\n"))
             continue
         group = {place: block[place].strip(" \t") for place in range(start, len(block))}

@@ -35,14 +35,13 @@ class Request:
     wanted: Wanted
 
     def layouts(self) -> list[list[str]]:
-        """What `data.columns` may mean: every column, or only those that must be there."""
-        columns = self.settings.columns or []
-        spare = [
-            *self.wanted.optional,
-            *([] if self.wanted.labels_required else self.wanted.labels),
-        ]
-        fewest = [name for name in columns if name not in spare]
-        return [columns] if fewest == columns else [columns, fewest]
+        """Return what `data.columns` may mean, from every column to those that must be there."""
+        wanted, layouts = self.wanted, [list(self.settings.columns or [])]
+        for spare in (wanted.labels, wanted.optional):
+            fewer = [name for name in layouts[-1] if name not in spare or name in wanted.required]
+            if fewer != layouts[-1]:
+                layouts.append(fewer)
+        return layouts
 
     def names_for(self, text: str, label: str, *rest: str) -> list[str]:
         """A format that has no names of its own takes those of the only input and label."""
