@@ -114,3 +114,12 @@ def log_held_back() -> Iterator[list[tuple[int, str]]]:
     """Show nothing of the log. Yield a list that gets each line's level and text."""
     with _logging_only_to(notes := _Notes()):
         yield notes.lines
+
+
+@contextmanager
+def warnings_noted() -> Iterator[list[tuple[int, str]]]:
+    """Yield a list that gets the level and text of each warning, which is also shown as usual."""
+    notes = _Notes()
+    notes.setLevel(logging.WARNING)
+    with logging_to(notes):
+        yield notes.lines

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import ModuleType
 
 _MISTAKES_SHOWN = 5
 _NAMES_SHOWN = 20
+_LEAST_LIKENESS = 0.7
 
 
 class UserError(Exception):
@@ -58,13 +60,25 @@ def is_lack_of_memory(error: Exception) -> bool:
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:
-    """Name the nearest valid choice, or list the choices when none is near."""
+    """Name the choice that a name is a misspelling of, or else list the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if near := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
-        return f"Did you mean {quoted(by_folded[near[0]])}?"
+    folded = str(name).casefold()
+    for near in difflib.get_close_matches(folded, by_folded, n=5):
+        if _may_be_meant(folded, near):
+            return f"Did you mean {quoted(by_folded[near])}?"
     if not by_folded:
         return "Remove it."
     return f"Choose from {listed(by_folded.values(), limit=40)}."
+
+
+def _may_be_meant(name: str, choice: str) -> bool:
+    """Return false if a word differs, as in `average_precision` and `macro_precision`."""
+    given, known = (re.findall(r"[^\W_]+", text) for text in (name, choice))
+    only_given = "".join(word for word in given if word not in known)
+    only_known = "".join(word for word in known if word not in given)
+    if only_given in only_known or only_known in only_given or sorted(name) == sorted(choice):
+        return True  # a part is missing or spare, or letters are swapped
+    return difflib.SequenceMatcher(None, only_given, only_known).ratio() >= _LEAST_LIKENESS
 
 
 class Mistakes:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -99,16 +100,29 @@ class LearningMachine:
         return fit.metrics
 
     def evaluate(
-        self, data: Source | None = None, *, candidates: Source | None = None
+        self,
+        data: Source | None = None,
+        *,
+        metrics: Sequence[str] = (),
+        keep_seen: bool = False,
+        candidates: Source | None = None,
     ) -> dict[str, float]:
-        """Score a file, a DataFrame or a list of dicts. By default, the config's `data.test`.
+        """Score labelled rows. By default, those of the config's `data.test`.
 
-        For retrieval, `candidates` take the place of the model's own.
+        Args:
+            data: A file, a DataFrame or a list of dicts.
+            metrics: What to report, in place of the metrics that the model was trained with.
+            keep_seen: Also score the rows that are copies of training rows.
+            candidates: For retrieval, a table to search in place of the model's own.
         """
         source = self._source(
             data, "test", [*self._config.input_columns, *self._config.target_columns]
         )
-        return self._searching(candidates).evaluate(source, self._config.data)
+        settings = replace(self._config.data, keep_seen=keep_seen or self._config.data.keep_seen)
+        model = self._searching(candidates).with_metrics(
+            [metrics] if isinstance(metrics, str) else metrics, "metrics"
+        )
+        return model.evaluate(source, settings)
 
     def embed(
         self, data: Source | Iterable[str] | None = None, *, as_candidates: bool = False
@@ -130,6 +144,7 @@ class LearningMachine:
         top_k: int | None = None,
         entities: bool = False,
         tokenize: bool = False,
+        pretokenized: bool = False,
         beam_size: int | None = None,
         explain: bool = False,
         novelty: bool = False,
@@ -142,7 +157,8 @@ class LearningMachine:
             probabilities: Add the probability of every class, or the confidence of every token.
             top_k: Add the runners-up, to make so many classes in all.
             entities: For tagging, add each span's text, type, offsets and confidence.
-            tokenize: For tagging, the text is raw: its punctuation is not yet set apart.
+            tokenize: For tagging, cut every text as raw text. By default each row is judged.
+            pretokenized: For tagging, cut every text only at its spaces.
             beam_size: For seq2seq, search with so many beams.
             explain: For classes and numbers, add the words that drove the prediction.
             novelty: Add how unlike the training data each row is, from 0 to 1.
@@ -156,6 +172,7 @@ class LearningMachine:
             top_k=top_k,
             entities=entities,
             tokenize=tokenize,
+            pretokenized=pretokenized,
             beam_size=beam_size,
             explain=explain,
             novelty=novelty,

@@ -118,8 +118,8 @@ class Pretokenized(Problem):
     """That text."""
 
     @abstractmethod
-    def raw_text_warning(self, rows: Rows) -> str | None:
-        """Why rows to predict seem not to be cut, and the fix."""
+    def with_raw_text_cut(self, rows: Rows) -> Rows:
+        """Return the rows, with those that look raw cut as the training text was."""
 
     @abstractmethod
     def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:

@@ -47,6 +47,7 @@ class PredictOptions:
     top_k: int | None = None
     entities: bool = False
     tokenize: bool = False
+    pretokenized: bool = False
     beam_size: int | None = None
     explain: bool = False
     novelty: bool = False
@@ -55,6 +56,8 @@ class PredictOptions:
         for name, own in (("top_k", self.top_k), ("beam_size", self.beam_size)):
             if not isinstance(own, Integral | None):
                 raise UserError(f"{name} must be a whole number, but is {quoted(own)}.")
+        if self.tokenize and self.pretokenized:
+            raise UserError("text is either raw or tokenised. Choose tokenize or pretokenized.")
         if self.top_k is not None and self.top_k < 1:
             raise UserError(f"top_k must be 1 or more, but is {self.top_k}.")
         if self.beam_size is not None and not 1 <= self.beam_size <= limits.BEAM:

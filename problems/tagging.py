@@ -15,6 +15,7 @@ from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_text
 from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
+from learningmachine.data.text.raw_text import RawTextCutter, looks_raw
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
@@ -42,8 +43,6 @@ log = logging.getLogger(__name__)
 
 _RECALL_BIASES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 _SHARPNESSES = (0.4, 0.55, 0.75, 1.0)
-_ENDS_IN_A_MARK = re.compile(r"(?<!\S)\S*\w[,.;:!?)\"]+(?!\S)")
-_ROWS_TO_JUDGE, _MOST_RAW_ROWS = 500, 0.25
 
 
 @PROBLEMS.register("tagging")
@@ -72,7 +71,7 @@ class Tagging(
     kind = "tagging"
     default_head = "CRF"
     calibrated_key = "recall_bias"
-    predict_options = ("probabilities", "entities", "tokenize")
+    predict_options = ("probabilities", "entities", "tokenize", "pretokenized")
     tokenised = True
 
     def __init__(
@@ -284,7 +283,7 @@ class Tagging(
         }
         if options.probabilities:
             columns["token_confidences"] = [" ".join(map(str, rounded(c))) for c in confidences]
-        if options.tokenize:
+        if not options.pretokenized:
             tokenizer = rows.inputs[self.input].tokenizer
             columns["tagged_tokens"] = [
                 as_text(tokenize(t, tokenizer)) for t in rows.texts(self.input)
@@ -298,30 +297,37 @@ class Tagging(
             columns["entities"] = list(map(_entities, *parts))
         return columns
 
-    def raw_text_warning(self, rows: Rows) -> str | None:
-        if rows.inputs[self.input].tokenizer != "whitespace":
-            return None
-        cutter = pattern_of(self.state.get("conventions"))
-        found = [
-            [token for token in _ENDS_IN_A_MARK.findall(text) if cutter.findall(token)[1:]]
-            for text in rows.texts(self.input)[:_ROWS_TO_JUDGE]
-        ]
-        if sum(map(bool, found)) <= _MOST_RAW_ROWS * len(found):
-            return None
-        return (
-            f"the text looks raw, as in {quoted(next(filter(None, found))[0])}, but the tagger"
-            " learnt from tokens that were set apart, and will miss names. Pass --tokenize, or in"
-            " Python tokenize=True."
-        )
+    def with_raw_text_cut(self, rows: Rows) -> Rows:
+        table, cfg = rows.table, rows.inputs[self.input]
+        has_token_features = any(other.aligned_with for other in rows.inputs.values())
+        if cfg.tokenizer != "whitespace" or has_token_features or table.originals:
+            return rows
+        cutter = self._cutter
+        tags = table.tags(self.column) if table.has(self.column) else [""] * len(rows)
+        columns = (rows.texts(self.input), table.cells(cfg.column), table.inputs(cfg.column), tags)
+        raw = {
+            text
+            for text, cell, uncleaned, given_tags in zip(*columns, strict=True)
+            # A list holds tokens, and so does a text that comes with a tag for each.
+            if cell == uncleaned and looks_raw(text, cutter)
+            if len(split_on_whitespace(given_tags)) != len(split_on_whitespace(text))
+        }
+        if not raw:
+            return rows
+        cfg = replace(cfg, tokenizer=RawTextCutter(cutter, raw))
+        return Rows.parse(table, {**rows.inputs, self.input: cfg})[0]
 
     def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:
-        cutter = pattern_of(self.state.get("conventions"))  # format version 1 has none
         return {
-            name: replace(cfg, tokenizer=cutter)
+            name: replace(cfg, tokenizer=self._cutter)
             if cfg.tokenizer == "whitespace" and not cfg.aligned_with
             else cfg
             for name, cfg in inputs.items()
         }
+
+    @property
+    def _cutter(self) -> re.Pattern[str]:
+        return pattern_of(self.state.get("conventions"))  # format version 1 has none
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0

@@ -183,7 +183,7 @@ def _add_compare(commands: Commands) -> None:
     )
     parser.add_argument(
         "--data", type=Path, nargs="+", required=True, metavar="FILE",
-        help="labelled rows that neither was trained on",
+        help="labelled rows; those that either was trained on are left out",
     )  # fmt: skip
     parser.add_argument("--metric", metavar="NAME", help="default: the first model's first")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -257,6 +257,10 @@ def _add_test(commands: Commands) -> None:
     parser = _command(commands, "test", "cli.using_commands:test", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     _add_candidates(parser)
+    parser.add_argument(
+        "--metric", dest="metrics", nargs="+", action="extend", default=[], metavar="NAME",
+        help="default: those that the model was trained with",
+    )  # fmt: skip
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
 
@@ -284,7 +288,10 @@ def _add_predict(commands: Commands) -> None:
         "--entities", action="store_true", help="tagging: add the spans, with their offsets"
     )
     parser.add_argument(
-        "--tokenize", action="store_true", help="tagging: the text is raw, not tokenised"
+        "--tokenize", action="store_true", help="tagging: take every text for raw text"
+    )
+    parser.add_argument(
+        "--pretokenized", action="store_true", help="tagging: cut every text only at its spaces"
     )
     parser.add_argument(
         "--explain", action="store_true", help="add the words that drove the class or value"

@@ -28,6 +28,7 @@ from learningmachine.reference import layer_reference
 from learningmachine.registry import LAYERS
 from learningmachine.storage.outputs import check_new_files, check_output
 from learningmachine.training.callbacks import peak_memory
+from learningmachine.training.data_findings import with_data_findings
 from learningmachine.training.linear_fitting import solved_for
 from learningmachine.training.one_pass import untrained
 from learningmachine.training.preparation import (
@@ -73,7 +74,7 @@ def check(options: Namespace) -> None:
     check_before_reading(plan)
 
     try_out_settings(config)
-    setup = set_up(plan)
+    setup = set_up(plan_of(config := with_data_findings(config)))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         data = prepare(setup, config.data.cache or Path(scratch))
         in_one_go = _by_indexing if config.only_indexes else _by_solver

@@ -2,14 +2,16 @@
 
 import logging
 import math
+import sys
 import time
 from argparse import Namespace
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from learningmachine.config.config import Config
+import numpy as np
+
+from learningmachine.cli.closing_lines import closing_lines
 from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
 from learningmachine.config.formatting import config_text
@@ -17,15 +19,17 @@ from learningmachine.config.loading import (
     load_config,
     reading_keys,
 )
-from learningmachine.config.sections import DataSection
-from learningmachine.console import log_held_back
-from learningmachine.data.tables.reading import Source
+from learningmachine.console import log_held_back, warnings_noted
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
-from learningmachine.pipeline.corpus import read_train
+from learningmachine.pipeline.corpus import read_labelled, read_train
 from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.split import held_out
+from learningmachine.pipeline.scores import score
+from learningmachine.pipeline.seen_rows import SeenRows, unseen_rows
+from learningmachine.pipeline.split import VALID
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
@@ -36,6 +40,7 @@ from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import run
+from learningmachine.training.fit import Fit
 
 if TYPE_CHECKING:
     from learningmachine.inspection.proposing import Proposal
@@ -61,21 +66,25 @@ def train(options: Namespace) -> None:
         manifest.refuse_others([_CONFIG])
     if config.auto and options.folds is not None:
         raise UserError("--folds and `auto` do not go together. Cross-validate its best.yaml.")
-    if config.auto:
-        from learningmachine.search.auto.supervising import search
+    with warnings_noted() as warnings:
+        if config.auto:
+            from learningmachine.search.auto.supervising import search
 
-        scores = search(config, start, options.began, options.devices)
-    elif options.folds is None:
-        scores = run.train(config, start, options.devices).metrics
-    else:
-        scores = cross_validate(config, options.folds, start, options.devices)
+            scores = search(config, start, options.began, options.devices)
+        elif options.folds is None:
+            scores = run.train(config, start, options.devices).metrics
+        else:
+            scores = cross_validate(config, options.folds, start, options.devices)
     if run.torchrun_rank():  # of the processes of torchrun, only the first speaks
         return
     if proposal:
         keys, comments = (config.document.value, None) if options.overrides else proposal
         text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
         manifest.write_text(_CONFIG, text)
-    print(to_json(scores, indent=2))
+    if sys.stdout.isatty():
+        print(*closing_lines(config.output, scores, warnings), sep="\n")
+    else:
+        print(to_json(scores, indent=2))
 
 
 def _proposal(options: Namespace) -> "Proposal":
@@ -96,67 +105,78 @@ def distill(options: Namespace) -> None:
     config = load_config(
         options.conf, options.overrides + as_overrides(keys | {"output": options.output})
     )
-    student, metrics, *_ = run.train(
-        config, run.Start(options.force, options.resume), options.devices
-    )
+    fit = run.train(config, run.Start(options.force, options.resume), options.devices)
     if run.torchrun_rank():
         return
-    config, metric = student.config, next(iter(metrics["valid"]))
-    name, rows = _rows_to_score(student)
-    teacher = load_model(options.teacher)
+    student, teacher = fit.model, load_model(options.teacher)
+    metric = next(iter(fit.metrics["valid"]))
+    with log_held_back():  # training has said what there is to say of these rows
+        name, tables = _rows_to_score(fit)
+        scored_teacher, unseen = _teacher_on_new_rows(teacher, options.teacher, tables)
+    if not unseen:
+        log.warning("The teacher has learnt these rows, and gets no score. Name a data.test.")
     heading = f"{metric} on {name}"
     print(f"{'':9}{heading}  {'MB':>7}  rows/s")
-    for role, model, folder in (
-        ("teacher", teacher, options.teacher),
-        ("student", student, config.output),
+    for role, model, scored, folder in (
+        ("teacher", teacher, scored_teacher if unseen else None, options.teacher),
+        ("student", student, student, config.output),
     ):
-        with log_held_back():  # training has said what there is to say of these rows
-            scored = model if role == "student" else _unseeing(model, folder, config, name)
-            score = _score(scored, student, rows, config.data) if scored else math.nan
-            speed = _speed(model, rows, config.data)
-        if not scored:
-            log.warning("The teacher has learnt these rows, and gets no score. Name a data.test.")
-        print(f"{role:9}{score:{len(heading)}.4f}  {megabytes_of(folder):7.1f}  {speed:6.0f}")
+        value = _score(scored, student, unseen or tables) if scored else math.nan
+        speed = _speed(model, tables)
+        print(f"{role:9}{value:{len(heading)}.4f}  {megabytes_of(folder):7.1f}  {speed:6.0f}")
 
 
-def _unseeing(teacher: Model, folder: Path, config: Config, rows: str) -> Model | None:
-    """The teacher from before any refit with the rows that the student holds out."""
-    same_file = teacher.config.as_json()["data"]["train"] == config.as_json()["data"]["train"]
-    if rows in ("test", "valid") or not (same_file and before_refit.was_refit(find_model(folder))):
-        return teacher
-    return before_refit.load(RunFolder(find_model(folder).parent).cache, find_model(folder))
+def _rows_to_score(fit: Fit) -> tuple[str, list[Table]]:
+    """Return the rows that the student did not learn, if there are any, with all their columns."""
+    data, student = fit.model.config.data, fit.model
+    for name in ("test", "valid"):
+        if files := data.labelled_sets.get((name,)):
+            chunks = read_labelled(files, data, student.processor)
+            seen = SeenRows() if data.keep_seen else student.seen
+            if tables := [r.table for r in unseen_rows(chunks, seen, name, may_be_none=True)]:
+                return name, tables
+    assert fit.split
+    tables, held_out, start = [rows.table for rows in read_train(data, student.processor)], [], 0
+    for table in tables:
+        roles = fit.split.roles[start : (start := start + len(table))]
+        if places := np.flatnonzero(roles == VALID).tolist():
+            held_out.append(table.take(places))
+    return ("held-out rows", held_out) if held_out else ("train", tables)
 
 
-def _rows_to_score(student: Model) -> tuple[str, Source]:
-    """Those that the student did not learn from, if there are any."""
-    processor, data = student.processor, student.config.data
-    name = next(name for name in ("test", "valid", "train") if (name,) in data.labelled_sets)
-    files = data.labelled_sets[name,]
-    if name != "train" or not data.hold_out:
-        return name, files
-    with log_held_back():
-        picks = held_out(read_train(data, processor), processor, student.config.training.seed)
-        tables = (rows.table for rows in read_train(data, processor))
-        held = [
-            dict(zip(table.header, cells, strict=True))
-            for table, picked in zip(tables, picks, strict=True)
-            for cells in compress(zip(*table.columns, strict=True), picked)
-        ]
-    return ("held-out rows", held) if held else (name, files)
+def _teacher_on_new_rows(
+    teacher: Model, folder: Path, tables: list[Table]
+) -> tuple[Model, list[Table]]:
+    """Return the teacher to score, and the rows that it has not learnt.
+
+    If it was refit on all of them, its weights from before the refit may have held them out.
+    """
+
+    def unseen_by(seen: SeenRows) -> list[Table]:
+        chunks = (Rows.parse(table, teacher.processor.inputs)[0] for table in tables)
+        return [rows.table for rows in unseen_rows(chunks, seen, "", may_be_none=True)]
+
+    model = find_model(folder)
+    if (unseen := unseen_by(teacher.seen)) or not before_refit.was_refit(model):
+        return teacher, unseen
+    earlier = before_refit.load(RunFolder(model.parent).cache, model)
+    return (earlier, unseen_by(teacher.seen.before_refit())) if earlier else (teacher, [])
 
 
-def _score(model: Model, student: Model, rows: Source, settings: DataSection) -> float:
+def _score(model: Model, student: Model, tables: list[Table]) -> float:
     """The student's first metric, which the teacher may not have been trained with."""
     ours, theirs = next(iter(taught_by(model.processor, student.processor).items()))
     metric, _ = first_metric(student.problems[ours])
-    scored = model.scored_by(theirs, metric, "the student's metric")
-    return scored.evaluate(rows, settings)[model.processor.key(theirs, metric)]
+    scored = model.scored_by(theirs, [metric], "the student's metric")
+    scores = score(scored.predictions_on(tables), scored.calibration)
+    return scores[model.processor.key(theirs, metric)]
 
 
-def _speed(model: Model, rows: Source, settings: DataSection) -> float:
+def _speed(model: Model, tables: list[Table]) -> float:
     started = time.perf_counter()
-    count = sum(map(len, model.predict(rows, settings, PredictOptions())))
-    return count / (time.perf_counter() - started)
+    for table in tables:
+        model.answer(Rows.parse(table, model.processor.inputs)[0], PredictOptions())
+    return sum(map(len, tables)) / (time.perf_counter() - started)
 
 
 def tune(options: Namespace) -> None:

@@ -1,7 +1,7 @@
 """`test`, `predict`, `embed`, `compress` and `export`."""
 
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +39,7 @@ _OF_VECTORS = ("", ".txt", ".npy", *(f".{n}" for n in WRITTEN_FORMATS if not n.s
 def test(options: Namespace) -> None:
     """Print a model's scores."""
     model, _, source, settings = _open(options, "test")
+    model = model.with_metrics(options.metrics, "--metric")
     scores = searching(model, options.candidates, settings).evaluate(source, settings)
     width = max(map(len, scores))
     lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
@@ -53,6 +54,7 @@ def predict(options: Namespace) -> None:
     model, config, source, settings = _open(options, "predict")
     if written in ("conll", "conllu"):
         _require_a_tag_per_token(model, asked)
+        asked = replace(asked, pretokenized=True)
     _check_out(options, model, config, [*files_of(source), *(options.candidates or [])])
     tables = searching(model, options.candidates, settings).predict(source, settings, asked)
     if options.out == STANDARD_STREAM:

@@ -13,6 +13,7 @@ from learningmachine.config.document import Document, KeyPath
 from learningmachine.config.sections import (
     AutoSection,
     DataSection,
+    Files,
     InputSection,
     LayerEntry,
     TargetSection,
@@ -61,6 +62,10 @@ class Config:
     auto: AutoSection | None = None
     written: Written | None = None
     """What configs of other models for the same task are made from."""
+    earlier_model: Path | None = None
+    """The `init_from` of the task. No model for the task is scored on that one's training rows."""
+    unscored_sets: tuple[Files, ...] = ()
+    """In a trial, the task's test and monitored sets, whose texts it must not learn."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:

@@ -36,6 +36,8 @@ def read_description(folder: Path) -> dict[str, Any]:
             _migrate_from_1(description)
         if description["format_version"] < 3:  # its sparse Adam was lazy
             description["config"]["training"]["catch_up"] = False
+        if description["format_version"] < 4:
+            _migrate_from_3(description["config"])
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
                 if PureWindowsPath(name).name != name:  # it knows both kinds of slash
@@ -51,6 +53,12 @@ def _migrate_from_1(description: dict[str, Any]) -> None:
     for name, target in description["config"]["targets"].items():
         if target["problem"] == "mrc":
             description["targets"][name]["longest_of_ties"] = False
+
+
+def _migrate_from_3(config: dict[str, Any]) -> None:
+    """It looked for no groups, scored every row, took `[]` for no label, and let labels go."""
+    config["data"] |= {"group_by": [], "keep_seen": True, "empty_lists": "none"}
+    config["training"]["forget_labels"] = True
 
 
 def refuse_later_format(path: Path, version: int) -> None:

@@ -81,7 +81,8 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
         apply_override(document, override)
     validate(document, schema := schema_of(ConfigFile))
     variant = _completed(Written(document, config.written.folder), [], schema)
-    return replace(variant, path=config.path, output=config.output)
+    earlier = variant.earlier_model or config.earlier_model
+    return replace(variant, path=config.path, output=config.output, earlier_model=earlier)
 
 
 def _completed(written: Written, late: list[str], schema: Schema) -> Config:
@@ -95,6 +96,7 @@ def _completed(written: Written, late: list[str], schema: Schema) -> Config:
     members = blends.take_members(document)
     document.value = _Anchor(document, folder).paths(document.value, schema, ())
     config = replace(Config.from_document(document), given=given, written=written)
+    config = replace(config, earlier_model=config.training.init_from)
     partners = [Partner(variant_of(config, own), own.value["weight"]) for own in members]
     if partners:
         document.value["blend"] = [blends.spelt_out(*partner) for partner in partners]

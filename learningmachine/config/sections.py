@@ -1,11 +1,10 @@
 """The keys of a config. Schema, defaults and reference all come from these classes."""
 
 import codecs
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import UserError, quoted
@@ -19,6 +18,7 @@ from learningmachine.options import (
     PositiveFloat,
     PositiveInt,
     Rule,
+    as_list,
 )
 from learningmachine.registry import LAYERS, PROBLEMS
 
@@ -29,6 +29,13 @@ Tokenizer = Literal["words", "whitespace", "prose", "fine", "characters", "jieba
 Cleaning = Literal["trim", "half_width", "fix_unicode"]
 
 Files = Path | Annotated[list[Path], Rule(minItems=1)]
+
+
+class Cutter(Protocol):
+    """A tokenizer that a model makes for raw text, such as a regular expression."""
+
+    def findall(self, text: str, /) -> list[Any]:
+        """Return the tokens of a text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +102,11 @@ class DataSection:
     bad_rows: Literal["error", "skip"] | Fraction = "error"
 
     @property
+    def group_columns(self) -> list[str]:
+        """The columns that `group_by` names."""
+        return as_list(self.group_by or [])
+
+    @property
     def labelled_sets(self) -> dict[tuple[str, ...], Files]:
         """The files of each set that has labels, by the keys that name it."""
         sets: dict[tuple[str, ...], Files | None]
@@ -143,7 +155,7 @@ class InputSection:
     type: Literal["text", "category", "number"] = "text"
     aligned_with: Name | None = None
     clean: list[Cleaning] | None = None
-    tokenizer: Tokenizer | re.Pattern[str] = "words"  # a config cannot spell a pattern
+    tokenizer: Tokenizer | Cutter = "words"  # a config cannot spell a cutter
     lowercase: bool = False
     stop_words: Literal["english", "chinese"] | Names | None = None
     min_count: PositiveInt = 1
@@ -173,7 +185,7 @@ class TargetSection:
         reduction: Whether a step learns from the mean of its losses, or from their sum. The loss
             that is reported is the mean.
         row_weights: A column of numbers that says how much each row counts in the loss.
-        group_by: A column whose equal rows are held out together, and ranked by `map` and `mrr`.
+        group_by: A column whose equal rows are ranked by `map` and `mrr`, and held out together.
     """
 
     problem: str = ""

@@ -17,6 +17,7 @@ Entry = dict[str, Any]
 
 RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 _KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes", "sample")
+_TAG_HEADS = ("CRF", "Tagger")
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
 _TRAINING_KEYS = (
@@ -155,6 +156,8 @@ def _take_architecture(document: Document, template: Document, name: str) -> Non
         config["inputs"][our_name] = offered | config["inputs"][our_name]
 
     entries = _without_side_inputs(template.value)
+    if entries and entries[-1].get("layer") in _TAG_HEADS and "tagging" not in _problems(config):
+        entries.pop()  # the config's problem brings its own head
     for entry in entries:
         if entry.get("id") in config["inputs"]:
             renamed[entry["id"]] = f"{entry['id']}_layer"

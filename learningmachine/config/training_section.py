@@ -241,6 +241,7 @@ class TrainingSection:
         solver: Fit a linear model with a solver, in place of gradient steps.
         megabytes: If the model is larger when training ends, compress it to this size.
         init_from: A trained model to start from.
+        forget_labels: Let `init_from` go on although the rows lack some of that model's labels.
         teacher: A trained model to learn from.
         device: `cpu`, `cuda`, `cuda:N`, or Apple's `mps`. `auto` takes CUDA if there is one.
         strategy: How `--devices` are used: by a process each (DDP), or from one process.
@@ -291,6 +292,7 @@ class TrainingSection:
     solver: SolverSection | None = None
     megabytes: PositiveFloat | None = None
     init_from: Path | None = None
+    forget_labels: bool = False
     teacher: TeacherSection | None = None
     device: Name = "auto"
     strategy: Literal["distributed", "data_parallel"] = "distributed"

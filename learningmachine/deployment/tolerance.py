@@ -11,7 +11,6 @@ from learningmachine.config.description import find_model
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
-from learningmachine.pipeline.corpus import read_labelled, warn_if_trained_on
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import score
 from learningmachine.problems.metrics.metric import first_metric
@@ -60,8 +59,7 @@ class Tolerance:
     def _given_rows(self, model: Model) -> list[Table]:
         if not self.data:
             return []
-        warn_if_trained_on(self.data, model.config, "the model", "hides a loss")
-        return [own.table for own in read_labelled(self.data, model.config.data, model.processor)]
+        return [rows.table for rows in model.rows_to_score(self.data, model.config.data)]
 
 
 class Baseline:

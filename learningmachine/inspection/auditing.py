@@ -12,25 +12,27 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.config.description import find_model
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import copy_keys
+from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
 from learningmachine.inspection.duplicates import Example, examples_in
-from learningmachine.pipeline.corpus import read_train, warn_if_trained_on
+from learningmachine.pipeline.corpus import read_train
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Answered, calibrated
-from learningmachine.pipeline.split import held_out
+from learningmachine.pipeline.split import TEST
 from learningmachine.problems.capabilities import SUSPECT, Auditable
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.evidence import confusions_of
-from learningmachine.storage.model_folder import load_config_of
+from learningmachine.storage.model_folder import load_model
 from learningmachine.training import run
+from learningmachine.training.data_findings import with_data_findings
 from learningmachine.training.preparation import check_before_reading
 
 log = logging.getLogger(__name__)
@@ -57,8 +59,9 @@ class Audit:
             raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
         if not (train := config.data.train):
             raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
-        check_before_reading(plan := plan_of(config := replace(config, auto=None)))
-        self._config, self._bare = config, Processor(config.inputs, {}, {}, plan.problems)
+        check_before_reading(plan_of(config))
+        plan = plan_of(config := with_data_findings(replace(config, auto=None)))
+        self._config, self._bare = config, Processor.for_reading(config)
         targets = [name for name, own in plan.problems.items() if isinstance(own, Auditable)]
         if not targets:
             raise UserError(
@@ -71,10 +74,10 @@ class Audit:
                     f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
                     " Rename yours."
                 )
-        _warn_if_seen(config)
         wanted = self._bare.wanted(labels=True)
         check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
         self._chunks = list(read_train(config.data, self._bare))
+        _refuse_if_learnt(config, self._chunks)
         count = sum(map(len, self._chunks))
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -140,18 +143,19 @@ class Audit:
 
     def _judge(self, part: tuple[int, int], folder: Path) -> None:
         config = run.as_trial(self._config, folder, folder / "cache")
-        picks = held_out(self._chunks, self._bare, config.training.seed, part)
-        model, start = run.trial(replace(config, data=replace(config.data, fold=part))).model, 0
-        for rows, picked in zip(self._chunks, picks, strict=True):
-            if len(some := np.flatnonzero(picked)):
-                self._note(model, rows.table.take(some.tolist()), start + some)
+        fit, start = run.trial(replace(config, data=replace(config.data, fold=part))), 0
+        assert fit.split
+        for rows in self._chunks:
+            if len(some := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
+                self._note(fit.model, rows.table.take(some.tolist()), start + some)
             start += len(rows)
         remove(folder)
 
     def _note(self, model: Model, table: Table, numbers: Array) -> None:
         with log_held_back():
             predictions = model.predictions_on([table]).kept()
-        ((rows, answered),) = predictions.sample
+        (answered,) = predictions.chunks
+        rows = answered.rows()
         problems = calibrated(predictions.processor, model.calibration).problems
         for name, found in self._found.items():
             problem, decoded = problems[name], answered.decoded[name]
@@ -181,11 +185,19 @@ class Audit:
         return {row: at for row, own in enumerate(examples) if own and (at := rival_of(own))}
 
 
-def _warn_if_seen(config: Config) -> None:
+def _refuse_if_learnt(config: Config, chunks: list[Rows]) -> None:
+    """A model that has learnt a wrong label passes it on, and the label then looks right."""
     teacher = config.training.teacher
-    for folder in filter(None, [config.training.init_from, teacher.model if teacher else None]):
-        earlier = load_config_of(find_model(folder))
-        warn_if_trained_on(config.data.train or [], earlier, str(folder), "hides its errors")
+    earlier = {"init_from": config.training.init_from, "teacher": teacher and teacher.model}
+    for key, folder in earlier.items():
+        if not folder or config.data.keep_seen:
+            continue
+        seen = load_model(folder).seen
+        if count := sum(int(seen.has_learnt(copy_keys(rows)).sum()) for rows in chunks):
+            raise UserError(
+                f"{config.where('training', key)}: this model has learnt {count:,} of the rows, and"
+                f" would hide their wrong labels. Audit with `--set training.{key}=null`."
+            )
 
 
 def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import fold, plain
-from learningmachine.pipeline.split import duplicate_keys
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem
 
@@ -28,7 +28,7 @@ def examples_in(rows: Rows, problems: Iterable[Problem]) -> Iterator[Example | N
     """A row whose inputs are all empty is nobody's duplicate, and gives None."""
     inputs = zip(*map(rows.texts, rows.inputs), strict=True)
     labels = zip(*(_labels(problem, rows) for problem in problems), strict=True)
-    for cells, key, own in zip(inputs, duplicate_keys(rows).tolist(), labels, strict=True):
+    for cells, key, own in zip(inputs, input_keys(rows).tolist(), labels, strict=True):
         yield Example(key, own) if any(map(str.strip, cells)) else None
 
 

@@ -107,7 +107,8 @@ def _answers(
     model: Model, source: Source, settings: DataSection, fields: list[str], faults: Mistakes
 ) -> Iterator[tuple[int, list[str]]]:
     """The line and the fields of each row that is well formed."""
-    how = PredictOptions(probabilities=any(name.startswith(_OF_A_LABEL) for name in fields))
+    has_probabilities = any(name.startswith(_OF_A_LABEL) for name in fields)
+    how = PredictOptions(probabilities=has_probabilities, pretokenized=True)
     for table in read_tables(source, settings, model.processor.wanted(labels=False)):
         rows, bad = Rows.parse(table, model.processor.inputs)
         faults.add(table.mistakes(bad))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -39,13 +40,14 @@ class Blend(Model):
     def decode(
         self, chunk: Chunk, options: PredictOptions, share: Map = map
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        chunks = [chunk, *(_encoded(own, chunk.rows, options) for own in self.models[1:])]
+        chunks = [chunk, *(_encoded(own, chunk.rows) for own in self.models[1:])]
         pairs = zip(self.models, chunks, strict=True)
         return self._pooled([own.decode(rows, options, share)[0] for own, rows in pairs]), {}
 
     def pooled(self, predictions: Sequence[Predictions]) -> Predictions:
         """Its own predictions, from those that its members have kept of the same rows."""
-        if len({tuple(len(rows) for rows, _ in own.sample) for own in predictions}) > 1:
+        sizes = {tuple(len(chunk.rows()) for chunk in islice(p.chunks, 3)) for p in predictions}
+        if len(sizes) > 1:
             raise UserError(
                 "The members of the blend leave out different rows as bad. Fix those rows, or give"
                 " all members one `tokenizer`."
@@ -62,8 +64,7 @@ class Blend(Model):
             )
             for own in zip(*(member.chunks for member in predictions), strict=True)
         ]
-        sample = [(rows, own) for (rows, _), own in zip(first.sample, chunks, strict=False)]
-        return replace(first, chunks=chunks, sample=sample)
+        return replace(first, chunks=chunks)
 
     def _answered(self, chunk: Chunk, problems: Mapping[str, Problem], share: Map) -> Answered:
         return self._with_losses(super()._answered(chunk, problems, share))
@@ -84,7 +85,7 @@ class Blend(Model):
 
     def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:
         member = self.models[self._novelty_member]
-        own = _parsed(member, rows, PredictOptions()) if self._novelty_member else rows
+        own = _parsed(member, rows) if self._novelty_member else rows
         return member.novelty_of(own, decoded[_FOR_NOVELTY], some)
 
     def _with_losses(self, answered: Answered) -> Answered:
@@ -105,10 +106,14 @@ def _problem(model: Model, target: str) -> Blendable:
     return cast(Blendable, model.problems[target])
 
 
-def _encoded(model: Model, rows: Rows, options: PredictOptions) -> Chunk:
-    return model.processor.encode(_parsed(model, rows, options), labels=False)
+def _encoded(model: Model, rows: Rows) -> Chunk:
+    return model.processor.encode(_parsed(model, rows), labels=False)
 
 
-def _parsed(model: Model, rows: Rows, options: PredictOptions) -> Rows:
-    inputs = model.inputs_for(replace(options, novelty=False))
+def _parsed(model: Model, rows: Rows) -> Rows:
+    """Read the first member's rows as another does, but cut raw text as the first has."""
+    inputs = dict(model.processor.inputs)
+    for name, first in rows.inputs.items():
+        if name in inputs and not isinstance(first.tokenizer, str):
+            inputs[name] = replace(inputs[name], tokenizer=first.tokenizer)
     return rows if rows.inputs == inputs else Rows.parse(rows.table, inputs)[0]

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -92,11 +92,11 @@ class CachedDataset:
 
     def __iter__(self) -> Iterator[Chunk]:
         start = 0
-        for rows in map(self.parse, self.tables()):
-            windows = Windows.over(rows)
+        for number in range(self._chunks):
+            windows = Windows.over(rows := self._rows(number))
             examples = self._examples[np.arange(start, start := start + len(windows))]
             self._release()
-            yield Chunk(rows, windows, examples)
+            yield Chunk(rows, windows, examples, partial(self._rows, number))
 
     def digest_of(self, part: Part) -> str:
         """A hash of one part of all the examples."""
@@ -137,7 +137,10 @@ class CachedDataset:
     def _table(self, number: int) -> Table:
         return Table(**json.loads(self._file(number).read_bytes()))
 
+    def _rows(self, number: int) -> Rows:
+        return self.parse(self._table(number))
+
     def _encoded(self, number: int) -> dict[Name, Column]:
-        examples = self._processor.encode(self.parse(self._table(number)), labels=True).examples
+        examples = self._processor.encode(self._rows(number), labels=True).examples
         columns: dict[Name, Column] = {_SIZES: examples.sizes}
         return columns | {(*part, key): column for (part, key), column in examples.columns.items()}

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import Source, files_of, name_of, read_tables
+from learningmachine.data.tables.reading import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
-from learningmachine.options import as_list
 from learningmachine.pipeline.processor import Processor, row_weights
-from learningmachine.pipeline.split import duplicate_keys
 from learningmachine.problems.capabilities import Checked, Labelled, Searching
 
 log = logging.getLogger(__name__)
@@ -116,9 +114,9 @@ def without_excluded(
     theirs = read_inputs(
         settings.exclude, settings, processor.wanted(labels=False), processor.inputs
     )
-    excluded = np.concatenate(list(map(duplicate_keys, theirs)))
+    excluded = np.concatenate(list(map(input_keys, theirs)))
     for rows in chunks:
-        if len(kept := np.flatnonzero(~np.isin(duplicate_keys(rows), excluded))):
+        if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
             yield rows[kept]
 
 
@@ -130,13 +128,6 @@ def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) 
             *(where, quoted(problem.column), problem.unseen_are),
             listed(sorted(labels), 3) if isinstance(problem, Searching) else listed(sorted(labels)),
         )
-
-
-def warn_if_trained_on(source: Source, trained: Config, model: str, harm: str) -> None:
-    """A stored config knows its training files by their names alone."""
-    names = {path.name for path in as_list(trained.data.train or [])}
-    for path in (own for own in files_of(source) if own.name in names):
-        log.warning("%s: %s was trained on a file of this name, which %s.", path, model, harm)
 
 
 def _usable(table: Table, processor: Processor, mistakes: Mistakes) -> Rows:

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from learningmachine.config.sections import DataSection, texts_among
-from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted, listed
 from learningmachine.pipeline.distillation import unlabelled_rows
 from learningmachine.pipeline.processor import Processor
-from learningmachine.pipeline.split import input_keys
 from learningmachine.problems.capabilities import Described
 
 log = logging.getLogger(__name__)
@@ -71,16 +70,6 @@ def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable
         of_all = f" of {total:,}: {why}" * (len(kept) < total)
         log.info("It learns from %s%s.", counted(len(kept), "unlabelled row"), of_all)
     return _table(processor, name_of(cfg.unlabelled or []), list(kept.values()))
-
-
-def warn_of_overlap(unlabelled: Array, rows: Iterable[Rows], where: str) -> None:
-    """Say so if rows that are to score the model are among the `unlabelled` keys."""
-    if count := sum(int(np.isin(input_keys(own), unlabelled).sum()) for own in rows):
-        log.warning(
-            "%s: `data.unlabelled` has %s of this file too. The model sees their texts, though not"
-            " their labels, which may flatter it a little.",
-            *(where, counted(count, "row")),
-        )
 
 
 def _table(processor: Processor, source: str, rows: list[dict[str, object]]) -> Table:

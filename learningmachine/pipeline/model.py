@@ -3,7 +3,9 @@
 import copy
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -31,6 +33,7 @@ from learningmachine.pipeline.scores import (
     score,
     summed_loss,
 )
+from learningmachine.pipeline.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.capabilities import (
     Described,
     Explainable,
@@ -50,7 +53,7 @@ log = logging.getLogger(__name__)
 
 Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 """Maps a function over batches. Several processes can each take a part of them."""
-_ROWS_SAMPLED = 25_000
+_ROWS_KEPT_IN_MEMORY = 25_000
 _FEWEST_CLASSES = 3  # two scores have no direction but their sign
 _ROWS_WATCHED, _FEWEST_NOVEL, _FAR_MORE_NOVEL = 256, 5, 0.15
 
@@ -85,10 +88,10 @@ class Model:
         """The models that answer for it: itself, unless it is a blend."""
         return (self,)
 
-    def scored_by(self, target: str, metric: str, named_at: str) -> Self:
-        """Under another metric. A label that it lacks then counts as wrong, and is no bad row."""
+    def scored_by(self, target: str, metrics: list[str], named_at: str) -> Self:
+        """Under other metrics. A label that it lacks then counts as wrong, and is no bad row."""
         problem = copy.copy(self.processor.problems[target])
-        cfg = replace(problem.target.cfg, metrics=[metric])
+        cfg = replace(problem.target.cfg, metrics=metrics)
         problem.target = replace(problem.target, cfg=cfg, metrics_place=named_at)
         if isinstance(problem, Described):
             problem.fixed = FROM_THE_DATA
@@ -96,9 +99,34 @@ class Model:
         problems = {**self.processor.problems, target: problem}
         return replace(self, processor=replace(self.processor, problems=problems))
 
+    def with_metrics(self, names: Sequence[str], named_at: str) -> Self:
+        """Return the model under other metrics, if any are named.
+
+        Among several targets, a name is written `TARGET.METRIC`, or is for the first target.
+        """
+        by_target: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            targets = (t for t in self.problems if name.startswith(f"{t}."))
+            target = next(targets, next(iter(self.problems)))
+            by_target[target].append(name.removeprefix(f"{target}."))
+        model = self
+        for target, metrics in by_target.items():
+            model = model.scored_by(target, metrics, named_at)
+        return model
+
+    @functools.cached_property
+    def seen(self) -> SeenRows:
+        """The rows that any of its members was trained on."""
+        return functools.reduce(operator.or_, (member.processor.seen for member in self.members))
+
+    def rows_to_score(self, source: Source, cfg: DataSection) -> Iterator[Rows]:
+        """Read labelled rows, but no copies of its training rows, which would flatter it."""
+        seen = SeenRows() if cfg.keep_seen else self.seen
+        return unseen_rows(read_labelled(source, cfg, self.processor), seen, name_of(source))
+
     def evaluate(self, source: Source, cfg: DataSection) -> Scores:
         """The scores on labelled rows."""
-        rows = read_labelled(source, cfg, self.processor)
+        rows = self.rows_to_score(source, cfg)
         chunks = (self.processor.encode(own, labels=True) for own in rows)
         return score(self.predictions(chunks), self.calibration, keep_nan=False)
 
@@ -110,23 +138,24 @@ class Model:
     def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
         """The answers on encoded, labelled rows. They are computed as they are read."""
         processor = self.processor.open_to_new_labels()
-        problems = processor.problems
-        sample: list[tuple[Rows, Answered]] = []
 
         def answers() -> Iterator[Answered]:
+            count = 0
             for chunk in chunks:
-                answered = self._answered(chunk, problems, share)
-                if sum(len(rows) for rows, _ in sample) < _ROWS_SAMPLED:
-                    sample.append((chunk.rows, answered))
+                answered = self._answered(chunk, processor.problems, share)
+                count += len(chunk.rows)
+                if chunk.reread and count > _ROWS_KEPT_IN_MEMORY:
+                    answered = answered._replace(rows=chunk.reread)
                 yield answered
 
-        return Predictions(processor, answers(), sample)
+        return Predictions(processor, answers())
 
     def _answered(self, chunk: Chunk, problems: Mapping[str, Problem], share: Map) -> Answered:
         decoded, losses = self.decode(chunk, PredictOptions(), share)
         gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
         groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
-        return Answered(gold, decoded, groups, losses, self.familiar(chunk.rows, decoded))
+        rows = chunk.rows  # the examples need not stay in memory with them
+        return Answered(lambda: rows, gold, decoded, groups, losses, self.familiar(rows, decoded))
 
     def familiar(self, rows: Rows, decoded: dict[str, Any]) -> dict[str, Array]:
         """For each target that abstains, which labelled rows are not too novel for it."""
@@ -172,9 +201,6 @@ class Model:
         """The rows with their predictions, a chunk at a time."""
         problems, inputs = self.problems.values(), self.inputs_for(options)
         tokenised = self.processor.tokenised_columns
-        taggers = [
-            own for own in problems if isinstance(own, Pretokenized) and not options.tokenize
-        ]
         tagged = [
             TaggedColumns(
                 inputs[own.input].column, own.column, self.processor.key(own.name, "prediction")
@@ -184,9 +210,6 @@ class Model:
         ]
         watched = novel = 0.0
         for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
-            for warning in filter(None, [problem.raw_text_warning(rows) for problem in taggers]):
-                log.warning("%s: %s", rows.table.source, warning)
-                taggers = []
             table = replace(rows.table, tokenised=tokenised, tagged=tagged)
             columns, novelty = self._answer(rows, options, watching=True)
             if novelty is not None:
@@ -234,6 +257,9 @@ class Model:
         # A table with no rows still gets its header, from the answer to an empty row.
         asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
         problems, key = self.problems, self.processor.key
+        for problem in problems.values():
+            if isinstance(problem, Pretokenized) and not options.pretokenized:
+                asked = problem.with_raw_text_cut(asked)
 
         def decode(some: Rows) -> dict[str, Any]:
             return self.decode(self.processor.encode(some, labels=False), options)[0]
@@ -264,7 +290,7 @@ class Model:
 
     def vectors(self, rows: Rows) -> Array | None:
         """`[rows, features]`, if the network has a vector for a whole text."""
-        _, windows, examples = self.processor.encode(rows, labels=False)
+        _, windows, examples, _ = self.processor.encode(rows, labels=False)
         batches = list(evaluation_order(examples.sizes, self.config.training.eval_batch_size))
         parts = []
         for indices in batches:

@@ -2,12 +2,13 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from learningmachine.config.config import Config
 from learningmachine.config.sections import InputSection, TargetSection, columns_of, texts_among
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.examples import Collate, Examples, Part, padded
@@ -16,7 +17,8 @@ from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.text.subword_tokenizer import HasPretrainedTokenizer, short_name
 from learningmachine.errors import UserError, counted, listed, located, quoted
-from learningmachine.pipeline.plan import Node, Plan
+from learningmachine.pipeline.plan import Node, Plan, problems_of
+from learningmachine.pipeline.seen_rows import SeenRows
 from learningmachine.problems.capabilities import (
     COUNTERPARTS,
     Distillable,
@@ -45,11 +47,12 @@ class Reader(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Some rows, and their examples."""
+    """Some rows and their examples. If the rows are in a cache, `reread` reads them again."""
 
     rows: Rows
     windows: Windows
     examples: Examples
+    reread: Callable[[], Rows] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,14 @@ class Processor:
     readers: Mapping[str, Reader]
     featurizers: Mapping[str, Featurizer]
     problems: Mapping[str, Problem]
+    group_by: Sequence[str] = ()
+    """The columns of `data.group_by`."""
+    seen: SeenRows = field(default_factory=SeenRows)
+
+    @staticmethod
+    def for_reading(config: Config) -> "Processor":
+        """Return one that reads and checks a config's rows, but has no featurizers."""
+        return Processor(config.inputs, {}, {}, problems_of(config), config.data.group_columns)
 
     @staticmethod
     def unfitted(
@@ -90,7 +101,8 @@ class Processor:
                 with located(node.where()), located(node.layer):
                     user.fetch_tokenizer(model, own if same else None, revision)
         readers = {n.id: Reader(n.owner, n.inputs) for n in plan.nodes if n.signature.reads_data}
-        return Processor(plan.config.inputs, readers, featurizers, problems)
+        group_by = plan.config.data.group_columns
+        return Processor(plan.config.inputs, readers, featurizers, problems, group_by)
 
     def fit(
         self,
@@ -98,7 +110,7 @@ class Processor:
         earlier: "Processor | None" = None,
         settled: States | None = None,
     ) -> "Processor":
-        """The processor that has learnt these rows. `earlier` is the one that it started from.
+        """The processor that has learnt these rows. It must keep the labels of an `earlier` one.
 
         A featurizer keeps its `settled` state, unless it has found vectors that go with its own.
         """
@@ -123,7 +135,7 @@ class Processor:
             states: States = {"targets": {name: own.fit() for name, own in problems.items()}}
         for name, before in earlier.problems.items() if earlier else ():
             if isinstance(before, Labelled) and met.get(name):
-                _warn_of_forgetting(source, before, met[name])
+                _refuse_forgetting(source, before, met[name])
         states["featurizers"] = {
             owner: own.fit([self.inputs[name] for name in self._read_by(owner)])
             for owner, own in featurizers.items()
@@ -211,6 +223,12 @@ class Processor:
         labels = [problem.column for problem in self.problems.values() if problem.tokenised]
         return [*(cfg.column for cfg in self.inputs.values()), *labels]
 
+    @property
+    def group_columns(self) -> list[str]:
+        """The columns whose equal rows stay together: the data's, and those of the targets."""
+        of_targets = (problem.target.cfg.group_by for problem in self.problems.values())
+        return list(dict.fromkeys([*self.group_by, *filter(None, of_targets)]))
+
     def wanted(self, *, labels: bool) -> Wanted:
         """The columns to read."""
         inputs = columns_of(self.inputs)
@@ -219,6 +237,8 @@ class Processor:
         optional = [c for problem in self.problems.values() for c in problem.optional_columns]
         optional += [cfg.row_weights for cfg in targets if cfg.row_weights]
         optional += [*map(soft_column, self.problems), NEGATIVE, RIGHT_ANSWERS]
+        if labels:
+            optional += [c for c in self.group_by if c not in inputs and c not in answers]
         return Wanted(inputs, [c for c in answers if c not in inputs], labels, optional)
 
     def encode(self, rows: Rows, *, labels: bool) -> Chunk:
@@ -253,8 +273,8 @@ class Processor:
         """Each example gets the first window of its row's counterpart."""
         parts: dict[Part, Columns] = {}
         for role, rows in texts.items():
-            _, theirs, examples = self.encode(rows, labels=False)
-            firsts = examples[np.searchsorted(theirs.rows, windows.rows)]
+            chunk = self.encode(rows, labels=False)
+            firsts = chunk.examples[np.searchsorted(chunk.windows.rows, windows.rows)]
             for (part, key), column in firsts.columns.items():
                 parts.setdefault(Part("inputs", counterpart_of(part.name, role)), {})[key] = column
         return parts
@@ -309,13 +329,14 @@ def soft_column(target: str) -> str:
     return f"{target}\0soft"
 
 
-def _warn_of_forgetting(source: str, earlier: Labelled, met: set[Any]) -> None:
+def _refuse_forgetting(source: str, earlier: Labelled, met: set[Any]) -> None:
     kept = set(map(earlier.labels.id_of, met))
     lacking = [name for number, name in enumerate(earlier.labels.names) if number not in kept]
     # A tagger keeps a type for as long as its spans open.
     if lacking := [name for name in lacking if not (earlier.tokenised and name.startswith("I-"))]:
-        log.warning(
-            "%s: these rows lack %s of the earlier model, which it will unlearn: %s. Add some of"
-            " the earlier rows.",
-            *(source, counted(len(lacking), "label"), listed(lacking, 5)),
+        raise UserError(
+            f"{source}: these rows lack {counted(len(lacking), 'label')} of the earlier model,"
+            f" which it would unlearn: {listed(lacking, 5)}. To keep them, train on the earlier"
+            " rows too, as in `train: [earlier.tsv, new.tsv]`. If they are no longer needed, set"
+            " `training.forget_labels: true`."
         )

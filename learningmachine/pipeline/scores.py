@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.row_keys import linked_groups
 from learningmachine.data.rows import Rows
 from learningmachine.pipeline.processor import Processor
+from learningmachine.pipeline.split import link_keys
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.capabilities import (
     MIN_CONFIDENCE,
@@ -20,7 +22,12 @@ from learningmachine.problems.capabilities import (
     Selective,
 )
 from learningmachine.problems.labels import rounded
-from learningmachine.problems.metrics.metric import Metric, MetricCollection, metrics_of
+from learningmachine.problems.metrics.metric import (
+    OF_ABSTAINING,
+    Metric,
+    MetricCollection,
+    metrics_of,
+)
 from learningmachine.problems.problem import Outcome, Problem
 
 Scores = dict[str, float]
@@ -29,14 +36,20 @@ Calibration = Mapping[str, Mapping[str, Any]]
 
 
 class Answered(NamedTuple):
-    """By target, for one chunk: the right answers, the model's, the groups and the summed loss."""
+    """One chunk of rows. By target: the right answers, the model's, the groups and the loss."""
 
+    rows: Callable[[], Rows]
+    """Returns the rows, which it may have to read again."""
     gold: dict[str, Any]
     decoded: dict[str, Any]
     groups: dict[str, Array | None]
     losses: dict[str, Array]
     familiar: Mapping[str, Array] = {}
     """Where a target abstains, which of its labelled rows are not too novel to be accepted."""
+
+    def without_vectors(self) -> "Answered":
+        """Return only what scoring needs, which takes far less memory."""
+        return self._replace(decoded={name: self.decoded[name] for name in self.gold})
 
     def outcome(self, problem: Problem) -> Outcome:
         """What a target's metrics are computed on."""
@@ -55,12 +68,25 @@ class Predictions:
     processor: Processor
     """A copy of the model's, which also numbers the labels that only these rows have."""
     chunks: Iterable[Answered]
-    sample: list[tuple[Rows, Answered]] = field(default_factory=list)
-    """The first chunks with their rows, for the report. It fills as `chunks` is read."""
 
     def kept(self) -> "Predictions":
         """The same in memory, to be read more than once."""
         return replace(self, chunks=list(self.chunks))
+
+    def groups(self, target: str) -> list[Array]:
+        """Return, for each kept chunk, the `Split`'s group of each row that has a label.
+
+        Rows of one group tend to be right or wrong together, so they count as one trial.
+        """
+        problem, links, labelled = self.processor.problems[target], [], []
+        for rows in (answered.rows() for answered in self.chunks):
+            links.append(link_keys(rows, self.processor))
+            labelled.append(problem.labelled(rows))
+        if not links:
+            return []
+        edges = np.cumsum(list(map(len, links)))[:-1]
+        groups = np.split(linked_groups(np.concatenate(links)), edges)
+        return [numbers[has_label] for numbers, has_label in zip(groups, labelled, strict=True)]
 
 
 def calibrate(held_out: Predictions) -> Calibration:
@@ -83,13 +109,16 @@ def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> T
     problem = calibrated(held_out.processor, lowest).problems[target]
     confidences: list[float] = []
     right: list[bool] = []
-    for outcome in (own.outcome(problem) for own in held_out.chunks):
+    groups: list[int] = []
+    for answered, numbers in zip(held_out.chunks, held_out.groups(target), strict=True):
+        outcome = answered.outcome(problem)
         rows = np.flatnonzero(outcome.accepted)
         if isinstance(problem, Searching):
             rows = rows[np.unique(outcome.groups[rows], return_index=True)[1]]
         confidences += rounded(outcome.probabilities[rows].max(axis=1))
         right += (outcome.gold == outcome.predicted)[rows].tolist()
-    return Trials.of(np.array(confidences), np.array(right, bool))
+        groups += numbers[rows].tolist()
+    return Trials.of(np.array(confidences), np.array(right, bool), np.array(groups, int))
 
 
 def calibrated(processor: Processor, calibration: Calibration) -> Processor:
@@ -158,6 +187,13 @@ class Scorecard:
 def without_undefined_losses(scores: Scores) -> Scores:
     """An export or a linear model has no loss, nor have labels that are all new."""
     return {n: s for n, s in scores.items() if n.split(".")[-1] != "loss" or not math.isnan(s)}
+
+
+def provisional(scores: Scores, keeping: str = "") -> Scores:
+    """Leave out the scores of accepted rows, which change when the run ends and fits novelty."""
+    return {
+        n: s for n, s in scores.items() if n == keeping or n.split(".")[-1] not in OF_ABSTAINING
+    }
 
 
 def describe_scores(scores: Scores) -> str:

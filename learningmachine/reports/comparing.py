@@ -4,19 +4,25 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from learningmachine.config.sections import DataSection, texts_among
 from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import copy_keys, linked_groups
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import check_fits_in_memory, name_of
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.pipeline.corpus import read_labelled, warn_if_trained_on
+from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Chunk
 from learningmachine.pipeline.scores import calibrated
+from learningmachine.pipeline.seen_rows import refuse_if_all_are_copies, report_copies
 from learningmachine.problems.capabilities import Reported
 from learningmachine.problems.metrics.metric import (
     MetricCollection,
@@ -43,6 +49,7 @@ class _Side:
     gold: list[Any]
     predicted: list[Any]
     rows: list[tuple[str, str]]
+    groups: list[Array]
 
     def board(self) -> MetricCollection:
         return MetricCollection(self.problem, dict([first_metric(self.problem)]))
@@ -70,10 +77,9 @@ def compare(
     metric = metric or first_metric(both[0].problems[targets[0]])[0]
     wanted = both[0].processor.wanted(labels=False)
     check_fits_in_memory(files, settings[0], wanted, "compare", "Draw a sample.")
-    for name, model in zip(names, both, strict=True):
-        warn_if_trained_on(files, model.config, name, "flatters it")
+    learnt = _places_of_training_rows(models, targets, files)
     first, second = (
-        _answers(name, model.scored_by(target, metric, "--metric"), target, files, cfg)
+        _answers(name, model.scored_by(target, [metric], "--metric"), target, files, cfg, learnt)
         for (name, model, cfg), target in zip(models, targets, strict=True)
     )
     if [place for place, _ in first.rows] != [place for place, _ in second.rows]:
@@ -86,14 +92,19 @@ def compare(
     )
     scores = [first.score, second.score]
     by_row = metric == "accuracy" and first.problem.kind in ("classification", "multi_label")
-    if by_row and first.outcomes[0].groups is None:
+    # Either model may know of groups that the other does not.
+    keys = [np.concatenate(side.groups) + 1 for side in (first, second)]
+    numbers = linked_groups(np.stack([keys[0], -keys[1]], axis=1))
+    if by_row and numbers.max() + 1 == len(numbers):
         test = significance.mcnemar(len(fixed), len(broken), len(changes))
     else:
         sides = [(own.outcomes, own.board) for own in (first, second)]
-        test = significance.jackknife(sides, scores[1] - scores[0])
+        groups = np.split(numbers, np.cumsum(list(map(len, first.groups)))[:-1])
+        test = significance.jackknife(sides, groups, scores[1] - scores[0])
     found = {
         "models": list(names),
         "rows": len(changes),
+        "left_out": len(learnt),
         "metric": metric,
         "scores": scores,
         "difference": scores[1] - scores[0],
@@ -126,13 +137,41 @@ def _shared_targets(models: list[tuple[str, Model, DataSection]]) -> list[str]:
     return [own[shared] for own in by_column]
 
 
-def _answers(name: str, model: Model, target: str, files: list[Path], cfg: DataSection) -> _Side:
+def _places_of_training_rows(
+    models: list[tuple[str, Model, DataSection]], targets: list[str], files: list[Path]
+) -> set[str]:
+    """Return the file and line of each row that either model has learnt, and so would flatter."""
+    places: set[str] = set()
+    total = 0
+    for (_, model, cfg), target in zip(models, targets, strict=True):
+        if cfg.keep_seen or not len(model.seen.learnt):
+            continue
+        scored = model.scored_by(target, model.processor.targets[target].metrics or [], "")
+        only = replace(scored.processor, problems={target: scored.processor.problems[target]})
+        with log_held_back():  # scoring reads the rows again, and says the same
+            total = 0
+            for rows in read_labelled(files, cfg, only):
+                is_learnt = model.seen.has_learnt(copy_keys(rows))
+                places.update(compress(rows.table.places(), is_learnt))
+                total += len(rows)
+    report_copies(name_of(files), len(places), total)
+    refuse_if_all_are_copies(name_of(files), len(places), total)
+    return places
+
+
+def _answers(
+    name: str, model: Model, target: str, files: list[Path], cfg: DataSection, learnt: set[str]
+) -> _Side:
+    model = replace(model, processor=replace(model.processor, group_by=cfg.group_columns))
     problem = model.processor.problems[target]
     only = replace(model.processor, problems={target: problem})
     places: list[tuple[str, str]] = []
 
     def chunks() -> Iterator[Chunk]:
         for rows in read_labelled(files, cfg, only):
+            rows = rows.without([n for n, at in enumerate(rows.table.places()) if at in learnt])
+            if not len(rows):
+                continue
             places.extend(_places(rows, problem))
             others = {
                 own.column for own in model.problems.values() if not rows.table.has(own.column)
@@ -143,13 +182,15 @@ def _answers(name: str, model: Model, target: str, files: list[Path], cfg: DataS
     predictions = model.predictions(chunks())
     scoring = calibrated(predictions.processor, model.calibration).problems[target]
     with log_held_back() as lines:
+        predictions = replace(predictions, chunks=[a.without_vectors() for a in predictions.chunks])
         outcomes = [own.outcome(scoring) for own in predictions.chunks]
     for level, line in lines:
         log.log(level, "For %s: %s", name, line)
     outcomes = [own for own in outcomes if len(own.gold)]
     gold = [answer for own in outcomes for answer in scoring.spell(own.gold)]
     predicted = [answer for own in outcomes for answer in scoring.spell(own.predicted)]
-    return _Side(scoring, outcomes, gold, predicted, places)
+    groups = [numbers for numbers in predictions.groups(target) if len(numbers)]
+    return _Side(scoring, outcomes, gold, predicted, places, groups)
 
 
 def _places(rows: Rows, problem: Problem) -> Iterator[tuple[str, str]]:

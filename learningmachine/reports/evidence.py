@@ -1,15 +1,17 @@
 """What a model's answers on held-out rows show, as plain JSON."""
 
+import functools
 import hashlib
 import operator
 from collections import Counter
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
-from learningmachine.pipeline.scores import Predictions
+from learningmachine.pipeline.scores import Answered, Predictions
 from learningmachine.problems.capabilities import (
     MIN_CONFIDENCE,
     Labelled,
@@ -29,18 +31,16 @@ _CHARACTERS_AROUND, _CHARACTERS = 150, 600
 
 
 class _Case(NamedTuple):
-    """One labelled row."""
+    """One labelled row, by its place in one of the chunks."""
 
-    rows: Rows
+    chunk: int
     row: int
     gold: Any
     predicted: Any
-    rendered: dict[str, Any]
+    confidence: float | None
     rank: float | None
-
-    @property
-    def confidence(self) -> float | None:
-        return self.rendered.get("confidence")
+    accepted: bool | None
+    familiar: bool | None
 
 
 def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, Any]:
@@ -51,34 +51,21 @@ def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, 
 def digest_of_rows(scored: Predictions) -> str:
     """Two runs have the same if the same rows and labels scored them, in any order."""
     columns = [problem.column for problem in scored.processor.problems.values()]
-    lines = sorted(
-        ascii(cells)
-        for rows, _ in scored.sample
-        for cells in zip(
-            rows.table.texts(next(iter(rows.inputs.values())).column),
-            *map(rows.table.texts, columns),
-            strict=True,
-        )
-    )
-    return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
+    keys = []
+    for rows in (answered.rows() for answered in scored.chunks):
+        texts = rows.table.texts(next(iter(rows.inputs.values())).column)
+        keys += map(ascii, zip(texts, *map(rows.table.texts, columns), strict=True))
+    return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
 
 
 def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, Any]:
     problem, cases = scored.processor.problems[target], []
-    for rows, answered in scored.sample:
-        if not len(labelled := np.flatnonzero(problem.labelled(rows))):
-            continue
-        outcome = answered.outcome(problem)
-        options = PredictOptions(top_k=_RANKED if isinstance(problem, Searching) else None)
-        rendered = problem.render(answered.decoded[target], rows, options)
-        ranks = [None] * len(labelled) if outcome.ranks is None else outcome.ranks.tolist()
-        sides = map(problem.spell, (outcome.gold, outcome.predicted))
-        for row, rank, one, other in zip(labelled.tolist(), ranks, *sides, strict=True):
-            cells = {name: column[row] for name, column in rendered.items()}
-            cases.append(_Case(rows, row, one, other, cells, rank))
+    for number, answered in enumerate(scored.chunks):
+        cases += _cases_in(number, answered, problem)
     found = {
         "kind": problem.kind,
         "rows": len(cases),
+        "groups": verdict.groups,
         "margins": verdict.margins,
         "trivial": {"rule": verdict.rule, "scores": verdict.baseline},
     }
@@ -97,10 +84,57 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
         found["confusions"] = confusions_of(problem, gold, predicted)
     if isinstance(problem, Selective) and problem.min_precision:
         found["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
+    if isinstance(problem, Selective) and problem.abstains:
+        found["refused"] = _reasons_for_refusals(problem, cases)
     if isinstance(problem, Searching):
         places = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
         found["ranks"] = [(places <= depth).mean() for depth in range(1, _DEPTH + 1)]
-    return found | {"mistakes": [_mistake(problem, case) for case in worst[:_MISTAKES]]}
+    chunks = list(scored.chunks)
+
+    @functools.lru_cache(maxsize=1)
+    def rendered(number: int) -> tuple[Rows, dict[str, list[Any]]]:
+        rows = chunks[number].rows()
+        return rows, _rendered(chunks[number], rows, problem)
+
+    worst = worst[:_MISTAKES]
+    in_order = sorted(worst, key=lambda case: case.chunk)
+    shown = {id(case): _mistake(problem, case, *rendered(case.chunk)) for case in in_order}
+    return found | {"mistakes": [shown[id(case)] for case in worst]}
+
+
+def _cases_in(number: int, answered: Answered, problem: Problem) -> list[_Case]:
+    rows = answered.rows()
+    if not len(labelled := np.flatnonzero(problem.labelled(rows)).tolist()):
+        return []
+    outcome, unknown = answered.outcome(problem), [None] * len(labelled)
+    confidences = _rendered(answered, rows, problem).get("confidence")
+    columns = (
+        labelled,
+        problem.spell(outcome.gold),
+        problem.spell(outcome.predicted),
+        [confidences[row] for row in labelled] if confidences else unknown,
+        unknown if outcome.ranks is None else outcome.ranks.tolist(),
+        unknown if outcome.accepted is None else outcome.accepted.tolist(),
+        answered.familiar[problem.name].tolist() if problem.name in answered.familiar else unknown,
+    )
+    return [_Case(number, *cells) for cells in zip(*columns, strict=True)]
+
+
+def _rendered(answered: Answered, rows: Rows, problem: Problem) -> dict[str, list[Any]]:
+    options = PredictOptions(top_k=_RANKED if isinstance(problem, Searching) else None)
+    return problem.render(answered.decoded[problem.name], rows, options)
+
+
+def _reasons_for_refusals(problem: Selective, cases: list[_Case]) -> dict[str, int | None]:
+    """Count the rows that are not accepted, each under the first reason that applies."""
+    refused = [case for case in cases if not case.accepted]
+    is_sure = problem.sure_enough(np.array([case.confidence for case in refused]))
+    novel = sum(case.familiar is False for case in compress(refused, is_sure))
+    return {
+        "unsure": int((~is_sure).sum()),
+        "novel": None if cases[0].familiar is None else novel,
+        "rejected": int(is_sure.sum()) - novel,
+    }
 
 
 def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
@@ -135,12 +169,15 @@ def confusions_of(problem: Problem, gold: list[Any], predicted: list[Any]) -> li
     return [[*pair, count] for pair, count in met.most_common()]
 
 
-def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
-    row = case.rows[np.array([case.row])]
+def _mistake(
+    problem: Problem, case: _Case, rows: Rows, columns: dict[str, list[Any]]
+) -> dict[str, Any]:
+    row = rows[np.array([case.row])]
+    cells = {name: column[case.row] for name, column in columns.items()}
     gold = predicted = {}
     if isinstance(problem, Windowed):
         gold = problem.marks(case.gold, row, {})
-        predicted = problem.marks(case.predicted, row, case.rendered)
+        predicted = problem.marks(case.predicted, row, cells)
     inputs = []
     for name, cfg in row.inputs.items():
         text = row.texts(name)[0]
@@ -156,22 +193,22 @@ def _mistake(problem: Problem, case: _Case) -> dict[str, Any]:
     place = next(row.table.short_places())
     marks_say_all = gold and isinstance(problem, Labelled)
     answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
-    answers = {"ranked": _ranked(case)} if isinstance(problem, Searching) else answers
+    answers = {"ranked": _ranked(case, cells)} if isinstance(problem, Searching) else answers
     return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
 
 
-def _ranked(case: _Case) -> list[list[Any]]:
+def _ranked(case: _Case, cells: dict[str, Any]) -> list[list[Any]]:
     """The first candidates and the right one: each one's place, text, confidence and rightness."""
     suffixes = ["", *(f"_{place}" for place in range(2, _RANKED + 1))]
     lines: list[list[Any]] = [
         [
             place,
-            case.rendered[f"prediction{end}"],
-            case.rendered[f"confidence{end}"],
+            cells[f"prediction{end}"],
+            cells[f"confidence{end}"],
             place == case.rank,
         ]
         for place, end in enumerate(suffixes, 1)
-        if f"prediction{end}" in case.rendered
+        if f"prediction{end}" in cells
     ]
     if case.rank and case.rank > len(lines):
         lines.append([int(case.rank) if np.isfinite(case.rank) else None, case.gold, None, True])

@@ -35,7 +35,9 @@ class Verdict:
         self.outcomes: list[Outcome] = []
         boards: dict[str, MetricCollection] = {}
         counts: Counter[str] = Counter()
-        for rows, answered in scored.sample:
+        self._groups = [numbers for numbers in scored.groups(target) if len(numbers)]
+        for answered in scored.chunks:
+            rows = answered.rows()
             if len(labelled := np.flatnonzero(problem.labelled(rows))):
                 self.outcomes.append(outcome := answered.outcome(problem))
                 rules = (
@@ -60,14 +62,31 @@ class Verdict:
     @functools.cached_property
     def margins(self) -> dict[str, list[float]]:
         """How far each metric's interval reaches below and above its score."""
-        return margins(self.outcomes, lambda: MetricCollection(self._problem, self._quick()))
+        if not self.outcomes:
+            return {}
+        board = functools.partial(MetricCollection, self._problem, self._quick())
+        return margins(self.outcomes, self._groups, board)
 
-    def warnings(self, rows: str) -> list[str]:
-        """In plain words, what speaks against the model. `rows` names those that scored it."""
+    @property
+    def groups(self) -> int:
+        """The number of independent groups among its rows."""
+        return len(np.unique(np.concatenate(self._groups))) if self._groups else 0
+
+    def warnings(self, rows: str, steps: int | None = None) -> list[str]:
+        """Return, in plain words, what speaks against the model.
+
+        `rows` names those that scored it. `steps` is given if training was too short.
+        """
         on = f"on {counted(self.rows, f'{rows} row')}"
-        return [*self._against_the_baseline(on), *self._of_missing_labels(on)]
+        longer = None
+        if steps:
+            longer = (
+                f"It was still learning after {counted(steps, 'step')}, so train longer: raise"
+                " `training.epochs`, or any `max_steps` or `max_seconds`."
+            )
+        return [*self._against_the_baseline(on, longer), *self._of_missing_labels(on, longer)]
 
-    def _against_the_baseline(self, on: str) -> Iterator[str]:
+    def _against_the_baseline(self, on: str, fix: str | None) -> Iterator[str]:
         # A constant has no correlation, and is well calibrated.
         fair = (n for n, score in self.baseline.items() if not math.isnan(score) and n != "ece")
         if not (name := next(fair, None)):
@@ -78,20 +97,18 @@ class Verdict:
         baseline = self.baseline[name]
         figures = f"{on}, its {name} is {score:.4g}, against {baseline:.4g} for {self.rule}"
         if self._merit(name, score) <= self._merit(name, baseline):
-            yield (
-                f"{self._of} model is not worth using: {figures}. Check that the inputs tell the"
-                " target, or add rows."
-            )
+            fix = fix or "Check that the inputs tell the target, or add rows."
+            yield f"{self._of} model is not worth using: {figures}. {fix}"
         elif any(
             self._merit(name, score + m) <= self._merit(name, baseline)
             for m in self.margins.get(name, [])
         ):
             yield (
                 f"{self._of} model may not be worth using: {figures}, and so small a lead can be"
-                " luck. More labelled rows would tell."
+                f" luck. {fix or 'More labelled rows would tell.'}"
             )
 
-    def _of_missing_labels(self, on: str) -> Iterator[str]:
+    def _of_missing_labels(self, on: str, fix: str | None) -> Iterator[str]:
         if not isinstance(problem := self._problem, Labelled):
             return
         if next(iter(self._metrics.values())).by_group:  # a ranker is used by its scores
@@ -109,10 +126,10 @@ class Verdict:
             for label, count in gold.most_common()
             if label in learnt and not predicted[label] and (enough or count >= _ROWS_OF_THE_LABEL)
         ]:
+            fix = fix or "Add such rows to train, or give them more weight."
             yield (
                 f"{self._of} model never predicts {listed(never, 5)} {on}, although"
-                f" {'they occur' if never[1:] else 'it occurs'} there. Add such rows to train, or"
-                " give them more weight."
+                f" {'they occur' if never[1:] else 'it occurs'} there. {fix}"
             )
 
     def _quick(self) -> dict[str, Metric]:

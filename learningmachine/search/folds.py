@@ -9,9 +9,12 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.errors import UserError, located
 from learningmachine.files import to_json
+from learningmachine.pipeline.plan import plan_of
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.run_folder import FOLDS, RunFolder, fold_folder
 from learningmachine.training import run
+from learningmachine.training.data_findings import with_data_findings
+from learningmachine.training.preparation import check_before_reading
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +27,18 @@ def cross_validate(config: Config, count: int, start: run.Start, devices: int) -
         raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
     scores, manifest = [], Manifest(config.output)
     manifest.refuse_others([FOLDS])
+    check_before_reading(plan_of(config))
+    config = with_data_findings(config)
     for number in range(1, count + 1):
         log.info("Fold %d of %d", number, count)
         folder = RunFolder(fold_folder(config.output, number))
         own = replace(config, data=replace(config.data, fold=(number, count)), output=folder.path)
         resume = bool(start.resume and folder.checkpoints.all())
         with located(f"Fold {number} of {count}"):
-            scores.append(run.train(own, replace(start, resume=resume), devices).metrics["test"])
+            metrics = run.train(own, replace(start, resume=resume), devices).metrics
+            if "test" not in metrics:
+                raise UserError("the `init_from` model has learnt all its rows. Add new rows.")
+        scores.append(metrics["test"])
         manifest.remove(FOLDS)  # it was about the folds replaced
     if fold_folder(config.output, count + 1).exists():
         log.warning("The folders from fold-%d on are of an earlier run.", count + 1)

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from learningmachine.config.description import DESCRIPTION, FORMAT_VERSION, refuse_later_format
 from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.files import atomic_folder, link, remove_if_empty, to_json, write_text
 from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.split import SPLIT, Split
 from learningmachine.storage import model_folder
 
 _NOTES, _STATE = "checkpoint.json", "state.pt"
-PARTS = (_NOTES, _STATE, *model_folder.FILES)
+PARTS = (_NOTES, _STATE, SPLIT, *model_folder.FILES)
 _NAME = re.compile(r"step-([0-9]+)")
 
 
@@ -55,9 +58,18 @@ class Checkpoint:
             raise damaged(path) from None
         return notes
 
+    def split(self) -> Split | None:
+        """Return the run's split, unless the checkpoint is from before splits were stored."""
+        if self.notes()["format_version"] < 4:
+            return None
+        try:
+            return Split.load(self.path)
+        except (OSError, SafetensorError, TypeError):
+            raise damaged(self.path / SPLIT) from None
+
     def remove(self) -> None:
         """Remove its files, and no others."""
-        for name in (_NOTES, _STATE):
+        for name in (_NOTES, _STATE, SPLIT):
             (self.path / name).unlink(missing_ok=True)
         model_folder.remove_model(self.best_model)
         model_folder.remove_model(self.path)
@@ -98,6 +110,7 @@ class Checkpoints:
         save_state: Callable[[Path], None],
         notes: dict[str, Any],
         best_model: Path,
+        split_file: Path,
     ) -> Checkpoint:
         """Write one, whole or not at all."""
         checkpoint = Checkpoint(self.path / f"step-{notes['step']:08d}")
@@ -106,6 +119,7 @@ class Checkpoints:
             if (best_model / DESCRIPTION).exists():
                 model_folder.copy_model(best_model, Checkpoint(draft).best_model)
             save_state(draft / _STATE)
+            link(split_file, draft / SPLIT)
             notes = {"format_version": FORMAT_VERSION, **notes}
             write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
         return checkpoint

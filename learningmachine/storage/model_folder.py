@@ -37,6 +37,7 @@ from learningmachine.pipeline.novelty import Novelty
 from learningmachine.pipeline.plan import plan_of, problems_of
 from learningmachine.pipeline.processor import Processor, Reader
 from learningmachine.pipeline.scores import Calibration
+from learningmachine.pipeline.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Calibrated
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import FEATURIZERS, LAYERS, PROBLEMS, Registry
@@ -55,6 +56,7 @@ NOVELTY = "novelty.safetensors"  # a model has it once its training has ended, i
 CONTENTS = (*FILES, NOVELTY, export_folder.MEMBERS)
 _CHECKSUM = "crc32"
 _CANDIDATES = "its.candidates"  # among the vocabularies, since `model.json` is read often
+_SEEN = "its.rows"
 
 
 def is_model(folder: Path) -> bool:
@@ -139,10 +141,11 @@ def remove_model(folder: Path) -> None:
 
 
 def vocabularies_of(processor: Processor) -> str:
-    """What the featurizers learnt, and any candidates, as JSON."""
+    """What the featurizers learnt, any candidates, and the rows' hashes, as JSON."""
     states = processor.states
     searches = next(filter(_searches, states["targets"].values()), None)
     table = {_CANDIDATES: searches["candidates"]} if searches else {}
+    table |= {_SEEN: seen} if (seen := processor.seen.as_json()) else {}
     return json.dumps(states["featurizers"] | table, separators=(",", ":"))
 
 
@@ -281,10 +284,12 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
         for owner, featurizer in featurizers.items():
             featurizer.restore(states[owner])
         table = {"candidates": states[_CANDIDATES]} if config.retrieves else {}
+        seen = SeenRows.from_json(states.get(_SEEN, {}))
     with reading(folder / DESCRIPTION):
         for name, problem in problems.items():
             problem.restore(description["targets"][name] | table)
-    return config, Processor(config.inputs, readers, featurizers, problems)
+    group_by = config.data.group_columns
+    return config, Processor(config.inputs, readers, featurizers, problems, group_by, seen)
 
 
 def load_calibration(folder: Path, processor: Processor) -> Calibration:

@@ -31,6 +31,7 @@ from learningmachine.files import (
     write_text,
 )
 from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.split import SPLIT, Split
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.storage.manifest import Manifest, not_ours
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 LOG, REPORT, BEST = Path("train.log"), "report.html", "best.yaml"
 _METRICS, _HISTORY, _EVIDENCE, _LOCK = "metrics.json", "history.jsonl", "report.json", ".lock"
 LEADERBOARD, FOLDS = "candidates/leaderboard.json", "folds.json"
-_RESULTS = (_METRICS, _EVIDENCE, REPORT, LEADERBOARD)
+_RESULTS = (_METRICS, SPLIT, _EVIDENCE, REPORT, LEADERBOARD)
 
 
 class _LogFile(logging.FileHandler):
@@ -133,6 +134,7 @@ class RunFolder:
         names = [
             _METRICS,
             _HISTORY,
+            SPLIT,
             *[BEST, LEADERBOARD] * bool(config.auto),
             *([REPORT, _EVIDENCE] if training.report else []),
         ]
@@ -237,6 +239,11 @@ class RunFolder:
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Store the final scores."""
         self.manifest.write_text(_METRICS, to_json(metrics, indent=2) + "\n")
+
+    def write_split(self, split: Split) -> None:
+        """Store which rows of `data.train` were learnt, and which were held out."""
+        with self.manifest.writing(SPLIT) as draft:
+            draft.write_bytes(split.as_bytes())
 
     def write_evidence(self, evidence: dict[str, Any]) -> None:
         """Store what the report shows of the rows, so that it can be drawn again without them."""

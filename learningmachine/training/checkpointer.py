@@ -21,15 +21,16 @@ from learningmachine.files import atomic
 from learningmachine.network.weights import load_weights, weights_of
 from learningmachine.pipeline.indexing import with_index
 from learningmachine.pipeline.plan import Plan, plan_of
-from learningmachine.pipeline.processor import States
 from learningmachine.pipeline.scores import Calibration
+from learningmachine.pipeline.split import SPLIT
 from learningmachine.storage import model_folder
 from learningmachine.storage.checkpoints import Checkpoint, damaged
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training import resuming
 from learningmachine.training.callbacks import Paused, Record, Records, Validated
-from learningmachine.training.data_sets import Key
+from learningmachine.training.data_sets import OLD_SPLIT, Key
 from learningmachine.training.distributed import DistContext
+from learningmachine.training.preparation import Setup, set_up
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -47,18 +48,19 @@ class Checkpointer:
         self._resumed = folder.checkpoint(name) if resume and dist.is_main else None
         self._saved_step: int | None = None
 
-    def as_it_began(self, plan: Plan) -> tuple[Plan, States, States]:
-        """A resumed run keeps its template, defaults, tokenizers and vocabularies."""
+    def set_up(self, plan: Plan) -> Setup:
+        """Set a run up. A resumed one keeps its template, defaults, vocabularies and split."""
 
-        def read(checkpoint: Checkpoint) -> tuple[Config, dict[str, Any], States, States]:
+        def read(checkpoint: Checkpoint) -> tuple[Any, ...]:
             stored, processor = model_folder.load_processor(checkpoint.path)
-            return stored, checkpoint.notes(), processor.tokenizers, processor.states["featurizers"]
+            states = processor.tokenizers, processor.states["featurizers"]
+            return stored, checkpoint.notes(), states, checkpoint.split() or OLD_SPLIT
 
         if not (found := self._dist.broadcast(lambda: self._resumed and read(self._resumed))):
-            return plan, {}, {}
-        stored, notes, tokenizers, settled = found
+            return set_up(plan)
+        stored, notes, states, split = found
         config = resuming.continued(plan.config, stored, notes["given"], notes.get("blend", []))
-        return plan_of(config), tokenizers, settled
+        return set_up(plan_of(config), *states).keeping(split)
 
     def check(self, config: Config, digests: dict[Key, str]) -> None:
         """Refuse to resume with other data or settings, before the slow work."""
@@ -119,6 +121,7 @@ class Checkpointer:
         config, processor = self._trainer.config, self._trainer.data.processor
         resuming.refuse_changes(checkpoint, self._settled, config)
         stored_config, stored = model_folder.load_processor(checkpoint.path)
+        stored = replace(stored, seen=processor.seen)  # an older checkpoint has none
         if model_folder.vocabularies_of(stored) != model_folder.vocabularies_of(processor):
             raise UserError(
                 f"{checkpoint.path}: the data now gives other vocabularies, so the run cannot be"
@@ -165,7 +168,8 @@ class Checkpointer:
             with trainer.averaged():
                 # Any candidates' vectors are from the weights of the last validation.
                 model, weights = with_index(trainer.model, {}), weights_of(trainer.network)
-                folder.checkpoints.write(model, weights, save_state, notes, folder.model)
+                split = trainer.data.entries[0] / SPLIT
+                folder.checkpoints.write(model, weights, save_state, notes, folder.model, split)
             self._remove_spare_checkpoints()
 
     def _remove_spare_checkpoints(self) -> None:

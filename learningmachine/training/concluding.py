@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from learningmachine.config.config import Config
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import counted, quoted
+from learningmachine.pipeline.model import abstains
+from learningmachine.pipeline.novelty import NOVEL
 from learningmachine.pipeline.scores import (
     Predictions,
     calibrate,
@@ -30,6 +34,8 @@ from learningmachine.training.tracking import track
 log = logging.getLogger(__name__)
 
 _NAMING_A_MODEL = {"template", "architecture", "blend"}
+_FEW_STEPS = 100
+_SETTLED_LOSS = 0.2  # as a share of the first epoch's
 _SECONDS_FOR_A_CURVE, _SECONDS_BESIDE_A_NETWORK = 0.5, 4.0
 
 
@@ -45,8 +51,11 @@ def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
 
 def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
     """The fit with its final scores, and the predictions behind the fairest of them."""
+    if fit.metrics["valid"] and any(map(abstains, fit.model.problems.values())):
+        log.info("Validation: %s", describe_scores(fit.metrics["valid"]))
     if not test:
         return fit, fit.valid
+    test = replace(test, chunks=[answered.without_vectors() for answered in test.chunks])
     scores = score(test, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
     log.info("Test: %s", describe_scores(scores))
     return fit._replace(metrics=fit.metrics | {"test": scores}), test
@@ -56,12 +65,17 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     """Write the scores and the report, and end by saying what speaks against the model."""
     model, metrics = fit.model, fit.metrics
     folder.write_metrics(metrics)
+    if fit.split and len(fit.split.roles):
+        folder.write_split(fit.split)
     scored = replace(scored, processor=calibrated(scored.processor, model.calibration))
     verdicts = {target: Verdict(scored, target) for target in model.problems}
     on_train = metrics.get("validated_on") == "train"
     rows = "test" if "test" in metrics else "training" if on_train else "validation"
-    warnings = [warning for verdict in verdicts.values() for warning in verdict.warnings(rows)]
+    steps = _steps_if_cut_short(fit, folder)
+    warnings = [text for verdict in verdicts.values() for text in verdict.warnings(rows, steps)]
     warnings += _broken_promises(fit)
+    if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
+        warnings.append("No rows were held out, so confidences and thresholds are not calibrated.")
     if not metrics["valid"]:
         unscored = "there is no score, and " * ("test" not in metrics)
         warnings.append(
@@ -82,7 +96,9 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
             "scored_rows": digest_of_rows(scored),
             "learning_curve": None if config.auto else _learning_curve(fit),
         }
-        folder.write_evidence(evidence | ({"other_networks": others} if others else {}))
+        evidence |= {"other_networks": others} if others else {}
+        evidence |= {"cut_short": steps} if steps else {}
+        folder.write_evidence(evidence)
         folder.manifest.write_text(REPORT, report_page([folder.path]))
         log.info("Its report is %s", folder.report)
     if config.training.mlflow:
@@ -95,10 +111,18 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
             "`train --auto 300` would try pretrained encoders, other networks and their blends for"
             " 300 seconds, and keep the best."
         )
-    if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
-        log.warning("No rows were held out, so confidences and thresholds are not calibrated.")
     for warning in warnings:
         log.warning("%s", warning)
+
+
+def _steps_if_cut_short(fit: Fit, folder: RunFolder) -> int | None:
+    """Return the steps of a network that ended while its loss on training rows was still high."""
+    if not fit.model.config.takes_steps or not (history := folder.history()):
+        return None
+    steps, losses = history[-1]["step"], [line["train"].get("loss") for line in history]
+    losses = [loss for loss in losses if loss is not None]
+    has_settled = len(losses) > 1 and losses[-1] < _SETTLED_LOSS * losses[0]
+    return steps if steps < _FEW_STEPS and not has_settled else None
 
 
 def _learning_curve(fit: Fit) -> dict[str, Any] | None:
@@ -117,14 +141,15 @@ def _learning_curve(fit: Fit) -> dict[str, Any] | None:
 
 def _broken_promises(fit: Fit) -> Iterator[str]:
     """Say what each `min_precision` has come to. Yield why, where the rows do not back it."""
+    if_familiar = f", if its novelty is under {NOVEL}" if "novelty" in fit.model.options else ""
     for name, problem in fit.model.problems.items():
         if not (isinstance(problem, Selective) and (wanted := problem.min_precision)):
             continue
         if (least := problem.state.get(MIN_CONFIDENCE)) is not None:
             log.info(
-                "An answer for %s is accepted from a confidence of %g on. On rows like those of"
+                "An answer for %s is accepted from a confidence of %g on%s. On rows like those of"
                 " validation, at least %s of such answers are right, at 90%% confidence.",
-                *(quoted(name), least, percent(wanted)),
+                *(quoted(name), least, if_familiar, percent(wanted)),
             )
             continue
         opening = f"No answer for {quoted(name)} is accepted, since"
@@ -134,7 +159,10 @@ def _broken_promises(fit: Fit) -> Iterator[str]:
         trials = trials_of(fit.valid, fit.model.calibration, name)
         rows = sum(len(own.outcome(problem).gold) for own in fit.valid.chunks)
         best, needed = trials.best_precision(), trials.answers_needed(wanted)
-        text = f"{opening} {counted(rows, 'validation row')} cannot back a precision of {wanted}."
+        groups = len(np.unique(np.concatenate(fit.valid.groups(name))))
+        in_groups = f" in {counted(groups, 'group')}" if groups < rows else ""
+        text = f"{opening} {counted(rows, 'validation row')}{in_groups} cannot back a precision"
+        text += f" of {wanted}."
         text += f" They would back `min_precision: {best:g}`." if best else ""
         if needed:
             more = math.ceil(needed * rows / trials.answers[-1])

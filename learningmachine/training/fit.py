@@ -10,7 +10,8 @@ from learningmachine.config.config import Config
 from learningmachine.files import atomic_folder
 from learningmachine.pipeline.blend import Blend
 from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.scores import Predictions, calibrate, score
+from learningmachine.pipeline.scores import Predictions, calibrate, provisional, score
+from learningmachine.pipeline.split import Split
 from learningmachine.storage import model_folder
 from learningmachine.storage.shrinking import TooLargeError, recalibrated, shrink, without_promises
 from learningmachine.training.preparation import Prepared
@@ -31,6 +32,7 @@ class Fit(NamedTuple):
     """Where the model is stored."""
     learning_curve: Callable[[float], list[tuple[int, Predictions]]] | None = None
     """Given the seconds that it may take: validations after ever more training examples."""
+    split: Split | None = None
 
 
 def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -> Fit:
@@ -41,7 +43,7 @@ def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str])
     seen = any(own.metrics.get("validated_on") == "train" for own in fits)
     model = replace(model, calibration={} if seen else calibrate(valid))
     members = [
-        {"name": name, "weight": weight, "valid": own.metrics["valid"]}
+        {"name": name, "weight": weight, "valid": provisional(own.metrics["valid"])}
         | ({"refit": True} if own.metrics.get("refit") else {})
         for name, weight, own in zip(names, model.weights, fits, strict=True)
     ]
@@ -50,7 +52,8 @@ def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str])
     metrics |= {"validated_on": "train"} if seen else {}
     metrics |= {"refit": True} if any("refit" in own for own in members) else {}
     curve = next(filter(None, (own.learning_curve for own in fits)), None)
-    return Fit(model, metrics, valid, [own.outlines[0] for own in fits], first.folder, curve)
+    outlines = [own.outlines[0] for own in fits]
+    return Fit(model, metrics, valid, outlines, first.folder, curve, first.split)
 
 
 def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:

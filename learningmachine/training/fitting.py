@@ -21,7 +21,7 @@ from learningmachine.training.fit import Fit
 from learningmachine.training.hooks import with_progress, with_samples, with_tensorboard
 from learningmachine.training.precision import set_precision
 from learningmachine.training.precomputing import precompute
-from learningmachine.training.preparation import Prepared, Setup, set_up
+from learningmachine.training.preparation import Prepared, Setup
 from learningmachine.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class GradientFitter:
 
     def set_up(self, plan: Plan) -> Setup:
         """Check all that needs no row. A resumed run is set up as it began."""
-        self.setup = set_up(*self.checkpointer.as_it_began(plan))
+        self.setup = self.checkpointer.set_up(plan)
         self.checkpointer.check(self.setup.plan.config, self.setup.digests)
         return self.setup
 

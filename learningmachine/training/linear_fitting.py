@@ -21,7 +21,7 @@ from learningmachine.pipeline.scores import (
     Predictions,
     calibrate,
 )
-from learningmachine.pipeline.split import folds_of
+from learningmachine.pipeline.split import TRAIN
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.storage import before_refit
@@ -189,9 +189,9 @@ def solved_for(setup: Setup, data: Prepared) -> Solved:
     assert cfg.solver
     encoders = _precomputed(setup, data) if plan.config.needs_torch else None
     sets, folds = [train], np.zeros(len(train.sizes), int)
-    # A teacher's guesses are no labels.
-    if len(folds) and not data.holds_out and cfg.solver.folds and not cfg.teacher:
-        folds = folds_of(train, data.processor, cfg.seed, cfg.solver.folds)
+    if not data.holds_out and (by_row := data.split.folds[data.split.roles == TRAIN]).any():
+        windows = np.concatenate([np.bincount(chunk.windows.rows) for chunk in train])
+        folds = np.repeat(by_row, windows)
     parts = [folds >= 0, *_outside_each(folds)]
     if refits := plan.config.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))

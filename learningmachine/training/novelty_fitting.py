@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from learningmachine.pipeline.novelty import (
 )
 from learningmachine.pipeline.processor import EMBEDDING
 from learningmachine.pipeline.scores import Answered, calibrate, score
-from learningmachine.pipeline.split import input_keys
+from learningmachine.pipeline.split import TRAIN
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import softmax
 from learningmachine.storage import model_folder
@@ -28,62 +27,62 @@ from learningmachine.training.preparation import Prepared
 
 _MOST_EXAMPLES, _MOST_POSITIONS = 8192, 500_000
 _POSITIONS_OF_AN_ENCODER = 30_000
-_ONE_IN = 5
 
 
 def with_novelty(fit: Fit, data: Prepared) -> Fit:
-    """It needs rows that the weights never saw."""
+    """Let the model tell novel rows, and settle which of its answers are accepted."""
+    fit = _with_detector(fit, data)
+    if fit.metrics["valid"] and any(map(abstains, fit.model.problems.values())):
+        return _without_novel_answers(fit, data)
+    return fit
+
+
+def _with_detector(fit: Fit, data: Prepared) -> Fit:
+    """Outline the training rows, and scale distances by rows that the weights never saw."""
     model, words, vectors = fit.model, None, None
-    if fit.metrics.get("validated_on") == "train" or not fit.valid.sample:
+    if fit.metrics.get("validated_on") == "train" or not (chunks := list(fit.valid.chunks)):
         return fit
 
-    def held_out(rows: Rows) -> Array:
-        """Answers that are out of fold will do, but the outline must leave some rows out too."""
-        return (input_keys(rows) % _ONE_IN == 0) | data.holds_out
-
     step = -(-len(data.valid.sizes) // _MOST_EXAMPLES)
+    # Answers that are out of fold will do, but the outline must leave some rows out too.
+    is_held_out = data.split.folds[data.split.roles == TRAIN] == 0
+
+    def validated() -> Iterator[tuple[Rows, Answered, Array]]:
+        start = 0
+        for answered in chunks:
+            rows = answered.rows()
+            held = is_held_out[start : (start := start + len(rows))]
+            yield rows, answered, np.ones(len(rows), bool) if data.holds_out else held
+
     if not data.holds_out:
         known, parts = KnownWords(), []
-        for rows, answered in _validated(fit, data):
-            known.add(rows[others := np.flatnonzero(~held_out(rows))])
+        for rows, answered, held in validated():
+            known.add(rows[others := np.flatnonzero(~held)])
             parts.append(model.outline_vectors(answered.decoded, others[::step]))
         words, vectors = known.bits, _joined(parts)
     elif not model.config.retrieves:  # whose search tells how near a row is
-        has_embedding = EMBEDDING in fit.valid.sample[0][1].decoded
+        has_embedding = EMBEDDING in chunks[0].decoded
         words, vectors = data.known_words, _training_vectors(model, data, has_embedding)
     centroids = None if vectors is None or not len(vectors) else centroids_of(vectors)
     outline = Novelty(words, centroids, Signs(None, None))
     outlined, signs, count = replace(model, novelty=outline), [], 0
-    for rows, answered in _validated(fit, data):
-        if len(some := np.flatnonzero(held_out(rows))[::step]):
+    for rows, answered, held in validated():
+        if len(some := np.flatnonzero(held)[::step]):
             signs.append(outlined.signs(rows, answered.decoded, some))
             count += len(some)
     if count < FEWEST_HELD_OUT:
         return fit
     novelty = outline.beside(Signs(*(_joined(list(own)) for own in zip(*signs, strict=True))))
-    fit = fit._replace(model=replace(model, novelty=novelty))
-    return _without_novel_answers(fit, data) if any(map(abstains, model.problems.values())) else fit
-
-
-def _validated(fit: Fit, data: Prepared) -> Iterator[tuple[Rows, Answered]]:
-    """Each chunk with its rows. Those past the sample are read again."""
-    chunks, sample = list(fit.valid.chunks), fit.valid.sample
-    yield from sample
-    if chunks[len(sample) :]:
-        tables = islice(data.valid.tables(), len(sample), None)
-        yield from zip(map(data.valid.parse, tables), chunks[len(sample) :], strict=True)
+    return fit._replace(model=replace(model, novelty=novelty))
 
 
 def _without_novel_answers(fit: Fit, data: Prepared) -> Fit:
     """Novel rows are not accepted, so the threshold and the scores must do without them."""
     model, valid = fit.model, fit.valid
-    chunks = [
-        own._replace(familiar=model.familiar(rows, own.decoded))
-        for rows, own in _validated(fit, data)
-    ]
-    sample = [(rows, own) for (rows, _), own in zip(valid.sample, chunks, strict=False)]
-    valid = replace(valid, chunks=chunks, sample=sample)
-    model = replace(model, calibration=calibrate(valid))
+    chunks = [a._replace(familiar=model.familiar(a.rows(), a.decoded)) for a in valid.chunks]
+    valid = replace(valid, chunks=chunks)
+    if model.novelty:
+        model = replace(model, calibration=calibrate(valid))
     keep_nan, metrics = "loss" in fit.metrics["valid"], dict(fit.metrics)
     metrics["valid"] = score(valid, model.calibration, keep_nan=keep_nan)
     if "monitor" in metrics:

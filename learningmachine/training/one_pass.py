@@ -12,7 +12,14 @@ from learningmachine.pipeline.indexing import indexed
 from learningmachine.pipeline.linear import LinearPredictor
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import Plan
-from learningmachine.pipeline.scores import Predictions, Scores, calibrate, describe_scores, score
+from learningmachine.pipeline.scores import (
+    Predictions,
+    Scores,
+    calibrate,
+    describe_scores,
+    provisional,
+    score,
+)
 from learningmachine.storage.run_folder import RunFolder
 from learningmachine.training.callbacks import (
     Callback,
@@ -58,10 +65,12 @@ class OnePassFitter:
         steps: int = 0,
     ) -> dict[str, Any]:
         """Score and `store` a model under the callbacks, and return its metrics."""
-        scores: Scores = score(valid, model.calibration, keep_nan=False) if valid.chunks else {}
+        scores: Scores = {}
+        if valid.chunks:
+            scores = provisional(score(valid, model.calibration, keep_nan=False))
         seconds = time.perf_counter() - self._began
         monitor = {
-            name: score(model.predictions(own), model.calibration, keep_nan=False)
+            name: provisional(score(model.predictions(own), model.calibration, keep_nan=False))
             for name, own in data.monitored.items()
         }
         record = Validated(

@@ -1,12 +1,14 @@
 """Everything that is read and checked before the first step."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -29,9 +31,11 @@ from learningmachine.pipeline.distillation import taught_by
 from learningmachine.pipeline.novelty import KnownWords
 from learningmachine.pipeline.plan import Plan
 from learningmachine.pipeline.processor import Processor, States
+from learningmachine.pipeline.seen_rows import SeenRows
+from learningmachine.pipeline.split import SPLIT, Split
 from learningmachine.problems.capabilities import Calibrated, Described
 from learningmachine.problems.metrics.metric import metrics_of
-from learningmachine.storage.cache import cached
+from learningmachine.storage.cache import cached, found
 from learningmachine.storage.model_folder import (
     files_in,
     load_processor,
@@ -46,6 +50,7 @@ from learningmachine.training.data_sets import (
     UNLABELLED,
     VALID,
     Key,
+    Precedents,
     build_sets,
 )
 from learningmachine.training.tracking import import_mlflow
@@ -68,6 +73,11 @@ class Setup:
     digests: dict[Key, str]
     settled: States
     """Those of the featurizers of a run that is resumed."""
+    precedents: Precedents
+
+    def keeping(self, split: Split | Literal["old"] | None) -> "Setup":
+        """Return the setup of a run that must hold out the same rows as an earlier one."""
+        return replace(self, precedents=replace(self.precedents, split=split))
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,11 @@ class Prepared:
     labels: CachedDataset | None = None
     unlabelled: CachedDataset | None = None
     """For `few_shot`, as the `labels` in words are."""
+
+    @cached_property
+    def split(self) -> Split:
+        """The role of each row of `data.train`."""
+        return Split.load(self.entries[0])
 
     @property
     def known_words(self) -> Array:
@@ -177,7 +192,11 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
         with located(config.where("training", "teacher")):
             taught_by(load_processor(find_model(cfg.teacher.model))[1], unfitted)
         digests[TEACHER] = digest_of(files_in(cfg.teacher.model))
-    return Setup(plan, unfitted, earlier, digests, settled or {})
+    if not earlier and config.earlier_model:
+        earlier_rows = load_processor(find_model(config.earlier_model))[1].seen
+    else:
+        earlier_rows = earlier.seen if earlier else SeenRows()
+    return Setup(plan, unfitted, earlier, digests, settled or {}, Precedents(earlier_rows))
 
 
 def prepare(setup: Setup, cache: Path) -> Prepared:
@@ -185,26 +204,39 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     built: list[Path] = []
 
     def fit(unfitted: Processor, chunks: Iterable[Rows]) -> Processor:
-        return unfitted.fit(chunks, setup.earlier, setup.settled)
+        may_forget = setup.plan.config.training.forget_labels
+        return unfitted.fit(chunks, None if may_forget else setup.earlier, setup.settled)
 
     def build(folder: Path) -> None:
         built.append(folder)
+        config, words = setup.plan.config, KnownWords()
         with log_held_back() as lines:
-            processor, numbers = build_sets(
-                setup.plan.config, setup.unfitted, fit, folder, words := KnownWords()
+            processor, split, numbers = build_sets(
+                config, setup.unfitted, fit, folder, words, setup.precedents
             )
         np.save(folder / _WORDS, words.bits)
+        (folder / SPLIT).write_bytes(split.as_bytes())
         save_arrays(folder / _VECTORS, processor.vectors)
-        findings = processor.states | {"sets": numbers, "log": lines}
-        (folder / _FINDINGS).write_text(json.dumps(findings), encoding="ascii")
+        findings = {"sets": numbers, "log": lines, "seen": processor.seen.as_json()}
+        (folder / _FINDINGS).write_text(json.dumps(processor.states | findings), encoding="ascii")
 
-    entry = cached(cache, _cache_key(setup), build)
+    key, kept = _cache_key(setup), setup.precedents.split
+    if isinstance(kept, Split):
+        # A resumed run finds the entry that it began with, which no kept split was a part of.
+        if not (
+            (usual := found(cache, key)) and np.array_equal(Split.load(usual).roles, kept.roles)
+        ):
+            key["split"] = hashlib.sha256(kept.roles.tobytes()).hexdigest()
+    elif kept:
+        key["split"] = kept
+    entry = cached(cache, key, build)
     findings = json.loads((entry / _FINDINGS).read_bytes())
     if not built:
         log.info("The data is encoded already, in %s", entry)
     for level, line in findings["log"]:
         log.log(level, "%s", line)
     processor = setup.unfitted.restored(findings, safetensors.numpy.load_file(entry / _VECTORS))
+    processor = replace(processor, seen=SeenRows.from_json(findings["seen"]))
     sets = {tuple(key): CachedDataset(entry / str(n), processor) for n, key in findings["sets"]}
     monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
     train = sets[TRAIN]
@@ -239,23 +271,30 @@ def validation_tables(run: Path, processor: Processor) -> list[Table]:
 
 def _sources(config: Config) -> dict[Key, Files]:
     data = config.data
+    others: dict[Key, Files | None]
     others = {UNLABELLED: data.unlabelled, CANDIDATES: data.candidates, EXCLUDE: data.exclude}
+    if data.unlabelled:
+        others |= {("unscored", str(n)): files for n, files in enumerate(config.unscored_sets)}
     return data.labelled_sets | {key: files for key, files in others.items() if files}
 
 
-def _cache_key(setup: Setup) -> Any:
+def _cache_key(setup: Setup) -> dict[str, Any]:
     """All that the encoded data follows from, this code included."""
     config, unfitted = setup.plan.config, setup.unfitted
     packages = (learningmachine.data, learningmachine.pipeline, learningmachine.problems)
     code = sorted(path for package in packages for path in Path(*package.__path__).rglob("*.py"))
     options = [option for own in unfitted.featurizers.values() for option in vars(own).values()]
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
+    solver = config.training.solver
+    is_split = solver or config.data.fold or not config.data.valid
     return {
         "code": digest_of([*code, Path(__file__), Path(data_sets.__file__), *config.plugins]),
         "contents": list(setup.digests.items()),
         "names": list(map(name_of, _sources(config).values())),
         "reading": as_plain(replace(config.data, predict=None, cache=None)),
-        "seed": None if config.data.valid and not config.data.fold else config.training.seed,
+        "seed": config.training.seed if is_split else None,
+        "folds": solver and solver.folds,
+        "refits": [config.refits, any(partner.config.refits for partner in config.partners)],
         "sample": config.training.sample < 1 and [config.training.sample, config.training.seed],
         "learning": [config.is_few_shot, config.only_indexes],
         "inputs": as_plain(config.inputs),
@@ -267,4 +306,6 @@ def _cache_key(setup: Setup) -> Any:
         "tokenizers": unfitted.tokenizers,
         "files": digest_of(files),
         "earlier": setup.earlier and setup.earlier.states,
+        "earlier rows": setup.precedents.earlier_rows.as_json(),
+        "forgets": config.training.forget_labels,
     }

@@ -25,6 +25,7 @@ from learningmachine.training.trainer import Trainer
 _NETWORK = "network"
 _OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
 _SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
+_DATA_DEFAULTS = {"group_by", "keep_seen", "empty_lists"}
 _PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,10 @@ def continued(config: Config, stored: Config, earlier: dict[str, str], blend: li
         config = replace(config, partners=tuple(_partner(config, own) for own in blend))
     changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
     kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
+    unwritten = _DATA_DEFAULTS - config.given["data"].keys()
     return dataclasses.replace(
         config,
+        data=replace(config.data, **{key: getattr(stored.data, key) for key in unwritten}),
         inputs=stored.inputs,
         targets=stored.targets,
         architecture=[

@@ -14,10 +14,12 @@ from learningmachine.config.training_section import CheckpointsSection
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, located
 from learningmachine.pipeline.plan import Plan, plan_of
-from learningmachine.pipeline.scores import describe_scores
+from learningmachine.pipeline.scores import describe_scores, provisional
+from learningmachine.pipeline.split import Split
 from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training.callbacks import Callback
 from learningmachine.training.concluding import conclude, monitored, tested
+from learningmachine.training.data_findings import with_data_findings
 from learningmachine.training.distributed import DistContext
 from learningmachine.training.fit import Fit, blended, within_its_size
 from learningmachine.training.novelty_fitting import store_novelty, with_novelty
@@ -41,12 +43,14 @@ class Start:
     """What to do about an earlier run. `resume` is true, or the name of a checkpoint.
 
     `log` is the file for the log, from the run's folder. A `trial` ends with its validation.
+    A blend's further member gets the `split` of the first.
     """
 
     force: bool = False
     resume: bool | str = False
     log: Path | None = LOG
     trial: bool = False
+    split: Split | None = None
 
     def __post_init__(self) -> None:
         if self.force and self.resume:
@@ -71,6 +75,8 @@ def train(
     check_before_reading(plan)
     RunFolder(config.output, start.log).check(config)
     try_out_settings(config)
+    if not start.resume:  # a checkpoint has what was found when its run began
+        plan = plan_of(config := with_data_findings(config))
     with _launch(config, start, devices) as dist:
         return train_in_process(plan, dist, start, callbacks)
 
@@ -80,13 +86,16 @@ def as_trial(config: Config, output: Path, cache: Path) -> Config:
     data = replace(config.data, test=None, monitor=None, cache=config.data.cache or cache)
     quiet = replace(config.training, report=False, mlflow=False, test_each_best=False)
     training = replace(quiet, checkpoints=CheckpointsSection(every_epochs=None))
-    return replace(config, data=data, training=training, output=output)
+    kept = data.labelled_sets
+    unscored = [files for key, files in config.data.labelled_sets.items() if key not in kept]
+    unscored += config.unscored_sets
+    return replace(config, data=data, training=training, output=output, unscored_sets=(*unscored,))
 
 
-def trial(config: Config, callbacks: Sequence[Callback] = ()) -> Fit:
+def trial(config: Config, callbacks: Sequence[Callback] = (), split: Split | None = None) -> Fit:
     """Train a config from `as_trial`, with its log only in its own folder."""
     with log_held_back():
-        return train(config, Start(force=True, trial=True), 1, callbacks)
+        return train(config, Start(force=True, trial=True, split=split), 1, callbacks)
 
 
 def try_out_settings(config: Config) -> None:
@@ -139,6 +148,8 @@ def train_in_process(
             )
         fitter = _fitter(plan.config, dist, folder, start, callbacks)
         setup = fitter.set_up(plan)
+        if start.split:
+            setup = setup.keeping(start.split)
         for partner in setup.plan.config.partners:  # a mistake in one must not wait for its turn
             set_up(plan_of(partner.config))
         dist.barrier()  # no other process writes to the cache before the main one has agreed
@@ -147,7 +158,7 @@ def train_in_process(
         is_remade = bool(config.partners or config.training.megabytes)
         # A callback's `on_end` must find the new model in the run's folder.
         folder.finishes_late = is_remade and not (callbacks or config.training.callbacks)
-        fit = with_novelty(fitter.fit(data), data)
+        fit = with_novelty(fitter.fit(data), data)._replace(split=data.split)
         dist.broadcast(lambda: store_novelty(fit))
         if is_remade:
             # The other processes wait, since they hold only the network that they trained.
@@ -196,11 +207,11 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
                 targets=fit.model.processor.targets,
             )
             own = as_trial(own, Path(scratch, str(number)), folder.cache)
-            fits.append(trial(own))
-            log.info("  valid %s", describe_scores(fits[-1].metrics["valid"]))
+            fits.append(trial(own, split=fit.split))
+            log.info("  valid %s", describe_scores(provisional(fits[-1].metrics["valid"])))
         fit = blended(fits, [1, *(partner.weight for partner in config.partners)], names)
         folder.assemble_model(fit.model, [own.folder for own in fits])
-    log.info("The blend: valid %s", describe_scores(fit.metrics["valid"]))
+    log.info("The blend: valid %s", describe_scores(provisional(fit.metrics["valid"])))
     return fit
 
 

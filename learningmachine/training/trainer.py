@@ -18,7 +18,7 @@ from learningmachine.pipeline.cached_dataset import CachedDataset
 from learningmachine.pipeline.indexing import indexed
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import Plan
-from learningmachine.pipeline.scores import Predictions, Scores, calibrate, score
+from learningmachine.pipeline.scores import Predictions, Scores, calibrate, provisional, score
 from learningmachine.training.batches import Batches, MicroBatch
 from learningmachine.training.callbacks import (
     EpochEnded,
@@ -217,7 +217,7 @@ class Trainer:
             predictions = self.model.predictions(data.valid, self.dist.map).kept()
             if data.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))
-            valid = score(predictions, self.model.calibration)
+            valid = provisional(score(predictions, self.model.calibration), stopping.metric)
             if best := stopping.is_new_best(valid):
                 self.best_predictions = predictions
             record = Validated(
@@ -233,7 +233,8 @@ class Trainer:
             yield record
 
     def _score(self, rows: CachedDataset) -> Scores:
-        return score(self.model.predictions(rows, self.dist.map), self.model.calibration)
+        predictions = self.model.predictions(rows, self.dist.map)
+        return provisional(score(predictions, self.model.calibration))
 
     def _check_weights(self) -> None:
         """Before they are scored or stored: see that they are sound, and alike in all processes."""

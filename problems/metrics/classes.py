@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.arrays import Array, Ragged
-from learningmachine.problems.metrics.metric import joined, kept, metric, ratio
+from learningmachine.problems.metrics.metric import every_row, joined, kept, metric, ratio
 from learningmachine.problems.problem import Outcome
 
 _BANDS = 15
@@ -68,21 +68,35 @@ RATES: dict[str, Callable[[Tally], Any]] = {
 }
 
 
+_CASES: dict[str, Callable[[Tally], Any]] = {
+    "precision": lambda counts: counts.predicted,
+    "recall": lambda counts: counts.gold,
+    "f1": lambda counts: (counts.gold + counts.predicted) / 2,
+}
+
+
 def _register_averages(name: str, rate: Callable[[Tally], Any]) -> None:
-    @metric(name, _ROWS, tally, of_one_class=True)
+    cases = _CASES[name]
+
+    def cases_of_a_mean(counts: Tally) -> Any:
+        """The rarest classes decide how far a mean over the classes can be trusted."""
+        sizes = np.maximum(cases(counts)[counts.gold + counts.predicted > 0], 1)
+        return len(sizes) ** 2 / (1 / sizes).sum()
+
+    @metric(name, _ROWS, tally, of_one_class=True, cases=lambda c, n: cases(c.of_class(n)))
     def of_one_class(counts: Tally, number: int) -> Any:
         return rate(counts.of_class(number))
 
-    @metric(f"micro_{name}", _ROWS_OR_TOKENS, tally)
+    @metric(f"micro_{name}", _ROWS_OR_TOKENS, tally, cases=lambda c: cases(c.pooled()))
     def micro(counts: Tally) -> Any:
         return rate(counts.pooled())
 
-    @metric(f"macro_{name}", _ROWS_OR_TOKENS, tally)
+    @metric(f"macro_{name}", _ROWS_OR_TOKENS, tally, cases=cases_of_a_mean)
     def macro(counts: Tally) -> Any:
         occurs = counts.gold + counts.predicted > 0
         return ratio(rate(counts)[occurs].sum(), occurs.sum())
 
-    @metric(f"weighted_{name}", _ROWS_OR_TOKENS, tally)
+    @metric(f"weighted_{name}", _ROWS_OR_TOKENS, tally, cases=lambda c: c.gold.sum())
     def weighted(counts: Tally) -> Any:
         return ratio(rate(counts) @ counts.gold, counts.gold.sum())
 
@@ -91,7 +105,7 @@ for _name, _rate in RATES.items():
     _register_averages(_name, _rate)
 
 
-@metric("accuracy", _SINGLE, tally)
+@metric("accuracy", _SINGLE, tally, cases=every_row)
 def accuracy(counts: Tally) -> Any:
     """The share of rows or tokens that are right."""
     return counts.hits.sum() / counts.gold.sum()
@@ -101,13 +115,13 @@ def _wholly_right(outcome: Outcome) -> Array:
     return np.array([(outcome.gold == outcome.predicted).all(axis=1).sum(), len(outcome.gold)])
 
 
-@metric("accuracy", ["multi_label"], _wholly_right)
+@metric("accuracy", ["multi_label"], _wholly_right, cases=every_row)
 def subset_accuracy(counts: Array) -> Any:
     """The share of rows whose labels are all right."""
     return counts[0] / counts[1]
 
 
-@metric("mcc", _SINGLE, tally)
+@metric("mcc", _SINGLE, tally, bounds=(-1, 1))
 def matthews_correlation(counts: Tally) -> Any:
     """Matthews' correlation coefficient, for any number of classes."""
     gold, predicted = counts.gold.astype(float), counts.predicted.astype(float)
@@ -124,7 +138,14 @@ def _overconfidence(outcome: Outcome) -> Array:
     return np.append(excess, len(bands))
 
 
-@metric("ece", ["classification"], _overconfidence, higher_is_better=False, streams=False)
+@metric(
+    "ece",
+    ["classification"],
+    _overconfidence,
+    higher_is_better=False,
+    streams=False,
+    is_biased=True,
+)
 def expected_calibration_error(sums: Array) -> Any:
     """How far confidence is from accuracy, on average, in equally wide bands of confidence."""
     return np.abs(sums[:-1]).sum() / sums[-1]
@@ -138,32 +159,47 @@ def _accepted(outcome: Outcome) -> Array:
     return np.array([len(outcome.gold), outcome.accepted.sum(), right.sum()])
 
 
-@metric("coverage", ["classification", "retrieval"], _accepted, streams=False)
+@metric("coverage", ["classification", "retrieval"], _accepted, streams=False, cases=every_row)
 def coverage(counts: Array) -> Any:
     """The share of rows that are accepted."""
     return counts[1] / counts[0]
 
 
-@metric("accepted_precision", ["classification", "retrieval"], _accepted, streams=False)
+@metric(
+    "accepted_precision",
+    ["classification", "retrieval"],
+    _accepted,
+    streams=False,
+    cases=lambda c: c[1],
+)
 def accepted_precision(counts: Array) -> Any:
     """The share of the accepted rows that are right."""
     return counts[2] / counts[1]
 
 
-@metric("auc", _ROWS, kept, of_one_class=True)
+def _positives(outcomes: list[Outcome], number: int) -> Array:
+    gold = (outcome.gold for outcome in outcomes)
+    return np.concatenate([ids == number if ids.ndim == 1 else ids[:, number] for ids in gold])
+
+
+def _rows_of_the_rarer_side(outcomes: list[Outcome], number: int) -> int:
+    positive = _positives(outcomes, number)
+    return int(min(positive.sum(), (~positive).sum()))
+
+
+@metric("auc", _ROWS, kept, of_one_class=True, cases=_rows_of_the_rarer_side)
 def auc(outcomes: list[Outcome], number: int) -> float:
     """The area under the ROC curve of one class against the rest."""
     from sklearn.metrics import roc_auc_score  # slow to import, and most runs do without
 
-    gold = (outcome.gold for outcome in outcomes)
-    positive = np.concatenate([ids == number if ids.ndim == 1 else ids[:, number] for ids in gold])
+    positive = _positives(outcomes, number)
     scores = np.concatenate([outcome.probabilities[:, number] for outcome in outcomes])
     if positive.all() or not positive.any() or np.isnan(scores).any():
         return math.nan
     return float(roc_auc_score(positive, scores))
 
 
-@metric("macro_auc", _ROWS, kept)
+@metric("macro_auc", _ROWS, kept, cases=every_row)
 def macro_auc(outcomes: list[Outcome]) -> float:
     """The mean of `auc` over the classes for which it is defined."""
     areas = [auc(outcomes, number) for number in range(outcomes[0].probabilities.shape[1])]
@@ -196,9 +232,16 @@ def offset_tally(outcome: Outcome) -> Tally:
     return Tally(*(np.array([len(spans)]) for spans in (gold & predicted, gold, predicted)))
 
 
+def _of_all_classes(function: Callable[[Tally], Any], counts: Tally) -> Any:
+    return function(counts.pooled())
+
+
 for _name, _rate in RATES.items():
     for _kind, _tally in (("tagging", span_tally), ("spans", offset_tally)):
-        metric(f"span_{_name}", [_kind], _tally)(lambda counts, rate=_rate: rate(counts.pooled()))
+        _spans = functools.partial(_of_all_classes, _CASES[_name])
+        metric(f"span_{_name}", [_kind], _tally, cases=_spans)(
+            functools.partial(_of_all_classes, _rate)
+        )
 
 
 def best_recall_bias(tallies_at: Callable[[float], list[Tally]], biases: Sequence[float]) -> float:

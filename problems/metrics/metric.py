@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.errors import UserError, import_extra, located, quoted, suggest
+from learningmachine.errors import UserError, import_extra, listed, located, quoted, suggest
 from learningmachine.problems.capabilities import Labelled, Selective
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.registry import METRICS
@@ -17,7 +17,7 @@ from learningmachine.registry import METRICS
 Statistic = Callable[[Outcome], Any]
 Score = TypeVar("Score", bound=Callable[..., Any])
 
-_OF_ABSTAINING = ("coverage", "accepted_precision")
+OF_ABSTAINING = ("coverage", "accepted_precision")
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,22 @@ class Metric:
     """Whether it is reported for the batches of training too."""
     needs: tuple[str, str] | None = None
     """An optional package, and the extra that installs it."""
+    cases: Callable[..., Any] | None = None
+    """For a share from 0 to 1: takes what `score` takes, and counts what it is a share of."""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The range of any other score."""
+    is_biased: bool = False
+    """Whether noise only ever adds to it, so that it gets no interval."""
 
     @property
     def bounded(self) -> bool:
         """Whether it streams in memory that does not grow with the rows."""
         return self.streams and self.statistic is not kept
+
+
+def every_row(*_: Any) -> float:
+    """Stand for the `cases` of a share to which every row adds."""
+    return math.inf
 
 
 def metric(
@@ -65,7 +76,12 @@ def find_metric(name: str, kind: str) -> Metric:
     """Look a metric up, or say which there are."""
     metrics, (base, at, _) = metrics_for(kind), name.partition("@")
     if base not in metrics:
-        raise UserError(f"{quoted(base)} is no metric for {kind}. {suggest(base, metrics)}")
+        kinds = [key.partition("/")[0] for key in METRICS if key.partition("/")[2] == base]
+        # A metric of another problem is no slip of the pen.
+        fix = f"It is for {' and '.join(kinds)}. Choose from {listed(metrics, 40)}."
+        raise UserError(
+            f"{quoted(base)} is no metric for {kind}. {fix if kinds else suggest(base, metrics)}"
+        )
     if needs := metrics[base].needs:
         import_extra(*needs, f"The metric {base}")
     if at and not metrics[base].of_one_class:
@@ -79,8 +95,8 @@ def metrics_of(problem: Problem) -> dict[str, Metric]:
     with located(problem.target.metrics_place):
         names = cfg.metrics or problem.default_metrics()
         abstains = isinstance(problem, Selective) and problem.abstains
-        metrics = {n: find_metric(n, problem.kind) for n in [*names, *_OF_ABSTAINING * abstains]}
-        for name in () if abstains else set(names).intersection(_OF_ABSTAINING):
+        metrics = {n: find_metric(n, problem.kind) for n in [*names, *OF_ABSTAINING * abstains]}
+        for name in () if abstains else set(names).intersection(OF_ABSTAINING):
             raise UserError(f"{name} is about accepted rows. Give the target a `min_precision`.")
         for name, found in metrics.items():
             if found.by_group and not cfg.group_by:
@@ -147,12 +163,16 @@ class MetricCollection:
         """The scores so far. One that is undefined for these rows is NaN."""
         if not self.totals:
             return dict.fromkeys(self.metrics, math.nan)
-        totals = dict(zip(self._statistics, self.totals, strict=True))
+        return {name: self._apply(found.score, name) for name, found in self.metrics.items()}
+
+    def cases(self) -> dict[str, float]:
+        """Return, for each metric that is a share, how many things it is a share of."""
+        return {n: self._apply(found.cases, n) for n, found in self.metrics.items() if found.cases}
+
+    def _apply(self, function: Callable[..., Any], name: str) -> float:
+        total = self.totals[self._statistics.index(self.metrics[name].statistic)]
         with np.errstate(divide="ignore", invalid="ignore"):
-            return {
-                name: float(found.score(totals[found.statistic], *self._arguments[name]))
-                for name, found in self.metrics.items()
-            }
+            return float(function(total, *self._arguments[name]))
 
 
 def score_of(outcomes: Iterable[Outcome], board: MetricCollection) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.text.ngrams import keys_of
-from learningmachine.problems.metrics.metric import metric
+from learningmachine.problems.metrics.metric import every_row, metric
 from learningmachine.problems.problem import Outcome
 
 _DEPTH = 10
@@ -51,7 +51,7 @@ def _ranks(outcome: Outcome) -> Ranks:
 
 
 def _register(name: str, of_questions: Callable[[ByQuestion], Array]) -> None:
-    @metric(name, ["retrieval"], _ranks, streams=False)
+    @metric(name, ["retrieval"], _ranks, streams=False, cases=every_row)
     def mean(ranks: Ranks) -> float:
         return float(np.average(of_questions(ranks.by_question), weights=ranks.by_question.times))
 

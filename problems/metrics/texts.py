@@ -10,7 +10,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.errors import import_extra
-from learningmachine.problems.metrics.metric import kept, metric
+from learningmachine.problems.metrics.metric import every_row, kept, metric
 from learningmachine.problems.problem import Outcome
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -41,13 +41,13 @@ def _sums(outcome: Outcome) -> Array:
     return np.array([len(pairs), exact, sum(answer_f1(*pair) for pair in pairs)], dtype=float)
 
 
-@metric("em", ["mrc"], _sums)
+@metric("em", ["mrc"], _sums, cases=every_row)
 def exact_match(sums: Array) -> Any:
     """The share of answers that are right but for case, punctuation and articles."""
     return sums[1] / sums[0]
 
 
-@metric("f1", ["mrc"], _sums)
+@metric("f1", ["mrc"], _sums, cases=every_row)
 def f1(sums: Array) -> Any:
     """The mean of `answer_f1`."""
     return sums[2] / sums[0]
@@ -83,19 +83,21 @@ def _edit_distance(first: Sequence[Any], second: Sequence[Any]) -> int:
     return costs[-1]
 
 
-@metric("exact_match", _KINDS, _matches)
+@metric("exact_match", _KINDS, _matches, cases=every_row)
 def whole_sequence_match(sums: Array) -> Any:
     """The share of rows in which every token is right."""
     return sums[0] / sums[1]
 
 
-@metric("token_error_rate", _KINDS, _edits, higher_is_better=False, streams=False)
+@metric(
+    "token_error_rate", _KINDS, _edits, higher_is_better=False, streams=False, bounds=(0, np.inf)
+)
 def token_error_rate(sums: Array) -> Any:
     """Insertions, deletions and substitutions, per gold token."""
     return sums[0] / sums[1]
 
 
-@metric("perplexity", _KINDS, _surprise, higher_is_better=False)
+@metric("perplexity", _KINDS, _surprise, higher_is_better=False, bounds=(1, np.inf))
 def perplexity(sums: Array) -> Any:
     """The perplexity of each gold token, given those before it."""
     return np.exp(sums[0] / sums[1])

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
+from learningmachine.config.sections import Cutter
 from learningmachine.errors import import_extra
 
 # A no-break space joins, as its name says: corpora use it inside tokens such as "2 1/2".
@@ -54,11 +55,11 @@ def split_on_whitespace(text: str) -> list[str]:
     return text.split() if text.isascii() else _BETWEEN_WHITESPACE.findall(text)
 
 
-def tokenize(text: str, tokenizer: str | re.Pattern[str]) -> list[str]:
+def tokenize(text: str, tokenizer: str | Cutter) -> list[str]:
     """The tokens of a text, in order."""
+    if not isinstance(tokenizer, str):
+        return tokenizer.findall(text)
     match tokenizer:
-        case re.Pattern():
-            return tokenizer.findall(text)
         case "whitespace":
             return split_on_whitespace(text)
         case "prose":
@@ -75,12 +76,12 @@ def tokenize(text: str, tokenizer: str | re.Pattern[str]) -> list[str]:
             return _word_pattern(ascii_only=text.isascii()).findall(text)
 
 
-def cuts_at_spaces(tokenizer: str | re.Pattern[str]) -> bool:
+def cuts_at_spaces(tokenizer: str | Cutter) -> bool:
     """Whether no token holds ASCII whitespace, or depends on what stands beyond it."""
     return tokenizer in ("words", "prose", "fine", "whitespace")
 
 
-def tokenize_each(texts: list[str], tokenizer: str | re.Pattern[str]) -> Iterator[list[str]]:
+def tokenize_each(texts: list[str], tokenizer: str | Cutter) -> Iterator[list[str]]:
     """The tokens of each text. One plain word needs no pattern."""
     keeps_words = cuts_at_spaces(tokenizer)
     for text in texts:
@@ -88,7 +89,7 @@ def tokenize_each(texts: list[str], tokenizer: str | re.Pattern[str]) -> Iterato
         yield [text] if is_plain else tokenize(text, tokenizer)
 
 
-def token_offsets(text: str, tokenizer: str | re.Pattern[str]) -> list[tuple[int, int]]:
+def token_offsets(text: str, tokenizer: str | Cutter) -> list[tuple[int, int]]:
     """Where each token starts and stops in the text."""
     offsets, stop = [], len(text) - len(text.lstrip()) if tokenizer == "characters" else 0
     for token in tokenize(text, tokenizer):

@@ -71,7 +71,9 @@ def _losses_of(fits: Mapping[str, Fit]) -> Callable[[Weights], Array]:
     first = next(iter(fits.values()))
     target, problem = next(iter(first.model.problems.items()))
     assert isinstance(problem, Blendable)
-    every = max(1, len(first.valid.sample[0][0]) * len(list(first.valid.chunks)) // _MOST_ROWS)
+    every = max(
+        1, len(next(iter(first.valid.chunks)).rows()) * len(list(first.valid.chunks)) // _MOST_ROWS
+    )
     gold = [chunk.gold[target] for chunk in list(first.valid.chunks)[::every]]
     answers = {
         name: [

@@ -1,0 +1,109 @@
+"""Columns that group rows are found, and columns of categories are not taken for them."""
+
+import json
+import random
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from learningmachine import LearningMachine
+from learningmachine.config.loading import load_config
+from learningmachine.training.data_findings import with_data_findings
+from tests.scores.test_split import WORDS, random_text
+from tests.support import stored, write
+
+
+def documents(count=60, size=8):
+    """Each document has words of its own, and a label that its words say nothing of."""
+    chance = random.Random(0)
+    rows = []
+    for number in range(count):
+        words, label = chance.sample(WORDS, 6), chance.choice("abc")
+        rows += [(" ".join(chance.sample(words, 5)), label, number) for _ in range(size)]
+    return pd.DataFrame(rows, columns=["text", "label", "number"]).sample(frac=1, random_state=0)
+
+
+def found_in(rows, inputs=("text",), problem="classification"):
+    keys = {"problem": problem, "inputs": list(inputs), "target": "label"}
+    config = load_config(keys | {"data": {"train": write("rows.tsv", rows)}})
+    return with_data_findings(config).data.group_by
+
+
+@pytest.mark.parametrize("name", ["doc_id", "Thread", "customerId", "Vorgang", "src_id", "文档"])
+@pytest.mark.parametrize("spelling", ["{}", "file-{}.txt"])
+def test_a_column_of_documents_is_found_under_any_name(name, spelling):
+    rows = documents()
+    rows[name] = rows.pop("number").map(spelling.format)
+    assert found_in(rows.assign(id=range(len(rows)), language="en")) == [name]
+
+
+def test_documents_are_found_for_numbers_too():
+    rows = documents().rename(columns={"number": "origin"})
+    assert found_in(rows.assign(label=rows.origin % 7), problem="regression") == ["origin"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"label_name": lambda rows: rows.label * 2},
+        {"title": lambda rows: rows.label * 2},
+        {"user": lambda rows: rows.label * 2},
+        {"detail": lambda rows: rows.label + (rows.index % 4).astype(str)},
+        {"sub_category": lambda rows: rows.label + (rows.index % 20).astype(str)},
+        {"annotator_id": lambda rows: rows.index % 30},
+        {"store_id": lambda rows: rows.index % 31},
+        {"age": lambda rows: 18 + rows.index % 61},
+        {"price": lambda rows: rows.label.map(ord) + rows.index % 25 / 8},
+        {"customer_type": lambda rows: rows.index % 6},
+        {"user_id": lambda rows: np.where(rows.index % 4, "anonymous", rows.index)},
+    ],
+    ids=lambda column: next(iter(column)),
+)
+def test_other_columns_are_no_groups(column):
+    assert found_in(documents().drop(columns="number").assign(**column)) == []
+
+
+def test_the_long_text_of_a_pair_is_a_group_and_a_short_one_is_not():
+    chance = random.Random(0)
+    reviews = [random_text(chance) for _ in range(80)]
+    rows = [(text, aspect, chance.choice("ab")) for text in reviews for aspect in ("food", "staff")]
+    rows = pd.DataFrame(rows, columns=["text", "aspect", "label"])
+    assert found_in(rows, ["aspect", "text"]) == ["text"]
+
+
+def test_the_documents_of_a_conll_file_are_groups(cli):
+    chance = random.Random(0)
+    sentences = (f"{chance.choice(WORDS)} O\nAda B-PER\n{n} O\n\n" for n in range(120))
+    text = "".join("-DOCSTART- O\n\n" * (n % 4 == 0) + lines for n, lines in enumerate(sentences))
+    config = {"problem": "tagging", "inputs": ["text"], "target": "tags", "output": "run"}
+    config |= {"data": {"train": write("a.conll", text)}, "training": {"epochs": 1}}
+    assert '"-DOCSTART-" stay on one side' in cli("train", "--conf", write("m.json", config)).err
+    assert "12 validation rows in 3 groups" in open("run/report.html").read()  # noqa: SIM115
+    predicted = cli("predict", "--model", "run", "--data", "a.conll").out
+    assert "DOCSTART" not in predicted
+
+
+def test_by_default_the_score_is_that_of_new_documents(cli):
+    table = write("rows.tsv", documents(200, 5).rename(columns={"number": "doc_id"}))
+    trained = cli("train", "--data", table, "--target", "label", "--set", "template=linear")
+    assert 'same "doc_id" stay on one side' in trained.err
+    assert json.loads(trained.out)["valid"]["accuracy"] < 0.6
+    assert stored("runs/rows")["config"]["data"]["group_by"] == ["doc_id"]
+    flags = ["--set", "template=linear", "data.group_by=[]", "--force"]
+    mixed = cli("train", "--data", table, "--target", "label", *flags)
+    assert json.loads(mixed.out)["valid"]["accuracy"] > 0.85
+
+
+def test_sentences_of_real_paragraphs_validate_as_new_paragraphs_test(public_data):
+    sides = {"train": [], "test": []}
+    articles = json.loads(next((public_data / "xquad_en").glob("*.json")).read_bytes())["data"]
+    for article in articles:
+        for number, paragraph in enumerate(article["paragraphs"]):
+            about = {"doc_id": f"{article['title']}-{number}", "topic": article["title"]}
+            for text in re.split(r"(?<=[.!?]) +(?=[A-Z])", paragraph["context"]):
+                sides["train" if number < 3 else "test"].append(about | {"text": text})
+    config = {"problem": "classification", "inputs": ["text"], "target": "topic", "data": sides}
+    metrics = LearningMachine(config | {"template": "linear"}).train()
+    assert metrics["valid"]["accuracy"] == pytest.approx(metrics["test"]["accuracy"], abs=0.1)
