@@ -58,6 +58,18 @@ def test_a_later_key_of_training_does_no_harm():
     assert len(LearningMachine.load("model").predict([{"text": "play jazz"}])) == 1
 
 
+@pytest.mark.slow
+def test_a_run_from_before_splits_were_stored_keeps_its_split(cli):
+    """Its rows have copies and a `doc_id`, which a new run would keep together."""
+    shutil.copytree(HERE / "version_3" / "resumable_held_out", ".", dirs_exist_ok=True)
+    expected = json.loads(Path("resumed.json").read_bytes())
+    for epochs in (2, 3):  # the second time, from a checkpoint of today's format
+        resumed = cli("train", "--conf", "model.json", "--resume", "--set", f"training.epochs={epochs}")
+        assert "54 rows to train on, 6 to validate" in resumed.err
+    metrics = json.loads(resumed.out)
+    assert metrics["blend"][0]["valid"] == pytest.approx(expected["blend"][0]["valid"], abs=1e-4)
+
+
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 @pytest.mark.slow
 def test_a_stored_run_is_drawn_and_resumed(version, cli):

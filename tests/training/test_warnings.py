@@ -172,18 +172,31 @@ def test_curly_apostrophes_and_decimals_need_no_example(cli):
     assert predicted["tagged_tokens"][0] == "it ’s 3.50 ."
 
 
-def test_a_tagger_warns_of_raw_text(cli):
-    tokens, raw = CORPORA["treebank"]
-
-    def warnings(text, *flags):
-        rows = write("new.tsv", f"text\n{text}\n")
-        return cli("predict", "--model", "run", "--data", rows, "--entities", *flags).err
-
+@pytest.mark.parametrize(("tokens", "raw"), CORPORA.values(), ids=CORPORA)
+def test_by_default_each_row_is_taken_for_what_it_is(cli, tokens, raw):
     tagger_of(cli, tokens)
-    assert 'looks raw, as in "film,"' in warnings(raw)
-    assert not warnings(raw, "--tokenize") + warnings(tokens)
-    tagger_of(cli, raw)
-    assert not warnings(raw)
+    predicted = LearningMachine.load("run").predict([raw, tokens], entities=True)
+    assert list(predicted["tagged_tokens"]) == [tokens] * 2
+    assert predicted["prediction"][0] == predicted["prediction"][1]
+    assert len(predicted["prediction"][1].split()) == len(tokens.split())
+
+
+def test_text_that_is_known_to_be_tokenised_is_never_cut(cli):
+    tagger_of(cli, "Ada flew to Oslo , twice .")
+    machine, text = LearningMachine.load("run"), "Ada flew to Oslo, twice."
+    rows = [{"text": text.split()}, {"text": "Bo, too.", "slots": "B-X O"}, {"text": "Cy, too."}]
+    assert [len(tags.split()) for tags in machine.predict(rows)["prediction"]] == [5, 2, 4]
+    predicted = machine.predict([text], pretokenized=True)
+    assert len(predicted["prediction"][0].split()) == 5
+    assert "tagged_tokens" not in predicted
+    lines = write("new.conll", "\n".join(text.split()) + "\n")
+    assert len(machine.predict(lines)["prediction"][0].split()) == 5
+
+
+def test_the_members_of_a_blend_tag_the_same_tokens_of_raw_text():
+    member = {"architecture": [{"layer": "Embedding", "dim": 4}]}
+    (machine := LearningMachine(config_for("tagging", rows=40, blend=[member] * 2))).train()
+    assert len(machine.predict(["play jazz, please!"])["prediction"][0].split()) == 5
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def looks_raw(text: str, pattern: re.Pattern[str]) -> bool:
     return any(
         _has_a_mark(token, is_last=place == len(tokens)) and len(pattern.findall(token)) > 1
         for place, token in enumerate(tokens, 1)
-        if not token.isalnum()
+        if not token.isalnum() and "://" not in token  # an address may end in any mark
     )
 
 
