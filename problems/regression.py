@@ -55,7 +55,7 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
         squares = np.nan_to_num(values - np.nanmedian(values)) ** 2
         return {
             row: f"column {quoted(self.column)} holds {values[row]:g}, which outweighs all other"
-            " rows together. If it is a total or a slip, remove the row."
+            " rows together. If it is a slip, correct it."
             for row in np.flatnonzero(squares > _SWAMPING_SHARE * squares.sum()).tolist()
         }
 

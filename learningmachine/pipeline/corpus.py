@@ -10,6 +10,7 @@ from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
+from learningmachine.data.tables.empty_lists import UnreadRows
 from learningmachine.data.tables.reading import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
@@ -40,7 +41,8 @@ def read_labelled(
     mistakes, name, total = Mistakes(), name_of(source), 0
     labelled: Counter[str] = Counter()
     unseen: dict[str, set[str]] = defaultdict(set)
-    for table in read_tables(source, settings, processor.wanted(labels=True)):
+    unread = UnreadRows(_columns_in_doubt(processor, settings), settings.empty_lists)
+    for table in unread.unlabelled(read_tables(source, settings, processor.wanted(labels=True))):
         if table.faults and not len(table):
             mistakes.add(table.mistakes({}))
             continue
@@ -65,7 +67,8 @@ def read_labelled(
         column = quoted(problem.column)
         if not labelled[target] and not (problem.state and labelled.total()):
             raise UserError(f"{name}: column {column} is empty in every row. Fill in the labels.")
-        if (empty := total - labelled[target]) and not taught:
+        empty = total - labelled[target] - unread.counts[problem.column]
+        if empty > 0 and not taught:
             advice = problem.advice_on_empty if isinstance(problem, Checked) else ""
             log.warning(
                 "%s: column %s is empty in %s, left out of its loss and scores.%s",
@@ -73,6 +76,16 @@ def read_labelled(
             )
         if isinstance(problem, Labelled | Searching):
             warn_of_unseen(name, problem, unseen[target])
+
+
+def _columns_in_doubt(processor: Processor, settings: DataSection) -> list[str]:
+    """Return the targets' columns in which `[]` would teach "none", and may not mean it."""
+    return [
+        problem.column
+        for problem in processor.problems.values()
+        if problem.kind in ("spans", "multi_label") or settings.empty_lists == "unlabelled"
+        if not problem.target.cfg.options.get("empty_means_none")
+    ]
 
 
 def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, allowing: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from learningmachine.config.config import Config
+from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.tables.reading import files_of, format_of
 from learningmachine.errors import listed
 from learningmachine.pipeline.grouping import find_group_columns
@@ -42,8 +43,6 @@ def _class_names(config: Config, column: str) -> list[str] | None:
     first = files_of(config.data.train or [])[0]
     if format_of(first, config.data) != "parquet" or config.training.init_from:
         return None
-    from learningmachine.data.formats.parquet import class_names
-
     return class_names(first, column)
 
 

@@ -296,3 +296,71 @@ def test_an_optional_column_may_be_there_or_not_without_a_header(name, line):
     wanted = Wanted(["text"], ["label"], False, ["doc", "text", "elsewhere"])
     (read,) = read_tables(Path(write(name, f"{line}\n")), settings, wanted)
     assert (read.cells("text"), read.faults) == (["word"], [])
+
+
+def test_the_fasttext_export_of_doccano():
+    cells = [
+        " unread, so far ",
+        "__label__a one, two ",
+        '__label__a __label__b she said "no"\n\nand left __comment__check this',
+        "__label__b plain __comment__sure?",
+    ]
+    path = write("all.txt", pd.Series(cells).to_csv(index=False, header=False, lineterminator="\n"))
+    assert rows(path) == [
+        ("unread, so far", ""),
+        ("one, two", "a"),
+        ('she said "no"\n\nand left', ["a", "b"]),
+        ("plain", "b"),
+    ]
+    assert table(path).lines == [1, 2, 3, 6]
+
+
+def test_a_quote_in_fasttext_lines_swallows_no_row():
+    path = write("a.txt", '" so __label__a\n__label__b it is "\n" yes " __label__a\n')
+    assert rows(path) == [('" so', "a"), ('it is "', "b"), ('" yes "', "a")]
+
+
+@pytest.mark.parametrize("source", ["bot/data/*.yml", "bot/data", "bot"])
+def test_the_examples_are_picked_out_of_a_rasa_project(source):
+    write("bot/data/nlu.yml", RASA)
+    write("bot/data/rules.yml", 'version: "3.1"\nrules:\n- rule: greet\n  steps: []\n')
+    write("bot/data/stories.yml", "stories:\n")
+    write("bot/domain.yml", "intents: [no]\n")
+    tables = read_tables(Path(source), DataSection(), Wanted(["text"], ["intent"], True))
+    assert [cell for one in tables for cell in one.cells("intent")] == ["no", "no", "faq/hours"]
+
+
+def test_a_task_of_label_studio_reads_alike_whatever_the_others_hold():
+    def chose(*labels):
+        return task("a", result("topics", "choices", {"choices": list(labels)}))
+
+    tasks = [chose("late"), chose("lost, or stolen"), task("a", {"result": []}), task("a")]
+    alone = table(write("a.json", tasks)).cells("label")
+    assert alone == ["late", ["lost, or stolen"], [], None]
+    assert table(write("a.json", [*tasks, chose("late", "rude")])).cells("label")[:-1] == alone
+
+
+def test_what_is_not_read_of_label_studio_is_counted(caplog):
+    annotation = result("mood", "choices", {"choices": ["good"]})
+    annotation["result"].append({"type": "relation", "from_id": "a", "to_id": "b"})
+    rows(write("a.json", [task("a", *[annotation] * 3)] * 2))
+    (line,) = caplog.messages
+    assert "not read: 2 relations and 4 further annotations" in line
+
+
+def test_spans_in_the_paragraphs_of_label_studio():
+    turns = [{"author": "A", "text": "Is Ada in?"}, {"author": "B", "text": "🦊 Ada or Ada"}]
+    value = {"start": "1", "end": "1", "startOffset": 10, "endOffset": 13, "text": "Ada"}
+    marked = result("names", "paragraphlabels", value | {"paragraphlabels": ["PER"]})
+    span = {"start": 20, "end": 23, "text": "Ada", "label": "PER"}
+    assert rows(write("a.json", [task(turns, marked)])) == [("Is Ada in?\n🦊 Ada or Ada", [span])]
+
+
+def test_spans_in_the_hypertext_of_label_studio():
+    page = '<p title="AT&amp;T">AT&amp;T or <b>AT&amp;T</b></p>'
+    value = {"start": "/p[1]/b[1]/text()[1]", "startOffset": 0, "text": "AT&T", "labels": ["ORG"]}
+    placed = result("names", "labels", value | {"globalOffsets": {"start": 8, "end": 12}})
+    ((_, (span,)),) = rows(write("a.json", [task(page, placed)]))
+    assert (span["start"], span["text"]) == (page.rindex("AT"), "AT&amp;T")
+    (fault,) = table(write("a.json", [task(page, result("names", "labels", value))])).faults
+    assert "HyperText" in fault.reason

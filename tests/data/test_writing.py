@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from learningmachine import UserError
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reading import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writing import check_cells, write_file
 from tests.support import write
 
 PIECES = [
@@ -68,3 +69,22 @@ def test_an_output_appears_whole_or_not_at_all():
 def test_conll_has_a_token_a_line():
     write_file([table_of(text=["a b", "c"], tags=["O B", "O"], score=[0.5, 1])], Path("out.conll"))
     assert Path("out.conll").read_text() == "a\tO\t0.5\nb\tB\t0.5\n\nc\tO\t1\n\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "chunks", "message"),
+    [
+        ("a.xlsx", [{"text": ["a" * 32_768]}], "32,767 characters"),
+        ("a.xlsx", [{"text": ["\r" * 5000]}], "32,767 characters"),
+        ("a.xlsx", [{"text": ["a"] * 3}] * 2, "holds 6 rows"),
+        ("a.tsv", [{"text": ["a"]}, {"text": ["a"], "new": ["b"]}], "after the header"),
+    ],
+)
+def test_what_the_writer_would_refuse_is_refused_up_front(name, chunks, message, monkeypatch):
+    monkeypatch.setattr("learningmachine.data.formats.excel._MOST_ROWS", 6)
+    tables = [Table("", [*c], [*c.values()], [*range(len(c["text"]))]) for c in chunks]
+    for step in (check_cells, write_file):
+        with pytest.raises(UserError, match=message):
+            step(tables, Path(name))
+        step(tables, Path("a.jsonl"))
+        step([Table("", ["text"], [["a" * 32_767]], [1])], Path(name))

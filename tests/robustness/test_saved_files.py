@@ -100,11 +100,11 @@ def test_a_config_from_windows_is_as_clean(name, config, cli):
         assert cli(*command.split(), "--conf", name).status == 0
 
 
-def test_a_row_of_totals_is_named(cli):
+def test_a_number_that_outweighs_all_others_is_named(cli):
     rows = "".join(f"review {n};{n % 5},5\n" for n in range(40))
-    data = {"train": write("t.csv", f"review;stars\n{rows}Total;100\n")}
+    data = {"train": write("t.csv", f"review;stars\n{rows}A slip;450\n")}
     config = write("m.json", config_for("regression", data=data))
-    fault = 't.csv:42: column "stars" holds 100, which outweighs all other rows'
+    fault = 't.csv:42: column "stars" holds 450, which outweighs all other rows'
     assert fault in cli("train", "--conf", config).err
     assert fault in cli("check", "--conf", config).out
 

@@ -20,6 +20,8 @@ ONE_SENTENCE = "This file is one sentence: it has no blank lines. Put one after 
 _LONGEST_SENTENCE = 200
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905
 _CONLLU_NOT_A_WORD = re.compile(r"#|\d+[-.]\d+\t")  # comments, multiword ranges and empty nodes
+# In FEATS, DEPS and MISC, an underscore says that the word has none.
+_UNKNOWN_IF_UNDERSCORE = ("lemma", "upos", "xpos", "head", "deprel")
 _KEY_AND_VALUE = re.compile(r"# *\w[\w.:-]*( \w+)? *=( |$)")
 
 DOCUMENT = "-DOCSTART-"
@@ -49,6 +51,7 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
     else:
         header = _header(len(header), request)
     originals: dict[int, Original] = {}
+    targets = _conllu_targets(header, request)
 
     def rows() -> Iterator[Record]:
         lengths: list[int] = []
@@ -62,13 +65,32 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
             if not request.wanted.labels_required:
                 originals[tokens[0][0]] = original
             record = _row(tokens, len(header))
-            if added and not isinstance(record, Fault):
-                record[1].append(document)
+            if not isinstance(record, Fault):
+                for place in targets:
+                    if any(_is_unknown(fields, place) for _, fields in tokens):
+                        record[1][place] = ""
+                if added:
+                    record[1].append(document)
             yield record
         if request.wanted.inputs and len(lengths) == 1 and lengths[0] > _LONGEST_SENTENCE:
             log.warning("%s: %s", request.source, ONE_SENTENCE)
 
     return Sheet([*header, *added], rows(), originals=originals)
+
+
+def _conllu_targets(header: list[str], request: Request) -> list[int]:
+    """Return the places of the labels in which CoNLL-U's underscore means "not annotated"."""
+    is_conllu = request.format == "conllu" and len(header) == len(_CONLLU_COLUMNS)
+    if not (is_conllu and request.wanted.labels_required):
+        return []
+    labels = set(map(fold, request.wanted.labels))
+    places = map(_CONLLU_COLUMNS.index, _UNKNOWN_IF_UNDERSCORE)
+    return [place for place in places if fold(header[place]) in labels]
+
+
+def _is_unknown(fields: list[str], place: int) -> bool:
+    is_its_own_lemma = _CONLLU_COLUMNS[place] == "lemma" and fields[1] == "_"
+    return fields[place] == "_" and not is_its_own_lemma
 
 
 def _document_name(first_tokens: list[tuple[int, list[str]]], request: Request) -> str:

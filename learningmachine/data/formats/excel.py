@@ -77,19 +77,12 @@ def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
             return value
         if isinstance(value, datetime.datetime) and not value.tzinfo and value.year >= 1900:
             return value
-        text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
-        if len(text) > _MOST_CHARACTERS:
-            raise UserError(
-                f"{name}: a cell of Excel holds {_MOST_CHARACTERS:,} characters. Write .tsv."
-            )
-        cell = openpyxl.cell.WriteOnlyCell(page, text)
+        cell = openpyxl.cell.WriteOnlyCell(page, _escaped(value))
         cell.data_type = "s"
         return cell
 
     try:
-        for number, row in enumerate(rows):
-            if number == _MOST_ROWS:
-                raise UserError(f"{name}: a sheet of Excel holds {_MOST_ROWS:,} rows. Write .tsv.")
+        for row in within_limits(rows, name):
             page.append(list(map(cell_of, row)))
         page.close()
     except BaseException as error:
@@ -104,6 +97,24 @@ def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
         sheet.seek(-len(_END_OF_SHEET), io.SEEK_END)
         if sheet.read() != _END_OF_SHEET:  # lxml says nothing when its last write fails
             raise _no_room()
+
+
+def within_limits(rows: Iterable[Iterable[Any]], name: Path) -> Iterator[list[Any]]:
+    """Yield the rows, and refuse the first that a sheet cannot hold."""
+    for number, row in enumerate(map(list, rows)):
+        if number == _MOST_ROWS:
+            raise UserError(f"{name}: a sheet of Excel holds {_MOST_ROWS:,} rows. Write .tsv.")
+        for cell in row:
+            if isinstance(cell, str) and len(_escaped(cell)) > _MOST_CHARACTERS:
+                raise UserError(
+                    f"{name}: a cell of Excel holds {_MOST_CHARACTERS:,} characters, which is too"
+                    f" few for {quoted(cell)}. Write .tsv."
+                )
+        yield row
+
+
+def _escaped(value: Any) -> str:
+    return _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
 
 
 def _no_room() -> OSError:

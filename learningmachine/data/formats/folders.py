@@ -1,11 +1,13 @@
-"""Folders of texts: with a folder for each class, or with brat's `.ann` beside each `.txt`."""
+"""Folders of texts: with a folder for each class, brat's `.ann` files, or Rasa's YAML."""
 
 import logging
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from learningmachine.data.formats import rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.span_cells import Span, placed
 from learningmachine.data.tables.table import Fault
@@ -22,11 +24,15 @@ Read = Callable[[Path], str]
 
 
 def read_folder(folder: Path, request: Request, read: Read) -> Sheet:
-    """Each file becomes a row, numbered from 1. The column `file` has its path."""
+    """Make a row of each file, or of each of Rasa's examples, numbered from 1."""
     files = visible_files(folder)
     if annotations := [file for file in files if file.suffix == ".ann"]:
         header = request.names_for("text", "spans", "file")
-        return Sheet(header, _annotated(annotations, folder, read))
+        return Sheet(header, _annotated(annotations, folder, read), definite_lists=True)
+    yaml_files = (file for file in files if file.suffix.lower() in (".yml", ".yaml"))
+    if nlu_files := [file for file in yaml_files if rasa.has_nlu(read(file))]:
+        examples = _rasa_examples(nlu_files, request, read)
+        return Sheet(list(rasa.COLUMNS), examples, definite_lists=True)
     if not files:
         raise UserError(f"{folder}: this folder holds no file. Check the path.")
     if len(tables := [file for file in files if _NO_TEXTS.search(file.name)]) > len(files) / 2:
@@ -35,6 +41,18 @@ def read_folder(folder: Path, request: Request, read: Read) -> Sheet:
             f" several by a pattern, such as {tables[0].with_name('*' + tables[0].suffix)}."
         )
     return Sheet(request.names_for("text", "label", "file"), _classed(files, folder, request, read))
+
+
+def _rasa_examples(files: list[Path], request: Request, read: Read) -> Iterator[Record]:
+    number = 0
+    for file in files:
+        sheet = rasa.read_rasa(iter([read(file)]), replace(request, source=str(file)))
+        for record in sheet.records:
+            number += 1
+            if isinstance(record, Fault):
+                yield record._replace(file=str(file))
+            else:
+                yield number, record[1]
 
 
 def _classed(files: list[Path], folder: Path, request: Request, read: Read) -> Iterator[Record]:

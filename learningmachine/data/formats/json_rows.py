@@ -2,14 +2,11 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from learningmachine.data.formats.annotations import (
-    from_label_studio,
-    from_prodigy,
-    from_spacy,
-    is_label_studio,
-)
+from learningmachine.data.formats.annotations import from_prodigy, from_spacy
+from learningmachine.data.formats.label_studio import from_label_studio, is_label_studio
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, quoted
@@ -22,7 +19,8 @@ def read_squad(articles: Any, request: Request) -> Sheet:
     """Each question becomes a row, numbered from 1. Its answers and their starts are lists."""
     wanted = map(fold, request.wanted.inputs + request.wanted.labels)
     renamed = {_OTHER_NAMES[name]: name for name in wanted if name in _OTHER_NAMES}
-    return Sheet([renamed.get(name, name) for name in _COLUMNS], _questions(articles, request))
+    header = [renamed.get(name, name) for name in _COLUMNS]
+    return Sheet(header, _questions(articles, request), definite_lists=True)
 
 
 def _questions(articles: Any, request: Request) -> Iterator[Record]:
@@ -49,7 +47,7 @@ def _questions(articles: Any, request: Request) -> Iterator[Record]:
 def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
     """One object a line."""
     rows = ((n, parse_json_value(line)) for n, line in enumerate(lines, 1) if line.strip())
-    return read_objects(((number, from_prodigy(row, request)) for number, row in rows), request)
+    return read_objects(from_prodigy(rows, request), request)
 
 
 def read_json(lines: Iterator[str], request: Request) -> Sheet:
@@ -65,9 +63,9 @@ def read_json(lines: Iterator[str], request: Request) -> Sheet:
     if not isinstance(value, list):
         raise UserError(f"{request.source}: expected a list of objects, one for each row.")
     if is_label_studio(value, request):
-        return read_objects(enumerate(from_label_studio(value, request), 1), request)
-    rows = (from_prodigy(from_spacy(row), request) for row in value)
-    return read_objects(enumerate(rows, 1), request)
+        sheet = read_objects(enumerate(from_label_studio(value, request), 1), request)
+        return replace(sheet, definite_lists=True)
+    return read_objects(from_prodigy(enumerate(map(from_spacy, value), 1), request), request)
 
 
 def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
@@ -77,6 +75,7 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
         map(fold, [*request.wanted.inputs, *request.wanted.labels, *request.wanted.optional])
     )
     slots: dict[Any, int] = {}
+    lacking: set[str] = set()
 
     def slot_of(key: Any) -> int:
         # Spellings of a column that is read share a slot; other keys are kept apart.
@@ -91,9 +90,14 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
             return Fault(number, row.reason)
         if not isinstance(row, Mapping):
             return Fault(number, f"expected an object of columns, but found {quoted(row)}.")
+        known = len(header)
         cells = {slots[key] if key in slots else slot_of(key): cell for key, cell in row.items()}
         if len(cells) < len(row):
             return Fault(number, "a column appears twice, in different spellings. Keep one.")
+        if known:  # the rows above lack a key that is new
+            lacking.update(header[known:])
+        if len(cells) < len(header):
+            lacking.update(name for slot, name in enumerate(header) if slot not in cells)
         present = {fold(header[slot]) for slot in cells}
         for name in request.wanted.inputs:
             if fold(name) not in present:
@@ -105,7 +109,7 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
         if not header:
             header.extend(request.wanted.required)
 
-    return Sheet(header, records())
+    return Sheet(header, records(), lacking=lacking)
 
 
 def parse_json_value(text: str) -> Any:

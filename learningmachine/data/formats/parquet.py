@@ -9,10 +9,11 @@ from typing import Any
 
 from learningmachine.data.formats.sheet import Request, Sheet
 from learningmachine.data.tables.cells import as_text, for_json
-from learningmachine.data.tables.table import Table, distinct_names
+from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, import_extra
 
 _ROWS_AT_ONCE = 8192
+_MAGIC = b"PAR1"
 # A date past the year 9999, text that is not UTF-8, a time zone that is not known.
 _BEYOND_PYTHON = (OverflowError, ValueError, KeyError, NotImplementedError)
 
@@ -32,14 +33,68 @@ def read_parquet(path: Path, request: Request) -> Sheet:
     except arrow.ArrowException:
         raise fault from None
 
+    header = file.schema_arrow.names
+    targets = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
+    class_ids = targets & _class_labels(file.schema_arrow).keys()
+
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
             for batch in file.iter_batches(_ROWS_AT_ONCE):
-                yield from zip(*map(cells_of, batch.columns), strict=True)
+                columns = [
+                    list(map(_unless_hidden, cells)) if fold(name) in class_ids else cells
+                    for name, cells in zip(header, map(cells_of, batch.columns), strict=True)
+                ]
+                yield from zip(*columns, strict=True)
         except (arrow.ArrowException, OSError):
             raise fault from None
 
-    return Sheet(file.schema_arrow.names, enumerate(map(list, rows()), 1))
+    return Sheet(header, enumerate(map(list, rows()), 1))
+
+
+def class_names(path: Path, column: str) -> list[str] | None:
+    """Return the names that Hugging Face's `ClassLabel` gives to a column's ids.
+
+    It is None for any other column or file, and for names that a target's `names` cannot be:
+    numbers, blanks and repeats.
+    """
+    if not path.is_file():  # a look into a pipe would use its rows up
+        return None
+    names = None
+    with suppress(OSError), path.open("rb") as file:  # reading the rows says what is wrong
+        if file.read(len(_MAGIC)) == _MAGIC:
+            arrow = import_pyarrow()
+            with suppress(arrow.ArrowException):
+                names = _class_labels(arrow.parquet.read_schema(path)).get(fold(column))
+    return names if _can_be_names(names) else None
+
+
+def _can_be_names(names: Any) -> bool:
+    if not names or not isinstance(names, list):
+        return False
+    are_words = all(isinstance(n, str) and n.strip() and not n.isdecimal() for n in names)
+    return are_words and len(set(names)) == len(names)
+
+
+def _class_labels(schema: Any) -> dict[str, Any]:
+    """Return the `names` of each column of `ClassLabel`s or lists of them, by its folded name."""
+    try:
+        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+    found = {}
+    for column, feature in features.items():
+        match feature:
+            case {"feature": item} | [item]:  # Sequence, List, LargeList, or a plain list
+                feature = item
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+            found[fold(str(column))] = feature.get("names")
+    return found
+
+
+def _unless_hidden(cell: Any) -> Any:
+    """Return a cell of class ids, or None if it has the negative id that stands for no label."""
+    ids = cell if isinstance(cell, list) else [cell]
+    return None if any(type(number) is int and number < 0 for number in ids) else cell
 
 
 def cells_of(column: Any) -> list[Any]:

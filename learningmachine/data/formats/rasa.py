@@ -1,5 +1,6 @@
 """Rasa's NLU training data: YAML with examples for each intent, and entities marked in them."""
 
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,28 +12,42 @@ from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault
 from learningmachine.errors import UserError, first_line, quoted
 
+log = logging.getLogger(__name__)
+
 # [text](entity), [text](entity:synonym), [text]{"entity": ...} or [text][{"entity": ...}, ...]
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\(([^():]+)(?::[^()]+)?\)|(\{[^{}]+\}|\[\s*\{[^\[\]]+\]))")
+_OTHER_KINDS = ("rules", "stories", "responses", "intents", "pipeline", "policies", "nlu")
+
+COLUMNS = ("text", "intent", "spans")
+
+
+def has_nlu(text: str) -> bool:
+    """Return whether a YAML file's text has Rasa's examples."""
+    return bool(re.search(r"""^["']?nlu["']? *:""", text, re.MULTILINE))
 
 
 def read_rasa(lines: Iterator[str], request: Request) -> Sheet:
     """Each example becomes a row. Synonyms, patterns and lookup tables are no examples."""
     try:
         # Nodes know their lines, and keep an intent such as `no` as it is spelt.
-        items = _value(yaml.compose("".join(lines), yaml.SafeLoader), "nlu")
+        root = yaml.compose("".join(lines), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         raise UserError(
             f"{request.source}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML:"
             f" {problem or first_line(error)}. Correct it."
         ) from None
+    items = _value(root, "nlu")
+    if not (items and items.value) and any(_value(root, kind) for kind in _OTHER_KINDS):
+        log.info("%s: this file of Rasa's has no examples under `nlu`.", request.source)
+        return Sheet(list(COLUMNS), iter([]))
     if not isinstance(items, yaml.SequenceNode):
         raise UserError(
             f"{request.source}: YAML is read as Rasa's training data, which has a list of intents"
             " under `nlu`. Name such a file, or a table."
         )
     # An alias gives the same node again, and its examples only once.
-    return Sheet(["text", "intent", "spans"], _rows(list(dict.fromkeys(items.value))))
+    return Sheet(list(COLUMNS), _rows(list(dict.fromkeys(items.value))), definite_lists=True)
 
 
 def _value(node: yaml.Node | None, key: str) -> Any:

@@ -54,12 +54,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A header, and each row with its line. Where rows name their cells, the header may grow."""
+    """A header, and each row with its line. Where rows name their cells, the header may grow.
+
+    `definite_lists` and `lacking` are as in `Table`.
+    """
 
     header: list[str]
     records: Iterator[Record]
     decimal_comma: bool = False
     originals: dict[int, Original] = field(default_factory=dict)
+    definite_lists: bool = False
+    lacking: set[str] = field(default_factory=set)
 
 
 def split_on_spaces(line: str) -> list[str]:

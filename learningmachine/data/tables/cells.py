@@ -97,6 +97,18 @@ def as_input(cell: Any) -> str:
     return as_text(_unless_prose(cell))
 
 
+def as_answer(cell: Any) -> str:
+    """Return the text that a model is to write. Of a list of whole answers, that is the first."""
+    items = list(cell) if isinstance(cell, LISTS) else []
+    are_texts = bool(items) and all(isinstance(item, str) and " " in item.strip() for item in items)
+    return items[0] if are_texts else as_text(cell)
+
+
+def is_empty_list(cell: Any) -> bool:
+    """Return whether a cell is `[]`, as a list or spelt out."""
+    return cell.strip() == "[]" if type(cell) is str else isinstance(cell, LISTS) and not len(cell)
+
+
 def as_tags(cell: Any) -> str:
     """A cell that has an item for each token, as text. Here numbers in brackets are a list too."""
     items = typed(cell) if _is_in_brackets(cell) else cell

@@ -30,6 +30,7 @@ from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.formats.word_rows import in_sentences
 from learningmachine.data.tables.table import Fault, Table, fold
+from learningmachine.data.tables.totals import without_totals
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import as_list
 
@@ -163,9 +164,9 @@ def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[T
     if request.settings.sentence_column:
         sheet = in_sentences(sheet, request)
     chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
-    yield _table(request, sheet, next(chunks, []))
-    for records in chunks:
-        yield _table(request, sheet, records)
+    tables = (_table(request, sheet, records) for records in chain([next(chunks, [])], chunks))
+    # To `predict` it is a row like any other, since each must get its answer.
+    yield from without_totals(tables) if request.wanted.labels_required else tables
 
 
 def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
@@ -270,7 +271,12 @@ def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
                 " Split the text over several rows."
             )
     originals = {line: sheet.originals.pop(line) for line in sheet.originals.keys() & lines}
-    return Table(name, header, columns, lines, faults, sheet.decimal_comma, originals=originals)
+    return Table(
+        *(name, header, columns, lines, faults, sheet.decimal_comma),
+        originals=originals,
+        definite_lists=sheet.definite_lists,
+        lacking=frozenset(sheet.lacking),
+    )
 
 
 def _may_hold_bytes(cells: Iterable[Any]) -> bool:

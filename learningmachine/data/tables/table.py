@@ -50,6 +50,8 @@ class Table:
     `lines` holds the line at which each row starts, and `faults` the lines that gave no row.
     In the columns named `tokenised`, a list stands for a text's tokens. To write CoNLL back,
     `originals` has the sentences by their lines, and `tagged` says where the new tags are.
+    With `definite_lists`, the format gives `[]` only to rows that someone has judged. `lacking`
+    names the columns whose key some of the file's JSON rows have lacked so far.
     """
 
     source: str
@@ -61,6 +63,8 @@ class Table:
     tokenised: Sequence[str] = ()
     originals: Mapping[int, Original] = field(default_factory=dict)
     tagged: Sequence[TaggedColumns] = ()
+    definite_lists: bool = False
+    lacking: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.lines)

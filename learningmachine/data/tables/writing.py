@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -18,7 +19,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.conll import conll_sentence, conllu_sentences
-from learningmachine.data.formats.excel import import_openpyxl, write_excel
+from learningmachine.data.formats.excel import import_openpyxl, within_limits, write_excel
 from learningmachine.data.formats.parquet import import_pyarrow, write_parquet
 from learningmachine.data.tables.cells import LISTS, as_text, for_json
 from learningmachine.data.tables.table import Table, distinct_names, fold
@@ -56,6 +57,15 @@ def check_table_format(path: Path, *, has_spans: bool) -> None:
         raise UserError(f"{path}: {fault}. Write .xlsx, .tsv or .jsonl.")
     if importer := {"xlsx": import_openpyxl, "parquet": import_pyarrow}.get(output_format(path)):
         importer()
+
+
+def check_cells(tables: Iterable[Table], path: Path) -> None:
+    """Refuse, before any slow work, the tables that `write_file` would refuse after it."""
+    format_name = output_format(path)
+    if format_name == "xlsx":
+        deque(within_limits(_sheet_rows(tables), path), maxlen=0)
+    elif format_name in ("tsv", "csv", "parquet"):
+        deque(_with_one_header(tables), maxlen=0)
 
 
 def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> None:

@@ -1,0 +1,186 @@
+"""Label Studio's JSON export, as plain rows."""
+
+import html
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from learningmachine.data.formats.sheet import Request
+from learningmachine.data.tables.table import Fault, fold
+from learningmachine.errors import UserError, counted, quoted
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+_CHOICES = ("choices", "taxonomy")
+_SEPARATES_LABELS = re.compile(r"[,;|#]")
+# A tag, a character reference, or one character.
+_PIECE_OF_HTML = re.compile(r"(</?[A-Za-z!][^<>]*>)|&#?\w{1,32};|.", re.DOTALL)
+
+
+def is_label_studio(rows: list[Any], request: Request) -> bool:
+    """Return whether the rows are its tasks, which keep their texts under `data`."""
+    if not rows or not all(isinstance(r, dict) and isinstance(r.get("data"), dict) for r in rows):
+        return False
+    if inputs := set(map(fold, request.wanted.inputs)):
+        return not inputs <= set(map(fold, rows[0]))
+    return any(map(_finished_annotations, rows))
+
+
+def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row | Fault]:
+    """Yield each task's data, and a column for each control. The only control's may be `label`."""
+    finished = list(map(_finished_annotations, tasks))
+    if request.wanted.labels_required:
+        _log_what_is_not_read(finished, request)
+    results = [_results(annotations[-1]) if annotations else {} for annotations in finished]
+    examples = {name: given[0] for by_control in results for name, given in by_control.items()}
+    columns = {name: name for name in examples}
+    targets = set(map(fold, request.wanted.labels))
+    is_taken = any("label" in map(fold, task["data"]) for task in tasks)
+    if len(columns) == 1 and targets.isdisjoint(map(fold, columns)) and not is_taken:
+        columns = dict.fromkeys(columns, "label")
+    for task, annotations, by_control in zip(tasks, finished, results, strict=True):
+        row = {"id": task.get("id")} | {key: _as_cell(cell) for key, cell in task["data"].items()}
+        fault = None
+        for name, column in columns.items():
+            is_learnt = request.wanted.labels_required and fold(column) in targets
+            row[column] = None
+            try:
+                if annotations:
+                    items = [i for r in by_control.get(name, []) for i in _answers(r, task["data"])]
+                    row[column] = _cell_of(items, examples[name], is_learnt)
+            except UserError as error:
+                fault = Fault(0, str(error)) if is_learnt else fault
+        yield fault or row
+
+
+def _finished_annotations(task: Row) -> list[Row]:
+    """Return those that were not skipped. The last is the ground truth, or else the latest."""
+    given = task.get("annotations") or task.get("completions")
+    finished = [
+        annotation
+        for annotation in (given if isinstance(given, list) else [])
+        if isinstance(annotation, dict) and isinstance(annotation.get("result"), list)
+        if not (annotation.get("was_cancelled") or annotation.get("skipped"))
+    ]
+    return sorted(
+        finished, key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at", "")))
+    )
+
+
+def _log_what_is_not_read(finished: list[list[Row]], request: Request) -> None:
+    further = sum(len(annotations[1:]) for annotations in finished)
+    relations = sum(
+        isinstance(result, dict) and result.get("type") == "relation"
+        for annotations in filter(None, finished)
+        for result in annotations[-1]["result"]
+    )
+    unread = [counted(relations, "relation")] if relations else []
+    if further:
+        unread.append(
+            f"{counted(further, 'further annotation')} (each task takes its ground truth, or else"
+            " its latest)"
+        )
+    if unread:
+        log.warning("%s: not read: %s.", request.source, " and ".join(unread))
+
+
+def _results(annotation: Row) -> dict[str, list[Row]]:
+    """Return the results of each control that holds something. A relation has no control."""
+    by_control: dict[str, list[Row]] = {}
+    for result in annotation["result"]:
+        if isinstance(result, dict) and isinstance(result.get("value"), dict) and _values(result):
+            by_control.setdefault(str(result.get("from_name")), []).append(result)
+    return by_control
+
+
+def _values(result: Row) -> list[Any]:
+    """Return the labels, choices, numbers or texts of a result."""
+    kind, value = str(result.get("type")), result["value"]
+    given = value.get("text" if kind == "textarea" else kind, value.get("htmllabels"))
+    items = given if isinstance(given, list) else [] if given is None else [given]
+    if kind == "taxonomy":
+        return ["/".join(map(str, path)) for path in items if isinstance(path, list)]
+    return items
+
+
+def _answers(result: Row, data: Row) -> list[Any]:
+    """Return a result's values, as spans if it marks a part of a text."""
+    value = result["value"]
+    if "start" not in value:
+        return _values(result)
+    place = {key: value.get(key) for key in ("start", "end", "text")}
+    if "startOffset" in value:  # `start` and `end` then name paragraphs, or nodes of HTML
+        cells = [data.get(str(result.get("to_name"))), *data.values()]
+        place = _in_paragraphs(value, cells) or _in_html(value, cells)
+    return [place | {"label": label} for label in _values(result)]
+
+
+def _cell_of(items: list[Any], example: Row, is_learnt: bool) -> Any:
+    """Return the cell of a finished task, which must not depend on the file's other tasks.
+
+    The export does not say whether a control allows several choices.
+    """
+    if "start" in example["value"] or len(items) > 1:
+        return items
+    if is_learnt and example.get("type") in _CHOICES:
+        # No choice says that none applies, and a list keeps `a, b` one label.
+        return items[0] if items and not _SEPARATES_LABELS.search(str(items[0])) else items
+    return items[0] if items else None
+
+
+def _paragraphs_in(cell: Any) -> list[str]:
+    """Return the texts of a dialogue's turns, or none if the cell holds something else."""
+    turns = cell if isinstance(cell, list) else []
+    is_dialogue = all(isinstance(t, dict) and isinstance(t.get("text"), str) for t in turns)
+    return [turn["text"] for turn in turns] if is_dialogue else []
+
+
+def _as_cell(cell: Any) -> Any:
+    paragraphs = _paragraphs_in(cell)
+    return "\n".join(paragraphs) if paragraphs else cell
+
+
+def _in_paragraphs(value: Row, cells: list[Any]) -> Row | None:
+    """Return a span's place in a dialogue whose turns are joined, if it lies in one."""
+    paragraphs = next(filter(None, map(_paragraphs_in, cells)), [])
+    numbers = [str(value.get(key)) for key in ("start", "startOffset", "end", "endOffset")]
+    if not paragraphs or not all(n.isdecimal() and len(n) < 20 for n in numbers):
+        return None
+    first, start, last, end = map(int, numbers)
+    start += sum(len(paragraph) + 1 for paragraph in paragraphs[:first])
+    end += sum(len(paragraph) + 1 for paragraph in paragraphs[:last])
+    text = "\n".join(paragraphs)
+    # The browser counts an emoji twice, so the marked words are a surer guide than the offsets.
+    start, end = _nearest(text, value.get("text"), start) or (start, end)
+    return {"start": start, "end": end, "text": text[start:end]}
+
+
+def _in_html(value: Row, cells: list[Any]) -> Row:
+    """Return a span's place in the HTML as it is written. Its offsets count only what is shown."""
+    offsets = value.get("globalOffsets")
+    start = offsets.get("start") if isinstance(offsets, dict) else None
+    for source in (cell for cell in cells if isinstance(cell, str)):
+        pieces = [piece for piece in _PIECE_OF_HTML.finditer(source) if not piece[1]]
+        shown = [(character, piece) for piece in pieces for character in html.unescape(piece[0])]
+        text = "".join(character for character, _ in shown)
+        if found := _nearest(text, value.get("text"), start if isinstance(start, int) else None):
+            first, stop = shown[found[0]][1].start(), shown[found[1] - 1][1].end()
+            return {"start": first, "end": stop, "text": source[first:stop]}
+    raise UserError(
+        f"the HyperText or Paragraphs span {quoted(value.get('text') or '')} cannot be placed in"
+        " this task's data. That takes the text itself in the export, and each span's `text` and"
+        " `globalOffsets`. Label the task with a <Text> tag."
+    )
+
+
+def _nearest(text: str, marked: Any, expected: int | None) -> tuple[int, int] | None:
+    """Return the place of the marked words that is nearest to an offset, or else the only one."""
+    words = marked.replace("\\n", " ").split() if isinstance(marked, str) else []
+    pattern = r"\s*".join(map(re.escape, words))
+    places = [match.span() for match in re.finditer(pattern, text)] if words else []
+    if expected is None:
+        return places[0] if len(places) == 1 else None
+    return min(places, key=lambda place: abs(place[0] - expected), default=None)

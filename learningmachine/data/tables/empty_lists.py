@@ -1,0 +1,140 @@
+"""Tell a label cell of `[]` that says "none applies" from one in a row that nobody has read."""
+
+import logging
+import math
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
+from operator import attrgetter
+
+import numpy as np
+
+from learningmachine.data.arrays import Array
+from learningmachine.data.formats.annotations import is_doccano, is_prodigy
+from learningmachine.data.tables.cells import is_empty_list
+from learningmachine.data.tables.table import Table, find_column
+from learningmachine.errors import UserError, counted, quoted
+
+log = logging.getLogger(__name__)
+
+HOW_TO_SETTLE = (
+    "Pass `--set data.empty_lists=unlabelled` if nobody has read those rows, or"
+    " `--set data.empty_lists=none` if no label applies to them."
+)
+_SHORTEST_RUN, _LEAST_SHARE, _BEYOND_CHANCE = 10, 0.05, 1e-6
+_BYTES_IN_MEMORY = 32_000_000
+
+
+class UnreadRows:
+    """Empties the cells of `[]` that are no answer, as `data.empty_lists` says or a file shows.
+
+    `counts` has their number for each column.
+    """
+
+    def __init__(self, columns: Sequence[str], empty_lists: str) -> None:
+        self._columns = [] if empty_lists == "none" else list(dict.fromkeys(columns))
+        self._all_are_unread = empty_lists == "unlabelled"
+        self.counts: Counter[str] = Counter()
+
+    def unlabelled(self, tables: Iterable[Table]) -> Iterator[Table]:
+        """Yield the same chunks, with no label in the rows that nobody has read."""
+        settled = self._as_told if self._all_are_unread else self._as_shown
+        for source, chunks in groupby(tables, attrgetter("source")):
+            before = self.counts.copy()
+            yield from settled(chunks)
+            for column, count in (self.counts - before).items():
+                log.warning(
+                    "%s: column %s is [] in %s that nobody has read, left out of its loss and"
+                    " scores. If no label applies to them, set `data.empty_lists: none`.",
+                    *(source, quoted(column), counted(count, "row")),
+                )
+
+    def _as_told(self, chunks: Iterator[Table]) -> Iterator[Table]:
+        return (self._emptied(table, self._empty_lists_in(table)) for table in chunks)
+
+    def _as_shown(self, chunks: Iterator[Table]) -> Iterator[Table]:
+        rows_before = 0
+        for table in chunks:
+            is_empty = self._empty_lists_in(table)
+            if is_empty.any() and not has_definite_lists(table):
+                yield from self._judged_at_the_end(table, chunks, rows_before)
+                return
+            rows_before += len(table)
+            yield table
+
+    def _judged_at_the_end(
+        self, first: Table, rest: Iterator[Table], rows_before: int
+    ) -> Iterator[Table]:
+        """Only the whole file tells, and stdin cannot be read twice, so the chunks wait on disk."""
+        with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
+            parts = [np.zeros((len(self._columns), rows_before), bool), self._empty_lists_in(first)]
+            for table in rest:
+                parts.append(self._empty_lists_in(table))
+                pickle.dump(table, spool)
+            unread = np.array(
+                [
+                    _unread_rows(is_empty, column, first)
+                    for column, is_empty in zip(self._columns, np.hstack(parts), strict=True)
+                ]
+            )
+            spool.seek(0)
+            start = rows_before
+            for table in chain([first], (pickle.load(spool) for _ in parts[2:])):
+                yield self._emptied(table, unread[:, start : start + len(table)])
+                start += len(table)
+
+    def _empty_lists_in(self, table: Table) -> Array:
+        """Return `[columns, rows]`, true where a cell is `[]`."""
+        is_empty = np.zeros((len(self._columns), len(table)), bool)
+        for place, column in enumerate(self._columns):
+            if table.has(column):
+                is_empty[place] = list(map(is_empty_list, table.cells(column)))
+        return is_empty
+
+    def _emptied(self, table: Table, unread: Array) -> Table:
+        columns = list(table.columns)
+        for column, flags in zip(self._columns, unread, strict=True):
+            if flags.any() and (place := find_column(table.header, column, "")) is not None:
+                pairs = zip(columns[place], flags.tolist(), strict=True)
+                columns[place] = [None if is_unread else cell for cell, is_unread in pairs]
+                self.counts[column] += int(flags.sum())
+        return replace(table, columns=columns)
+
+
+def has_definite_lists(table: Table) -> bool:
+    """Return whether whatever wrote the table gives `[]` only to rows that someone has judged."""
+    is_from_audit = "conflicts_with" in table.header  # which sorts the plainest rows to the end
+    return table.definite_lists or is_from_audit or is_prodigy(table.header)
+
+
+def _unread_rows(is_empty: Array, column: str, sample: Table) -> Array:
+    """Return which of a file's rows nobody has read, or refuse a file that cannot tell."""
+    from_doccano = is_doccano(sample.header)
+    if from_doccano and is_empty.all():  # it exports a file for each member of the project
+        return is_empty
+    unread = np.zeros_like(is_empty)
+    for start, stop in _impossible_runs(is_empty):
+        if from_doccano:
+            unread[start:stop] = True
+        elif stop - start >= _LEAST_SHARE * len(is_empty):  # less may be one dull document
+            raise UserError(
+                f"{sample.source}: column {quoted(column)} is [] in all of the rows {start + 1:,}"
+                f" to {stop:,}, and in far fewer of the others. {HOW_TO_SETTLE}"
+            )
+    return unread
+
+
+def _impossible_runs(is_empty: Array) -> Iterator[tuple[int, int]]:
+    """Yield the runs of `[]` that shuffling the rows would never give, the longest first."""
+    runs = np.flatnonzero(np.diff(is_empty, prepend=False, append=False)).reshape(-1, 2)
+    rows, empties = len(is_empty), int(is_empty.sum())
+    for start, stop in runs[np.argsort(runs[:, 0] - runs[:, 1], kind="stable")]:
+        length, drawn = int(stop - start), np.arange(stop - start)
+        log_chance = math.log(rows) + np.log((empties - drawn) / (rows - drawn)).sum()
+        if length < _SHORTEST_RUN or log_chance > math.log(_BEYOND_CHANCE):
+            return
+        yield int(start), int(stop)
+        rows, empties = rows - length, empties - length
