@@ -13,6 +13,7 @@ from learningmachine import limits
 from learningmachine.config.sections import Tokenizer
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.cells import as_answer
 from learningmachine.data.text.subword_tokenizer import (
     Description,
     HasPretrainedTokenizer,
@@ -173,7 +174,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         return {"source": self._ids(sources := self._sources(rows), sources)}
 
     def gold(self, rows: Rows) -> Sequences:
-        return self._tokens(rows.table.texts(self.column), self._tokenizer)
+        return self._tokens(list(map(as_answer, rows.table.cells(self.column))), self._tokenizer)
 
     def encode(self, gold: Sequences, rows: Rows, windows: Windows) -> Columns:
         if self._pieces:
