@@ -31,7 +31,7 @@ def audit(options: Namespace) -> None:
         out, has_spans=any(own.problem == "spans" for own in config.targets.values())
     )
     check_output(out, config.files, replace=options.force)  # a person may have worked in it
-    found = Audit(config, options.folds)
+    found = Audit(config, options.folds, out)
     write_file([found.table()], out)
     print(*found.summary(), sep="\n")
     log.info("The rows are in %s, the most suspect first. The training data is unchanged.", out)

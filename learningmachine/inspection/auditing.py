@@ -18,6 +18,7 @@ from learningmachine.data.row_keys import copy_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reading import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
+from learningmachine.data.tables.writing import check_cells
 from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.files import remove
 from learningmachine.inspection.duplicates import Example, examples_in
@@ -54,7 +55,7 @@ class _Found:
 class Audit:
     """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
 
-    def __init__(self, config: Config, folds: int) -> None:
+    def __init__(self, config: Config, folds: int, out: Path) -> None:
         if not 2 <= folds <= limits.FOLDS:
             raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
         if not (train := config.data.train):
@@ -80,6 +81,8 @@ class Audit:
         _refuse_if_learnt(config, self._chunks)
         count = sum(map(len, self._chunks))
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
+        self._conflicts = self._conflicting()
+        check_cells([self.table()], out)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             for number in range(1, folds + 1):
                 log.info("Fold %d of %d", number, folds)
@@ -87,7 +90,6 @@ class Audit:
                     self._judge((number, folds), Path(scratch, "run"))
         for name, found in self._found.items():
             found.suspicions = cast(Auditable, plan.problems[name]).rescaled(found.suspicions)
-        self._conflicts = self._conflicting()
 
     def table(self) -> Table:
         """Every row, the most suspect first. A row with no label has no suspicion."""

@@ -95,3 +95,11 @@ def test_an_output_that_cannot_be_written_is_refused_before_any_fold(refused, mo
     assert "[tables]" in refused("audit", "--conf", config, "--out", "out.xlsx")
     assert "stdout" in refused("audit", "--conf", config, "--out", "-")
     assert "no folder" in refused("audit", "--conf", config, "--out", "c.json/out.tsv")
+
+
+def test_a_cell_too_long_for_excel_is_refused_before_any_fold(cli):
+    rows = sample("classification")[:40].assign(note="a" * 40_000)
+    keys = config_for("classification", data={"train": write("rows.tsv", rows)})
+    result = cli("audit", "--conf", write("c.json", keys), "--out", "out.xlsx")
+    assert (result.status, "Fold" in result.err) == (2, False)
+    assert "32,767 characters" in result.err
