@@ -25,10 +25,12 @@ _DRESSED_NUMBER = re.compile(
 
 
 class Column:
-    """A column of some of a table's rows."""
+    """A column of some of a table's rows. It `is_lacking` if some JSON rows lack its key."""
 
-    def __init__(self, name: str, cells: list[Any], decimal_comma: bool = False) -> None:
-        self.name, self.cells = name, cells
+    def __init__(
+        self, name: str, cells: list[Any], decimal_comma: bool = False, *, is_lacking: bool = False
+    ) -> None:
+        self.name, self.cells, self.is_lacking = name, cells, is_lacking
         values = [value for value in map(typed, cells) if value is not None and value != ""]
         nested = [value for value in values if isinstance(value, list | dict)]
         # A few texts may look like lists, but a list that is given as one always counts.

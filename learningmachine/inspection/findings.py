@@ -39,6 +39,23 @@ class Finding:
         return "\n  ".join([f"{self.title}:", *self.cases, *more, self.fix]).rstrip()
 
 
+class _Sample:
+    """Random rows from all the chunks of a data set, which may be sorted."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Rows] = []
+        self._share, self._random = 1.0, np.random.default_rng(0)
+
+    def add(self, rows: Rows) -> None:
+        self.chunks += self._thinned([rows], self._share)
+        if sum(map(len, self.chunks)) > _ROWS_SAMPLED:
+            self.chunks, self._share = self._thinned(self.chunks, 0.5), self._share / 2
+
+    def _thinned(self, chunks: list[Rows], share: float) -> list[Rows]:
+        kept = (np.flatnonzero(self._random.random(len(rows)) < share) for rows in chunks)
+        return [rows[some] for rows, some in zip(chunks, kept, strict=True) if len(some)]
+
+
 class Inspector:
     """Reads each labelled set of a fitted processor once, train first."""
 
@@ -57,20 +74,19 @@ class Inspector:
         """Everything that was found."""
         for key, source in self._config.data.labelled_sets.items():
             training = key == ("train",)
-            samples: list[Rows] = []
+            sample = _Sample()
             reading = self._config.data, self._processor
             for rows in read_train(*reading) if training else read_labelled(source, *reading):
                 self._note_repeats(rows, training)
                 self._note_labels(rows, training)
                 for name in self._texts if training else []:
                     self._words[name].update(rows.fields[name].counts())
-                if sum(len(sample) for sample in samples) < _ROWS_SAMPLED:
-                    samples.append(rows)
+                sample.add(rows)
                 self._note_cuts(rows)
             if training:
                 self._note_rare_labels()
-                self._note_columns(samples)
-            self._note_unknown_words(samples, training)
+                self._note_columns(sample.chunks)
+            self._note_unknown_words(sample.chunks, training)
         return list(self._findings.values())
 
     def _note(self, title: str, case: str, fix: str = "") -> None:

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 
+from learningmachine.data.formats.annotations import is_prodigy
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import quoted
+from learningmachine.inspection.aspects import settles_conflicts
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import LeakTest, leaks_by_token
 from learningmachine.inspection.targets import Guess
@@ -61,9 +63,24 @@ def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> Choice:
             else:
                 why = "it helps, unless it is another label" if helps else "it tells little alone"
                 choice.offered[column] = _options(column), why
+        _take_what_settles_conflicts(guesses, choice)
     else:
         choice.taken = {c: _options(c) if c.is_numeric else {} for c in rest}
     return choice
+
+
+def _take_what_settles_conflicts(guesses: dict[Column, Guess], choice: Choice) -> None:
+    for (target, guess), column in product(guesses.items(), list(choice.offered)):
+        if guess.answers is None or column not in choice.offered:
+            continue
+        if settles_conflicts(column, list(choice.taken), guess.answers):
+            options, _ = choice.offered.pop(column)
+            is_a_code = column.is_numeric and column.variety <= 0.3
+            choice.taken[column] = {"type": "category"} if is_a_code else options
+            choice.notes.append(
+                f"{quoted(column.name)} tells apart the copies of a text that differ in"
+                f" {quoted(target.name)}."
+            )
 
 
 def _as_main_input(column: Column) -> tuple[bool, float]:
@@ -75,12 +92,15 @@ def _as_main_input(column: Column) -> tuple[bool, float]:
 def _usable(columns: list[Column], guesses: dict[Column, Guess], choice: Choice) -> list[Column]:
     names = [fold(column.name) for column in [*columns, *choice.taken]]
     answers_questions = any(guess.problem == "mrc" for guess in guesses.values())
+    has_a_full_text = any(c.is_text and not c.is_lacking for c in [*columns, *choice.taken])
     usable = []
     for column in columns:
         if answers_questions and fold(column.name) == START_COLUMN:
             choice.notes.append(f"{quoted(column.name)} places the answer.")
         elif why := _why_unusable(column, names):
             choice.leave_out(column, why)
+        elif column.is_lacking and (has_a_full_text or not column.is_text):
+            choice.leave_out(column, "some rows lack this key")
         elif answers_questions:
             choice.leave_out(column, "only the question and the passage are read")
         else:
@@ -95,6 +115,8 @@ def _why_unusable(column: Column, names: list[str]) -> str | None:
         return "another column has the same name"
     if column.structure:
         return f"it holds {column.structure}, which no input takes"
+    if is_prodigy(names) and "text" in names and re.fullmatch(r"html|_.*", column.name):
+        return "Prodigy keeps it to show or to track the task"
     if not names[1:]:
         return None
     if example := column.dressed_number:

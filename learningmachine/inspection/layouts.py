@@ -21,9 +21,10 @@ def hidden_format(path: Path, settings: DataSection) -> str | None:
     """The format of a file that would be read as a TSV, and is none."""
     if settings.format or not path.is_file() or format_of(path, settings) != "tsv":
         return None
-    lines = [line.strip() for line in islice(lines_of(path, settings), _LINES_SAMPLED)]
-    if is_fasttext(lines):
+    head = list(islice(lines_of(path, settings), _LINES_SAMPLED))
+    if is_fasttext(head):
         return "fasttext"
+    lines = list(map(str.strip, head))
     sentences = sum(filled for filled, _ in groupby(lines, bool))
     tokens = [split_on_spaces(line) for line in lines if line and not line.startswith("#")]
     if sentences < 3 or len(tokens) < _SENTENCE_LENGTHS[0] * sentences:

@@ -1,26 +1,29 @@
 """Propose a config for a table, with the reason for each choice."""
 
-from collections.abc import Sequence
-from itertools import compress, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from learningmachine.config.document import KeyPath
 from learningmachine.config.formatting import BELOW, as_line
 from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.annotations import is_doccano
 from learningmachine.data.formats.conll import ONE_SENTENCE
+from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import format_of, read_tables
+from learningmachine.data.tables.empty_lists import HOW_TO_SETTLE, UnreadRows, has_definite_lists
+from learningmachine.data.tables.reading import files_of, format_of, read_tables
 from learningmachine.data.tables.table import Table, find_column
-from learningmachine.errors import Mistakes, UserError, located
+from learningmachine.errors import Mistakes, UserError, located, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.inputs import choose_inputs
 from learningmachine.inspection.layouts import hidden_format, sentence_column
-from learningmachine.inspection.targets import guess_problem
+from learningmachine.inspection.sampling import sample_of
+from learningmachine.inspection.targets import Guess, guess_from_class_names, guess_problem
 
-_CHUNKS_READ, _ROWS_KEPT = 12, 20_000
+_TO_SKIP = "pass `--set data.bad_rows=skip` to leave them out."
 _SIBLINGS = {"valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
 
@@ -34,17 +37,29 @@ class Proposal(NamedTuple):
 def propose(
     path: Path, targets: Sequence[str], problem: str | None, reading: dict[str, Any]
 ) -> Proposal:
-    """Look at the first rows of a table. `reading` has the keys under `data` that it needs."""
-    reading, tables = _read(path, list(targets), reading)
-    columns = _columns(tables)
+    """Propose a config from a sample of a table. `reading` has keys to put under `data`."""
+    reading, sample = _read(path, list(targets), reading)
+    settings = DataSection(**reading)
+    columns = [
+        Column(name.strip(), cells, sample.decimal_comma, is_lacking=name in sample.lacking)
+        for name, cells in zip(sample.header, sample.columns, strict=True)
+    ]
     names = [column.name for column in columns]
     chosen = [columns[find_column(names, name, str(path)) or 0] for name in dict.fromkeys(targets)]
     others = [column for column in columns if column not in chosen]
     with located(str(path)):
-        guesses = {column: guess_problem(column, others, problem) for column in chosen}
+        guesses = {column: _guess(column, others, problem, path) for column in chosen}
+        if settings.empty_lists == "auto":
+            guesses = {c: _with_empty_lists_settled(g, c, sample) for c, g in guesses.items()}
     choice = choose_inputs(others, guesses)
     if not choice.taken:
         raise UserError("\n".join([f"{path}: no column is left to learn from.", *choice.notes]))
+    for column in choice.taken:
+        if column.is_lacking and settings.bad_rows == "error":
+            raise UserError(
+                f"{path}: some rows lack the key {quoted(column.name)}, which is the text to learn"
+                f" from. Give it to them, or {_TO_SKIP}"
+            )
     inputs = {column.name: options for column, options in choice.taken.items()}
     if problem == "retrieval":  # it reads only the question
         texts = [column for column, options in choice.taken.items() if "type" not in options]
@@ -72,44 +87,69 @@ def propose(
     return Proposal(config, comments | {("problem",): [guess.reason]})
 
 
-def _read(
-    path: Path, targets: list[str], reading: dict[str, Any]
-) -> tuple[dict[str, Any], list[Table]]:
-    """The keys under `data` with those that the file's layout asks for, and its first chunks."""
+def _read(path: Path, targets: list[str], reading: dict[str, Any]) -> tuple[dict[str, Any], Table]:
+    """Return the keys under `data` with those that the layout asks for, and a sample of rows."""
     if format_name := hidden_format(path, DataSection(**reading)):
         reading = {"format": format_name} | reading
-    tables = _tables(path, targets, settings := DataSection(**reading))
+    settings, wanted = DataSection(**reading), Wanted([], targets, True)
+    tables = read_tables(path, settings, wanted)
+    first = next(tables)
+    tables = chain([first], tables)
     if not path.is_dir() and format_of(path, settings) in ("conll", "conllu"):
-        if len(tables[0]) == 1:
+        if len(first) == 1 and not first.faults:
             raise UserError(f"{path}: {ONE_SENTENCE}")
-        if format_of(path, settings) == "conll" and "column2" in tables[0].header:
-            reading = reading | {"columns": tables[0].header}
-    elif not settings.sentence_column and (name := sentence_column(tables[0], targets)):
+        if format_of(path, settings) == "conll" and "column2" in first.header:
+            reading = reading | {"columns": first.header}
+    elif len(first) and not settings.sentence_column and (name := sentence_column(first, targets)):
         reading = reading | {"sentence_column": name}
-        tables = _tables(path, targets, DataSection(**reading))
-    return reading, tables
+        tables = read_tables(path, DataSection(**reading), wanted)
+    return reading, _sample(tables, targets, settings, path)
 
 
-def _tables(path: Path, targets: list[str], settings: DataSection) -> list[Table]:
-    tables = list(islice(read_tables(path, settings, Wanted([], targets, True)), _CHUNKS_READ))
-    if settings.bad_rows == "error":
-        mistakes = Mistakes(mistake for table in tables for mistake in table.mistakes({}))
-        mistakes.raise_any("Fix them, or pass `--set data.bad_rows=skip` to leave them out.")
-    if not any(map(len, tables)):
+def _sample(
+    tables: Iterable[Table], targets: list[str], settings: DataSection, path: Path
+) -> Table:
+    mistakes, lacking = Mistakes(), set[str]()
+
+    def noting_faults() -> Iterator[Table]:
+        for table in tables:
+            mistakes.add(table.mistakes({}) if settings.bad_rows == "error" else [])
+            lacking.update(table.lacking)
+            yield table
+
+    unread = UnreadRows(targets, settings.empty_lists)
+    sample = sample_of(unread.unlabelled(noting_faults()), targets)
+    mistakes.raise_any(f"Fix them, or {_TO_SKIP}")
+    if not len(sample):
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")
     for target in targets:
-        tables[-1].cells(target)
-    return tables
+        sample.cells(target)
+    return replace(sample, lacking=frozenset(lacking))
 
 
-def _columns(tables: list[Table]) -> list[Column]:
-    count = sum(map(len, tables))
-    columns, kept = [], (np.random.default_rng(0).random(count) < _ROWS_KEPT / count).tolist()
-    for number, name in enumerate(tables[-1].header):
-        parts = (t.columns[number] if number < len(t.columns) else [None] * len(t) for t in tables)
-        cells = list(compress((cell for part in parts for cell in part), kept))
-        columns.append(Column(name.strip(), cells, tables[0].decimal_comma))
-    return columns
+def _guess(target: Column, others: list[Column], problem: str | None, path: Path) -> Guess:
+    if names := class_names(files_of(path)[0], target.name):
+        return guess_from_class_names(target, names, others, problem)
+    return guess_problem(target, others, problem)
+
+
+def _with_empty_lists_settled(guess: Guess, target: Column, sample: Table) -> Guess:
+    """Drop `multi_label` where only a tool's cells of `[]` speak for it. Refuse other files."""
+    if not guess.options.get("multi_label") or [] not in target.structures:
+        return guess
+    assert isinstance(guess.answers, list)
+    label_sets = set(map(frozenset, filter(None, guess.answers)))
+    if len(label_sets) < 2 or max(map(len, label_sets)) > 1:
+        return guess
+    name = quoted(target.name)
+    if not (is_doccano(sample.header) or has_definite_lists(sample)):
+        raise UserError(f"column {name} has one label a row, or else []. {HOW_TO_SETTLE}")
+    reason = (
+        f"Each row of {name} has one of {len(label_sets)} labels, or is unlabelled. If [] says that"
+        " none applies, give the target `multi_label: true`."
+    )
+    options = {key: value for key, value in guess.options.items() if key == "names"}
+    return replace(guess, reason=reason, options=options)
 
 
 def _siblings(path: Path) -> dict[str, Path]:

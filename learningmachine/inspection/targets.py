@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.data.tables.cells import as_items, as_labels, is_multi_hot, switched_on
+from learningmachine.data.formats.annotations import is_doccano
+from learningmachine.data.tables.cells import (
+    LISTS,
+    as_answer,
+    as_items,
+    as_labels,
+    is_multi_hot,
+    switched_on,
+)
 from learningmachine.data.tables.span_cells import (
     UNITS,
     Span,
@@ -50,7 +58,7 @@ class Guess:
 
 def guess_problem(target: Column, others: list[Column], given: str | None) -> Guess:
     """The first kind that fits. A problem that is `given` is taken, with whatever options fit."""
-    name = quoted(target.name)
+    name, target = quoted(target.name), _as_whole_answers(target) or target
     if len(target.counts) < 2 and not any(target.structures):
         raise UserError(
             f"column {name} holds {counted(len(target.counts), 'different value')}, so there is"
@@ -91,6 +99,38 @@ def guess_problem(target: Column, others: list[Column], given: str | None) -> Gu
     )
 
 
+def guess_from_class_names(
+    target: Column, names: list[str], others: list[Column], given: str | None
+) -> Guess:
+    """Guess for a column of ids whose file names their classes, and pass the names on."""
+    if given not in (None, "classification", "tagging"):
+        return guess_problem(target, others, given)
+
+    def named(cell: Any) -> Any:
+        if isinstance(cell, list):
+            return list(map(named, cell))
+        return names[cell] if type(cell) is int and 0 <= cell < len(names) else cell
+
+    target = Column(target.name, list(map(named, target.cells)))
+    guess = guess_problem(target, others, given if target.structures else given or "classification")
+    if guess.problem not in ("classification", "tagging"):
+        return guess
+    reason = guess.reason if given or target.structures else f"{quoted(target.name)} holds classes."
+    options = guess.options | {"names": names}
+    return replace(guess, reason=f"{reason} The names are the file's.", options=options)
+
+
+def _as_whole_answers(target: Column) -> Column | None:
+    """Return the texts of a column that has each written answer in a list, as doccano's has."""
+    lists = [cell for cell in target.cells if isinstance(cell, LISTS) and len(cell)]
+    if not lists or not all(isinstance(item, str) for cell in lists for item in cell):
+        return None
+    if np.mean([len(cell) == 1 for cell in lists]) < 0.8:
+        return None
+    answers = Column(target.name, list(map(as_answer, target.cells)))
+    return None if _classification(answers, []) else answers
+
+
 def _has_a_tag_a_row(target: Column, others: list[Column]) -> bool:
     is_tag = all(map(schemes.is_span_tag, target.counts)) and target.spaced < 1.2
     return is_tag and "O" in target.counts and all(column.spaced < 1.5 for column in others)
@@ -109,8 +149,7 @@ def _spans(target: Column, others: list[Column]) -> Guess | None:
     texts = [column for column in others if not column.structure and not column.is_numeric]
     if not texts or len(rows) <= 9 * sum(isinstance(own, UserError) for own in read):
         return None
-    # doccano, whose exports have this column, counts UTF-16 units.
-    likeliest: Unit = "utf16" if any(c.name == "Comments" for c in others) else "characters"
+    likeliest: Unit = "utf16" if is_doccano([c.name for c in others]) else "characters"
     units = sorted(UNITS, key=lambda unit: unit != likeliest)
     readings = {
         shift: {row: shifted(own, *shift) for row, own in rows.items()} for shift in _SHIFTS

@@ -9,8 +9,11 @@ import yaml
 from learningmachine import UserError
 from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import load_config
+from learningmachine.data.tables.table import Table
+from learningmachine.inspection import sampling
 from learningmachine.inspection.proposing import propose
-from tests.support import sample, write
+from learningmachine.pipeline.corpus import read_train
+from tests.support import sample, unfitted, write, write_lines
 
 REQUESTS = sample("classification")[:120]
 INTENTS = sorted(set(REQUESTS.intent))
@@ -217,3 +220,84 @@ def test_labels_between_spaces_or_in_braces_are_several(form):
 def test_tags_with_no_sentences_are_no_classes():
     with pytest.raises(UserError, match="no column tells the sentences apart"):
         proposed({"text": [f"w{n}" for n in IDS], "y": ["O" if n else "B-X" for n in IDS]})
+
+
+@pytest.mark.parametrize(
+    ("rare", "target"), [("b", "y"), (["a", "b"], {"column": "y", "multi_label": True})]
+)
+def test_a_rare_class_is_seen_anywhere_in_a_long_file(rare, target, monkeypatch):
+    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 50)
+    monkeypatch.setattr(sampling, "_MOST_ROWS", 100)
+    rows = pd.DataFrame({"text": REQUESTS.text.tolist() * 20, "y": ["a"] * 2399 + [rare]})
+    assert config(rows)["target"] == target
+
+
+def test_the_sample_is_bounded_and_comes_from_the_whole_file(monkeypatch):
+    monkeypatch.setattr(sampling, "_MOST_CHARACTERS", 2000)
+    chunks = (range(start, start + 500) for start in range(0, 10_000, 500))
+    tables = (Table("", ["text", "y"], [["ten chars!"] * 500, [*n]], [*n]) for n in chunks)
+    numbers = sampling.sample_of(tables, ["y"]).cells("y")
+    assert numbers == sorted(numbers)
+    assert 190 < len(numbers) <= 200
+    assert 70 < sum(number >= 5000 for number in numbers) < 130
+
+
+def test_a_row_of_totals_is_no_amount():
+    prices = noise(lambda c: c.randint(10, 99))
+    rows = pd.DataFrame({"text": [*REQUESTS.text, "Yhteensä"], "y": [*prices, sum(prices)]})
+    assert f"numbers from {min(prices)} to {max(prices)}." in proposed(rows)
+
+
+def twice(name, values, agreement):
+    """Each text has two rows, whose labels are the same with this chance, and else random."""
+    chance, rows = random.Random(0), []
+    for text in REQUESTS.text:
+        first = chance.choice("+-")
+        labels = first, first if chance.random() < agreement else chance.choice("+-")
+        pairs = zip(chance.sample(values, 2), labels, strict=True)
+        rows += [{"text": f"{text}: food, price", name: value, "y": y} for value, y in pairs]
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "agreement", "is_input"),
+    [
+        ("aspect", ["ambience", "staff", "menu"], 0.6, True),
+        ("aspect", [0, 1, 2], 0.6, True),
+        ("Merkmal", ["food", "price"], 0.6, True),
+        ("Merkmal", ["ambience", "staff", "menu"], 0, True),
+        ("annotator", ["anna", "ben"], 0, False),
+        ("annotation_id", range(10_000), 0, False),
+        ("Person", [1, 2, 3], 0, False),
+        ("Person", ["anna", "ben"], 0.6, False),
+    ],
+)
+def test_what_a_label_is_about_is_an_input_and_who_gave_it_is_not(
+    name, values, agreement, is_input
+):
+    inputs = config(twice(name, values, agreement))["inputs"]
+    assert list(inputs) == (["text", name] if is_input else ["text"])
+
+
+def test_a_written_answer_in_a_list_is_a_text():
+    answers = REQUESTS.text.str.upper().tolist()
+    found = config({"y": [[answer] for answer in answers[:-2]] + [answers[-2:], []]})
+    assert (found["problem"], found["target"]) == ("seq2seq", "y")
+    processor = unfitted(found)
+    (rows,) = read_train(load_config(found).data, processor)
+    assert processor.problems["y"].gold(rows) == [*map(str.split, answers[:-1]), []]
+
+
+@pytest.mark.parametrize(("tool", "every"), [({}, 2), ({"_task_hash": 7}, 1)])
+def test_a_key_that_rows_lack_or_that_prodigy_shows_is_no_input(tool, every):
+    rows = [{"text": text, "y": y, **tool} for text, y in zip(REQUESTS.text, IDS, strict=True)]
+    for row in rows[::every]:
+        row["html"] = f"<p class='big and bold'>Please read this: {row['text']}</p>"
+    assert propose(write_lines("a.jsonl", rows), ["y"], None, {}).config["inputs"] == ["text"]
+
+
+def test_rows_that_lack_the_only_text_are_refused():
+    rows = [{"y": 0}, *({"text": t, "y": y} for t, y in zip(REQUESTS.text, IDS, strict=True))]
+    with pytest.raises(UserError, match=r'lack the key "text".*bad_rows=skip'):
+        propose(path := write_lines("a.jsonl", rows), ["y"], None, {})
+    assert propose(path, ["y"], None, {"bad_rows": "skip"}).config["inputs"] == ["text"]
