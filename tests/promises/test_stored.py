@@ -64,7 +64,9 @@ def test_a_run_from_before_splits_were_stored_keeps_its_split(cli):
     shutil.copytree(HERE / "version_3" / "resumable_held_out", ".", dirs_exist_ok=True)
     expected = json.loads(Path("resumed.json").read_bytes())
     for epochs in (2, 3):  # the second time, from a checkpoint of today's format
-        resumed = cli("train", "--conf", "model.json", "--resume", "--set", f"training.epochs={epochs}")
+        resumed = cli(
+            "train", "--conf", "model.json", "--resume", "--set", f"training.epochs={epochs}"
+        )
         assert "54 rows to train on, 6 to validate" in resumed.err
     metrics = json.loads(resumed.out)
     assert metrics["blend"][0]["valid"] == pytest.approx(expected["blend"][0]["valid"], abs=1e-4)

@@ -50,7 +50,9 @@ def test_copies_are_left_out_and_counted(copy, cli):
 def test_compare_leaves_out_what_either_model_has_learnt(cli, refused):
     trained("first", ROWS[:100])
     trained("second", ROWS[100:200])
-    found = json.loads(cli("compare", "first", "second", "--data", write("a.tsv", ROWS), "--json").out)
+    found = json.loads(
+        cli("compare", "first", "second", "--data", write("a.tsv", ROWS), "--json").out
+    )
     assert (found["rows"], found["left_out"]) == (100, 200)
     assert found["p_value"] > 0.05
     copy = write("renamed.tsv", ROWS[100:200])

@@ -17,7 +17,9 @@ ROWS = sample("classification")[["text", "intent"]]
 
 
 def page():
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", Path("run/report.html").read_text())).split())
+    return " ".join(
+        html.unescape(re.sub(r"<[^>]+>", " ", Path("run/report.html").read_text())).split()
+    )
 
 
 def evidence():
@@ -48,7 +50,9 @@ def test_the_accepted_rows_have_one_figure_and_the_report_has_the_whole_rule(mod
     data = {
         "train": write("a.tsv", ROWS[:250]),
         "valid": write("b.tsv", ROWS[250:450]),
-        "test": write("c.tsv", pd.concat([ROWS[450:], pd.DataFrame(foreign, columns=ROWS.columns)])),
+        "test": write(
+            "c.tsv", pd.concat([ROWS[450:], pd.DataFrame(foreign, columns=ROWS.columns)])
+        ),
     }
     target = {"column": "intent", "min_precision": 0.8}
     config = config_for("classification", data=data, target=target, training={"report": True})
@@ -59,7 +63,9 @@ def test_the_accepted_rows_have_one_figure_and_the_report_has_the_whole_rule(mod
         assert logged == [f"{metrics[rows][name]:.4f}" for rows in ("valid", "test")]
         assert not any(name in line["valid"] for line in history())
     refused, rows = evidence()["refused"], evidence()["rows"]
-    assert refused["novel"] + refused["unsure"] == round(rows * (1 - metrics["test"]["coverage"])) > 8
+    assert (
+        refused["novel"] + refused["unsure"] == round(rows * (1 - metrics["test"]["coverage"])) > 8
+    )
     assert "or more, and its row's novelty is under 0.98" in page()
 
 
@@ -71,7 +77,9 @@ def test_with_no_rows_held_out_the_report_opens_with_no_score():
     assert "of the rows right" not in page()
 
 
-def test_on_a_terminal_train_ends_with_the_score_the_warnings_and_the_next_command(cli, monkeypatch):
+def test_on_a_terminal_train_ends_with_the_score_the_warnings_and_the_next_command(
+    cli, monkeypatch
+):
     rows = pd.concat([ROWS[:200], ROWS[200:203].assign(intent="")])
     arguments = ["train", "--data", write("rows.tsv", rows), "--target", "intent"]
     arguments += ["--set", "template=linear", "--force"]
