@@ -23,7 +23,9 @@ from learningmachine.inspection.findings import Inspector
 from learningmachine.inspection.proposing import propose
 from learningmachine.options import schema_of, summary_of
 from learningmachine.pipeline.indexing import seconds_to_index
+from learningmachine.pipeline.grouping import find_group_columns
 from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.processor import Processor
 from learningmachine.reference import layer_reference
 from learningmachine.registry import LAYERS
 from learningmachine.storage.outputs import check_new_files, check_output
@@ -55,7 +57,15 @@ def init(options: Namespace) -> None:
     config, comments = propose(
         options.data, options.target, options.problem, reading_keys(options.overrides)
     )
-    load_config(config)
+    loaded = load_config(config)
+    if loaded.data.group_by is None and (
+        columns := find_group_columns(loaded.data, Processor.for_reading(loaded))
+    ):
+        config["data"]["group_by"] = columns
+        comments["data", "group_by"] = [
+            "Rows that share a value here stay on one side of every split, so that the scores hold",
+            "for new values. If new data will have the same values again, write [].",
+        ]
     if out.suffix.lower() != ".json":
         schema, text = out.with_name(_SCHEMA), schema_text()
         if not schema.exists() or schema.read_bytes().startswith(text.partition(",")[0].encode()):

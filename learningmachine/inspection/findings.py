@@ -104,9 +104,10 @@ class Inspector:
             if not first and training:
                 self._first_seen[example.key] = place, example
             elif first and not training:
+                effect = "flatter the model" if self._config.data.keep_seen else "are not scored"
                 fix = (
-                    "They flatter the model. Remove them, or set `data.exclude` to"
-                    f" {Path(rows.table.source).name}, which leaves them out of train."
+                    f"They {effect}. To leave them out of train instead, set `data.exclude` to"
+                    f" {Path(rows.table.source).name}."
                 )
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
             elif not self._config.retrieves and (clash := example.clash_with(theirs)):
