@@ -68,8 +68,8 @@ def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows])
     for column, labels in strange.items():
         if labels:
             log.warning(
-                "The teacher does not know %s of column %s, and speaks against them. Rename them,"
-                " or lower training.teacher.weight.",
+                "The teacher does not know %s of column %s, so only the rows that are labelled so"
+                " teach them. If the teacher has other names for them, rename them.",
                 *(listed(sorted(labels)), quoted(column)),
             )
 
@@ -93,7 +93,12 @@ def _taught(teacher: Model, student: Processor, rows: Rows) -> Rows:
     for ours, theirs in taught_by(teacher.processor, student).items():
         problem, teachers = student.problems[ours], teacher.problems[theirs]
         assert isinstance(teachers, Distillable)
-        answers, added[soft_column(ours)] = teachers.soft_labels(decoded[theirs])
+        answers, soft = teachers.soft_labels(decoded[theirs])
+        if isinstance(teachers, Labelled) and (strange := teachers.unseen(rows)):
+            for row, names in enumerate(teachers.labels_in(rows)):
+                if new := strange.intersection(map(str, names)):
+                    soft[row] = _with_new_labels(soft[row], new, problem.kind)
+        added[soft_column(ours)] = soft
         guessed = replace(rows, table=rows.table.with_columns({problem.column: answers}))
         _refuse(rows.table, problem.faults(guessed))
         choices = zip(
@@ -101,6 +106,13 @@ def _taught(teacher: Model, student: Processor, rows: Rows) -> Rows:
         )
         added[problem.column] = [given if known else answer for known, given, answer in choices]
     return replace(rows, table=rows.table.with_columns(added))
+
+
+def _with_new_labels(soft: Any, labels: set[str], kind: str) -> Any:
+    """Return a soft answer that does not speak against labels which the teacher lacks."""
+    if kind == "tagging":
+        return [{} for _ in soft]
+    return (soft if kind == "multi_label" else {}) | dict.fromkeys(labels, 1.0)
 
 
 def _refuse(table: Table, faults: dict[int, str]) -> None:

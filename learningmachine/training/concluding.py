@@ -51,6 +51,8 @@ def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
 
 def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
     """The fit with its final scores, and the predictions behind the fairest of them."""
+    if fit.metrics.get("validated_on") == "train":
+        fit = fit._replace(metrics=_named_as_training_scores(fit.metrics))
     if fit.metrics["valid"] and any(map(abstains, fit.model.problems.values())):
         log.info("Validation: %s", describe_scores(fit.metrics["valid"]))
     if not test:
@@ -59,6 +61,12 @@ def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
     scores = score(test, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
     log.info("Test: %s", describe_scores(scores))
     return fit._replace(metrics=fit.metrics | {"test": scores}), test
+
+
+def _named_as_training_scores(scores: dict[str, Any]) -> dict[str, Any]:
+    """Move the scores under `train`, where nobody takes them for those of new data."""
+    members = {"blend": list(map(_named_as_training_scores, scores.get("blend", [])))}
+    return scores | {"valid": {}, "train": scores["valid"]} | (members if "blend" in scores else {})
 
 
 def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -> None:
@@ -76,7 +84,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     warnings += _broken_promises(fit)
     if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
         warnings.append("No rows were held out, so confidences and thresholds are not calibrated.")
-    if not metrics["valid"]:
+    if not metrics["valid"] and not on_train:
         unscored = "there is no score, and " * ("test" not in metrics)
         warnings.append(
             f"No labelled row validates it, so {unscored}its confidences are not calibrated. Label"

@@ -76,7 +76,8 @@ class GradientFitter:
         return Fit(trainer.model, metrics, valid, [trainer.network.outline], self.folder.model)
 
     def _hooks(self, trainer: Trainer) -> Iterator[Hook]:
-        yield with_progress
+        rows = "valid" if trainer.data.holds_out else "on the training rows"
+        yield functools.partial(with_progress, validated_on=rows)
         yield functools.partial(with_samples, trainer=trainer)
         if trainer.cfg.tensorboard:
             yield functools.partial(with_tensorboard, trainer=trainer, folder=self.folder)

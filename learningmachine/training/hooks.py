@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 _ROWS = 3
 
 
-def with_progress(records: Iterable[Record]) -> Records:
-    """Pass records on, once each is shown."""
+def with_progress(records: Iterable[Record], validated_on: str) -> Records:
+    """Show each record in the log or the progress bar, and pass it on."""
     with progress_bar(unit="step", dynamic_ncols=True) as bar:
         for record in records:
             match record:
@@ -53,9 +53,9 @@ def with_progress(records: Iterable[Record]) -> Records:
                     )
                 case Validated():
                     log.info(
-                        "Epoch %d  step %d  %.0f s  train loss %.4f  valid %s%s",
+                        "Epoch %d  step %d  %.0f s  train loss %.4f  %s %s%s",
                         *(record.epoch, record.step, record.seconds, record.train["loss"]),
-                        describe_scores(record.valid),
+                        *(validated_on, describe_scores(record.valid)),
                         "  (best)" if record.best else "",
                     )
                     for name, scores in record.others.items():

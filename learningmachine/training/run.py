@@ -208,11 +208,16 @@ def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
             )
             own = as_trial(own, Path(scratch, str(number)), folder.cache)
             fits.append(trial(own, split=fit.split))
-            log.info("  valid %s", describe_scores(provisional(fits[-1].metrics["valid"])))
+            log.info("  %s", _validation_line(fits[-1]))
         fit = blended(fits, [1, *(partner.weight for partner in config.partners)], names)
         folder.assemble_model(fit.model, [own.folder for own in fits])
-    log.info("The blend: valid %s", describe_scores(provisional(fit.metrics["valid"])))
+    log.info("The blend: %s", _validation_line(fit))
     return fit
+
+
+def _validation_line(fit: Fit) -> str:
+    rows = "on the training rows" if fit.metrics.get("validated_on") == "train" else "valid"
+    return f"{rows} {describe_scores(provisional(fit.metrics['valid']))}"
 
 
 def torchrun_rank() -> int | None:

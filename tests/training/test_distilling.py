@@ -80,8 +80,11 @@ def test_labels_that_the_teacher_does_not_know(classifier, cli, refused):
 
     rows = sample("classification")[:80]
     assert "Give both the same labels" in refused(*command("x_" + rows.intent))
-    warned = cli(*command(rows.intent.replace("alarm", "wake"))).err
+    only_the_teacher = "--set", "training.teacher.weight=1", "training.epochs=8"
+    warned = cli(*command(rows.intent.replace("alarm", "wake")), *only_the_teacher).err
     assert 'The teacher does not know "wake"' in warned
+    predicted = LearningMachine.load("run").predict(rows[rows.intent == "alarm"])["prediction"]
+    assert (predicted == "wake").mean() > 0.7
 
 
 def test_with_no_other_set_the_held_out_rows_are_scored(classifier, cli):

@@ -119,8 +119,8 @@ def test_with_nothing_held_out_train_picks_the_best():
     config["data"] = {"train": "few.tsv", "hold_out": False}
     machine = LearningMachine(config)
     metrics = machine.train()
-    assert metrics["validated_on"] == "train"
-    assert metrics["valid"] == pytest.approx(machine.evaluate("few.tsv"))
+    assert (metrics["validated_on"], metrics["valid"]) == ("train", {})
+    assert metrics["train"] == pytest.approx(machine.evaluate("few.tsv", keep_seen=True))
 
 
 @pytest.mark.slow
