@@ -60,7 +60,7 @@ async def load(
         for number in numbers:
             body = json.dumps({"rows": [rows[number % len(rows)] | {"id": number}]}).encode()
             writer.write(
-                b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b"
+                b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b"
                 % (len(body), body)
             )
             head = await reader.readuntil(b"\r\n\r\n")

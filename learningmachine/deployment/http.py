@@ -37,7 +37,7 @@ _UPLOADS = web.AppKey("uploads", set[StreamReader])  # the bodies that are still
 
 
 def bare_application(*middlewares: Any) -> web.Application:
-    """One with no route yet. A handler refuses a request by raising `RefusedError`."""
+    """Return an application with no routes. A handler refuses by raising `RefusedError`."""
     without_slash = web.normalize_path_middleware(
         append_slash=False, remove_slash=True, redirect_class=web.HTTPTemporaryRedirect
     )
@@ -49,14 +49,14 @@ def bare_application(*middlewares: Any) -> web.Application:
 
 def page_response(page: str, *, may_be_framed: bool = True) -> web.Response:
     """A page that can load nothing, and call only its own server."""
-    policy = _PAGE_POLICY + "; frame-ancestors 'none'" * (not may_be_framed)
+    policy = _PAGE_POLICY if may_be_framed else f"{_PAGE_POLICY}; frame-ancestors 'none'"
     return web.Response(
         text=page, content_type="text/html", headers={"Content-Security-Policy": policy}
     )
 
 
 def listener_at(host: str, port: int) -> socket.socket:
-    """It holds the port from now on."""
+    """Return a listening socket, which holds the port from now on."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -70,13 +70,17 @@ def listener_at(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def serve(app: web.Application, listener: socket.socket, host: str) -> None:
-    """Answer until SIGTERM or Ctrl-C, and then finish the requests in flight."""
+def serve(app: web.Application, listener: socket.socket, host: str, path: str = "") -> None:
+    """Log the address, ending in `path`, and answer until SIGTERM or Ctrl-C.
+
+    The requests in flight are then finished.
+    """
     logging.getLogger("aiohttp.server").disabled = True  # it quotes malformed requests
-    asyncio.run(_run(app, listener, f"[{host}]" if ":" in host else host))
+    name = f"[{host}]" if ":" in host else host
+    asyncio.run(_run(app, listener, f"http://{name}:{listener.getsockname()[1]}{path}"))
 
 
-async def _run(app: web.Application, listener: socket.socket, host: str) -> None:
+async def _run(app: web.Application, listener: socket.socket, address: str) -> None:
     asyncio.get_running_loop().set_exception_handler(_on_loop_error)
     received: list[int] = []
     for number in _STOP_SIGNALS:  # the loop's own signal handlers do not exist on Windows
@@ -95,7 +99,7 @@ async def _run(app: web.Application, listener: socket.socket, host: str) -> None
     site = web.SockSite(runner, listener, backlog=1)
     await site.start()
     listener.listen(_BACKLOG)
-    log.info("Serving on http://%s:%d", host, listener.getsockname()[1])
+    log.info("Serving on %s", address)
     try:
         while not received:
             await asyncio.sleep(0.1)
@@ -159,7 +163,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
 
 
 async def body_of(request: web.Request, max_bytes: int) -> bytes:
-    """It is refused as soon as it is too long, or too slow."""
+    """Read a request's body, and refuse it as soon as it is too long or too slow."""
     too_long = RefusedError(413, f"A body may hold {max_bytes:,} bytes. Send the rows in parts.")
     if (request.content_length or 0) > max_bytes:
         raise too_long
@@ -193,7 +197,7 @@ def _refusal(status: int, detail: str) -> web.Response:
 
 
 def json_response(body: str, status: int = 200) -> web.Response:
-    """For a body that is JSON already."""
+    """Return a response whose body is JSON text already."""
     return web.Response(
         body=body.encode(),
         status=status,

@@ -1,13 +1,19 @@
 """The routes of `serve`. It logs nothing that a client sent."""
 
-import hmac
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from aiohttp import web
 
+from learningmachine.deployment.access import has_token, is_from_another_site
 from learningmachine.deployment.describing import openapi_of, summary_of
-from learningmachine.deployment.http import bare_application, body_of, json_response, page_response
+from learningmachine.deployment.http import (
+    Handler,
+    bare_application,
+    body_of,
+    json_response,
+    page_response,
+)
 from learningmachine.deployment.requests import Batcher, question_of
 from learningmachine.errors import RefusedError, UserError
 from learningmachine.files import to_json
@@ -29,18 +35,30 @@ class Limits:
                 raise UserError(f"--{name.replace('_', '-')} must be 1 or more, but is {value}.")
 
 
-def application(model: Model, limits: Limits, token: str | None) -> web.Application:
-    """The routes. With a token, only the page and `/health` are open."""
+def application(
+    model: Model, limits: Limits, token: str | None, loopback_name: str | None = "localhost"
+) -> web.Application:
+    """Return the routes. With a token, only the page and `/health` are open.
+
+    With no token, a server on the loopback address `loopback_name` refuses other sites. A token
+    takes the place of that check, so that a reverse proxy can pass on its own Host and Origin.
+    """
     batcher = Batcher(model, limits.batch_rows, limits.max_bytes, limits.max_queue)
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     openapi = to_json(openapi_of(model, limits.max_rows, secured=bool(token)))
 
+    @web.middleware
+    async def refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not token and loopback_name and is_from_another_site(request, loopback_name):
+            raise RefusedError(
+                403,
+                "The Host or Origin header names another site. To answer through a proxy, start"
+                " the server with LEARNINGMACHINE_TOKEN set, and send that token.",
+            )
+        return await handler(request)
+
     def admit(request: web.Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if token and not (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token.encode())
-        ):
+        if token and not has_token(request, token):
             raise RefusedError(401, "Send the token in the header `Authorization: Bearer TOKEN`.")
 
     async def predict(request: web.Request) -> web.Response:
@@ -63,7 +81,7 @@ def application(model: Model, limits: Limits, token: str | None) -> web.Applicat
     async def try_it(request: web.Request) -> web.Response:
         return page_response(page)
 
-    app = bare_application()
+    app = bare_application(refuse_other_sites)
     app.router.add_post("/predict", predict)
     pages = {"/health": health, "/model": describe, "/openapi.json": schema, "/": try_it}
     app.add_routes(web.get(path, handler, allow_head=False) for path, handler in pages.items())

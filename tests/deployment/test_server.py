@@ -58,7 +58,7 @@ from learningmachine.deployment import http
 
 http._CLIENT_SECONDS, http._GRACE_SECONDS = 1000, 1.5
 """
-HEAD = b"POST /predict HTTP/1.1\r\nHost: here\r\n"
+HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
 HALF_A_BODY = HEAD + b"Content-Length: 9999\r\n\r\n{"
 
 
@@ -218,6 +218,49 @@ def test_a_token(shop, refused):
         assert "--port" in refused("serve", "--model", shop, "--port", server.port)
 
 
+OTHER_SITES = [
+    {"Host": "site.invalid"},
+    {"Host": "localhost.site.invalid:8000"},
+    {"Host": "127.0.0.1.site.invalid"},
+    {"Host": "[::1"},
+    {"Origin": "https://site.invalid"},
+    {"Origin": "null"},
+    {"Host": "site.invalid", "Origin": "http://site.invalid"},
+]
+
+
+def test_on_loopback_other_sites_are_refused(server):
+    for headers in OTHER_SITES:
+        assert server.call("/model", **headers).status == 403
+        refusal = server.call("/predict", {"rows": [GOOD]}, **headers)
+        assert refusal.status == 403 and "LEARNINGMACHINE_TOKEN" in refusal.body["detail"]
+    for host in ("LocalHost", "localhost:9000", "[::1]:8000", "127.0.0.1"):  # a tunnel has any port
+        headers = {"Host": host, "Origin": f"http://{host}"}
+        assert server.call("/predict", {"rows": [GOOD]}, **headers).status == 200
+
+
+def test_with_a_token_a_reverse_proxy_may_pass_on_its_own_name(shop):
+    proxy = {"Host": "models.invalid", "Origin": "https://models.invalid"}
+    with serving(shop, LEARNINGMACHINE_TOKEN="sesame") as server:
+        assert server.call("/health", **proxy).status == 200
+        assert server.call("/predict", {"rows": [GOOD]}, **proxy).status == 401
+        proxy["Authorization"] = "Bearer sesame"
+        assert server.call("/predict", {"rows": [GOOD]}, **proxy).status == 200
+
+
+def test_beyond_loopback_it_needs_a_token_or_the_flag(shop, refused, monkeypatch):
+    command = ("serve", "--model", shop, "--port=0")
+    for host in ("0.0.0.0", ""):
+        message = refused(*command, "--host", host)
+        assert "LEARNINGMACHINE_TOKEN" in message and "--no-token" in message
+    with serving(shop, "--host=0.0.0.0", "--no-token") as server:
+        assert server.call("/model", Host="models.invalid").status == 200
+    with serving(shop, "--host=0.0.0.0", LEARNINGMACHINE_TOKEN="sesame") as server:
+        assert server.call("/model").status == 401
+    monkeypatch.setenv("LEARNINGMACHINE_TOKEN", "sesame")
+    assert "drop the flag" in refused(*command, "--no-token")
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -317,7 +360,7 @@ def impatient(shop, tmp_path_factory):
         (b"", b""),
         (HEAD, b""),
         (HALF_A_BODY, b"408"),
-        (b"GET /health HTTP/1.1\r\nHost: here\r\n\r\nGET /hea", b"200"),
+        (b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGET /hea", b"200"),
     ],
     ids=["nothing", "half a header", "half a body", "half a second request"],
 )
