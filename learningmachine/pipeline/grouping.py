@@ -55,17 +55,22 @@ class _Candidate:
     is_input: bool = False
 
 
-def find_group_columns(settings: DataSection, processor: Processor) -> list[str]:
-    """Return the columns of `data.train` whose equal rows should be held out together."""
+def find_group_columns(
+    settings: DataSection, processor: Processor, *, labelled: bool = True
+) -> list[str]:
+    """Return the columns of `data.train` whose equal rows should be held out together.
+
+    Unless it is `labelled`, it may lack the target's column.
+    """
     assert settings.train
-    wanted = processor.wanted(labels=True)
+    wanted = processor.wanted(labels=labelled)
     problem = next(iter(processor.problems.values()))
     with log_held_back():  # training reads the rows again, and says the same
         reading = replace(wanted, optional=[*wanted.optional, DOCUMENT])
         tables = filter(len, read_tables(settings.train, settings, reading))
         if (first := next(tables, None)) is None:
             return []
-        in_use = {fold(name) for name in (*wanted.required, *wanted.optional)}
+        in_use = {fold(name) for name in (*wanted.inputs, *wanted.labels, *wanted.optional)}
         candidates = [*_spare_columns(first, in_use, problem), *_text_inputs(first, processor)]
         if not candidates:
             return []

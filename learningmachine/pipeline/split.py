@@ -109,6 +109,18 @@ class Split:
             )
         return self._with_role(deal_folds(strata, self.groups, seed, count) == number - 1, TEST)
 
+    def with_lasting_test(self, hashes: Array, one_in: int) -> "Split":
+        """Make test rows of about one group in so many, for a table that is still changing.
+
+        The least of its rows' unsigned `hashes` draws a group. So unlike a fold, it keeps its side
+        when rows are reordered, or other groups come and go.
+        """
+        order = np.argsort(hashes)
+        _, firsts = np.unique(self.groups[order], return_index=True)
+        lots = hashes[order[firsts]] % np.uint64(one_in)
+        drawn = lots.min() if len(lots) >= one_in else 0  # a few groups may all miss the 0
+        return self._with_role(lots[self.groups] == drawn, TEST)
+
     def with_hold_out(self, keys: SplitKeys, seed: int, earlier: SeenRows) -> "Split":
         """Make validation rows of a tenth of the training rows.
 
