@@ -29,13 +29,12 @@ class Client:
     """What the page does."""
 
     def __init__(self, address: str) -> None:
-        self._address = address
+        self._address, _, self._token = address.partition("/?token=")
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
         sent = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(
-            f"{self._address}/{path}", sent, {"Content-Type": "application/json"}
-        )
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._token}"}
+        request = urllib.request.Request(f"{self._address}/{path}", sent, headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.load(response)
 

@@ -19,7 +19,7 @@ def opened(address, width=1280, refusals=False):
     from playwright.sync_api import sync_playwright
 
     faults = []
-    own = (address, "data:")
+    own = (address.partition("?")[0], "data:")
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)

@@ -3,8 +3,11 @@
 import importlib.util
 import logging
 import re
+import secrets
+import uuid
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,16 +15,18 @@ from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.config.loading import load_config, reading_keys
 from learningmachine.config.sections import DataSection
-from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
-from learningmachine.data.tables.table import fold
+from learningmachine.data.tables.reading import STANDARD_STREAM, extension_of, files_of
+from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.data.tables.writing import check_table_format
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.learning import Worker
-from learningmachine.labelling.pool import Kind, Pool, Task, input_of
+from learningmachine.labelling.pool import Pool, input_of
 from learningmachine.labelling.results import Results
+from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
+from learningmachine.labelling.task import Kind, Task
 from learningmachine.storage.outputs import check_output
 
 log = logging.getLogger(__name__)
@@ -34,6 +39,7 @@ _FLAGS: dict[Kind, str] = {
 }
 _TEXTS_TO_JUDGE = 500
 _HOST = "127.0.0.1"
+_FORMATS_KEPT_IN_A_REVIEW = ("tsv", "csv", "jsonl", "json", "xlsx", "parquet")
 
 
 def label(options: Namespace) -> None:
@@ -56,10 +62,21 @@ def label(options: Namespace) -> None:
     labels = _labels(options.labels)
     check_output(path, reads, flag="--log")
     with Journal.opened(path) as journal, listener_at(_HOST, options.port) as listener:
-        pool = Pool(data, settings, task := _task(options, settings, journal))
-        usual = _beside(data, task.target, "jsonl" if task.kind == "spans" else "tsv")
-        check_table_format(options.out or usual, has_spans=task.kind == "spans")
-        results = Results(options.out or usual, journal, reads, force=options.force)
+        task = _task(options, settings, journal)
+        columns = group_columns_of(data, settings, task, journal)
+        pool = Pool(data, replace(settings, group_by=columns), task)
+        for column in settings.group_columns:
+            if fold(column) not in map(fold, pool.columns):
+                raise UserError(f"--set data.group_by: {missing_column(column, pool.columns)}")
+        ending = "jsonl" if task.kind == "spans" else "tsv"
+        is_review = options.review or journal.has_reviews
+        if is_review and extension_of(data) in _FORMATS_KEPT_IN_A_REVIEW:
+            ending = extension_of(data)
+        out = options.out or _beside(data, task.target, ending)
+        # A CSV file has its formulas already, and guarding them would change the user's cells.
+        raw = options.raw or extension_of(data) == "csv"
+        check_table_format(out, has_spans=task.kind == "spans" and not raw)
+        results = Results(out, journal, reads, force=options.force, raw=raw)
         suspects = pool.suspects(options.review) if options.review else {}
         session = Session(pool, journal, suspects)
         if len({*session.answers.labels, *map(fold, labels)}) > limits.LABELS_ON_A_PAGE:
@@ -72,13 +89,17 @@ def label(options: Namespace) -> None:
         template = configs[0].template if configs[0].is_few_shot else None
         journal.begin(task)
         session.name(labels)
+        if columns != journal.group_columns:
+            journal.append({"id": uuid.uuid4().hex, "do": "group", "columns": columns})
 
         def finish() -> str:
             results.write(session)
             # Keys under `data` would apply to the labelled table too, which needs none.
-            helps = template and task.kind == "classes" and not reading
+            # With groups, the unlabelled rows would teach the model the groups that test it.
+            helps = template and task.kind == "classes" and not (reading or columns)
             is_left = pool.texts.keys() - pool.given.keys() - session.answers.by_key.keys()
-            return results.command(session, template, data if helps and is_left else None)
+            group_by = columns or (None if settings.group_by is None else [])
+            return results.command(session, template, data if helps and is_left else None, group_by)
 
         with Worker.started(configs, task.kind) as worker:
             log.info(
@@ -87,26 +108,50 @@ def label(options: Namespace) -> None:
                 *(counted(len(session.answers.by_key), "answer"), path),
             )
             log.info("%s", _start_of(pool, session, len(suspects)))
+            if columns:
+                log.info(
+                    "Rows with the same %s are all learnt or all held out, so that the score holds"
+                    " for new ones. To turn that off, pass `--set data.group_by=[]`.",
+                    " or ".join(map(quoted, columns)),
+                )
             if megabytes := _MEGABYTES.get(template or ""):
                 log.info(
                     "The model is %s, which downloads %d MB at first use.", template, megabytes
                 )
+            token = secrets.token_urlsafe(24)
+            app = application(session, worker, finish, token)
             with suppress(KeyboardInterrupt):  # the usual way to end
-                serve(application(session, worker, finish), listener, _HOST)
+                serve(app, listener, _HOST, f"/?token={token}")
         if session.answers.by_key or pool.given:
             command = finish()
+            _warn_of_unused_labels(session)
             log.info("The labelled rows are in %s. To train on them:", results.out)
             print(command)
+        elif results.is_written:
+            results.write(session)
+            log.info("No answer is left, so %s now has no labels.", results.out)
+
+
+def _warn_of_unused_labels(session: Session) -> None:
+    if unused := [
+        name for name, count in session.answers.counts(session.pool).items() if not count
+    ]:
+        log.warning(
+            "No text is labelled %s, so a model of this table will never answer that. To add"
+            " examples, start again and search for them with /.",
+            listed(unused, 8),
+        )
 
 
 def _start_of(pool: Pool, session: Session, suspects: int) -> str:
-    """What the table gave, so that a slip in --target or --labels shows."""
+    """Return what the table gave, so that a slip in --target or --labels shows."""
     target, labels = quoted(pool.task.target), list(session.answers.labels.values())
     text = f"Column {target} is new, beside {listed(pool.columns, 8)}."
     if fold(pool.task.target) in map(fold, pool.columns):
         text = f"Column {target} has {counted(len(pool.given), 'text')} labelled already."
-    text += f" {suspects:,} are to review." * bool(suspects)
-    return text + f" The labels: {listed(labels, 8)}." * bool(labels)
+    if suspects:
+        text += f" {suspects:,} are to review."
+    return f"{text} The labels: {listed(labels, 8)}." if labels else text
 
 
 def _beside(data: Path, target: str, ending: str) -> Path:
@@ -115,7 +160,7 @@ def _beside(data: Path, target: str, ending: str) -> Path:
 
 
 def _task(options: Namespace, settings: DataSection, journal: Journal) -> Task:
-    """That of the log, which the flags must not contradict."""
+    """Return the task that the flags ask for, or the log's, which they must not contradict."""
     if options.multi_label and options.problem == "spans":
         raise UserError("--multi-label is for classes. Leave it out.")
     kind: Kind = (
@@ -152,7 +197,7 @@ def _labels(given: str | None) -> list[str]:
 
 
 def _configs(pool: Pool, changes: list[str]) -> list[Config]:
-    """That of the model to suggest with, and any to fall back on."""
+    """Return the config of the model to suggest with, and any to fall back on."""
     keys = {"data": {}, "inputs": ["text"], "problem": "spans", "target": "label"}
     if pool.task.kind == "spans":
         return [load_config(keys, changes)]
@@ -163,12 +208,12 @@ def _configs(pool: Pool, changes: list[str]) -> list[Config]:
     ]
     is_english = sum(map(stop_words_of("english").__contains__, words)) > ENGLISH_SHARE * len(words)
     template = "few_shot" if is_english else "few_shot_multilingual"
-    own = load_config(
+    config = load_config(
         keys | {"template": template if importlib.util.find_spec("transformers") else "linear"},
         changes,
     )
-    if own.template not in ("linear", *_MEGABYTES):
+    if config.template not in ("linear", *_MEGABYTES):
         raise UserError(
             "--set template: `label` suggests with linear, few_shot or few_shot_multilingual."
         )
-    return [own, plain] if own.needs_torch else [own]
+    return [config, plain] if config.needs_torch else [config]

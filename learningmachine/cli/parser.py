@@ -115,6 +115,7 @@ def _add_label(commands: Commands) -> None:
         "--log", type=Path, metavar="FILE", help="the answers; default: beside DATA"
     )
     parser.add_argument("--force", action="store_true", help="replace an --out that was edited")
+    _add_raw(parser)
     parser.add_argument(
         "--port",
         type=int,
@@ -300,6 +301,10 @@ def _add_predict(commands: Commands) -> None:
         "--novelty", action="store_true", help="add how unlike the training data each row is"
     )
     parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
+    _add_raw(parser)
+
+
+def _add_raw(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
     )

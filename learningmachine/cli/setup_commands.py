@@ -22,8 +22,8 @@ from learningmachine.files import write_text
 from learningmachine.inspection.findings import Inspector
 from learningmachine.inspection.proposing import propose
 from learningmachine.options import schema_of, summary_of
-from learningmachine.pipeline.indexing import seconds_to_index
 from learningmachine.pipeline.grouping import find_group_columns
+from learningmachine.pipeline.indexing import seconds_to_index
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.reference import layer_reference

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from learningmachine.data.tables.table import fold
 from learningmachine.labelling.journal import Event
-from learningmachine.labelling.pool import Answer, Pool
+from learningmachine.labelling.pool import Pool
+from learningmachine.labelling.task import Answer
 
 
 class Given(NamedTuple):
@@ -22,9 +23,11 @@ class Answers:
     """The labels of the table are a start. Events that were undone are passed over."""
 
     def __init__(self, pool: Pool) -> None:
-        self._is_spans, self.labels_in = pool.task.kind == "spans", pool.task.labels_in
-        self._first_labels = sorted(pool.labels)
-        self._of_the_table = Counter(n for own in pool.given.values() for n in self.labels_in(own))
+        self.labels_in, self._respelt = pool.task.labels_in, pool.task.respelt
+        self._first_labels = sorted(pool.labels.values())
+        self._of_the_table = Counter(
+            name for answer in pool.given.values() for name in self.labels_in(answer)
+        )
         self.replay([])
 
     def replay(self, events: list[Event]) -> None:
@@ -34,6 +37,8 @@ class Answers:
         self.by_key: dict[str, Given] = {}
         """In the order in which they were first answered."""
         self.skipped: set[str] = set()
+        self.last_action: dict[str, Event] = {}
+        """Each text's last answer or skip, with the latest one last."""
         self.reviewed: set[str] = set()
         self.undone = {event["of"] for event in events if event["do"] == "undo"}
         self._now_called: dict[str, str] = {}
@@ -46,6 +51,9 @@ class Answers:
         """Take one more event, other than an undo."""
         if event.get("reviewed"):
             self.reviewed.add(event["key"])
+        if event["do"] in ("answer", "skip"):
+            self.last_action.pop(event["key"], None)
+            self.last_action[event["key"]] = event
         match event["do"]:
             case "answer":
                 self._add(self.labels_in(event["answer"]))
@@ -61,7 +69,7 @@ class Answers:
                 self._rename(fold(event["label"]), event["to"])
 
     def renamed(self, answer: Answer) -> Answer:
-        """One of the table's own, under today's names."""
+        """Return an answer of the table under today's names for its labels."""
         return self._respelt(answer, self._now_called)
 
     def counts(self, pool: Pool) -> dict[str, int]:
@@ -69,8 +77,8 @@ class Answers:
         counts: Counter[str] = Counter()
         for name, count in self._of_the_table.items():
             counts[self._now_called[fold(name)]] += count
-        for key, own in self.by_key.items():
-            counts.update(self.labels_in(own.answer))
+        for key, given in self.by_key.items():
+            counts.update(self.labels_in(given.answer))
             if key in pool.given:
                 counts.subtract(self.labels_in(self.renamed(pool.given[key])))
         return {name: counts[name] for name in self.labels.values()}
@@ -84,13 +92,8 @@ class Answers:
         if old not in self.labels:
             return
         name = name if fold(name) == old else self.labels.get(fold(name), name)
-        names = {key: name if key == old else own for key, own in self.labels.items()}
-        self.labels = {fold(own): own for own in names.values()}
-        self._now_called = {key: names[fold(own)] for key, own in self._now_called.items()}
-        for key, own in self.by_key.items():
-            self.by_key[key] = own._replace(answer=self._respelt(own.answer, names))
-
-    def _respelt(self, answer: Answer, names: dict[str, str]) -> Answer:
-        if not self._is_spans:
-            return list(dict.fromkeys(names[fold(name)] for name in answer))
-        return list(map(list, sorted({(a, b, names[fold(name)]) for a, b, name in answer})))
+        names = {key: name if key == old else label for key, label in self.labels.items()}
+        self.labels = {fold(label): label for label in names.values()}
+        self._now_called = {key: names[fold(label)] for key, label in self._now_called.items()}
+        for key, given in self.by_key.items():
+            self.by_key[key] = given._replace(answer=self._respelt(given.answer, names))

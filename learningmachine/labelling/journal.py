@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
 from learningmachine.errors import UserError
-from learningmachine.labelling.pool import Kind, Task
+from learningmachine.labelling.task import Kind, Task
 
 Event = dict[str, Any]
 
@@ -55,6 +55,16 @@ class Journal:
                 ) from None
             yield Journal(path)
 
+    @property
+    def has_reviews(self) -> bool:
+        """Whether any action was taken under `--review`."""
+        return any(event.get("reviewed") for event in self.events)
+
+    @property
+    def group_columns(self) -> list[str]:
+        """The columns that last grouped the rows. Logs before format version 4 had none."""
+        return next((e["columns"] for e in reversed(self.events) if e["do"] == "group"), [])
+
     def begin(self, task: Task) -> None:
         """Write the first line, unless it is there."""
         if not self.task:
@@ -71,15 +81,21 @@ class Journal:
         self.events.append(event)
 
     def _write(self, value: dict[str, Any]) -> None:
-        line = b"\n" * self._lacks_an_end + json.dumps(value).encode() + b"\n"
+        line = json.dumps(value).encode() + b"\n"
+        if self._lacks_an_end:
+            line = b"\n" + line
         # Opened anew each time, so that no answer goes to a file which has been removed.
-        with self.path.open("r+b" if self._size else "wb") as file:
-            if file.seek(0, os.SEEK_END) < self._size:
-                raise OSError(None, "another program has changed the log")
-            file.truncate(file.seek(self._size))  # which drops what a failed write has left
-            file.write(line)
-            file.flush()
-            os.fsync(file.fileno())
+        try:
+            with self.path.open("r+b" if self._size else "wb") as file:
+                if file.seek(0, os.SEEK_END) < self._size:
+                    raise OSError(None, "another program has changed the log")
+                file.truncate(file.seek(self._size))  # which drops what a failed write has left
+                file.write(line)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            error.filename = str(self.path)  # a full disk's error names no file
+            raise
         self._size, self._lacks_an_end = self._size + len(line), False
 
     def _read(self, line: bytes, number: int) -> None:
@@ -105,10 +121,12 @@ class Journal:
 
 def _is_whole(event: Event, task: Task) -> bool:
     match event:
-        case {"do": "answer", "key": str(), "text": str(text), "answer": list(own), "random": _}:
-            return task.fits(own, text)
+        case {"do": "answer", "key": str(), "text": str(text), "answer": list(given), "random": _}:
+            return task.fits(given, text)
         case {"do": "skip", "key": str()} | {"do": "undo", "of": str()}:
             return True
+        case {"do": "group", "columns": list(columns)}:
+            return all(isinstance(column, str) for column in columns)
         case {"do": "write", "checksum": str()}:
             return True
         case {"do": "add", "label": str()} | {"do": "rename", "label": str(), "to": str()}:

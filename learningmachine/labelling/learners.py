@@ -14,7 +14,7 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.ngrams import Matrix, sparse
-from learningmachine.labelling.pool import Answer
+from learningmachine.labelling.task import Answer
 from learningmachine.pipeline.linear import Features, LinearHead
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
@@ -35,13 +35,14 @@ _MOST_CHARACTERS, _TEXTS_FOR_SPANS, _FEWEST_SPANS = 5000, 500, 5
 class Guesses(NamedTuple):
     """For each of some texts: its answer, the labels to offer first, and its doubt.
 
-    Texts whose `features` have a high dot product are alike.
+    Texts whose `features` have a high dot product are alike. `scores` is `[texts, labels]`.
     """
 
     answers: list[Answer]
     suggestions: list[list[str]]
     doubts: Array
     features: Matrix | None = None
+    scores: Array | None = None
 
 
 Guesser = Callable[[list[str]], Guesses]
@@ -114,7 +115,7 @@ class LabelLearner:
             doubts = -abs(scores).min(axis=1)
         else:
             answers, doubts = names[ranked[:, :1]].tolist(), best[:, 1] - best[:, 0]
-        return Guesses(answers, names[ranked].tolist(), doubts, features)
+        return Guesses(answers, names[ranked].tolist(), doubts, features, scores)
 
     def _features(self, texts: list[str]) -> Features:
         examples = self._ngrams.encode(self._rows(texts), labels=False).examples

@@ -5,7 +5,8 @@ import pickle
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +16,14 @@ import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, first_line
 from learningmachine.files import atomic
-from learningmachine.labelling.pool import Answer, Kind
+from learningmachine.labelling.task import Answer, Kind
+from learningmachine.pipeline.processor import Processor
+from learningmachine.problems.metrics.metric import Metric, MetricCollection, every_row, score_of
+from learningmachine.problems.problem import Outcome
+from learningmachine.reports.significance import margins
 from learningmachine.training.processes import end_with_the_parent, started
 
 if TYPE_CHECKING:
@@ -27,6 +33,10 @@ _SETTINGS, _REQUEST, _REPLY = "settings", "request", "reply"
 _PAUSE_SECONDS, _NICENESS = 0.05, 10
 _SHORTLIST, _QUEUED, _FOR_VARIETY = 600, 200, 1.0
 _FIRST_ON_THE_CURVE = 25
+_FIRST_EXAMPLES = 3  # that each label gets before doubt decides
+# A label that no text is predicted to have gets one ask in three, until there are twenty answers
+# for each label. It may have no text at all.
+_LONG_SHOT_EVERY, _ANSWERS_TO_GIVE_UP = 3, 20
 
 
 class Request(NamedTuple):
@@ -38,6 +48,7 @@ class Request(NamedTuple):
     answered: "Examples"
     tests: "Examples"
     unlabelled: dict[str, str]
+    test_groups: Sequence[int] = ()
 
 
 @dataclass
@@ -48,6 +59,8 @@ class Reply:
     guesses: dict[str, tuple[Answer, list[str]]] = field(default_factory=dict)
     curve: list[tuple[int, float]] = field(default_factory=list)
     """The score on the tests, by the rows learnt. The last is that of today's model."""
+    interval: tuple[float, float] = 0.0, 1.0
+    """The 95% interval of the last score."""
     tests: int = 0
     is_partial: bool = False
     """Whether the same request would now get further."""
@@ -115,15 +128,60 @@ def in_order_of_asking(guesses: "Guesses") -> list[int]:
     return order
 
 
-def f1_of(guess: "Guesser", tests: "Examples") -> float:
-    """Over all labels or spans. With one label a row, that is the accuracy."""
-    hits = total = 0
-    for guessed, (_, answer) in zip(
-        guess([text for text, _ in tests]).answers, tests, strict=False
-    ):
-        hits += 2 * sum(own in answer for own in guessed)
-        total += len(guessed) + len(answer)
-    return hits / total if total else 1.0
+def with_first_examples(
+    order: list[int], scores: Array, counts: list[int], answered: int
+) -> list[int]:
+    """Return the order of asking, led by likely texts for the labels that have too few examples.
+
+    Doubt alone never asks for a label that the model is sure of from its name, or overlooks.
+
+    Args:
+        order: The texts by doubt.
+        scores: The model's `[texts, labels]` scores.
+        counts: How many examples each label has.
+        answered: How many answers have been learnt. It keeps the turns from one fit to the next.
+    """
+    predicted, best = scores.argmax(axis=1), scores.max(axis=1)
+    likely, long_shots = [], []
+    for label in np.argsort(counts, kind="stable").tolist():
+        if counts[label] >= _FIRST_EXAMPLES:
+            break
+        if len(texts := np.flatnonzero(predicted == label)):
+            texts = texts[np.argsort(-scores[texts, label], kind="stable")]
+            # The surest text comes first. The next ones are less sure, and so less like it.
+            for nth in range(counts[label], _FIRST_EXAMPLES):
+                likely.append((nth, texts[nth * len(texts) // (2 * _FIRST_EXAMPLES)].item()))
+        elif answered < _ANSWERS_TO_GIVE_UP * len(counts):
+            long_shots.append((scores[:, label] - best).argmax().item())
+    queue = [text for _, text in sorted(likely, key=lambda pair: pair[0])] + order
+    turn, wait = -(-answered // _LONG_SHOT_EVERY), -answered % _LONG_SHOT_EVERY
+    for number in range(len(long_shots)):
+        text = long_shots[(turn + number) % len(long_shots)]
+        queue.insert(wait + number * _LONG_SHOT_EVERY, text)
+    return list(dict.fromkeys(queue))
+
+
+def no_room(error: OSError) -> str:
+    """Return the page's note for a fit whose scratch files could not be written."""
+    return (
+        f"The model cannot learn: {error.strerror}. Make room in {tempfile.gettempdir()}, and it"
+        " goes on at the next answer."
+    )
+
+
+def _hits_and_total(outcome: Outcome) -> Array:
+    pairs = list(zip(outcome.gold, outcome.predicted, strict=True))
+    hits = sum(item in answer for answer, guessed in pairs for item in guessed)
+    return np.array([2 * hits, sum(len(answer) + len(guessed) for answer, guessed in pairs)])
+
+
+_F1 = Metric(_hits_and_total, lambda sums: sums[0] / sums[1] if sums[1] else 1.0, cases=every_row)
+"""Over all labels or spans. With one label a row, that is the accuracy."""
+
+
+def _outcome(guess: "Guesser", tests: "Examples") -> Outcome:
+    guessed = guess([text for text, _ in tests]).answers
+    return Outcome([answer for _, answer in tests[: len(guessed)]], guessed)
 
 
 class Learning:
@@ -131,36 +189,52 @@ class Learning:
 
     def __init__(self, configs: list[Config], kind: Kind, scratch: Path) -> None:
         self._configs, self._kind, self._scratch = configs, kind, scratch
+        (self._problem,) = Processor.for_reading(configs[0]).problems.values()
         self._learner: Any = None
         self._earlier: dict[int, tuple[Examples, Guesser | None]] = {}
         self._note = ""
 
     def reply_to(self, request: Request) -> Reply:
         """Fit on all that is encoded by now."""
-        labels, given, answered, tests, unlabelled = request
+        labels, given, answered, tests, unlabelled, test_groups = request
         texts = [*unlabelled.values(), *(text for text, _ in given)]
         learner = self._learner = self._learner or self._loaded(texts + [t for t, _ in answered])
         turns = np.argsort([*np.arange(len(unlabelled)), *np.arange(len(given))], kind="stable")
         ready = set(learner.ready([texts[number] for number in turns]))
-        examples = [*(own for own in given if own[0] in ready), *answered]
+        examples = [*(example for example in given if example[0] in ready), *answered]
         pool = {key: text for key, text in unlabelled.items() if text in ready}
         reply = Reply(tests=len(tests), is_partial=not ready >= set(texts), note=self._note)
         if not (guess := learner.fit(labels, examples, list(pool.values()))):
             return reply
         if keys := list(pool):
             guesses = guess(list(pool.values()))
-            reply.queue = [keys[number] for number in in_order_of_asking(guesses)]
+            order = in_order_of_asking(guesses)
+            if guesses.scores is not None:
+                uses = Counter(name for _, answer in [*given, *answered] for name in answer)
+                counts = [uses[name] for name in labels]
+                order = with_first_examples(order, guesses.scores, counts, len(answered))
+            reply.queue = [keys[number] for number in order]
             pairs = zip(guesses.answers, guesses.suggestions, strict=True)
             reply.guesses = dict(zip(keys, pairs, strict=False))
         if tests:
             earlier = [] if reply.is_partial else self._on_fewer(labels, examples, pool, reply)
-            reply.curve = [(n, f1_of(own, tests)) for n, own in [*earlier, (len(examples), guess)]]
+            models = [*earlier, (len(examples), guess)]
+            outcomes = {size: _outcome(model, tests) for size, model in models}
+            reply.curve = [(n, score_of([found], self._board())) for n, found in outcomes.items()]
+            last = outcomes[len(examples)]
+            reply.tests, score = len(last.gold), reply.curve[-1][1]
+            groups = np.array(test_groups[: reply.tests])
+            below, above = margins([last], [groups], self._board)["f1"]
+            reply.interval = score + below, score + above
         return reply
+
+    def _board(self) -> MetricCollection:
+        return MetricCollection(self._problem, {"f1": _F1})
 
     def _on_fewer(
         self, labels: list[str], examples: "Examples", pool: dict[str, str], reply: Reply
     ) -> list[tuple[int, "Guesser"]]:
-        """Those of the first 25 rows, 50, 100 and so on. At most one is fitted now."""
+        """Return models of the first 25 rows, 50, 100 and so on. At most one is fitted now."""
         models, size, may_fit = [], _FIRST_ON_THE_CURVE, True
         while size < len(examples):
             is_known = size in self._earlier and self._earlier[size][0] == examples[:size]
@@ -168,7 +242,7 @@ class Learning:
                 guess = self._learner.fit(labels, examples[:size], list(pool.values()))
                 self._earlier[size], is_known, may_fit = (examples[:size], guess), True, False
             reply.is_partial |= not is_known
-            models += [(size, own) for own in [is_known and self._earlier[size][1]] if own]
+            models += [(size, model) for model in [is_known and self._earlier[size][1]] if model]
             size *= 2
         return models
 
@@ -202,7 +276,19 @@ def _work(scratch: Path) -> None:
                 reply = learning.reply_to(request)
         except (UserError, RuntimeError, MemoryError) as error:
             reply = Reply(note=f"The model could not be fitted: {first_line(error)}")
-        _send(scratch / _REPLY, vars(reply))  # this process knows its classes under __main__
+        except OSError as error:
+            reply = Reply(note=no_room(error))
+        _send_reply(scratch / _REPLY, reply)
+
+
+def _send_reply(path: Path, reply: Reply) -> None:
+    """Send a reply, or on a full disk a note that says so, once there is room for that."""
+    while True:
+        try:
+            return _send(path, vars(reply))  # this process knows its classes under __main__
+        except OSError as error:
+            reply = Reply(note=no_room(error))
+            time.sleep(_PAUSE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,89 +1,28 @@
 """The texts to label. Each distinct one is known by a hash, so answers follow their rows."""
 
-import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.cells import as_labels, as_name, as_text, is_multi_hot
+from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.reading import check_fits_in_memory, read_tables
-from learningmachine.data.tables.span_cells import as_spans, placed
-from learningmachine.data.tables.table import Table, find_column, fold, plain
+from learningmachine.data.tables.table import Table, find_column, fold
 from learningmachine.errors import Mistakes, UserError, quoted
+from learningmachine.labelling.label_column import LabelColumn
+from learningmachine.labelling.task import Answer, Task
 from learningmachine.pipeline.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, or_fault
 
-Kind = Literal["classes", "labels", "spans"]
-Answer = list[Any]
-"""A row's labels, or its spans as start, end and label."""
-
-ONE_IN = 7
-"""So many texts hold one of the random share, which no model learns from or chooses."""
-FEWEST_TESTS = 10
 _ROWS_TO_CHOOSE_BY = 200
 
 
-@dataclass(frozen=True)
-class Task:
-    """What is labelled, in which column, by which column's text."""
-
-    kind: Kind
-    target: str
-    input: str
-
-    def key_of(self, text: str) -> str:
-        """Spans count characters. For labels, case and spacing make no other text."""
-        kept = text if self.kind == "spans" else plain(text)
-        return hashlib.blake2b(kept.encode(errors="surrogatepass"), digest_size=8).hexdigest()
-
-    def answer_in(self, cell: Any, text: str) -> Answer | None:
-        """What a cell says, or None if it is empty."""
-        if self.kind == "spans":
-            spans = as_spans(cell)
-            if spans is None:
-                return None
-            return [list(span[:3]) for span in placed(spans, text, "characters")]
-        if self.kind == "labels":
-            labels = as_labels(cell, ",")
-            if labels and is_multi_hot(labels):
-                raise UserError("this cell has a 0 or a 1 for each label. Write their names.")
-            return labels if labels is None else [name.strip() for name in labels]
-        return [name] if (name := as_name(cell)) else None
-
-    def fits(self, answer: Answer, text: str) -> bool:
-        """Whether a list from the page or the log is an answer for a text."""
-        if self.kind == "spans":
-            return all(_is_a_span(own, len(text)) for own in answer)
-        are_names = all(isinstance(own, str) for own in answer)
-        return are_names and (self.kind == "labels" or len(answer) == 1)
-
-    def labels_in(self, answer: Answer) -> list[str]:
-        """Those of its spans, or else itself."""
-        return [span[2] for span in answer] if self.kind == "spans" else answer
-
-    def cell_of(self, answer: Answer) -> Any:
-        """An answer as `train` reads it."""
-        return answer[0] if self.kind == "classes" else answer
-
-
-def _is_a_span(span: Any, length: int) -> bool:
-    match span:
-        case [int(start), int(end), str()]:
-            return 0 <= start < end <= length
-    return False
-
-
-def is_random(key: str) -> bool:
-    """Whether a text is of the random share."""
-    return int(key, 16) % ONE_IN == 0
-
-
 def input_of(path: Path, settings: DataSection, target: str) -> str:
-    """The column with the most words."""
+    """Return the column with the most words."""
     try:  # a target that is there shows which line is the header
         table = next(read_tables(path, settings, Wanted([], [target], True)))
     except UserError:
@@ -101,62 +40,84 @@ def input_of(path: Path, settings: DataSection, target: str) -> str:
     return max(words, key=lambda name: list(map(sum, zip(*words[name], strict=True))))
 
 
+class Variant(NamedTuple):
+    """One of the answers that the table gives a text, and the lines that give it."""
+
+    answer: Answer
+    lines: list[int]
+
+
+class _Chunk(NamedTuple):
+    """Some rows, with each one's key and the answer in its cell, if it has one."""
+
+    table: Table
+    keys: list[str]
+    answers: list[Answer | None]
+
+
 class Pool:
     """A table, its distinct `texts` by their keys, and the answers that it has `given` already."""
 
     def __init__(self, path: Path, settings: DataSection, task: Task) -> None:
+        self.group_columns = settings.group_columns
         self.task, self.texts = task, dict[str, str]()
         self.given: dict[str, Answer] = {}
-        self.labels: set[str] = set()
-        """Those of any row, also of one whose text is empty or came before."""
-        self._tables: list[tuple[Table, list[str], list[Any]]] = []
-        mistakes, wanted = Mistakes(), Wanted([task.input], [task.target], False)
+        self._spelling_counts: Counter[str] = Counter()
+        self._chunks: list[_Chunk] = []
+        mistakes, wanted = (
+            Mistakes(),
+            Wanted([task.input], [task.target], False, self.group_columns),
+        )
         check_fits_in_memory(path, settings, wanted, "label", "Draw a sample.")
         for table in read_tables(path, settings, wanted):
             mistakes.add(self._add(table) if len(table) else table.mistakes({}))
-        rows = sum(len(table) for table, _, _ in self._tables)
+        rows = sum(len(chunk.table) for chunk in self._chunks)
         leave_out(mistakes, rows, settings, "pass `--set data.bad_rows=skip`")
         if not self.texts:
             raise UserError(
                 f"{path}: column {quoted(task.input)} holds no text. Name one with --input."
             )
-        # By their hashes, which is at random and stays so when the table is reordered or grows.
-        unlabelled = sorted(self.texts.keys() - self.given.keys())
-        self.random = [key for key in unlabelled if is_random(key)]
-        self.others = [key for key in unlabelled if not is_random(key)]
-        self._searched = [(key, self.texts[key].casefold()) for key in self.others]
+        self.labels: dict[str, str] = {}
+        """The commonest spelling of each label of any row, by its folded name."""
+        for name, _ in self._spelling_counts.most_common():
+            self.labels.setdefault(fold(name), name)
+        self.conflicts = self._conflicts()
+        """For each text whose rows disagree, what they say."""
+        self.label_column = LabelColumn(task, self._labelled_cells(), self.labels)
 
     @property
     def columns(self) -> list[str]:
-        """Those of the table."""
-        return self._tables[-1][0].header
+        """The names of the table's columns."""
+        return self._chunks[-1].table.header
 
-    def matches(self, query: str) -> list[str]:
-        """The unlabelled texts that have every word. The random share must not be picked from."""
-        found = self._searched
-        for word in query.casefold().split():
-            found = [own for own in found if word in own[1]]
-        return [key for key, _ in found]
+    def keyed_tables(self) -> Iterator[tuple[Table, list[str]]]:
+        """Yield each part of the table with its rows' keys, which are empty for no text."""
+        return ((table, keys) for table, keys, _ in self._chunks)
 
-    def labelled(self, answer_of: Callable[[str, Answer | None], Answer | None]) -> Iterator[Table]:
-        """The rows that get an answer, from their key and their own label or else a twin's."""
-        for table, keys, given in self._tables:
-            found = (
-                answer_of(key, cell if isinstance(cell, list) else self.given.get(key))
-                for key, cell in zip(keys, given, strict=True)
-            )
-            own = {row: answer for row, answer in enumerate(found) if answer is not None}
-            some, cells = table.take(own), list(map(self.task.cell_of, own.values()))
-            place = find_column(table.header, self.task.target, table.source)
-            if place is None:
-                yield some.with_columns({self.task.target: cells})
-            else:
-                yield replace(
-                    some, columns=[*some.columns[:place], cells, *some.columns[place + 1 :]]
-                )
+    def tables_with(
+        self, answer_of: Callable[[str, Answer | None], Answer | None], *, every_row: bool = False
+    ) -> Iterator[Table]:
+        """Yield the rows to which `answer_of` gives an answer, from their key and their own.
+
+        A cell that says its answer already stays as it is. So do the other rows, with `every_row`.
+        """
+        task = self.task
+        for table, keys, old_answers in self._chunks:
+            if not table.has(task.target):
+                table = table.with_columns({task.target: [None] * len(table)})
+            place = find_column(table.header, task.target, table.source)
+            assert place is not None
+            cells, answered = list(table.columns[place]), []
+            rows = zip(keys, old_answers, table.inputs(task.input), strict=True)
+            for row, (key, old, text) in enumerate(rows):
+                if (answer := answer_of(key, old)) is not None:
+                    cells[row] = self.label_column.cell_for(answer, text, cells[row], old)
+                    answered.append(row)
+            columns = [*table.columns[:place], cells, *table.columns[place + 1 :]]
+            yield replace(table, columns=columns).take(range(len(table)) if every_row else answered)
 
     def suspects(self, path: Path) -> dict[str, Answer]:
-        """From a table of `audit`, in its order: the texts that it doubts, and what it suggests."""
+        """Return the texts that a table of `audit` doubts, in its order, and what it suggests."""
         task, found, has_suspects = self.task, dict[str, Answer](), False
         for table in read_tables(path, DataSection(), Wanted([task.input], [], False)):
             Mistakes(table.mistakes({})).raise_any()
@@ -171,7 +132,8 @@ class Pool:
                 strict=True,
             ):
                 # In CSV, a text that looks like a formula has gained a quote.
-                keys = [key for key in map(task.key_of, (text, text[1:])) if key in self.texts]
+                spellings = (text, text.removeprefix("'"))
+                keys = [key for key in map(task.key_of, spellings) if key in self.texts]
                 if keys and suspicion > SUSPECT:
                     (answer,) = or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
                     found.setdefault(keys[0], answer if isinstance(answer, list) else [])
@@ -188,10 +150,32 @@ class Pool:
         if table.has(task.target):
             given = list(or_fault(task.answer_in, table.cells(task.target), texts))
         for key, text, answer in zip(keys, texts, given, strict=True):
-            self.labels.update(task.labels_in(answer) if isinstance(answer, list) else [])
+            self._spelling_counts.update(task.labels_in(answer) if isinstance(answer, list) else [])
             if key:
                 self.texts.setdefault(key, text)
                 if isinstance(answer, list):
                     self.given.setdefault(key, answer)
-        self._tables.append((table, keys, given))
+        answers = [answer if isinstance(answer, list) else None for answer in given]
+        self._chunks.append(_Chunk(table, keys, answers))
         return table.mistakes(faults_among(given))
+
+    def _labelled_cells(self) -> Iterator[tuple[Any, Answer]]:
+        for table, _, answers in self._chunks:
+            if table.has(self.task.target):
+                pairs = zip(table.cells(self.task.target), answers, strict=True)
+                yield from ((cell, answer) for cell, answer in pairs if answer is not None)
+
+    def _conflicts(self) -> dict[str, list[Variant]]:
+        rows = [
+            (key, answer, line)
+            for table, keys, answers in self._chunks
+            for key, answer, line in zip(keys, answers, table.lines, strict=True)
+            if key and answer is not None
+        ]
+        differing = {key for key, answer, _ in rows if answer != self.given[key]}
+        variants: dict[str, dict[str, Variant]] = {key: {} for key in differing}
+        for key, answer, line in rows:
+            if key in differing:
+                usual = sorted(self.task.respelt(answer, self.labels))
+                variants[key].setdefault(repr(usual), Variant(usual, [])).lines.append(line)
+        return {key: list(found.values()) for key, found in variants.items() if len(found) > 1}

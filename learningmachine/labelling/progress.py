@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.errors import counted
-from learningmachine.labelling.pool import FEWEST_TESTS
+from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
 from learningmachine.reports import plots
 from learningmachine.reports.wording import percent
@@ -14,25 +14,20 @@ from learningmachine.reports.wording import percent
 _TESTS_TO_ADVISE, _SMALL_GAIN = 50, 0.02
 
 
-def wilson(share: float, count: int) -> tuple[float, float]:
-    """The 95% interval of a share of so many rows."""
-    prior = 1.96**2 / count
-    reach = math.sqrt(prior * (share * (1 - share) + prior / 4))
-    return (share + prior / 2 - reach) / (1 + prior), (share + prior / 2 + reach) / (1 + prior)
-
-
 def progress_of(session: Session) -> dict[str, Any]:
-    """Each score is on the random share, which was asked with no suggestion and never learnt."""
+    """Return the page's counts, and the model's score on the random sample."""
     pool, answers, reply = session.pool, session.answers, session.reply
     labelled = len(pool.given) + sum(key not in pool.given for key in answers.by_key)
     count = f"{labelled:,} of {len(pool.texts):,} texts have a label."
     found = {"count": f"{counted(len(answers.by_key), 'answer')}. {count}", "note": reply.note}
     if reply.tests < FEWEST_TESTS or not reply.curve:
-        done = sum(own.is_random for own in answers.by_key.values())
+        done = len(session.tests)
         waiting = f"A score shows after {FEWEST_TESTS} random texts. You have answered {done}."
+        if len({*session.sample.random, *session.tests}) < FEWEST_TESTS:
+            waiting = "There are too few unlabelled texts, or groups of them, for a score."
         return found | {"score": waiting}
     metric, (size, score) = "accuracy" if pool.task.kind == "classes" else "F1", reply.curve[-1]
-    low, high = (f"{own:.0%}" for own in wilson(score, reply.tests))
+    low, high = (f"{end:.0%}" for end in reply.interval)
     figures = f"{percent(score)} ({low} to {high})"
     found["score"] = f"The model's {metric} is {figures}, on {reply.tests:,} random texts."
     if len(reply.curve) > 1:

@@ -12,20 +12,23 @@ from learningmachine.data.tables.writing import write_draft
 from learningmachine.errors import UserError
 from learningmachine.files import atomic, digest_of
 from learningmachine.labelling.journal import Journal
-from learningmachine.labelling.pool import FEWEST_TESTS, Answer
+from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
+from learningmachine.labelling.task import Answer
 from learningmachine.storage.outputs import check_output
 
 
 class Results:
-    """`out` has every labelled row, and `tests` those of the random share once more.
+    """`out` has every labelled row, or after a review every row, and `tests` the random sample.
 
     Both are made from the log, which notes their checksums: a file that has another is a user's.
     """
 
-    def __init__(self, out: Path, journal: Journal, reads: list[Path], *, force: bool) -> None:
+    def __init__(
+        self, out: Path, journal: Journal, reads: list[Path], *, force: bool, raw: bool
+    ) -> None:
         self.out, self.tests = out, out.with_stem(f"{out.stem}.test")
-        self._journal = journal
+        self._journal, self._raw = journal, raw
         self._ours = self._noted
         for path in (self.out, self.tests):
             if path.resolve() == journal.path.resolve():
@@ -33,45 +36,69 @@ class Results:
             check_output(path, reads, replace=force or self._is_ours(path))
             self._ours |= {digest_of([path])} if path.exists() else set()
 
-    def write(self, session: Session) -> None:
-        """Each file is replaced whole."""
-        by_key, pool = session.answers.by_key, session.pool
+    @property
+    def is_written(self) -> bool:
+        """Whether `out` is there, as this log once gave it."""
+        return self.out.is_file() and digest_of([self.out]) in self._noted
 
-        def answer_of(key: str, own: Answer | None) -> Answer | None:
+    def write(self, session: Session) -> None:
+        """Replace each file whole. A review changes only the cells that were corrected."""
+        by_key, pool, is_review = session.answers.by_key, session.pool, session.is_review
+
+        def answer_of(key: str, in_the_row: Answer | None) -> Answer | None:
+            if in_the_row is None and key in pool.given and is_review:
+                return None  # the label of a twin is corrected, but not copied
             if key in by_key:
                 return by_key[key].answer
-            return None if own is None else session.answers.renamed(own)
+            answer = pool.given.get(key) if in_the_row is None else in_the_row
+            return None if answer is None else session.answers.renamed(answer)
 
-        at_random = {key: own.answer for key, own in by_key.items() if own.is_random}
-        tables = list(pool.labelled(answer_of))
+        tables = list(pool.tables_with(answer_of, every_row=is_review))
         header = max((table.header for table in tables), key=len)
 
         def rows_of(keys: Iterable[str]) -> Table:
-            """Those whose text the data has no longer."""
+            """Return rows for the answers whose text the data no longer has."""
             gone = [by_key[key] for key in keys if key not in pool.texts]
             cells: dict[str, list[Any]] = {
-                fold(pool.task.input): [own.text for own in gone],
-                fold(pool.task.target): [pool.task.cell_of(own.answer) for own in gone],
+                fold(pool.task.input): [given.text for given in gone],
+                fold(pool.task.target): [
+                    pool.label_column.cell_for(given.answer, given.text) for given in gone
+                ],
             }
             columns = [cells.get(fold(name), [""] * len(gone)) for name in header]
             return Table("", header, columns, list(range(len(gone))))
 
-        self._replace(self.out, [rows_of([]), *tables, rows_of(by_key)])
-        if at_random or self.tests.exists():
-            tests = pool.labelled(lambda key, _: at_random.get(key))
-            self._replace(self.tests, [rows_of([]), *tests, rows_of(at_random)])
+        # A correction does not bring back a row that has since been removed.
+        new_answers = [key for key in by_key if key not in session.answers.reviewed]
+        self._replace(self.out, [rows_of([]), *tables, rows_of(new_answers)])
+        # Training must leave out every labelled row of a tested group, not only those asked.
+        groups = session.sample.groups
+        tested = {groups[key] for key in session.tests}
+        if tested or self.tests.exists():
+            keys = {key for key, group in groups.items() if group in tested}
+            tests = pool.tables_with(lambda key, old: answer_of(key, old) if key in keys else None)
+            gone = rows_of(key for key in by_key if key in keys)
+            self._replace(self.tests, [rows_of([]), *tests, gone])
 
-    def command(self, session: Session, template: str | None, unlabelled: Path | None) -> str:
-        """With enough of them, the random rows are its test rows, and it does not learn them."""
+    def command(
+        self,
+        session: Session,
+        template: str | None,
+        unlabelled: Path | None,
+        group_by: list[str] | None,
+    ) -> str:
+        """Return the `train` command. It tests on the random rows, once there are enough."""
         task = session.pool.task
         changes = [
             f"inputs={_value([task.input])}",
             *([f"template={template}"] if template else []),
             *([f"data.unlabelled={_value(str(unlabelled))}"] if unlabelled else []),
         ]
+        if group_by is not None:
+            changes.append(f"data.group_by={_value(group_by)}")
         if task.kind == "labels":
             changes.append(f"target={_value({'column': task.target, 'multi_label': True})}")
-        if sum(own.is_random for own in session.answers.by_key.values()) >= FEWEST_TESTS:
+        if len(session.tests) >= FEWEST_TESTS:
             changes += [f"data.{key}={_value(str(self.tests))}" for key in ("test", "exclude")]
         problem = "spans" if task.kind == "spans" else "classification"
         words = ["--data", str(self.out), "--target", task.target, "--problem", problem]
@@ -81,16 +108,23 @@ class Results:
         return not path.is_file() or digest_of([path]) in self._ours
 
     def _replace(self, path: Path, tables: list[Table]) -> None:
-        if not self._is_ours(path):
+        try:
+            if not self._is_ours(path):
+                raise UserError(
+                    f"{path}: this file has been changed, and is left as it is. Your answers are"
+                    f" in {self._journal.path}. Run again with another --out, or with --force."
+                )
+            with atomic(path) as draft:
+                write_draft(tables, draft, path, raw=self._raw)
+                if (checksum := digest_of([draft])) not in self._noted:
+                    event = {"id": uuid.uuid4().hex, "do": "write", "checksum": checksum}
+                    self._journal.append(event)
+                self._ours.add(checksum)
+        except OSError as error:
             raise UserError(
-                f"{path}: this file has been changed, and is left as it is. Your answers are in"
-                f" {self._journal.path}. Run again with another --out, or with --force."
-            )
-        with atomic(path) as draft:
-            write_draft(tables, draft, path)
-            if (checksum := digest_of([draft])) not in self._noted:
-                self._journal.append({"id": uuid.uuid4().hex, "do": "write", "checksum": checksum})
-            self._ours.add(checksum)
+                f"{path}: the table could not be written: {error.strerror}. Your answers are safe"
+                f" in {self._journal.path}. Make room or fix the rights there, and try again."
+            ) from None
 
     @property
     def _noted(self) -> set[str]:

@@ -2,34 +2,50 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from learningmachine import limits
 from learningmachine.data.tables.table import fold
-from learningmachine.errors import RefusedError, quoted
-from learningmachine.labelling.answers import Answers
+from learningmachine.errors import RefusedError, counted, quoted
+from learningmachine.labelling.answers import Answers, Given
 from learningmachine.labelling.journal import Event, Journal
 from learningmachine.labelling.learning import Reply, Request
-from learningmachine.labelling.pool import ONE_IN, Answer, Pool, is_random
+from learningmachine.labelling.pool import Pool
+from learningmachine.labelling.sample import ONE_IN, Sample
+from learningmachine.labelling.task import Answer
 
 _MOST_UNLABELLED, _MOST_GIVEN, _MOST_TABS = 10_000, 10_000, 16
 _IN_THE_HISTORY, _SHOWN_CHARACTERS, _LONGEST_LABEL = 100, 200, 200
+_CHARACTERS_IN_A_NOTICE, _MOST_VARIANTS, _LINES_SHOWN = 50, 20, 5
 
 
 class Session:
-    """Nothing changes before its event is in the log. Each tab is shown a text of its own."""
+    """Nothing changes before its event is in the log. Tabs get different texts where they can."""
 
     def __init__(self, pool: Pool, journal: Journal, suspects: dict[str, Answer]) -> None:
         self.pool, self.journal, self._suspects = pool, journal, suspects
         self.answers, self.reply = Answers(pool), Reply()
         self.answers.replay(journal.events)
+        self.sample = Sample(pool, self.answers.by_key)
         self.is_changed = True
         """Whether the model has yet to be told of something."""
         self._ids = {event["id"] for event in journal.events}
         self._shown: dict[str, str] = {}
         self._search: tuple[str, list[str]] = "", []
-        self._given = sorted(pool.given)[:_MOST_GIVEN]
+        self._searched = [(key, pool.texts[key].casefold()) for key in self.sample.others]
+        self._given = sorted(pool.given.keys() - self.sample.held_out)[:_MOST_GIVEN]
+
+    @property
+    def is_review(self) -> bool:
+        """Whether the table is being corrected, in this run or by an earlier one of this log."""
+        return bool(self._suspects) or self.journal.has_reviews
+
+    @property
+    def tests(self) -> dict[str, Given]:
+        """The answers that score the model, by their keys."""
+        return self.sample.tests(self.answers.by_key)
 
     def name(self, labels: list[str]) -> None:
         """Log the command's labels, but none that an earlier one had: it may have been renamed."""
@@ -40,18 +56,14 @@ class Session:
                 self.answers.apply(event)
 
     def view(self, tab: str, query: str = "", key: str | None = None) -> dict[str, Any]:
-        """The text with this key, or the one that the tab has, or the next."""
+        """Return the view of the text with this key, or of the tab's text, or of the next."""
         if key is not None and not self._text_of(key):
             raise RefusedError(404, "This text is no longer in the data.")
         matches = list(filter(self._is_open, self._matches(query))) if query.strip() else None
         if key is None:
             kept = self._shown.pop(tab, "")
             stays = kept and self._is_open(kept) and (matches is None or kept in matches)
-            taken = set(self._shown.values())
-            free = (
-                own for own in self._upcoming(matches) if self._is_open(own) and own not in taken
-            )
-            key = kept if stays else next(free, None)
+            key = kept if stays else self._next_key(matches)
         if key:
             self._shown = dict(list(self._shown.items())[-_MOST_TABS:]) | {tab: key}
         return {
@@ -59,21 +71,25 @@ class Session:
             "row": self._row(key) if key else None,
             "labels": list(self.answers.counts(self.pool).items()),
             "matches": None if matches is None else len(matches),
+            "skipped": len(self.answers.skipped - self.answers.by_key.keys()),
             "suspects": sum(map(self._is_open, self._suspects)) if self._suspects else None,
         }
 
-    def act(self, action: dict[str, Any]) -> str | None:
-        """Check an action, log it and apply it. Give the key of a text to go back to."""
+    def act(self, action: dict[str, Any]) -> dict[str, Any]:
+        """Check an action, log it and apply it. Return what the page shows next."""
+        tab, query = action["tab"], str(action.get("search") or "")
+        named = action.get("to", action.get("label"))
         if action["id"] in self._ids:  # it is sent again, since its answer was lost
-            return None
-        event = {"id": action["id"], "tab": action["tab"], "do": action["do"]}
-        event |= self._details(action)
+            return self.view(tab, query) | {"named": self._spelling_of(named)}
+        event = {"id": action["id"], "tab": tab, "do": action["do"]} | self._details(action)
         event |= {"reviewed": True} if event.get("key") in self._suspects else {}
         try:
             self.journal.append(event)
         except OSError as error:
             raise RefusedError(
-                507, f"Not saved. {self.journal.path}: {error.strerror}. Fix that, and try again."
+                507,
+                f"Not saved. {self.journal.path}: {error.strerror}. Earlier answers are safe. Make"
+                " room or fix the rights there, and try again.",
             ) from None
         self._ids.add(event["id"])
         self.is_changed = True
@@ -82,42 +98,61 @@ class Session:
         else:
             self.answers.apply(event)
         if event["do"] in ("answer", "skip"):
-            self._shown.pop(action["tab"], None)
-        return event.get("back") if self._text_of(event.get("back") or "") else None
-
-    def spelling_of(self, label: object) -> str | None:
-        """How the labels spell a name, if they have it."""
-        return self.answers.labels.get(fold(" ".join(str(label).split())))
+            self._shown.pop(tab, None)
+        back = event.get("back") if self._text_of(event.get("back") or "") else None
+        view = self.view(tab, query, back) | {"named": self._spelling_of(named)}
+        if event["do"] == "undo":
+            undone = self._event(event["of"])
+            view |= {"notice": f"Undid {self._in_words(undone)}.", "undone": undone.get("answer")}
+        if event["do"] == "answer":
+            view |= {"saved": event["key"]}
+        if "redoes" in event:
+            view |= {"notice": f"Redid {self._in_words(event)}."}
+        return view
 
     def history(self, query: str) -> list[dict[str, Any]]:
-        """The latest answers whose text or labels have every word of a search."""
-        words, answers = query.casefold().split(), self.answers
-        rows = (
-            {"key": key, "text": own.text, "labels": answers.labels_in(own.answer)}
-            for key, own in reversed(answers.by_key.items())
-        )
-        found = (
-            row | {"text": row["text"][:_SHOWN_CHARACTERS]}
-            for row in rows
-            if all(
-                word in " ".join([str(row["text"]), *row["labels"]]).casefold() for word in words
-            )
-        )
-        return list(islice(found, _IN_THE_HISTORY))
+        """Return the texts last answered or skipped that have every word of a search.
+
+        The search also looks at their labels, and finds a skipped text by the word "skipped".
+        """
+        words, found = query.casefold().split(), list[dict[str, Any]]()
+        for key, event in reversed(self.answers.last_action.items()):
+            if not (text := self._text_of(key)):
+                continue
+            is_skipped = event["do"] == "skip"
+            labels = self.answers.labels_in(self._answer_of(key) or [])
+            searched = " ".join([text, *labels, "skipped" if is_skipped else ""]).casefold()
+            if all(word in searched for word in words):
+                shown = text[:_SHOWN_CHARACTERS]
+                found.append({"key": key, "text": shown, "labels": labels, "skipped": is_skipped})
+            if len(found) == _IN_THE_HISTORY:
+                break
+        return found
 
     def request(self) -> Request:
-        """What the model is to learn from now."""
-        pool, answers = self.pool, self.answers
+        """Return what the model is to learn from, and to be scored on."""
+        pool, answers, sample, tests = self.pool, self.answers, self.sample, self.tests
         self.is_changed = False
         given = [key for key in self._given if key not in answers.by_key]
-        unlabelled = islice(filter(self._is_open, pool.others), _MOST_UNLABELLED)
+        unlabelled = islice(filter(self._is_open, sample.others), _MOST_UNLABELLED)
         return Request(
             list(answers.labels.values()),
             [(pool.texts[key], answers.renamed(pool.given[key])) for key in given],
-            [(own.text, own.answer) for own in answers.by_key.values() if not own.is_random],
-            [(own.text, own.answer) for own in answers.by_key.values() if own.is_random],
+            [(r.text, r.answer) for key, r in answers.by_key.items() if key not in sample.held_out],
+            [(row.text, row.answer) for row in tests.values()],
             {key: pool.texts[key] for key in unlabelled},
+            [sample.groups[key] for key in tests],
         )
+
+    def _spelling_of(self, label: object) -> str | None:
+        """Return how the labels spell a name, if they have it."""
+        return self.answers.labels.get(fold(" ".join(str(label).split())))
+
+    def _answer_of(self, key: str) -> Answer | None:
+        """Return a text's answer from the log, or else from the table."""
+        if earlier := self.answers.by_key.get(key):
+            return earlier.answer
+        return self.answers.renamed(self.pool.given[key]) if key in self.pool.given else None
 
     def _is_open(self, key: str) -> bool:
         if key in self._suspects:  # it may have been answered before it was audited
@@ -127,43 +162,69 @@ class Session:
     def _is_random(self, key: str) -> bool:
         if earlier := self.answers.by_key.get(key):
             return earlier.is_random
-        return is_random(key) and key not in self.pool.given and key not in self._suspects
+        is_new = key not in self.pool.given and key not in self._suspects
+        return is_new and key in self.sample.held_out
 
     def _text_of(self, key: str) -> str | None:
         earlier = self.answers.by_key.get(key)
         return earlier.text if earlier else self.pool.texts.get(key)
 
     def _matches(self, query: str) -> list[str]:
+        """Return the unlabelled texts that have every word, but none of the random sample."""
         if query != self._search[0]:
-            self._search = query, self.pool.matches(query)
+            found = self._searched
+            for word in query.casefold().split():
+                found = [(key, text) for key, text in found if word in text]
+            self._search = query, [key for key, _ in found]
         return self._search[1]
 
-    def _upcoming(self, matches: list[str] | None) -> Iterator[str]:
-        """Texts may come twice here, and may have been answered."""
-        if matches is not None:
-            return iter(matches)
-        answered = self.answers.by_key.values()
-        is_due = sum(own.is_random for own in answered) < (len(answered) + 1) // ONE_IN
-        at_random: Iterable[str] = self.pool.random if is_due else ()
-        chosen = (self.reply.queue, self.pool.others, self.pool.random)
-        return chain(self._suspects, at_random, *chosen)
+    def _next_key(self, matches: list[str] | None) -> str | None:
+        """Return the next open text: a match of the search, or else a suspect, or else any.
+
+        Within each, a text that another tab was shown comes last. It does come, since that tab
+        may have been closed.
+        """
+        in_other_tabs = set(self._shown.values())
+        for keys in [self._suspects, self._upcoming()] if matches is None else [matches]:
+            held = None
+            for key in filter(self._is_open, keys):
+                if key not in in_other_tabs:
+                    return key
+                held = held or key
+            if held:
+                return held
+        return None
+
+    def _upcoming(self) -> Iterator[str]:
+        """Return the unlabelled texts in the order of asking. Some come twice, or are answered."""
+        is_due = len(self.tests) < (len(self.answers.by_key) + 1) // ONE_IN
+        at_random: Iterable[str] = self.sample.random if is_due else ()
+        return chain(at_random, self.reply.queue, self.sample.others, self.sample.random)
 
     def _row(self, key: str) -> dict[str, Any]:
-        earlier, given = self.answers.by_key.get(key), self.pool.given.get(key)
+        earlier = self.answers.by_key.get(key)
         guess, suggestions = self.reply.guesses.get(key, (None, []))
-        if key in self._suspects and self._knows(self._suspects[key], []):
-            guess, suggestions = self._suspects[key], self.answers.labels_in(self._suspects[key])
+        if key in self._suspects:
+            with suppress(KeyError):  # the audit suggests a label that is not in use
+                guess = self.pool.task.respelt(self._suspects[key], self.answers.labels)
+                suggestions = self.answers.labels_in(guess)
         # The model may have been fitted before a label was renamed.
         if self._is_random(key) or not self._knows(guess or [], suggestions):
             guess, suggestions = None, []
-        answer = (
-            earlier.answer if earlier else given if given is None else self.answers.renamed(given)
-        )
+        variants = [] if earlier else self.pool.conflicts.get(key, [])
         return {
             "key": key,
             "text": self._text_of(key),
             "is_random": self._is_random(key),
-            "answer": answer,
+            "answer": self._answer_of(key),
+            "conflict": [
+                {
+                    "answer": self.answers.renamed(answer),
+                    "rows": len(lines),
+                    "lines": lines[:_LINES_SHOWN],
+                }
+                for answer, lines in variants[:_MOST_VARIANTS]
+            ],
             "replaces": earlier and earlier.event,
             "is_open": self._is_open(key),
             "guess": guess,
@@ -189,6 +250,8 @@ class Session:
                 return {"label": label, "to": checked_label(name)}
             case {"do": "undo"}:
                 return self._undoing(action["tab"])
+            case {"do": "redo"}:
+                return self._redoing(action["tab"])
         raise RefusedError(422, "This action is not known. Reload the page.")
 
     def _answering(self, key: str, answer: Answer, replaces: object) -> Event:
@@ -208,12 +271,54 @@ class Session:
                 raise RefusedError(409, f"There is no label {quoted(label)} now. Choose again.")
 
     def _undoing(self, tab: str) -> Event:
-        """The tab's last action, or in a new tab the last of all."""
-        events = [own for own in self.journal.events if "tab" in own and own["do"] != "undo"]
-        for event in reversed([own for own in events if own["tab"] == tab] or events):
+        """Return the undo of the tab's last action, or in a new tab of the last of all."""
+        actions = [e for e in self.journal.events if "tab" in e and e["do"] != "undo"]
+        if any(event["tab"] == tab and "redoes" not in event for event in actions):
+            actions = [event for event in actions if event["tab"] == tab]
+        for event in reversed(actions):
             if event["id"] not in self.answers.undone:
                 return {"of": event["id"], "back": event.get("key")}
         raise RefusedError(422, "There is nothing to undo.")
+
+    def _redoing(self, tab: str) -> Event:
+        """Return the action that the tab last undid, to be logged once more."""
+        undos: list[Event] = []
+        for event in self.journal.events:
+            if event.get("tab") == tab and event["do"] == "undo":
+                undos.append(event)
+            elif event.get("tab") == tab:  # any action but a redo ends what can be redone
+                undos = undos[:-1] if "redoes" in event else []
+        if not undos:
+            raise RefusedError(422, "There is nothing to redo.")
+        action, events = self._event(undos[-1]["of"]), self.journal.events
+        earlier = self.answers.by_key.get(action.get("key", ""))
+        if earlier:
+            latest = self._event(earlier.event)
+            if latest.get("tab") != tab and events.index(latest) > events.index(undos[-1]):
+                raise RefusedError(409, "That text has since been answered in another tab.")
+        details = self._details(action | {"replaces": earlier and earlier.event})
+        return details | {"do": action["do"], "redoes": action["id"]}
+
+    def _event(self, event_id: str) -> Event:
+        for event in reversed(self.journal.events):
+            if event["id"] == event_id:
+                return event
+        raise RefusedError(422, "That action is no longer in the log.")
+
+    def _in_words(self, event: Event) -> str:
+        """Return what an action did, as the object of a sentence."""
+        if event["do"] == "add":
+            return f"adding the label “{event['label']}”"
+        if event["do"] == "rename":
+            return f"renaming “{event['label']}” to “{event['to']}”"
+        text = " ".join((event.get("text") or self._text_of(event.get("key", "")) or "").split())
+        if len(text) > _CHARACTERS_IN_A_NOTICE:
+            text = f"{text[:_CHARACTERS_IN_A_NOTICE]}…"
+        if event["do"] != "answer":
+            return f"skipping “{text}”"
+        if self.pool.task.kind == "spans":
+            return f"saving {counted(len(event['answer']), 'span')} for “{text}”"
+        return f"the answer “{', '.join(event['answer']) or 'none'}” for “{text}”"
 
 
 def checked_label(label: str) -> str:

@@ -18,14 +18,18 @@ class Labeller(Server):
         while "http://" not in (line := process.stderr.readline()):
             assert line and "error" not in line, line
         self.process, self.address = process, line.split()[-1]
-        self.port = int(self.address.rpartition(":")[2])
+        origin, _, self.token = self.address.partition("/?token=")
+        self.port = int(origin.rpartition(":")[2])
+
+    def call(self, path, body=None, **headers):
+        return super().call(path, body, **{"Authorization": f"Bearer {self.token}"} | headers)
 
     def view(self, tab="a", more=""):
         return self.call(f"/view?tab={tab}{more}").body
 
     def act(self, do, tab="a", **details):
         action = {"id": uuid.uuid4().hex, "tab": tab, "do": do} | details
-        return self.call("/act", action, **{"Content-Type": "application/json"})
+        return self.call("/act", action)
 
     def answer(self, answer_of, count=1, tab="a"):
         """Give the rows that were answered."""

@@ -9,13 +9,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, stats
+from scipy import sparse
 
+from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables.reading import read_tables
 from learningmachine.labelling.learners import Guesses
-from learningmachine.labelling.learning import in_order_of_asking
+from learningmachine.labelling.learning import (
+    Learning,
+    Request,
+    in_order_of_asking,
+    with_first_examples,
+)
 from learningmachine.labelling.pool import input_of
-from learningmachine.labelling.progress import wilson
+from tests.deployment.test_server import wait_for
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write
 from tests.tiny_models import tiny_model
@@ -88,12 +96,6 @@ def test_doubtful_rows_come_first_but_not_twice_alike():
     ]
 
 
-def test_the_interval_is_wilsons():
-    assert wilson(0.9, 40) == pytest.approx(
-        stats.binomtest(36, 40).proportion_ci(method="wilson"), abs=1e-4
-    )
-
-
 def test_answers_follow_their_rows_through_a_kill_a_torn_line_and_another_table():
     with labelling(*LABELS) as server:
         asked = [row["text"] for row in server.answer(truly, 9)]
@@ -152,6 +154,9 @@ def test_renaming_and_merging_reach_the_tables_own_labels_and_can_be_undone():
     with labelling("--labels", "wish", "--out", "out.csv") as server:
         server.end()
     assert list(pd.read_csv("out.csv").tag) == ["'=fault", "'=fault", "wish", "wish"]
+    with labelling("--out", "out.csv", "--raw") as server:
+        server.end()
+    assert pd.read_csv("out.csv").tag[0] == "=fault"
 
 
 def test_search_skip_and_several_labels(cli):
@@ -209,27 +214,126 @@ def test_a_review_goes_through_the_suspects_of_audit(cli):
     assert list(read_tsv("texts.tag.tsv").tag) == list(ROWS.intent)
 
 
-def test_other_sites_can_neither_read_nor_write():
-    with labelling(*LABELS) as server:
-        adding = {"id": "1", "tab": "a", "do": "add", "label": "planted"}
-        for headers in (
-            {"Host": "example.org"},
-            {"Origin": "http://example.org"},
-            {"Origin": "null"},
-            {"Sec-Fetch-Site": "cross-site"},
-        ):
-            assert server.call("/view", **headers).status == 403
-            assert (
-                server.call(
-                    "/act", adding, **headers, **{"Content-Type": "application/json"}
-                ).status
-                == 403
-            )
-        assert server.call("/act", adding, **{"Content-Type": "text/plain"}).status == 415
+def test_only_the_printed_address_can_read_or_write():
+    with labelling(*LABELS) as server, labelling("--log", "other.jsonl") as other:
+        server.answer(truly)
+        before, undoing = LOG.read_text(), {"id": "1", "tab": "a", "do": "undo"}
+        requests = [("/view", None), ("/history", None), ("/progress", None)]
+        for path, body in [*requests, ("/act", undoing), ("/finish", {})]:
+            for given in ("", "Bearer ", f"Bearer {other.token}"):
+                assert server.call(path, body, Authorization=given).status == 401
+            for headers in ({"Host": "site.invalid"}, {"Origin": "http://site.invalid"}):
+                assert server.call(path, body, **headers).status == 403
+        assert LOG.read_text() == before and server.token not in before
         for body in ("[]", "{", '{"id": 1}'):
-            assert server.call("/act", body, **{"Content-Type": "application/json"}).status == 400
+            assert server.call("/act", body).status == 400
         assert server.act("answer", key="nothing", answer=[[]]).status == 409
-    assert "planted" not in LOG.read_text()
+
+
+def test_the_texts_of_closed_tabs_come_back():
+    write("texts.tsv", ROWS[["text"]].drop_duplicates()[:24])
+    with labelling(*LABELS) as server:
+        held = {server.view(tab)["row"]["key"] for tab in ("closed", "gone")}
+        assert {row["key"] for row in server.answer(truly, 24)[-2:]} == held
+        assert server.view()["row"] is None
+
+
+def test_undo_says_what_it_undid_and_can_be_redone_in_order():
+    def history():
+        return [(row["key"], row["labels"]) for row in server.call("/history").body]
+
+    with labelling(*LABELS) as server:
+        first, second = server.answer(lambda text: ["music"], 2)
+        server.act("skip", key=server.view()["row"]["key"])
+        server.act("rename", label="music", to="songs")
+        before = history()
+        notices = [server.act("undo").body["notice"] for _ in range(4)]
+        assert notices[0] == "Undid renaming “music” to “songs”." and "skipping" in notices[1]
+        assert notices[3].startswith(f"Undid the answer “music” for “{first['text'][:20]}")
+        assert history() == []
+    with labelling() as server:
+        assert [server.act("redo").status for _ in range(5)] == [200] * 4 + [422]
+        assert history() == before
+        for _ in range(3):
+            server.act("undo")
+        server.act("answer", "b", key=second["key"], answer=["weather"])
+        assert "another tab" in server.act("redo").body["detail"]
+        server.answer(truly)
+        assert server.act("redo").status == 422
+
+
+@pytest.mark.parametrize("ending", ["tsv", "jsonl", "xlsx", "parquet"])
+def test_the_tables_agree_with_the_log_after_every_answer_is_undone(ending):
+    def rows(name):
+        path, wanted = Path(f"{name}.{ending}"), Wanted(["text"], [], False)
+        return sum(map(len, read_tables(path, DataSection(), wanted)))
+
+    with labelling(*LABELS, "--out", f"out.{ending}") as server:
+        server.answer(truly, 7)
+        assert server.call("/finish", {}).status == 200
+        assert (rows("out"), rows("out.test")) == (7, 1)
+        for _ in range(7):
+            server.act("undo")
+        assert server.end() == ""
+    assert (rows("out"), rows("out.test")) == (0, 0)
+
+
+def test_a_full_disk_is_told_in_words_and_loses_no_answer():
+    write("texts.tsv", ROWS[["text"]].assign(note="long " * 40_000)[:8])
+    with labelling(*LABELS, "--input=text", limits={resource.RLIMIT_FSIZE: 900_000}) as server:
+        server.answer(truly, 6)
+        on_the_page = server.call("/finish", {}).body["detail"]
+        server.process.terminate()
+        assert server.process.wait() == 2
+        for message in (on_the_page, server.process.stderr.read()):
+            assert "texts.tag.tsv: the table could not be written: File too large." in message
+            assert "answers are safe" in message and "Errno" not in message
+    with labelling() as server:
+        server.end()
+    assert len(read_tsv("texts.tag.tsv")) == 6
+
+
+def test_a_model_with_no_room_says_so_and_answers_are_still_saved():
+    write("texts.tsv", pd.DataFrame({"text": [f"{n} " + "long " * 20_000 for n in range(10)]}))
+    with labelling(*LABELS, limits={resource.RLIMIT_FSIZE: 900_000}) as server:
+        wait_for(lambda: server.call("/progress").body["note"])
+        assert "File too large. Make room in" in server.call("/progress").body["note"]
+        server.answer(lambda text: ["music"])
+
+
+def test_labels_with_few_examples_are_asked_for_before_doubtful_texts():
+    scores = np.array([[5.1, 5, 0, 0], [4, 4.2, 0, 3], [0, 0, 9, 0], [0, 0, 8, 0], [9, 0, 0, 0]])
+    by_doubt = [0, 1, 3, 2, 4]
+    assert with_first_examples(by_doubt, scores, [3, 3, 3, 3], 12) == by_doubt
+    assert with_first_examples(by_doubt, scores, [3, 3, 0, 3], 9) == [2, 0, 1, 3, 4]
+    # No text is predicted to have the last label: the nearest gets every third ask, for a while.
+    firsts = [
+        with_first_examples(by_doubt, scores, [3, 3, 3, 0], n)[0] for n in (9, 10, 11, 12, 81)
+    ]
+    assert firsts == [1, 0, 0, 1, 0]
+
+
+def test_a_label_that_the_model_is_sure_of_still_gets_examples(tmp_path):
+    """Two labels share all their words, so doubt alone stays between them."""
+    chance, words = np.random.default_rng(0), [f"word{n}" for n in range(30)]
+    truth = {" ".join(chance.choice(words, 5)): "ab"[n % 2] for n in range(400)}
+    truth |= {f"rain and snow tomorrow {n}": "weather" for n in range(90)}
+    answered = [(text, [truth[text]]) for text in [*list(truth)[:6], list(truth)[-1]]]
+    keys = {"data": {}, "inputs": ["text"], "problem": "classification", "template": "linear"}
+    config = load_config(keys | {"target": {"column": "label", "labels": ["a", "b"]}})
+    learning = Learning([config], "classes", tmp_path)
+    for _ in range(2):
+        left = {text: text for text in truth if text not in dict(answered)}
+        text = learning.reply_to(Request(["a", "b", "weather"], [], answered, [], left)).queue[0]
+        assert truth[text] == "weather"
+        answered.append((text, ["weather"]))
+
+
+def test_a_label_with_no_example_is_named_at_the_end():
+    with labelling("--labels", "music,unseen") as server:
+        server.answer(lambda text: ["music"])
+        server.end()
+        assert 'No text is labelled "unseen"' in server.process.stderr.read()
 
 
 def test_it_replaces_no_file_of_the_users(refused):

@@ -15,7 +15,7 @@ UNITS: dict[Unit, str] = {
     "tokens": "tokens",
 }
 
-_KEYS = (
+SPAN_KEYS = (
     ("start", "start_offset", "startOffset", "begin"),
     ("end", "end_offset", "endOffset"),
     ("label", "labels", "entity", "entity_type", "type", "tag"),
@@ -58,7 +58,7 @@ def _listed(mapping: dict[str, Any]) -> Any:
 def _spans_of(item: Any) -> list[Span]:
     parts, text = item, None
     if isinstance(item, dict):
-        parts = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
+        parts = [next((item[key] for key in keys if key in item), None) for keys in SPAN_KEYS]
         text = item["text"] if isinstance(item.get("text"), str) else None
     if not isinstance(parts, list) or len(parts) != 3:
         raise UserError(_no_span(item))

@@ -1,0 +1,71 @@
+"""What is labelled, and what an answer is for each kind of task."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from learningmachine.data.tables.cells import as_labels, as_name, is_multi_hot
+from learningmachine.data.tables.span_cells import as_spans, placed
+from learningmachine.data.tables.table import fold, plain
+from learningmachine.errors import UserError
+
+Kind = Literal["classes", "labels", "spans"]
+Answer = list[Any]
+"""A row's labels, or its spans as start, end and label."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is labelled, in which column, by which column's text."""
+
+    kind: Kind
+    target: str
+    input: str
+
+    def key_of(self, text: str) -> str:
+        """Return a text's hash. It ignores case and spacing, unless spans count characters."""
+        kept = text if self.kind == "spans" else plain(text)
+        return hashlib.blake2b(kept.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+    def answer_in(self, cell: Any, text: str) -> Answer | None:
+        """What a cell says, or None if it is empty."""
+        if self.kind == "spans":
+            spans = as_spans(cell)
+            if spans is None:
+                return None
+            return [list(span[:3]) for span in placed(spans, text, "characters")]
+        if self.kind == "labels":
+            labels = as_labels(cell, ",")
+            if labels and is_multi_hot(labels):
+                raise UserError("this cell has a 0 or a 1 for each label. Write their names.")
+            return labels if labels is None else [name.strip() for name in labels]
+        return [name] if (name := as_name(cell)) else None
+
+    def fits(self, answer: Answer, text: str) -> bool:
+        """Whether a list from the page or the log is an answer for a text."""
+        if self.kind == "spans":
+            return all(_is_a_span(span, len(text)) for span in answer)
+        are_names = all(isinstance(name, str) for name in answer)
+        return are_names and (self.kind == "labels" or len(answer) == 1)
+
+    def labels_in(self, answer: Answer) -> list[str]:
+        """Return the names of the labels that an answer uses."""
+        return [span[2] for span in answer] if self.kind == "spans" else answer
+
+    def respelt(self, answer: Answer, spellings: dict[str, str]) -> Answer:
+        """Return an answer with each label as `spellings` has it under its folded name."""
+        if self.kind != "spans":
+            return list(dict.fromkeys(spellings[fold(name)] for name in answer))
+        spans = {(start, end, spellings[fold(name)]) for start, end, name in answer}
+        return list(map(list, sorted(spans)))
+
+    def agree(self, answer: Answer, other: Answer) -> bool:
+        """Return whether two answers have the same labels or spans, in any order."""
+        return sorted(answer) == sorted(other)
+
+
+def _is_a_span(span: Any, length: int) -> bool:
+    match span:
+        case [int(start), int(end), str()]:
+            return 0 <= start < end <= length
+    return False
