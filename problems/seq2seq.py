@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.config.sections import Tokenizer
+from learningmachine.config.sections import Cutter, Tokenizer
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_answer
@@ -254,7 +254,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
             for ids, source in zip(sequences, self._sources(rows), strict=True)
         ]
 
-    def _tokens(self, texts: list[str], tokenizer: str | re.Pattern[str]) -> Sequences:
+    def _tokens(self, texts: list[str], tokenizer: str | Cutter) -> Sequences:
         return [
             [normalize(t, self._lowercase) for t in tokenize(text, tokenizer)] for text in texts
         ]

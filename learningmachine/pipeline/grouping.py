@@ -193,7 +193,7 @@ def _is_a_group(
     comes_in_runs = 1 + np.count_nonzero(keys[1:] != keys[:-1]) <= 1.1 * len(np.unique(keys))
     if problem.kind not in ("classification", "multi_label", "regression"):
         # Tags and texts cannot be compared, but the rows of a document follow each other.
-        return candidate.is_named_as_id or comes_in_runs
+        return candidate.is_named_as_id or bool(comes_in_runs)
     if not (candidate.is_named_as_id or candidate.has_digits or comes_in_runs):
         return False  # words that recur all over the file are more likely further labels
     least = _LEAST_KAPPA_OF_AN_ID if candidate.is_named_as_id else _LEAST_KAPPA

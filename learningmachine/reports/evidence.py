@@ -51,7 +51,7 @@ def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, 
 def digest_of_rows(scored: Predictions) -> str:
     """Two runs have the same if the same rows and labels scored them, in any order."""
     columns = [problem.column for problem in scored.processor.problems.values()]
-    keys = []
+    keys: list[str] = []
     for rows in (answered.rows() for answered in scored.chunks):
         texts = rows.table.texts(next(iter(rows.inputs.values())).column)
         keys += map(ascii, zip(texts, *map(rows.table.texts, columns), strict=True))

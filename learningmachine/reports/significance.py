@@ -77,7 +77,7 @@ def _of_a_number(score: float, rests: Array, bounds: tuple[float, float]) -> tup
     low, high = bounds
     if not low < min(score, rests.min()) <= max(score, rests.max()) < high:
         low, high = -math.inf, math.inf
-    scaled = np.append(rests, score)
+    scaled: Any = np.append(rests, score)
     if math.isfinite(low) or math.isfinite(high):
         above = np.log(scaled - low) if math.isfinite(low) else 0
         scaled = above - (np.log(high - scaled) if math.isfinite(high) else 0)

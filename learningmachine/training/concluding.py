@@ -97,7 +97,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     log.info("The model%s is in %s", of_epoch, folder.model)
     if config.training.report:
         first, *others = fit.outlines
-        evidence = {
+        evidence: dict[str, Any] = {
             "network": first,
             "targets": evidence_of(scored, verdicts),
             "warnings": warnings,

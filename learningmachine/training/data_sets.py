@@ -68,8 +68,8 @@ def build_sets(
     whole = CachedDataset(folder / "all", unfitted, whole=True)  # a teacher may read any column
     split, seen = _split(config, unfitted, whole, precedents)
     fold = CachedDataset(folder / "fold", unfitted)
-    chunks = _training_rows(whole, split, sets[VALID], fold)
-    chunks = _with_additions(chunks, config, unfitted, [sets[VALID], fold])
+    labelled = _training_rows(whole, split, sets[VALID], fold)
+    chunks = _with_additions(labelled, config, unfitted, [sets[VALID], fold])
     # An index learns nothing from its pairs, so all of them can score it.
     learnt = sets[VALID if config.only_indexes else TRAIN].adding(map(words.add, chunks))
     processor = fit(unfitted, chain(learnt, _further_texts(config, unfitted, sets, fold)))

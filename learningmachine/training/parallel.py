@@ -103,10 +103,13 @@ class Parallel:
             for role in self._network.head(target).counterparts:
                 vectors.append(found[f"{role}.vector"][: batch.size])  # none, if it is weightless
                 ids.append(given[role][: batch.size])
-        all_vectors = {CANDIDATES: _AllRows.apply(torch.cat(vectors), self._dist)}
-        all_ids = {CANDIDATES: _AllRows.apply(torch.cat(ids), self._dist)}
+        all_vectors = {CANDIDATES: self._all_rows(vectors)}
+        all_ids = {CANDIDATES: self._all_rows(ids)}
         for found, given in zip(outputs, labels, strict=True):
             found |= self._network.losses(target, found | all_vectors, given | all_ids)
+
+    def _all_rows(self, parts: list[torch.Tensor]) -> torch.Tensor:
+        return _AllRows.apply(torch.cat(parts), self._dist)  # type: ignore[no-untyped-call]
 
     def no_sync(self, wanted: bool) -> AbstractContextManager[None]:
         """If `wanted`, the gradients of the block stay in this process until a later one."""
