@@ -1,1 +1,1 @@
-"""From a JSON or YAML file to a checked, frozen `Config`."""
+"""Load a JSON or YAML file as a checked, frozen `Config`."""

@@ -10,14 +10,14 @@ from typing import Any
 from learningmachine.errors import UserError, first_line, is_lack_of_memory, quoted
 
 FORMAT_VERSION = 4
-"""Of all that is stored: models, checkpoints, reports and exports."""
+"""The version of everything that is stored: models, checkpoints, reports and exports."""
 DESCRIPTION = "model.json"
 
 _FILE_OPTIONS = ("vectors", "merges")
 
 
 def find_model(folder: Path) -> Path:
-    """The model folder that a path means: that of a run, or else the path itself."""
+    """Return the model folder at a path, which may name that folder or the run that holds it."""
     for candidate in (folder / "model", folder):
         if (candidate / DESCRIPTION).is_file():
             return candidate
@@ -28,25 +28,25 @@ def find_model(folder: Path) -> Path:
 
 
 def read_description(folder: Path) -> dict[str, Any]:
-    """A model's description, in today's format, if this version can read it."""
+    """Read a model's `model.json`, and migrate it to the current format."""
     with reading(folder / DESCRIPTION) as path:
         description: dict[str, Any] = json.loads(path.read_bytes())
         refuse_later_format(path, description["format_version"])
         if description["format_version"] < 2:
             _migrate_from_1(description)
-        if description["format_version"] < 3:  # its sparse Adam was lazy
+        if description["format_version"] < 3:  # sparse Adam was always lazy then
             description["config"]["training"]["catch_up"] = False
         if description["format_version"] < 4:
             _migrate_from_3(description["config"])
         for entry in description["config"]["architecture"]:
             for name in filter(None, map(entry.get, _FILE_OPTIONS)):
-                if PureWindowsPath(name).name != name:  # it knows both kinds of slash
+                if PureWindowsPath(name).name != name:  # this splits at both kinds of slash
                     raise ValueError(f"{quoted(name)} is a path, where a model has a file's name")
     return description
 
 
 def _migrate_from_1(description: dict[str, Any]) -> None:
-    """Its encoders cut each word into pieces on its own, and of tied answers it gave the first."""
+    """Keep format 1's behaviour: subwords are cut word by word, and the first tied answer wins."""
     for view in description["views"].values():
         if view["kind"] == "subwords":
             view["options"]["word_by_word"] = True
@@ -56,13 +56,13 @@ def _migrate_from_1(description: dict[str, Any]) -> None:
 
 
 def _migrate_from_3(config: dict[str, Any]) -> None:
-    """It looked for no groups, scored every row, took `[]` for no label, and let labels go."""
+    """Keep format 3's behaviour: no groups, all rows scored, `[]` as no label, labels forgotten."""
     config["data"] |= {"group_by": [], "keep_seen": True, "empty_lists": "none"}
     config["training"]["forget_labels"] = True
 
 
 def refuse_later_format(path: Path, version: int) -> None:
-    """Stop at a file that a later version wrote."""
+    """Raise an error if a later version of LearningMachine wrote the file."""
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path}: this file has format version {version}, and this LearningMachine reads"
@@ -72,7 +72,7 @@ def refuse_later_format(path: Path, version: int) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
-    """Blame what goes wrong on a file of a model."""
+    """Guard the reading of a model's file: refuse outside links, and report errors as damage."""
     if path.is_symlink() and Path(os.path.realpath(path)).parent != path.parent.resolve():
         raise UserError(
             f"{path}: this is a link out of its folder, which a model may not follow. If you trust"

@@ -1,4 +1,4 @@
-"""A config as plain values that remember their lines: parsed, and changed by `--set`."""
+"""Parse a config into plain values that remember their lines, and apply `--set` to it."""
 
 import json
 import re
@@ -14,8 +14,8 @@ from learningmachine import limits
 from learningmachine.errors import UserError, quoted, suggest
 
 KeyPath = tuple[str | int, ...]
-Repeated = Callable[[str], None] | None
-"""What to tell of a repeated key, whose last value then counts. With None it is an error."""
+OnRepeatedKey = Callable[[str], None] | None
+"""A callback for a repeated key, whose last value then counts. With None, a repeat is an error."""
 
 # YAML 1.2's scalars, not PyYAML's older ones: `1e-3` is a number; `no`, `on` and `007` are text.
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -40,7 +40,7 @@ class Document:
     places: dict[KeyPath, Place] = field(repr=False)
 
     def where(self, *path: str | int) -> str:
-        """`file:line: key.key` for a value, or for the nearest written value that holds it."""
+        """Return `file:line: key.key` for a value, or for the nearest written value around it."""
         place = self.place(path)
         keys = ".".join(map(str, place.keys))
         return f"{place.origin}: {keys}" if keys else place.origin
@@ -56,7 +56,7 @@ class Document:
         self.places |= {**moved, path: source.place(source_path)}
 
     def place(self, path: KeyPath) -> Place:
-        """Where a value was written, or else the nearest value that holds it."""
+        """Return where a value was written, or else where the nearest value around it was."""
         depth = next(n for n in range(len(path), -1, -1) if path[:n] in self.places)
         place = self.places[path[:depth]]
         return Place(place.origin, place.keys + path[depth:])
@@ -69,7 +69,7 @@ def read_document(path: Path) -> Document:
 
 
 def read_config_text(path: Path) -> str:
-    """The text of a config file."""
+    """Return the text of a config file, which must be UTF-8 and within the size limit."""
     with path.open("rb") as file:
         content = file.read(limits.CONFIG_BYTES + 1)
     if len(content) > limits.CONFIG_BYTES:
@@ -83,13 +83,13 @@ def read_config_text(path: Path) -> str:
 
 
 def document_from(value: Any, origin: str) -> Document:
-    """Copy a config that was given as Python values."""
+    """Return a document with a copy of a config that was given as Python values."""
     with _within_depth(origin):
         plain = json.loads(json.dumps(value, default=str))
     return Document(plain, {(): Place(origin, ())})
 
 
-def parse_yaml(text: str, origin: str, repeated: Repeated = None) -> Document:
+def parse_yaml(text: str, origin: str, repeated: OnRepeatedKey = None) -> Document:
     """Parse YAML text. Tags are ignored, so nothing but plain values is ever built."""
     try:
         with _within_depth(origin):
@@ -109,7 +109,7 @@ def parse_yaml(text: str, origin: str, repeated: Repeated = None) -> Document:
     return Document(builder.build(root, ()) if root else None, builder.places)
 
 
-def parse_json(text: str, origin: str, repeated: Repeated = None) -> Document:
+def parse_json(text: str, origin: str, repeated: OnRepeatedKey = None) -> Document:
     """Parse JSON text."""
     try:
         with _within_depth(origin):
@@ -123,27 +123,26 @@ def parse_json(text: str, origin: str, repeated: Repeated = None) -> Document:
     return Document(value, parse_yaml(text.replace("\t", " "), origin, repeated).places)
 
 
-def _too_deep(origin: str) -> UserError:
+def _too_deep_error(origin: str) -> UserError:
     return UserError(f"{origin}: a config may be nested {limits.CONFIG_DEPTH} levels deep at most.")
 
 
 @contextmanager
 def _within_depth(origin: str) -> Iterator[None]:
+    """Report a `RecursionError` as a config that is nested too deeply."""
     try:
         yield
     except RecursionError:
-        raise _too_deep(origin) from None
+        raise _too_deep_error(origin) from None
 
 
 class _Builder:
-    """Turns YAML nodes into values, within the limits."""
+    """A converter of YAML nodes to plain values, which records their places and checks limits."""
 
-    def __init__(self, origin: str, repeated: Repeated) -> None:
-        self.origin, self._repeated = origin, repeated
-        self.places = {(): Place(origin, ())}
+    def __init__(self, origin: str, repeated: OnRepeatedKey) -> None:
+        self.origin, self._on_repeated_key = origin, repeated
+        self.places: dict[KeyPath, Place] = {(): Place(origin, ())}
         self._count = 0
-
-    places: dict[KeyPath, Place]
 
     def build(self, node: yaml.Node, path: KeyPath) -> Any:
         self._count += 1
@@ -153,37 +152,37 @@ class _Builder:
                 " with its aliases expanded."
             )
         if len(path) > limits.CONFIG_DEPTH:
-            raise _too_deep(self.origin)
+            raise _too_deep_error(self.origin)
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, path)
+            return self._build_mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
-            return [self._child(item, item, (*path, n)) for n, item in enumerate(node.value)]
-        return _scalar(node.value) if getattr(node, "style", None) is None else node.value
+            return [self._build_child(item, item, (*path, n)) for n, item in enumerate(node.value)]
+        return _parse_scalar(node.value) if getattr(node, "style", None) is None else node.value
 
-    def _line(self, node: yaml.Node) -> str:
+    def _line_of(self, node: yaml.Node) -> str:
         return f"{self.origin}:{node.start_mark.line + 1}"
 
-    def _child(self, marker: yaml.Node, node: yaml.Node, path: KeyPath) -> Any:
-        self.places[path] = Place(self._line(marker), path)
+    def _build_child(self, marker: yaml.Node, node: yaml.Node, path: KeyPath) -> Any:
+        self.places[path] = Place(self._line_of(marker), path)
         return self.build(node, path)
 
-    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
+    def _build_mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise UserError(f"{self._line(key)}: a key must be text. Remove the brackets.")
+                raise UserError(f"{self._line_of(key)}: a key must be text. Remove the brackets.")
             if key.value in mapping:
                 first = self.places[*path, key.value].origin
-                fault = f"{self._line(key)}: {quoted(key.value)} is repeated (first at {first})."
-                if not self._repeated:
+                fault = f"{self._line_of(key)}: {quoted(key.value)} is repeated (first at {first})."
+                if not self._on_repeated_key:
                     raise UserError(f"{fault} Keep one.")
-                self._repeated(fault)
-            mapping[key.value] = self._child(key, value, (*path, key.value))
+                self._on_repeated_key(fault)
+            mapping[key.value] = self._build_child(key, value, (*path, key.value))
         inherited = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
         return inherited | mapping
 
 
-def _scalar(text: str) -> Any:
+def _parse_scalar(text: str) -> Any:
     if text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -192,28 +191,28 @@ def _scalar(text: str) -> Any:
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:
-    """Spell the values of flags as `--set` takes them. None stands for a flag that is not given."""
-    given = {key: value for key, value in values.items() if value is not None}
-    return [f"{key}={json.dumps(value, default=str)}" for key, value in given.items()]
+    """Return flags' values as `key=value` overrides, skipping those that are None."""
+    flags = {key: value for key, value in values.items() if value is not None}
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in flags.items()]
 
 
 def apply_override(document: Document, override: str) -> None:
-    """Set one value. The value is YAML, and an item of a list is picked by number or `id`."""
+    """Apply one `key.key=value` override. The value is parsed as YAML."""
     dotted, equals, text = override.partition("=")
     keys = dotted.strip().split(".")
     if not equals or not all(keys):
         raise UserError(f"--set {quoted(override)}: write KEY=VALUE, as in training.epochs=3.")
-    if keys[:2] == ["tune", "space"] and keys[2:]:  # whose keys have dots of their own
+    if keys[:2] == ["tune", "space"] and keys[2:]:  # the keys of a space contain dots
         keys[2:] = [".".join(keys[2:])]
     parent, path = document.value, KeyPath()
     for key in keys[:-1]:
-        slot = _slot(parent, key, dotted)
+        slot = _key_or_index(parent, key, dotted)
         if isinstance(parent, dict) and parent.get(slot) is None:
             parent[slot] = {}
         if (*path, slot) == ("target",) and isinstance(parent[slot], str):
             parent[slot] = {"column": parent[slot]}
         parent, path = parent[slot], (*path, slot)
-    slot = _slot(parent, keys[-1], dotted)
+    slot = _key_or_index(parent, keys[-1], dotted)
     parent[slot], path = parse_yaml(text, f"--set {dotted}").value, (*path, slot)
     document.places = {
         old: place for old, place in document.places.items() if old[: len(path)] != path
@@ -222,7 +221,8 @@ def apply_override(document: Document, override: str) -> None:
         document.places.setdefault(path[:depth], Place(COMMAND_LINE, tuple(keys[:depth])))
 
 
-def _slot(parent: Any, key: str, dotted: str) -> Any:
+def _key_or_index(parent: Any, key: str, dotted: str) -> Any:
+    """Return `key` for a mapping, or for a list the index of the item with that number or `id`."""
     if isinstance(parent, dict):
         return key
     if not isinstance(parent, list):

@@ -42,7 +42,7 @@ class Cutter(Protocol):
 class DataSection:
     """Where the data is and how to read it. Paths are relative to the config file.
 
-    A data set is a file, a folder of texts, a pattern such as `part-*.tsv.gz`, or a list of those.
+    A data set is a file, a folder of texts, a pattern such as `part-*.tsv.gz`, or a list of these.
 
     Args:
         train: The rows to learn from.
@@ -52,8 +52,8 @@ class DataSection:
         unlabelled: Rows for `few_shot` to learn from, or for `training.teacher` to label.
         candidates: For retrieval: the table to search, with the target's column. By default, the
             answers of train.
-        exclude: Rows of train and `unlabelled` that have the same inputs as one of these are left
-            out. Name the test file, to keep its rows from being learnt.
+        exclude: Rows to leave out of train and `unlabelled`, matched by their inputs. Name the test
+            file, to keep its rows from being learnt.
         monitor: Further data sets by name, which are scored at each validation.
         hold_out: With false and no `valid`, the training rows pick the best model.
         group_by: The columns, such as a document's id, whose equal rows stay on one side of every
@@ -62,7 +62,7 @@ class DataSection:
         empty_lists: What a label cell of `[]` says: that `none` of the labels applies, or that the
             row is `unlabelled`. With `auto` the file must tell.
         fold: `[N, K]` takes the N-th of K parts out of train, in place of test. `--folds` sets it.
-        cache: The folder for encoded data, to share it among runs. By default, one in the run's.
+        cache: The folder for encoded data, to share it among runs. By default it is in the run.
         format: The files' format, where their extension does not tell it.
         sheet: The sheet of an .xlsx file, where several have the columns.
         columns: The names of the columns, for files with no header.
@@ -111,7 +111,8 @@ class DataSection:
         """The files of each set that has labels, by the keys that name it."""
         sets: dict[tuple[str, ...], Files | None]
         sets = {("train",): self.train, ("valid",): self.valid, ("test",): self.test}
-        sets |= {("test",): None} if self.fold else {}
+        if self.fold:  # the fold takes the place of the test set
+            del sets["test",]
         sets |= {("monitor", name): files for name, files in (self.monitor or {}).items()}
         return {key: files for key, files in sets.items() if files}
 
@@ -137,7 +138,7 @@ class InputSection:
     Args:
         column: The column, if it is not named as the input is.
         type: What the column holds. A category or a number may be missing.
-        aligned_with: For features such as POS tags: the text for whose every token this has one.
+        aligned_with: For features such as POS tags: the text input whose tokens they describe.
         clean: Changes to the text before it is cut, in order: `trim` its outer spaces, make
             full-width letters `half_width`, or `fix_unicode` that was decoded wrongly. Offsets and
             answers then refer to the cleaned text.
@@ -145,8 +146,8 @@ class InputSection:
             `fine` for spans.
         lowercase: Lower-case the text before any layer sees it.
         stop_words: Tokens to leave out, as they are spelt: a list, `english` or `chinese`.
-        min_count: Words, or a bag's word n-grams, that train has fewer times count as unknown.
-        max_vocab: Keep only this many of the commonest of those.
+        min_count: Words, or a bag's word n-grams, that occur fewer times in train are unknown.
+        max_vocab: Keep only this many of the commonest words or n-grams.
         max_length: Longer texts go through overlapping windows of this many tokens.
         truncate: In place of windows, cut a text off at `max_length`.
     """
@@ -169,7 +170,7 @@ class InputSection:
 
 
 def texts_among(inputs: Mapping[str, InputSection]) -> list[str]:
-    """The inputs that are texts of their own, and not features of another's tokens."""
+    """Return the names of the text inputs, less those that are aligned with another's tokens."""
     return [name for name, cfg in inputs.items() if cfg.type == "text" and not cfg.aligned_with]
 
 
@@ -223,8 +224,8 @@ class Range:
     """The numbers that a search may try for a key. They are whole if both ends are.
 
     Args:
-        low: The lowest.
-        high: The highest.
+        low: The lowest value.
+        high: The highest value.
         log: Try each order of magnitude as often as the others.
     """
 
@@ -239,12 +240,12 @@ class Range:
 
 @dataclass(frozen=True, kw_only=True)
 class TuneSection:
-    """What the command `tune` searches. Other commands pass over it.
+    """What the command `tune` searches. Other commands ignore this section.
 
     Args:
-        trials: Stop when the study has so many, over all workers. By default 20, or with `seconds`
-            no limit.
-        seconds: Stop this command after so much time.
+        trials: Stop when the study has this many trials, over all workers. By default 20, or with
+            `seconds` no limit.
+        seconds: Stop this command after this much time.
         space: For each key, written as for `--set`: a list of choices, or a range.
     """
 
@@ -261,7 +262,7 @@ class AutoSection:
         seconds: The time for the whole command. Only a first download comes on top.
         pretrained: Also try pretrained encoders, which are downloaded at first use.
         megabytes: The most that the model may take on disk.
-        rows_per_second: The fewest rows that it must predict in a second, on this machine.
+        rows_per_second: The fewest rows that the model must predict in a second, on this machine.
     """
 
     seconds: Annotated[PositiveFloat, Rule(maximum=10**6)]
@@ -287,14 +288,14 @@ class MemberSection:
     Args:
         template: The zoo entry to take its architecture and training settings from.
         weight: How much its answers count, beside the other members'.
-        inputs: The config's inputs, with options that take the place of theirs.
+        inputs: The config's inputs, with the options that this member uses in their place.
         architecture: Its layers, as in a config.
         training: How to train it, as in a config.
     """
 
     template: Name | None = None
     weight: PositiveFloat = 1.0
-    # These are checked once they stand in a config of their own.
+    # These are checked later, as part of the member's whole config.
     inputs: dict[str, dict[str, Any] | None] | None = None
     architecture: list[Any] | None = None
     training: dict[str, Any] | None = None
@@ -318,8 +319,8 @@ class ConfigFile:
         training: How to train.
         blend: Models whose answers are pooled, each a template's name or a mapping. If the config
             has a `template` or an `architecture`, that is the first of them. `[]` asks for none.
-        auto: For `train`: try many models within a time, and keep the best. Other commands pass
-            over it.
+        auto: For `train`: try many models within a time, and keep the best. Other commands
+            ignore it.
         tune: The settings for `tune` to search.
         plugins: Python files that register your own layers, metrics and callbacks. They are run.
         output: The run folder. By default `runs/` and the config's name, beside the config.
@@ -343,5 +344,5 @@ class ConfigFile:
 
 
 def columns_of(sections: Mapping[str, InputSection | TargetSection]) -> list[str]:
-    """The columns that some inputs or targets read, each once."""
+    """Return the distinct columns that inputs or targets read, in order."""
     return list(dict.fromkeys(cfg.column or name for name, cfg in sections.items()))

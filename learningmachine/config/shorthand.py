@@ -1,4 +1,4 @@
-"""The short forms of `inputs` and `targets`, and the kinds of input."""
+"""Expand the short forms of `inputs` and `targets`, and tell the kinds of input apart."""
 
 from typing import Any
 
@@ -8,20 +8,20 @@ from learningmachine.errors import UserError, quoted, suggest
 from learningmachine.options import options_of
 
 _TARGET_KEYS = ("problem", "metrics", "positive_label")
-_OF_WHOLE_TEXTS = ("max_length", "truncate", "stop_words")
-_OF_TOKENS = ("aligned_with", "clean", "tokenizer", *_OF_WHOLE_TEXTS)
+_WHOLE_TEXT_KEYS = ("max_length", "truncate", "stop_words")
+_TOKEN_KEYS = ("aligned_with", "clean", "tokenizer", *_WHOLE_TEXT_KEYS)
 _KEYS_THAT_DO_NOT_APPLY = {
     "text": (),
-    "aligned": _OF_WHOLE_TEXTS,
-    "category": _OF_TOKENS,
-    "number": (*_OF_TOKENS, "lowercase", "min_count", "max_vocab"),
+    "aligned": _WHOLE_TEXT_KEYS,
+    "category": _TOKEN_KEYS,
+    "number": (*_TOKEN_KEYS, "lowercase", "min_count", "max_vocab"),
 }
 
 
 def expand_shorthand(document: Document) -> None:
-    """Leave `inputs` and `targets` as mappings from names to options.
+    """Rewrite `inputs` and `targets` as mappings from names to options.
 
-    What is malformed stays as it is, for validation to word.
+    Malformed values are left as they are, for validation to report.
     """
     config = document.value
     for key in [key for key in options_of(ConfigFile) if config.get(key, "") is None]:
@@ -32,7 +32,8 @@ def expand_shorthand(document: Document) -> None:
     names = [config["inputs"]] if isinstance(config.get("inputs"), str) else config.get("inputs")
     if isinstance(names, list) and all(name and isinstance(name, str) for name in names):
         config["inputs"] = dict.fromkeys(names) if len(set(names)) == len(names) else names
-    if isinstance(inputs := config.get("inputs"), dict):
+    inputs = config.get("inputs")
+    if isinstance(inputs, dict):
         config["inputs"] = {name: {} if cfg is None else cfg for name, cfg in inputs.items()}
     if "targets" not in config:
         _expand_target(document)
@@ -44,7 +45,7 @@ def expand_shorthand(document: Document) -> None:
 
 
 def require_a_target(document: Document) -> None:
-    """Say what a valid config lacks, if its shorthand gave no target."""
+    """Raise an error that names the missing key, if the shorthand gave no target."""
     config = document.value
     if "targets" in config:
         return
@@ -57,9 +58,11 @@ def require_a_target(document: Document) -> None:
 
 
 def _expand_target(document: Document) -> None:
-    config, given = document.value, document.value.get("target")
-    target = given if isinstance(given, dict) else {"column": given}
-    if "problem" not in config or not isinstance(name := target.get("column"), str):
+    """Move the top-level `target`, `problem` and related keys into one entry of `targets`."""
+    config, written = document.value, document.value.get("target")
+    target = written if isinstance(written, dict) else {"column": written}
+    name = target.get("column")
+    if "problem" not in config or not isinstance(name, str):
         return
     del config["target"]
     document.adopt(("targets", name), document, ("target",))
@@ -71,27 +74,28 @@ def _expand_target(document: Document) -> None:
 
 
 def inputs_of_kind(config: dict[str, Any], kind: str) -> list[str]:
-    """The inputs that are a `text`, `aligned` with one, a `category` or a `number`."""
-    return [name for name, cfg in config["inputs"].items() if _kind(cfg or {}) == kind]
+    """Return the names of the inputs of a kind: `text`, `aligned`, `category` or `number`."""
+    return [name for name, cfg in config["inputs"].items() if _input_kind(cfg or {}) == kind]
 
 
 def check_inputs(document: Document) -> None:
     """Refuse a key that would be ignored, and an alignment with something that is no text."""
     texts = inputs_of_kind(document.value, "text")
     for name, cfg in document.value["inputs"].items():
-        for key in _KEYS_THAT_DO_NOT_APPLY[_kind(cfg)]:
+        for key in _KEYS_THAT_DO_NOT_APPLY[_input_kind(cfg)]:
             if cfg.get(key):
                 raise UserError(
                     f"{document.where('inputs', name, key)}: this key means nothing for"
-                    f" {_kind(cfg)} inputs. Remove it."
+                    f" {_input_kind(cfg)} inputs. Remove it."
                 )
-        if (text := cfg.get("aligned_with")) and text not in texts:
+        text = cfg.get("aligned_with")
+        if text and text not in texts:
             raise UserError(
                 f"{document.where('inputs', name, 'aligned_with')}: {quoted(text)} is not a text"
                 f" input. {suggest(text, texts)}"
             )
 
 
-def _kind(cfg: dict[str, Any]) -> str:
+def _input_kind(cfg: dict[str, Any]) -> str:
     kind = cfg.get("type", "text")
     return "aligned" if kind == "text" and cfg.get("aligned_with") else kind

@@ -31,8 +31,8 @@ class SchedulerKeys:
     """The keys that every scheduler takes.
 
     Args:
-        interval: What the scheduler counts, if not what it usually does.
-        length: For one that spans the run: so many of those, in place of the run's own.
+        interval: Whether the scheduler counts epochs or steps. The default depends on its kind.
+        length: For a scheduler that spans the run: its length in intervals, in place of the run's.
     """
 
     interval: Interval | None = None
@@ -47,7 +47,7 @@ _Callback = Annotated[str, OneOf(CALLBACKS)] | Annotated[dict[str, Any], Choice(
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Some of the parameters.
+    """A selection of the model's parameters.
 
     Args:
         layers: The ids of layers.
@@ -68,11 +68,11 @@ class Selection:
 
 @dataclass(frozen=True, kw_only=True)
 class Group(Selection):
-    """Parameters that train in a way of their own. One that fits several groups takes the first.
+    """Parameters with separate training settings. A parameter joins the first group that fits.
 
     Args:
-        freeze: Do not train them.
-        optimizer: Changes to the main optimizer, or with another `name` an optimizer of their own.
+        freeze: Do not train these parameters.
+        optimizer: Changes to the main optimizer, or with another `name` a separate optimizer.
         scheduler: A scheduler in place of the main schedule.
     """
 
@@ -92,7 +92,7 @@ class Group(Selection):
 
 @dataclass(frozen=True, kw_only=True)
 class Penalty(Selection):
-    """A cost on the size of some parameters, or by default of all.
+    """A cost on the size of the selected parameters, or by default of all parameters.
 
     Args:
         l1: The factor on the sum of their absolute values.
@@ -105,12 +105,12 @@ class Penalty(Selection):
 
 @dataclass(frozen=True, kw_only=True)
 class MomentumSchedule:
-    """The momentum, or Adam's first beta, falls in a straight line, rises again and then holds.
+    """A schedule in which momentum, or Adam's first beta, falls linearly, rises again and holds.
 
     Args:
-        fall: How long it falls.
-        rise: How long it rises.
-        ratio: At its lowest it is divided by this.
+        fall: The number of intervals over which the momentum falls.
+        rise: The number of intervals over which it rises again.
+        ratio: At its lowest, the momentum is divided by this.
         interval: What `fall` and `rise` count.
     """
 
@@ -125,13 +125,13 @@ class CheckpointsSection:
     """When to write a checkpoint, and which to keep. The latest is always kept.
 
     Args:
-        every_epochs: Write one after so many epochs.
-        every_steps: Write one after so many steps.
-        every_seconds: Write one after so much time.
-        initial: Write and keep one of the model before its first step.
-        keep_last: Keep so many of the latest.
-        keep_best: Write and keep those of so many of the best validations.
-        keep_every_seconds: Also keep one for each such span of training time.
+        every_epochs: Epochs between checkpoints.
+        every_steps: Steps between checkpoints.
+        every_seconds: Seconds between checkpoints.
+        initial: Write and keep a checkpoint of the model before its first step.
+        keep_last: How many of the latest checkpoints to keep.
+        keep_best: Write and keep checkpoints for this many of the best validations.
+        keep_every_seconds: Also keep one checkpoint for each such span of training time.
     """
 
     every_epochs: PositiveInt | None = 1
@@ -148,8 +148,8 @@ class TeacherSection:
     """A trained model whose outputs are learnt beside the labels. `distill` sets it.
 
     Args:
-        model: Its folder.
-        weight: The share of the loss that its outputs have.
+        model: The teacher's model folder.
+        weight: The share of the loss that comes from the teacher's outputs.
         temperature: Above 1, both models' probabilities are flattened, so that the unlikely
             classes count for more.
     """
@@ -165,13 +165,13 @@ class SolverSection:
 
     Args:
         c: The cost of errors, against that of large weights. Lower it for noisy labels.
-        naive_bayes: As in NBSVM: this share of a feature's freedom goes by its log-count ratio,
-            so those that tell classes apart cost less. It helps on long texts.
+        naive_bayes: As in NBSVM: how far a feature's penalty follows its log-count ratio, so that
+            features which tell classes apart cost less. It helps on long texts.
         tolerance: End when an iteration lowers the objective by less than this share.
-        max_iterations: End after so many.
-        folds: With no rows held out, validate and calibrate on so many folds of train. With null,
+        max_iterations: End after this many iterations.
+        folds: With no rows held out, validate and calibrate on this many folds of train. With null,
             the model stays uncalibrated.
-        refit: Once it is scored on the rows held out of train, solve again with them.
+        refit: Once the model is scored on the rows held out of train, solve again with them.
         few_shot: Also learn from the labels' names and descriptions, from each label's prototype
             among an encoder's vectors, and from `data.unlabelled`.
     """
@@ -193,7 +193,7 @@ class TrainingSection:
         epochs: Epochs to train, at most. With `max_steps` or `max_seconds`, no limit by default.
         min_steps: Where the epochs hold fewer steps than this, train up to five times as many.
         max_steps: Steps to train, at most.
-        max_seconds: No step starts after so much time in the training loop. Reading the data, the
+        max_seconds: No step starts after this much time in the training loop. Reading the data, the
             last validation, the test and the report come on top.
         sample: Learn from only this share of the training rows, drawn by the seed.
         batches_per_epoch: The steps of an epoch. By default, one pass over the data.
@@ -327,7 +327,9 @@ class TrainingSection:
             raise UserError("`histogram_every_steps` needs `tensorboard: true`. Add it.")
 
 
-def overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """An optimizer with changes. One optimizer's arguments mean nothing to another."""
+def merge_optimizers(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Return an optimizer's settings with changes. Naming another optimizer drops the base's."""
     name = base.get("name", DEFAULT_OPTIMIZER)
-    return {"name": name} | base | own if own.get("name", name) == name else own
+    if changes.get("name", name) != name:
+        return changes
+    return {"name": name} | base | changes

@@ -38,7 +38,7 @@ _BOUNDS = {
 
 
 def validate(document: Document, schema: Schema) -> None:
-    """Raise one error that lists every mistake."""
+    """Check a document against a schema, and raise one error that lists every mistake."""
     mistakes = [
         f"{document.where(*path)}: {message}"
         for error in _Validator(schema).iter_errors(document.value)
@@ -48,7 +48,7 @@ def validate(document: Document, schema: Schema) -> None:
 
 
 def describe(schema: Schema) -> str:
-    """What a schema accepts, in words."""
+    """Return in words what a schema accepts."""
     if "anyOf" in schema:
         return ", or ".join(dict.fromkeys(map(describe, schema["anyOf"])))
     if "enum" in schema:
@@ -63,17 +63,18 @@ def _is_finite_float(value: Any) -> bool:
 
 
 def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, str]]:
+    """Yield the key path and a message for each mistake behind a validation error."""
     path = tuple(error.absolute_path)
     value: Any = error.instance
     schema: Any = error.schema
     match error.validator:
-        case "anyOf" if failures := _failures_of_the_branch_meant(error):
+        case "anyOf" if failures := _intended_branch_errors(error):
             for failure in failures:
                 yield from _explain(failure, root)
         case "additionalProperties":
             for key in value:
                 if key not in schema["properties"]:
-                    yield (*path, key), _unknown_key(key, schema, root)
+                    yield (*path, key), _unknown_key_message(key, schema, root)
         case "required":
             for key in schema["required"]:
                 if key not in value:
@@ -90,8 +91,8 @@ def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, st
             yield path, f"expected {describe(schema)}, but found {quoted(value)}.{hint}"
 
 
-def _failures_of_the_branch_meant(error: ValidationError) -> list[ValidationError]:
-    """The branch of a union that the user meant is the first of the value's own type."""
+def _intended_branch_errors(error: ValidationError) -> list[ValidationError]:
+    """Return the errors of the branch of a union that the user meant: the first of their type."""
     branches: Any = error.validator_value
     for number, branch in enumerate(branches):
         if _TYPES.is_type(error.instance, branch["type"]) and branch["type"] != "integer":
@@ -100,12 +101,13 @@ def _failures_of_the_branch_meant(error: ValidationError) -> list[ValidationErro
 
 
 def _is_unquoted_text(value: Any, schema: Schema) -> bool:
+    """Return whether YAML read a number or boolean where the schema takes free text."""
     branches = schema.get("anyOf", [schema])
     takes_text = any(b.get("type") == "string" and "enum" not in b for b in branches)
     return takes_text and isinstance(value, int | float)
 
 
-def _unknown_key(key: str, schema: Schema, root: Schema) -> str:
+def _unknown_key_message(key: str, schema: Schema, root: Schema) -> str:
     owner = f" for {schema['title']}" if "title" in schema else ""
     homes = [
         f"under {quoted(name)}"
