@@ -1,1 +1,1 @@
-"""The page that a run ends with."""
+"""Reports: the evidence that a run stores, the pages drawn from it, and model comparisons."""

@@ -1,7 +1,8 @@
-"""What a model's answers on held-out rows show, as plain JSON."""
+"""Collect the evidence for a report, as plain JSON, from a model's answers on held-out rows."""
 
 import functools
 import hashlib
+import math
 import operator
 from collections import Counter
 from itertools import compress
@@ -25,13 +26,13 @@ from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.verdict import Verdict
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
-_SURE = 0.9
+_HIGH_CONFIDENCE = 0.9
 _RANKED, _DEPTH = 3, 10
 _CHARACTERS_AROUND, _CHARACTERS = 150, 600
 
 
 class _Case(NamedTuple):
-    """One labelled row, by its place in one of the chunks."""
+    """One labelled row with its prediction. `chunk` and `row` say where to find it again."""
 
     chunk: int
     row: int
@@ -44,12 +45,13 @@ class _Case(NamedTuple):
 
 
 def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, Any]:
-    """Everything that the report shows of each target that has labelled rows."""
-    return {name: _of_target(scored, name, own) for name, own in verdicts.items() if own.rows}
+    """Return all that the report shows of each target that has labelled rows."""
+    judged = {name: verdict for name, verdict in verdicts.items() if verdict.rows}
+    return {name: _target_evidence(scored, name, verdict) for name, verdict in judged.items()}
 
 
 def digest_of_rows(scored: Predictions) -> str:
-    """Two runs have the same if the same rows and labels scored them, in any order."""
+    """Return a hash of the scored rows and their labels, which does not depend on their order."""
     columns = [problem.column for problem in scored.processor.problems.values()]
     keys: list[str] = []
     for rows in (answered.rows() for answered in scored.chunks):
@@ -58,11 +60,12 @@ def digest_of_rows(scored: Predictions) -> str:
     return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
 
 
-def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, Any]:
+def _target_evidence(scored: Predictions, target: str, verdict: Verdict) -> dict[str, Any]:
+    """Return one target's intervals, baseline, confidence curves, confusions and worst mistakes."""
     problem, cases = scored.processor.problems[target], []
     for number, answered in enumerate(scored.chunks):
-        cases += _cases_in(number, answered, problem)
-    found = {
+        cases += _labelled_cases(number, answered, problem)
+    evidence = {
         "kind": problem.kind,
         "rows": len(cases),
         "groups": verdict.groups,
@@ -71,43 +74,45 @@ def _of_target(scored: Predictions, target: str, verdict: Verdict) -> dict[str, 
     }
     if cases[0].confidence is None and isinstance(cases[0].gold, float):
         worst = sorted(cases, key=lambda case: -abs(case.gold - case.predicted))
-        points = cases[:: -(-len(cases) // _POINTS)]
-        found["residuals"] = [[case.gold, case.predicted] for case in points]
+        points = cases[:: math.ceil(len(cases) / _POINTS)]
+        evidence["residuals"] = [[case.gold, case.predicted] for case in points]
     else:
         cases.sort(key=lambda case: -(case.confidence or 0))
         is_right = problem.is_right if isinstance(problem, Reported) else operator.eq
         right = np.array([is_right(case.gold, case.predicted) for case in cases])
-        worst = [case for case, own in zip(cases, right, strict=True) if not own]
+        worst = [case for case, correct in zip(cases, right, strict=True) if not correct]
         if cases[0].confidence is not None:
-            found |= _of_confidence(np.array([case.confidence for case in cases]), right)
+            evidence |= _confidence_evidence(np.array([case.confidence for case in cases]), right)
         gold, predicted = [case.gold for case in cases], [case.predicted for case in cases]
-        found["confusions"] = confusions_of(problem, gold, predicted)
+        evidence["confusions"] = confusions_of(problem, gold, predicted)
     if isinstance(problem, Selective) and problem.min_precision:
-        found["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
+        evidence["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
     if isinstance(problem, Selective) and problem.abstains:
-        found["refused"] = _reasons_for_refusals(problem, cases)
+        evidence["refused"] = _reasons_for_refusals(problem, cases)
     if isinstance(problem, Searching):
-        places = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
-        found["ranks"] = [(places <= depth).mean() for depth in range(1, _DEPTH + 1)]
+        ranks = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
+        evidence["ranks"] = [(ranks <= depth).mean() for depth in range(1, _DEPTH + 1)]
     chunks = list(scored.chunks)
 
     @functools.lru_cache(maxsize=1)
-    def rendered(number: int) -> tuple[Rows, dict[str, list[Any]]]:
+    def rows_and_outputs(number: int) -> tuple[Rows, dict[str, list[Any]]]:
         rows = chunks[number].rows()
-        return rows, _rendered(chunks[number], rows, problem)
+        return rows, _output_columns(chunks[number], rows, problem)
 
     worst = worst[:_MISTAKES]
-    in_order = sorted(worst, key=lambda case: case.chunk)
-    shown = {id(case): _mistake(problem, case, *rendered(case.chunk)) for case in in_order}
-    return found | {"mistakes": [shown[id(case)] for case in worst]}
+    shown = {}
+    for case in sorted(worst, key=lambda case: case.chunk):  # so that each chunk is rendered once
+        shown[id(case)] = _describe_mistake(problem, case, *rows_and_outputs(case.chunk))
+    return evidence | {"mistakes": [shown[id(case)] for case in worst]}
 
 
-def _cases_in(number: int, answered: Answered, problem: Problem) -> list[_Case]:
+def _labelled_cases(number: int, answered: Answered, problem: Problem) -> list[_Case]:
     rows = answered.rows()
-    if not len(labelled := np.flatnonzero(problem.labelled(rows)).tolist()):
+    labelled = np.flatnonzero(problem.labelled(rows)).tolist()
+    if not labelled:
         return []
     outcome, unknown = answered.outcome(problem), [None] * len(labelled)
-    confidences = _rendered(answered, rows, problem).get("confidence")
+    confidences = _output_columns(answered, rows, problem).get("confidence")
     columns = (
         labelled,
         problem.spell(outcome.gold),
@@ -120,7 +125,7 @@ def _cases_in(number: int, answered: Answered, problem: Problem) -> list[_Case]:
     return [_Case(number, *cells) for cells in zip(*columns, strict=True)]
 
 
-def _rendered(answered: Answered, rows: Rows, problem: Problem) -> dict[str, list[Any]]:
+def _output_columns(answered: Answered, rows: Rows, problem: Problem) -> dict[str, list[Any]]:
     options = PredictOptions(top_k=_RANKED if isinstance(problem, Searching) else None)
     return problem.render(answered.decoded[problem.name], rows, options)
 
@@ -137,22 +142,18 @@ def _reasons_for_refusals(problem: Selective, cases: list[_Case]) -> dict[str, i
     }
 
 
-def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
-    """The rows come from the most confident on."""
+def _confidence_evidence(confidences: Array, right: Array) -> dict[str, Any]:
+    """Return the reliability and coverage curves of rows sorted by falling confidence."""
     bands = np.minimum(np.nan_to_num(confidences) * _BANDS, _BANDS - 1).astype(int)
     wanted = np.linspace(0, len(right), _COVERAGES + 1)[1:].round().clip(min=1).astype(int)
     # A threshold takes all the rows of one confidence, or none of them.
     counts = np.unique(np.searchsorted(-confidences, -confidences[wanted - 1], side="right"))
+    in_bands = (bands == band for band in np.unique(bands))
     return {
         "reliability": [
-            [
-                confidences[bands == band].mean(),
-                right[bands == band].mean(),
-                int((bands == band).sum()),
-            ]
-            for band in np.unique(bands)
+            [confidences[rows].mean(), right[rows].mean(), int(rows.sum())] for rows in in_bands
         ],
-        "sure_mistakes": int((~right & (confidences >= _SURE)).sum()),
+        "sure_mistakes": int((~right & (confidences >= _HIGH_CONFIDENCE)).sum()),
         "coverage": [
             [n / len(right), right[:n].mean(), confidences[n - 1]] for n in counts.tolist()
         ],
@@ -160,18 +161,19 @@ def _of_confidence(confidences: Array, right: Array) -> dict[str, Any]:
 
 
 def confusions_of(problem: Problem, gold: list[Any], predicted: list[Any]) -> list[list[Any]]:
-    """How often each gold label met each predicted one. Null stands for none at that place."""
+    """Count each pair of a gold and a predicted label. None stands for no label at that place."""
     if not isinstance(problem, Labelled):
         return []
-    met: Counter[tuple[str | None, str | None]] = Counter()
-    for given, answer in zip(map(problem.parts, gold), map(problem.parts, predicted), strict=True):
-        met.update((given.get(place), answer.get(place)) for place in given | answer)
-    return [[*pair, count] for pair, count in met.most_common()]
+    pairs: Counter[tuple[str | None, str | None]] = Counter()
+    for truth, answer in zip(map(problem.parts, gold), map(problem.parts, predicted), strict=True):
+        pairs.update((truth.get(place), answer.get(place)) for place in truth | answer)
+    return [[*pair, count] for pair, count in pairs.most_common()]
 
 
-def _mistake(
+def _describe_mistake(
     problem: Problem, case: _Case, rows: Rows, columns: dict[str, list[Any]]
 ) -> dict[str, Any]:
+    """Return a wrong row as the report shows it: its place, marked-up inputs and answers."""
     row = rows[np.array([case.row])]
     cells = {name: column[case.row] for name, column in columns.items()}
     gold = predicted = {}
@@ -184,29 +186,27 @@ def _mistake(
         if name in gold:
             sides = {"labelled": gold[name], "predicted": predicted[name]}
             if isinstance(problem, Labelled):
-                text, sides = _where_they_differ(text, sides)
+                text, sides = _excerpt_at_first_mistake(text, sides)
             agreed = set(sides["labelled"]) & set(sides["predicted"])
             for side, marks in sides.items():
-                inputs += [[name, side, _pieces(text, own, agreed)] for own in _uncrossed(marks)]
+                for line in _nesting_lines(marks):
+                    inputs.append([name, side, _split_at_marks(text, line, agreed)])
         elif not cfg.aligned_with:
             inputs.append([name, "", [[shortened(text), None]]])
     place = next(row.table.short_places())
-    marks_say_all = gold and isinstance(problem, Labelled)
-    answers = {} if marks_say_all else {"gold": case.gold, "predicted": case.predicted}
-    answers = {"ranked": _ranked(case, cells)} if isinstance(problem, Searching) else answers
+    answers: dict[str, Any] = {}
+    if isinstance(problem, Searching):
+        answers = {"ranked": _ranked_candidates(case, cells)}
+    elif not (gold and isinstance(problem, Labelled)):  # or else the marks show the answers
+        answers = {"gold": case.gold, "predicted": case.predicted}
     return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
 
 
-def _ranked(case: _Case, cells: dict[str, Any]) -> list[list[Any]]:
-    """The first candidates and the right one: each one's place, text, confidence and rightness."""
+def _ranked_candidates(case: _Case, cells: dict[str, Any]) -> list[list[Any]]:
+    """Return [rank, text, confidence, is right] for the top candidates and for the right one."""
     suffixes = ["", *(f"_{place}" for place in range(2, _RANKED + 1))]
     lines: list[list[Any]] = [
-        [
-            place,
-            cells[f"prediction{end}"],
-            cells[f"confidence{end}"],
-            place == case.rank,
-        ]
+        [place, cells[f"prediction{end}"], cells[f"confidence{end}"], place == case.rank]
         for place, end in enumerate(suffixes, 1)
         if f"prediction{end}" in cells
     ]
@@ -215,48 +215,55 @@ def _ranked(case: _Case, cells: dict[str, Any]) -> list[list[Any]]:
     return [[place, shortened(text), *rest] for place, text, *rest in lines]
 
 
-def _where_they_differ(
+def _excerpt_at_first_mistake(
     text: str, sides: dict[str, list[Mark]]
 ) -> tuple[str, dict[str, list[Mark]]]:
-    """Of a long text, the stretch around its first mistake. It cuts through no mark."""
-    one, other = map(set, sides.values())
-    if len(text) <= _CHARACTERS or one == other:
+    """Cut a long text down to the stretch around its first mistake, keeping each mark whole."""
+    gold, predicted = map(set, sides.values())
+    if len(text) <= _CHARACTERS or gold == predicted:
         return text, sides
-    first = min(one ^ other)[0]
+    first = min(gold ^ predicted)[0]
     start = max(0, first - _CHARACTERS_AROUND)
     stop = start + _CHARACTERS
-    for mark in sorted(one | other):
-        stop = max(stop, mark[1]) if mark[0] < stop else stop
-    for mark in sorted(one | other, key=lambda mark: -mark[1]):
-        start = min(start, mark[0]) if mark[1] > start else start
-    lead = "… " * (start > 0)
+    for mark_start, mark_stop, _ in sorted(gold | predicted):
+        if mark_start < stop:
+            stop = max(stop, mark_stop)
+    for mark_start, mark_stop, _ in sorted(gold | predicted, key=lambda mark: -mark[1]):
+        if mark_stop > start:
+            start = min(start, mark_start)
+    lead = "… " if start > 0 else ""
+    tail = " …" if stop < len(text) else ""
     shift = len(lead) - start
-    return lead + text[start:stop] + " …" * (stop < len(text)), {
+    return lead + text[start:stop] + tail, {
         side: [(a + shift, b + shift, label) for a, b, label in marks if start <= a < stop]
         for side, marks in sides.items()
     }
 
 
-def _uncrossed(marks: list[Mark]) -> list[list[Mark]]:
-    """Lines of marks that nest, outer ones first. One that crosses another takes the next line."""
+def _nesting_lines(marks: list[Mark]) -> list[list[Mark]]:
+    """Deal marks into lines within which they nest, outer ones first, and never cross."""
     lines: list[list[Mark]] = [[]]
     for mark in sorted(marks, key=lambda mark: (mark[0], -mark[1])):
-        fitting = (own for own in lines if not any(mark[0] < b < mark[1] for _, b, _ in own))
-        if (line := next(fitting, None)) is None:
-            lines.append(line := [])
-        line.append(mark)
+        for line in lines:
+            if not any(mark[0] < stop < mark[1] for _, stop, _ in line):
+                line.append(mark)
+                break
+        else:
+            lines.append([mark])
     return lines
 
 
 def shortened(text: str, end: int = _CHARACTERS // 2) -> str:
-    """A long text loses its middle."""
+    """Return a text, or if it is long, `end` characters from each end around an ellipsis."""
     return text if len(text) <= 2 * end else f"{text[:end]} … {text[-end:]}"
 
 
-def _pieces(text: str, marks: list[Mark], agreed: set[Mark], offset: int = 0) -> list[list[Any]]:
-    """A text as pieces, each with its label or null. A mark also says whether both sides have it.
+def _split_at_marks(
+    text: str, marks: list[Mark], agreed: set[Mark], offset: int = 0
+) -> list[list[Any]]:
+    """Split a text into [text, None] and [text, label, whether `agreed` has the mark] pieces.
 
-    A piece that has marks within it is a list of pieces itself.
+    In a piece that has marks within it, a list of pieces takes the place of the text.
     """
 
     def part(start: int, stop: int) -> str:
@@ -268,11 +275,11 @@ def _pieces(text: str, marks: list[Mark], agreed: set[Mark], offset: int = 0) ->
     for number, mark in enumerate(marks):
         start, stop, label = mark
         if start >= done:
-            inner = [own for own in marks[number + 1 :] if own[0] < stop]
-            within = inner and _pieces(text[start - offset : stop - offset], inner, agreed, start)
-            pieces += [
-                [part(done, start), None],
-                [within or part(start, stop), label, mark in agreed],
-            ]
+            inner = [later for later in marks[number + 1 :] if later[0] < stop]
+            content: Any = part(start, stop)
+            if inner:
+                marked = text[start - offset : stop - offset]
+                content = _split_at_marks(marked, inner, agreed, start)
+            pieces += [[part(done, start), None], [content, label, mark in agreed]]
             done = stop
     return [*pieces, [part(done, offset + len(text)), None]]

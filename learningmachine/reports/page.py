@@ -1,4 +1,4 @@
-"""The page for one run, or for several side by side."""
+"""Render the HTML pages: of one run, of several side by side, and of `compare`."""
 
 import functools
 import os
@@ -14,23 +14,24 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def report_page(folders: Sequence[Path]) -> str:
-    """The page needs only what the run folders hold, and loads nothing itself."""
+    """Return the self-contained HTML report of one run folder, or of several side by side."""
     paths = [Path(os.path.abspath(folder)) for folder in folders]
     common = os.path.commonpath([path.parent for path in paths])
-    runs = [_results(path) | {"name": str(path.relative_to(common))} for path in paths]
-    if runs[1:] or "folds" in runs[0]:
-        return _rendered("comparison.html", runs=runs)
-    return _rendered("run.html", run=runs[0])
+    runs = [_read_results(path) | {"name": str(path.relative_to(common))} for path in paths]
+    if len(runs) > 1 or "folds" in runs[0]:
+        return _render("comparison.html", runs=runs)
+    return _render("run.html", run=runs[0])
 
 
-def paired_page(found: dict[str, Any]) -> str:
-    """The page of `compare`."""
-    return _rendered("paired.html", found=found)
+def paired_page(result: dict[str, Any]) -> str:
+    """Return the HTML page for the result of `compare`."""
+    return _render("paired.html", result=result)
 
 
-def _results(path: Path) -> dict[str, Any]:
-    """A cross-validation counts as one run, whose test scores are the means of its folds'."""
-    if not (scores := RunFolder(path).cross_validation()):
+def _read_results(path: Path) -> dict[str, Any]:
+    """Read a run's results. A cross-validation is one run, with its folds' mean test scores."""
+    scores = RunFolder(path).cross_validation()
+    if not scores:
         return RunFolder(path).results()
     folds = [RunFolder(fold_folder(path, n + 1)).results() for n in range(len(scores["folds"]))]
     digests = [fold["evidence"].get("scored_rows") for fold in folds]
@@ -39,13 +40,13 @@ def _results(path: Path) -> dict[str, Any]:
     return folds[0] | {"metrics": metrics, "evidence": evidence, "folds": scores}
 
 
-def _rendered(template: str, **values: Any) -> str:
+def _render(template: str, **values: Any) -> str:
     page: str = _environment().get_template(template).render(**values)
     return page.encode(errors="xmlcharrefreplace").decode()
 
 
 def is_report(path: Path) -> bool:
-    """Whether a file opens as each of our pages does."""
+    """Return whether a file starts as our report pages do."""
     opening = (_TEMPLATES / "base.html").read_text(encoding="utf-8").partition("<title>")[0]
     return path.read_text(encoding="utf-8", errors="replace").startswith(opening)
 
@@ -60,19 +61,19 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"plots": plots, "tables": tables, "curve": _curve}
+    environment.globals |= {"plots": plots, "tables": tables, "curve": _score_curve}
     environment.globals |= {"summary": summary, "side_by_side": side_by_side}
     environment.filters |= {
         "score": number,
         "percent": percent,
         "signed": signed,
-        "answer": _answer,
+        "answer": _format_answer,
     }
     return environment
 
 
-def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[float, Any]]:
-    """A score by epoch. Validations within an epoch are spread over it."""
+def _score_curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[float, Any]]:
+    """Return (epoch, score) points. Validations within an epoch are spread evenly over it."""
     epochs = [line["epoch"] for line in history]
     return [
         (epoch - epochs[number + 1 :].count(epoch) / epochs.count(epoch), line[part].get(name))
@@ -80,7 +81,7 @@ def _curve(history: list[dict[str, Any]], part: str, name: str) -> list[tuple[fl
     ]
 
 
-def _answer(value: Any) -> str:
+def _format_answer(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(value) or "(none)"
     return number(value) if isinstance(value, float) else value or "(none)"

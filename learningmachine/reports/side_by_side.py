@@ -1,4 +1,4 @@
-"""What can be said of several runs, from what they stored."""
+"""Rank and compare several runs, from what they stored."""
 
 import json
 from typing import Any
@@ -10,8 +10,8 @@ from learningmachine.reports.wording import number
 Run = dict[str, Any]
 
 
-def obstacle(runs: list[Run]) -> str | None:
-    """Why their scores cannot be compared, if they cannot."""
+def why_incomparable(runs: list[Run]) -> str | None:
+    """Return the reason why the runs' scores cannot be compared, or None if they can."""
     digests = [run["evidence"].get("scored_rows") for run in runs]
     if len(set(filter(None, digests))) > 1:
         return "The data differs: these runs were scored on different rows"
@@ -21,45 +21,46 @@ def obstacle(runs: list[Run]) -> str | None:
 
 
 def shared_metric(runs: list[Run]) -> str | None:
-    """The first that each has a score for."""
-    names = [[own.name for own in scores_of(run) if own.value is not None] for run in runs]
-    return next((name for name in names[0] if all(name in own for own in names)), None)
+    """Return the first metric for which every run has a score."""
+    names = [[score.name for score in scores_of(run) if score.value is not None] for run in runs]
+    return next((name for name in names[0] if all(name in others for others in names)), None)
 
 
-def is_error(name: str) -> bool:
-    """Whether less is better. A target's name and a label may stand around a metric's."""
+def lower_is_better(name: str) -> bool:
+    """Return whether less is better for a score, which may be named `target.metric@label`."""
     base = name.partition("@")[0].rpartition(".")[2]
-    found = (METRICS[key] for key in METRICS if key.endswith(f"/{base}"))
-    return base == "loss" or not all(own.higher_is_better for own in found)
+    metrics = (METRICS[key] for key in METRICS if key.endswith(f"/{base}"))
+    return base == "loss" or not all(metric.higher_is_better for metric in metrics)
 
 
 def score_of(run: Run, metric: str) -> Score | None:
-    """A run's, if it has one."""
-    return next((own for own in scores_of(run) if own.name == metric), None)
+    """Return a run's score for a metric, or None if it has none."""
+    return next((score for score in scores_of(run) if score.name == metric), None)
 
 
 def ranked(runs: list[Run]) -> list[Run]:
-    """From the best on, if they can be compared."""
-    if obstacle(runs) or not (metric := shared_metric(runs)):
+    """Return the runs with the best first, or in their given order if they cannot be compared."""
+    metric = shared_metric(runs)
+    if why_incomparable(runs) or not metric:
         return runs
-    return sorted(runs, key=lambda run: _value(run, metric), reverse=not is_error(metric))
+    return sorted(runs, key=lambda run: _value_of(run, metric), reverse=not lower_is_better(metric))
 
 
 def verdict(runs: list[Run]) -> str:
-    """Which leads, and by how much. Only a paired test could say whether that is luck."""
+    """Return a sentence on which run leads and by how much. It makes no test of significance."""
     (best, second, *_), metric = ranked(runs), str(shared_metric(runs))
-    top, below = _value(best, metric), _value(second, metric)
+    top, below = _value_of(best, metric), _value_of(second, metric)
     if top == below:
         return f"{best['name']} and {second['name']} tie, with {metric} {number(top)}."
-    way = "lower" if is_error(metric) else "higher"
+    way = "lower" if lower_is_better(metric) else "higher"
     return (
         f"{best['name']} leads: its {metric} is {number(top)}, which is {number(abs(top - below))}"
         f" {way} than that of {second['name']}."
     )
 
 
-def model_of(run: Run) -> str:
-    """What kind of model it is, in a few words."""
+def describe_model(run: Run) -> str:
+    """Return a few words that name a run's model: its members, or its layers."""
     if members := run["metrics"].get("blend"):
         return " + ".join(member["name"] for member in members)
     entries = run["config"]["architecture"]
@@ -68,30 +69,31 @@ def model_of(run: Run) -> str:
 
 
 def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """Each key in which the configs that have it differ, with its value in each.
+    """Return each key in which the configs that have it differ, with its value in each config.
 
     The options of layers count only where the layers are the same.
     """
     if len({tuple(e.get("layer") for e in config["architecture"]) for config in configs}) > 1:
         configs = [config | {"architecture": []} for config in configs]
-    flat = [_flat(config, "") for config in configs]
+    flat = [_flatten(config, "") for config in configs]
     return {
-        key: [own.get(key, "\N{EN DASH}") for own in flat]
-        for key in dict.fromkeys(key for own in flat for key in own)
-        if len({own[key] for own in flat if key in own}) > 1
+        key: [keys.get(key, "\N{EN DASH}") for keys in flat]
+        for key in dict.fromkeys(key for keys in flat for key in keys)
+        if len({keys[key] for keys in flat if key in keys}) > 1
     }
 
 
-def _value(run: Run, metric: str) -> float:
+def _value_of(run: Run, metric: str) -> float:
     score = score_of(run, metric)
     assert score and score.value is not None
     return score.value
 
 
-def _flat(value: Any, key: str) -> dict[str, str]:
+def _flatten(value: Any, key: str) -> dict[str, str]:
+    """Return a nested config as a mapping from dotted keys to values as text."""
     if key == "architecture":
         value = {entry["id"]: {k: v for k, v in entry.items() if k != "id"} for entry in value}
     if not isinstance(value, dict):
         return {key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
-    parts = (_flat(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items())
+    parts = (_flatten(item, f"{key}.{name}".removeprefix(".")) for name, item in value.items())
     return {name: text for part in parts for name, text in part.items()}

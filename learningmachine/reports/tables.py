@@ -12,7 +12,7 @@ Confusions = list[list[Any]]
 
 
 class Score(NamedTuple):
-    """A score, with its interval and that of a trivial rule, where they are known."""
+    """A score, with its interval, its trivial baseline and its validation value, where known."""
 
     name: str
     value: float | None
@@ -22,53 +22,51 @@ class Score(NamedTuple):
 
 
 def scores_of(run: dict[str, Any]) -> list[Score]:
-    """The scores on test, or else on validation, or else the best so far."""
+    """Return a run's scores on test, or else on validation, or else its best so far."""
     metrics, targets = run["metrics"], run["evidence"].get("targets", {})
     valid = metrics.get("valid") or [line for line in run["history"] if line["best"]][-1]["valid"]
     margins: dict[str, list[float]] = {}
     baseline: dict[str, float] = {}
-    for target, own in targets.items():
-        prefix = f"{target}." * (len(run["config"]["targets"]) > 1)
-        margins |= {prefix + name: margin for name, margin in own["margins"].items()}
-        baseline |= {prefix + name: score for name, score in own["trivial"]["scores"].items()}
-    return [
-        Score(
-            name,
-            value,
-            [value + margin for margin in margins[name]]
-            if name in margins and value is not None
-            else None,
-            baseline.get(name),
-            valid.get(name),
-        )
-        for name, value in (metrics.get("test") or valid).items()
-    ]
+    for target, evidence in targets.items():
+        prefix = f"{target}." if len(run["config"]["targets"]) > 1 else ""
+        margins |= {prefix + name: margin for name, margin in evidence["margins"].items()}
+        baseline |= {prefix + name: score for name, score in evidence["trivial"]["scores"].items()}
+    scores = []
+    for name, value in (metrics.get("test") or valid).items():
+        interval = None
+        if name in margins and value is not None:
+            interval = [value + margin for margin in margins[name]]
+        scores.append(Score(name, value, interval, baseline.get(name), valid.get(name)))
+    return scores
 
 
 def rows_of(run: dict[str, Any]) -> str:
-    """Which rows gave its scores."""
+    """Return which rows gave a run's scores: test, validation, training or cross-validated."""
     metrics = run["metrics"]
     if run.get("folds"):
         return "cross-validated"
-    on = {"train": "training", "folds": "cross-validated"}.get(metrics.get("validated_on"))
-    return "test" if metrics.get("test") else on or "validation"
+    if metrics.get("test"):
+        return "test"
+    names = {"train": "training", "folds": "cross-validated"}
+    return names.get(metrics.get("validated_on"), "validation")
 
 
 def networks_of(run: dict[str, Any]) -> list[list[dict[str, Any]]]:
-    """The layers of each member, if the run has its evidence."""
+    """Return the layers of each of a run's networks, if its evidence holds them."""
     evidence = run["evidence"]
-    return (
-        [evidence["network"], *evidence.get("other_networks", [])] if "network" in evidence else []
-    )
+    if "network" not in evidence:
+        return []
+    return [evidence["network"], *evidence.get("other_networks", [])]
 
 
 def per_class(confusions: Confusions) -> list[dict[str, Any]]:
-    """Each label's scores, from the weakest on."""
+    """Return each label's count, precision, recall and F1, with the lowest F1 first."""
     hits, golds, guesses = Counter[str](), Counter[str](), Counter[str]()
     for gold, predicted, count in confusions:
         golds[gold] += count
         guesses[predicted] += count
-        hits[gold] += count * (gold == predicted)
+        if gold == predicted:
+            hits[gold] += count
     rows: list[dict[str, Any]] = [
         {
             "label": label,
@@ -83,7 +81,7 @@ def per_class(confusions: Confusions) -> list[dict[str, Any]]:
 
 
 def matrix(confusions: Confusions) -> dict[str, Any] | None:
-    """The confusion matrix, if it is small enough to read. Each cell has its share of its row."""
+    """Return the confusion matrix, or None if it is too large. Cells are (count, share of row)."""
     counts = {(gold, predicted): count for gold, predicted, count in confusions}
     labels = sorted({label for pair in counts for label in pair}, key=lambda n: (n is None, n))
     if len(labels) > _LARGEST_MATRIX:
@@ -98,19 +96,18 @@ def matrix(confusions: Confusions) -> dict[str, Any] | None:
 
 
 def commonest_confusions(confusions: Confusions) -> Confusions:
-    """The pairs that are confused most."""
+    """Return the commonest pairs of a gold label and a different predicted one."""
     return [row for row in confusions if row[0] != row[1]][:_CONFUSIONS_SHOWN]
 
 
 def thresholds(coverage: list[list[float]]) -> list[tuple[float, float, str]]:
-    """A few points of precision against coverage, with enough digits to tell them apart."""
+    """Return a few (coverage, precision, threshold) points, with digits to tell them apart."""
     nearest = (min(coverage, key=lambda point: abs(point[0] - wanted)) for wanted in _COVERAGES)
     points = list({point[2]: point for point in nearest}.values())
 
     def floored(confidence: float, digits: int) -> str:
         return f"{math.floor(confidence * 10**digits + 1e-6) / 10**digits:.{digits}f}"
 
-    digits = next(
-        (n for n in range(3, 6) if len({floored(own[2], n) for own in points}) == len(points)), 6
-    )
+    distinct = (n for n in range(3, 6) if len({floored(p[2], n) for p in points}) == len(points))
+    digits = next(distinct, 6)
     return [(share, right, floored(confidence, digits)) for share, right, confidence in points]

@@ -1,8 +1,8 @@
-"""Whether a model is worth using: its baseline, its intervals and what speaks against it."""
+"""Judge whether a model is worth using, by its baseline, its intervals and its missing labels."""
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,31 +31,30 @@ class Verdict:
     def __init__(self, scored: Predictions, target: str) -> None:
         self._problem = problem = scored.processor.problems[target]
         self._metrics = metrics_of(problem)
-        self._of = f"For {listed([target])}, the" if len(scored.processor.problems) > 1 else "The"
+        self._the = f"For {listed([target])}, the" if len(scored.processor.problems) > 1 else "The"
         self.outcomes: list[Outcome] = []
-        boards: dict[str, MetricCollection] = {}
+        rule_metrics: dict[str, MetricCollection]
+        rule_metrics = defaultdict(lambda: MetricCollection(problem, self._metrics))
         counts: Counter[str] = Counter()
         self._groups = [numbers for numbers in scored.groups(target) if len(numbers)]
         for answered in scored.chunks:
             rows = answered.rows()
-            if len(labelled := np.flatnonzero(problem.labelled(rows))):
-                self.outcomes.append(outcome := answered.outcome(problem))
-                rules = (
-                    problem.baselines(outcome, rows[labelled])
-                    if isinstance(problem, Reported)
-                    else {}
-                )
-                for rule, guessed in rules.items():
-                    board = boards.setdefault(rule, MetricCollection(problem, self._metrics))
-                    board.update(replace(guessed, groups=outcome.groups))
+            labelled = np.flatnonzero(problem.labelled(rows))
+            if not len(labelled):
+                continue
+            outcome = answered.outcome(problem)
+            self.outcomes.append(outcome)
+            if isinstance(problem, Reported):
+                for rule, guessed in problem.baselines(outcome, rows[labelled]).items():
+                    rule_metrics[rule].update(replace(guessed, groups=outcome.groups))
                     counts[rule] += len(labelled)
         self.rows = sum(len(outcome.gold) for outcome in self.outcomes)
         by_rule = {
-            rule: board.compute() for rule, board in boards.items() if counts[rule] == self.rows
+            rule: rule_metrics[rule].compute() for rule in counts if counts[rule] == self.rows
         }
         first = next(iter(self._metrics))
         self.rule = max(
-            by_rule, key=lambda rule: self._merit(first, by_rule[rule][first]), default=""
+            by_rule, key=lambda rule: self._signed_score(first, by_rule[rule][first]), default=""
         )
         self.baseline: Scores = by_rule.get(self.rule, {})
 
@@ -64,8 +63,8 @@ class Verdict:
         """How far each metric's interval reaches below and above its score."""
         if not self.outcomes:
             return {}
-        board = functools.partial(MetricCollection, self._problem, self._quick())
-        return margins(self.outcomes, self._groups, board)
+        new_metrics = functools.partial(MetricCollection, self._problem, self._quick_metrics())
+        return margins(self.outcomes, self._groups, new_metrics)
 
     @property
     def groups(self) -> int:
@@ -75,41 +74,45 @@ class Verdict:
     def warnings(self, rows: str, steps: int | None = None) -> list[str]:
         """Return, in plain words, what speaks against the model.
 
-        `rows` names those that scored it. `steps` is given if training was too short.
+        `rows` names the scored set, such as "test". `steps` is given if training was too short.
         """
-        on = f"on {counted(self.rows, f'{rows} row')}"
-        longer = None
+        on_rows = f"on {counted(self.rows, f'{rows} row')}"
+        advice = None
         if steps:
-            longer = (
+            advice = (
                 f"It was still learning after {counted(steps, 'step')}, so train longer: raise"
                 " `training.epochs`, or any `max_steps` or `max_seconds`."
             )
-        return [*self._against_the_baseline(on, longer), *self._of_missing_labels(on, longer)]
+        return [*self._baseline_warnings(on_rows, advice), *self._label_warnings(on_rows, advice)]
 
-    def _against_the_baseline(self, on: str, fix: str | None) -> Iterator[str]:
+    def _baseline_warnings(self, on_rows: str, fix: str | None) -> Iterator[str]:
+        """Yield a warning if the model does not clearly beat the trivial baseline."""
         # A constant has no correlation, and is well calibrated.
         fair = (n for n, score in self.baseline.items() if not math.isnan(score) and n != "ece")
-        if not (name := next(fair, None)):
+        name = next(fair, None)
+        if not name:
             return
         score = score_of(
             self.outcomes, MetricCollection(self._problem, {name: self._metrics[name]})
         )
         baseline = self.baseline[name]
-        figures = f"{on}, its {name} is {score:.4g}, against {baseline:.4g} for {self.rule}"
-        if self._merit(name, score) <= self._merit(name, baseline):
+        figures = f"{on_rows}, its {name} is {score:.4g}, against {baseline:.4g} for {self.rule}"
+        if self._signed_score(name, score) <= self._signed_score(name, baseline):
             fix = fix or "Check that the inputs tell the target, or add rows."
-            yield f"{self._of} model is not worth using: {figures}. {fix}"
+            yield f"{self._the} model is not worth using: {figures}. {fix}"
         elif any(
-            self._merit(name, score + m) <= self._merit(name, baseline)
-            for m in self.margins.get(name, [])
+            self._signed_score(name, score + margin) <= self._signed_score(name, baseline)
+            for margin in self.margins.get(name, [])
         ):
             yield (
-                f"{self._of} model may not be worth using: {figures}, and so small a lead can be"
+                f"{self._the} model may not be worth using: {figures}, and so small a lead can be"
                 f" luck. {fix or 'More labelled rows would tell.'}"
             )
 
-    def _of_missing_labels(self, on: str, fix: str | None) -> Iterator[str]:
-        if not isinstance(problem := self._problem, Labelled):
+    def _label_warnings(self, on_rows: str, fix: str | None) -> Iterator[str]:
+        """Yield a warning if the model never predicts some labels that occur in the rows."""
+        problem = self._problem
+        if not isinstance(problem, Labelled):
             return
         if next(iter(self._metrics.values())).by_group:  # a ranker is used by its scores
             return
@@ -121,24 +124,24 @@ class Verdict:
                 )
         enough = self.rows >= _ROWS_FOR_EACH_LABEL * len(gold)
         learnt = {name for label in problem.labels.names for name in (label, label[2:])}
-        if never := [
+        never = [
             label
             for label, count in gold.most_common()
             if label in learnt and not predicted[label] and (enough or count >= _ROWS_OF_THE_LABEL)
-        ]:
+        ]
+        if never:
             fix = fix or "Add such rows to train, or give them more weight."
             yield (
-                f"{self._of} model never predicts {listed(never, 5)} {on}, although"
-                f" {'they occur' if never[1:] else 'it occurs'} there. {fix}"
+                f"{self._the} model never predicts {listed(never, 5)} {on_rows}, although"
+                f" {'they occur' if len(never) > 1 else 'it occurs'} there. {fix}"
             )
 
-    def _quick(self) -> dict[str, Metric]:
-        """The others rank whole groups or score whole corpora, and would take minutes."""
-        return {
-            n: own for n, own in self._metrics.items() if own.streams or own.statistic is not kept
-        }
+    def _quick_metrics(self) -> dict[str, Metric]:
+        """Return the metrics that are quick to jackknife: not those of whole groups or corpora."""
+        return {n: m for n, m in self._metrics.items() if m.streams or m.statistic is not kept}
 
-    def _merit(self, name: str, score: float) -> float:
+    def _signed_score(self, name: str, score: float) -> float:
+        """Return a score with the sign that makes higher better. NaN is the worst."""
         if math.isnan(score):
             return -math.inf
         return score if self._metrics[name].higher_is_better else -score

@@ -1,13 +1,13 @@
-"""Numbers as people write them."""
+"""Format numbers for people to read."""
 
 import math
 
 
 def number(value: float | None) -> str:
-    """`0.912`, `12.35`, `100,100`."""
+    """Format a number with about four digits, as in `0.912`, `12.35` or `100,100`."""
     if value is None or math.isnan(value):
         return "–"
-    value = round(value, 12) + 0.0  # less is rounding noise
+    value = round(value, 12) + 0.0  # drop rounding noise, and the sign of -0.0
     if not (1e-6 <= abs(value) < 1e15):
         return f"{value:.3g}" if value else "0.000"
     digits = math.floor(math.log10(abs(value)))
@@ -15,12 +15,12 @@ def number(value: float | None) -> str:
 
 
 def signed(value: float) -> str:
-    """A difference."""
-    return "+" * (value > 0) + number(value)
+    """Format a difference, with a plus sign if it is positive."""
+    return f"+{number(value)}" if value > 0 else number(value)
 
 
 def percent(share: float | None) -> str:
-    """`91.2%`. Only all is 100%."""
+    """Format a share as in `91.2%`. A share below 1 is never rounded up to 100%."""
     if share is None or math.isnan(share):
         return "–"
     return f"{min(share, 0.999) if share < 1 else 1:.1%}".replace(".0%", "%")

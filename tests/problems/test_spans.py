@@ -10,7 +10,7 @@ from learningmachine.config.loading import load_config
 from learningmachine.data.tables.span_cells import as_spans, placed
 from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.problems import span_search
-from learningmachine.reports.evidence import _pieces, _uncrossed
+from learningmachine.reports.evidence import _nesting_lines, _split_at_marks
 from tests.support import NO_CHECKPOINTS, config_for, unfitted, weights, write, write_lines
 
 FILLERS = [
@@ -153,8 +153,8 @@ def test_only_the_overlaps_of_training_are_predicted():
 
 
 def test_a_report_nests_marks_and_gives_crossing_ones_a_line():
-    lines = _uncrossed([(2, 3, "in"), (0, 3, "out"), (2, 5, "across")])
-    outer, crossing = (_pieces("a b c", marks, {(2, 3, "in")}) for marks in lines)
+    lines = _nesting_lines([(2, 3, "in"), (0, 3, "out"), (2, 5, "across")])
+    outer, crossing = (_split_at_marks("a b c", marks, {(2, 3, "in")}) for marks in lines)
     inner = [["a ", None], ["b", "in", True], ["", None]]
     assert outer == [["", None], [inner, "out", False], [" c", None]]
     assert crossing == [["a ", None], ["b c", "across", False], ["", None]]
