@@ -1,1 +1,1 @@
-"""Look at data before training: `init` and `check`."""
+"""Inspect data before training, for the commands `init`, `check` and `audit`."""

@@ -1,4 +1,4 @@
-"""Tell a column that says what a label is about, such as an aspect, from one that says who gave it.
+"""Tell a column that names what a label is about, such as an aspect, from one of annotators.
 
 Both differ between the copies of a text that have different labels. Only the first is an input.
 """
@@ -27,10 +27,10 @@ _MOSTLY, _OFTEN = 0.8, 0.2
 def settles_conflicts(column: Column, inputs: Sequence[Column], answers: Answers) -> bool:
     """Return whether rows with the same inputs have other labels because this column differs."""
     pairs = _pairs_of_copies(inputs, answers)
-    distances = np.array([_distance(answers, *pair) for pair in pairs])
+    distances = np.array([_label_distance(answers, *pair) for pair in pairs])
     if np.count_nonzero(distances) < max(_FEWEST_CONFLICTS, _LEAST_SHARE * len(answers)):
         return False
-    differs = np.array([column.texts[one] != column.texts[other] for one, other in pairs])
+    differs = np.array([column.texts[first] != column.texts[second] for first, second in pairs])
     # A column that differs only where the label does is another label.
     tells_all_apart = differs.mean() > _MOSTLY and differs[distances > 0].mean() > _MOSTLY
     if not tells_all_apart or _NAMES_AN_ANNOTATOR.search(fold(column.name)):
@@ -43,8 +43,8 @@ def settles_conflicts(column: Column, inputs: Sequence[Column], answers: Answers
     if np.mean([_is_mentioned(column, inputs, row) for row in rows]) > _OFTEN:
         return True
     # Annotators agree with each other far more often than two random rows do.
-    strangers = pairwise(np.random.default_rng(0).permutation(rows).tolist())
-    by_chance = np.mean([_distance(answers, *pair) for pair in strangers])
+    random_pairs = pairwise(np.random.default_rng(0).permutation(rows).tolist())
+    by_chance = np.mean([_label_distance(answers, *pair) for pair in random_pairs])
     return bool(column.variety < 0.3 and distances.mean() > _MOSTLY * by_chance)
 
 
@@ -60,13 +60,15 @@ def _pairs_of_copies(inputs: Sequence[Column], answers: Answers) -> list[tuple[i
     return [pair for key, rows in copies.items() if any(key) for pair in pairwise(rows)]
 
 
-def _distance(answers: Answers, one: int, other: int) -> float:
+def _label_distance(answers: Answers, first: int, second: int) -> float:
+    """Return the gap between two rows' numbers, or for labels 1 if they differ and 0 if not."""
     if isinstance(answers, np.ndarray):
-        return abs(float(answers[one]) - float(answers[other]))
-    return float(set(answers[one]) != set(answers[other]))
+        return abs(float(answers[first]) - float(answers[second]))
+    return float(set(answers[first]) != set(answers[second]))
 
 
 def _is_mentioned(column: Column, inputs: Sequence[Column], row: int) -> bool:
+    """Return whether a row's value in `column` occurs in one of its input texts."""
     value = plain(column.texts[row])
     is_a_word = len(value) > 2 or not value.isascii()  # annotators are often A and B
     return is_a_word and any(value in plain(text.texts[row]) for text in inputs)

@@ -1,4 +1,4 @@
-"""What the cells of a column look like."""
+"""Statistics of a column's cells, from which its role is guessed."""
 
 import re
 from collections import Counter
@@ -19,13 +19,13 @@ _ID_NAME = re.compile(
 
 _LARGER_THAN_AMOUNTS = 5e7
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T]\d\d?:\d\d\S{0,20})?")
-_DRESSED_NUMBER = re.compile(
+_FORMATTED_NUMBER = re.compile(
     r"[-+]?[$€£¥]? ?\d{1,3}(([.,' \xa0]\d{3}){0,5}|\d{0,12})([.,]\d{1,9})?\s?[%$€£¥]?"
 )
 
 
 class Column:
-    """A column of some of a table's rows. It `is_lacking` if some JSON rows lack its key."""
+    """One column of a sample of rows. `is_lacking` says that some JSON rows lack its key."""
 
     def __init__(
         self, name: str, cells: list[Any], decimal_comma: bool = False, *, is_lacking: bool = False
@@ -34,82 +34,83 @@ class Column:
         values = [value for value in map(typed, cells) if value is not None and value != ""]
         nested = [value for value in values if isinstance(value, list | dict)]
         # A few texts may look like lists, but a list that is given as one always counts.
-        given = any(isinstance(cell, (*LISTS, dict)) for cell in cells)
-        self.structures = nested if given or len(nested) > len(values) / 2 else []
+        has_containers = any(isinstance(cell, (*LISTS, dict)) for cell in cells)
+        self.structures = nested if has_containers or len(nested) > len(values) / 2 else []
         self.texts = [(as_tags if self.structures else as_input)(cell).strip() for cell in cells]
         self.filled = [text for text in self.texts if text]
         self.counts = Counter(self.filled)
         table = Table("", [name], [cells], list(range(len(cells))), decimal_comma=decimal_comma)
         self.numbers, faults = table.numbers(name)
         self.is_numeric = not faults and not np.isnan(self.numbers).all()
-        self.first_stray = self.texts[min(faults)] if faults else None
+        self.first_non_number = self.texts[min(faults)] if faults else None
         self.mostly_numeric = len(faults) < np.count_nonzero(~np.isnan(self.numbers)) / 9
 
     @property
     def is_amount(self) -> bool:
-        """Whether it holds numbers, and no codes such as 01234."""
+        """Whether the column holds numbers, and no codes such as 01234."""
         return self.is_numeric and not self.has_leading_zeros
 
     @property
     def has_leading_zeros(self) -> bool:
-        """Whether any cell is like 01234."""
+        """Whether any cell starts with a zero before another digit, as 01234 does."""
         return any(re.match(r"0[0-9]", text) for text in self.counts)
 
     @property
     def structure(self) -> str | None:
-        """What most cells are, if they hold more than a text, its tokens or a number."""
+        """The kind of structure in most cells, if it is more than a text, tokens or a number."""
         kinds = Counter(map(structure_of, filter(None, self.structures)))
         return next((kind for kind, _ in kinds.most_common(1) if kind != "a list"), None)
 
     @property
-    def dressed_number(self) -> str | None:
-        """An example, if it holds numbers with a unit or with marks for thousands."""
-        stray = self.first_stray
-        if stray and all(map(_DRESSED_NUMBER.fullmatch, self.counts)):
-            return stray if re.search(r"[%$€£¥]|[.,' \xa0]\d{3}", stray) else None
+    def formatted_number(self) -> str | None:
+        """An example cell, if the column holds numbers with units or thousands separators."""
+        example = self.first_non_number
+        if example and all(map(_FORMATTED_NUMBER.fullmatch, self.counts)):
+            return example if re.search(r"[%$€£¥]|[.,' \xa0]\d{3}", example) else None
         return None
 
     @property
     def variety(self) -> float:
-        """Different values for each filled cell."""
+        """The number of distinct values, as a share of the filled cells."""
         return len(self.counts) / max(1, len(self.filled))
 
     @cached_property
     def lengths(self) -> Array:
-        """What each cell has between spaces."""
+        """The number of whitespace-separated tokens in each cell."""
         return np.array([len(split_on_whitespace(text)) for text in self.texts])
 
     @property
-    def spaced(self) -> float:
-        """The mean of those, in the filled cells."""
+    def mean_length(self) -> float:
+        """The mean number of whitespace-separated tokens in the filled cells."""
         return float(self.lengths.sum() / max(1, len(self.filled)))
 
     @cached_property
-    def words(self) -> float:
-        """As `spaced`, but also for scripts that have no spaces."""
+    def mean_words(self) -> float:
+        """The mean number of words in the filled cells, also in scripts that have no spaces."""
         sample = self.filled[:: max(1, len(self.filled) // 500)]
         counts = [sum(t[0].isalpha() for t in tokenize(text, "words")) for text in sample]
         return float(np.mean(counts or [0]))
 
     @cached_property
     def tokens(self) -> Counter[str]:
-        """How often each thing between spaces occurs."""
+        """How often each whitespace-separated token occurs."""
         return Counter(token for text in self.filled for token in split_on_whitespace(text))
 
     @property
     def is_named_as_id(self) -> bool:
-        """Whether its name says that its cells only refer to things."""
-        return self.spaced < 1.5 and bool(_ID_NAME.search(self.name) or not self.name)
+        """Whether the column has the name of an id, and cells of about one token."""
+        return self.mean_length < 1.5 and bool(_ID_NAME.search(self.name) or not self.name)
 
     @cached_property
     def is_coded(self) -> bool:
-        """Whether its cells are such as faq-17, and not words."""
+        """Whether the cells are codes such as faq-17, and not words."""
         with_digits = np.mean([any(map(str.isdigit, text)) for text in self.filled] or [False])
-        return bool(self.spaced <= 2 and with_digits > 0.9 and all(map(str.isascii, self.counts)))
+        is_ascii = all(map(str.isascii, self.counts))
+        return bool(self.mean_length <= 2 and with_digits > 0.9 and is_ascii)
 
     @cached_property
     def is_id(self) -> bool:
-        """Whether it only names its row, or another thing that the model will not meet again."""
+        """Whether the column holds ids, dates or hashes, which the model will not meet again."""
         if self.is_named_as_id or all(map(_DATE.fullmatch, self.counts)):
             return True
         if not self.is_numeric:
@@ -121,21 +122,22 @@ class Column:
 
     @property
     def is_text(self) -> bool:
-        """Whether it holds prose, and no names of things."""
-        varies = self.variety > 0.1 or self.spaced > 4
-        return self.words >= 2 and varies and not self.is_id and not self.structure
+        """Whether the column holds prose, as opposed to names or codes."""
+        varies = self.variety > 0.1 or self.mean_length > 4
+        return self.mean_words >= 2 and varies and not self.is_id and not self.structure
 
-    def as_given(self, row: int) -> str:
-        """A cell's text with its outer spaces, which offsets count."""
+    def unstripped(self, row: int) -> str:
+        """Return a cell's text with its outer spaces, since offsets count them."""
         return as_input(self.cells[row])
 
     def by_token(self, rows: Array) -> "Column":
-        """The tokens of some rows, as cells."""
+        """Return a column with a cell for each token of the given rows."""
         return Column(self.name, [t for row in rows for t in split_on_whitespace(self.texts[row])])
 
-    def follows(self, text: "Column") -> bool:
-        """Whether it has a tag or a feature for each token of a text."""
+    def is_aligned_with(self, text: "Column") -> bool:
+        """Return whether this column has a tag or a feature for each token of `text`."""
         both = (self.lengths > 0) & (text.lengths > 0)
         alike = both.any() and np.mean(self.lengths[both] == text.lengths[both]) > 0.9
         varies = len(set(self.lengths[both])) > 1 or all(map(is_span_tag, self.tokens))
-        return bool(alike and varies and self.spaced > 1.5 and len(self.tokens) < len(text.tokens))
+        has_fewer_types = len(self.tokens) < len(text.tokens)
+        return bool(alike and varies and self.mean_length > 1.5 and has_fewer_types)

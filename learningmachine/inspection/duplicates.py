@@ -1,4 +1,4 @@
-"""Rows that have the same inputs, and whether their labels agree."""
+"""Keys by which to find rows that have the same inputs, and to see if their labels agree."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,20 +19,21 @@ class Example(NamedTuple):
     labels: tuple[str, ...]
 
     def clash_with(self, other: "Example") -> tuple[str, str] | None:
-        """The labels of the first target in which both have one, and differ."""
+        """Return the first pair of labels in which two examples differ, ignoring empty ones."""
         pairs = zip(self.labels, other.labels, strict=True)
         return next(((a, b) for a, b in pairs if a and b and plain(a) != plain(b)), None)
 
 
 def examples_in(rows: Rows, problems: Iterable[Problem]) -> Iterator[Example | None]:
-    """A row whose inputs are all empty is nobody's duplicate, and gives None."""
+    """Yield each row's example, or None if its inputs are all empty and so duplicate nothing."""
     inputs = zip(*map(rows.texts, rows.inputs), strict=True)
-    labels = zip(*(_labels(problem, rows) for problem in problems), strict=True)
-    for cells, key, own in zip(inputs, input_keys(rows).tolist(), labels, strict=True):
-        yield Example(key, own) if any(map(str.strip, cells)) else None
+    labels = zip(*(_comparable_labels(problem, rows) for problem in problems), strict=True)
+    for cells, key, row_labels in zip(inputs, input_keys(rows).tolist(), labels, strict=True):
+        yield Example(key, row_labels) if any(map(str.strip, cells)) else None
 
 
-def _labels(problem: Problem, rows: Rows) -> list[str]:
+def _comparable_labels(problem: Problem, rows: Rows) -> list[str]:
+    """Return each row's label as a text that is equal for equal labels."""
     if isinstance(problem, MultiLabel):
         return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
     if problem.kind == "regression":

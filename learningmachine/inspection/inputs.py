@@ -23,8 +23,8 @@ Options = dict[str, Any]
 
 
 @dataclass
-class Choice:
-    """The inputs with their options, those that the user may add and why, and notes on the rest."""
+class InputChoice:
+    """The inputs taken, the columns offered to the user with a reason, and notes on the rest."""
 
     taken: dict[Column, Options] = field(default_factory=dict)
     offered: dict[Column, tuple[Options, str]] = field(default_factory=dict)
@@ -35,22 +35,25 @@ class Choice:
         self.notes.append(f"Left out {quoted(column.name)}: {why}.")
 
 
-def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> Choice:
-    """Beside a text, only an amount that helps is taken: a category may well be another label."""
-    choice = Choice({c: own for guess in guesses.values() for c, own in guess.reads.items()})
+def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> InputChoice:
+    """Choose the inputs for the guessed targets from among the `others` columns.
+
+    Beside a text, only a helpful amount is taken, since a category may well be another label.
+    """
+    choice = InputChoice({c: cfg for guess in guesses.values() for c, cfg in guess.reads.items()})
     tests = [LeakTest(t.name, g.answers) for t, g in guesses.items() if g.answers is not None]
-    rest = _usable([column for column in others if column not in choice.taken], guesses, choice)
+    rest = _keep_usable([c for c in others if c not in choice.taken], guesses, choice)
     has_prose = bool(choice.taken) or any(column.is_text for column in rest)
     texts = [column for column in rest if column.is_text]
-    telling = _leaks(texts, guesses, tests, has_prose) if texts[1:] else {}
-    sound = [column for column in texts if column not in telling] or rest
-    main = None if choice.taken else max(sound, key=_as_main_input, default=None)
-    leaks = _leaks([column for column in rest if column is not main], guesses, tests, has_prose)
+    leaking_texts = _find_leaks(texts, guesses, tests, has_prose) if len(texts) > 1 else {}
+    candidates = [column for column in texts if column not in leaking_texts] or rest
+    main = None if choice.taken else max(candidates, key=_main_input_rank, default=None)
+    leaks = _find_leaks([c for c in rest if c is not main], guesses, tests, has_prose)
     for column, reason in leaks.items():
         choice.leave_out(column, f"it {reason}")
     rest = [column for column in rest if column not in leaks]
     if choice.taken:
-        _offer_all(rest, guesses, choice)
+        _offer_rest(rest, guesses, choice)
     elif has_prose:
         _take_texts([column for column in rest if column.is_text], choice)
         # Where numbers leak, those beside them may be more of the same.
@@ -58,18 +61,19 @@ def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> Choice:
         for column in (column for column in rest if not column.is_text):
             helps = any(test.is_useful(column) for test in tests)
             if helps and not in_doubt and not any(_may_be_a_label(column, t) for t in guesses):
-                choice.taken[column] = _options(column)
+                choice.taken[column] = _input_options(column)
                 choice.notes.append(f"{quoted(column.name)} helps. Remove it if it comes too late.")
             else:
                 why = "it helps, unless it is another label" if helps else "it tells little alone"
-                choice.offered[column] = _options(column), why
-        _take_what_settles_conflicts(guesses, choice)
+                choice.offered[column] = _input_options(column), why
+        _take_conflict_settlers(guesses, choice)
     else:
-        choice.taken = {c: _options(c) if c.is_numeric else {} for c in rest}
+        choice.taken = {c: _input_options(c) if c.is_numeric else {} for c in rest}
     return choice
 
 
-def _take_what_settles_conflicts(guesses: dict[Column, Guess], choice: Choice) -> None:
+def _take_conflict_settlers(guesses: dict[Column, Guess], choice: InputChoice) -> None:
+    """Take each offered column that explains why copies of a text have different labels."""
     for (target, guess), column in product(guesses.items(), list(choice.offered)):
         if guess.answers is None or column not in choice.offered:
             continue
@@ -83,13 +87,17 @@ def _take_what_settles_conflicts(guesses: dict[Column, Guess], choice: Choice) -
             )
 
 
-def _as_main_input(column: Column) -> tuple[bool, float]:
+def _main_input_rank(column: Column) -> tuple[bool, float]:
+    """Return a sort key that prefers the text with most words, and then the most varied names."""
     if column.is_text:
-        return True, column.words * len(column.filled)
+        return True, column.mean_words * len(column.filled)
     return False, 0 if column.is_numeric else len(column.counts)
 
 
-def _usable(columns: list[Column], guesses: dict[Column, Guess], choice: Choice) -> list[Column]:
+def _keep_usable(
+    columns: list[Column], guesses: dict[Column, Guess], choice: InputChoice
+) -> list[Column]:
+    """Return the columns that could be inputs, and note in `choice` why the others cannot."""
     names = [fold(column.name) for column in [*columns, *choice.taken]]
     answers_questions = any(guess.problem == "mrc" for guess in guesses.values())
     has_a_full_text = any(c.is_text and not c.is_lacking for c in [*columns, *choice.taken])
@@ -117,53 +125,57 @@ def _why_unusable(column: Column, names: list[str]) -> str | None:
         return f"it holds {column.structure}, which no input takes"
     if is_prodigy(names) and "text" in names and re.fullmatch(r"html|_.*", column.name):
         return "Prodigy keeps it to show or to track the task"
-    if not names[1:]:
+    if len(names) <= 1:
         return None
-    if example := column.dressed_number:
+    if example := column.formatted_number:
         return f"it has numbers like {quoted(example)}. Write them like 1234.5 to use it"
     if column.is_id:
         return "it looks like an id or a time"
-    if column.mostly_numeric and column.first_stray:
-        return f"among its numbers is {quoted(column.first_stray)}. Empty such cells to use it"
-    if column.spaced > 1.5 and all(map(is_span_tag, column.tokens)):
+    if column.mostly_numeric and column.first_non_number:
+        return f"among its numbers is {quoted(column.first_non_number)}. Empty such cells to use it"
+    if column.mean_length > 1.5 and all(map(is_span_tag, column.tokens)):
         return "it marks spans, as a target does"
     return None
 
 
-def _leaks(
+def _find_leaks(
     columns: list[Column], guesses: dict[Column, Guess], tests: list[LeakTest], has_prose: bool
 ) -> dict[Column, str]:
-    """With no text to learn from, the columns together should tell the target."""
-    found: dict[Column, str] = {}
-    for test in tests if columns else []:
-        found |= test.leaks(columns, together=has_prose)
+    """Return the columns that give a target away, each with the reason."""
+    leaks: dict[Column, str] = {}
+    for test in tests:
+        # With no text to learn from, the columns together should tell the target.
+        leaks |= test.leaks(columns, together=has_prose)
     for target, guess in guesses.items():
-        found |= leaks_by_token(columns, target) if guess.problem == "tagging" else {}
-    return found
+        if guess.problem == "tagging":
+            leaks |= leaks_by_token(columns, target)
+    return leaks
 
 
-def _offer_all(columns: list[Column], guesses: dict[Column, Guess], choice: Choice) -> None:
-    """A tagger, or a writer, has its one text."""
+def _offer_rest(columns: list[Column], guesses: dict[Column, Guess], choice: InputChoice) -> None:
+    """Offer the remaining columns, where the problem has already named the text that it reads."""
     source = next(iter(choice.taken))
     problems = {guess.problem for guess in guesses.values()}
     for column in columns:
         if "tagging" in problems and np.mean(column.lengths == source.lengths) > 0.9:
             why = "it has a feature for each token, which new text will need too"
             choice.offered[column] = {"aligned_with": source.name}, why
-        elif "seq2seq" in problems and source.spaced < 1.5 and column.variety <= 0.3:
-            choice.taken[column] = _options(column)  # a word alone does not say which form is meant
+        elif "seq2seq" in problems and source.mean_length < 1.5 and column.variety <= 0.3:
+            # A word alone does not say which of its forms is meant.
+            choice.taken[column] = _input_options(column)
         else:
-            choice.offered[column] = _options(column), f"{quoted(source.name)} may be enough"
+            choice.offered[column] = _input_options(column), f"{quoted(source.name)} may be enough"
 
 
-def _take_texts(texts: list[Column], choice: Choice) -> None:
+def _take_texts(texts: list[Column], choice: InputChoice) -> None:
+    """Take the one or two richest texts, and offer those that are short, sparse or repeated."""
     why: dict[Column, str] = {}
     for part, whole in permutations(reversed(texts), 2):
         if part not in why and whole not in why and _is_part_of(part, whole):
             why[part] = f"its words are in {quoted(whole.name)} too"
-    ranked = sorted((c for c in texts if c not in why), key=_as_main_input, reverse=True)
+    ranked = sorted((c for c in texts if c not in why), key=_main_input_rank, reverse=True)
     for rank, column in enumerate(ranked[1:], 1):
-        is_short = column.words < min(3, ranked[0].words / 2)
+        is_short = column.mean_words < min(3, ranked[0].mean_words / 2)
         if rank >= _MOST_TEXTS or is_short or len(column.filled) < len(column.cells) / 2:
             why[column] = f"{quoted(ranked[0].name)} has more to learn from"
     choice.taken |= {column: {} for column in texts if column not in why}
@@ -171,11 +183,11 @@ def _take_texts(texts: list[Column], choice: Choice) -> None:
 
 
 def _is_part_of(part: Column, whole: Column) -> bool:
-    """Whether nearly every cell has only words of the other's, in their order."""
+    """Return whether nearly every cell of `part` has only words of `whole`, in their order."""
 
-    def holds(few: str, many: str) -> bool:
-        words = iter(re.findall(r"\w+", many.casefold()))
-        return all(word in words for word in re.findall(r"\w+", few.casefold()))
+    def holds(shorter: str, longer: str) -> bool:
+        remaining = iter(re.findall(r"\w+", longer.casefold()))
+        return all(word in remaining for word in re.findall(r"\w+", shorter.casefold()))
 
     step = max(1, len(part.texts) // _ROWS_SAMPLED)
     pairs = zip(part.texts[::step], whole.texts[::step], strict=True)
@@ -183,18 +195,18 @@ def _is_part_of(part: Column, whole: Column) -> bool:
 
 
 def _may_be_a_label(column: Column, target: Column) -> bool:
-    """As a category may, or a rating, a number named after the target, or one on its scale."""
+    """Return whether a column is a category or rating, or shares the target's name or scale."""
     if not column.is_amount or len(column.counts) <= _FEW_NUMBERS:
         return True
     if fold(target.name) in re.split(r"[\W_]+", fold(column.name)):
         return True
     if not target.is_numeric:
         return False
-    own, theirs = (np.nanpercentile(side.numbers, [1, 99]) for side in (column, target))
-    return bool(abs(own - theirs).max() <= np.ptp(theirs) / 2)
+    column_range, target_range = (np.nanpercentile(c.numbers, [1, 99]) for c in (column, target))
+    return bool(abs(column_range - target_range).max() <= np.ptp(target_range) / 2)
 
 
-def _options(column: Column) -> Options:
+def _input_options(column: Column) -> Options:
     if column.is_amount:
         return {"type": "number"}
     return {} if column.is_text or column.variety > 0.3 else {"type": "category"}

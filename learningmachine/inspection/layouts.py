@@ -1,4 +1,4 @@
-"""Tell how a file is laid out, where its name does not: the keys under `data` that it needs."""
+"""Detect a file's layout where its name does not tell it, to propose the keys under `data`."""
 
 from itertools import groupby, islice
 from pathlib import Path
@@ -17,8 +17,8 @@ _LINES_SAMPLED = 500
 _SENTENCE_LENGTHS = (3, 200)
 
 
-def hidden_format(path: Path, settings: DataSection) -> str | None:
-    """The format of a file that would be read as a TSV, and is none."""
+def detect_format(path: Path, settings: DataSection) -> str | None:
+    """Return the true format of a file that would be read as TSV, or None if it is TSV."""
     if settings.format or not path.is_file() or format_of(path, settings) != "tsv":
         return None
     head = list(islice(lines_of(path, settings), _LINES_SAMPLED))
@@ -36,12 +36,12 @@ def hidden_format(path: Path, settings: DataSection) -> str | None:
 
 
 def sentence_column(table: Table, targets: list[str]) -> str | None:
-    """If the table has a word a row: the column whose runs are its sentences."""
+    """Return the column that tells sentences apart, if the table has a word in each row."""
     columns = [Column(name, cells) for name, cells in zip(table.header, table.columns, strict=True)]
     tags = [column for column in columns if fold(column.name) in map(fold, targets)]
     others = [column for column in columns if column not in tags]
-    words = [c for c in others if c.spaced < 1.2 and c.words < 1.5 and not c.is_numeric]
-    if not tags or not words or tags[0].spaced > 1.2 or tags[0].variety > 0.25:
+    words = [c for c in others if c.mean_length < 1.2 and c.mean_words < 1.5 and not c.is_numeric]
+    if not tags or not words or tags[0].mean_length > 1.2 or tags[0].variety > 0.25:
         return None
     # Unlike a list of names, running text repeats its words.
     is_running = max(c.variety for c in words) < 0.7 or all(map(is_span_tag, tags[0].counts))
@@ -49,12 +49,12 @@ def sentence_column(table: Table, targets: list[str]) -> str | None:
     if not runs or not is_running or any(c.is_text and c.name not in runs for c in others):
         return None
     name = max(runs, key=lambda name: len(runs[name]))
-    mixed = [len(set(own)) > 1 for own in np.split(np.array(tags[0].texts), runs[name][1:])]
+    mixed = [len(set(run)) > 1 for run in np.split(np.array(tags[0].texts), runs[name][1:])]
     return name if np.mean(mixed) > 0.2 else None
 
 
 def _run_starts(column: Column) -> list[int] | None:
-    """Where each value starts, if each comes in one run or only in its first row."""
+    """Return the row at which each value starts, if the values form runs as long as sentences."""
     starts, current = [], None
     for row, text in enumerate(column.texts):
         if text and text != current:

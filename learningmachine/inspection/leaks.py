@@ -26,72 +26,76 @@ Answers = Array | Sequence[Sequence[str]]
 
 
 class LeakTest:
-    """What columns tell of one target. `per_label` also judges each large class alone."""
+    """A test of whether columns give a target away. `per_label` also tests each large class."""
 
     def __init__(self, target: str, answers: Answers, *, per_label: bool = True) -> None:
         self._target, self._per_label = quoted(target), per_label
         self._labels: list[str] = []
         if isinstance(answers, np.ndarray):
-            self._rows = _sampled(np.flatnonzero(~np.isnan(answers)))
+            self._rows = _sample_rows(np.flatnonzero(~np.isnan(answers)))
             self._gold = answers[self._rows, None]
         else:
-            counts = Counter(label for own in answers for label in own)
+            counts = Counter(label for labels in answers for label in labels)
             self._labels = [label for label, _ in counts.most_common(_MOST_LABELS)]
             kept = set(self._labels)
-            self._rows = _sampled(np.flatnonzero([not kept.isdisjoint(own) for own in answers]))
+            self._rows = _sample_rows(np.flatnonzero([not kept.isdisjoint(row) for row in answers]))
             hot = [[label in answers[row] for label in self._labels] for row in self._rows]
             self._gold = np.array(hot, dtype=float).reshape(len(hot), len(self._labels))
         self._exclusive = bool(self._labels) and bool((self._gold.sum(axis=1) == 1).all())
         self._encoded: dict[Column, Array] = {}
 
     def leaks(self, columns: Sequence[Column], *, together: bool = True) -> dict[Column, str]:
-        """What each column that leaks does, as in `gives "label" away`."""
+        """Return each column that leaks, with a reason such as `gives "label" away`."""
         if len(self._rows) < _ROWS_TO_JUDGE:
             return {}
         rest = [column for column in columns if not column.is_text]
-        found = {c: f"gives {self._target} away" for c in rest if self._gives_all_away([c])}
-        rest = [column for column in rest if column not in found][:_MOST_TOGETHER]
-        while together and rest[1:] and self._gives_all_away(rest):
+        reasons = {c: f"gives {self._target} away" for c in rest if self._give_target_away([c])}
+        rest = [column for column in rest if column not in reasons][:_MOST_TOGETHER]
+        while together and len(rest) > 1 and self._give_target_away(rest):
             culprits = rest
             for column in rest:  # backward elimination
                 fewer = [other for other in culprits if other is not column]
-                culprits = fewer if fewer and self._gives_all_away(fewer) else culprits
+                if fewer and self._give_target_away(fewer):
+                    culprits = fewer
             for column in culprits:
                 others = listed(other.name for other in culprits if other is not column)
-                found[column] = f"gives {self._target} away, together with {others}"
+                reasons[column] = f"gives {self._target} away, together with {others}"
             rest = [column for column in rest if column not in culprits]
-        for column in columns if self._labels and self._per_label else []:
-            if column not in found and (reason := self._gives_a_label_away(column)):
-                found[column] = reason
-        return found
+        if self._labels and self._per_label:
+            for column in columns:
+                if column not in reasons and (reason := self._single_label_leak(column)):
+                    reasons[column] = reason
+        return reasons
 
     def is_useful(self, column: Column) -> bool:
-        """Whether a small tree does better with the column than a constant answer does."""
+        """Return whether a small tree does better with the column than a constant answer does."""
         if len(self._rows) < _ROWS_TO_JUDGE:
             return False
-        predicted = self._by_tree([column], max_leaf_nodes=4, min_samples_leaf=8)
+        predicted = self._tree_predictions([column], max_leaf_nodes=4, min_samples_leaf=8)
         return self._squared_errors_left(predicted) < _ERRORS_LEFT["a useful column"]
 
-    def _gives_all_away(self, columns: list[Column]) -> bool:
+    def _give_target_away(self, columns: list[Column]) -> bool:
         numbers = [column for column in columns if column.is_numeric]
-        if self._explains(self._by_tree(columns)):
+        if self._is_nearly_exact(self._tree_predictions(columns)):
             return True
         # A tree is slow to learn a sum, or which of several counts is the largest.
-        is_linear = numbers[1:] and (self._exclusive or not self._labels)
-        return bool(is_linear) and self._explains(self._by_linear_model(numbers))
+        is_linear = len(numbers) > 1 and (self._exclusive or not self._labels)
+        return is_linear and self._is_nearly_exact(self._linear_predictions(numbers))
 
-    def _explains(self, predicted: Array) -> bool:
+    def _is_nearly_exact(self, predicted: Array) -> bool:
+        """Return whether predictions leave only a small share of a constant answer's errors."""
         if not self._labels:
             return self._squared_errors_left(predicted) < _ERRORS_LEFT["numbers"]
-        errors, positives = self._errors(predicted).sum(), self._gold.sum(axis=0)
+        errors, positives = self._errors_per_label(predicted).sum(), self._gold.sum(axis=0)
         if self._exclusive:
-            errors, of_a_constant = errors / 2, len(self._rows) - positives.max()
+            errors, constant_errors = errors / 2, len(self._rows) - positives.max()
         else:
-            of_a_constant = np.minimum(positives, len(self._rows) - positives).sum()
-        can_judge = of_a_constant >= _ERRORS_TO_JUDGE
-        return can_judge and errors < _ERRORS_LEFT["labels"] * of_a_constant
+            constant_errors = np.minimum(positives, len(self._rows) - positives).sum()
+        can_judge = constant_errors >= _ERRORS_TO_JUDGE
+        return can_judge and errors < _ERRORS_LEFT["labels"] * constant_errors
 
-    def _gives_a_label_away(self, column: Column) -> str | None:
+    def _single_label_leak(self, column: Column) -> str | None:
+        """Return how a column gives away at least one label, or None if it does not."""
         filled = np.array([bool(column.texts[row]) for row in self._rows])
         shares, rows = self._gold.mean(axis=0), len(self._rows)
         if _ERRORS_TO_JUDGE <= filled.sum() <= rows - _ERRORS_TO_JUDGE:
@@ -102,15 +106,16 @@ class LeakTest:
             texts = [column.texts[row] for row in self._rows]
             names = [self._labels[label] for label in self._gold.argmax(axis=1)]
             return f"spells {self._target} out" if _spells_out(texts, names) else None
-        fewer = np.minimum(shares, 1 - shares) * rows
-        judged = fewer >= max(_ERRORS_TO_JUDGE, _LARGE_CLASS * rows)
-        told = self._errors(self._by_tree([column])) < _ERRORS_LEFT["one label"] * fewer
-        for label in np.flatnonzero(judged & told):
+        minority = np.minimum(shares, 1 - shares) * rows
+        judged = minority >= max(_ERRORS_TO_JUDGE, _LARGE_CLASS * rows)
+        errors = self._errors_per_label(self._tree_predictions([column]))
+        is_predicted = errors < _ERRORS_LEFT["one label"] * minority
+        for label in np.flatnonzero(judged & is_predicted):
             return f"gives away where {self._target} is {quoted(self._labels[label])}"
         return None
 
-    def _errors(self, predicted: Array) -> Array:
-        """For each label, the rows that have it wrongly or lack it."""
+    def _errors_per_label(self, predicted: Array) -> Array:
+        """Count for each label the rows that are given it wrongly, or wrongly lack it."""
         best = np.arange(len(self._labels)) == predicted.argmax(axis=1)[:, None]
         return ((best if self._exclusive else predicted > 0.5) != self._gold).sum(axis=0)
 
@@ -118,18 +123,18 @@ class LeakTest:
         spread = ((self._gold - self._gold.mean(axis=0)) ** 2).sum()
         return float(((self._gold - predicted) ** 2).sum() / spread) if spread else 1.0
 
-    def _by_tree(self, columns: list[Column], **size: int) -> Array:
+    def _tree_predictions(self, columns: list[Column], **size: int) -> Array:
         from sklearn.tree import DecisionTreeRegressor  # slow to import, and often not needed
 
         tree = DecisionTreeRegressor(random_state=0, **({"min_samples_leaf": 2} | size))
-        ranks = [np.unique(self._values(c), return_inverse=True)[1] for c in columns]
+        ranks = [np.unique(self._as_numbers(c), return_inverse=True)[1] for c in columns]
         return _out_of_fold(tree, np.column_stack(ranks), self._gold).reshape(self._gold.shape)
 
-    def _by_linear_model(self, columns: list[Column]) -> Array:
+    def _linear_predictions(self, columns: list[Column]) -> Array:
         from sklearn.linear_model import LinearRegression, LogisticRegression
         from sklearn.preprocessing import maxabs_scale, scale
 
-        values = np.nan_to_num(np.column_stack(list(map(self._values, columns))))
+        values = np.nan_to_num(np.column_stack(list(map(self._as_numbers, columns))))
         with warnings.catch_warnings(action="ignore"):  # of classes too small, and of convergence
             values = scale(maxabs_scale(values))
             if not self._labels:
@@ -137,8 +142,8 @@ class LeakTest:
             ids = _out_of_fold(LogisticRegression(C=100), values, self._gold.argmax(axis=1))
         return np.eye(len(self._labels))[ids]
 
-    def _values(self, column: Column) -> Array:
-        """Names get numbers in no order of the file's, which may be sorted by label."""
+    def _as_numbers(self, column: Column) -> Array:
+        """Return a column as numbers. Names get random ones, as the file may be sorted by label."""
         if column.is_numeric:
             return column.numbers[self._rows]
         if column not in self._encoded:
@@ -150,22 +155,23 @@ class LeakTest:
 
 
 def leaks_by_token(columns: Sequence[Column], tags: Column) -> dict[Column, str]:
-    """As `LeakTest.leaks`, for the columns that have a feature for each tag."""
+    """Return the columns whose feature for each token gives the tags away, with the reasons."""
     aligned = [column for column in columns if np.mean(column.lengths == tags.lengths) > 0.9]
     if not aligned:
         return {}
     rows = np.flatnonzero(np.all([column.lengths == tags.lengths for column in aligned], axis=0))
-    rows = _sampled(rows)[: _MOST_ROWS // 3]
+    rows = _sample_rows(rows)[: _MOST_ROWS // 3]
     test = LeakTest(tags.name, [[tag] for tag in tags.by_token(rows).texts], per_label=False)
     originals = {column.by_token(rows): column for column in aligned}
     return {originals[column]: reason for column, reason in test.leaks(list(originals)).items()}
 
 
-def _sampled(rows: Array) -> Array:
+def _sample_rows(rows: Array) -> Array:
     return np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
 
 
 def _out_of_fold(model: Any, values: Array, gold: Array) -> Array:
+    """Return each row's prediction by a model that was fitted on the other folds."""
     predicted = np.empty_like(gold)
     for fold in range(_FOLDS):
         held = np.arange(len(gold)) % _FOLDS == fold
@@ -178,7 +184,7 @@ def _out_of_fold(model: Any, values: Array, gold: Array) -> Array:
 
 
 def _spells_out(texts: Sequence[str], labels: Sequence[str]) -> bool:
-    """Whether nearly every text holds its own label as a word, and seldom another row's."""
+    """Return whether nearly every text holds its label as a word, and seldom another row's."""
 
     def holds(text: str, label: str) -> bool:
         text, label = text.casefold(), label.casefold()
@@ -187,5 +193,5 @@ def _spells_out(texts: Sequence[str], labels: Sequence[str]) -> bool:
     if np.mean(list(map(holds, texts, labels))) < 0.95:
         return False
     pairs = zip(texts, labels, labels[1:], strict=False)  # the rows are shuffled
-    strangers = [holds(text, other) for text, own, other in pairs if other != own]
-    return bool(strangers and np.mean(strangers) < 0.5)
+    holds_other = [holds(text, other) for text, label, other in pairs if other != label]
+    return bool(holds_other and np.mean(holds_other) < 0.5)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from learningmachine.config.document import KeyPath
-from learningmachine.config.formatting import BELOW, as_line
+from learningmachine.config.formatting import SECTION_END, as_line
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.annotations import is_doccano
 from learningmachine.data.formats.conll import ONE_SENTENCE
@@ -19,7 +19,7 @@ from learningmachine.data.tables.table import Table, find_column
 from learningmachine.errors import Mistakes, UserError, located, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.inputs import choose_inputs
-from learningmachine.inspection.layouts import hidden_format, sentence_column
+from learningmachine.inspection.layouts import detect_format, sentence_column
 from learningmachine.inspection.sampling import sample_of
 from learningmachine.inspection.targets import Guess, guess_from_class_names, guess_problem
 
@@ -38,7 +38,7 @@ def propose(
     path: Path, targets: Sequence[str], problem: str | None, reading: dict[str, Any]
 ) -> Proposal:
     """Propose a config from a sample of a table. `reading` has keys to put under `data`."""
-    reading, sample = _read(path, list(targets), reading)
+    reading, sample = _read_sample(path, list(targets), reading)
     settings = DataSection(**reading)
     columns = [
         Column(name.strip(), cells, sample.decimal_comma, is_lacking=name in sample.lacking)
@@ -64,32 +64,33 @@ def propose(
     if problem == "retrieval":  # it reads only the question
         texts = [column for column, options in choice.taken.items() if "type" not in options]
         inputs = {c.name: {} for c in sorted(texts, key=lambda c: not c.is_text)[:1]} or inputs
-    config: dict[str, Any] = {"data": {"train": path, **_siblings(path), **reading}}
+    config: dict[str, Any] = {"data": {"train": path, **_sibling_files(path), **reading}}
     config["inputs"] = inputs if choice.offered or any(inputs.values()) else list(inputs)
     comments: dict[KeyPath, list[str]] = {("inputs",): choice.notes}
     if choice.offered:
-        comments["inputs", BELOW] = [
+        comments["inputs", SECTION_END] = [
             "Left out too. Uncomment any that will be known when you predict:",
-            *(f"{as_line(c.name, own)}  # {why}" for c, (own, why) in choice.offered.items()),
+            *(f"{as_line(c.name, cfg)}  # {why}" for c, (cfg, why) in choice.offered.items()),
         ]
     if "valid" not in config["data"]:
         comments["data",] = ["With no `valid` file, a tenth of train picks the best model."]
     if len(guesses) > 1:
-        config["targets"] = {
-            c.name: {"problem": g.problem, **g.options} for c, g in guesses.items()
-        }
-        return Proposal(
-            config, comments | {("targets", c.name): [g.reason] for c, g in guesses.items()}
-        )
+        config["targets"] = {}
+        for column, guess in guesses.items():
+            config["targets"][column.name] = {"problem": guess.problem, **guess.options}
+            comments["targets", column.name] = [guess.reason]
+        return Proposal(config, comments)
     ((column, guess),) = guesses.items()
     target = {"column": column.name, **guess.options} if guess.options else column.name
     config = {"problem": guess.problem, **config, "target": target}
     return Proposal(config, comments | {("problem",): [guess.reason]})
 
 
-def _read(path: Path, targets: list[str], reading: dict[str, Any]) -> tuple[dict[str, Any], Table]:
-    """Return the keys under `data` with those that the layout asks for, and a sample of rows."""
-    if format_name := hidden_format(path, DataSection(**reading)):
+def _read_sample(
+    path: Path, targets: list[str], reading: dict[str, Any]
+) -> tuple[dict[str, Any], Table]:
+    """Return the keys under `data`, with any that the layout needs, and a sample of the rows."""
+    if format_name := detect_format(path, DataSection(**reading)):
         reading = {"format": format_name} | reading
     settings, wanted = DataSection(**reading), Wanted([], targets, True)
     tables = read_tables(path, settings, wanted)
@@ -103,17 +104,19 @@ def _read(path: Path, targets: list[str], reading: dict[str, Any]) -> tuple[dict
     elif len(first) and not settings.sentence_column and (name := sentence_column(first, targets)):
         reading = reading | {"sentence_column": name}
         tables = read_tables(path, DataSection(**reading), wanted)
-    return reading, _sample(tables, targets, settings, path)
+    return reading, _checked_sample(tables, targets, settings, path)
 
 
-def _sample(
+def _checked_sample(
     tables: Iterable[Table], targets: list[str], settings: DataSection, path: Path
 ) -> Table:
+    """Return a sample of the rows, after refusing malformed rows and missing targets."""
     mistakes, lacking = Mistakes(), set[str]()
 
     def noting_faults() -> Iterator[Table]:
         for table in tables:
-            mistakes.add(table.mistakes({}) if settings.bad_rows == "error" else [])
+            if settings.bad_rows == "error":
+                mistakes.add(table.mistakes({}))
             lacking.update(table.lacking)
             yield table
 
@@ -123,7 +126,7 @@ def _sample(
     if not len(sample):
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")
     for target in targets:
-        sample.cells(target)
+        sample.cells(target)  # raises if there is no such column
     return replace(sample, lacking=frozenset(lacking))
 
 
@@ -134,7 +137,10 @@ def _guess(target: Column, others: list[Column], problem: str | None, path: Path
 
 
 def _with_empty_lists_settled(guess: Guess, target: Column, sample: Table) -> Guess:
-    """Drop `multi_label` where only a tool's cells of `[]` speak for it. Refuse other files."""
+    """Drop `multi_label` from a guess that rests only on cells of `[]`, which mean "unlabelled".
+
+    Raise an error if the file does not show what those cells mean.
+    """
     if not guess.options.get("multi_label") or [] not in target.structures:
         return guess
     assert isinstance(guess.answers, list)
@@ -152,11 +158,13 @@ def _with_empty_lists_settled(guess: Guess, target: Column, sample: Table) -> Gu
     return replace(guess, reason=reason, options=options)
 
 
-def _siblings(path: Path) -> dict[str, Path]:
-    """Beside train.tsv, dev.tsv and test.tsv are taken for what they say."""
-    found: dict[str, Path] = {}
-    for key, words in _SIBLINGS.items() if "train" in path.name else ():
+def _sibling_files(path: Path) -> dict[str, Path]:
+    """Return the validation and test files that lie beside a file named like train.tsv."""
+    if "train" not in path.name:
+        return {}
+    siblings = {}
+    for key, words in _SIBLINGS.items():
         files = (path.with_name(path.name.replace("train", word)) for word in words)
         if file := next(filter(Path.exists, files), None):
-            found[key] = file
-    return found
+            siblings[key] = file
+    return siblings

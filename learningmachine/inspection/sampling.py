@@ -15,10 +15,10 @@ _MOST_CLASSES, _ROWS_OF_A_CLASS = 1000, 3
 
 
 class _Row(NamedTuple):
-    """A row is in the sample while its `ticket`, a random number, is among the lowest."""
+    """A sampled row, which stays while its random `ticket` is among the lowest."""
 
     ticket: float
-    shows_a_class: bool
+    is_first_of_class: bool
     line: int
     characters: int
     cells: dict[str, Any]
@@ -33,21 +33,24 @@ def sample_of(tables: Iterable[Table], targets: Sequence[str]) -> Table:
     for table in tables:
         keys = distinct_names(table.header)
         names |= dict(zip(keys, table.header, strict=True))
-        tickets, showing = random.random(len(table)), _first_of_their_class(table, classes)
-        for row in sorted({*np.flatnonzero(tickets < cutoff).tolist(), *showing}):
+        tickets, first_rows = random.random(len(table)), _first_rows_of_each_class(table, classes)
+        for row in sorted({*np.flatnonzero(tickets < cutoff).tolist(), *first_rows}):
             cells = {key: column[row] for key, column in zip(keys, table.columns, strict=False)}
             characters = sum(map(length_hint, cells.values()))
-            kept.append(_Row(tickets[row], row in showing, table.lines[row], characters, cells))
-        cutoff = min(cutoff, _first_ticket_beyond_the_limits(kept))
-        kept = [row for row in kept if row.ticket < cutoff or (row.shows_a_class and classes)]
+            kept.append(_Row(tickets[row], row in first_rows, table.lines[row], characters, cells))
+        cutoff = min(cutoff, _ticket_cutoff(kept))
+        kept = [row for row in kept if row.ticket < cutoff or (row.is_first_of_class and classes)]
     columns = [[row.cells.get(key) for row in kept] for key in names]
     lines = [row.line for row in kept]
     return replace(table, header=list(names.values()), columns=columns, lines=lines, faults=[])
 
 
-def _first_of_their_class(table: Table, classes: dict[str, Counter[str]]) -> set[int]:
-    """Count each target's values, and forget a target that has too many for classes."""
-    showing: set[int] = set()
+def _first_rows_of_each_class(table: Table, classes: dict[str, Counter[str]]) -> set[int]:
+    """Return the rows among the first few of their class, and update the counts in `classes`.
+
+    A target with too many values to be classes is dropped from `classes`.
+    """
+    first_rows: set[int] = set()
     for target, counts in list(classes.items()):
         rows = []
         for row, value in enumerate(table.texts(target) if table.has(target) else []):
@@ -57,11 +60,12 @@ def _first_of_their_class(table: Table, classes: dict[str, Counter[str]]) -> set
         if len(counts) > _MOST_CLASSES:
             del classes[target]
         else:
-            showing.update(rows)
-    return showing
+            first_rows.update(rows)
+    return first_rows
 
 
-def _first_ticket_beyond_the_limits(rows: list[_Row]) -> float:
+def _ticket_cutoff(rows: list[_Row]) -> float:
+    """Return the lowest ticket that no longer fits within the limits on rows and characters."""
     tickets = np.array([row.ticket for row in rows])
     order = np.argsort(tickets)
     characters = np.cumsum(np.array([row.characters for row in rows])[order])
