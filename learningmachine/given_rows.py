@@ -25,55 +25,55 @@ from learningmachine.errors import Mistakes, UserError, listed, located, quoted
 class GivenRows:
     """A config whose data sets may be rows in memory.
 
-    They become files that last as long as this does, since caches, checkpoints and other
-    processes all know data by its files.
+    The rows are written to files that last as long as this object does, since caches, checkpoints
+    and other processes all know data by its files.
     """
 
     def __init__(self, source: ConfigSource) -> None:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._waiting: list[tuple[tuple[str, ...], Any, Path]] = []
+        self._unwritten: list[tuple[tuple[str, ...], Any, Path]] = []
         if isinstance(source, Mapping) and "data" in source:
             source = {**source, "data": self._with_paths(source["data"], ("data",))}
         self.config = load_config(source)
-        while self._waiting:
-            keys, rows, path = self._waiting.pop()
+        while self._unwritten:
+            keys, rows, path = self._unwritten.pop()
             with located(self.config.where(*keys)):
-                _write(rows, path, self.config.data.encoding)
+                _write_jsonl(rows, path, self.config.data.encoding)
 
     def _with_paths(self, value: Any, keys: tuple[str, ...]) -> Any:
+        """Return `value` with each set of rows replaced by the path of a file yet to be written."""
         if isinstance(value, Mapping):
-            return {key: self._with_paths(own, (*keys, str(key))) for key, own in value.items()}
-        is_listed = isinstance(value, list) and value and isinstance(value[0], Mapping)
-        if isinstance(value, list) and not is_listed:
-            return [self._with_paths(own, (*keys, str(n))) for n, own in enumerate(value)]
+            return {key: self._with_paths(item, (*keys, str(key))) for key, item in value.items()}
+        is_list_of_rows = isinstance(value, list) and value and isinstance(value[0], Mapping)
+        if isinstance(value, list) and not is_list_of_rows:
+            return [self._with_paths(item, (*keys, str(n))) for n, item in enumerate(value)]
         if hasattr(value, "ndim") and not hasattr(value, "itertuples"):
             raise UserError(
                 f"config: {'.'.join(keys)}: rows need named columns. Pass a DataFrame, or a list of"
                 " dicts."
             )
-        if not (keys[1:] and (is_listed or hasattr(value, "itertuples"))):
+        if not (keys[1:] and (is_list_of_rows or hasattr(value, "itertuples"))):
             return value
         self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        number = f"-{len(self._waiting)}" * (len(keys) > 2)
-        self._waiting.append(
-            (keys, value, Path(self._folder.name, f"{keys[1]}{number}{GIVEN_ROWS}"))
-        )
-        return self._waiting[-1][2]
+        suffix = f"-{len(self._unwritten)}" if len(keys) > 2 else ""
+        path = Path(self._folder.name, f"{keys[1]}{suffix}{GIVEN_ROWS}")
+        self._unwritten.append((keys, value, path))
+        return path
 
 
-def _write(rows: Source, path: Path, encoding: str) -> None:
+def _write_jsonl(rows: Source, path: Path, encoding: str) -> None:
     with path.open("w", encoding=encoding) as file:
         for table in read_tables(rows, DataSection(), Wanted([], [], False)):
             Mistakes(table.mistakes({})).raise_any()
-            if twice := {name for name in table.header if table.header.count(name) > 1}:
-                raise UserError(f"several columns are named {listed(sorted(twice))}. Keep one.")
+            if repeated := {name for name in table.header if table.header.count(name) > 1}:
+                raise UserError(f"several columns are named {listed(sorted(repeated))}. Keep one.")
             for cells in zip(*table.columns, strict=True):
                 row = dict(zip(table.header, map(whole_if_integer, cells), strict=True))
                 file.write(json.dumps(row, default=for_json) + "\n")
 
 
 def as_rows(data: Any, columns: Sequence[str]) -> Source:
-    """Texts become rows of the one column that is read. Any other source stays as it is."""
+    """Return `data` as a source of rows. Bare texts become rows of the one column that is read."""
     if isinstance(data, str):
         try:
             is_there = data == "-" or any(file.exists() for file in files_of(data))
@@ -87,8 +87,10 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
     data = as_several(data, columns)
     if hasattr(data, "itertuples") or isinstance(data, os.PathLike):
         return data
-    first = list(islice(items := iter(data), 1))
-    data = chain(first, items) if items is data else data  # a generator has lost its first
+    items = iter(data)
+    first = list(islice(items, 1))
+    if items is data:  # put back the item that was taken from a generator
+        data = chain(first, items)
     if not (first and _are_texts(data, first[0])):
         return data
     if len(columns) != 1:
@@ -102,14 +104,14 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
 
 
 def _are_texts(data: Any, first: Any) -> bool:
-    """The first may be a gap."""
+    """Return whether `data` holds bare texts, judged by its first item, which may be missing."""
     if hasattr(data, "to_frame"):
         return not isinstance(first, Mapping)
     return isinstance(first, str | float | None)
 
 
 def as_several(data: Any, columns: Sequence[str]) -> Any:
-    """One row becomes a list of it. Refuse what a loop would take apart wrongly."""
+    """Wrap a single row in a list, and refuse values that cannot be iterated as rows."""
     if hasattr(data, "to_frame") and all(name in data.index for name in columns):
         return [data.to_dict()]  # one row of a DataFrame
     if isinstance(data, bytes) or not isinstance(data, Iterable | os.PathLike):
@@ -118,7 +120,7 @@ def as_several(data: Any, columns: Sequence[str]) -> Any:
         )
     if not isinstance(data, Mapping):
         return data
-    lists = [own for own in data.values() if isinstance(own, LISTS)]
-    if len(lists) == len(data) and any(" " in str(item) for own in lists for item in own):
+    lists = [cell for cell in data.values() if isinstance(cell, LISTS)]
+    if len(lists) == len(data) and any(" " in str(item) for cell in lists for item in cell):
         raise UserError("a dict is one row, but this one holds columns. Make a DataFrame of it.")
     return [data]

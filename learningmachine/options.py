@@ -1,4 +1,4 @@
-"""Options are stated once, as typed keyword-only parameters. This derives their JSON Schema."""
+"""Derive the JSON Schema of options, which are stated once as typed keyword-only parameters."""
 
 import collections.abc
 import dataclasses
@@ -26,12 +26,12 @@ class Rule:
         self._keywords = keywords
 
     def keywords(self) -> Schema:
-        """The keywords to add to the type's schema."""
+        """Return the keywords to add to the type's schema."""
         return self._keywords
 
 
 class OneOf(Rule):
-    """The name of a registry entry."""
+    """A rule that a value is the name of a registry entry."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -41,7 +41,7 @@ class OneOf(Rule):
 
 
 class Choice(Rule):
-    """A mapping that names a registry entry under `key`, beside that entry's own options.
+    """A rule for a mapping that names a registry entry under `key`, beside that entry's options.
 
     Args:
         registry: Where the name is looked up.
@@ -66,10 +66,10 @@ class Choice(Rule):
         shared = {**shared, self._key: {"type": "string", "enum": list(self._registry)}}
         cases = []
         for name in self._registry:
-            own = signature_in(self._registry, name)["schema"]
+            schema = signature_in(self._registry, name)["schema"]
             named = {"properties": {self._key: {"const": name}}, "required": [self._key]}
-            properties = {**own["properties"], **dict.fromkeys(shared, True)}
-            cases.append({"if": named, "then": {**own, "title": name, "properties": properties}})
+            properties = {**schema["properties"], **dict.fromkeys(shared, True)}
+            cases.append({"if": named, "then": {**schema, "title": name, "properties": properties}})
         return {
             "properties": shared,
             "required": [self._key] if self._required else [],
@@ -91,7 +91,7 @@ Names = Annotated[list[Name], Rule(minItems=1, uniqueItems=True)]
 
 
 def as_list(option: Any) -> list[Any]:
-    """The items of an option that takes one value or several."""
+    """Return the items of an option that takes one value or several."""
     return list(option) if isinstance(option, list | tuple) else [option]
 
 
@@ -111,7 +111,7 @@ class Option:
 
 @functools.cache
 def options_of(component: Callable[..., Any]) -> dict[str, Option]:
-    """The keyword-only parameters of a class or function, described by its docstring's `Args`."""
+    """Return the keyword-only parameters of a class or function, with their descriptions."""
     described = _described_arguments(component)
     return {
         name: Option(parameter.annotation, parameter.default, described.get(name, ""))
@@ -121,17 +121,17 @@ def options_of(component: Callable[..., Any]) -> dict[str, Option]:
 
 
 def signature_in(registry: Registry, name: str) -> dict[str, Any]:
-    """An entry's signature, if possible without importing it."""
+    """Return a registry entry's signature, if possible without importing the entry."""
     return registry.stored.get(name) or signature_of(registry[name])
 
 
 def signature_of(component: Callable[..., Any]) -> dict[str, Any]:
-    """As plain JSON: a component's options, bases, and the classes that it takes by position."""
+    """Return as plain JSON a component's options, bases, and the classes of its positionals."""
     options = options_of(component)
     positional = [
         {
-            "classes": [k.__name__ for k in typing.get_args(p.annotation) or [p.annotation]],
-            "bases": _bases((typing.get_args(p.annotation) or [p.annotation])[0]),
+            "classes": [kind.__name__ for kind in typing.get_args(p.annotation) or [p.annotation]],
+            "bases": _base_names((typing.get_args(p.annotation) or [p.annotation])[0]),
             "required": p.default is p.empty and p.kind is not p.VAR_POSITIONAL,
             "repeats": p.kind is p.VAR_POSITIONAL,
         }
@@ -140,25 +140,25 @@ def signature_of(component: Callable[..., Any]) -> dict[str, Any]:
     ]
     return {
         "module": component.__module__,
-        "bases": _bases(component),
+        "bases": _base_names(component),
         "positional": positional,
         # A stored config spells these out, and so outlives a change of default.
-        "defaults": {name: own.default for name, own in options.items() if not own.required},
+        "defaults": {name: opt.default for name, opt in options.items() if not opt.required},
         "schema": schema_of(component),
     }
 
 
-def _bases(kind: Any) -> list[str]:
+def _base_names(kind: Any) -> list[str]:
     return [base.__name__ for base in getattr(kind, "__mro__", [])]
 
 
 def summary_of(component: Callable[..., Any]) -> str:
-    """A component's docstring without its `Args` section."""
+    """Return a component's docstring without its `Args` section."""
     return (inspect.getdoc(component) or "").partition("\nArgs:\n")[0].strip()
 
 
 def schema_of(component: Callable[..., Any]) -> Schema:
-    """The JSON Schema of a mapping of `component`'s options."""
+    """Return the JSON Schema of a mapping of `component`'s options."""
     properties = {}
     for name, option in options_of(component).items():
         properties[name] = schema_of_type(option.annotation)
@@ -177,7 +177,7 @@ def schema_of(component: Callable[..., Any]) -> Schema:
 def adapted(
     foreign: Callable[..., Any], build: Callable[..., Any], *, without: set[str]
 ) -> Callable[..., Any]:
-    """Give `build` the options of another library's class, less those that we supply."""
+    """Wrap `build` so that it shows the options of another library's class, less `without`."""
     # Some names of annotations are imported only for type checkers.
     scope = vars(collections.abc) | vars(sys.modules[foreign.__module__])
     parameters = inspect.signature(foreign, globals=scope, eval_str=True).parameters.values()
@@ -191,6 +191,7 @@ def adapted(
 
 
 def _described_arguments(component: Callable[..., Any]) -> dict[str, str]:
+    """Return each argument's text from the `Args` sections of a component and its bases."""
     described = {}
     for owner in reversed(getattr(component, "__mro__", [component])):
         section = inspect.cleandoc(owner.__doc__ or "").partition("\nArgs:\n")[2]
@@ -200,7 +201,7 @@ def _described_arguments(component: Callable[..., Any]) -> dict[str, str]:
 
 
 def schema_of_type(annotation: Any) -> Schema:
-    """An empty schema stands for a type that JSON cannot spell."""
+    """Return the JSON Schema of a type annotation. It is empty if JSON cannot spell the type."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         schema = schema_of_type(arguments[0])

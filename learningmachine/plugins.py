@@ -26,8 +26,8 @@ def register_metric(
 ) -> Callable[[Entry], Entry]:
     """Let configs list the decorated function under `metrics`.
 
-    It takes a list of the gold answers and a list of the predicted ones, and returns a number.
-    `problem` is that of the config, or `multi_label`.
+    The function takes a list of gold answers and a list of predicted ones, and returns a number.
+    `problem` is the config's `problem`, or `multi_label`.
     """
     kinds = sorted({key.partition("/")[0] for key in METRICS})
     if problem not in kinds:
@@ -35,8 +35,9 @@ def register_metric(
 
     def register(function: Entry) -> Entry:
         def score(outcomes: list[Outcome], target: Problem) -> Any:
-            gold = [answer for outcome in outcomes for answer in target.spell(outcome.gold)]
-            return function(gold, [a for o in outcomes for a in target.spell(o.predicted)])
+            gold = [answer for batch in outcomes for answer in target.spell(batch.gold)]
+            predicted = [answer for batch in outcomes for answer in target.spell(batch.predicted)]
+            return function(gold, predicted)
 
         traits = {"higher_is_better": higher_is_better, "takes_problem": True, "streams": False}
         metric(name, [problem], kept, **traits)(score)

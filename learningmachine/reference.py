@@ -33,7 +33,7 @@ _SECTIONS = {
 
 
 def layer_reference(name: str) -> str:
-    """One layer: what it does, what it reads, and its options."""
+    """Return one layer's reference: what it does, what it reads, and its options."""
     signature = InputSignature.of(signature_in(LAYERS, name))
     inputs = [" or ".join(kind.noun for kind in kinds) for kinds in signature.kinds]
     for position in range(signature.required, len(inputs)):
@@ -43,13 +43,13 @@ def layer_reference(name: str) -> str:
 
 
 def layers_page() -> str:
-    """docs/layers.md."""
+    """Return the text of docs/layers.md."""
     losses = [_entry(name, loss) for name, loss in LOSSES.items()]
     return _page("Layers", *map(layer_reference, LAYERS), "# Losses", *losses)
 
 
 def keys_page() -> str:
-    """docs/keys.md."""
+    """Return the text of docs/keys.md."""
     problems = [_entry(f"`problem: {name}`", problem) for name, problem in PROBLEMS.items()]
     kinds = dict.fromkeys(key.partition("/")[0] for key in METRICS)
     metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for(kind))}`" for kind in kinds]
@@ -68,8 +68,9 @@ def _page(title: str, *parts: str) -> str:
 
 
 def _entry(title: str, component: Callable[..., Any], *notes: str) -> str:
+    """Return a component's section of a page: its title, summary, notes and table of options."""
     rows = [
-        f"| `{name}` | {describe(rule).replace(' | ', ', ')} | {_default(rule)} |"
+        f"| `{name}` | {describe(rule).replace(' | ', ', ')} | {_default_cell(rule)} |"
         f" {rule.get('description', '')} |"
         for name, rule in schema_of(component)["properties"].items()
     ]
@@ -77,16 +78,17 @@ def _entry(title: str, component: Callable[..., Any], *notes: str) -> str:
     return "\n\n".join([f"## {title}", summary_of(component), *notes, *([table] if rows else [])])
 
 
-def _default(rule: dict[str, Any]) -> str:
+def _default_cell(rule: dict[str, Any]) -> str:
     return "" if rule.get("default") in (None, "") else f"`{json.dumps(rule['default'])}`"
 
 
 def signatures() -> str:
-    """signatures.json, with a line for each entry."""
+    """Return the text of signatures.json, with a line for each registry entry."""
     kinds = []
     for registry in (LOSSES, LAYERS, PROBLEMS, OPTIMIZERS, SCHEDULERS):
-        own = {name: signature_of(registry[name]) for name in registry}
-        entries = ",\n".join(f"{json.dumps(name)}: {json.dumps(own[name])}" for name in own)
+        entries = ",\n".join(
+            f"{json.dumps(name)}: {json.dumps(signature_of(registry[name]))}" for name in registry
+        )
         modules = json.dumps(registry.checksums)
         kinds.append(f'"{registry.kind}": {{"modules": {modules}, "entries": {{\n{entries}\n}}}}')
     return "{\n" + ",\n".join(kinds) + "\n}\n"

@@ -9,12 +9,12 @@ PORTFOLIO = Path(__file__).with_name("portfolio.yaml")
 
 
 def templates() -> list[Path]:
-    """The template files, in folders by what they read or write."""
+    """Return the files of all templates, sorted by folder and name."""
     return sorted(Path(__file__).parent.glob("*/*.yaml"))
 
 
 def find(name: str) -> Path:
-    """The file of a template."""
+    """Return the file of the template with this name."""
     paths = {path.stem: path for path in templates()}
     if name not in paths:
         raise UserError(f"there is no template {quoted(name)}. {suggest(name, paths)}")

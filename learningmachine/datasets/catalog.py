@@ -55,7 +55,7 @@ class Dataset:
 
 
 def catalog() -> dict[str, Dataset]:
-    """Every data set, by name."""
+    """Return every public data set, by name."""
     entries = read_document(Path(__file__).with_name("catalog.yaml")).value
     return {
         name: Dataset(**cfg | {"files": {key: RawFile(**f) for key, f in cfg["files"].items()}})
@@ -63,63 +63,66 @@ def catalog() -> dict[str, Dataset]:
     }
 
 
-def _rows(path: Path, wanted: list[str], /, **settings: Any) -> Cells:
+def _read_rows(path: Path, wanted: list[str], /, **settings: Any) -> Cells:
     for table in read_tables(path, DataSection(**settings), Wanted(wanted, [], False)):
         yield from zip(*map(table.cells, wanted), strict=True)
 
 
-def _lines(path: Path) -> Iterable[str]:
-    return (line for (line,) in _rows(path, ["line"], format="text"))
+def _read_lines(path: Path) -> Iterable[str]:
+    return (line for (line,) in _read_rows(path, ["line"], format="text"))
 
 
-def _table(dataset: Dataset, files: Files, split: str) -> Cells:
-    return _rows(files[split], dataset.columns, **dataset.settings)
+def _convert_table(dataset: Dataset, files: Files, split: str) -> Cells:
+    return _read_rows(files[split], dataset.columns, **dataset.settings)
 
 
-def _sst2(dataset: Dataset, files: Files, split: str) -> Cells:
-    for line in _lines(files[split]):
+def _convert_sst2(dataset: Dataset, files: Files, split: str) -> Cells:
+    for line in _read_lines(files[split]):
         label, text = line.split(" ", 1)
         yield text, ("negative", "positive")[int(label)]
 
 
-def _goemotions(dataset: Dataset, files: Files, split: str) -> Cells:
-    names, columns = list(_lines(files["labels"])), ["text", "labels", "id"]
-    for text, labels, _ in _rows(files[split], columns, columns=columns, quoting="csv"):
+def _convert_goemotions(dataset: Dataset, files: Files, split: str) -> Cells:
+    names, columns = list(_read_lines(files["labels"])), ["text", "labels", "id"]
+    for text, labels, _ in _read_rows(files[split], columns, columns=columns, quoting="csv"):
         yield text, ",".join(names[int(number)] for number in labels.split(","))
 
 
-def _snips(dataset: Dataset, files: Files, split: str) -> Cells:
-    parts = (_lines(files[key]) for key in (split, f"{split}_slots", f"{split}_intent"))
+def _convert_snips(dataset: Dataset, files: Files, split: str) -> Cells:
+    parts = (_read_lines(files[key]) for key in (split, f"{split}_slots", f"{split}_intent"))
     for lines in zip(*parts, strict=True):
         yield [" ".join(line.split()) for line in lines]
 
 
-def _scan(dataset: Dataset, files: Files, split: str) -> Cells:
-    for line in _lines(files[split]):
+def _convert_scan(dataset: Dataset, files: Files, split: str) -> Cells:
+    for line in _read_lines(files[split]):
         yield line.removeprefix("IN: ").split(" OUT: ")
 
 
 CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
-    "table": _table,
-    "sst2": _sst2,
-    "goemotions": _goemotions,
-    "snips": _snips,
-    "scan": _scan,
+    "table": _convert_table,
+    "sst2": _convert_sst2,
+    "goemotions": _convert_goemotions,
+    "snips": _convert_snips,
+    "scan": _convert_scan,
 }
 
 
 def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Path]:
-    """Write the tables and configs, and return the configs. Without `source`, download."""
-    tables = {s: f"{s}.{dataset.extension}" for s in SPLITS if s in dataset.files}
+    """Write a data set's tables and configs, and return the configs' paths.
+
+    The raw files are read from the folder `source`, or downloaded if there is none.
+    """
+    tables = {split: f"{split}.{dataset.extension}" for split in SPLITS if split in dataset.files}
     configs = {folder / f"{name}.yaml": cfg for name, cfg in dataset.configs.items()}
     check_new_files(dict.fromkeys([*configs, *(folder / name for name in tables.values())]))
     with tempfile.TemporaryDirectory() as scratch:
         files = {
-            key: _find(file, source) if source else _download(file, Path(scratch, key))
+            key: _find_local(file, source) if source else _download(file, Path(scratch, key))
             for key, file in dataset.files.items()
         }
         for key, file in dataset.files.items():
-            _verify(files[key], file, str(files[key]) if source else file.url)
+            _verify_checksum(files[key], file, str(files[key]) if source else file.url)
         for split, name in tables.items():
             rows = list(CONVERTERS[dataset.converter](dataset, files, split))
             columns = list(map(list, zip(*rows, strict=True)))
@@ -132,23 +135,23 @@ def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Pa
     return list(configs)
 
 
-def _find(file: RawFile, source: Path) -> Path:
-    """`source` may be the data set's own folder, or the one above it."""
-    own = source / file.path.partition("/")[2]
-    for path in (source / file.path, own):
+def _find_local(file: RawFile, source: Path) -> Path:
+    """Return a raw file's path under `source`: the data set's folder, or the one above it."""
+    direct = source / file.path.partition("/")[2]
+    for path in (source / file.path, direct):
         if path.is_file():
             return path
-    raise UserError(f"{own}: there is no such file. Get it from {file.url}")
+    raise UserError(f"{direct}: there is no such file. Get it from {file.url}")
 
 
 def _download(file: RawFile, path: Path) -> Path:
     log.info("Downloading %s", file.url)
     try:
         with (
-            urllib.request.urlopen(file.url, timeout=_TIMEOUT_SECONDS) as answer,
+            urllib.request.urlopen(file.url, timeout=_TIMEOUT_SECONDS) as response,
             path.open("wb") as copy,
         ):
-            shutil.copyfileobj(answer, copy)
+            shutil.copyfileobj(response, copy)
     except (OSError, http.client.HTTPException) as error:
         raise UserError(
             f"{file.url}: the download failed ({error}). Try again, or get the files"
@@ -157,11 +160,11 @@ def _download(file: RawFile, path: Path) -> Path:
     return path
 
 
-def _verify(path: Path, file: RawFile, origin: str) -> None:
+def _verify_checksum(path: Path, file: RawFile, origin: str) -> None:
     with path.open("rb") as content:
-        found = hashlib.file_digest(content, "sha256").hexdigest()
-    if found != file.sha256:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    if digest != file.sha256:
         raise UserError(
-            f"{origin}: its SHA-256 is {found}, but the published file's is {file.sha256}."
+            f"{origin}: its SHA-256 is {digest}, but the published file's is {file.sha256}."
             " The file is incomplete or changed. Get it again."
         )
