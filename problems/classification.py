@@ -1,6 +1,7 @@
 """One class for each row."""
 
 import functools
+import json
 import logging
 import re
 from collections import Counter
@@ -52,6 +53,7 @@ from learningmachine.problems.labels import (
     sigmoid,
     softmax,
     tempered,
+    typed_labels,
 )
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Outcome, PredictOptions, Problem, Target
@@ -111,6 +113,13 @@ class Classification(
         self._positive_label, self._exact, self._names = positive_label, exact_labels, names
         self._seen: Counter[str] = Counter()
         self._floats: set[float] = set()
+        self._has_typed_cells = False
+
+    @property
+    def label_values(self) -> list[Any]:
+        """What a prediction holds for each class: its name, or its number or boolean."""
+        values: list[Any] = self.state.get("label_values", self.labels.names)
+        return values
 
     @property
     def abstains(self) -> bool:
@@ -122,12 +131,14 @@ class Classification(
         if label is None:
             label = _POSITIVE_OF_PAIR.get(frozenset(map(fold, self.labels.names)))
         if label is None:
+            label = self._names.positive
+        if label is None:
             raise UserError(
                 "this metric is about one class. Set positive_label to one of"
                 f" {listed(self.labels.names)}, or choose a metric over all classes, such as"
                 " macro_f1."
             )
-        return self.labels.known_id(label)
+        return self.labels.known_id(self._names.resolve(label))
 
     def default_metrics(self) -> list[str]:
         return ["accuracy", "macro_f1", "ece"]
@@ -147,7 +158,9 @@ class Classification(
 
     def observe(self, rows: Rows) -> None:
         self._seen.update(filter(str.strip, self._each(rows, _text)))
-        self._floats.update(n for n in rows.table.cells(self.column) if isinstance(n, float))
+        cells = rows.table.cells(self.column)
+        self._floats.update(cell for cell in cells if isinstance(cell, float))
+        self._has_typed_cells |= any(isinstance(cell, int | float) for cell in cells)
         refuse_too_many(self._seen, self.column)
 
     def fit(self) -> dict[str, Any]:
@@ -169,12 +182,15 @@ class Classification(
         for label in (self._positive_label, self._reject_label):
             if label is not None:
                 _refuse_if_ambiguous(label, self.labels.names)
-                self.labels.known_id(label)
+                self.class_id(label)
         if not self.fixed and (advice := _advice_on(names, sum(counts))):
             log.warning(
                 "Column %s has %s different labels. %s", quoted(self.column), len(names), advice
             )
-        return {"labels": names, "counts": counts, "temperature": 1.0}
+        state: dict[str, Any] = {"labels": names, "counts": counts, "temperature": 1.0}
+        if self._has_typed_cells and (values := typed_labels(names)):
+            state["label_values"] = values
+        return state
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -195,8 +211,10 @@ class Classification(
         return {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype(np.float32)}
 
     def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
-        calibrated = self.as_calibrated(decoded)
-        return self.spell(decoded.argmax(axis=1)), self.labels.named(calibrated)
+        cells = self.spell(decoded.argmax(axis=1))
+        if "label_values" in self.state:  # the student gets the type, and the same names: 1.0 stays
+            cells = list(map(json.loads, cells))
+        return cells, self.labels.named(self.as_calibrated(decoded))
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
         return self.labels.matrix(answers)[windows.rows]
@@ -250,15 +268,20 @@ class Classification(
         return list(map(functools.cache(self.labels.name_of), answers.tolist()))
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        decoded = self.as_calibrated(decoded)
+        decoded, values = self.as_calibrated(decoded), self.label_values
         columns = {
-            "prediction": self.spell(decoded.argmax(axis=1)),
+            "prediction": [values[number] for number in decoded.argmax(axis=1).tolist()],
             "confidence": rounded(decoded.max(axis=1)),
         }
         if (accepted := self._accepted(decoded)) is not None:
             columns["accepted"] = accepted.tolist()
         return columns | class_columns(
-            decoded, self.labels.names, options.top_k, options.probabilities, first_rank=2
+            decoded,
+            self.labels.names,
+            options.top_k,
+            options.probabilities,
+            first_rank=2,
+            values=values,
         )
 
     def ranking_scores(self, decoded: Array) -> list[float] | None:
@@ -368,19 +391,20 @@ def classification(
     Args:
         positive_label: The class that `f1`, `precision`, `recall`, `auc`, `map` and `mrr` are
             about. It is implied for the labels 0/1, false/true, no/yes, neg/pos and
-            negative/positive.
+            negative/positive. Of two other `names`, it is the second.
         exact_labels: Keep labels apart that differ only in case or outer spaces, and take a text
             such as `[18, 25]` for one name.
         multi_label: A row can have any number of labels.
         separator: With `multi_label`, what stands between labels. By default, a comma.
         empty_means_none: With `multi_label`, an empty cell says that no label applies.
         names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
+            Any key that names a label may then give its number instead.
         labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
             another is a bad row. `few_shot` learns from these texts too.
         min_precision: Accept only answers so sure that this share of them is right.
         reject_label: A class, such as `other`, whose answers are never accepted.
     """
-    fixed = FixedLabels(labels, exact=exact_labels)
+    fixed = FixedLabels(labels, Names(names), exact=exact_labels)
     if fixed and not multi_label and len(fixed.descriptions) < 2:
         raise UserError("a classifier needs two `labels` or more. Add another.")
     if not multi_label:

@@ -1,6 +1,7 @@
 """Class labels and their ids, and arithmetic on their probabilities."""
 
 import functools
+import json
 import logging
 import re
 import unicodedata
@@ -12,7 +13,7 @@ import numpy as np
 
 from learningmachine import limits
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import as_name, as_text
+from learningmachine.data.tables.cells import as_name, as_text, whole_if_integer
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 NO_LABEL = -1
 _NEGLIGIBLE = 1e-5
 _DIGITS = 6
+_BOOLEAN_OR_NUMBER = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?(e[-+][0-9]{1,2})?")
 
 Read = TypeVar("Read")
 
@@ -144,6 +146,15 @@ class Names:
             )
         return self._names[int(label)]
 
+    def resolve(self, label: object) -> object:
+        """Return the name of a label that the config may give by its number."""
+        return self.of(as_name(label)) if self._names and as_name(label).isdecimal() else label
+
+    @property
+    def positive(self) -> str | None:
+        """The name of the label 1, if the only other is 0."""
+        return self._names[1] if len(self._names) == 2 else None
+
     def at(self, position: int) -> str:
         """The label of a position in a multi-hot cell."""
         return self.of(str(position)) if self._names else f"label_{position}"
@@ -157,9 +168,12 @@ Declared = Sequence[str | float | bool] | Mapping[str, str | None] | None
 class FixedLabels:
     """The target's `labels`, with any descriptions. It is false where the data tells them."""
 
-    def __init__(self, given: Declared = None, *, exact: bool = False) -> None:
+    def __init__(
+        self, given: Declared = None, names: Names = NO_NAMES, *, exact: bool = False
+    ) -> None:
         pairs = given.items() if isinstance(given, Mapping) else ((n, None) for n in given or [])
-        self.descriptions = {as_name(name) if not exact else as_text(name): d for name, d in pairs}
+        spell = as_text if exact else as_name
+        self.descriptions = {spell(names.resolve(label)): text for label, text in pairs}
         self.labels = Labels(sorted(self.descriptions), exact=exact)
         if len(set(self.labels.keys) - {""}) < len(given or []):
             raise UserError(
@@ -195,6 +209,19 @@ def counts_of(labels: Labels, spellings: Counter[str]) -> list[int]:
     """How often each label occurs, however it is spelt."""
     ids, size = np.fromiter(map(labels.id_of, spellings), int), len(labels.names)
     return np.bincount(ids, list(spellings.values()), size)[:size].astype(int).tolist()
+
+
+def typed_labels(names: Sequence[str]) -> list[bool] | list[int] | list[float] | None:
+    """Return the booleans or the numbers that the names spell, or None if they are not all such.
+
+    Whole numbers become integers, since pandas makes floats of those in a column with gaps.
+    """
+    values = [json.loads(name) for name in names if _BOOLEAN_OR_NUMBER.fullmatch(name)]
+    booleans = sum(isinstance(value, bool) for value in values)
+    if len(set(values)) < len(names) or 0 < booleans < len(values):
+        return None
+    values = list(map(whole_if_integer, values))
+    return list(map(float, values)) if float in map(type, values) else values
 
 
 def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:
@@ -247,14 +274,23 @@ def tempered(probabilities: Array, temperature: float) -> Array:
 
 
 def class_columns(
-    probabilities: Array, classes: list[str], top_k: int | None, every: bool, first_rank: int
+    probabilities: Array,
+    classes: list[str],
+    top_k: int | None,
+    every: bool,
+    first_rank: int,
+    values: Sequence[Any] | None = None,
 ) -> dict[str, list[Any]]:
-    """The likeliest classes from a rank on, and every class's probability, as they are asked."""
+    """Return the likeliest classes from a rank on, and with `every` each class's probability.
+
+    `values` stand for the classes in the cells. The columns are always named by `classes`.
+    """
+    values = values or classes
     columns = {}
     if top_k:
         ranked = np.argsort(-probabilities, axis=1, kind="stable")
         for rank, ids in enumerate(ranked[:, first_rank - 1 : top_k].T, first_rank):
-            columns[f"prediction_{rank}"] = [classes[number] for number in ids.tolist()]
+            columns[f"prediction_{rank}"] = [values[number] for number in ids.tolist()]
             columns[f"confidence_{rank}"] = rounded(probabilities[np.arange(len(ids)), ids])
     if every:
         for name, column in zip(classes, probabilities.T, strict=True):

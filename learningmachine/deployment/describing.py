@@ -14,7 +14,8 @@ from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.novelty import NOVEL
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import classes_of
-from learningmachine.problems.problem import PredictOptions
+from learningmachine.problems.classification import Classification
+from learningmachine.problems.problem import PredictOptions, Problem
 
 _WORDS_KEPT = 200
 _STRANGERS = ["the", "of", "Zyxqt", "1999", ".", "a"]
@@ -28,6 +29,7 @@ _CELLS = {
     "category": {"type": ["string", "null"]},
     "number": {"type": ["number", "null"]},
 }
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _SPAN = {
     "start": "integer",
     "end": "integer",
@@ -92,12 +94,17 @@ def summary_of(model: Model) -> dict[str, Any]:
     return {
         "inputs": {cfg.column: cfg.type for cfg in config.inputs.values()},
         "targets": {
-            name: {"problem": config.targets[name].problem, "labels": classes_of(problem)}
+            name: {"problem": config.targets[name].problem, "labels": _labels_of(problem)}
             for name, problem in problems.items()
         },
         "options": [name for name in OPTIONS if name in model.options],
         "novel_from": NOVEL,
     }
+
+
+def _labels_of(problem: Problem) -> list[Any]:
+    """Return a target's labels, in the type that its predictions have."""
+    return problem.label_values if isinstance(problem, Classification) else classes_of(problem)
 
 
 def openapi_of(model: Model, max_rows: int, *, secured: bool) -> dict[str, Any]:
@@ -132,7 +139,9 @@ def _operation_of(model: Model, max_rows: int) -> dict[str, Any]:
         added[name] = _SPANS if isinstance(value, list) else plain
     for target, problem in model.processor.problems.items():
         if problem.kind == "classification":
-            added[model.processor.key(target, "prediction")]["enum"] = classes_of(problem)
+            labels = _labels_of(problem)
+            schema = {"type": _JSON_TYPES[type(labels[0])], "enum": labels}
+            added[model.processor.key(target, "prediction")] = schema
     options = {
         n: {"type": "boolean" if OPTIONS[n] is bool else "integer"} for n in summary["options"]
     }

@@ -11,6 +11,7 @@ import numpy as np
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.rows import Rows
+from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.reading import Source, lines_of, read_tables
 from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
 from learningmachine.files import atomic
@@ -125,4 +126,4 @@ def _cells_of(line: str, width: int) -> list[str]:
 
 
 def _as_text(value: str | float) -> str:
-    return value if isinstance(value, str) else str(np.float32(value))
+    return str(np.float32(value)) if isinstance(value, float) else as_text(value)

@@ -20,8 +20,8 @@ def with_data_findings(config: Config) -> Config:
     if not config.data.train:
         return config
     for target, cfg in config.targets.items():
-        takes_names = "names" in cfg.options and not cfg.options.get("labels")
-        if takes_names and not cfg.options["names"] and (names := _class_names(config, cfg.column)):
+        lacks_names = "names" in cfg.options and not cfg.options["names"]
+        if lacks_names and (names := _class_names(config, cfg.column)):
             cfg = replace(cfg, options=cfg.options | {"names": names})
             config = replace(config, targets=config.targets | {target: cfg})
             config = _as_if_written(config, ("targets", target), "names", names)
