@@ -1,10 +1,12 @@
 """Classification and regression as scikit-learn estimators."""
 
 import copy
+import json
 import logging
 import os
 import tempfile
 import threading
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +21,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from learningmachine.config.sections import DataSection
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import as_name
+from learningmachine.data.tables.cells import as_name, plain
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.files import atomic_folder
 from learningmachine.given_rows import as_several
@@ -132,7 +134,11 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
                 for path in model_folder.files_in(folder)
             }
             self._model = model_folder.load_model(folder, machine._config)
-        self._columns = list(rows.columns)
+        self._columns, self.n_features_in_ = list(rows.columns), rows.shape[1]
+        if isinstance(given, pd.DataFrame) and all(isinstance(name, str) for name in given.columns):
+            self.feature_names_in_ = np.array(given.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):  # those of an earlier fit
+            del self.feature_names_in_
 
     def _write(self, folder: Path) -> None:
         for name, content in self._files.items():
@@ -169,8 +175,9 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
                 raise UserError("y mixes texts and numbers. Give its labels one type.")
             check_classification_targets(labels)
         classes, ids = np.unique(labels, return_inverse=True)
-        names = [own if isinstance(own, str) else as_name(own) for own in classes.tolist()]
-        self._train(X, y, [names[number] for number in ids], {"exact_labels": True})
+        cells = _cells_for(plain(classes))
+        names = [cell if isinstance(cell, str) else as_name(cell) for cell in cells]
+        self._train(X, y, [cells[number] for number in ids], {"exact_labels": True})
         (problem,) = self._model.problems.values()
         if described := [name for name in classes_of(problem) if name not in names]:
             more = np.array(described).astype(classes.dtype.type)  # `labels` that have no row
@@ -213,6 +220,28 @@ class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]
         """A number for each row."""
         check_is_fitted(self)
         return self._answers(X, PredictOptions(), ["prediction"])[:, 0]
+
+
+def _cells_for(classes: list[Any]) -> list[Any]:
+    """Return a cell for each class, such that the model tells them all apart.
+
+    In a table, a blank cell is no label, and composed and decomposed accents are one. For
+    scikit-learn every string is a class of its own, so such strings are put in JSON's quotes.
+    """
+    taken = {label for label in classes if isinstance(label, str)}
+    cells = []
+    for label in classes:
+        cell = label
+        if isinstance(label, str):
+            composed = unicodedata.normalize("NFC", label)
+            if label.strip() and (composed == label or composed not in taken):
+                taken.add(composed)
+            else:
+                while cell in taken:
+                    cell = json.dumps(cell)
+                taken.add(cell)
+        cells.append(cell)
+    return cells
 
 
 def _frame(given: Any, *layouts: list[str]) -> pd.DataFrame:

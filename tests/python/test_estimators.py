@@ -53,8 +53,10 @@ def test_the_checks_of_scikit_learn_that_need_no_numbers(kind, check):
         CODES.astype(float),
         CODES == 0,
         np.array(["a", "A", " a", "1", "1.0", "=x", "é"])[CODES % 7],
+        np.array(["", " ", '""', "\t", "é", "e\N{COMBINING ACUTE ACCENT}", "[1]"])[CODES % 7],
+        CODES.astype(np.uint8),
     ],
-    ids=["texts", "categories", "integers", "floats", "booleans", "lookalikes"],
+    ids=["texts", "categories", "integers", "floats", "booleans", "lookalikes", "blanks", "bytes"],
 )
 def test_labels_come_back_as_they_were_given(labels):
     model = TextClassifier("linear").fit(TEXTS, labels)
@@ -66,6 +68,17 @@ def test_labels_come_back_as_they_were_given(labels):
     assert (model.classes_[chances.argmax(axis=1)] == predicted).all()
     assert (model.predict_proba(TEXTS[::-1][:9]) == chances[::-1][:9]).all()
     assert model.predict_proba([]).shape == (0, len(model.classes_))
+
+
+@pytest.mark.parametrize("kind", [TextClassifier, TextRegressor])
+def test_the_features_of_the_last_fit_are_known(kind):
+    model = kind("linear")
+    assert not hasattr(model, "n_features_in_")
+    model.fit(pd.DataFrame({"text": TEXTS, "extra": CODES}), CODES)
+    assert (model.n_features_in_, list(model.feature_names_in_)) == (2, ["text", "extra"])
+    assert model.feature_names_in_.dtype == object
+    assert model.fit(TEXTS, CODES).n_features_in_ == 1
+    assert not hasattr(model, "feature_names_in_")
 
 
 def test_a_pipeline_is_cross_validated_and_searched():
