@@ -1,5 +1,8 @@
 """Retrieval: its scores, and its time and memory as the candidates grow. It needs Linux, and quiet.
 
+For `matches`, the questions on another subject are Banking77's. None of the sets had a say in
+`problems/matching.py` as candidates, and no model has pairs.
+
 For `size`, each candidate joins the halves of two of Banking77's texts, and the questions are 1,000
 of its test texts.
 """
@@ -13,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
+from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.console import log_held_back
 from learningmachine.pipeline.indexing import retrieval_of
@@ -86,6 +90,41 @@ def quality(scratch: str, source: Path | None) -> None:
                 print(f"| {name} | {model}{part} | {first:.1f} | {mrr:.1f} |", flush=True)
 
 
+def matches(scratch: str, source: Path | None) -> None:
+    banking = pd.read_csv(dataset("banking77", scratch, source) / "test.tsv", sep="\t")
+    others = list(banking["text"][::15])
+    keyboard = ["qwertyuiop", "asdfghjkl", "zxcvbnm"]
+    runs = [row[start : start + 4] for row in keyboard for start in range(len(row) - 3)]
+    nonsense = [f"{one} {other}" for one in runs for other in runs[::3]]
+    print("| Set | Model | Candidates | Right | Unanswered | Confidence |", end="")
+    print(" On another subject | Nonsense answered |\n|---|---|---|---|---|---|---|---|")
+    for name, splits in [
+        ("XQuAD", [xquad(scratch, source)]),
+        ("COVID FAQ", covid(scratch, source)),
+    ]:
+        pairs = pd.concat(pd.read_csv(data["test"]) for data in splits)
+        every = pd.read_csv(splits[0]["candidates"])
+        for template in ("bm25", "pretrained"):
+            keys = {"template": template, "data": {"candidates": every[:3]}}
+            model = LearningMachine(_KEYS | keys | {"output": str(Path(scratch, "run"))})
+            with log_held_back():
+                model.train(force=True)
+            for candidates in (every.sample(3, random_state=0), every):
+                asked = pairs[pairs["answer"].isin(candidates["answer"])]
+                questions = [*asked["question"], *others, *nonsense]
+                found = model.predict(questions, candidates=candidates)
+                fitting, other = found[: len(asked)], found[len(asked) : -len(nonsense)]
+                shares = [
+                    fitting["prediction"] == asked["answer"].to_numpy(),
+                    fitting["prediction"] == "",
+                    fitting["confidence"],
+                    other["confidence"],
+                    found["prediction"][-len(nonsense) :] != "",
+                ]
+                cells = " | ".join(f"{column.mean():.3f}" for column in shares)
+                print(f"| {name} | {template} | {len(candidates)} | {cells} |", flush=True)
+
+
 def size(scratch: str, source: Path | None, counts: list[int]) -> None:
     folder, random = dataset("banking77", scratch, source), np.random.default_rng(0)
     texts = [text.split() for text in pd.read_csv(folder / "train.tsv", sep="\t")["text"]]
@@ -113,13 +152,15 @@ def size(scratch: str, source: Path | None, counts: list[int]) -> None:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("table", choices=["quality", "size"])
+    parser.add_argument("table", choices=["quality", "matches", "size"])
     parser.add_argument("--candidates", type=int, nargs="+", default=[10_000, 100_000])
     options = parser.parse_args()
     print(f"{machine()}\n")
     with tempfile.TemporaryDirectory() as scratch:
         if options.table == "quality":
             quality(scratch, options.source)
+        elif options.table == "matches":
+            matches(scratch, options.source)
         else:
             size(scratch, options.source, options.candidates)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,18 @@ class _Field:
 _FIELDS = (_Field(False, 1, 1.0), _Field(False, 2, 0.3), _Field(True, 4, 0.5))
 
 
+class Terms(NamedTuple):
+    """Some questions, ready to be scored."""
+
+    weights: list[Matrix]
+    """`[questions, terms]` for each field. They put long and short questions on one scale."""
+    match_factors: Array
+    """Multiplied by a question's factor, a score says how well a text matches the question.
+
+    That match has one scale for few texts and for many. The factor is 0 if there is no word.
+    """
+
+
 class BM25:
     """An inverted index of some texts, which come in chunks."""
 
@@ -47,29 +60,43 @@ class BM25:
         texts = list(map(_words_of, chunks))
         self._indexes = [_indexed(field, texts) for field in _FIELDS]
         self._size = sum(map(len, texts))
+        self._words = sum(len(tokens.ids.values) for tokens in texts)
 
-    def terms(self, questions: Tokens) -> list[Matrix]:
-        """Each question's weights. They keep the scores of long and short ones on one scale."""
+    def terms(self, questions: Tokens) -> Terms:
+        """Look up the terms of some questions."""
         words = _words_of(questions)
         scales = (np.maximum(words.ids.lengths, 1) * np.log1p(self._size)) ** -0.5
-        terms = []
-        for field, (keys, _) in zip(_FIELDS, self._indexes, strict=True):
+        weights, total_idf, highest_idf = [], np.zeros(len(words)), _idf(np.array(0), self._size)
+        for field, (keys, postings) in zip(_FIELDS, self._indexes, strict=True):
             found = field.found_in(words)
             places = np.searchsorted(keys, found.keys)
             places[np.append(keys, np.uint64(0))[places] != found.keys] = -1
             places[places == len(keys)] = -1
             present = field.counts(words, found, places, len(keys)).sign()
-            terms.append((present * scales.astype(np.float32)[:, None]).tocsr())
-        return terms
+            weights.append((present * scales.astype(np.float32)[:, None]).tocsr())
+            # A term that no text has adds to no score, but it tells of another subject.
+            distinct, columns = np.unique(found.keys, return_inverse=True)
+            unknown = field.counts(words, found, np.where(places < 0, columns, -1), len(distinct))
+            texts = postings.indptr[present.indices + 1] - postings.indptr[present.indices]
+            present.data = _idf(texts, self._size)
+            idf = present.sum(axis=1) + highest_idf * unknown.sign().sum(axis=1)
+            total_idf += field.weight * idf
+        # The best score that chance gives grows with the question's terms, and with the texts.
+        chance = scales * np.sqrt(total_idf * highest_idf) * np.log1p(self._words)
+        return Terms(weights, np.divide(1, chance, out=np.zeros(len(words)), where=chance > 0))
 
-    def scores(self, terms: list[Matrix], rows: Array) -> Array:
+    def scores(self, terms: Terms, rows: Array) -> Array:
         """`[rows, texts]`, for some of the questions."""
         scores = np.zeros((len(rows), self._size), np.float32)
-        for own, (_, postings) in zip(terms, self._indexes, strict=True):
+        for own, (_, postings) in zip(terms.weights, self._indexes, strict=True):
             asked = own[rows]
             for total, start, stop in zip(scores, asked.indptr, asked.indptr[1:], strict=False):
                 total += postings[asked.indices[start:stop]].T @ asked.data[start:stop]
         return scores
+
+
+def _idf(texts_with_term: Array, texts: int) -> Array:
+    return np.log1p((texts - texts_with_term + 0.5) / (texts_with_term + 0.5))
 
 
 def _words_of(tokens: Tokens) -> Tokens:
@@ -97,7 +124,7 @@ def _indexed(field: _Field, chunks: list[Tokens]) -> tuple[Array, Matrix]:
     parts.clear()
     postings = postings.T.tocsr()
     texts = np.diff(postings.indptr)
-    idf = np.log1p((len(lengths) - texts + 0.5) / (texts + 0.5))
+    idf = _idf(texts, len(lengths))
     damping = _SATURATION * (1 - _LENGTH_SHARE + _LENGTH_SHARE * lengths / (lengths.mean() or 1))
     postings.data /= postings.data + damping[postings.indices]
     postings.data *= np.repeat((field.weight * (_SATURATION + 1) * idf).astype(np.float32), texts)

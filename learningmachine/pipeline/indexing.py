@@ -21,12 +21,13 @@ from learningmachine.errors import Mistakes, UserError, counted, quoted
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.candidates import key_of
+from learningmachine.problems.matching import NONSENSE, nonsense_level
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS, Retrieval
 
 log = logging.getLogger(__name__)
 
-_VECTORS = "candidates.vectors"
+_VECTORS, _NONSENSE_LEVEL = "candidates.vectors", "candidates.nonsense_level"
 _TIMED = 32
 
 
@@ -123,15 +124,25 @@ def indexed(model: Model) -> Model:
     """The model with the vectors that its weights now give its candidates, if it has any."""
     if not ((problem := retrieval_of(model.processor)) and model.processor.readers):
         return model
+    vectors, level = _candidate_vectors(model, problem), None
+    if problem.checks_match:
+        level = nonsense_level(_unit_vectors(model, problem.as_questions(NONSENSE)), vectors)
+    return _with_vectors(model, vectors, level)
 
+
+def _candidate_vectors(model: Model, problem: Retrieval) -> Array:
     parts, candidates = [], problem.candidates
     with progress_bar(total=len(candidates), unit="candidate") as bar:
         for texts in candidates.in_chunks():
-            vectors = model.vectors(problem.as_rows(texts))
-            assert vectors is not None
-            parts.append(unit(vectors))
+            parts.append(_unit_vectors(model, problem.as_rows(texts)))
             bar.update(len(texts))
-    return _with_vectors(model, np.concatenate(parts))
+    return np.concatenate(parts)
+
+
+def _unit_vectors(model: Model, rows: Rows) -> Array:
+    vectors = model.vectors(rows)
+    assert vectors is not None
+    return unit(vectors)
 
 
 def seconds_to_index(model: Model) -> float:
@@ -141,8 +152,10 @@ def seconds_to_index(model: Model) -> float:
     texts = problem.candidates.texts
     some = texts[:: -(-len(texts) // (_TIMED if model.processor.readers else 100 * _TIMED))]
     few = with_candidates(model.processor, {"texts": some, "others": {}})
-    began = time.perf_counter()
-    indexed(replace(model, processor=few)).answer(problem.as_rows(some[:1]), PredictOptions())
+    model, began = replace(model, processor=few), time.perf_counter()
+    if few.readers:  # without the nonsense, whose cost does not grow with the candidates
+        model = _with_vectors(model, _unit_vectors(model, problem.as_rows(some)), None)
+    model.answer(problem.as_rows(some[:1]), PredictOptions())
     return (time.perf_counter() - began) * len(texts) / len(some)
 
 
@@ -167,18 +180,24 @@ def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
 def index_of(model: Model) -> Arrays:
     """What is stored of the candidates beside the weights."""
     problem = retrieval_of(model.processor)
-    return {_VECTORS: problem.vectors} if problem and problem.vectors is not None else {}
+    if not problem or problem.vectors is None:
+        return {}
+    stored = {_VECTORS: problem.vectors}
+    if problem.nonsense_level is not None:
+        stored[_NONSENSE_LEVEL] = np.array([problem.nonsense_level])
+    return stored
 
 
 def with_index(model: Model, stored: Arrays) -> Model:
     """The model with the candidates' vectors that are among some arrays, or else with none."""
-    return _with_vectors(model, stored.get(_VECTORS))
+    level = stored[_NONSENSE_LEVEL].item() if _NONSENSE_LEVEL in stored else None
+    return _with_vectors(model, stored.get(_VECTORS), level)
 
 
-def _with_vectors(model: Model, vectors: Array | None) -> Model:
+def _with_vectors(model: Model, vectors: Array | None, level: float | None) -> Model:
     if not (problem := retrieval_of(model.processor)):
         return model
     if vectors is not None and len(vectors) != len(problem.candidates):
         raise ValueError("the candidates and their vectors differ in number")
-    problems = {problem.name: problem.with_vectors(vectors)}
+    problems = {problem.name: problem.with_vectors(vectors, level)}
     return replace(model, processor=replace(model.processor, problems=problems))

@@ -15,11 +15,12 @@ import torch
 from learningmachine import LearningMachine, limits
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import InputSection
+from learningmachine.data.arrays import unit
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.layers.heads.retriever import Retriever
 from learningmachine.layers.specs import Vector
 from learningmachine.pipeline.plan import plan_of
-from learningmachine.problems import retrieval
+from learningmachine.problems import matching, retrieval
 from learningmachine.problems.bm25 import BM25
 from learningmachine.problems.metrics.metric import MetricCollection, metrics_for
 from learningmachine.problems.problem import Outcome
@@ -35,6 +36,7 @@ FAQ = pd.DataFrame(
         "link": ["=1+1", "", "/reset"],
     }
 )
+NO_QUESTIONS = ["asdf qwer", "", "???", "zzzz", "щфыва"]
 BAG = [{"layer": "NGramBag", "dim": 16, "dropout": 0}]
 
 
@@ -107,10 +109,99 @@ def test_with_no_pairs_it_indexes_and_gives_the_other_columns(cli):
     row = machine.predict([{"question": "how long do REFUNDS take?"}], top_k=9).iloc[0]
     assert list(row.index[1:5]) == ["prediction", "confidence", "prediction.id", "prediction.link"]
     assert (row["prediction.id"], row["prediction.link"]) == ("7", "=1+1")
-    assert row.confidence + row.confidence_2 + row.confidence_3 == pytest.approx(1, abs=1e-5)
+    assert row.confidence + row.confidence_2 + row.confidence_3 == pytest.approx(1, abs=0.01)
     assert "prediction_4" not in row
     assert "no score" in Path("run/train.log").read_text()
+    assert Path("run/train.log").read_text().count("stores the candidates' texts") == 1
     assert "Refunds" not in Path("run/model/model.json").read_text()
+
+
+@pytest.mark.parametrize("keys", [{}, {"target": {"column": "answer", "min_precision": 0.3}}])
+def test_where_nothing_matches_there_is_no_answer(keys):
+    candidates = write("faq.tsv", PAIRS[["answer"]].drop_duplicates().assign(link="/faq"))
+    data = {"candidates": candidates} | ({"train": SAMPLES / "faq.tsv"} if keys else {})
+    LearningMachine(config(data=data, **keys)).train()
+    machine = LearningMachine.load("run")
+    rows = machine.predict(NO_QUESTIONS, top_k=2)
+    assert (rows.filter(regex="^prediction") == "").all(axis=None)
+    assert (rows.filter(regex="^confidence") == 0).all(axis=None)
+    if keys:
+        assert not rows.accepted.any()
+        assert machine.predict(PAIRS).accepted.any()
+    first = pd.DataFrame({"question": NO_QUESTIONS, "answer": PAIRS.answer[0]})
+    assert machine.evaluate(first)["mrr"] == 0
+
+
+@pytest.mark.parametrize(
+    ("answers", "fitting", "other_subject"),
+    [
+        (list(FAQ.answer), "do you ship to norway", "how do I get to the moon from here"),
+        (
+            [
+                "Die Erstattung dauert fünf Tage.",
+                "Wir liefern nach Norwegen.",
+                "Das Passwort ändern",
+            ],
+            "Wie lange dauert die Erstattung?",
+            "Wer hat das Spiel gestern gewonnen?",
+        ),
+        (
+            ["退款需要五天时间。", "我们可以发货到挪威。", "请在这里重置密码。"],
+            "怎么重置密码",
+            "明天北京会下雨吗",
+        ),
+        (["Refunds take five days."], "how long do refunds take", "who won five medals in Paris"),
+    ],
+    ids=["english", "german", "chinese", "one candidate"],
+)
+def test_a_shared_word_gives_little_confidence(answers, fitting, other_subject):
+    machine = LearningMachine(config(data={"candidates": pd.DataFrame({"answer": answers})}))
+    machine.train()
+    sure, unsure = machine.predict([fitting, other_subject]).confidence
+    assert sure > 0.7
+    assert unsure < 0.3
+
+
+@pytest.mark.slow
+def test_thousands_of_candidates_match_another_subject_little(public_data):
+    banking = pd.read_csv(public_data / "banking77" / "train.csv").sample(frac=1, random_state=0)
+    machine = LearningMachine(config(data={"candidates": banking[200:]}, target="text"))
+    machine.train()
+    requests = (public_data / "snips" / "test" / "seq.in").read_text().splitlines()
+    assert (machine.predict(requests[:200]).confidence < 0.2).mean() > 0.95
+    assert (machine.predict(list(banking.text[:200])).prediction != "").all()
+    assert (machine.predict(NO_QUESTIONS).prediction == "").all()
+
+
+def test_pairs_that_share_little_keep_their_confidence():
+    topics = [f"t{number:02}" for number in range(20)]
+    filler = "could somebody kindly tell us all that there is to know regarding"
+    questions = [f"{filler} {topic} please, case {n}x" for n in range(3) for topic in topics]
+    pairs = pd.DataFrame({"question": questions, "answer": topics * 3})
+    LearningMachine(config(data={"train": pairs})).train()
+    answers = LearningMachine.load("run").predict([*questions, "asdf qwer"])
+    assert stored()["targets"]["answer"]["match_shift"] > 1
+    assert list(answers.prediction) == [*pairs.answer, ""]
+    assert answers.confidence[:-1].mean() > 0.85
+
+
+@pytest.mark.parametrize("shared", [0, 3])
+def test_an_encoder_matches_by_meaning_whatever_its_vectors_share(shared):
+    random = np.random.default_rng(0)
+
+    def encoded(meanings):
+        return unit(unit(meanings) + shared * np.eye(1, 256))
+
+    meanings = random.normal(size=(500, 256))
+    candidates, nonsense = encoded(meanings), encoded(random.normal(size=(32, 256)))
+    level = matching.nonsense_level(nonsense, candidates)
+
+    def chances(questions):
+        by_meaning = matching.closeness((encoded(questions) @ candidates.T).max(axis=1), level)
+        return matching.chance_of_a_match(np.zeros(len(questions)), by_meaning)
+
+    assert chances(meanings + random.normal(size=meanings.shape)).min() > 0.9
+    assert (chances(random.normal(size=meanings.shape)) == 0).mean() > 0.98
 
 
 def test_other_candidates_need_no_training(cli):
@@ -131,7 +222,8 @@ def test_scores_are_of_the_order_that_predict_gives_in_any_chunks(monkeypatch):
     scores = machine.train()["valid"]
     ranked = machine.predict(PAIRS, top_k=100)
     order = ranked.filter(regex="^prediction").to_numpy()
-    ranks = (order == PAIRS.answer.to_numpy()[:, None]).argmax(axis=1) + 1
+    is_right = order == PAIRS.answer.to_numpy()[:, None]
+    ranks = np.where(is_right.any(axis=1), is_right.argmax(axis=1) + 1, np.inf)
     assert scores["mrr"] == pytest.approx(np.mean(1 / ranks))
     monkeypatch.setattr(retrieval, "_CELLS_AT_ONCE", 50)
     assert machine.predict(PAIRS, top_k=100).equals(ranked)
@@ -157,6 +249,7 @@ def test_an_encoder_learns_what_no_word_tells_and_resumes_alike():
     assert machine.train()["valid"]["recall_at_1"] > max(0.9, lexical)
     assert stored()["targets"]["answer"]["weights"] != [0.55, 22]
     assert LearningMachine.load("run").predict(PAIRS).equals(machine.predict(PAIRS))
+    assert (LearningMachine.load("run").predict(NO_QUESTIONS).prediction == "").all()
     last = LearningMachine.load(next(Path("run/checkpoints").iterdir()))
     assert last.evaluate(PAIRS)["recall_at_1"] > 0.9
     LearningMachine(config(architecture=BAG, training=training | {"epochs": 2}, output="b")).train()
