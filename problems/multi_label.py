@@ -1,5 +1,6 @@
 """Any number of labels for each row."""
 
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -41,9 +42,13 @@ _LOG_ODDS = np.linspace(-6, 4, 81)
 _THRESHOLDS = 1 / (1 + np.exp(-_LOG_ODDS))
 _SMOOTHING = 0.4  # in log-odds: the best of a jagged curve is partly luck
 _ROWS_OF_THE_PRIOR = 10
+_COST_OF_A_SHIFT = 0.3  # the F1 that a step in log-odds must gain, multiplied by the rows
 _FACTORS: list[float] = np.exp(np.linspace(-1.2, 1.2, 25)).round(3).tolist()
-_SCORES_TO_SHARPEN_ON = 100_000
+_SHIFTS = np.linspace(-4, 4, 81).round(1)
+_SCORES_TO_SHARPEN_ON, _ROWS_TO_SCALE_ON = 100_000, 2000
+_CONFIDENCE_SCALE = "confidence_scale"
 _SUREST, _NEWTON_STEPS = 15, 4
+_LEAST_DOUBT = 1e-7  # about the least that float32 tells from 1
 
 
 class LabelSets(NamedTuple):
@@ -59,6 +64,34 @@ class LabelSets(NamedTuple):
         )
         matrix[self.ids.owners, self.ids.values] = True
         return matrix
+
+
+class _Counts(NamedTuple):
+    """What each label's F1 follows from. `hits` and `chosen` are `[thresholds, labels]`."""
+
+    hits: Array
+    chosen: Array
+    gold: Array
+    rows: int
+
+    @staticmethod
+    def of(gold: Array, probabilities: Array) -> "_Counts":
+        """Count `[rows, labels]` answers at every threshold."""
+        hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
+        chosen = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS])
+        return _Counts(hits, chosen, gold.sum(axis=0), len(gold))
+
+    def best_thresholds(self) -> list[float]:
+        """Return the threshold of each label's best F1. A rare one leans on the labels' mean F1."""
+        nearness = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
+        nearness /= nearness.sum(axis=1, keepdims=True)
+        f1 = nearness @ (2 * self.hits / np.maximum(self.chosen + self.gold, 1))
+        merits = f1 * self.gold + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
+        merits /= self.gold + _ROWS_OF_THE_PRIOR
+        # A handful of rows is served well by giving every label to each, and new rows are not.
+        costs = _COST_OF_A_SHIFT / max(self.rows, 1) * abs(_LOG_ODDS)
+        thresholds: list[float] = _THRESHOLDS[(merits.T - costs).argmax(axis=1)].round(4).tolist()
+        return thresholds
 
 
 class MultiLabel(
@@ -90,10 +123,14 @@ class MultiLabel(
         self._cells: Counter[tuple[str, ...]] = Counter()
         self._items_seen: set[str] = set()
 
+    @property
+    def calibrated_keys(self) -> tuple[str, ...]:
+        return self.calibrated_key, _CONFIDENCE_SCALE
+
     def class_id(self, label: object | None) -> int:
         if label is None:
             raise UserError(f"name one of {listed(self.labels.names)} after an @, as in f1@LABEL.")
-        return self.labels.known_id(label)
+        return self.labels.known_id(self._names.resolve(label))
 
     def default_metrics(self) -> list[str]:
         return ["micro_f1", "macro_f1"]
@@ -137,6 +174,7 @@ class MultiLabel(
             "positions": positions,
             "at_least_one": at_least_one,
             "thresholds": [0.5] * len(counts),
+            _CONFIDENCE_SCALE: [1.0, 0.0],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -174,18 +212,22 @@ class MultiLabel(
         return windows.mean_by_row(sigmoid(collected["scores"]))
 
     def calibrate(self, held_out: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
-        """Each label's threshold maximises its F1. A rare one leans on the others' mean F1."""
+        """Choose each label's threshold, and the scale of the confidence."""
         gold, probabilities = self._joined(held_out)
         if not gold.any():
             return {}
-        hits = np.stack([(gold & (probabilities >= t)).sum(axis=0) for t in _THRESHOLDS])
-        chosen = np.stack([(probabilities >= t).sum(axis=0) for t in _THRESHOLDS])
-        nearness = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
-        nearness /= nearness.sum(axis=1, keepdims=True)
-        f1 = nearness @ (2 * hits / np.maximum(chosen + gold.sum(axis=0), 1))
-        merits = f1 * gold.sum(axis=0) + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
-        best = (merits.T - 1e-4 * abs(_LOG_ODDS)).argmax(axis=1)  # of equals, the nearest to a half
-        return {"thresholds": _THRESHOLDS[best].round(4).tolist()}
+        halves = [(gold[start::2], probabilities[start::2]) for start in (0, 1)]
+        counts = [_Counts.of(*half) for half in halves]
+        odds, right = [], []
+        # Thresholds flatter the rows that chose them, so each half is answered by the other's.
+        for (labels, scores), others in zip(halves, reversed(counts), strict=True):
+            chosen = self._chosen(scores, others.best_thresholds())
+            odds.append(self._log_odds_of_sets(scores, chosen))
+            right.append((chosen == labels).all(axis=1))
+        return {
+            "thresholds": _Counts(*map(operator.add, *counts)).best_thresholds(),
+            _CONFIDENCE_SCALE: _platt_scale(np.concatenate(odds), np.concatenate(right)),
+        }
 
     def sharpness(self, held_out: Sequence[tuple[LabelSets, Array]]) -> float:
         """The factor on the log-odds at which the labels are likeliest: Platt scaling."""
@@ -230,10 +272,9 @@ class MultiLabel(
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         chosen = self._chosen(decoded)
-        weakest = np.where(chosen, decoded, 1).min(axis=1)
         columns = {
             "prediction": list(map(self._separator.join, self.spell(chosen))),
-            "confidence": rounded(np.where(chosen.any(axis=1), weakest, 1 - decoded.max(axis=1))),
+            "confidence": rounded(self._confidences(decoded, chosen)),
         }
         return columns | class_columns(
             decoded, self.labels.names, options.top_k, options.probabilities, first_rank=1
@@ -298,12 +339,39 @@ class MultiLabel(
             )
         return lengths[0]
 
-    def _chosen(self, probabilities: Array) -> Array:
-        margins = probabilities / np.array(self.state["thresholds"])
+    def _chosen(self, probabilities: Array, thresholds: list[float] | None = None) -> Array:
+        margins = probabilities / np.array(thresholds or self.state["thresholds"])
         chosen = margins >= 1
         if self.state["at_least_one"]:
             chosen[np.arange(len(chosen)), margins.argmax(axis=1)] = True
         return chosen
+
+    def _confidences(self, probabilities: Array, chosen: Array) -> Array:
+        """Return the probability that each row's chosen labels are exactly its right ones."""
+        if _CONFIDENCE_SCALE not in self.state:  # a model of format 3 or before
+            weakest = np.where(chosen, probabilities, 1).min(axis=1)
+            return np.where(chosen.any(axis=1), weakest, 1 - probabilities.max(axis=1))
+        factor, shift = self.state[_CONFIDENCE_SCALE]
+        return sigmoid(factor * self._log_odds_of_sets(probabilities, chosen) + shift)
+
+    def _log_odds_of_sets(self, probabilities: Array, chosen: Array) -> Array:
+        """Return the log-odds of each row's chosen set, if its labels were independent."""
+        present = probabilities.astype(float).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+        chances = np.where(chosen, present, 1 - present).prod(axis=1)
+        if self.state["at_least_one"]:
+            chances /= 1 - (1 - present).prod(axis=1)
+        return _log_odds(chances.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT))
+
+
+def _platt_scale(odds: Array, right: Array) -> list[float]:
+    """Return the factor and the shift of the log-odds that best tell which answers are right."""
+    step = -(-len(odds) // _ROWS_TO_SCALE_ON)
+    odds, signs = odds[::step, None], np.where(right[::step, None], 1, -1)
+    costs = np.stack([np.logaddexp(0, -signs * (f * odds + _SHIFTS)).sum(axis=0) for f in _FACTORS])
+    # The prior keeps both near neutral where rows are few.
+    costs += np.log(_FACTORS)[:, None] ** 2 + _SHIFTS**2
+    factor, shift = divmod(int(costs.argmin()), len(_SHIFTS))
+    return [_FACTORS[factor], float(_SHIFTS[shift])]
 
 
 def _log_odds(probabilities: Array) -> Array:

@@ -87,7 +87,7 @@ def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -
     if not metrics["valid"] and not on_train:
         unscored = "there is no score, and " * ("test" not in metrics)
         warnings.append(
-            f"No labelled row validates it, so {unscored}its confidences are not calibrated. Label"
+            f"No labelled row validates it, so {unscored}its confidences are only a guess. Label"
             " some rows, and name them in `data.train` or `data.valid`."
         )
     if metrics.get("refit"):

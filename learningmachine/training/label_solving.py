@@ -12,6 +12,9 @@ from learningmachine.training.few_shot import FewShot
 
 # Margins as log-odds, roughly. Calibration starts from these.
 _OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
+# With few rows or none, calibration cannot move far from its start. This is the largest factor at
+# which no set that `benchmarks/confidence.py` marks "chose" got too high a mean confidence.
+_OF_FEW_SHOT = 1 / 3
 
 
 class LabelSolver(NamedTuple):
@@ -51,4 +54,7 @@ class LabelSolver(NamedTuple):
         # Where labels have a threshold each, prototypes rank rows worse than the solver alone.
         if prototypes is not None and not self.multi_label:
             found.weights[:, self.encoder] += _OF_CLASSES * prototypes
+            found = found._replace(
+                weights=_OF_FEW_SHOT * found.weights, bias=_OF_FEW_SHOT * found.bias
+            )
         return found

@@ -90,6 +90,14 @@ def test_with_no_row_it_shows_no_score_of_its_own(multi_label):
     assert (predicted == ROWS.intent).mean() > 0.8
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_with_no_row_a_misleading_encoder_gives_little_confidence(multi_label):
+    metrics_of({"unlabelled": ROWS}, multi_label=multi_label)
+    answers = LearningMachine.load("run").predict(ROWS)
+    # About half of the answers are right, by the luck of the random encoder. Unscaled, it is 0.85.
+    assert answers.confidence.mean() < 0.65
+
+
 def test_with_few_rows_none_is_held_out_and_a_class_may_lack_them():
     few = ROWS[ROWS.intent != NAMES[0]].groupby("intent").head(8)
     metrics = metrics_of({"train": few, "unlabelled": ROWS[:200], "test": ROWS[200:]})
