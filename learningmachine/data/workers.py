@@ -22,6 +22,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def usable_threads() -> int:
+    """Return the threads to compute with: as `OMP_NUM_THREADS` says, or else one for each core.
+
+    That variable may list a number for each level of nesting. OpenMP ignores a malformed value.
+    """
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(outermost) if outermost.isdecimal() else 0) or usable_cores()
+
+
 def in_workers(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:

@@ -1,7 +1,6 @@
 """The folder of an export, and the predictor that runs it. docs/deployment.md has the format."""
 
 import json
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from learningmachine.config.description import (
 )
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.data.workers import usable_cores
+from learningmachine.data.workers import usable_threads
 from learningmachine.errors import import_extra
 from learningmachine.files import digest_of, to_json, write_text
 
@@ -86,7 +85,7 @@ class _Graph:
         runtime = import_extra("onnxruntime", "onnx", "An exported model")
         settings = runtime.SessionOptions()
         settings.log_severity_level = 4  # errors are raised, and need no second telling
-        settings.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or usable_cores())
+        settings.intra_op_num_threads = usable_threads()
         # A thread that spins between runs would take a core from tokenising and serving.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         with reading(path):
