@@ -3,10 +3,12 @@
 Usage: python scripts/test_lowest.py VENV [PYTEST ARGUMENTS]
 """
 
+import re
 import subprocess
 import sys
 import tomllib
 import venv
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -14,14 +16,22 @@ TEST_TOOLS = ["playwright", "pytest", "seqeval"]
 
 
 def lowest_versions() -> list[str]:
-    """A pin for each package that a user may install."""
+    """Return a pin for each package that a user may install."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = project["optional-dependencies"]
-    for_users = extras["all"][0].removeprefix("learningmachine[").removesuffix("]").split(",")
-    required = [*project["dependencies"], *(line for name in for_users for line in extras[name])]
+    required = [*project["dependencies"], *packages_of("all", project["optional-dependencies"])]
     if unbounded := [line for line in required if ">=" not in line]:
         sys.exit(f"pyproject.toml: give {', '.join(unbounded)} a lower bound with >=.")
-    return [line.replace(">=", "==") for line in required]
+    return [line.replace(">=", "==") for line in dict.fromkeys(required)]
+
+
+def packages_of(extra: str, extras: dict[str, list[str]]) -> Iterator[str]:
+    """Yield the requirements of an extra, and of the other extras that it names."""
+    for line in extras[extra]:
+        if others := re.fullmatch(r"learningmachine\[(.+)\]", line):
+            for other in others[1].split(","):
+                yield from packages_of(other.strip(), extras)
+        else:
+            yield line
 
 
 def main(folder: str, *arguments: str) -> int:
