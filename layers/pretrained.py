@@ -87,7 +87,7 @@ class Pretrained(Layer):
         gradient_checkpointing: Keep only each block's input, and compute the rest again for the
             backward pass. That saves most of a batch's memory, and changes no result.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
-            overlapping windows.
+            overlapping windows. With null, 512, or for `sentence` the model's own length.
         truncate: Where it gives one vector: read only the first window.
         normalize: Scale each vector to length 1.
         apart: Read each text of a pair on its own, as a bi-encoder. It gives the difference, the
@@ -110,7 +110,7 @@ class Pretrained(Layer):
         freeze: bool | Count = False,
         lora: Annotated[int, Rule(minimum=1, maximum=1024)] | None = None,
         gradient_checkpointing: bool = False,
-        window: Annotated[int, Rule(minimum=8)] = 512,
+        window: Annotated[int, Rule(minimum=8)] | None = None,
         truncate: bool = False,
         normalize: bool = False,
         apart: bool = False,
@@ -128,6 +128,7 @@ class Pretrained(Layer):
         axes["pieces"] = (Axis(f"the pieces of {text.name}"),)
         super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), subwords.size))
         self._normalize, self._apart = normalize or subwords.sentence.get("normalize"), apart
+        self._features, self._normalize_again = subwords.sentence.get("features"), normalize
         self.transformer, self._model, self.constant = transformer, model, freeze is True
         self._kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
@@ -178,6 +179,9 @@ class Pretrained(Layer):
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
         if self._normalize:
             sums = functional.normalize(sums, dim=1)
+        if self._features:  # sentence-transformers cuts a vector after it has normalised it
+            sums = sums[:, : self._features]
+            sums = functional.normalize(sums, dim=1) if self._normalize_again else sums
         if self._apart:
             one, other = sums.view(*mask.shape, -1).unbind(1)
             cosine = functional.cosine_similarity(one, other)[:, None]

@@ -1,13 +1,17 @@
 """`embed`, and an encoder's conventions beside those of sentence-transformers itself."""
 
+import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 
 from learningmachine import LearningMachine, UserError
+from learningmachine.data.text.sentence_settings import sentence_settings
 from tests.support import sample, stored_fixture, trained, write
 from tests.tiny_models import SENTENCES, tiny_model
 
@@ -42,6 +46,7 @@ def searcher(folder, **options):
         {"pooling": "cls", "normalize": False},
         {"pooling": "lasttoken", "kind": "xlm-roberta"},
         {"kind": "roberta", "prompts": {"query": "find: ", "document": "the text is "}},
+        {"truncate_dim": 6},
     ],
     ids=str,
 )
@@ -66,6 +71,58 @@ def test_e5_gets_its_prefixes_and_older_files_are_read():
     assert documents == pytest.approx(theirs.encode(TEXTS, prompt="passage: "), abs=1e-5)
     own = searcher("e5-small-v2", prefix="")
     assert own.embed(rows) == pytest.approx(theirs.encode(TEXTS), abs=1e-5)
+
+
+def test_the_default_prompt_serves_where_there_is_none_for_queries_or_documents():
+    theirs = saved(prompts={"any": "about: ", "other": "no "}, default_prompt_name="any")
+    rows, ours = pd.DataFrame({"question": TEXTS, "answer": TEXTS}), searcher("encoder")
+    assert ours.embed(rows) == pytest.approx(theirs.encode(TEXTS), abs=1e-5)
+    assert ours.embed(rows, as_candidates=True) == pytest.approx(theirs.encode(TEXTS), abs=1e-5)
+
+
+@pytest.mark.parametrize("tokenizer_limit", [512, 700])
+def test_a_text_is_read_beyond_512_pieces_if_the_model_does_so(tokenizer_limit):
+    from sentence_transformers import SentenceTransformer
+
+    saved()
+    config = transformers.AutoConfig.from_pretrained("encoder", max_position_embeddings=800)
+    transformers.AutoModel.from_config(config).save_pretrained("encoder")
+    limits = {"tokenizer_config": {"model_max_length": tokenizer_limit}}
+    if tokenizer_limit == 512:  # older files have a limit of their own
+        limits["sentence_bert_config"] = {"max_seq_length": 700}
+    for name, limit in limits.items():
+        write(path := f"encoder/{name}.json", json.loads(Path(path).read_bytes()) | limit)
+    texts = ["play " * 550 + "rain " * 300]
+    expected = SentenceTransformer("encoder").encode(texts)
+    assert searcher("encoder").embed(texts) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_missing_pooling_file_is_refused():
+    saved(pooling="cls")
+    Path("encoder/1_Pooling/config.json").unlink()
+    with pytest.raises(UserError, match=r"lacks 1_Pooling/config\.json"):
+        searcher("encoder")
+
+
+@pytest.mark.parametrize(
+    "lost", ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json", None]
+)
+def test_a_failed_connection_is_not_taken_for_a_missing_file(lost, monkeypatch):
+    def download(model, name, revision):  # a mock, in which nothing reaches the network
+        if name == lost:
+            raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
+        if name == "config_sentence_transformers.json":
+            raise huggingface_hub.errors.EntryNotFoundError("404")
+        return f"encoder/{name}"
+
+    saved(pooling="cls")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    if lost:
+        with pytest.raises(UserError, match="no connection"):
+            sentence_settings("somebody/encoder")
+    else:
+        assert sentence_settings("somebody/encoder")["pooling"] == "cls"
 
 
 @pytest.mark.parametrize("settings", [{"dense": True}, {"pooling": "max"}])

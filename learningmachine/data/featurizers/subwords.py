@@ -13,6 +13,7 @@ from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.data.rows import sliding_windows
 from learningmachine.data.text.sentence_settings import sentence_settings
 from learningmachine.data.text.subword_tokenizer import (
+    Description,
     HasPretrainedTokenizer,
     SubwordTokenizer,
     describe,
@@ -25,6 +26,7 @@ from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
 Output = Literal["tokens", "first_pieces", "pieces", "mean", "first", "sentence"]
 ONE_VECTOR = ("mean", "first", "sentence")
+USUAL_WINDOW = 512
 
 _NOWHERE = -1
 _FIRST, _COUNT = 2, 3
@@ -45,7 +47,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 
     name: str
     output: Output
-    window: int
+    window: int | None
     word_by_word: bool = False
     truncate: bool = False
     apart: bool = False
@@ -60,8 +62,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         self.word_by_word = bool(kept and kept["word_by_word"])
         description = kept["description"] if kept else describe(model, revision)
         if self.output == "sentence" and "sentence" not in description:
-            settings = sentence_settings(model, description.get("commit"))
-            description = description | {"sentence": settings}
+            description = _with_sentence_settings(description, model)
         self.restore(description)
 
     def tokenizer_to_keep(self) -> dict[str, Any] | None:
@@ -87,6 +88,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     def size(self) -> int:
         """The features of each vector that its layer gives."""
         width = width_of(self.state)
+        width = min(width, self.sentence.get("features") or width)
         return 2 * width + 1 if self.apart else width
 
     def encode(self, *fields: Tokens) -> Columns:
@@ -99,7 +101,8 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 
     def _jointly(self, *fields: Tokens) -> Columns:
         marks, mark_types, text_types = self._pieces.frame(len(fields))
-        limit = min(self.window, self.state["limit"], self.sentence.get("limit") or self.window)
+        window = self.window or (self.state["limit"] if self.sentence else USUAL_WINDOW)
+        limit = min(window, self.state["limit"], self.sentence.get("limit") or window)
         room, truncate = limit - sum(map(len, marks)), self.truncate or bool(self.sentence)
         prefixes = [self._prefix_of(fields[0]), ""]
         texts = list(map(self._cut, fields, text_types, prefixes))
@@ -212,6 +215,18 @@ def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
         raise UserError("`apart` is for a pair of texts. Remove it, or name two under `input`.")
     name, prefix = short_name(options["model"]), options["prefix"]
     return Subwords(name, output, options["window"], prefix=prefix, **flags)
+
+
+def _with_sentence_settings(description: Description, model: str | Path) -> Description:
+    """Return the description with its `sentence` settings.
+
+    Their limit on pieces counts before the tokenizer's, as far as the model has positions.
+    """
+    settings = sentence_settings(model, description.get("commit"))
+    limit = settings["limit"] or 0
+    if (positions := description["config"].get("max_position_embeddings") or 0) > 0:
+        limit = min(limit, positions - 2)  # RoBERTa and its kin start counting at 2
+    return description | {"limit": max(limit, description["limit"]), "sentence": settings}
 
 
 def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:

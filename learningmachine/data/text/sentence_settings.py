@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.data.text.subword_tokenizer import fetching, short_name
-from learningmachine.errors import UserError, listed, quoted
+from learningmachine.errors import UserError, import_extra, listed, quoted
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,10 @@ _E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
 
 
 def sentence_settings(model: str | Path, commit: str | None = None) -> dict[str, Any]:
-    """Its `pooling`, whether to `normalize` and to `lowercase`, its `limit` on pieces if it has
-    one, and the prefixes of a `query` and of a `document`.
+    """Return how a model makes a text's vector, by its sentence-transformers files.
+
+    The keys are `pooling`, whether to `normalize` and to `lowercase`, any `limit` on pieces, any
+    number of `features` to keep, and the prefixes of a `query` and of a `document`.
     """
     read = functools.partial(_read, model, commit)
     modules = {own["type"].rpartition(".")[2]: own["path"] for own in read(MODULES) or []}
@@ -32,29 +34,47 @@ def sentence_settings(model: str | Path, commit: str | None = None) -> dict[str,
             " compare poorly.",
             quoted(str(model)),
         )
-    pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
-    reading = read("sentence_bert_config.json")
-    named = read("config_sentence_transformers.json").get("prompts") or {}
-    prompts = {name: text for name, text in named.items() if text}
-    prompts = prompts or (_E5_PROMPTS if _E5.search(short_name(model)) else {})
+    pooling_file = f"{modules.get('Pooling', '1_Pooling')}/config.json"
+    pooling = read(pooling_file) if "Pooling" in modules else {}
+    if "Pooling" in modules and not pooling:
+        raise UserError(
+            f"{quoted(str(model))} lacks {pooling_file}, which says how it makes its vectors. Get"
+            " the whole model again, or write `output: mean`."
+        )
+    reading = read("sentence_bert_config.json", is_optional=True)
+    general = read("config_sentence_transformers.json", is_optional=True)
+    query, document = _prefixes_of(model, general)
     modes = _modes_of(pooling)
     strange = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
     strange += modes if modes[1:] or modes[0] not in _POOLINGS else []
-    strange += ["include_prompt: false"] * bool(prompts and not pooling.get("include_prompt", True))
+    if (query or document) and not pooling.get("include_prompt", True):
+        strange.append("include_prompt: false")
     if strange:
         raise UserError(
             f"{quoted(str(model))} makes its vectors with {listed(strange)}, which this layer"
             " cannot do. Choose another model, or write `output: mean`."
         )
-    documents = (prompts[name] for name in ("document", "passage", "corpus") if name in prompts)
     return {
         "pooling": modes[0],
         "normalize": "Normalize" in modules,
         "lowercase": bool(reading.get("do_lower_case")),
         "limit": reading.get("max_seq_length"),
-        "query": prompts.get("query", ""),
-        "document": next(documents, ""),
+        "features": general.get("truncate_dim"),
+        "query": query,
+        "document": document,
     }
+
+
+def _prefixes_of(model: str | Path, general: dict[str, Any]) -> tuple[str, str]:
+    """Return the prefixes of a query and of a document. With neither, both get the default one."""
+    prompts = {name: text for name, text in (general.get("prompts") or {}).items() if text}
+    prompts = prompts or (_E5_PROMPTS if _E5.search(short_name(model)) else {})
+    documents = (prompts[name] for name in ("document", "passage", "corpus") if name in prompts)
+    query, document = prompts.get("query", ""), next(documents, "")
+    if query or document:
+        return query, document
+    default = prompts.get(general.get("default_prompt_name") or "", "")
+    return default, default
 
 
 def _modes_of(pooling: dict[str, Any]) -> list[str]:
@@ -66,14 +86,27 @@ def _modes_of(pooling: dict[str, Any]) -> list[str]:
     return [_OLDER_KEYS.get(name, name) for name in names] or ["mean"]
 
 
-def _read(model: str | Path, commit: str | None, name: str) -> Any:
-    """A JSON file of the model. One that it lacks is empty."""
-    with fetching(model) as transformers:
-        path = transformers.utils.cached_file(
-            model,
-            name,
-            revision=commit,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        )
-        return json.loads(Path(path).read_bytes()) if path else {}
+def _read(model: str | Path, commit: str | None, name: str, *, is_optional: bool = False) -> Any:
+    """Return a JSON file of the model, or an empty dict if the model has no such file."""
+    with fetching(model):
+        is_folder = Path(model).is_dir()
+        path = Path(model, name) if is_folder else _download(str(model), commit, name, is_optional)
+        return json.loads(path.read_bytes()) if path and path.is_file() else {}
+
+
+def _download(model: str, commit: str | None, name: str, is_optional: bool) -> Path | None:
+    """Return a file from the hub or its cache, or None if the model is known to lack it.
+
+    The function of transformers cannot be used: it takes a failed connection for a missing file.
+    """
+    hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
+    try:
+        return Path(hub.hf_hub_download(model, name, revision=commit))
+    except hub.errors.LocalEntryNotFoundError:  # the hub was not reached
+        is_known_to_lack = hub.try_to_load_from_cache(model, name, revision=commit) is not None
+        # A cache that was filled for offline use does not record which files a model lacks.
+        if not (is_known_to_lack or (is_optional and hub.constants.HF_HUB_OFFLINE)):
+            raise
+    except hub.errors.EntryNotFoundError:
+        pass
+    return None
