@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support import HANG_SECONDS
+
 MARKUP = "<img src=x onerror=\"document.title='sprung'\"></script></svg>${{1+1}}$"
 
 
@@ -16,7 +18,7 @@ def opened(address, width=1280, refusals=False):
     """
     if not (program := shutil.which("chromium")):
         pytest.skip("there is no chromium on the PATH")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     faults = []
     own = (address.partition("?")[0], "data:")
@@ -24,6 +26,8 @@ def opened(address, width=1280, refusals=False):
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)
         page = browser.new_page(viewport={"width": width, "height": 800})
+        page.set_default_timeout(1000 * HANG_SECONDS)
+        expect.set_options(timeout=1000 * HANG_SECONDS)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on(

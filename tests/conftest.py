@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -16,6 +17,10 @@ from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+# A shell starts a background job with Ctrl-C ignored, and every child process would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These use Linux's signals, limits or /proc.
 _OF_LINUX = """
@@ -102,5 +107,5 @@ def public_data():
 
 @pytest.fixture
 def forked_followers(monkeypatch):
-    """The further processes of `--devices` start at once."""
+    """The further processes of `--devices`, and the worker of `auto`, start at once."""
     monkeypatch.setattr(subprocess, "Popen", Forked)

@@ -19,6 +19,9 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "model_zoo" / "samples"
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
 
+HANG_SECONDS = 900
+"""How long a test waits for what must happen. Only a hang reaches it, on however slow a machine."""
+
 _TASKS = {
     "classification": ("requests", "classification", ["text"], "intent"),
     "multi_label": (
@@ -126,7 +129,7 @@ def script(name, *arguments, fresh=False, input="", **options):
     start = subprocess.Popen if fresh else Forked
     with start(command, encoding="utf-8", **pipes, **options) as process:
         try:
-            printed = process.communicate(input, timeout=120)
+            printed = process.communicate(input, timeout=HANG_SECONDS)
         finally:
             process.kill()
     return subprocess.CompletedProcess(command, process.returncode, *printed)

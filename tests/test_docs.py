@@ -266,7 +266,7 @@ def test_the_files_of_a_run_a_model_and_an_export_are_as_listed(cli):
 
 QUICK = {
     "--auto": "--set",
-    **dict.fromkeys(["120", "300"], "auto={seconds: 600, pretrained: false}"),
+    **dict.fromkeys(["120", "300"], "auto={seconds: 1000000, pretrained: false}"),
     "30": "1",
     "4": "2",
     "-": "piped.tsv",

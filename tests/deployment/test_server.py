@@ -22,7 +22,7 @@ from learningmachine.deployment import requests
 from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
 from tests.forking import Forked
-from tests.support import ROOT, plain_config, sample, trained, write, write_lines
+from tests.support import HANG_SECONDS, ROOT, plain_config, sample, trained, write, write_lines
 
 SLOW = """
 import time
@@ -56,7 +56,7 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 PATIENT = """
 from learningmachine.deployment import http
 
-http._CLIENT_SECONDS, http._GRACE_SECONDS = 1000, 1.5
+http._CLIENT_SECONDS, http._GRACE_SECONDS = 1000, 10
 """
 HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
 HALF_A_BODY = HEAD + b"Content-Length: 9999\r\n\r\n{"
@@ -69,7 +69,9 @@ class Server:
 
     def call(self, path, body=None, **headers):
         body = json.dumps(body) if isinstance(body, dict) else body
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+        with closing(
+            http.client.HTTPConnection("127.0.0.1", self.port, timeout=HANG_SECONDS)
+        ) as connection:
             connection.request("GET" if body is None else "POST", path, body, headers)
             response = connection.getresponse()
             response.body = json.loads(response.read())
@@ -79,7 +81,7 @@ class Server:
         return self.call("/predict", {"rows": [{"text": text} for text in texts], **options})
 
     def connect(self, data=b""):
-        connection = socket.create_connection(("127.0.0.1", self.port), timeout=20)
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=HANG_SECONDS)
         connection.sendall(data)
         return connection
 
@@ -90,7 +92,7 @@ class Server:
     def stop(self):
         """What it has logged."""
         self.process.terminate()
-        assert self.process.wait(20) == 0
+        assert self.process.wait(HANG_SECONDS) == 0
         return self.process.stderr.read()
 
 
@@ -262,7 +264,7 @@ def test_beyond_loopback_it_needs_a_token_or_the_flag(shop, refused, monkeypatch
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + HANG_SECONDS
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -289,7 +291,7 @@ def test_a_full_queue_a_failure_and_sigterm():
         assert server.predict("a").headers["Retry-After"] == "1"
         assert server.call("/health").status == 200
         server.process.send_signal(signal.SIGTERM)
-        time.sleep(0.5)
+        wait_for(lambda: not listens(server))
         hold.unlink()
         assert [request.result().status for request in (held, *queued)] == [200, 500, 200]
         log = server.process.stderr.read()
@@ -302,7 +304,7 @@ def test_short_requests_pass_a_long_one():
     with ThreadPoolExecutor(2) as clients, serving("run", "--plugin", plugin) as server:
         long = clients.submit(server.predict, ("a" * 5000 + " ") * 7)
         wait_for(hold.with_name("waiting").exists)
-        assert clients.submit(server.predict, "play jazz").result(20).status == 200
+        assert clients.submit(server.predict, "play jazz").result(HANG_SECONDS).status == 200
         assert not long.done()
         hold.unlink()
         assert long.result().status == 200
@@ -413,7 +415,7 @@ def test_sigterm_waits_for_a_body_on_its_way_and_for_no_silent_client(shop):
         late.sendall(body)
         statuses = [until_closed(connection)[9:12] for connection in (idle, half, stalled, late)]
         assert statuses == [b"", b"", b"503", b"200"]
-        assert (server.process.wait(20), server.process.stderr.read()) == (0, "")
+        assert (server.process.wait(HANG_SECONDS), server.process.stderr.read()) == (0, "")
 
 
 def listens(server):

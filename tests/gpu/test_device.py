@@ -14,6 +14,7 @@ import torch
 from learningmachine import Callback, LearningMachine
 from learningmachine.training import launch
 from tests.support import (
+    HANG_SECONDS,
     KINDS,
     SAMPLES,
     config_for,
@@ -123,7 +124,7 @@ def test_two_nodes_match_one_process(kind):
         )
         for rank, output in enumerate(["run", "elsewhere"])
     ]
-    printed = [node.communicate(timeout=150) for node in nodes]
+    printed = [node.communicate(timeout=HANG_SECONDS) for node in nodes]
     assert [node.returncode for node in nodes] == [0, 0], printed
     assert_close(last_weights(), last_weights("one"), TOLERANCE)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from tests.deployment.test_server import Server
 from tests.forking import Forked
-from tests.support import ROOT
+from tests.support import HANG_SECONDS, ROOT
 
 
 class Labeller(Server):
@@ -41,7 +41,7 @@ class Labeller(Server):
         return rows
 
     def learnt(self):
-        for _ in range(600):
+        for _ in range(10 * HANG_SECONDS):
             if not (progress := self.call("/progress").body)["is_learning"]:
                 assert not progress["note"]
                 return progress
@@ -55,7 +55,7 @@ class Labeller(Server):
     def end(self):
         """The command that it ends with."""
         self.process.terminate()
-        assert self.process.wait(20) == 0, self.process.stderr.read()
+        assert self.process.wait(HANG_SECONDS) == 0, self.process.stderr.read()
         return self.process.stdout.read()
 
 

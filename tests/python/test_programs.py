@@ -10,6 +10,7 @@ import pytest
 
 from learningmachine import LearningMachine, UserError
 from tests.support import (
+    HANG_SECONDS,
     ROOT,
     SAMPLES,
     config_for,
@@ -119,7 +120,7 @@ def test_a_notebook_shows_plain_progress_and_a_table(monkeypatch):
         "machine.predict(['play some <b>jazz</b>'])",
     ]
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    nbclient.execute(book, cwd=".", timeout=120)
+    nbclient.execute(book, cwd=".", timeout=HANG_SECONDS)
     *streams, scores = book.cells[1].outputs
     assert {stream.name for stream in streams} == {"stdout"}, streams
     progress = "".join(stream.text for stream in streams)

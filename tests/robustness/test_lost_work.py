@@ -14,6 +14,7 @@ import pytest
 from learningmachine import Callback, LearningMachine
 from tests.neuronblocks.projects import SIMPLE, project
 from tests.support import (
+    HANG_SECONDS,
     ROOT,
     checkpoints,
     config_for,
@@ -166,7 +167,7 @@ def test_a_forced_run_on_a_full_disk_leaves_the_old_one(share_of_the_weights, cl
         *("--conf", config, "--force", "--set", "training.optimizer.lr=0.001"),
         limits={resource.RLIMIT_FSIZE: limit},
     )
-    assert "File too large" in process.communicate(timeout=120)[1]
+    assert "File too large" in process.communicate(timeout=HANG_SECONDS)[1]
     assert results() == before
 
 

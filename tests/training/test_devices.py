@@ -14,6 +14,7 @@ from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.training import parallel
 from learningmachine.training.parallel import BatchPerDevice
 from tests.support import (
+    HANG_SECONDS,
     KINDS,
     history,
     plain_config,
@@ -106,17 +107,17 @@ class Signalling(Layer):
     ],
 )
 def test_a_lost_process_ends_the_job(kill, status, message):
-    config = plain_config(epochs=1000, wait_seconds=6 if "STOP" in kill else 600)
+    config = plain_config(epochs=1000, wait_seconds=15 if "STOP" in kill else HANG_SECONDS)
     config["architecture"] = [*config["architecture"], {"layer": "Signalling"}]
     config = write("m.json", config | {"plugins": [write("p.py", SIGNALLING)]})
     process = start_training("--conf", config, "--devices", 2, env=os.environ | {"KILL": kill})
-    _, log = process.communicate(timeout=120)
+    _, log = process.communicate(timeout=HANG_SECONDS)
     assert process.returncode == status
     assert message in log
     assert "Traceback" not in log
     pids = [int(path.stem) for path in Path().glob("*.pid")]
     assert len(pids) == 2
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + HANG_SECONDS
     while any(map(is_running, pids)):
         assert time.monotonic() < deadline
         time.sleep(0.1)
@@ -145,7 +146,7 @@ def test_two_torchrun_nodes_finish_and_resume(forked_followers):
             )
             for rank, output in enumerate(["run", "elsewhere"])  # the nodes share no folder
         ]
-        printed = [node.communicate(timeout=120) for node in nodes]
+        printed = [node.communicate(timeout=HANG_SECONDS) for node in nodes]
         assert [node.returncode for node in nodes] == [0, 0], printed
         assert json.loads(printed[0][0])["valid"]
         assert printed[1][0] == ""

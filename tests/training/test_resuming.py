@@ -13,6 +13,7 @@ import pytest
 from learningmachine import Callback, LearningMachine, UserError, model_zoo
 from learningmachine.problems.classification import Classification
 from tests.support import (
+    HANG_SECONDS,
     KINDS,
     SAMPLES,
     checkpoints,
@@ -72,7 +73,7 @@ def killable(kind, **training):
 
 def killed(config, kill, *arguments):
     process = start_training("--conf", config, *arguments, env=os.environ | {"KILL": kill})
-    _, log = process.communicate(timeout=120)
+    _, log = process.communicate(timeout=HANG_SECONDS)
     assert "Traceback" not in log
     return process.returncode
 
@@ -131,7 +132,7 @@ def test_a_full_disk_loses_nothing(share_of_the_weights, cli):
         *("--conf", config, "--resume", "--set", "training.epochs=2"),
         limits={resource.RLIMIT_FSIZE: limit},
     )
-    _, log = process.communicate(timeout=120)
+    _, log = process.communicate(timeout=HANG_SECONDS)
     assert process.returncode == 2
     assert re.search(r"error: \S+: .*File too large.* free space", log.splitlines()[-1])
     assert LearningMachine.load("run").evaluate(sample("classification"))["accuracy"] > 0.5

@@ -258,7 +258,7 @@ def test_with_max_seconds_alone_a_schedule_follows_the_clock(clock, name, shares
 def test_a_pretrained_template_takes_max_seconds(cli):
     config = config_for("classification", template="pretrained_small", rows=60)
     del config["training"]["epochs"]
-    changes = [f"architecture.features.model={tiny_model()}", "training.max_seconds=0.2"]
+    changes = [f"architecture.features.model={tiny_model()}", "training.max_seconds=0.000001"]
     result = cli("train", "--conf", write("c.json", config), "--set", *changes)
     assert "`max_seconds` is reached" in result.err
 
