@@ -6,12 +6,14 @@ import importlib.util
 import json
 import pkgutil
 import runpy
+import sys
 import traceback
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import filterfalse
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from learningmachine.errors import UserError, quoted
@@ -116,11 +118,14 @@ def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
             raise UserError(f"there is no file {path}. Check the path.")
         if (code := path.read_bytes()) in _already_run:
             continue
+        module = ModuleType(f"plugin_{zlib.crc32(code):08x}")
         try:
-            runpy.run_path(str(path), run_name=f"plugin_{path.stem}")
+            names = runpy.run_path(str(path), run_name=module.__name__)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
             raise UserError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
+        vars(module).update(names)
+        sys.modules[module.__name__] = module  # by which a worker process finds its classes
         _already_run.add(code)

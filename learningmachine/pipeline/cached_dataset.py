@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Column, Ragged
 from learningmachine.data.examples import (
     Batch,
@@ -61,7 +62,7 @@ class CachedDataset:
 
     def tables(self) -> Iterator[Table]:
         """The rows, as they were added."""
-        return map(self._table, range(self._chunks))
+        return map(_read_table, map(self._file, range(self._chunks)))
 
     def parse(self, table: Table) -> Rows:
         """Tokenise some of the rows."""
@@ -96,7 +97,8 @@ class CachedDataset:
             windows = Windows.over(rows := self._rows(number))
             examples = self._examples[np.arange(start, start := start + len(windows))]
             self._release()
-            yield Chunk(rows, windows, examples, partial(self._rows, number))
+            reread = partial(_read_rows, self._file(number), self._processor.inputs)
+            yield Chunk(rows, windows, examples, reread)
 
     def digest_of(self, part: Part) -> str:
         """A hash of one part of all the examples."""
@@ -134,13 +136,18 @@ class CachedDataset:
     def _file(self, number: int) -> Path:
         return self._folder / f"{number}.rows"
 
-    def _table(self, number: int) -> Table:
-        return Table(**json.loads(self._file(number).read_bytes()))
-
     def _rows(self, number: int) -> Rows:
-        return self.parse(self._table(number))
+        return _read_rows(self._file(number), self._processor.inputs)
 
     def _encoded(self, number: int) -> dict[Name, Column]:
         examples = self._processor.encode(self._rows(number), labels=True).examples
         columns: dict[Name, Column] = {_SIZES: examples.sizes}
         return columns | {(*part, key): column for (part, key), column in examples.columns.items()}
+
+
+def _read_table(file: Path) -> Table:
+    return Table(**json.loads(file.read_bytes()))
+
+
+def _read_rows(file: Path, inputs: Mapping[str, InputSection]) -> Rows:
+    return Rows.parse(_read_table(file), inputs)[0]

@@ -155,7 +155,8 @@ class Model:
         gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
         groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
         rows = chunk.rows  # the examples need not stay in memory with them
-        return Answered(lambda: rows, gold, decoded, groups, losses, self.familiar(rows, decoded))
+        in_memory = functools.partial(_unchanged, rows)  # unlike a lambda, this can be pickled
+        return Answered(in_memory, gold, decoded, groups, losses, self.familiar(rows, decoded))
 
     def familiar(self, rows: Rows, decoded: dict[str, Any]) -> dict[str, Array]:
         """For each target that abstains, which labelled rows are not too novel for it."""
@@ -344,6 +345,10 @@ class Model:
 def abstains(problem: Problem) -> bool:
     """Whether it says which of its answers are accepted."""
     return isinstance(problem, Selective) and problem.abstains
+
+
+def _unchanged(rows: Rows) -> Rows:
+    return rows
 
 
 def _groups(problem: Problem, rows: Rows) -> Array | None:
