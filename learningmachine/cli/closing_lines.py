@@ -24,9 +24,7 @@ def closing_lines(
         yield f"Over {len(scores['folds'])} folds, its {name} is {mean} ± {spread}."
         following = f"All scores are in {output / FOLDS}. To train on all rows, leave --folds out."
     else:
-        run = folder.results()
-        yield from summary.verdict(run)
-        warnings += run["evidence"].get("warnings", [])  # a search logs in another process
+        yield from summary.verdict(folder.results())
         model = shlex.quote(str(output))
         following = f"Next: learningmachine predict --model {model} --data FILE --out FILE"
     warnings = list(dict.fromkeys(warnings))

@@ -128,7 +128,9 @@ def _split(
         split = split.with_folds(keys.strata, training.seed, training.solver.folds)
     if config.only_indexes:
         return split, earlier
-    learnt, held_out = (keys.copies[split.roles == role] for role in (roles.TRAIN, roles.VALID))
+    # Rows that a sample passes over count too, so that all members are scored on the same rows.
+    learnt = keys.copies[np.isin(split.roles, [roles.TRAIN, roles.UNUSED])]
+    held_out = keys.copies[split.roles == roles.VALID]
     return split, earlier | SeenRows.of(learnt, held_out)
 
 

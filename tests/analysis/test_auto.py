@@ -1,39 +1,69 @@
 """`auto`. How closely it keeps its time is in benchmarks/deadlines.py."""
 
+import itertools
 import json
+import logging
+import pickle
 import signal
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError, model_zoo
 from learningmachine.config.loading import load_config
-from learningmachine.search.auto import budgeting, portfolio
+from learningmachine.data.tables.table import Table
+from learningmachine.pipeline.plan import plan_of
+from learningmachine.pipeline.split import VALID, Split, hold_out
+from learningmachine.search.auto import evaluation, portfolio, trials
 from learningmachine.search.auto.choosing import choose
-from learningmachine.search.auto.clock import Clock, OutOfTime, Scoring, Stopper, at_most
+from learningmachine.search.auto.clock import Clock, Scoring, Stopper
 from learningmachine.search.auto.searching import PortfolioSearch
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
+from learningmachine.training import data_findings
+from learningmachine.training.processes import Worker
 from learningmachine.training.run import Start, train
 from tests.browser import opened
+from tests.scores.test_grouping import documents
 from tests.support import KINDS, SAMPLES, config_for, sample, script, weight_bytes, write
 from tests.tiny_models import tiny_model
 
 LINEAR = {"model": {"template": "linear"}}
 NETWORK = {"own": "network"}
+ENDLESS = 10**6  # seconds, so that no machine is too slow
+
+
+class InThisProcess:
+    """A worker that sees what a test has patched."""
+
+    def call(self, function, is_late=None):
+        return pickle.loads(pickle.dumps(function()))
+
+
+class ClockOfFiles(Clock):
+    """It stands still, until a file named `late` appears. Then its time is up."""
+
+    @property
+    def spent(self):
+        return self.seconds if Path("late").exists() else 0
 
 
 @pytest.fixture
-def search(monkeypatch):
-    """Runs a search in this process, over some entries, and returns its leaderboard by name."""
+def search(monkeypatch, forked_followers):
+    """Runs a search over some entries, and returns its leaderboard by name."""
 
-    def run(entries, kind="classification", start=None, auto=None, **keys):
+    def run(entries, kind="classification", start=None, auto=None, worker=None, **keys):
         monkeypatch.setattr(model_zoo, "PORTFOLIO", write("portfolio.json", entries))
-        config = load_config(config_for(kind, auto={"seconds": 600} | (auto or {}), **keys))
-        metrics = PortfolioSearch(config, start or Start(), Clock(time.monotonic(), 600)).run()
+        config = load_config(config_for(kind, auto={"seconds": ENDLESS} | (auto or {}), **keys))
+        with Worker(partial(trials.initialize, config.plugins)) as child:
+            clock = ClockOfFiles(0, ENDLESS)
+            metrics = PortfolioSearch(config, start or Start(), clock, worker or child).run()
         assert (
             json.loads(Path("run/metrics.json").read_text())["leaderboard"]
             == metrics["leaderboard"]
@@ -74,12 +104,12 @@ def test_every_kind_of_problem_has_a_winner_that_best_yaml_gives_again(kind, sea
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("facts", [{"english", "limited"}, {"long", "large"}])
-def test_each_entry_of_the_portfolio_is_a_config_for_its_task(kind, facts, monkeypatch):
-    monkeypatch.setattr(portfolio, "has_gpu", lambda task: True)
+def test_each_entry_of_the_portfolio_is_a_config_for_its_task(kind, facts):
     task = load_config(config_for(kind, auto={"seconds": 9}))
-    found = list(portfolio.candidates(task, Survey.of(task).facts(task) - {"english"} | facts))
+    facts = Survey.of(task).facts(task) - {"english", "large"} | facts
+    found = list(portfolio.candidates(task, facts, has_gpu=lambda: True))
     for candidate in found:
-        budgeting.plan_of(portfolio.config_of(task, candidate.member))
+        plan_of(portfolio.config_of(task, candidate.member))
     assert task.name in [own.name for own in found]
     encoders = [name for own in found for name in own.encoders]
     assert encoders or (kind == "seq2seq" and "english" not in facts)
@@ -102,7 +132,7 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
             run.stop()
 
     monkeypatch.setattr(Stopper, "on_batch", at_step_seven)
-    (only,) = search([tuned() if entry == "tuned" else entry]).values()
+    (only,) = search([tuned() if entry == "tuned" else entry], worker=InThisProcess()).values()
     assert only["note"] == "7 steps"
     assert_best_yaml_gives_the_winner()
     again = search([tuned() if entry == "tuned" else entry], start=Start(resume=True))
@@ -110,11 +140,11 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
 
 
 def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch):
-    monkeypatch.setattr(budgeting, "machine_speed", lambda task: 1e5)
+    monkeypatch.setattr(trials, "machine_speed", lambda task: 1e5)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
     absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
-    board = search([huge, tuned(megaflops=1e9), absent, LINEAR])
+    board = search([huge, tuned(megaflops=1e12), absent, LINEAR], worker=InThisProcess())
     assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
     assert "it needs about" in board["tuned"]["note"]
     assert "nobody/nothing cannot be downloaded" in board["absent"]["note"]
@@ -184,17 +214,98 @@ def test_a_plain_run_ends_the_search_that_it_replaces(search):
         search([LINEAR], start=Start(resume=True))
 
 
-def test_a_winner_that_cannot_be_tested_in_time_is_kept_untested(search, monkeypatch, caplog):
-    monkeypatch.setattr("learningmachine.search.auto.searching._GRACE", -1)
-    monkeypatch.setattr("learningmachine.training.concluding.monitored", lambda *_: at_length())
+@pytest.mark.parametrize("entry", [LINEAR, NETWORK])
+def test_with_no_time_there_is_a_model_and_a_score_of_a_random_sample(
+    entry, search, monkeypatch, caplog
+):
+    write("late", "")
+    monkeypatch.setattr(evaluation, "_FEWEST_SECONDS", 0)
+    caplog.set_level(logging.INFO)
+    rows = sample("classification")
+    right = rows.loc[rows.index.repeat(3)].assign(text=lambda table: table.text + " now")
+    wrong = right.assign(intent="unheard_of")
+    test = write("test.tsv", pd.concat([right, wrong]))  # so its first rows are no fair sample
+    data = {"train": SAMPLES / "requests.tsv", "test": test, "monitor": {"more": test}}
+    keys = {"data": data, "training": {"report": True}, "worker": InThisProcess()}
+    board = search([entry, LINEAR | {"name": "second"}], **keys)
+    assert [line["status"] for line in board.values()] == ["done", "skipped"]
+    metrics, whole = metrics_of(), LearningMachine.load("run").evaluate(test)
+    assert metrics["test_sample"] == metrics["monitor_samples"]["more"] == {"rows": 500, "of": 2400}
+    assert "drawn at random from 2,400" in Path("run/report.html").read_text()
+    assert metrics["test"]["accuracy"] == pytest.approx(whole["accuracy"], abs=0.06)
+    assert "test.tsv: there was time to score a random 500 of its 2,400 rows" in caplog.text
 
-    def at_length():
-        while True:
-            pass
 
-    search([LINEAR], data=dict.fromkeys(["train", "test"], SAMPLES / "requests.tsv"))
-    assert "test" not in metrics_of()
-    assert "before the test rows are scored" in caplog.text
+@pytest.mark.parametrize("column", ["doc_id", None])
+def test_groups_are_looked_for_once_and_all_candidates_share_a_split(column, search, monkeypatch):
+    rows = documents().rename(columns={"label": "intent", "number": "doc_id"})
+    data = {"train": write("rows.tsv", rows if column else rows.drop(columns="doc_id"))}
+    finding = Mock(wraps=data_findings.find_group_columns)
+    monkeypatch.setattr(data_findings, "find_group_columns", finding)
+    seeds = itertools.count()  # so a candidate that split the rows itself would hold out others
+    monkeypatch.setattr(
+        "learningmachine.pipeline.split.hold_out", lambda *keys: hold_out(*keys[:2], next(seeds))
+    )
+    keys = {"data": data, "worker": InThisProcess()}
+    search([LINEAR, NETWORK], **keys)
+    assert finding.call_count == 1
+    held_out = Split.load(Path("run")).roles == VALID
+    if column:
+        assert not set(rows.doc_id[held_out]) & set(rows.doc_id[~held_out])
+        assert load_config("run/best.yaml").data.group_columns == [column]
+    Path("run/split.safetensors").unlink()
+    search([LINEAR, NETWORK], start=Start(resume=True), **keys)
+    entries = [path.parent for path in Path("run/cache").rglob("split.safetensors")]
+    assert len(entries) == 2
+    for folder in (Path("run"), *entries):
+        assert ((Split.load(folder).roles == VALID) == held_out).all()
+
+
+def test_a_sampled_candidate_is_validated_on_the_same_rows_as_the_others(search):
+    rows = sample("classification")
+    data = {"train": write("train.tsv", rows[60:]), "valid": write("valid.tsv", rows[:150])}
+    sampled = {"name": "sampled", "model": {"template": "linear", "training": {"sample": 0.5}}}
+    search([sampled, LINEAR], data=data)
+    for name in ("sampled", "linear"):
+        assert "60 to validate" in Path("run/candidates", name, "train.log").read_text()
+
+
+@pytest.mark.parametrize("entry", [LINEAR, NETWORK])
+def test_the_winner_is_not_scored_on_rows_that_it_has_learnt(entry, search):
+    rows = sample("classification")
+    train = write("train.tsv", rows[40:])
+    test = write("test.tsv", pd.concat([rows[:40].assign(intent="unheard_of"), rows[40:]]))
+    search([entry], data={"train": train, "test": test, "monitor": {"again": train}})
+    assert metrics_of()["test"]["accuracy"] < 0.5
+    assert metrics_of()["test"] == pytest.approx(LearningMachine.load("run").evaluate(test))
+    assert "test.tsv: the scores leave out" in Path("run/train.log").read_text()
+
+
+def test_rows_that_wait_in_the_cache_can_be_sent_by_a_worker(search, monkeypatch):
+    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_KEPT_IN_MEMORY", 0)
+    board = search([LINEAR, NETWORK], rows=100, worker=InThisProcess())
+    assert {entry["status"] for entry in board.values()} == {"done"}
+
+
+def test_a_sample_keeps_groups_whole_and_rows_in_order():
+    def table(numbers):
+        return Table("t", ["row", "question"], [numbers, [n // 7 for n in numbers]], numbers)
+
+    tables = [table(list(range(30))), table(list(range(30, 70)))]
+    drawn = evaluation.random_sample(tables, 20, "question", seed=0)
+    rows = [row for part in drawn for row in part.cells("row")]
+    assert rows == sorted(rows)
+    assert (len(rows), len({row // 7 for row in rows})) == (21, 3)
+
+
+def test_a_time_too_short_for_anything_still_gives_a_model(cli):
+    rows = sample("classification")
+    data = {"train": write("train.tsv", rows[40:]), "test": write("test.tsv", rows[:40])}
+    config = write("c.json", config_for("classification", data=data))
+    status, out, _ = cli("train", "--conf", config, "--auto", "0.001")
+    assert status == 0
+    assert json.loads(out)["test"]["accuracy"] > 0.7
+    assert "test_sample" not in json.loads(out)
 
 
 def test_a_users_files_are_not_replaced(search, refused):
@@ -218,7 +329,6 @@ def test_a_users_files_are_not_replaced(search, refused):
         (["--auto", "9", "--devices", "2"], "one device"),
         (["--auto", "9", "--set", "data.hold_out=false"], "rows to validate on"),
         (["--auto", "9", "--resume"], "no search to resume"),
-        (["--auto", "0.001"], "not yet read once"),
     ],
 )
 def test_what_cannot_be_searched(flags, message, refused):
@@ -230,7 +340,7 @@ def test_training_stops_while_there_is_time_to_validate_and_to_test(monkeypatch)
     def steps_in(share, whole):
         monkeypatch.setattr(time, "monotonic", lambda: 1.0 + run.step)  # a second for each
         run = SimpleNamespace(step=0, stop=lambda: None)
-        stopper = Stopper(share, whole, Scoring(validation_steps=10, test_validations=3))
+        stopper = Stopper(1 + share, 1 + whole, Scoring(validation_steps=10, test_validations=3))
         while not stopper.has_stopped:
             run.step += 1
             stopper.on_batch(run)
@@ -239,36 +349,59 @@ def test_training_stops_while_there_is_time_to_validate_and_to_test(monkeypatch)
     assert (steps_in(50, 1000), steps_in(100, 100)) == (39, 59)
 
 
-def test_work_is_ended_wherever_it_is():
-    with pytest.raises(OutOfTime), at_most(0.01):
-        while True:
-            pass
-
-
 _ENDS = """
-import os, signal, time
+import ctypes, os, signal
 from learningmachine import Callback, register_callback
 
-@register_callback("Ends")
+@register_callback("{name}")
 class Ends(Callback):
     def on_batch(self, run):
         if run.step == 2:
-            {}
+            {code}
 """
 
 
-def with_callback(code):
-    plugin = write("ends.py", _ENDS.format(code))
-    keys = {"plugins": [plugin], "training": {"callbacks": ["Ends"], "report": True}}
-    auto = {"seconds": 600, "pretrained": False}
-    return write("c.json", config_for("classification", rows=60, auto=auto, **keys))
+def with_callback(name, code):
+    """Return the keys with which the config's own network runs some code at its second step."""
+    plugin = write("ends.py", _ENDS.format(name=name, code=code))
+    return {"plugins": [plugin], "training": {"callbacks": [name], "report": True}}
 
 
 @pytest.mark.slow
-def test_a_candidate_that_kills_its_process_ends_nothing_else(cli):
-    status, out, _ = cli("train", "--conf", with_callback("os.kill(os.getpid(), signal.SIGKILL)"))
-    board = {entry["name"]: entry for entry in json.loads(out)["leaderboard"]}
-    assert (status, board["text_cnn"]["status"]) == (0, "done")
+@pytest.mark.parametrize("winner", [LINEAR, {"model": {"template": "dan"}}])
+def test_a_candidate_that_hangs_is_killed_at_the_deadline(winner, search):
+    # It waits in C and holds the GIL, where no exception could reach it.
+    keys = with_callback("Hangs", 'open("late", "w"); ctypes.PyDLL(None).pause()')
+    rows = sample("classification")
+    data = {"train": write("train.tsv", rows[40:]), "test": write("test.tsv", rows[:40])}
+    board = search([winner | {"name": "first"}, NETWORK], data=data, **keys)
+    assert board["ngram_bag"]["note"] == "the time ran out before it had ended"
+    assert not Path("run/candidates/ngram_bag").exists()
+    assert LearningMachine.load("run").evaluate(data["test"]) == pytest.approx(metrics_of()["test"])
+
+
+_PROBLEM = """
+from learningmachine.problems.regression import Regression
+from learningmachine.registry import PROBLEMS
+
+@PROBLEMS.register("rating")
+class Rating(Regression):
+    "Regression under another name."
+"""
+
+
+@pytest.mark.slow
+def test_the_problem_of_a_plugin_is_searched(search):
+    keys = {"plugins": [write("rating.py", _PROBLEM)], "problem": "rating", "rows": 60}
+    board = search([NETWORK], "regression", architecture=[{"layer": "Embedding"}], **keys)
+    assert [entry["status"] for entry in board.values()] == ["done"]
+
+
+@pytest.mark.slow
+def test_a_candidate_that_kills_its_process_ends_nothing_else(search):
+    keys = with_callback("Dies", "os.kill(os.getpid(), signal.SIGKILL)")
+    board = search([LINEAR, NETWORK, {"model": {"template": "dan"}}], rows=60, **keys)
+    assert board["dan"]["status"] == "done"
     assert "memory runs out" in board["ngram_bag"]["note"]
     with opened(Path("run/report.html").absolute().as_uri()) as page:
         assert page.get_by_alt_text("Score against").count() == 3
@@ -276,7 +409,9 @@ def test_a_candidate_that_kills_its_process_ends_nothing_else(cli):
 
 @pytest.mark.slow
 def test_ctrl_c_keeps_the_best_so_far():
-    config = with_callback("os.kill(os.getppid(), signal.SIGINT); time.sleep(2)")
+    keys = with_callback("Interrupts", "os.kill(os.getppid(), signal.SIGINT); signal.pause()")
+    auto = {"seconds": ENDLESS, "pretrained": False}
+    config = write("c.json", config_for("classification", rows=60, auto=auto, **keys))
     done = script("train.py", "--conf", config, fresh=True)
     assert done.returncode == 130, done.stderr
     assert "with --resume" in done.stderr

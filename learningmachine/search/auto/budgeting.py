@@ -1,15 +1,15 @@
 """Fit a candidate into its seconds, by settings that give the same model without a clock."""
 
-from collections.abc import Callable
+import time
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.data.featurizers.subwords import USUAL_WINDOW
 from learningmachine.problems.capabilities import Generative
-from learningmachine.search.auto.clock import Scoring
-from learningmachine.search.auto.portfolio import Candidate, Skipped, machine_speed
+from learningmachine.search.auto.clock import SECONDS_OF_STEPS, Scoring
+from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.survey import Survey
-from learningmachine.training.preparation import prepare, set_up
+from learningmachine.training.preparation import Setup, prepare
 
 _PIECES_A_WORD = 1.25
 _EFFICIENCY = 0.65  # of an encoder, beside bare products of matrices
@@ -24,17 +24,24 @@ _CAUTION = 1.35  # scoring also reads, decodes and calibrates
 NO_TIME = "the time that is left is too short for it"
 
 
-def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: float) -> list[str]:
-    """Before anything is loaded: skip a candidate that cannot fit, or give it a sample.
+def at_a_glance(
+    candidate: Candidate,
+    config: Config,
+    survey: Survey,
+    seconds: float,
+    machine_speed: float,
+    *,
+    is_first: bool,
+) -> list[str]:
+    """Return the changes, as for `--set`, that give a candidate the sample it has time for.
 
-    Changes to a config are spelt as for `--set`.
+    One that cannot fit is skipped, unless it `is_first` and is no encoder from the portfolio: a
+    late model is better than none. Only such encoders need the `machine_speed`.
     """
     fixed, whole = survey.seconds_to_prepare, survey.seconds_to_solve
     solver, least = config.training.solver, min(survey.rows, candidate.least or _FEWEST_ROWS)
     if candidate.megaflops:
-        if seconds < 2 * candidate.seconds_to_load:
-            raise Skipped(NO_TIME)
-        a_word = _seconds_a_word(candidate, config) * _share_read(config, survey)
+        a_word = _seconds_a_word(candidate, machine_speed) * _share_read(config, survey)
         fixed += candidate.seconds_to_load + a_word * (survey.valid + survey.test) * _scoring(
             survey
         )
@@ -46,22 +53,24 @@ def at_a_glance(candidate: Candidate, config: Config, survey: Survey, seconds: f
     share = (seconds - fixed) / whole
     if candidate.seconds < float("inf") and solver:  # it is there to give some model early
         share = max(candidate.seconds / whole, least / survey.rows)
-    if share * survey.rows < least:
+    if is_first and not candidate.megaflops:
+        share = max(share, least / survey.rows)
+    elif share < least / survey.rows:
         needed = fixed + whole * least / survey.rows
         raise Skipped(f"it needs about {needed:,.0f} s, but can have only {seconds:,.0f} s")
     if candidate.megaflops and not solver:
         share *= 3  # its steps are counted later, and the rows it has should not run out
-    return [f"training.sample={share:.2g}"] * (share < 0.99)
+    return [f"training.sample={share:.2g}"] if share < 0.99 else []
 
 
-def seconds_for_unlabelled(candidate: Candidate, task: Config, survey: Survey) -> float:
+def seconds_for_unlabelled(candidate: Candidate, survey: Survey, machine_speed: float) -> float:
     """What `few_shot` takes if it also encodes those rows."""
     words = survey.unlabelled + survey.train + survey.valid + survey.test
-    return candidate.seconds_to_load + words * _seconds_a_word(candidate, task)
+    return candidate.seconds_to_load + words * _seconds_a_word(candidate, machine_speed)
 
 
-def _seconds_a_word(candidate: Candidate, config: Config) -> float:
-    return _PIECES_A_WORD * candidate.megaflops / machine_speed(config) / _EFFICIENCY
+def _seconds_a_word(candidate: Candidate, machine_speed: float) -> float:
+    return _PIECES_A_WORD * candidate.megaflops / machine_speed / _EFFICIENCY
 
 
 def scoring_of(config: Config, survey: Survey) -> Scoring:
@@ -82,23 +91,27 @@ def spans_the_run(config: Config) -> bool:
 
 
 def by_its_pace(
-    config: Config, survey: Survey, left: Callable[[], float], *, own: bool
+    candidate: Candidate, setup: Setup, survey: Survey, ends_at: float, *, is_first: bool
 ) -> list[str]:
     """For a schedule that spans the run: time some steps, and take as many as there is time for."""
     from learningmachine.inspection.estimating import pace_of  # this needs torch
 
-    setup = set_up(plan_of(config))
-    assert config.data.cache
-    pace = pace_of(setup, prepare(setup, config.data.cache), left() / 40)
+    cache = setup.plan.config.data.cache
+    assert cache
+    data = prepare(setup, cache)
+    pace = pace_of(setup, data, max(0, ends_at - time.monotonic()) / 40)
     loading = 3 * pace.building  # it is built again, and then stored
     validation = _CAUTION * pace.validation * _scoring(survey)
     outline = _CAUTION * pace.validation * min(1, _WORDS_FOR_NOVELTY / survey.valid)
     test = validation * survey.test / survey.valid
-    steps = int(_SAFE_SHARE * (left() - loading - validation - test - outline) / pace.step)
+    seconds = ends_at - time.monotonic() - loading - validation - test - outline
+    steps = int(_SAFE_SHARE * seconds / pace.step)
+    if is_first:
+        steps = max(steps, int(SECONDS_OF_STEPS / pace.step), 1)
     if steps < 1:
         raise Skipped(NO_TIME)
     steps = min(steps, pace.steps or steps)
-    keys = ["max_steps", "scheduler.length", *([] if own else ["validate_every_steps"])]
+    keys = ["max_steps", "scheduler.length", *([] if candidate.own else ["validate_every_steps"])]
     return ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
 
 
@@ -109,7 +122,11 @@ def _scoring(survey: Survey) -> float:
 
 def _share_read(config: Config, survey: Survey) -> float:
     """Of the text, by an encoder that reads only its first window."""
-    windows = [e.options["window"] for e in config.architecture if _truncates(e.options)]
+    windows = [
+        entry.options.get("window") or USUAL_WINDOW
+        for entry in config.architecture
+        if _truncates(entry.options)
+    ]
     pieces = _PIECES_A_WORD * survey.train / survey.rows / len(config.inputs)
     return min([1, *(window / pieces for window in windows)])
 

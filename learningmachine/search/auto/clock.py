@@ -1,8 +1,5 @@
-"""The time that a search has, and how work is ended when it is up."""
+"""The time that a search has, and the callback that ends training within it."""
 
-import _thread
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +8,10 @@ from typing import NamedTuple
 
 from learningmachine.training.callbacks import Callback, Run
 
-_ALARM = signal.SIGABRT  # it is only simulated, and Windows has no SIGALRM
-_SECONDS_OF_STEPS, _SECONDS_TO_STORE, _CAUTION = 5.0, 0.7, 1.25
+SECONDS_OF_STEPS = 5.0
+"""The least that a network trains for, if the search has that time or has no model yet."""
+_SECONDS_TO_STORE, _CAUTION = 0.7, 1.25
 _SHARE_OF_STEPS = 0.35
-
-
-class OutOfTime(BaseException):
-    """It is no `Exception`, so that no library takes it for an error of its own."""
 
 
 @dataclass
@@ -47,23 +41,6 @@ class Clock:
             self.began += time.monotonic() - began
 
 
-@contextmanager
-def at_most(seconds: float) -> Iterator[None]:
-    """Raise `OutOfTime` in the block, wherever it is by then. It is for the main thread."""
-
-    def ring(*_: object) -> None:
-        raise OutOfTime
-
-    timer = threading.Timer(max(0, seconds), _thread.interrupt_main, [_ALARM])
-    earlier = signal.signal(_ALARM, ring)
-    try:
-        timer.start()
-        yield
-    finally:
-        timer.cancel()
-        signal.signal(_ALARM, earlier or signal.SIG_DFL)
-
-
 class Scoring(NamedTuple):
     """What scoring will cost a network, before any has been timed."""
 
@@ -74,17 +51,24 @@ class Scoring(NamedTuple):
 
 
 class Stopper(Callback):
-    """Ends training so that it is validated within its `share`, and tested within the `whole`."""
+    """Ends training in time for its validation and its test. Times are by `time.monotonic`.
 
-    def __init__(self, share: float, whole: float, scoring: Scoring) -> None:
-        self._stepped, self._scoring = time.monotonic(), scoring
-        self._share_ends, self._whole_ends = self._stepped + share, self._stepped + whole
+    The search's first model learns for a few seconds even if that makes the command late.
+    """
+
+    def __init__(
+        self, validated_by: float, tested_by: float, scoring: Scoring, *, is_first: bool = False
+    ) -> None:
+        self._stepped, self._scoring, self._is_first = time.monotonic(), scoring, is_first
+        self._share_ends, self._whole_ends = validated_by, tested_by
         self._first_step_ended, self._validation = 0.0, 0.0
         self._trusted_from, self.steps, self.has_stopped = 0.0, 0, False
 
     def on_start(self, run: Run) -> None:
         # The first network pays for importing torch, and should still learn something.
-        self._share_ends = max(self._share_ends, time.monotonic() + _SECONDS_OF_STEPS)
+        self._share_ends = max(self._share_ends, time.monotonic() + SECONDS_OF_STEPS)
+        if self._is_first:
+            self._whole_ends = max(self._whole_ends, time.monotonic() + SECONDS_OF_STEPS)
         # A guess from the first, slow steps must not end training at once.
         left = min(self._share_ends, self._whole_ends) - time.monotonic()
         self._trusted_from = time.monotonic() + _SHARE_OF_STEPS * left

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from learningmachine.data.text.sentence_settings import MODULES, sentence_settings
@@ -16,20 +16,34 @@ log = logging.getLogger(__name__)
 _WEIGHTS, _SECONDS_TO_ANSWER = "model.safetensors", 3
 
 
+def download(candidate: Candidate, clock: Clock) -> bool:
+    """Download what is missing, off the clock. Return whether it has encoders, all in the cache."""
+    if not candidate.encoders:
+        return False
+    hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
+    try:
+        for name in candidate.encoders:
+            _download(hub, name, clock, has_sentence=name in candidate.sentence_encoders)
+    except Skipped:
+        if not candidate.own:
+            raise
+        return False  # a user's own model may have other files, which training then looks for
+    return True
+
+
 @contextmanager
-def fetched(candidate: Candidate, clock: Clock) -> Iterator[None]:
-    """Download what is missing, off the clock. Within the block, the hub is not asked again."""
-    with ExitStack() as stack:
-        if candidate.encoders:
-            hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
-            # A user's own model may have other files, which training then looks for.
-            with suppress(*[Skipped] * bool(candidate.own)):
-                for name in candidate.encoders:
-                    _download(hub, name, clock, has_sentence=name in candidate.sentence_encoders)
-                settings = hub.constants
-                stack.callback(setattr, settings, "HF_HUB_OFFLINE", settings.HF_HUB_OFFLINE)
-                settings.HF_HUB_OFFLINE = True
+def without_the_hub(is_downloaded: bool) -> Iterator[None]:
+    """Keep the block from asking the hub about files that are downloaded already."""
+    if not is_downloaded:
         yield
+        return
+    settings = import_extra("huggingface_hub.constants", "transformers", "A pretrained model")
+    was_offline = settings.HF_HUB_OFFLINE
+    vars(settings)["HF_HUB_OFFLINE"] = True
+    try:
+        yield
+    finally:
+        vars(settings)["HF_HUB_OFFLINE"] = was_offline
 
 
 def _download(hub: Any, name: str, clock: Clock, *, has_sentence: bool) -> None:

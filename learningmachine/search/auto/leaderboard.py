@@ -49,15 +49,8 @@ class Leaderboard:
     """A hash of all that the candidates follow from."""
     replacing: bool = False
     """Whether an earlier run is waiting for the search to end."""
-    began: float = 0
-    """That of the clock, for a process that takes over after a crash."""
     entries: dict[str, Entry] = field(default_factory=dict)
     trained: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    @property
-    def is_at_a_candidate(self) -> bool:
-        """Whether one was under way when this was written."""
-        return any(entry.status == RUNNING for entry in self.entries.values())
 
     @staticmethod
     def read(folder: RunFolder) -> "Leaderboard | None":
@@ -68,9 +61,7 @@ class Leaderboard:
             stored = json.loads(path.read_bytes())
             refuse_later_format(path, stored["format_version"])
             entries = {name: Entry(**own) for name, own in stored["entries"].items()}
-            return Leaderboard(
-                stored["settled"], stored["replacing"], stored["began"], entries, stored["trained"]
-            )
+            return Leaderboard(stored["settled"], stored["replacing"], entries, stored["trained"])
 
     def write(self, folder: RunFolder) -> None:
         """Store it."""

@@ -1,7 +1,7 @@
 """The candidates of `model_zoo/portfolio.yaml` that suit a task and this machine."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,15 +51,17 @@ class Candidate:
 
 def config_of(task: Config, member: dict[str, Any], changes: Sequence[str] = ()) -> Config:
     """The whole config of a member, with changes as for `--set`."""
-    return variant_of(task, document_from(member, model_zoo.PORTFOLIO.name), changes)
+    config = variant_of(task, document_from(member, model_zoo.PORTFOLIO.name), changes)
+    # Where the search has found no group column, a candidate need not look for one again.
+    return replace(config, data=replace(config.data, group_by=task.data.group_by))
 
 
-def candidates(task: Config, facts: set[str]) -> Iterator[Candidate]:
-    """Each is made as its turn comes, so that the first waits for no other."""
+def candidates(task: Config, facts: set[str], has_gpu: Callable[[], bool]) -> Iterator[Candidate]:
+    """Yield the candidates that apply. Each is made in its turn, so the first waits for none."""
     names = set()
     for entry in read_document(model_zoo.PORTFOLIO).value:
         on_gpu = "gpu" in entry.get("when", []) and task.auto and task.auto.pretrained
-        if not applying([entry], facts | ({"gpu"} if on_gpu and has_gpu(task) else set())):
+        if not applying([entry], facts | ({"gpu"} if on_gpu and has_gpu() else set())):
             continue
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
         for config in _models(task, entry):
@@ -91,21 +93,3 @@ def _models(task: Config, entry: dict[str, Any]) -> list[Config]:
 def has_extra() -> bool:
     """Whether pretrained models can be loaded."""
     return bool(importlib.util.find_spec("transformers"))
-
-
-def has_gpu(task: Config) -> bool:
-    """Whether torch will train on one."""
-    return bool(importlib.util.find_spec("torch")) and _device(task).type != "cpu"
-
-
-def machine_speed(task: Config) -> float:
-    """In millions of operations a second. It is measured anew each time, as the load may change."""
-    from learningmachine.network.predictor import megaflops_of  # this needs torch
-
-    return megaflops_of(_device(task))
-
-
-def _device(task: Config) -> Any:
-    from learningmachine.network.predictor import devices_of
-
-    return devices_of(task, 1)[0]

@@ -3,23 +3,21 @@
 import hashlib
 import json
 import logging
-import math
-from contextlib import nullcontext
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from learningmachine.config.config import Config, as_plain
 from learningmachine.config.document import as_overrides, document_from
-from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import files_of
-from learningmachine.errors import UserError, first_line, is_lack_of_memory
-from learningmachine.files import digest_of, remove
-from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.errors import LostProcessError, UserError, first_line
+from learningmachine.files import digest_of, remove, remove_drafts
 from learningmachine.pipeline.scores import Predictions
-from learningmachine.search.auto import budgeting, portfolio
-from learningmachine.search.auto.clock import Clock, OutOfTime, Stopper, at_most
-from learningmachine.search.auto.downloading import fetched
+from learningmachine.search.auto import budgeting, evaluation, portfolio, trials
+from learningmachine.search.auto.clock import Clock
+from learningmachine.search.auto.downloading import download
 from learningmachine.search.auto.leaderboard import (
     DONE,
     FAILED,
@@ -30,31 +28,30 @@ from learningmachine.search.auto.leaderboard import (
     heading,
 )
 from learningmachine.search.auto.portfolio import Candidate, Skipped
-from learningmachine.search.auto.standings import Standings, Trained
+from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
-from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import MANIFEST
-from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.run_folder import BEST, RunFolder
 from learningmachine.training import concluding, run
+from learningmachine.training.data_findings import with_data_findings
 from learningmachine.training.fit import Fit
-from learningmachine.training.preparation import prepare, set_up
+from learningmachine.training.processes import DeadlineError, Result, Worker
 
 log = logging.getLogger(__name__)
 
-_SHARE_TO_READ, _GRACE = 0.25, 0.03
 _FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
 
 
 class PortfolioSearch:
-    """One command's search. After a `crash`, it records the candidate that was under way."""
+    """One command's search. It keeps the standings and the time, and its `worker` trains.
 
-    def __init__(
-        self, task: Config, start: run.Start, clock: Clock, crash: str | None = None
-    ) -> None:
+    All that needs torch runs in the worker, so no candidate can hold this process up or end it.
+    """
+
+    def __init__(self, task: Config, start: run.Start, clock: Clock, worker: Worker) -> None:
         assert task.auto
         self._task, self._limits, self._start, self._clock = task, task.auto, start, clock
-        self._folder, self._crash = RunFolder(task.output, start.log), crash
+        self._folder, self._worker = RunFolder(task.output, start.log), worker
 
     def run(self) -> dict[str, Any]:
         """Search, score the winner on the test rows, and return what `metrics.json` holds."""
@@ -62,7 +59,8 @@ class PortfolioSearch:
             self._begin()
             try:
                 self._take_up()
-                for candidate in portfolio.candidates(self._task, self._survey.facts(self._task)):
+                facts = self._survey.facts(self._task)
+                for candidate in portfolio.candidates(self._task, facts, self._has_gpu):
                     self._consider(candidate)
             except KeyboardInterrupt:
                 kept = f"The best model so far is in {self._folder.model}"
@@ -74,7 +72,7 @@ class PortfolioSearch:
             return self._conclude()
 
     def _begin(self) -> None:
-        folder, resumed = self._folder, self._start.resume or self._crash
+        folder, resumed = self._folder, self._start.resume
         if not (self._start.force or resumed):
             folder.refuse_if_used(
                 "Pass --resume to go on with it or --force to replace it, or choose another folder"
@@ -83,7 +81,8 @@ class PortfolioSearch:
         earlier = Leaderboard.read(folder) if resumed else None
         if resumed and not earlier:
             raise UserError(f"{folder.path}: there is no search to resume. Start one with --force.")
-        self._survey, settled = self._surveyed(), self._settled()
+        self._task = with_data_findings(self._task)
+        self._survey, settled = Survey.of(self._task), self._settled()
         if earlier and earlier.settled != settled:
             raise UserError(
                 f"{folder.path}: this search was of other rows, models or limits, so it cannot be"
@@ -102,16 +101,6 @@ class PortfolioSearch:
         log.info("Trying models for %g s. Scores are on the validation rows.", self._clock.seconds)
         log.info("%s", heading(self._standings.metric))
 
-    def _surveyed(self) -> Survey:
-        try:
-            with at_most(_SHARE_TO_READ * self._clock.seconds):
-                return Survey.of(self._task)
-        except OutOfTime:
-            raise UserError(
-                f"{self._task.where('auto', 'seconds')}: a quarter of this time has passed, and the"
-                " data is not yet read once. Allow more time, or train on fewer rows."
-            ) from None
-
     def _settled(self) -> str:
         task, data = (
             self._task,
@@ -126,7 +115,7 @@ class PortfolioSearch:
         return hashlib.sha256(json.dumps(settled).encode()).hexdigest()
 
     def _write_board(self) -> None:
-        self._board.began, self._board.replacing = self._clock.began, self._folder.is_replacing
+        self._board.replacing = self._folder.is_replacing
         self._board.write(self._folder)
 
     def _discard(self, name: str) -> None:
@@ -136,28 +125,29 @@ class PortfolioSearch:
     def _take_up(self) -> None:
         """Open what an earlier command trained. The others get another turn."""
         for name, entry in list(self._board.entries.items()):
-            if entry.status == RUNNING and self._crash:
-                entry.status, entry.note = FAILED, self._crash
-            elif entry.status == DONE:
-                self._standings.trained[name] = self._reopened(name)
-            elif not (entry.status == FAILED and self._crash):
+            if entry.status == DONE:
+                stored, split = self._board.trained[name], self._standings.split
+                reopen = partial(trials.reopen, self._task, name, stored, split)
+                self._standings.trained[name] = self._worker.call(reopen)
+                log.info("%s", entry.line())
+            else:
                 del self._board.entries[name]
-                continue
-            log.info("%s", entry.line())
         self._standings.keep_best()
 
-    def _reopened(self, name: str) -> Trained:
-        stored, folder = self._board.trained[name], RunFolder(self._folder.candidates / name).model
-        config = portfolio.config_of(self._task, stored["member"], stored["changes"])
-        trial, model = self._as_trial(config, name), load_model(folder, config)
-        cache = trial.data.cache or self._folder.cache
-        if not (scored := before_refit.load(cache, folder, config) if config.refits else model):
-            raise UserError(f"{cache}: this cache has lost files. Start afresh with --force.")
-        with log_held_back():
-            tables = prepare(set_up(plan_of(trial)), cache).valid.tables()
-        metrics, valid = stored["metrics"], scored.predictions_on(tables).kept()
-        metrics["valid"] = {n: math.nan if s is None else s for n, s in metrics["valid"].items()}
-        return Trained(config, Fit(model, metrics, valid, stored["outlines"], folder))
+    def _has_time(self, seconds: float) -> bool:
+        """Return whether so many seconds are left. Until a model is done, there is no deadline."""
+        return not self._standings.trained or self._standings.time_left >= seconds
+
+    def _call_in_time(self, function: Callable[[], Result]) -> Result:
+        """Call a function in the worker, which is killed when the time for candidates is up."""
+        return self._worker.call(function, is_late=lambda: not self._has_time(0))
+
+    def _has_gpu(self) -> bool:
+        ask = partial(trials.has_gpu, self._task)
+        try:
+            return self._has_time(_FEWEST_SECONDS) and self._call_in_time(ask)
+        except (DeadlineError, ModuleNotFoundError, *run.FAILURES):
+            return False  # the candidates that need torch each report what is wrong
 
     def _consider(self, candidate: Candidate) -> None:
         entries, seconds = self._board.entries, candidate.seconds_of(self._standings.time_left)
@@ -171,65 +161,74 @@ class PortfolioSearch:
         if name in entries or unwanted or (candidate.taught and not self._standings.teacher):
             return
         entry = entries[name] = Entry(name, RUNNING)
-        self._write_board()
         try:
             self._try(candidate, entry)
         except Skipped as reason:
             entry.status, entry.note = SKIPPED, str(reason)
-        except OutOfTime:
+        except DeadlineError:
             entry.status, entry.note = SKIPPED, "the time ran out before it had ended"
         except ModuleNotFoundError as error:
             entry.status, entry.note = SKIPPED, f"it needs `pip install {error.name}`"
-        except run.FAILURES as error:
-            why = "memory ran out" if is_lack_of_memory(error) else first_line(error)
-            entry.status, entry.note = FAILED, why
+        except run.FAILURES as error:  # a lost process is one of them
+            entry.status, entry.note = FAILED, first_line(error)
         self._write_board()
         log.info("%s", entry.line())
         if entry.status == DONE:
             self._standings.keep_best()
         else:
             self._discard(name)
+            remove_drafts(self._folder.cache)
 
     def _try(self, candidate: Candidate, entry: Entry) -> None:
-        name, survey, standings = candidate.name, self._survey, self._standings
-        if standings.time_left < _FEWEST_SECONDS and standings.trained:
+        """Have the worker train a candidate, and fill in its entry."""
+        began = self._clock.spent
+        outcome = self._call_in_time(self._trial_of(candidate).run)
+        if isinstance(outcome, trials.Failure):
+            entry.status, entry.note = outcome
+            return
+        config, fit = outcome.trained.config, outcome.trained.fit
+        self._standings.trained[entry.name] = outcome.trained
+        self._board.trained[entry.name] = {
+            "member": document_from(candidate.member, "").value,
+            "changes": outcome.changes,
+            "metrics": fit.metrics,
+            "outlines": fit.outlines,
+        }
+        self._standings.measure(entry, fit, outcome.words_per_second)
+        entry.seconds, entry.note = round(self._clock.spent - began, 1), _note_on(config)
+
+    def _trial_of(self, candidate: Candidate) -> trials.Trial:
+        """Return the order to train a candidate in its share of the time, or raise `Skipped`."""
+        task, survey, standings = self._task, self._survey, self._standings
+        if not self._has_time(_FEWEST_SECONDS):
             raise Skipped(budgeting.NO_TIME)
-        if candidate.megaflops and not portfolio.has_extra():
-            raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
-        changes = self._changes_for(candidate)
         began, seconds = self._clock.spent, candidate.seconds_of(standings.time_left)
-        if candidate.megaflops and self._limits.is_limited:
-            seconds = min(seconds, standings.time_left / 2)  # the rest is for its student
+        is_first, speed = not standings.trained, 0.0
+        if candidate.megaflops:
+            if not portfolio.has_extra():
+                raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
+            if self._limits.is_limited:
+                seconds = min(seconds, standings.time_left / 2)  # the rest is for its student
+            if seconds < 2 * candidate.seconds_to_load:
+                raise Skipped(budgeting.NO_TIME)
+            speed = self._call_in_time(partial(trials.machine_speed, task))
+        changes = self._changes_for(candidate, speed)
+        config = portfolio.config_of(task, candidate.member, changes)
+        changes += budgeting.at_a_glance(
+            candidate, config, survey, seconds, speed, is_first=is_first
+        )
+        is_downloaded = download(candidate, self._clock)
+        now, left = time.monotonic(), standings.time_left
+        return trials.Trial(
+            *(task, replace(survey, test_sets={}), candidate, changes),
+            split=standings.split,
+            validated_by=now + min(began + seconds - self._clock.spent, left),
+            tested_by=now + left,
+            is_first=is_first,
+            is_downloaded=is_downloaded,
+        )
 
-        def config() -> Config:
-            return portfolio.config_of(self._task, candidate.member, changes)
-
-        def left() -> float:
-            return min(began + seconds - self._clock.spent, standings.time_left)
-
-        with at_most(standings.time_left):
-            changes += budgeting.at_a_glance(candidate, config(), survey, seconds)
-        with fetched(candidate, self._clock), at_most(standings.time_left):
-            if budgeting.spans_the_run(config()):
-                with log_held_back():
-                    trial = self._as_trial(config(), name)
-                    changes += budgeting.by_its_pace(trial, survey, left, own=bool(candidate.own))
-            stopper = Stopper(left(), standings.time_left, budgeting.scoring_of(config(), survey))
-            fit = run.trial(self._as_trial(config(), name), [stopper])
-        speed = survey.speed_of(fit.model)
-        if "validated_on" in fit.metrics:
-            raise UserError(
-                "no row can be held out to compare models on. Add rows, or `data.valid`."
-            )
-        if stopper.has_stopped or (stopper.steps and config().training.max_seconds):
-            changes += [f"training.max_steps={stopper.steps}", "training.max_seconds=null"]
-        standings.trained[name] = Trained(final := config(), fit)
-        stored = {"member": document_from(candidate.member, "").value, "changes": changes}
-        self._board.trained[name] = stored | {"metrics": fit.metrics, "outlines": fit.outlines}
-        standings.measure(entry, fit, speed)
-        entry.seconds, entry.note = round(self._clock.spent - began, 1), _note_on(final)
-
-    def _changes_for(self, candidate: Candidate) -> list[str]:
+    def _changes_for(self, candidate: Candidate, machine_speed: float) -> list[str]:
         keys: dict[str, Any] = {}
         if not candidate.megaflops:  # pruning takes nothing from an encoder
             keys["training.megabytes"] = self._limits.megabytes
@@ -243,37 +242,33 @@ class PortfolioSearch:
         taught = candidate.taught or self._task.training.teacher
         is_few_shot = solves and candidate.member["training"]["solver"].get("few_shot")
         unused = self._task.data.unlabelled and not (
-            taught or (is_few_shot and self._fits_unlabelled(candidate))
+            taught or (is_few_shot and self._fits_unlabelled(candidate, machine_speed))
         )
-        return as_overrides(keys) + ["data.unlabelled=null"] * bool(unused)
+        return as_overrides(keys) + (["data.unlabelled=null"] if unused else [])
 
-    def _fits_unlabelled(self, candidate: Candidate) -> bool:
-        seconds = candidate.seconds_of(self._standings.time_left)
-        return budgeting.seconds_for_unlabelled(candidate, self._task, self._survey) < 0.7 * seconds
-
-    def _as_trial(self, config: Config, name: str) -> Config:
-        return run.as_trial(config, self._folder.candidates / name, self._folder.cache)
+    def _fits_unlabelled(self, candidate: Candidate, machine_speed: float) -> bool:
+        if not candidate.megaflops:  # the config's own model, which was given these rows
+            return True
+        needed = budgeting.seconds_for_unlabelled(candidate, self._survey, machine_speed)
+        return needed < 0.7 * candidate.seconds_of(self._standings.time_left)
 
     def _conclude(self) -> dict[str, Any]:
         task, folder, standings = self._task, self._folder, self._standings
         if not (best := standings.best):
-            failed = next((own for own in standings.in_order() if own.status == FAILED), None)
-            raise UserError(
-                f"No model could be trained. The first to fail was {failed.name}: {failed.note}"
-                if failed
-                else f"{task.where('auto', 'seconds')}: no model was done in this time. Allow more,"
-                " or validate on fewer rows."
-            )
-        winner = standings.winner()
+            first = standings.in_order()[0]
+            raise UserError(f"No model could be trained. The first was {first.name}: {first.note}")
+        timing = partial(self._survey.speed_of_stored, best.folder, task)
+        winner = standings.winner(partial(self._call_with_the_winner, timing))
         folder.finish()
         self._write_board()
         standings.write_config()
-        best = best._replace(metrics=best.metrics | standings.leaderboard(winner))
+        metrics = best.metrics | standings.leaderboard(winner)
         done = [own.line() for own in standings.in_order(winner) if own.status == DONE]
         log.info("The leaderboard:\n%s", "\n".join([heading(standings.metric), *done]))
-        why = ": the config's own model, which none beat beyond noise" * standings.own_model_wins
-        log.info("The winner is %s%s. %s trains it.", standings.recipe, why, folder.path / BEST)
-        best, scored = concluding.tested(*self._scored(best))
+        why = ": the config's own model, which none beat beyond noise"
+        recipe = standings.recipe + why if standings.own_model_wins else standings.recipe
+        log.info("The winner is %s. %s trains it.", recipe, folder.path / BEST)
+        best, scored = self._tested(best._replace(metrics=metrics, folder=folder.model))
         concluding.conclude(best, scored, task, folder)
         if standings.excess([winner]) > 1:
             log.warning(
@@ -283,27 +278,30 @@ class PortfolioSearch:
             )
         return best.metrics
 
-    def _scored(self, best: Fit) -> tuple[Fit, Predictions | None]:
-        """The winner with its scores on the monitored sets, and its answers on the test rows."""
-        data, model, clock = self._task.data, best.model, self._clock
-        tables = {
-            key: (rows.table for rows in read_labelled(files, data, model.processor))
-            for key, files in data.labelled_sets.items()
-        }
-        seconds = clock.left + _GRACE * clock.seconds - self._standings.seconds_to_report
+    def _call_with_the_winner(self, function: Callable[[], Result]) -> Result:
+        """Call a function that loads the winner: in the worker if that takes torch, else here."""
+        if not self._standings.needs_torch:
+            return function()
         try:
-            # The survey has said what there is to say of these rows.
-            with log_held_back(), at_most(seconds) if data.test or data.monitor else nullcontext():
-                best = concluding.monitored(
-                    best, {key[1]: own for key, own in tables.items() if key[1:]}
-                )
-                return best, model.predictions_on(tables["test",]).kept() if data.test else None
-        except OutOfTime:
-            log.warning("The time is up before the test rows are scored. Run the command `test`.")
-            return best, None
+            return self._worker.call(function)
+        except LostProcessError as error:
+            raise LostProcessError(
+                f"the winner could not be run: {error}. The same command with --resume goes on."
+            ) from None
+
+    def _tested(self, best: Fit) -> tuple[Fit, Predictions]:
+        """Return the winner with its final scores, and the predictions for its report."""
+        standings, test = self._standings, None
+        if self._survey.test_rows:
+            timing = standings.test_ends_at, standings.seconds_a_test_row
+            sets = self._survey.test_sets
+            evaluate = partial(evaluation.evaluate, best, self._task, sets, *timing)
+            metrics, test = self._call_with_the_winner(evaluate)
+            best = best._replace(metrics=metrics)
+        return concluding.tested(best, test)
 
 
 def _note_on(config: Config) -> str:
     cfg = config.training
-    notes = [f"{cfg.sample:.0%} of the rows"] * (cfg.sample < 1)
+    notes = [f"{cfg.sample:.0%} of the rows"] if cfg.sample < 1 else []
     return ", ".join(notes + ([f"{cfg.max_steps:,} steps"] if cfg.max_steps else []))

@@ -3,18 +3,21 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from learningmachine.config.blends import spelt_out, without_template
 from learningmachine.config.config import Config
 from learningmachine.config.formatting import config_text
+from learningmachine.pipeline.split import Split
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.search.auto.choosing import Weights, choose
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
 from learningmachine.search.auto.portfolio import own_members
 from learningmachine.search.auto.survey import Survey
+from learningmachine.search.auto.trials import Trained
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.storage.run_folder import BEST, RunFolder
 from learningmachine.training.fit import Fit, blended
@@ -22,13 +25,7 @@ from learningmachine.training.fit import Fit, blended
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_END, _READINGS_TO_REPORT, _CAUTION = 0.5, 6, 1.15
-
-
-class Trained(NamedTuple):
-    """A candidate that is done. Its `config` gives the same model again."""
-
-    config: Config
-    fit: Fit
+_SHARE_FOR_A_WHOLE_TEST = 0.15
 
 
 class Standings:
@@ -63,16 +60,32 @@ class Standings:
 
     @property
     def time_left(self) -> float:
-        """For candidates: what it takes to choose again and to end with the winner is set aside."""
+        """The seconds for candidates, less those to choose again and to end with the winner."""
         ending = self._seconds_to_end(self.weights) + 2 * self._seconds_to_choose
-        return self._clock.left - _CAUTION * ending
+        # If the next candidate has to be killed, a new worker must test the winner.
+        restart = max((self.trained[name].seconds_to_restart for name in self.weights), default=0)
+        return self._clock.left - _CAUTION * ending - restart
 
     @property
-    def seconds_to_report(self) -> float:
-        """Roughly, from the last prediction to the command's end."""
+    def test_ends_at(self) -> float:
+        """When the test must be done, by `time.monotonic`."""
+        return time.monotonic() + self._clock.left - _SECONDS_TO_END
+
+    @property
+    def seconds_a_test_row(self) -> float:
+        """What the winner takes to score a test row and to report on it."""
         survey = self._survey
-        readings = _READINGS_TO_REPORT * (survey.test or survey.valid) / survey.train
-        return _SECONDS_TO_END + readings * survey.seconds
+        return self._seconds_a_word(self.weights) * survey.all_test / survey.test_rows
+
+    @property
+    def split(self) -> Split | None:
+        """That of the first candidate that was done. All others must hold out the same rows."""
+        return next((trained.fit.split for trained in self.trained.values()), None)
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether any member of the winner does."""
+        return any(self.trained[name].config.needs_torch for name in self.weights)
 
     @property
     def teacher(self) -> Fit | None:
@@ -112,16 +125,15 @@ class Standings:
         """Whether the winner is what the config gives without `auto`."""
         return self.weights == self._own
 
-    def winner(self) -> Entry:
-        """Its entry. A blend gets one here, and is timed whole if its speed is limited."""
+    def winner(self, timed_speed: Callable[[], float]) -> Entry:
+        """Return the winner's entry. A blend gets one here, timed whole if its speed is limited."""
         members = [self._entries[name] for name in self.weights]
         if not (self.best and members[1:]):
             return members[0]
         seconds = round(sum(own.seconds or 0 for own in members), 1)
         entry, survey = Entry("blend", DONE, self.recipe, seconds=seconds, weight=1), self._survey
         speed = survey.train / survey.rows / _seconds_a_row(members)
-        timed = self._limits.rows_per_second
-        self.measure(entry, self.best, survey.speed_of(self.best.model) if timed else speed)
+        self.measure(entry, self.best, timed_speed() if self._limits.rows_per_second else speed)
         return entry
 
     def in_order(self, *others: Entry) -> list[Entry]:
@@ -151,10 +163,21 @@ class Standings:
     def _ranked(self) -> dict[str, Fit]:
         return {e.name: self.trained[e.name].fit for e in self.in_order() if e.name in self.trained}
 
-    def _seconds_to_end(self, weights: Weights) -> float:
+    def _seconds_a_word(self, weights: Weights) -> float:
+        """Return what some members together take to score a word, and to report on it."""
         survey, members = self._survey, [self._entries[name] for name in weights]
-        testing = _seconds_a_row(members) * survey.rows * survey.test / survey.train
-        return testing + self.seconds_to_report
+        scoring = _seconds_a_row(members) * survey.rows / survey.train
+        return scoring + _READINGS_TO_REPORT * survey.seconds_a_word
+
+    def _seconds_to_end(self, weights: Weights) -> float:
+        """Return the time to test and report. A large test set gets only a share of the budget."""
+        survey = self._survey
+        if not survey.test_rows:
+            return _SECONDS_TO_END + _READINGS_TO_REPORT * survey.seconds_a_word * survey.valid
+        a_word = self._seconds_a_word(weights)
+        whole = min(a_word * survey.all_test, _SHARE_FOR_A_WHOLE_TEST * self._clock.seconds)
+        loading = sum(self.trained[name].seconds_to_load for name in weights)
+        return _SECONDS_TO_END + loading + max(a_word * survey.test, whole)
 
     def _allows(self, weights: Weights) -> bool:
         """One model is never turned down for the time that its test takes, but a blend is."""

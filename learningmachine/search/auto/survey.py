@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from learningmachine.config.config import Config
 from learningmachine.config.sections import texts_among
 from learningmachine.config.templates import facts_of
 from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import copy_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
@@ -18,16 +21,24 @@ from learningmachine.pipeline.corpus import read_labelled
 from learningmachine.pipeline.distillation import unlabelled_rows
 from learningmachine.pipeline.few_shot_rows import MOST_UNLABELLED
 from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.plan import problems_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.split import HELD_OUT_ONE_IN
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
+from learningmachine.storage.model_folder import load_model
 
 _LONG, _ROWS_A_LABEL, _LARGE_SECONDS = 150, 300, 8.0
 _FEW_ROWS_A_LABEL = 50
 _ROWS_TO_TIME, _SECONDS_TO_TIME = 4096, 0.15
 _READINGS_TO_PREPARE = 2.5
+_TEST_ROWS_PLANNED = 10_000  # they give an accuracy to within a point
+
+
+class KeyedTable(NamedTuple):
+    """Some rows with their `copy_keys`, which tell whether a model has learnt them."""
+
+    table: Table
+    keys: Array
 
 
 @dataclass(frozen=True)
@@ -39,12 +50,17 @@ class Survey:
     rows: int
     train: float
     valid: float
-    test: float
-    """Of all that is scored at the end."""
+    all_test: float
+    """Of the test rows and the monitored ones."""
+    test_rows: int
+    test_sets: dict[tuple[str, ...], list[KeyedTable]]
+    """The test rows and the monitored ones, by their keys under `data`."""
     unlabelled: float
     """Of as many such rows as `few_shot` takes."""
     seconds: float
     """What it took to read train once."""
+    seconds_a_word: float
+    """What it took to read a word, over all files."""
     english: bool
     table: Table
     """Some rows of train to time a model on, from the most typical length on."""
@@ -53,7 +69,7 @@ class Survey:
     def of(config: Config) -> "Survey":
         """Read every labelled file once, which also finds what is wrong with it."""
         data, began = config.data, time.perf_counter()
-        bare = Processor(config.inputs, {}, {}, problems_of(config))
+        bare = Processor.for_reading(config)
         counts: Counter[str] = Counter()
         first: list[Table] = []
 
@@ -66,9 +82,17 @@ class Survey:
         (_, train), *others = data.labelled_sets.items()
         taught = bool(config.training.teacher)
         processor = bare.fit(counted(read_labelled(train, data, bare, taught=taught)))
-        seconds, sizes = time.perf_counter() - began, Counter[bool]()
+        seconds = time.perf_counter() - began
+        test_sets: dict[tuple[str, ...], list[KeyedTable]] = {}
         for key, files in others:
-            sizes[key == ("valid",)] += sum(map(_words, read_labelled(files, data, processor)))
+            for rows in read_labelled(files, data, processor):
+                if key == ("valid",):
+                    counts.update(valid_words=_words(rows))
+                else:
+                    counts.update(test_words=_words(rows), test_rows=len(rows))
+                    test_sets.setdefault(key, []).append(KeyedTable(rows.table, copy_keys(rows)))
+        all_words = counts["words"] + counts["valid_words"] + counts["test_words"]
+        seconds_a_word = (time.perf_counter() - began) / all_words
         unlabelled, rows_left = 0.0, MOST_UNLABELLED
         for rows in unlabelled_rows(processor, data):
             unlabelled += _sizes(rows)[:rows_left].sum()
@@ -76,8 +100,16 @@ class Survey:
                 break
         kept = 1.0 if data.valid else 1 - 1 / HELD_OUT_ONE_IN
         return Survey(
-            *(processor, round(kept * counts["rows"]), kept * counts["words"]),
-            *(sizes[True] or (1 - kept) * counts["words"], sizes[False], unlabelled, seconds),
+            processor=processor,
+            rows=round(kept * counts["rows"]),
+            train=kept * counts["words"],
+            valid=counts["valid_words"] or (1 - kept) * counts["words"],
+            all_test=counts["test_words"],
+            test_rows=counts["test_rows"],
+            test_sets=test_sets,
+            unlabelled=unlabelled,
+            seconds=seconds,
+            seconds_a_word=seconds_a_word,
             english=counts["common"] > ENGLISH_SHARE * (counts["words"] - counts["rows"]),
             table=first[0],
         )
@@ -94,6 +126,11 @@ class Survey:
             "limited": config.auto.is_limited,
         }
         return facts_of(config.document.value) | {fact for fact, true in holds.items() if true}
+
+    @property
+    def test(self) -> float:
+        """The words of the test rows for which every candidate must leave time."""
+        return self.all_test * min(1, _TEST_ROWS_PLANNED / max(1, self.test_rows))
 
     @property
     def seconds_to_prepare(self) -> float:
@@ -117,6 +154,10 @@ class Survey:
             if count >= _ROWS_TO_TIME or seconds > max(_SECONDS_TO_TIME, self.test / speed / 50):
                 return speed
             count *= 4 if seconds < _SECONDS_TO_TIME else 2
+
+    def speed_of_stored(self, folder: Path, config: Config) -> float:
+        """Return the words a second of the model in a folder."""
+        return self.speed_of(load_model(folder, config))
 
     @property
     def _labels(self) -> int:

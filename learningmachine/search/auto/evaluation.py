@@ -1,0 +1,104 @@
+"""Score the winner of a search on the test rows, or on a random sample if time is short."""
+
+import logging
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from learningmachine.config.config import Config
+from learningmachine.data.arrays import Array
+from learningmachine.data.tables.cells import as_name
+from learningmachine.data.tables.reading import name_of
+from learningmachine.data.tables.table import Table
+from learningmachine.pipeline.model import Model
+from learningmachine.pipeline.scores import Predictions
+from learningmachine.pipeline.seen_rows import SeenRows, report_copies
+from learningmachine.search.auto.survey import KeyedTable
+from learningmachine.storage.model_folder import load_model
+from learningmachine.training import concluding
+from learningmachine.training.data_sets import TEST, Key
+from learningmachine.training.fit import Fit
+
+log = logging.getLogger(__name__)
+
+_FEWEST_ROWS = 500
+_FEWEST_SECONDS = 1.0  # nobody would give up part of the test to save less
+
+
+def evaluate(
+    winner: Fit,
+    task: Config,
+    test_sets: dict[Key, list[KeyedTable]],
+    ends_at: float,
+    seconds_a_row: float,
+) -> tuple[dict[str, Any], Predictions | None]:
+    """Return the winner's metrics with its monitored sets, and its answers on the test rows.
+
+    Rows that it has learnt are left out. If the others cannot all be scored by `ends_at`, which is
+    by `time.monotonic`, each set is cut to a random sample, and the metrics say so.
+    """
+    model, metrics = load_model(winner.folder, task), dict(winner.metrics)
+    seen = SeenRows() if task.data.keep_seen else model.seen
+    sources = {key: name_of(files) for key, files in task.data.labelled_sets.items()}
+    sets = {key: _unseen(chunks, seen, sources[key]) for key, chunks in test_sets.items()}
+    sets = {key: tables for key, tables in sets.items() if tables}
+    sizes = {key: sum(map(len, tables)) for key, tables in sets.items()}
+    affordable = max(_FEWEST_SECONDS, ends_at - time.monotonic()) / seconds_a_row
+    for key, size in sizes.items():
+        wanted = max(_FEWEST_ROWS, int(affordable * size / sum(sizes.values())))
+        sets[key] = random_sample(sets[key], wanted, _group_column(model), task.training.seed)
+        if (drawn := sum(map(len, sets[key]))) == size:
+            continue
+        log.info(
+            "%s: there was time to score a random %s of its %s rows. `test` scores them all.",
+            *(sources[key], f"{drawn:,}", f"{size:,}"),
+        )
+        if key == TEST:
+            metrics["test_sample"] = {"rows": drawn, "of": size}
+        else:
+            metrics.setdefault("monitor_samples", {})[key[1]] = {"rows": drawn, "of": size}
+    monitored = {key[1]: tables for key, tables in sets.items() if key != TEST}
+    metrics = concluding.monitored(winner._replace(model=model, metrics=metrics), monitored).metrics
+    if TEST not in sets:
+        return metrics, None
+    test = model.predictions_on(sets[TEST])
+    return metrics, replace(test, chunks=[chunk.without_vectors() for chunk in test.chunks])
+
+
+def _unseen(chunks: list[KeyedTable], seen: SeenRows, source: str) -> list[Table]:
+    """Return the rows that are no copies of training rows, and log how many are."""
+    tables = _chosen_rows([c.table for c in chunks], [~seen.has_learnt(c.keys) for c in chunks])
+    total = sum(len(chunk.table) for chunk in chunks)
+    report_copies(source, total - sum(map(len, tables)), total)
+    if not tables:
+        log.warning("%s: every row is a copy of a training row, so none is left to score.", source)
+    return tables
+
+
+def _chosen_rows(tables: list[Table], masks: list[Array]) -> list[Table]:
+    pairs = zip(tables, masks, strict=True)
+    return [table.take(np.flatnonzero(mask).tolist()) for table, mask in pairs if mask.any()]
+
+
+def random_sample(
+    tables: list[Table], wanted: int, group_column: str | None, seed: int
+) -> list[Table]:
+    """Return `wanted` random rows in their order, and more only to keep the last group whole."""
+    lengths = list(map(len, tables))
+    if wanted >= sum(lengths):
+        return tables
+    groups = np.arange(sum(lengths))
+    if group_column:
+        names = [as_name(cell) for table in tables for cell in table.cells(group_column)]
+        groups = np.unique(np.array(names, dtype=object), return_inverse=True)[1]
+    turns = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+    is_drawn = turns <= np.sort(turns)[wanted - 1]
+    return _chosen_rows(tables, np.split(is_drawn, np.cumsum(lengths)[:-1]))
+
+
+def _group_column(model: Model) -> str | None:
+    """Return the column whose groups a metric may rank. Half a group would be easier to rank."""
+    columns = (problem.target.cfg.group_by for problem in model.problems.values())
+    return next(filter(None, columns), None)
