@@ -1,1 +1,1 @@
-"""Torch modules. They know nothing of files, configs or training."""
+"""The torch modules that networks are built of. They know nothing of files or training."""

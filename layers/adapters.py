@@ -1,6 +1,7 @@
-"""LoRA, by peft. A state dict has the merged weights, under the names of the plain model.
+"""LoRA adapters, made with peft.
 
-Beside them it has the adapters, from which training goes on. A plain model passes over those.
+A state dict holds the merged weights under the plain model's names, and also the adapters, so
+that training can resume. A plain model ignores the adapters.
 """
 
 import warnings
@@ -19,7 +20,7 @@ def add_adapters(transformer: nn.Module, rank: int) -> None:
     peft = import_extra("peft", "lora", "`lora`")
     config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "fan_in_fan_out")  # it sets that right for GPT-2 itself
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects this for GPT-2 itself
         peft.inject_adapter_in_model(config, transformer)
     for module in transformer.modules():
         if isinstance(module, peft.tuners.lora.LoraLayer):
@@ -28,7 +29,7 @@ def add_adapters(transformer: nn.Module, rank: int) -> None:
 
 
 def drop_adapters(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """A hook for the plain model, before it loads a state."""
+    """Remove the adapters' weights from a state dict. This is a plain model's pre-load hook."""
     for name in [name for name in state if name.startswith(prefix) and is_an_adapter(name)]:
         del state[name]
 
@@ -39,6 +40,7 @@ def is_an_adapter(name: str) -> bool:
 
 @torch.no_grad()
 def _merge(module: Any, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    """Add the adapter into the base weight of a state dict that is being saved."""
     for name in module.base_layer.state_dict():
         state[prefix + name] = state.pop(prefix + _BASE + name)
     state[prefix + "weight"] = state[prefix + "weight"] + module.get_delta_weight("default")
@@ -46,7 +48,7 @@ def _merge(module: Any, state: dict[str, Tensor], prefix: str, _: Any) -> None:
 
 @torch.no_grad()
 def _unmerge(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """A base weight that fits is kept, since to take the adapter out would round it."""
+    """Subtract the adapter from the merged weight of a state dict that is being loaded."""
     for name, parameter in module.named_parameters():
         if is_an_adapter(prefix + name):
             parameter.copy_(state[prefix + name])
@@ -54,4 +56,5 @@ def _unmerge(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> Non
         state[prefix + _BASE + name] = state.pop(prefix + name)
     key, base = f"{prefix}{_BASE}weight", module.base_layer.weight
     unmerged = state[key].to(base) - module.get_delta_weight("default")
+    # Subtracting adds rounding error, so the current base weight is kept if it matches.
     state[key] = base if torch.allclose(unmerged, base, atol=1e-6) else unmerged

@@ -26,26 +26,26 @@ _LEVELS = 2**16
 PoolKind = Literal["max", "mean", "sum", "first", "last"]
 
 
-def activation_named(name: ActivationName | None) -> nn.Module:
-    """The module for a name. None leaves values as they are."""
+def make_activation(name: ActivationName | None) -> nn.Module:
+    """Build the activation module of this name. None gives the identity."""
     if name == "GELUTanh":
         return nn.GELU(approximate="tanh")
     kind: type[nn.Module] = getattr(nn, name or "Identity")
     return kind(dim=-1) if name in _ALONG_FEATURES else kind()
 
 
-def keeps_order(activation: nn.Module) -> bool:
-    """Whether it is known never to give less for more, so that a maximum can be taken first."""
+def is_monotonic(activation: nn.Module) -> bool:
+    """Whether an activation is known never to decrease, so that max pooling can come first."""
     return isinstance(activation, nn.Identity | nn.ReLU | nn.LeakyReLU | nn.Tanh | nn.Sigmoid)
 
 
-def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`. On AMD processors oneDNN is up to twice as quick as torch's choice."""
+def fast_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `functional.linear`, with oneDNN if it pays: on AMD it is up to twice as fast."""
     if (
         _HAS_ONEDNN
         and values.is_cpu
         and values.dtype == torch.float32
-        and not _is_being_recorded()
+        and not _is_tracing()
         and not torch.is_autocast_enabled("cpu")
         and values.numel() * weight.shape[0] >= _WORTH_A_KERNEL
     ):
@@ -55,10 +55,10 @@ def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 
 class Dense(nn.Linear):
-    """`nn.Linear`, by the quicker product."""
+    """An `nn.Linear` that computes with `fast_linear`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return product(input, self.weight, self.bias)
+        return fast_linear(input, self.weight, self.bias)
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -69,38 +69,38 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def widest_float(device: torch.device) -> torch.dtype:
-    """Apple's GPUs have no float64."""
+    """Return float64, or float32 on an Apple GPU, which has no float64."""
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-def in_float64(tensor: Tensor) -> Tensor:
-    """On the CPU, where its own device has none."""
+def to_float64(tensor: Tensor) -> Tensor:
+    """Convert a tensor to float64, moving it to the CPU if its device lacks that type."""
     return (tensor if widest_float(tensor.device) == torch.float64 else tensor.cpu()).double()
 
 
-def with_spare_rows(table: Tensor) -> Tensor:
-    """Add rows that nothing reads. Each new size costs a new kernel, and so there are few sizes.
+def pad_rows(table: Tensor) -> Tensor:
+    """Pad a table with unused rows to one of a few sizes, since each size costs a new kernel.
 
-    They copy the first, since a function that suits real rows may have no gradient at zeros.
+    The new rows copy the first row, because a later function may have no gradient at zeros.
     """
-    if _is_being_recorded():
+    if _is_tracing():
         return table
     step = 2 ** max(0, len(table).bit_length() - 3)  # four sizes for each doubling
     return torch.cat([table, table[:1].detach().expand(-len(table) % step, -1)])
 
 
-def _is_being_recorded() -> bool:
+def _is_tracing() -> bool:
     return torch.jit.is_tracing() or torch.compiler.is_compiling()  # type: ignore[attr-defined,no-untyped-call]
 
 
 class EmbeddingTable(nn.Embedding):
-    """A learnt vector for each id, drawn at first from ±`bound`, or else to have length about 1.
+    """An embedding table, initialised uniformly in ±`bound`, or else with rows of length about 1.
 
     The optimizer's builder turns `sparse` on where it can use it.
     """
 
     only_looked_up = True
-    """Says of any `nn.Embedding` that its gradient can be sparse."""
+    """Tells the optimizer's builder that this embedding's gradient can be sparse."""
 
     def __init__(self, size: int, width: int, bound: float | None = None) -> None:
         bound = bound or (3 / width) ** 0.5
@@ -108,7 +108,7 @@ class EmbeddingTable(nn.Embedding):
 
 
 class Drop(nn.Module):
-    """In training, zero each number with probability `p` and scale the rest up."""
+    """Dropout with probability `p`, which draws its mask faster on a CPU than torch's does."""
 
     def __init__(self, p: float) -> None:
         super().__init__()
@@ -127,7 +127,7 @@ class Drop(nn.Module):
 
 
 class WordDropout(nn.Module):
-    """In training, take an id seen n times for unknown, with probability `rate / (rate + n)`."""
+    """In training, replace an id seen n times by unknown, with probability `rate / (rate + n)`."""
 
     rates: Tensor
 
@@ -137,15 +137,16 @@ class WordDropout(nn.Module):
         self.register_buffer("rates", torch.tensor(rates), persistent=False)
 
     def forward(self, index: Tensor, ids: Tensor | None = None) -> Tensor:
-        """`index` holds ids, or places in `ids`, among which the unknown id is its own place."""
+        """Drop words from `index`, which holds ids or, if `ids` is given, indices into `ids`."""
         if not self.training:
             return index
         rates = (self.rates if ids is None else self.rates[ids])[index]
+        # UNKNOWN serves as an index too, because `ids[UNKNOWN]` is UNKNOWN.
         return index.masked_fill(torch.rand_like(rates) < rates, UNKNOWN)
 
 
-def batch_normalised(x: Value, norm: nn.Module) -> Value:
-    """Apply a `BatchNorm1d` over the real positions. `Identity` stands for none."""
+def masked_batch_norm(x: Value, norm: nn.Module) -> Value:
+    """Apply a `BatchNorm1d` over the real positions. With `nn.Identity`, return `x` unchanged."""
     if not isinstance(norm, nn.BatchNorm1d):
         return x
     if norm.training and len(real := x.values[x.mask]) > 1:  # one position has no spread
@@ -155,30 +156,30 @@ def batch_normalised(x: Value, norm: nn.Module) -> Value:
     return x.mapped(lambda v: functional.batch_norm(v.flatten(0, -2), *state).view(v.shape))
 
 
-def batch_norms(widths: list[int], wanted: bool) -> nn.ModuleList:
-    """A normalisation for each width, or nothing in the place of each."""
-    return nn.ModuleList(nn.BatchNorm1d(width) if wanted else nn.Identity() for width in widths)
+def make_batch_norms(widths: list[int], enabled: bool) -> nn.ModuleList:
+    """Build a `BatchNorm1d` for each width, or an `nn.Identity` if they are not enabled."""
+    return nn.ModuleList(nn.BatchNorm1d(width) if enabled else nn.Identity() for width in widths)
 
 
 def pool(x: Value, kind: PoolKind, axis: int = 1) -> Tensor:
-    """Remove an axis. Where it has no real position the result is zero."""
+    """Pool over the real positions of an axis. Where there are none, the result is zero."""
     count = x.mask.sum(axis)[..., None]
     if kind == "max":
-        barred = x.values + x.mask.float().log()[..., None]  # quicker than filling
-        best = barred.max(axis).values if barred.requires_grad else barred.amax(axis)
+        masked = x.values + x.mask.float().log()[..., None]  # quicker than filling
+        best = masked.max(axis).values if masked.requires_grad else masked.amax(axis)
         return torch.where(count > 0, best, 0.0)
     if kind in ("first", "last"):
-        wanted = 1 if kind == "first" else x.mask.sum(axis, keepdim=True)
-        x = Value(x.values, x.mask & (x.mask.long().cumsum(axis) == wanted))
+        ordinal = 1 if kind == "first" else x.mask.sum(axis, keepdim=True)
+        x = Value(x.values, x.mask & (x.mask.long().cumsum(axis) == ordinal))
     total = x.filled().sum(axis)
     return total / count.clamp(min=1) if kind == "mean" else total
 
 
 def pool_all(x: Value, kind: PoolKind) -> Tensor:
-    """Remove every axis of positions."""
+    """Pool over all positions, which leaves one vector per row."""
     return pool(Value(x.values.flatten(1, -2), x.mask.flatten(1)), kind)
 
 
 def pool_axis(x: Value, kind: PoolKind, axis: int) -> Value:
-    """Remove one of several axes of positions."""
+    """Pool over one axis of positions, and return a value that keeps the other axes."""
     return Value(pool(x, kind, axis), x.mask.any(axis))

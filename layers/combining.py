@@ -1,4 +1,4 @@
-"""Layers that make one value of several."""
+"""Layers that combine several inputs into one."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
@@ -17,7 +17,7 @@ from learningmachine.registry import LAYERS
 
 
 def common_spec(specs: Sequence[Spec]) -> Spec:
-    """The spec whose positions all share. A vector counts for each position."""
+    """Return the spec whose positions all inputs share. A vector is broadcast to any positions."""
     shapes = list(dict.fromkeys(spec.axes for spec in specs if spec.axes))
     if len(shapes) > 1:
         names = (" by ".join(axis.name for axis in axes) for axes in shapes)
@@ -37,22 +37,22 @@ def require_equal_widths(*specs: Spec) -> None:
         )
 
 
-def projection(width: int, wanted: int) -> nn.Module:
-    """A learnt map to another width, or nothing if it is the same."""
-    return nn.Identity() if width == wanted else Dense(width, wanted, bias=False)
+def project_width(width: int, new_width: int) -> nn.Module:
+    """Build a linear map to `new_width`, or the identity if the width is already right."""
+    return nn.Identity() if width == new_width else Dense(width, new_width, bias=False)
 
 
-def aligned(inputs: Sequence[Value]) -> tuple[list[Tensor], Value]:
-    """The features of each input at the common positions, and an input that has those."""
-    widest = max(inputs, key=lambda x: x.mask.dim())
-    shape = widest.mask.shape
+def broadcast_inputs(inputs: Sequence[Value]) -> tuple[list[Tensor], Value]:
+    """Return the inputs' features broadcast to common positions, and an input with those."""
+    most_axes = max(inputs, key=lambda x: x.mask.dim())
+    shape = most_axes.mask.shape
 
-    def spread(values: Tensor) -> Tensor:
+    def broadcast(values: Tensor) -> Tensor:
         while values.dim() <= len(shape):
             values = values[:, None]
         return values.expand(*shape, -1)
 
-    return [spread(x.values) for x in inputs], widest
+    return [broadcast(x.values) for x in inputs], most_axes
 
 
 @LAYERS.register("Concat")
@@ -66,8 +66,8 @@ class Concat(Layer):
 
     def forward(self, *inputs: Value) -> Value:
         if not self.output.axes and any(isinstance(x, Sparse) for x in inputs):
-            return Sparse.joined(inputs, self._widths)
-        features, positions = aligned(inputs)
+            return Sparse.concat(inputs, self._widths)
+        features, positions = broadcast_inputs(inputs)
         return positions.with_values(torch.cat(features, -1))
 
 
@@ -83,25 +83,23 @@ class Join(Layer):
         super().__init__(Seq(first.width, (Axis(name, sum(limits) if all(limits) else None),)))
 
     def forward(self, *inputs: Value) -> Value:
-        values, mask = (
-            torch.cat([x.values for x in inputs], 1),
-            torch.cat([x.mask for x in inputs], 1),
-        )
-        places = torch.arange(mask.shape[1], device=mask.device)
-        order = (places + ~mask * mask.shape[1]).argsort(1)  # the padding goes last
+        values = torch.cat([x.values for x in inputs], 1)
+        mask = torch.cat([x.mask for x in inputs], 1)
+        positions = torch.arange(mask.shape[1], device=mask.device)
+        order = (positions + ~mask * mask.shape[1]).argsort(1)  # the padding goes last
         return Value(values.gather(1, order[..., None].expand_as(values)), mask.gather(1, order))
 
 
 @LAYERS.register("Residual")
 class Residual(Layer):
-    """Add a layer's output to an earlier one, which a learnt map makes as wide if it is not."""
+    """Add a layer's output to an earlier output, which is projected if their widths differ."""
 
     def __init__(self, earlier: Spec, later: Spec, /) -> None:
         super().__init__(common_spec([earlier, later]).with_width(later.width))
-        self.projection = projection(earlier.width, later.width)
+        self.projection = project_width(earlier.width, later.width)
 
     def forward(self, earlier: Value, later: Value) -> Value:
-        (x, y), positions = aligned([earlier.mapped(self.projection), later])
+        (x, y), positions = broadcast_inputs([earlier.mapped(self.projection), later])
         return positions.with_values(x + y)
 
 
@@ -129,16 +127,15 @@ _DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def compared_width(first: Spec, second: Spec, operations: Operations) -> int:
-    """The number of features that `compare` gives. A width of 1 counts for each feature."""
-    own = {"first": first.width, "second": second.width} | dict.fromkeys(_DISTANCES, 1)
-    mixes = set(operations) - {"first", "second"}
-    if mixes and 1 not in (first.width, second.width):
+    """Return the number of features that `compare` gives. A width of 1 is broadcast."""
+    widths = {"first": first.width, "second": second.width} | dict.fromkeys(_DISTANCES, 1)
+    if set(operations) - {"first", "second"} and 1 not in (first.width, second.width):
         require_equal_widths(first, second)
-    return sum(own.get(name, max(first.width, second.width)) for name in operations)
+    return sum(widths.get(name, max(first.width, second.width)) for name in operations)
 
 
 def compare(x: Tensor, y: Tensor, operations: Operations) -> Tensor:
-    """The results of the operations, side by side."""
+    """Apply each operation to `x` and `y`, and concatenate the results."""
     results = [
         _DISTANCES[name](x, y)[..., None] if name in _DISTANCES else _PER_FEATURE[name](x, y)
         for name in operations
@@ -151,7 +148,7 @@ class Compare(Layer):
     """Compare two texts' vectors, or two values position by position.
 
     Args:
-        operations: What to put side by side. `dot`, `cosine` and the distances give one feature.
+        operations: The results to concatenate. `dot`, `cosine` and each distance give one feature.
     """
 
     def __init__(
@@ -167,5 +164,5 @@ class Compare(Layer):
         self.operations = operations
 
     def forward(self, first: Value, second: Value) -> Value:
-        (x, y), positions = aligned([first, second])
+        (x, y), positions = broadcast_inputs([first, second])
         return positions.with_values(compare(x, y, self.operations))

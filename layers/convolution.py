@@ -10,12 +10,12 @@ from torch.nn import functional
 from learningmachine.layers.blocks import (
     ActivationName,
     PoolKind,
-    activation_named,
-    batch_normalised,
-    batch_norms,
-    keeps_order,
+    fast_linear,
+    is_monotonic,
+    make_activation,
+    make_batch_norms,
+    masked_batch_norm,
     pool,
-    product,
 )
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Grid, Seq, Vector
@@ -26,15 +26,15 @@ from learningmachine.layers.windows import (
     PerAxis,
     Sliding,
     WindowSize,
-    slid,
-    slidings,
+    sliding_per_axis,
+    windowed_spec,
 )
 from learningmachine.options import PositiveInt, Sizes, as_list
 from learningmachine.registry import LAYERS
 
 
 class Convolution(nn.Module):
-    """One matrix product for all places in the window, then a sum of shifted results.
+    """A 1D convolution, computed as one matrix product and then a sum of shifted results.
 
     At the sizes of text this beats `Conv1d`, and the product is needed once per distinct word.
     """
@@ -46,17 +46,17 @@ class Convolution(nn.Module):
         self.bias: Any = nn.Parameter(torch.zeros(dim)) if bias else 0.0
 
     def forward(self, x: Value) -> Value:
-        products, taps, real, mask = self._terms(x)
-        whole = self.weight.dtype  # a row's gradient has too many terms for shorter numbers
-        return Value(_summed(products.to(whole), taps, real.to(whole)) + self.bias, mask)
+        products, taps, real, mask = self._window_terms(x)
+        dtype = self.weight.dtype  # a row's gradient sums too many terms for half precision
+        return Value(_sum_windows(products.to(dtype), taps, real.to(dtype)) + self.bias, mask)
 
     def maxima(self, x: Value) -> Tensor:
-        """Each feature's maximum over the windows, or 0 for an empty text.
+        """Return each feature's maximum over the windows, or 0 for an empty text.
 
-        Only the best window has a gradient, so autograd is shown that one alone.
+        Only the best window has a gradient, so only that window enters the autograd graph.
         """
-        products, taps, real, mask = self._terms(x)
-        sums = _summed(products.detach(), taps, real) + mask.float().log()[..., None]
+        products, taps, real, mask = self._window_terms(x)
+        sums = _sum_windows(products.detach(), taps, real) + mask.float().log()[..., None]
         if products.requires_grad:
             dim = products.shape[1]
             chosen = sums.max(1).indices[:, None].expand(-1, taps.shape[2], -1)
@@ -67,19 +67,17 @@ class Convolution(nn.Module):
             best = sums.amax(1)
         return torch.where(mask[:, :1], best + self.bias, 0.0)
 
-    def _terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """A table of products; for each window, the rows that it sums and 1 for those that are
-        real; and the mask of the windows.
-        """
+    def _window_terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return a table of products, the rows that each window sums, and masks of both."""
         size, dim, _ = self.weight.shape
         rows, index = x.as_rows()
-        products = product(rows, self.weight.flatten(0, 1)).view(-1, dim)
-        places, real, mask = self.sliding.taps(x.mask)
-        taps = index[:, places] * size + torch.arange(size, device=index.device)
+        products = fast_linear(rows, self.weight.flatten(0, 1)).view(-1, dim)
+        covered, real, mask = self.sliding.taps(x.mask)
+        taps = index[:, covered] * size + torch.arange(size, device=index.device)
         return products, taps, real.to(products.dtype), mask
 
 
-def _summed(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:
+def _sum_windows(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:
     if torch.onnx.is_in_onnx_export():  # ONNX has no bags, and would loop over the tokens
         return (functional.embedding(taps, products) * real[..., None]).sum(2)
     return functional.embedding_bag(
@@ -87,19 +85,19 @@ def _summed(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:
     ).unflatten(0, taps.shape[:2])
 
 
-def pooled(convolution: Any, x: Value, activation: nn.Module, kind: PoolKind) -> Tensor:
-    """Apply a `Convolution`, activate and pool."""
-    if kind == "max" and keeps_order(activation):
+def convolve_and_pool(convolution: Any, x: Value, activation: nn.Module, kind: PoolKind) -> Tensor:
+    """Apply a `Convolution` and an activation, and pool the result over the text."""
+    if kind == "max" and is_monotonic(activation):
         return activation(convolution.maxima(x)) * x.mask[:, :1]
     return pool(convolution(x).mapped(activation), kind)
 
 
 class GridConvolution(nn.Module):
-    """The convolution over pairs of tokens."""
+    """A 2D convolution over pairs of tokens."""
 
-    def __init__(self, width: int, dim: int, along: Sequence[Sliding], bias: bool) -> None:
+    def __init__(self, width: int, dim: int, windows: Sequence[Sliding], bias: bool) -> None:
         super().__init__()
-        self.rows, self.columns = along
+        self.rows, self.columns = windows
         size, stride = (self.rows.size, self.columns.size), (self.rows.stride, self.columns.stride)
         self.convolution = nn.Conv2d(width, dim, size, stride, bias=bias)
 
@@ -115,10 +113,10 @@ class Conv(Layer):
 
     Args:
         dim: Features per position.
-        window: Tokens seen at once. For a grid, this and the next two may be pairs.
+        window: Tokens seen at once. For a grid, `window`, `stride` and `padding` may be pairs.
         stride: Tokens from one window to the next.
         padding: `same` gives a window for each token, and `valid` only those that lie within
-            the text. A number adds so many zero vectors at each end.
+            the text. A number adds that many zero vectors at each end.
         activation: The function applied to the features.
         bias: Whether a learnt constant is added to each feature.
     """
@@ -135,14 +133,14 @@ class Conv(Layer):
         activation: ActivationName | None = "ReLU",
         bias: bool = True,
     ) -> None:
-        along = slidings(x, window, stride, padding)
-        super().__init__(slid(x, along, dim))
+        windows = sliding_per_axis(x, window, stride, padding)
+        super().__init__(windowed_spec(x, windows, dim))
         self.convolution = (
-            GridConvolution(x.width, dim, along, bias)
+            GridConvolution(x.width, dim, windows, bias)
             if isinstance(x, Grid)
-            else Convolution(x.width, dim, along[0], bias)
+            else Convolution(x.width, dim, windows[0], bias)
         )
-        self.activation, self.heavy = activation_named(activation), isinstance(x, Seq)
+        self.activation, self.heavy = make_activation(activation), isinstance(x, Seq)
 
     def forward(self, x: Value) -> Value:
         convolved: Value = self.convolution(x)
@@ -185,14 +183,14 @@ class TextCNN(Layer):
         self.convolutions = nn.ModuleList(
             Convolution(x.width, dim, Sliding(n, stride, padding), bias) for n in sizes
         )
-        self.norms = batch_norms([dim] * len(sizes), batch_norm)
-        self.activation, self.pooling = activation_named(activation), pooling
+        self.norms = make_batch_norms([dim] * len(sizes), batch_norm)
+        self.activation, self.pooling = make_activation(activation), pooling
 
     def forward(self, x: Value) -> Value:
         features = [
-            pool(batch_normalised(convolve(x), norm).mapped(self.activation), self.pooling)
+            pool(masked_batch_norm(convolve(x), norm).mapped(self.activation), self.pooling)
             if isinstance(norm, nn.BatchNorm1d)
-            else pooled(convolve, x, self.activation, self.pooling)
+            else convolve_and_pool(convolve, x, self.activation, self.pooling)
             for convolve, norm in zip(self.convolutions, self.norms, strict=True)
         ]
         return Value(torch.cat(features, -1))

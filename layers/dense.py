@@ -1,4 +1,4 @@
-"""Layers that treat each position alone."""
+"""Position-wise layers, which transform each position independently."""
 
 from itertools import pairwise
 from typing import Literal
@@ -9,9 +9,9 @@ from learningmachine.layers.blocks import (
     ActivationName,
     Dense,
     Drop,
-    activation_named,
-    batch_normalised,
-    batch_norms,
+    make_activation,
+    make_batch_norms,
+    masked_batch_norm,
 )
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.specs import Spec
@@ -28,7 +28,7 @@ class Linear(Layer):
     """A fully connected layer, or a stack of them.
 
     Args:
-        dim: The number of features, or a list of one for each layer of the stack.
+        dim: The number of features, or a list with a number for each layer of the stack.
         activation: The function applied after each layer.
         bias: Whether a learnt constant is added to each feature.
         batch_norm: Normalise as Norm's kind `batch` does, before each activation.
@@ -47,18 +47,18 @@ class Linear(Layer):
         widths = [x.width, *as_list(dim)]
         super().__init__(x.with_width(widths[-1]))
         self.linears = nn.ModuleList(Dense(*pair, bias) for pair in pairwise(widths))
-        self.norms = batch_norms(widths[1:], batch_norm)
-        self.activations = nn.ModuleList(activation_named(activation) for _ in widths[1:])
+        self.norms = make_batch_norms(widths[1:], batch_norm)
+        self.activations = nn.ModuleList(make_activation(activation) for _ in widths[1:])
 
     def forward(self, x: Value) -> Value:
         for linear, norm, function in zip(self.linears, self.norms, self.activations, strict=True):
-            x = batch_normalised(x.mapped(linear), norm).mapped(function)
+            x = masked_batch_norm(x.mapped(linear), norm).mapped(function)
         return x
 
 
 @LAYERS.register("Projection")
 class Projection(Layer):
-    """Give each class or tag of a target a feature, for a later head with `projection: false`."""
+    """Compute a score for each class or tag, for a later head that has `projection: false`."""
 
     def __init__(self, problem: Classification | MultiLabel | Tagging, x: Spec, /) -> None:
         super().__init__(x.with_width(len(problem.labels.names) or 1))
@@ -92,12 +92,12 @@ class Activation(Layer):
     """Apply an activation function.
 
     Args:
-        function: Its name in `torch.nn`.
+        function: The function's name in `torch.nn`.
     """
 
     def __init__(self, x: Spec, /, *, function: ActivationName = "ReLU") -> None:
         super().__init__(x)
-        self.function = activation_named(function)
+        self.function = make_activation(function)
 
     def forward(self, x: Value) -> Value:
         return x.mapped(self.function)
@@ -117,16 +117,16 @@ class Highway(Layer):
     ) -> None:
         super().__init__(x)
         self.linears = nn.ModuleList(Dense(x.width, 2 * x.width) for _ in range(num_layers))
-        self.activation = activation_named(activation)
+        self.activation = make_activation(activation)
 
     def forward(self, x: Value) -> Value:
-        return x.mapped(self._mixed)
+        return x.mapped(self._apply_gates)
 
-    def _mixed(self, values: Tensor) -> Tensor:
+    def _apply_gates(self, values: Tensor) -> Tensor:
         for linear in self.linears:
             transformed, gate = linear(values).chunk(2, -1)
-            kept = gate.sigmoid()
-            values = kept * values + (1 - kept) * self.activation(transformed)
+            carry = gate.sigmoid()
+            values = carry * values + (1 - carry) * self.activation(transformed)
         return values
 
 
@@ -136,7 +136,7 @@ class Norm(Layer):
 
     Args:
         kind: `layer` normalises each position alone. `batch` normalises each feature over the real
-            positions of a training batch, and predicts with the running means of those.
+            positions of a training batch, and predicts with the running statistics.
     """
 
     def __init__(self, x: Spec, /, *, kind: Literal["layer", "batch"] = "layer") -> None:
@@ -146,4 +146,4 @@ class Norm(Layer):
     def forward(self, x: Value) -> Value:
         if isinstance(self.norm, nn.LayerNorm):
             return x.mapped(self.norm)
-        return batch_normalised(x, self.norm)
+        return masked_batch_norm(x, self.norm)

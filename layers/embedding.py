@@ -1,4 +1,4 @@
-"""A vector for each token: looked up, or computed from its spelling."""
+"""Layers that give each token a vector: looked up, or computed from its spelling."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -14,10 +14,10 @@ from learningmachine.layers.blocks import (
     Drop,
     EmbeddingTable,
     WordDropout,
-    activation_named,
-    with_spare_rows,
+    make_activation,
+    pad_rows,
 )
-from learningmachine.layers.convolution import Convolution, pooled
+from learningmachine.layers.convolution import Convolution, convolve_and_pool
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.recurrent import Recurrence
 from learningmachine.layers.specs import Axis, Seq, Text
@@ -26,7 +26,7 @@ from learningmachine.layers.windows import Padding, Sliding
 from learningmachine.options import Count, NonNegativeFloat, PositiveInt, Rate, Sizes, as_list
 from learningmachine.registry import LAYERS
 
-_USUAL_DIM = 100
+_DEFAULT_DIM = 100
 
 
 @LAYERS.register("Embedding")
@@ -37,15 +37,15 @@ class Embedding(Layer):
         dim: Features per token: by default 100, or as many as the `vectors` have.
         form: What is looked up: the word, its lower case, its shape (`Xxx` for London), or its
             first or last three letters.
-        word_dropout: In training, a word seen n times is taken for unknown with probability
+        word_dropout: In training, a word seen n times is replaced by unknown with probability
             `word_dropout / (word_dropout + n)`. This trains the unknown word's vector.
         vectors: A file of GloVe, word2vec (text or `.bin`) or fastText `.vec` vectors to start
             from. It may be a `.gz` or a `.zip`. The saved model does not need it.
         binary: The file is in word2vec's binary format, whatever its name.
         freeze: Keep the file's vectors as they are. Words that it lacks are still learnt.
-        extra_words: Also know the file's first so many words, whether train has them or not.
+        extra_words: Also keep this many of the file's first words, even if training lacks them.
         merges: A file of byte-pair merges. Words are cut by them, and each piece is looked up.
-        max_pieces: With `merges`, cut a text off after so many pieces.
+        max_pieces: With `merges`, cut a text off after this many pieces.
     """
 
     frozen: Tensor | None
@@ -73,17 +73,18 @@ class Embedding(Layer):
             raise UserError("`max_pieces` needs a file of `merges`. Name one.")
         axes = (Axis(f"the pieces of {text.name}", max_pieces),) if merges else text.axes
         words: Words = text.featurizer
-        width = words.width or dim or _USUAL_DIM
+        width = words.width or dim or _DEFAULT_DIM
         if dim and dim != width:
             raise UserError(f"`dim` is {dim}, but the vectors have {width} features. Make it so.")
         super().__init__(Seq(width, axes))
         self._words = words
-        found = words.state.get("found", 0)
-        self.table = EmbeddingTable(len(words.vocabulary) - found * freeze, width)
-        self.register_buffer("frozen", torch.zeros(found, width) if freeze and found else None)
+        pretrained_rows = words.state.get("found", 0)
+        frozen_rows = pretrained_rows if freeze else 0
+        self.table = EmbeddingTable(len(words.vocabulary) - frozen_rows, width)
+        self.register_buffer("frozen", torch.zeros(frozen_rows, width) if frozen_rows else None)
         self.word_dropout = WordDropout([0] * RESERVED + words.counts, word_dropout)
         if words.vectors_found is not None:
-            rows = self.table.weight.data[-found:] if self.frozen is None else self.frozen
+            rows = self.table.weight.data[-pretrained_rows:] if self.frozen is None else self.frozen
             rows.copy_(torch.from_numpy(words.vectors_found))
 
     def named_axes(self) -> NamedAxes:
@@ -91,9 +92,9 @@ class Embedding(Layer):
         return {"table.weight": [names[:learnt]], "frozen": [names[learnt:]]}
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
-        return Value(with_spare_rows(self._vectors(ids)), mask, self.word_dropout(index, ids))
+        return Value(pad_rows(self._look_up(ids)), mask, self.word_dropout(index, ids))
 
-    def _vectors(self, ids: Tensor) -> Tensor:
+    def _look_up(self, ids: Tensor) -> Tensor:
         if self.frozen is None:
             return self.table(ids)
         learnt = self.table.weight.shape[0]
@@ -101,8 +102,8 @@ class Embedding(Layer):
         return torch.where(ids[:, None] < learnt, self.table(ids * (ids < learnt)), frozen)
 
 
-class _Speller(Layer):
-    """Encodes each distinct spelling of a batch once.
+class _CharEncoder(Layer):
+    """The base of the character encoders, which encode each distinct spelling of a batch once.
 
     Args:
         char_dim: Features per character.
@@ -120,7 +121,7 @@ class _Speller(Layer):
         return {"table.weight": [self._alphabet.names]}
 
     def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
-        spellings = with_spare_rows(spellings)
+        spellings = pad_rows(spellings)
         alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))
         characters = Value(alphabet, spellings != PADDING, spellings)
         if self.training and self.drop.p:
@@ -128,16 +129,16 @@ class _Speller(Layer):
         return Value(self.encode(characters), mask, index)
 
     @abstractmethod
-    def encode(self, characters: Value) -> Tensor:
-        """`[words, characters, char_dim]` to `[words, width]`."""
+    def encode(self, chars: Value) -> Tensor:
+        """Encode `[words, characters, char_dim]` characters as `[words, width]` vectors."""
 
 
 @LAYERS.register("CharCNN")
-class CharCNN(_Speller):
+class CharCNN(_CharEncoder):
     """Convolve each token's characters, and keep each feature's maximum.
 
     Args:
-        dim: Features per token, for each window. This and `stride` may list one for each.
+        dim: Features per token, for each window. This and `stride` may be lists, by window.
         window: Characters seen at once, or a list of such sizes.
         stride: Characters from one window to the next.
         padding: As for Conv.
@@ -170,16 +171,15 @@ class CharCNN(_Speller):
             Convolution(char_dim, width, Sliding(size, step, padding))
             for width, size, step in zip(dims, sizes, strides, strict=True)
         )
-        self.activation = activation_named(activation)
+        self.activation = make_activation(activation)
 
-    def encode(self, characters: Value) -> Tensor:
-        return torch.cat(
-            [pooled(c, characters, self.activation, "max") for c in self.convolutions], -1
-        )
+    def encode(self, chars: Value) -> Tensor:
+        maxima = [convolve_and_pool(c, chars, self.activation, "max") for c in self.convolutions]
+        return torch.cat(maxima, -1)
 
 
 @LAYERS.register("CharLSTM")
-class CharLSTM(_Speller):
+class CharLSTM(_CharEncoder):
     """Read each token's characters with an LSTM, and keep its final states.
 
     Args:
@@ -198,8 +198,8 @@ class CharLSTM(_Speller):
         max_characters: PositiveInt = 20,
         dropout: Rate = 0.0,
     ) -> None:
-        super().__init__(text, hidden_dim * (1 + bidirectional), char_dim, dropout)
+        super().__init__(text, 2 * hidden_dim if bidirectional else hidden_dim, char_dim, dropout)
         self.recurrence = Recurrence(char_dim, hidden_dim, bidirectional=bidirectional)
 
-    def encode(self, characters: Value) -> Tensor:
-        return self.recurrence.final(self.recurrence(characters))
+    def encode(self, chars: Value) -> Tensor:
+        return self.recurrence.final_states(self.recurrence(chars))

@@ -18,7 +18,7 @@ from learningmachine.registry import LAYERS
 _INITIAL_BOUND = 0.01  # small, so that a rare n-gram adds next to no noise
 
 
-def _require_some(words: ShortSizes, characters: ShortSizes) -> None:
+def _require_ngram_sizes(words: ShortSizes, characters: ShortSizes) -> None:
     if not words and not characters:
         raise UserError("`words` and `characters` are both empty. Give one a size, as in [1, 2].")
 
@@ -52,7 +52,7 @@ class NGramBag(Layer):
         dropout: Rate = 0.3,
     ) -> None:
         super().__init__(Vector(dim))
-        _require_some(words, characters)
+        _require_ngram_sizes(words, characters)
         self._ngrams: NGrams = text.featurizer
         self.table = EmbeddingTable(self._ngrams.size, dim, _INITIAL_BOUND)
         self.drop = Drop(dropout)
@@ -61,17 +61,14 @@ class NGramBag(Layer):
         return {"table.weight": [self._ngrams.names]}
 
     def forward(self, ids: Tensor, index: Tensor, weights: Tensor, offsets: Tensor) -> Value:
-        vectors, weights = self.table(ids), self.drop(weights)
-        return Value(
-            functional.embedding_bag(
-                index, vectors, offsets, mode="sum", per_sample_weights=weights
-            )
-        )
+        rows, weights = self.table(ids), self.drop(weights)
+        bag = functional.embedding_bag(index, rows, offsets, mode="sum", per_sample_weights=weights)
+        return Value(bag)
 
 
 @LAYERS.register("TfIdf")
 class TfIdf(Layer):
-    """Give a text's n-grams as sparse features, weighted by TF-IDF: those of a linear model.
+    """Give a text's n-grams as sparse TF-IDF features, as a linear model takes them.
 
     A word that has no feature is given as its character n-grams. Under
     `training.solver`, every other word's weight is learnt through them too. Given two texts, it
@@ -96,23 +93,23 @@ class TfIdf(Layer):
         max_ngrams: PositiveInt = 100_000,
     ) -> None:
         super().__init__(Vector(text.featurizer.size))
-        _require_some(words, characters)
+        _require_ngram_sizes(words, characters)
 
     def forward(self, ids: Tensor, weights: Tensor, offsets: Tensor) -> Value:
         counts = offsets[1:] - offsets[:-1]
         slots = torch.arange(counts.max().clamp(min=1), device=ids.device)  # type: ignore[call-overload]
         # The padding reads a last entry that weighs nothing.
-        places = torch.where(slots < counts[:, None], offsets[:-1, None] + slots, offsets[-1])
-        ids, weights = (functional.pad(own, (0, 1))[places] for own in (ids, weights))
+        entries = torch.where(slots < counts[:, None], offsets[:-1, None] + slots, offsets[-1])
+        ids, weights = (functional.pad(flat, (0, 1))[entries] for flat in (ids, weights))
         return Sparse.of(ids, weights, self.output.width)
 
 
 @LAYERS.register("Overlap")
 class Overlap(Layer):
-    """Measure how far two texts share their n-grams, also those that training never saw.
+    """Measure how many n-grams two texts share, including n-grams that training never saw.
 
-    For each size it gives the TF-IDF cosine, each text's share that the other has, and the Jaccard
-    index. The texts' lengths follow.
+    For each size it gives the TF-IDF cosine, the share of each text that the other contains, and
+    the Jaccard index. The texts' lengths follow.
 
     Args:
         words: The sizes of the word n-grams.
@@ -128,7 +125,7 @@ class Overlap(Layer):
         words: ShortSizes = (1, 2, 3),
         characters: ShortSizes = (2, 3, 4, 5),
     ) -> None:
-        _require_some(words, characters)
+        _require_ngram_sizes(words, characters)
         super().__init__(Vector(text.featurizer.size))
 
     def forward(self, features: Tensor) -> Value:
@@ -137,7 +134,7 @@ class Overlap(Layer):
 
 @LAYERS.register("WordMatch")
 class WordMatch(Layer):
-    """Tell each token of the first text whether the second has it, also if training never saw it.
+    """Mark whether each token of the first text occurs in the second, even if it is unknown.
 
     The features say whether the word, its lower case and its stem occur there, how rare it is, and
     how many of the second text's rare words stand before it, after it and in its sentence.
@@ -169,13 +166,13 @@ class Categories(Layer):
     ) -> None:
         ids: CategoryIds = first.featurizer
         super().__init__(Vector(dim * ids.columns))
-        self._known = ids.vocabularies
+        self._vocabularies = ids.vocabularies
         counts = [[0] * RESERVED + list(column.values()) for column in ids.state["counts"]]
         self.tables = nn.ModuleList(EmbeddingTable(len(column), dim) for column in counts)
         self.dropouts = nn.ModuleList(WordDropout(column, value_dropout) for column in counts)
 
     def named_axes(self) -> NamedAxes:
-        return {f"tables.{n}.weight": [known.names] for n, known in enumerate(self._known)}
+        return {f"tables.{n}.weight": [vocab.names] for n, vocab in enumerate(self._vocabularies)}
 
     def forward(self, ids: Tensor) -> Value:
         columns = zip(self.tables, self.dropouts, ids.unbind(1), strict=True)
@@ -186,23 +183,23 @@ class Categories(Layer):
 class OneHot(Layer):
     """Give a sparse feature for each value of each category input: 1 where a row has it."""
 
-    firsts: Tensor
+    offsets: Tensor
 
     def __init__(self, first: Category, /, *others: Category) -> None:
         ids: CategoryIds = first.featurizer
         super().__init__(Vector(ids.size))
-        self.register_buffer("firsts", torch.tensor(ids.firsts), persistent=False)
+        self.register_buffer("offsets", torch.tensor(ids.firsts), persistent=False)
 
     def forward(self, ids: Tensor) -> Value:
-        return Sparse.of(ids + self.firsts, torch.ones_like(ids).float(), self.output.width)
+        return Sparse.of(ids + self.offsets, torch.ones_like(ids).float(), self.output.width)
 
 
 @LAYERS.register("Numbers")
 class Numbers(Layer):
-    """Give each number input in units of its spread, and whether it is missing.
+    """Give each number input in units of its spread, with a flag for whether it is missing.
 
     Args:
-        dim: Further features that are learnt from those, so that an effect need not be linear.
+        dim: How many further features are learnt from the numbers, for effects that are not linear.
     """
 
     def __init__(self, first: Number, /, *others: Number, dim: Count = 16) -> None:

@@ -11,7 +11,7 @@ from learningmachine.layers.combining import Operations, common_spec, compare, c
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Grid, Seq
 from learningmachine.layers.value import Value
-from learningmachine.layers.windows import larger
+from learningmachine.layers.windows import traceable_max
 from learningmachine.registry import LAYERS
 
 _MARKED = " and its boundaries"
@@ -24,7 +24,7 @@ class Interaction(Layer):
     For a bilinear score, put a Linear with no bias or activation after the first input.
 
     Args:
-        operations: What to put side by side for each pair, as in Compare.
+        operations: The results to concatenate for each pair, as in Compare.
     """
 
     def __init__(self, first: Seq, second: Seq, /, *, operations: Operations = ("dot",)) -> None:
@@ -32,12 +32,13 @@ class Interaction(Layer):
         self.operations = operations
 
     def forward(self, first: Value, second: Value) -> Value:
-        parts = [_pairwise(first.values, second.values, name) for name in self.operations]
+        parts = [_compare_all_pairs(first.values, second.values, name) for name in self.operations]
         return Value(torch.cat(parts, -1), first.mask[:, :, None] & second.mask[:, None])
 
 
-def _pairwise(x: Tensor, y: Tensor, operation: str) -> Tensor:
-    if operation in ("dot", "cosine") and x.shape[-1] == y.shape[-1]:  # with no vector per pair
+def _compare_all_pairs(x: Tensor, y: Tensor, operation: str) -> Tensor:
+    if operation in ("dot", "cosine") and x.shape[-1] == y.shape[-1]:
+        # A matrix product avoids building a vector for each pair.
         if operation == "cosine":
             x, y = functional.normalize(x, dim=-1), functional.normalize(y, dim=-1)
         return (x @ y.transpose(-1, -2))[..., None]
@@ -47,7 +48,7 @@ def _pairwise(x: Tensor, y: Tensor, operation: str) -> Tensor:
 
 @LAYERS.register("MatrixProduct")
 class MatrixProduct(Layer):
-    """Sum the second input's tokens, with the weights that the first input gives them.
+    """Sum the second input's tokens, weighted by the first input.
 
     A grid of one feature gives a sum for each token of its first text. A sequence gives a sum for
     each of its features.
@@ -75,9 +76,8 @@ class MatrixProduct(Layer):
     def forward(self, weights: Value, x: Value) -> Value:
         if self.by_features:
             missing = weights.values.shape[2] - x.mask.shape[1]
-            return weights.with_values(
-                weights.values @ functional.pad(x.filled(), (0, 0, 0, missing))
-            )
+            padded = functional.pad(x.filled(), (0, 0, 0, missing))
+            return weights.with_values(weights.values @ padded)
         if weights.mask.dim() == 3:
             return Value(weights.filled()[..., 0] @ x.values, weights.mask.any(2))
         sums = weights.filled().transpose(-1, -2) @ x.values
@@ -86,7 +86,7 @@ class MatrixProduct(Layer):
 
 @LAYERS.register("Boundaries")
 class Boundaries(Layer):
-    """Put a learnt vector before a text, and another after it.
+    """Put a learnt start vector before a text, and a learnt end vector after it.
 
     Args:
         action: `remove` takes the first and last position off again, as a tagger needs.
@@ -108,11 +108,11 @@ class Boundaries(Layer):
         rows, index = x.as_rows()
         lengths, time = x.mask.sum(1, keepdim=True), x.mask.shape[1]
         if self.vectors is None:
-            places = torch.arange(larger(time - 2, 1), device=index.device)
-            return Value(rows, places < lengths - 2, index[:, (places + 1).clamp(max=time - 1)])
-        places = torch.arange(time + 2, device=index.device)
-        index = functional.pad(index + 2, (1, 1)).masked_fill(places == lengths + 1, 1)
-        return Value(torch.cat([self.vectors.to(rows.dtype), rows]), places < lengths + 2, index)
+            steps = torch.arange(traceable_max(time - 2, 1), device=index.device)
+            return Value(rows, steps < lengths - 2, index[:, (steps + 1).clamp(max=time - 1)])
+        steps = torch.arange(time + 2, device=index.device)
+        index = functional.pad(index + 2, (1, 1)).masked_fill(steps == lengths + 1, 1)
+        return Value(torch.cat([self.vectors.to(rows.dtype), rows]), steps < lengths + 2, index)
 
 
 @LAYERS.register("Align")

@@ -1,4 +1,4 @@
-"""The base of every layer."""
+"""The base classes of layers and heads."""
 
 from collections.abc import Hashable, Sequence
 
@@ -10,23 +10,24 @@ NamedAxes = dict[str, list[Sequence[Hashable]]]
 
 
 class Component(nn.Module):
-    """A layer or a head."""
+    """The base of layers and heads, with the hooks that training calls on both."""
 
     def initialize(self) -> None:
-        """Fetch the weights that training starts from. A stored model has no need of them."""
+        """Load any pretrained weights before training. A stored model skips this."""
 
     def prepare_to_train(self) -> None:
-        """Change what only training needs, now that the starting weights are in place."""
+        """Make the changes that only training needs, once the starting weights are loaded."""
 
     def named_axes(self) -> NamedAxes:
-        """For each tensor that is sized by the data: the word or label of each place on its first
-        axes. By these, weights find their places in a model of other data.
+        """Return the words or labels along the first axes of each tensor that the data sizes.
+
+        These names let weights be transferred to a model that was built for other data.
         """
         return {}
 
 
 class Layer(Component):
-    """A node of the graph.
+    """A node of the network's graph.
 
     The constructor's positional parameters are the specs of the layer's inputs, and their
     annotations say which kinds it accepts. Keyword-only parameters are its options, which the
@@ -35,13 +36,12 @@ class Layer(Component):
     """
 
     constant = False
-    """Whether it reads data and never changes, so that its output can be computed once. Its
-    featurizer must give a `mask` of the output's places."""
+    """Whether the layer reads data and never changes, so that its output can be computed once.
+    Its featurizer must give a `mask` of the output's positions."""
 
     heavy = False
-    """Whether its time goes into large matrix products of few sizes. A CPU does just those faster
-    in bfloat16.
-    """
+    """Whether the layer's time goes into large matrix products of few sizes. Only such layers run
+    faster on a CPU in bfloat16."""
 
     def __init__(self, output: Spec) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Layers that reduce positions."""
+"""Pooling layers, which reduce many positions to fewer, or to one vector."""
 
 import math
 from typing import Annotated, Literal
@@ -8,12 +8,12 @@ from torch import nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, quoted
-from learningmachine.layers.attention import attention
+from learningmachine.layers.attention import masked_softmax
 from learningmachine.layers.blocks import Dense, PoolKind, pool, pool_all, pool_axis
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Grid, Seq, Spec, Vector
 from learningmachine.layers.value import Value
-from learningmachine.layers.windows import Paddings, PerAxis, slid, slidings
+from learningmachine.layers.windows import Paddings, PerAxis, sliding_per_axis, windowed_spec
 from learningmachine.options import Count, PositiveInt, Rule
 from learningmachine.registry import LAYERS
 
@@ -24,8 +24,8 @@ class Pool(Layer):
 
     Args:
         kind: How each feature is reduced.
-        over: In place of all `tokens`: a grid's `first` or `second` text, which leaves a vector
-            for each token of the other, or the `features`, which leaves one at each position.
+        over: What is pooled: all `tokens`; a grid's `first` or `second` text, which leaves a vector
+            for each token of the other text; or the `features`, which leaves one per position.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Pool(Layer):
         if over in ("first", "second"):
             if not isinstance(x, Grid):
                 raise UserError(f"`over: {over}` needs a grid, but its input is a text. Remove it.")
-            output = Seq(x.width, (x.axes[over == "first"],))
+            output = Seq(x.width, (x.axes[1 if over == "first" else 0],))
         super().__init__(output)
         self.kind, self.over = kind, over
 
@@ -59,7 +59,7 @@ class SlidingPool(Layer):
 
     Args:
         kind: How each feature is reduced.
-        window: Tokens pooled at once. For a grid, this and the next two may be pairs.
+        window: Tokens pooled at once. For a grid, `window`, `stride` and `padding` may be pairs.
         stride: Tokens from one window to the next.
         padding: As for Conv, but what lies outside the text does not count.
     """
@@ -74,12 +74,12 @@ class SlidingPool(Layer):
         stride: PerAxis = 2,
         padding: Paddings = "same",
     ) -> None:
-        along = slidings(x, window, stride, padding)
-        super().__init__(slid(x, along, x.width))
-        self.along, self.kind = along, kind
+        windows = sliding_per_axis(x, window, stride, padding)
+        super().__init__(windowed_spec(x, windows, x.width))
+        self.windows, self.kind = windows, kind
 
     def forward(self, x: Value) -> Value:
-        for axis, sliding in enumerate(self.along, 1):
+        for axis, sliding in enumerate(self.windows, 1):
             pooled = pool(sliding.slide(x, axis), self.kind, x.mask.dim())
             x = Value(pooled, sliding.mask(x.mask, axis))
         return x
@@ -109,10 +109,9 @@ class DynamicPool(Layer):
         for axis in range(1, x.mask.dim()):
             # A token belongs to each part that it reaches into, so a short text fills them all.
             ends, length = x.mask.long().cumsum(axis) * self.parts, x.mask.sum(axis, keepdim=True)
+            starts = ends - self.parts
             parts = [
-                Value(
-                    x.values, x.mask & (ends > n * length) & (ends - self.parts < (n + 1) * length)
-                )
+                Value(x.values, x.mask & (ends > n * length) & (starts < (n + 1) * length))
                 for n in range(self.parts)
             ]
             x = Value(
@@ -139,7 +138,7 @@ class AttentionPool(Layer):
         self.score = nn.Sequential(*hidden, Dense(hidden_dim or x.width, 1, bias=False))
 
     def forward(self, x: Value) -> Value:
-        weights = attention(x.mapped(self.score).values[..., 0], x.mask)
+        weights = masked_softmax(x.mapped(self.score).values[..., 0], x.mask)
         weighted = x.values * weights[..., None]
         return x.with_values(weighted) if self.output.axes else Value(weighted.sum(1))
 
@@ -154,7 +153,7 @@ class Flatten(Layer):
 
     def __init__(self, x: Seq | Grid, /, *, over: Literal["tokens", "second"] = "tokens") -> None:
         kept = x.axes[:-1] if over == "second" else ()
-        limits = list(map(_limit, x.axes[len(kept) :]))
+        limits = list(map(_required_limit, x.axes[len(kept) :]))
         super().__init__(Spec.over(kept, x.width * math.prod(limits)))
         self.limits = limits
 
@@ -166,7 +165,7 @@ class Flatten(Layer):
         return Value(flat, x.mask.any(2) if self.output.axes else None)
 
 
-def _limit(axis: Axis) -> int:
+def _required_limit(axis: Axis) -> int:
     if not axis.limit:
         raise UserError(
             f"it needs to know how long {quoted(axis.name)} can be."

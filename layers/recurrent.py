@@ -1,4 +1,4 @@
-"""LSTMs, GRUs and their kin."""
+"""Recurrent layers: LSTM, GRU and QRNN."""
 
 from typing import Literal
 
@@ -26,7 +26,7 @@ class QuasiRecurrent(nn.Module):
         self.gates = Dense(window * width, 3 * hidden_dim)
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Take and give `[time, batch, width]`, as torch's recurrent modules do."""
+        """Return the `[time, batch, width]` outputs and the last cell, as torch's RNNs do."""
         time = values.shape[0]
         earlier = [
             functional.pad(values, (0, 0, 0, 0, lag, 0))[:time] for lag in range(self.window)
@@ -61,31 +61,32 @@ class Recurrence(nn.Module):
         zoneout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.hidden_dim, self.width = hidden_dim, hidden_dim * (1 + bidirectional)
+        self.hidden_dim, self.width = hidden_dim, 2 * hidden_dim if bidirectional else hidden_dim
 
-        def one_way(reads: int) -> nn.Module:
+        def make_rnn(input_dim: int) -> nn.Module:
             if cell == "QRNN":
-                return QuasiRecurrent(reads, hidden_dim, window, zoneout)
-            return nn.LSTM(reads, hidden_dim) if cell == "LSTM" else nn.GRU(reads, hidden_dim)
+                return QuasiRecurrent(input_dim, hidden_dim, window, zoneout)
+            rnn = nn.LSTM if cell == "LSTM" else nn.GRU
+            return rnn(input_dim, hidden_dim)
 
         widths = [width] + [self.width] * (num_layers - 1)
-        self.forwards = nn.ModuleList(map(one_way, widths))
-        self.backwards = nn.ModuleList(map(one_way, widths if bidirectional else []))
+        self.forwards = nn.ModuleList(map(make_rnn, widths))
+        self.backwards = nn.ModuleList(map(make_rnn, widths if bidirectional else []))
         self.drop = Drop(dropout)
 
     def forward(self, x: Value) -> Value:
-        device, kind = x.stored.device, x.stored.device.type
-        if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
-            return self._read(x)
-        asks_for_bfloat16 = torch.get_autocast_dtype(kind) == torch.bfloat16
-        if kind == "cpu" and asks_for_bfloat16 and has_bfloat16(device):
-            return self._read(x)
+        device, device_type = x.stored.device, x.stored.device.type
+        if device_type not in ("cpu", "cuda") or not torch.is_autocast_enabled(device_type):
+            return self._run_stack(x)
+        asks_for_bfloat16 = torch.get_autocast_dtype(device_type) == torch.bfloat16
+        if device_type == "cpu" and asks_for_bfloat16 and has_bfloat16(device):
+            return self._run_stack(x)
         # Autocast may give cuDNN float16 whatever was asked for, and no loss scaling with it. On a
         # CPU it picks oneDNN's LSTM, which fails in a type that the processor lacks.
-        with torch.autocast(kind, enabled=False):
-            return self._read(x.mapped(Tensor.float))
+        with torch.autocast(device_type, enabled=False):
+            return self._run_stack(x.mapped(Tensor.float))
 
-    def _read(self, x: Value) -> Value:
+    def _run_stack(self, x: Value) -> Value:
         mask = x.mask
         steps = torch.arange(mask.shape[1], device=mask.device)
         mirrored = torch.where(mask, mask.sum(1, keepdim=True) - 1 - steps, steps)
@@ -100,8 +101,8 @@ class Recurrence(nn.Module):
             x = x.with_values(torch.cat(states, -1))
         return x
 
-    def final(self, states: Value) -> Tensor:
-        """Each direction's state when it has read the whole row."""
+    def final_states(self, states: Value) -> Tensor:
+        """Return each direction's state after it has read the whole row."""
         last, first = pool(states, "last"), pool(states, "first")
         return torch.cat([last[:, : self.hidden_dim], first[:, self.hidden_dim :]], -1)
 
@@ -111,7 +112,7 @@ class Recurrent(Layer):
     """Read the tokens in order, and by default also backwards.
 
     Args:
-        kind: The recurrence.
+        kind: The type of recurrent cell.
         hidden_dim: Features per direction.
         bidirectional: Whether to read backwards too.
         num_layers: How many layers are stacked.
@@ -137,7 +138,7 @@ class Recurrent(Layer):
     ) -> None:
         if kind != "QRNN" and (window > 1 or zoneout):
             raise UserError("`window` and `zoneout` need `kind: QRNN`. Add it, or remove them.")
-        width = hidden_dim * (1 + bidirectional)
+        width = 2 * hidden_dim if bidirectional else hidden_dim
         super().__init__(x.with_width(width) if output == "tokens" else Vector(width))
         self.heavy = kind == "LSTM"
         self.recurrence = Recurrence(
@@ -153,12 +154,12 @@ class Recurrent(Layer):
 
     def forward(self, x: Value) -> Value:
         states: Value = self.recurrence(x)
-        return states if self.output.axes else Value(self.recurrence.final(states))
+        return states if self.output.axes else Value(self.recurrence.final_states(states))
 
 
 @LAYERS.register("BiLSTM")
 class BiLSTM(Recurrent):
-    """Read the tokens both ways with an LSTM: `Recurrent` in its commonest form."""
+    """Read the tokens in both directions with an LSTM. This is short for `Recurrent`."""
 
     def __init__(
         self,

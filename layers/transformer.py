@@ -6,8 +6,8 @@ from typing import Literal
 from torch import Tensor, nn
 
 from learningmachine.layers import attention
-from learningmachine.layers.blocks import ActivationName, Drop, activation_named
-from learningmachine.layers.combining import projection
+from learningmachine.layers.blocks import ActivationName, Drop, make_activation
+from learningmachine.layers.combining import project_width
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
@@ -15,7 +15,9 @@ from learningmachine.options import Depth, PositiveInt, Rate
 from learningmachine.registry import LAYERS
 
 
-class _Block(nn.Module):
+class _EncoderBlock(nn.Module):
+    """A transformer block: self-attention, and then a feed-forward part."""
+
     def __init__(
         self, attend: attention.MultiHead, feed: nn.Module, dropout: float, norm_first: bool
     ) -> None:
@@ -38,17 +40,17 @@ class Transformer(Layer):
     """Let each token attend to the others, in a stack of transformer blocks.
 
     Args:
-        dim: Features per token, if the input's are to be mapped to another number.
+        dim: Features per token, if the input is to be projected to another width.
         num_layers: How many blocks are stacked.
         num_heads: Attention heads. Their number must divide the features.
         hidden_dim: The features within a block's feed-forward part. By default, 4 times `dim`.
-        activation: The function within that part.
+        activation: The activation function of the feed-forward part.
         dropout: The share of each part's output that training drops.
         attention_dropout: The share of the attention weights that training drops.
         norm: Whether layer normalisation comes `before` each part, or `after` its sum.
-        positions: Whether to add sinusoids that tell the positions apart.
-        causal: A token sees no later one.
-        scale_scores: Divide scores by the root of a head's features.
+        positions: Whether to add sinusoidal position encodings.
+        causal: Keep each token from attending to later tokens.
+        scale_scores: Divide scores by the square root of the number of features per head.
     """
 
     def __init__(
@@ -70,15 +72,13 @@ class Transformer(Layer):
     ) -> None:
         width = dim or x.width
         super().__init__(x.with_width(width))
-        self.projection, self.causal = projection(x.width, width), causal
+        self.projection, self.causal = project_width(x.width, width), causal
         # Without this, the sinusoids would drown vectors of length 1.
         self.before_positions = nn.LayerNorm(width) if positions else None
         self.blocks = nn.ModuleList(
-            _Block(
+            _EncoderBlock(
                 attention.MultiHead(width, num_heads, attention_dropout, scale_scores),
-                attention.feed_forward(
-                    width, hidden_dim or 4 * width, activation_named(activation)
-                ),
+                attention.feed_forward(width, hidden_dim or 4 * width, make_activation(activation)),
                 dropout,
                 norm_first=norm == "before",
             )
@@ -90,9 +90,9 @@ class Transformer(Layer):
         values, time = x.mapped(self.projection).values, x.mask.shape[1]
         if self.before_positions:
             values = self.before_positions(values) + attention.sinusoids(0, time, values)
-        allowed = attention.with_first(x.mask)[:, None]
+        allowed = attention.unmask_first_position(x.mask)[:, None]
         if self.causal:
-            allowed = allowed & attention.causal(time, time, values.device)
+            allowed = allowed & attention.causal_mask(time, time, values.device)
         for block in self.blocks:
             values = block(values, allowed)
         return x.with_values(self.last_norm(values))

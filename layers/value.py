@@ -1,4 +1,4 @@
-"""What layers pass to each other."""
+"""The values that layers pass to each other: features and their padding mask."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,17 +29,17 @@ class Value:
 
     @property
     def mask(self) -> Tensor:
-        """True at real positions."""
+        """The mask that is true at real positions and false at padding."""
         if self.padding_mask is None:
             return torch.ones_like(self.stored[:, 0], dtype=torch.bool)
         return self.padding_mask
 
     def filled(self, padding: float = 0.0) -> Tensor:
-        """The features, with a constant at the padding."""
+        """Return the features, with a constant at the padding."""
         return torch.where(self.mask[..., None], self.values, padding)
 
     def with_values(self, values: Tensor) -> "Value":
-        """Other features at the same positions."""
+        """Return a value with other features at the same positions."""
         return Value(values, self.padding_mask)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Value":
@@ -47,22 +47,22 @@ class Value:
         return Value(function(self.stored), self.padding_mask, self.index)
 
     def as_rows(self) -> tuple[Tensor, Tensor]:
-        """A `[rows, width]` table, and each position's index into it."""
+        """Return a `[rows, width]` table of the features, and each position's row in it."""
         if self.index is not None:
             return self.stored, self.index
         rows = self.stored.flatten(0, -2)
         return rows, torch.arange(rows.shape[0], device=rows.device).view(self.mask.shape)
 
-    def through(self, linear: nn.Module) -> Tensor:
-        """The features under a linear map, or under `nn.Identity`."""
+    def apply_linear(self, linear: nn.Module) -> Tensor:
+        """Return the features after a linear layer, or after `nn.Identity`."""
         return linear(self.values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sparse(Value):
-    """A vector of few features that are not 0: `stored` holds those, and `ids` says which they are.
+    """A sparse vector: `stored` holds the non-zero features, and `ids` holds their indices.
 
-    Concat keeps it so, and a head reads it so. Any other layer gets the whole of it.
+    Concat and the heads work on the sparse form. Any other layer gets the dense vector.
     """
 
     ids: Tensor
@@ -70,17 +70,18 @@ class Sparse(Value):
 
     @staticmethod
     def of(ids: Tensor, weights: Tensor, width: int) -> "Sparse":
-        """From two `[batch, entries]` tensors."""
+        """Build a sparse vector from `[batch, entries]` indices and weights."""
         return Sparse(weights, ids=ids, width=width)
 
     @staticmethod
-    def joined(vectors: Sequence[Value], widths: Sequence[int]) -> "Sparse":
-        """Vectors side by side, of which some may be dense."""
-        ids = [
-            first
-            + (x.ids if isinstance(x, Sparse) else torch.ones_like(x.stored).long().cumsum(1) - 1)
-            for x, first in zip(vectors, accumulate(widths, initial=0), strict=False)
-        ]
+    def concat(vectors: Sequence[Value], widths: Sequence[int]) -> "Sparse":
+        """Concatenate sparse and dense vectors into one sparse vector."""
+        ids = []
+        for x, offset in zip(vectors, accumulate(widths, initial=0), strict=False):
+            if isinstance(x, Sparse):
+                ids.append(offset + x.ids)
+            else:
+                ids.append(offset + (torch.ones_like(x.stored).long().cumsum(1) - 1))
         return Sparse.of(torch.cat(ids, 1), torch.cat([x.stored for x in vectors], 1), sum(widths))
 
     @property
@@ -94,7 +95,7 @@ class Sparse(Value):
     def as_rows(self) -> tuple[Tensor, Tensor]:
         return Value(self.values).as_rows()
 
-    def through(self, linear: nn.Module) -> Tensor:
+    def apply_linear(self, linear: nn.Module) -> Tensor:
         if not isinstance(linear, nn.Linear):
-            return super().through(linear)
+            return super().apply_linear(linear)
         return (linear.weight.T[self.ids] * self.stored[..., None]).sum(1) + linear.bias

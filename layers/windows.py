@@ -1,4 +1,4 @@
-"""Windows that slide along a text."""
+"""Sliding windows over a text or a grid, for convolutions and pooling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ WindowSize = Annotated[PositiveInt, Rule(maximum=1000)]
 PerAxis = WindowSize | tuple[WindowSize, WindowSize]
 
 
-def larger(a: int, b: int) -> int:
-    """`max` of sizes, in a form that an exported graph computes anew for each batch."""
+def traceable_max(a: int, b: int) -> int:
+    """Return the larger of two sizes, in a form that an exported graph recomputes per batch."""
     return (a + b + abs(a - b)) // 2
 
 
 @dataclass(frozen=True)
 class Sliding:
-    """Where windows stand. A text that is shorter than a window still gets one."""
+    """A sliding window along one axis. A text that is shorter than the window still gets one."""
 
     size: int
     stride: int = 1
@@ -39,7 +39,7 @@ class Sliding:
         return (0, 0) if self.padding == "valid" else (self.padding, self.padding)
 
     def axis(self, axis: Axis) -> Axis:
-        """The axis of the windows, which is the text's own if there is one for each token."""
+        """Return the axis of the windows, which is the input's axis if each token gets a window."""
         lost = self.size - 1 - sum(self.margins)
         if self.stride == 1 and not lost:
             return axis
@@ -47,20 +47,20 @@ class Sliding:
         return Axis(f"{axis.name} (less {lost}, in steps of {self.stride})", limit)
 
     def count(self, lengths: Tensor) -> Tensor:
-        """The number of windows over texts of these lengths."""
+        """Return the number of windows over texts of these lengths."""
         spare = (lengths + sum(self.margins) - self.size).clamp(min=0)
         return (spare // self.stride + 1) * (lengths > 0)
 
     def pads(self, time: int) -> tuple[int, int]:
-        """The zeros that an axis needs before and after it."""
+        """Return how many zeros an axis of length `time` needs before and after it."""
         before, after = self.margins
-        return before, larger(after, self.size - time - before)
+        return before, traceable_max(after, self.size - time - before)
 
     def slide(self, x: Value, axis: int) -> Value:
-        """Put the windows along an axis, and their places along a new one before the features."""
+        """Unfold an axis into windows, whose contents lie on a new axis before the features."""
         time, windows = x.mask.shape[axis], self.mask(x.mask, axis)
-        places = self._places(windows.shape[axis], windows.device)
-        index, inside = places.clamp(0, time - 1), (places >= 0) & (places < time)
+        covered = self._covered_positions(windows.shape[axis], windows.device)
+        index, inside = covered.clamp(0, time - 1), (covered >= 0) & (covered < time)
         values, real = x.values.transpose(axis, 1), x.mask.transpose(axis, 1)
         values, real = values[:, index], real[:, index]  # [batch, windows, size, other axes]
         if x.mask.dim() == 3:
@@ -70,7 +70,7 @@ class Sliding:
         return Value(values.transpose(axis, 1), real)
 
     def mask(self, mask: Tensor, axis: int) -> Tensor:
-        """Which windows along an axis are real."""
+        """Return the mask of the real windows along an axis."""
         if self.stride == 1 and self.padding == "same":
             return mask
         time = mask.shape[axis]
@@ -79,21 +79,22 @@ class Sliding:
         return (windows < self.count(mask.sum(axis))[..., None]).transpose(axis, mask.dim() - 1)
 
     def taps(self, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For `[batch, time]` positions: the `[windows, size]` positions that windows cover,
-        whether each is real in each row, and the mask of the windows.
+        """Return the positions that the windows cover, their mask, and the mask of the windows.
+
+        The shapes are `[windows, size]`, `[batch, windows, size]` and `[batch, windows]`.
         """
         windows = self.mask(mask, 1)
-        places = self._places(windows.shape[1], mask.device)
-        real = (places >= 0) & (places < mask.sum(1)[:, None, None])
-        return places.clamp(0, mask.shape[1] - 1), real, windows
+        covered = self._covered_positions(windows.shape[1], mask.device)
+        real = (covered >= 0) & (covered < mask.sum(1)[:, None, None])
+        return covered.clamp(0, mask.shape[1] - 1), real, windows
 
-    def _places(self, count: int, device: torch.device) -> Tensor:
+    def _covered_positions(self, count: int, device: torch.device) -> Tensor:
         offsets = torch.arange(-self.margins[0], self.size - self.margins[0], device=device)
         return torch.arange(count, device=device)[:, None] * self.stride + offsets
 
 
-def slidings(x: Spec, window: PerAxis, stride: PerAxis, padding: Paddings) -> list[Sliding]:
-    """The windows along each axis, from options that give one value for all or one for each."""
+def sliding_per_axis(x: Spec, window: PerAxis, stride: PerAxis, padding: Paddings) -> list[Sliding]:
+    """Return the window for each axis. An option gives one value for all axes, or one for each."""
     options = [
         o if isinstance(o, list | tuple) else [o] * len(x.axes) for o in (window, stride, padding)
     ]
@@ -102,6 +103,6 @@ def slidings(x: Spec, window: PerAxis, stride: PerAxis, padding: Paddings) -> li
     return list(map(Sliding, *options))
 
 
-def slid(x: Spec, along: Sequence[Sliding], width: int) -> Spec:
-    """The spec of a value for each window."""
-    return Spec.over(tuple(map(Sliding.axis, along, x.axes)), width)
+def windowed_spec(x: Spec, windows: Sequence[Sliding], width: int) -> Spec:
+    """Return the spec of an output that has `width` features for each window."""
+    return Spec.over(tuple(map(Sliding.axis, windows, x.axes)), width)

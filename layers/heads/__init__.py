@@ -1,1 +1,1 @@
-"""Heads: each owns the projection and the loss of one target."""
+"""Heads, which end a network. Each holds the output projection and the loss of one target."""

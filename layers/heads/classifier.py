@@ -1,15 +1,10 @@
-"""The head for classes."""
+"""The head for classification, with one label or several per row."""
 
 import torch
 from torch import Tensor, nn
 
-from learningmachine.layers.heads.head import Head, Tensors, scorer
-from learningmachine.layers.heads.losses import (
-    ClassFactors,
-    Criterion,
-    Loss,
-    divergence,
-)
+from learningmachine.layers.heads.head import Head, Tensors, score_projection
+from learningmachine.layers.heads.losses import ClassFactors, Criterion, Loss, distillation_loss
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
@@ -29,7 +24,7 @@ class Classifier(Head):
         class_weights: How much each label counts in the loss: by name, as a list from the
             commonest label on, or `balanced`. With `multi_label`, it is a factor on the rows that
             have the label.
-        projection: With false, its input holds the scores already.
+        projection: Set this to false if the input already holds the scores.
     """
 
     def __init__(
@@ -44,7 +39,7 @@ class Classifier(Head):
     ) -> None:
         super().__init__()
         self._labels, self._multi_label = problem.labels.keys, isinstance(problem, MultiLabel)
-        self.projection = scorer(problem, x, len(problem.labels.names), projection)
+        self.projection = score_projection(problem, x, len(problem.labels.names), projection)
         self.factors = ClassFactors(problem, class_weights)
         if isinstance(problem, Classification):
             self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
@@ -59,14 +54,14 @@ class Classifier(Head):
         return {"projection.weight": [self._labels], "projection.bias": [self._labels]}
 
     def forward(self, x: Value) -> Tensors:
-        return {"scores": x.through(self.projection)}
+        return {"scores": x.apply_linear(self.projection)}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, gold = outputs["scores"], labels["gold"]
         if self._multi_label:  # from ids, padded with -1, to a flag for each label
             gold = (gold[..., None] == torch.arange(scores.shape[1], device=gold.device)).any(1)
             losses = self.criterion(scores, gold.to(scores.dtype))
-            return {"loss": (losses * torch.where(gold, self.factors.every, 1.0)).sum(1)}
+            return {"loss": (losses * torch.where(gold, self.factors.per_class, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
         return {"loss": self.criterion(scores, gold) * self.factors(gold)}
 
@@ -78,6 +73,7 @@ class Classifier(Head):
     def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
         scores = outputs["scores"]
         if not self._multi_label:
-            return divergence(scores, soft, temperature)
-        either = torch.stack([scores, torch.zeros_like(scores)], 2)
-        return divergence(either, torch.stack([soft, 1 - soft], 2), temperature).sum(1)
+            return distillation_loss(scores, soft, temperature)
+        binary_scores = torch.stack([scores, torch.zeros_like(scores)], 2)
+        binary_soft = torch.stack([soft, 1 - soft], 2)
+        return distillation_loss(binary_scores, binary_soft, temperature).sum(1)

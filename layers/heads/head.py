@@ -1,4 +1,4 @@
-"""The base of every head."""
+"""The base classes of heads, and the helpers that heads share."""
 
 from abc import abstractmethod
 
@@ -15,30 +15,30 @@ from learningmachine.problems.problem import Problem
 Tensors = dict[str, Tensor]
 
 CANDIDATES = "candidates"
-"""For a head with counterparts: the key of their vectors among its outputs, and of their ids among
-its labels. These are the counterparts of the whole batch, on however many devices it runs."""
+"""The key of the counterparts' vectors in a head's outputs, and of their ids in its labels.
+They are gathered from the whole batch, across all devices."""
 
 
 class Head(Component):
-    """Ends the graph for one target.
+    """The last node of the graph for one target, which computes its outputs and its loss.
 
     It is built as a layer is, but takes the target's problem first, and the annotation of that
     parameter says which problems it serves. `forward` gives the arrays that the problem decodes.
     """
 
     counterparts: tuple[str, ...] = ()
-    """The further texts of each training example. `loss` has their outputs too, as `ROLE.KEY`."""
+    """The roles of an example's further texts. `loss` gets their outputs too, as `ROLE.KEY`."""
 
     @abstractmethod
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
-        """Each example's `loss`, beside whatever else needs the labels to be computed."""
+        """Return each example's `loss`, and any other outputs that need the labels."""
 
     def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
-        """Each example's loss against a teacher's soft answer."""
+        """Return each example's loss against a teacher's soft labels."""
         raise NotImplementedError(f"{type(self).__name__} cannot be taught")
 
     def weights(self, labels: Tensors) -> Tensor:
-        """What each example adds to the number that the summed loss is divided by."""
+        """Return each example's weight. The summed loss is divided by the sum of these weights."""
         return labels["weight"]
 
 
@@ -51,8 +51,8 @@ def require_tokens_of(text: str, x: Seq) -> None:
         )
 
 
-def scorer(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
-    """A learnt map to so many scores, or nothing where the input holds them already."""
+def score_projection(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
+    """Build a linear map to `size` scores, or the identity if the input already holds them."""
     if learnt:
         return Dense(x.width, size or 1)
     if size and x.width != size:
@@ -64,24 +64,22 @@ def scorer(problem: Problem, x: Spec, size: int, learnt: bool) -> nn.Module:
 
 
 class GenerativeHead(Head):
-    """`forward` gives the state that the search starts from, and `step` takes it on."""
+    """A head that generates tokens. `forward` gives the first state, and `step` advances it."""
 
     @abstractmethod
     def step(self, state: Tensors) -> Tensors:
-        """Read each row's `token`. Give the next one's `log_probabilities`, and what changed."""
+        """Read each row's `token`, and return the next `log_probabilities` and state updates."""
 
     @abstractmethod
-    def follow(
+    def score_gold(
         self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Read all `tokens` at once. For the `gold` one after each, give its loss, its
-        log-probability, and the guess in its place.
-        """
+        """Read all `tokens`, and return each step's loss, `gold` log-probability and guess."""
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         real, gold = labels["gold"] >= 0, labels["gold"].clamp(min=0)
         tokens = functional.pad(gold[:, :-1], (1, 0), value=EDGE)
-        losses, gold_scores, guesses = self.follow(tokens, gold, start_in(outputs), labels)
+        losses, gold_scores, guesses = self.score_gold(tokens, gold, start_in(outputs), labels)
         return {
             "loss": (losses * real).sum(1),
             "gold_score": (gold_scores * real).sum(1),

@@ -10,21 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, listed, quoted
-from learningmachine.options import (
-    Choice,
-    NonNegativeFloat,
-    OneOf,
-    Rule,
-    adapted,
-    as_list,
-)
+from learningmachine.options import Choice, NonNegativeFloat, OneOf, Rule, adapted, as_list
 from learningmachine.problems.capabilities import ClassWeights, Labelled, weights_of_classes
 from learningmachine.registry import LOSSES
 
 Answer = Literal["class", "labels", "scaled", "number"]
 PerItem = Callable[[Tensor, Tensor], Tensor]
 
-_SUPPLIED = {"weight", "pos_weight", "size_average", "reduce", "reduction", "ignore_index"}
+_RESERVED_OPTIONS = {"weight", "pos_weight", "size_average", "reduce", "reduction", "ignore_index"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,18 +35,20 @@ _Named = Annotated[dict[str, Any], Choice(LOSSES, shared=LossEntry)]
 Loss = Annotated[str, OneOf(LOSSES)] | _Named | Annotated[list[_Named], Rule(minItems=1)]
 
 
-def _register_from_torch(name: str, prepared: dict[Answer, Callable[[Tensor], Tensor]]) -> None:
+def _register_from_torch(name: str, transforms: dict[Answer, Callable[[Tensor], Tensor]]) -> None:
+    """Register a torch loss, with the transform of the scores for each kind of answer it suits."""
+
     def build(**options: Any) -> dict[Answer, PerItem]:
         loss = getattr(nn, name)(reduction="none", **options)
 
-        def of(prepare: Callable[[Tensor], Tensor], scores: Tensor, gold: Tensor) -> Tensor:
-            if name == "BCELoss":  # it raises on what is no probability
+        def compute(transform: Callable[[Tensor], Tensor], scores: Tensor, gold: Tensor) -> Tensor:
+            if name == "BCELoss":  # it raises an error on targets outside [0, 1]
                 gold = gold.clamp(0, 1)
-            return loss(prepare(scores), gold)
+            return loss(transform(scores), gold)
 
-        return {answer: functools.partial(of, prepare) for answer, prepare in prepared.items()}
+        return {answer: functools.partial(compute, transforms[answer]) for answer in transforms}
 
-    LOSSES.register(name)(adapted(getattr(nn, name), build, without=_SUPPLIED))
+    LOSSES.register(name)(adapted(getattr(nn, name), build, without=_RESERVED_OPTIONS))
 
 
 _register_from_torch("NLLLoss", {"class": lambda scores: scores.log_softmax(-1)})
@@ -75,25 +70,25 @@ def focal(*, gamma: NonNegativeFloat = 2.0, detached: bool = False) -> dict[Answ
 
     Args:
         gamma: How much less. With 0 it is plain cross-entropy.
-        detached: Take the factor for a constant, through which no gradient flows.
+        detached: Treat the focal factor as a constant, through which no gradient flows.
     """
 
-    def focused(cross_entropy: Callable[..., Tensor]) -> PerItem:
+    def make_focal(cross_entropy: Callable[..., Tensor]) -> PerItem:
         def loss(scores: Tensor, gold: Tensor) -> Tensor:
-            surprise = cross_entropy(scores, gold, reduction="none")
-            factor = (-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma
-            return (factor.detach() if detached else factor) * surprise
+            plain = cross_entropy(scores, gold, reduction="none")
+            factor = (-torch.expm1(-plain)).clamp(min=1e-12) ** gamma
+            return (factor.detach() if detached else factor) * plain
 
         return loss
 
     return {
-        "class": focused(functional.cross_entropy),
-        "labels": focused(functional.binary_cross_entropy_with_logits),
+        "class": make_focal(functional.cross_entropy),
+        "labels": make_focal(functional.binary_cross_entropy_with_logits),
     }
 
 
 class Criterion:
-    """The weighted sum of a head's losses, for each item."""
+    """The weighted sum of a head's losses, computed for each item."""
 
     def __init__(self, loss: Loss, answer: Answer) -> None:
         self._terms: list[tuple[float, PerItem]] = []
@@ -103,14 +98,14 @@ class Criterion:
             if answer not in LOSSES[name]():
                 if answer == "scaled" and "number" in LOSSES[name]():
                     raise UserError(f"the loss {quoted(name)} needs `scaled: false`. Add it.")
-                fitting = (other for other, build in LOSSES.items() if answer in build())
+                suitable = (other for other, build in LOSSES.items() if answer in build())
                 raise UserError(
                     f"the loss {quoted(name)} does not suit this target."
-                    f" Choose from {listed(fitting)}."
+                    f" Choose from {listed(suitable)}."
                 )
             try:
                 self._terms.append((weight, LOSSES[name](**options)[answer]))
-                _try_out(self._terms[-1][1], answer)
+                _check_options(self._terms[-1][1], answer)
             except (ValueError, RuntimeError) as error:
                 raise UserError(f"the loss {quoted(name)} refuses its options: {error}") from None
 
@@ -118,32 +113,33 @@ class Criterion:
         return torch.stack([weight * loss(scores, gold) for weight, loss in self._terms]).sum(0)
 
 
-def _try_out(loss: PerItem, answer: Answer) -> None:
-    """Torch checks some arguments only when a loss is called."""
+def _check_options(loss: PerItem, answer: Answer) -> None:
+    """Call a loss on dummy scores, since torch checks some arguments only then."""
     scores = torch.zeros(1, 2, device="cpu")
     loss(scores, scores[:, 0].long() if answer == "class" else scores)
 
 
 class ClassFactors(nn.Module):
-    """A factor for each class."""
+    """The weight of each class in the loss."""
 
-    every: Tensor
+    per_class: Tensor
 
-    def __init__(self, problem: Labelled, given: ClassWeights) -> None:
+    def __init__(self, problem: Labelled, class_weights: ClassWeights) -> None:
         super().__init__()
-        self._on_the_cpu = torch.tensor(weights_of_classes(problem, given), dtype=torch.float32)
-        self.register_buffer("every", self._on_the_cpu, persistent=False)
+        weights = weights_of_classes(problem, class_weights)
+        self._on_the_cpu = torch.tensor(weights, dtype=torch.float32)
+        self.register_buffer("per_class", self._on_the_cpu, persistent=False)
 
     def forward(self, ids: Tensor) -> Tensor:
-        """Labels are also weighed before they go to the device, which must not hold that up."""
-        return (self._on_the_cpu if ids.is_cpu else self.every)[ids]
+        """Look up the weights of class ids. Ids on the CPU do not wait for the device."""
+        return (self._on_the_cpu if ids.is_cpu else self.per_class)[ids]
 
 
-def divergence(scores: Tensor, soft: Tensor, temperature: float) -> Tensor:
-    """How far scores are from a teacher's probabilities, along the last axis.
+def distillation_loss(scores: Tensor, soft: Tensor, temperature: float) -> Tensor:
+    """Return the KL divergence from a teacher's probabilities, along the last axis.
 
     The factor keeps the gradient's size the same at any temperature. Padding, at -1, adds nothing.
     """
-    wanted = functional.normalize(soft.clamp(min=0) ** (1 / temperature), p=1, dim=-1)
-    found = (scores / temperature).log_softmax(-1)
-    return temperature**2 * functional.kl_div(found, wanted, reduction="none").sum(-1)
+    teacher = functional.normalize(soft.clamp(min=0) ** (1 / temperature), p=1, dim=-1)
+    student = (scores / temperature).log_softmax(-1)
+    return temperature**2 * functional.kl_div(student, teacher, reduction="none").sum(-1)

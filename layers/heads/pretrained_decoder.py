@@ -20,8 +20,8 @@ from learningmachine.problems.beam_search import EDGE, as_start
 from learningmachine.problems.seq2seq import Seq2Seq
 from learningmachine.registry import LAYERS
 
-_KIND = "AutoModelForSeq2SeqLM"
-_CACHED = ("own_keys", "own_values", "memory_keys", "memory_values")
+_AUTO_CLASS = "AutoModelForSeq2SeqLM"
+_CACHE_KEYS = ("own_keys", "own_values", "memory_keys", "memory_values")
 
 
 @LAYERS.register("PretrainedDecoder")
@@ -31,9 +31,9 @@ class PretrainedDecoder(GenerativeHead):
     Give it the `pieces` of a Pretrained layer of the same model.
 
     Args:
-        model: Its name on the hub, or its folder. The saved model needs neither.
+        model: The model's name on the hub, or its folder. The saved model needs neither.
         revision: The branch, tag or commit on the hub.
-        label_smoothing: The share of each gold piece's probability that is spread over all.
+        label_smoothing: The share of each gold piece's probability that is spread over all pieces.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class PretrainedDecoder(GenerativeHead):
             )
         if problem.alignments:
             raise UserError("it cannot follow `alignments`. Remove them, or use Decoder.")
-        self.transformer = _without_encoder(pretrained.build(problem.pretrained, _KIND))
+        self.transformer = _remove_encoder(pretrained.build(problem.pretrained, _AUTO_CLASS))
         config = self.transformer.config
         if x.width != config.hidden_size:
             raise UserError(
@@ -69,7 +69,7 @@ class PretrainedDecoder(GenerativeHead):
 
     def initialize(self) -> None:
         pretrained.load_weights(
-            self.transformer, self._model, _KIND, _without_encoder, self._commit
+            self.transformer, self._model, _AUTO_CLASS, _remove_encoder, self._commit
         )
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
@@ -79,52 +79,52 @@ class PretrainedDecoder(GenerativeHead):
     def step(self, state: Tensors) -> Tensors:
         from transformers import DynamicCache, EncoderDecoderCache
 
-        stored = [state[key].unbind(1) for key in _CACHED if key in state]
+        stored = [state[key].unbind(1) for key in _CACHE_KEYS if key in state]
         halves = (zip(*stored[:2], strict=True), zip(*stored[2:], strict=True))
         cache = EncoderDecoderCache(*(DynamicCache(list(half)) for half in halves))
-        scores = self._read(
+        scores = self._decode(
             state["token"][:, None], state, use_cache=True, **{self._cache_keyword: cache}
         )
-        own, memory = cache.self_attention_cache, cache.cross_attention_cache
-        changed = {
-            key: torch.stack([layer[part] for layer in half], 1)
-            for key, (half, part) in zip(
-                _CACHED, [(own, 0), (own, 1), (memory, 0), (memory, 1)], strict=True
-            )
-            if half is own or not stored
+        caches = {"own": cache.self_attention_cache}
+        if not stored:  # the cross-attention cache never changes after the first step
+            caches["memory"] = cache.cross_attention_cache
+        updates = {
+            f"{name}_{part}": torch.stack([layer[index] for layer in layers], 1)
+            for name, layers in caches.items()
+            for index, part in enumerate(("keys", "values"))
         }
         scores = scores[:, 0]
-        ours = functional.pad(scores, (RESERVED, 0), value=IMPOSSIBLE)
-        ours[:, EDGE], ours[:, RESERVED + self._end] = scores[:, self._end], IMPOSSIBLE
-        return changed | {"log_probabilities": ours}
+        shifted = functional.pad(scores, (RESERVED, 0), value=IMPOSSIBLE)
+        shifted[:, EDGE], shifted[:, RESERVED + self._end] = scores[:, self._end], IMPOSSIBLE
+        return updates | {"log_probabilities": shifted}
 
-    def follow(
+    def score_gold(
         self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
     ) -> tuple[Tensor, Tensor, Tensor]:
-        scores = self._read(tokens, state, use_cache=False)
-        gold_scores = scores.gather(2, _theirs(gold, self._end)[..., None])[..., 0]
+        scores = self._decode(tokens, state, use_cache=False)
+        gold_scores = scores.gather(2, _to_model_ids(gold, self._end)[..., None])[..., 0]
         losses = -gold_scores
         if self._label_smoothing:
             losses = losses.lerp(-scores.mean(2), self._label_smoothing)
         guesses = scores.argmax(2)
         return losses, gold_scores, torch.where(guesses == self._end, EDGE, guesses + RESERVED)
 
-    def _read(self, tokens: Tensor, state: Tensors, **caching: Any) -> Tensor:
-        """The log-probabilities of the model's own ids."""
+    def _decode(self, tokens: Tensor, state: Tensors, **caching: Any) -> Tensor:
+        """Run the decoder, and return log-probabilities over the pretrained model's ids."""
         return self.transformer(
             encoder_outputs=(state["memory"],),
             attention_mask=state["mask"],
-            decoder_input_ids=_theirs(tokens, self._start),
+            decoder_input_ids=_to_model_ids(tokens, self._start),
             **caching,
         ).logits.log_softmax(2)
 
 
-def _theirs(ids: Tensor, edge: int) -> Tensor:
-    """Our ids are the model's, after the reserved ones."""
+def _to_model_ids(ids: Tensor, edge: int) -> Tensor:
+    """Convert ids to the pretrained model's ids. A reserved id becomes `edge`."""
     return torch.where(ids < RESERVED, edge, ids - RESERVED)
 
 
-def _without_encoder(model: Any) -> Any:
+def _remove_encoder(model: Any) -> Any:
     encoder = model.get_encoder()
     for module in list(model.modules()):
         for name in [name for name, child in module.named_children() if child is encoder]:

@@ -1,9 +1,9 @@
-"""The head for numbers."""
+"""The head for regression."""
 
 from torch import Tensor
 
-from learningmachine.layers.blocks import in_float64
-from learningmachine.layers.heads.head import Head, Tensors, scorer
+from learningmachine.layers.blocks import to_float64
+from learningmachine.layers.heads.head import Head, Tensors, score_projection
 from learningmachine.layers.heads.losses import Criterion, Loss
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
@@ -17,7 +17,7 @@ class Regressor(Head):
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
-        projection: With false, its input is the number already.
+        projection: Set this to false if the input is already the predicted number.
         scaled: Learn in units of the target's spread, so that any scale trains alike. Losses for
             probabilities, signs and counts need false.
     """
@@ -33,14 +33,14 @@ class Regressor(Head):
         scaled: bool = True,
     ) -> None:
         super().__init__()
-        self.projection = scorer(problem, x, 1 if problem.state else 0, projection)
+        self.projection = score_projection(problem, x, 1 if problem.state else 0, projection)
         self.criterion = Criterion(loss, "scaled" if scaled else "number")
         scale = problem.state if scaled else {}
         self.mean, self.spread = scale.get("mean", 0.0), scale.get("spread", 1.0)
 
     def forward(self, x: Value) -> Tensors:
-        scaled = x.through(self.projection)[:, 0]
-        return {"scaled": scaled, "value": in_float64(scaled) * self.spread + self.mean}
+        scaled = x.apply_linear(self.projection)[:, 0]
+        return {"scaled": scaled, "value": to_float64(scaled) * self.spread + self.mean}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         gold = (labels["gold"] - self.mean) / self.spread

@@ -19,7 +19,7 @@ class Retriever(Head):
     It learns by InfoNCE, with the batch's other answers and a hard negative for each question.
 
     Args:
-        temperature: What the cosines are divided by in the loss.
+        temperature: The loss divides the cosines by this number.
     """
 
     counterparts = COUNTERPARTS
@@ -34,11 +34,11 @@ class Retriever(Head):
         return {"vector": functional.normalize(x.values, dim=1)}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
-        if not self.training:  # it would depend on the batch
+        if not self.training:  # the loss would depend on how the rows are batched
             return {"loss": torch.full_like(labels["weight"], torch.nan)}
         questions = outputs["vector"] / self._temperature
         positive = (questions * outputs["positive.vector"]).sum(1)
         is_right = (labels["right"][:, :, None] == labels[CANDIDATES]).any(1)
-        # A right answer is no negative. [batch, candidates]
+        # [batch, candidates]. A right answer must not count as a negative.
         negatives = (questions @ outputs[CANDIDATES].T).masked_fill(is_right, -torch.inf)
         return {"loss": torch.cat([positive[:, None], negatives], 1).logsumexp(1) - positive}

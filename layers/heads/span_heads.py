@@ -1,4 +1,4 @@
-"""The heads for spans."""
+"""The heads that find labelled spans in a text."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from learningmachine.layers.attention import IMPOSSIBLE
 from learningmachine.layers.blocks import Dense, Drop
 from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of
 from learningmachine.layers.heads.tag_heads import CRF
@@ -17,7 +18,6 @@ from learningmachine.problems.span_search import SMOOTHING
 from learningmachine.problems.spans import Spans
 from learningmachine.registry import LAYERS
 
-_IMPOSSIBLE = -1e4
 _INITIAL_SCALE = 0.1  # so that each span starts near the prior
 
 
@@ -26,7 +26,7 @@ class Biaffine(Head):
     """Score each label for each span, by its first and last token, its inside and its width.
 
     Spans may nest and overlap. They are at most a little wider than the widest in training. The
-    loss has boundary smoothing: a span leaves a fifth of its label to those a token off.
+    loss has boundary smoothing: a span gives a fifth of its label to the spans one token away.
 
     Args:
         dim: The features of a first and a last token, which are multiplied, and of a hidden layer.
@@ -64,39 +64,40 @@ class Biaffine(Head):
         }
 
     def forward(self, x: Value) -> Tensors:
-        values, further = x.values, torch.arange(self._widest, device=x.mask.device)
-        lasts = torch.arange(values.shape[1], device=values.device)[:, None] + further
+        values, offsets = x.values, torch.arange(self._widest, device=x.mask.device)
+        lasts = torch.arange(values.shape[1], device=values.device)[:, None] + offsets
 
-        def at_last(per_token: Tensor) -> Tensor:
-            """`[batch, time, features]` as `[batch, first token, further tokens, features]`."""
+        def at_end(per_token: Tensor) -> Tensor:
+            """Gather the features of each span's last token: `[batch, start, width, features]`."""
             padded = functional.pad(per_token, (0, 0, 0, self._widest))
             return padded.index_select(1, lasts.flatten()).unflatten(1, (-1, self._widest))
 
-        def of_spans(first: Tensor, last: Tensor, inside: Tensor) -> Tensor:
-            mean = at_last(inside).cumsum(2) / (further + 1)[:, None]
-            return first[:, :, None] + at_last(last) + mean
+        def span_sums(first: Tensor, last: Tensor, inside: Tensor) -> Tensor:
+            """Add up each span's first token, last token, and the mean of its inside."""
+            mean = at_end(inside).cumsum(2) / (offsets + 1)[:, None]
+            return first[:, :, None] + at_end(last) + mean
 
         starts, ends = self.drop(self.edges(values)).chunk(2, -1)
-        hidden = functional.gelu(of_spans(*self.parts(values).chunk(3, -1)) + self.width_vectors)
-        scores = self.pairs(starts[:, :, None] * at_last(ends)) + self.hidden(hidden) + self.widths
-        scores = scores + of_spans(self.firsts(values), self.lasts(values), self.insides(values))
-        real = at_last(x.mask[..., None].to(values.dtype)) > 0
-        return {"scores": torch.where(real, scores, _IMPOSSIBLE), "mask": x.mask}
+        hidden = functional.gelu(span_sums(*self.parts(values).chunk(3, -1)) + self.width_vectors)
+        scores = self.pairs(starts[:, :, None] * at_end(ends)) + self.hidden(hidden) + self.widths
+        scores = scores + span_sums(self.firsts(values), self.lasts(values), self.insides(values))
+        real = at_end(x.mask[..., None].to(values.dtype)) > 0
+        return {"scores": torch.where(real, scores, IMPOSSIBLE), "mask": x.mask}
 
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, (starts, stops, ids) = outputs["scores"], labels["spans"].unbind(-1)
-        further = stops - starts - 1
-        learnable = (ids >= 0) & (further < self._widest)
-        places = ((starts * self._widest + further) * scores.shape[-1] + ids) * learnable
+        offsets = stops - starts - 1
+        learnable = (ids >= 0) & (offsets < self._widest)
+        cells = ((starts * self._widest + offsets) * scores.shape[-1] + ids) * learnable
         flat = scores.flatten(1)
-        gold = torch.zeros_like(flat).scatter_add(1, places, learnable.to(flat.dtype)).clamp(max=1)
-        wanted = _smoothed(gold.view_as(scores)) * (scores > _IMPOSSIBLE / 2)
-        losses = functional.binary_cross_entropy_with_logits(scores, wanted, reduction="none")
+        gold = torch.zeros_like(flat).scatter_add(1, cells, learnable.to(flat.dtype)).clamp(max=1)
+        targets = _smooth_boundaries(gold.view_as(scores)) * (scores > IMPOSSIBLE / 2)
+        losses = functional.binary_cross_entropy_with_logits(scores, targets, reduction="none")
         return {"loss": losses.flatten(1).sum(1)}
 
 
-def _smoothed(gold: Tensor) -> Tensor:
-    """Share each span's label with the four that end or start a token earlier or later."""
+def _smooth_boundaries(gold: Tensor) -> Tensor:
+    """Share each span's label with the four spans that start or end one token away."""
     around = functional.pad(gold, (0, 0, 1, 1, 1, 1))
     other_ends = around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
     other_starts = around[:, 2:, :-2] + around[:, :-2, 2:]
@@ -105,7 +106,7 @@ def _smoothed(gold: Tensor) -> Tensor:
 
 @LAYERS.register("SpanFinder")
 class SpanFinder(Head):
-    """A CRF if the spans of training are flat, and a Biaffine head if they nest or overlap."""
+    """Find spans with a CRF, or with a Biaffine head if the training spans nest or overlap."""
 
     def __init__(self, problem: Spans, x: Seq, /) -> None:
         super().__init__()

@@ -1,19 +1,14 @@
-"""The heads for tags."""
+"""The heads for sequence tagging."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from learningmachine.layers.attention import attention
-from learningmachine.layers.blocks import Dense, EmbeddingTable, in_float64, pool
-from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, scorer
-from learningmachine.layers.heads.losses import (
-    ClassFactors,
-    Criterion,
-    Loss,
-    divergence,
-)
+from learningmachine.layers.attention import masked_softmax
+from learningmachine.layers.blocks import Dense, EmbeddingTable, pool, to_float64
+from learningmachine.layers.heads.head import Head, Tensors, require_tokens_of, score_projection
+from learningmachine.layers.heads.losses import ClassFactors, Criterion, Loss, distillation_loss
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
@@ -26,7 +21,7 @@ from learningmachine.registry import LAYERS
 
 
 class _TagScorer(Head):
-    """Scores each tag at each token, and knows which moves the scheme forbids."""
+    """The base of the taggers: a score for each tag, and the transitions that the scheme allows."""
 
     constraints: Tensor
 
@@ -35,7 +30,7 @@ class _TagScorer(Head):
         require_tokens_of(problem.input, x)
         self._tags = problem.tags if problem.state else []
         size = len(self._tags) or 1
-        self.projection = scorer(problem, x, len(self._tags), projection)
+        self.projection = score_projection(problem, x, len(self._tags), projection)
         allowed = torch.from_numpy(schemes.allowed_moves(size, problem.scheme))
         self.register_buffer("constraints", allowed.float().log(), persistent=False)
 
@@ -46,22 +41,22 @@ class _TagScorer(Head):
         return {"scores": self.projection(x.values), "mask": x.mask, "moves": self.moves()}
 
     def distill_loss(self, outputs: Tensors, soft: Tensor, temperature: float) -> Tensor:
-        return divergence(outputs["scores"], soft, temperature).sum(1)
+        return distillation_loss(outputs["scores"], soft, temperature).sum(1)
 
     def moves(self) -> Tensor:
-        """The score of each move from tag to tag, as `chain` takes it."""
+        """Return the score of each transition from tag to tag. A forbidden one scores -inf."""
         return self.constraints
 
 
 @LAYERS.register("Tagger")
 class Tagger(_TagScorer):
-    """Score each token's tags alone. It decodes to the best sequence that the scheme allows.
+    """Score each token's tags independently, and decode the best sequence the scheme allows.
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
         class_weights: How much each tag counts in the loss: by its name in BIO, as a list from the
             commonest tag on, or `balanced`.
-        projection: With false, its input holds the scores already.
+        projection: Set this to false if the input already holds the scores.
     """
 
     def __init__(
@@ -110,13 +105,13 @@ class TagDecoder(Tagger):
         loss: Loss = "CrossEntropyLoss",
         class_weights: ClassWeights = None,
     ) -> None:
-        states = num_layers * hidden_dim
-        features = x.with_width(states + x.width)
+        state_width = num_layers * hidden_dim
+        features = x.with_width(state_width + x.width)
         super().__init__(problem, features, loss=loss, class_weights=class_weights)
         self._start = len(self.constraints) - 1  # the id that stands before a text
         self.tags = EmbeddingTable(self._start + 1, tag_dim)
         self.lstm = nn.LSTM(tag_dim + 2 * x.width, hidden_dim, num_layers)
-        self.keys = Dense(x.width, states)
+        self.keys = Dense(x.width, state_width)
 
     def named_axes(self) -> NamedAxes:
         return super().named_axes() | {"tags.weight": [[*self._tags, None]]}
@@ -130,20 +125,19 @@ class TagDecoder(Tagger):
             hidden = state[0].transpose(0, 1).flatten(1)
             scores.append(self.projection(torch.cat([hidden, context], 1)))
             tag = scores[-1].argmax(1)
-            context = (
-                attention(hidden[:, None] @ keys.transpose(-1, -2), x.mask[:, None]) @ values
-            )[:, 0]
+            weights = masked_softmax(hidden[:, None] @ keys.transpose(-1, -2), x.mask[:, None])
+            context = (weights @ values)[:, 0]
         return {"scores": torch.stack(scores, 1), "mask": x.mask, "moves": self.moves()}
 
 
 @LAYERS.register("CRF")
 class CRF(_TagScorer):
-    """Score whole sequences of tags, with a learnt score for each move that the scheme allows.
+    """Score whole tag sequences, with a learnt score for each transition that the scheme allows.
 
-    It serves spans too. Of those that overlap, it learns the longest.
+    It serves spans too. Where spans overlap, it learns the longest.
 
     Args:
-        projection: With false, its input holds the scores already.
+        projection: Set this to false if the input already holds the scores.
     """
 
     def __init__(self, problem: Tagging | Spans, x: Seq, /, *, projection: bool = True) -> None:
@@ -159,26 +153,26 @@ class CRF(_TagScorer):
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         scores, moves, gold = outputs["scores"], outputs["moves"], labels["gold"]
         mask = gold >= 0
-        emitted = (scores.gather(2, gold.clamp(min=0)[..., None])[..., 0] * mask).sum(1)
+        emission = (scores.gather(2, gold.clamp(min=0)[..., None])[..., 0] * mask).sum(1)
         path = nn.functional.pad(gold, (1, 1), value=-1)  # as an index, -1 is the edge
-        made = (path[:, :-1] >= 0) | (path[:, 1:] >= 0)
+        real_steps = (path[:, :-1] >= 0) | (path[:, 1:] >= 0)
         size = moves.shape[0]
         steps = path[:, :-1] % size * size + path[:, 1:] % size
-        moved = (nn.functional.embedding(steps, moves.view(-1, 1))[..., 0] * made).sum(1)
-        return {"loss": log_partition(scores, mask, moves) - emitted - moved}
+        transition = (nn.functional.embedding(steps, moves.view(-1, 1))[..., 0] * real_steps).sum(1)
+        return {"loss": log_partition(scores, mask, moves) - emission - transition}
 
 
 def log_partition(scores: Tensor, mask: Tensor, moves: Tensor) -> Tensor:
-    """The log of the summed weight of all paths, for each row. An empty row gives 0."""
+    """Return the log of the summed weight of all tag paths, for each row. An empty row gives 0."""
     return _LogPartition.apply(scores, mask, moves)  # type: ignore[no-untyped-call]
 
 
 class _LogPartition(torch.autograd.Function):
-    """Its gradient is the marginals, so autograd needs no node for each step."""
+    """The CRF's log partition. Its gradient is the marginals, so no step needs an autograd node."""
 
     @staticmethod
     def forward(context: Any, scores: Tensor, mask: Tensor, moves: Tensor) -> Tensor:
-        arrays: list[Any] = [in_float64(scores), mask, in_float64(moves)]
+        arrays: list[Any] = [to_float64(scores), mask, to_float64(moves)]
         if arrays[0].is_cpu:  # at these sizes NumPy's calls cost a fraction of torch's
             posterior = crf.posterior(*(array.numpy(force=True) for array in arrays))
         else:

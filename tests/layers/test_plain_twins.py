@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
 from learningmachine.layers.blocks import Dense, Drop, WordDropout
-from learningmachine.layers.convolution import Convolution, pooled
+from learningmachine.layers.convolution import Convolution, convolve_and_pool
 from learningmachine.layers.heads.losses import Criterion
 from learningmachine.layers.interaction import Boundaries
 from learningmachine.layers.recurrent import Recurrence
@@ -67,10 +67,10 @@ def test_the_maximum_of_a_convolution(x, window, activation):
     every = convolution(value)
     rows = [activation(row[real]) for row, real in zip(every.values, every.mask, strict=True)]
     expected = torch.stack([row.max(0).values if len(row) else torch.zeros(5) for row in rows])
-    ours = pooled(convolution, value, activation, "max")
+    ours = convolve_and_pool(convolution, value, activation, "max")
     assert_same_with_gradients(ours, expected, [x, *convolution.parameters()])
     with torch.no_grad():
-        assert_close(pooled(convolution, value, activation, "max"), expected)
+        assert_close(convolve_and_pool(convolution, value, activation, "max"), expected)
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -96,7 +96,9 @@ def test_recurrence_equals_the_packed_one(x, cell):
     )
     packed, last = theirs(pack_padded_sequence(x, LENGTHS, batch_first=True, enforce_sorted=False))
     states = ours(Value(x, MASK))
-    assert_close(ours.final(states), torch.cat(list((last[0] if cell == "LSTM" else last)[-2:]), 1))
+    assert_close(
+        ours.final_states(states), torch.cat(list((last[0] if cell == "LSTM" else last)[-2:]), 1)
+    )
     assert_same_with_gradients(states.filled(), pad_packed_sequence(packed, batch_first=True)[0], x)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine
-from learningmachine.layers.heads.losses import divergence
+from learningmachine.layers.heads.losses import distillation_loss
 from tests.support import SMALL_TAGGER, config_for, history, sample, trained, write
 
 pytestmark = pytest.mark.slow
@@ -52,11 +52,11 @@ def test_the_soft_answers_alone_can_teach(classifier):
 
 def test_the_divergence_is_least_at_the_teachers_probabilities():
     soft = torch.tensor([[0.7, 0.2, 0.1], [-1, -1, -1]])
-    assert divergence(soft[:1].log().expand(2, 3), soft, 3).tolist() == pytest.approx(
+    assert distillation_loss(soft[:1].log().expand(2, 3), soft, 3).tolist() == pytest.approx(
         [0, 0], abs=1e-5
     )
     expected = float((soft[0] * (3 * soft[0]).log()).sum())
-    assert divergence(torch.zeros(2, 3), soft, 1).tolist() == pytest.approx([expected, 0])
+    assert distillation_loss(torch.zeros(2, 3), soft, 1).tolist() == pytest.approx([expected, 0])
 
 
 def test_what_cannot_be_taught(classifier, tagger, refused):
