@@ -1,1 +1,1 @@
-"""The graph of layers: how it is wired, and how it runs."""
+"""The torch network of a plan: building it, running it and storing its weights."""

@@ -1,4 +1,4 @@
-"""A network at work in a model, and the device that it runs on."""
+"""The predictor that runs a torch network, and the choice of its device."""
 
 import re
 import time
@@ -19,7 +19,7 @@ _SECONDS_TO_TIME = 0.2
 
 
 class TorchPredictor:
-    """Runs a network without training it."""
+    """A predictor that runs a torch network in inference mode."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -28,7 +28,7 @@ class TorchPredictor:
     def from_weights(
         cls, plan: Plan, processor: Processor, weights: Arrays, device: torch.device
     ) -> "TorchPredictor":
-        """Build a stored model's network."""
+        """Build a network, and load a stored model's weights into it."""
         with torch.random.fork_rng(devices=[]):
             network = Network(plan, processor)
         load_weights(network, weights)
@@ -36,7 +36,7 @@ class TorchPredictor:
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> dict[str, Arrays]:
-        """Each target's outputs."""
+        """Return each target's outputs for a batch."""
         if self.network.training:
             self.network.eval()
         device = self.network.device
@@ -45,23 +45,24 @@ class TorchPredictor:
 
     @torch.inference_mode()
     def step(self, target: str, state: Arrays) -> Arrays:
-        """One step of a head that generates."""
+        """Run one decoding step of a target's generative head."""
         head: Any = self.network.head(target)
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
 
 
 def megaflops_of(device: torch.device) -> float:
-    """Millions of operations a second, in products of matrices of an encoder's size."""
+    """Measure a device's speed in megaflops, on matrix products of an encoder's size."""
     rows, weights = (torch.ones(shape, device=device) for shape in ((1024, 384), (384, 1536)))
-    float((rows @ weights)[0, 0])  # the first is slow
+    float((rows @ weights)[0, 0])  # a warm-up, since the first product is slow
     began, count = time.perf_counter(), 0
     while (seconds := time.perf_counter() - began) < _SECONDS_TO_TIME:
-        count += bool((rows @ weights)[0, 0])
+        float((rows @ weights)[0, 0])  # reading the result waits for the device
+        count += 1
     return 2e-6 * count * len(rows) * weights.numel() / seconds
 
 
 def devices_of(config: Config | None, count: int) -> list[torch.device]:
-    """So many devices, from the one that a config names on. By default CUDA, if there is one."""
+    """Return `count` devices, starting at the one the config names. By default, CUDA if present."""
     name, gpus = config.training.device if config else "auto", torch.cuda.device_count()
     with located(config.where("training", "device") if config else "CUDA"):
         if not (match := re.fullmatch(r"auto|cpu|mps|cuda(?::([0-9]{1,3}))?", name)):
