@@ -1,4 +1,4 @@
-"""Turn each entry of an architecture into layers."""
+"""The translation of a NeuronBlocks `architecture` into a graph of layers."""
 
 import inspect
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from learningmachine.neuronblocks.graph import BLOCKS, Block, Node, Tensor
 from learningmachine.neuronblocks.project import Project
 from learningmachine.options import Name, Rule
 
-_PARTS = {
+_PARENT_OF_PART = {
     "CNNCharEmbedding": "the Embedding's char",
     "LSTMCharEmbedding": "the Embedding's char",
     "MultiHeadAttention": "Transformer",
@@ -33,7 +33,7 @@ class _Entry:
 
 
 class Architecture:
-    """The `nodes` of all entries, and the ids and tensors of the `outputs` that are learnt."""
+    """A translated architecture: the `nodes` of all entries, and the `outputs` that are learnt."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._source = project, project.source
@@ -44,26 +44,26 @@ class Architecture:
         self._owners: dict[str, str] = {}
         self.places: dict[str, KeyPath] = {}
         for number in range(1, len(project.top.architecture)):
-            self._enter(("architecture", number))
-        self._output_ids = self._flagged()
+            self._add_entry(("architecture", number))
+        self._output_ids = self._find_output_ids()
         self._scorer = self._find_scorer()
         for name in self._entries:
             self._translate(name)
         self.outputs = {name: self._tensors[name] for name in self._output_ids}
 
     def block(self, name: str) -> Block:
-        """What adds the layers of an entry."""
+        """Return the Block that adds the layers of an entry."""
         owner = self._owners[name]
         bounded = any("max_length" in cfg for cfg in self.embeddings.inputs.values())
-        roles = (owner == self._scorer, name in self._output_ids, bounded)
-        return Block(self._source, self.nodes, name, owner, self.places[owner], *roles)
+        flags = (owner == self._scorer, name in self._output_ids, bounded)
+        return Block(self._source, self.nodes, name, owner, self.places[owner], *flags)
 
     def unused(self, needed: list[Node]) -> list[str]:
-        """The entries that have layers, none of which is needed."""
+        """Return the ids of the entries whose output is not among the `needed` nodes."""
         unneeded = set(self.nodes) - set(needed)
         return [name for name in self._entries if self._tensors[name].node in unneeded]
 
-    def _enter(self, place: KeyPath) -> None:
+    def _add_entry(self, place: KeyPath) -> None:
         entry, where = self._source.section(_Entry, place), self._source.where
         name, known = entry.layer_id, [*self._tensors, *self._entries]
         if name in known:
@@ -71,27 +71,25 @@ class Architecture:
                 f"{where(*place, 'layer_id')}: {quoted(name)} is taken by a layer or a branch."
                 " Choose another id."
             )
-        for source in (source for source in entry.inputs if source not in known):
+        if unknown := [source for source in entry.inputs if source not in known]:
             raise UserError(
-                f"{where(*place, 'inputs')}: no branch or earlier layer is named {quoted(source)}."
-                f" {suggest(source, known)}"
+                f"{where(*place, 'inputs')}: no branch or earlier layer is named"
+                f" {quoted(unknown[0])}. {suggest(unknown[0], known)}"
             )
-        shares = entry.layer in self._entries and not (
-            entry.conf is not None and entry.layer in BLOCKS
-        )
+        shares = entry.layer in self._entries and (entry.conf is None or entry.layer not in BLOCKS)
         if shares and entry.conf:
             raise UserError(f"{where(*place, 'conf')}: a shared layer has no `conf`. Remove it.")
         if not shares and entry.layer not in BLOCKS:
             fault = f"NeuronBlocks has no block {quoted(entry.layer)}."
             fix = suggest(entry.layer, [*BLOCKS, *self._entries])
-            if entry.layer in _PARTS:
+            if entry.layer in _PARENT_OF_PART:
                 fault = f"{quoted(entry.layer)} cannot stand here."
-                fix = f"It belongs in {_PARTS[entry.layer]}."
+                fix = f"It belongs in {_PARENT_OF_PART[entry.layer]}."
             raise UserError(f"{where(*place, 'layer')}: {fault} {fix}")
         self._owners[name] = self._owners[entry.layer] if shares else name
         self._entries[name], self.places[name] = entry, place
 
-    def _flagged(self) -> list[str]:
+    def _find_output_ids(self) -> list[str]:
         flagged = [name for name, entry in self._entries.items() if entry.output_layer_flag]
         wanted = 2 if self._project.problem == "mrc" else 1
         if len(flagged) < wanted:
@@ -102,19 +100,19 @@ class Architecture:
             )
         return flagged[:wanted]
 
-    def _kind(self, name: str) -> str:
+    def _block_type(self, name: str) -> str:
         return self._entries[self._owners[name]].layer
 
     def _find_scorer(self) -> str | None:
-        """The Linear that scores the classes, whose last size follows the data."""
+        """Return the id of the Linear that scores the classes, whose size depends on the data."""
         name = self._output_ids[0]
-        while name in self._entries and self._kind(name) in _KEEP_THE_WIDTH:
+        while name in self._entries and self._block_type(name) in _KEEP_THE_WIDTH:
             name = self._entries[name].inputs[0]
         has_classes = self._project.problem in ("classification", "tagging")
         return self._owners.get(name) if has_classes else None
 
     def _translate(self, name: str) -> None:
-        entry, block, kind = self._entries[name], self.block(name), self._kind(name)
+        entry, block, kind = self._entries[name], self.block(name), self._block_type(name)
         has_conf = self._entries[block.owner].conf is not None
         options = self._source.options(BLOCKS[kind], (*block.place, "conf")) if has_conf else {}
         inputs, before = [self._tensors[source] for source in entry.inputs], len(self.nodes)

@@ -1,4 +1,4 @@
-"""`train`, `test` and `predict` with the files and log lines of NeuronBlocks, and `convert`."""
+"""The commands `train`, `test` and `predict` as NeuronBlocks has them, and `convert`."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ from learningmachine.files import to_json, write_text
 from learningmachine.network.network import check_shapes
 from learningmachine.neuronblocks import predictions
 from learningmachine.neuronblocks.project import Inputs, Outputs, Paths, Project, Source, Training
-from learningmachine.neuronblocks.translation import metric_names, reading_of, translate
+from learningmachine.neuronblocks.translation import metric_names, reader_settings, translate
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.processor import Processor
 from learningmachine.pipeline.scores import Scores
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _NO_VECTORS = "none"
 _FLAG_OF = {"pre_trained_emb": "pretrained_emb_path", "save_base_dir": "model_save_dir"}
-_FLAGGED = {
+_KEYS_WITH_FLAGS = {
     Paths: list(Paths.__annotations__),
     Inputs: [
         "pretrained_emb_type",
@@ -50,12 +50,12 @@ _FLAGGED = {
 
 
 def open_project(options: Namespace) -> Project:
-    """Read the config. A flag beats it, unless the flag is 0 or empty."""
+    """Read the config, and let each flag that is not 0 or empty override its key."""
     if options.unknown:
         log.warning("These are ignored, as NeuronBlocks ignores them: %s.", listed(options.unknown))
     changes: dict[type, dict[str, Any]] = {
         section: {key: value for key in keys if (value := vars(options)[_FLAG_OF.get(key, key)])}
-        for section, keys in _FLAGGED.items()
+        for section, keys in _KEYS_WITH_FLAGS.items()
     }
     if (options.pretrained_emb_path or "").lower() == _NO_VECTORS:
         changes[Paths]["pre_trained_emb"] = None
@@ -66,33 +66,27 @@ def open_project(options: Namespace) -> Project:
     return project
 
 
-def existing(project: Project, key: str) -> Path:
-    """The file that a key of `data_paths`, or its flag, names."""
-    flag, given = _FLAG_OF.get(key, key), getattr(project.paths, key)
-    if not given:
+def require_file(project: Project, key: str) -> Path:
+    """Return the file that a key of `data_paths`, or its flag, names. Refuse a missing file."""
+    flag, filename = _FLAG_OF.get(key, key), getattr(project.paths, key)
+    if not filename:
         raise project.fault(Paths, key, f"name the file here, or with --{flag}.")
-    if not (path := Path(given).expanduser()).is_file():
-        fault = (
-            f"there is no file {given} in {Path.cwd()}"
-            if not path.is_absolute()
-            else f"there is no file {given}"
-        )
+    if not (path := Path(filename).expanduser()).is_file():
+        folder = "" if path.is_absolute() else f" in {Path.cwd()}"
         fix = f"Name it with --{flag}."
         if key == "pre_trained_emb":
             fix += f" To train without vectors, pass --{flag} {_NO_VECTORS}, or remove this key."
-        raise project.fault(Paths, key, f"{fault}. {fix}")
+        raise project.fault(Paths, key, f"there is no file {filename}{folder}. {fix}")
     return path
 
 
-def model_at(project: Project, given: str | None) -> Path:
-    """The model that a path means. Ours stands in a folder beside where their file would."""
+def locate_model(project: Project, model_path: str | None) -> Path:
+    """Return the folder of the model that a path means. `DIR/model.nb` means the model in DIR."""
     name = project.outputs.model_name
-    path = Path(given or Path(str(project.outputs.save_base_dir), name)).expanduser()
-    meant = (
-        path.parent if not path.is_dir() and (path.name == name or path.suffix == ".nb") else path
-    )
+    path = Path(model_path or Path(str(project.outputs.save_base_dir), name)).expanduser()
+    names_a_pickle = not path.is_dir() and (path.name == name or path.suffix == ".nb")
     try:
-        return find_model(meant)
+        return find_model(path.parent if names_a_pickle else path)
     except UserError:
         if not path.is_file():
             raise
@@ -103,25 +97,25 @@ def model_at(project: Project, given: str | None) -> Path:
 
 
 class _ResultLines(Callback):
-    """Scripts search the log for these lines."""
+    """Logs each validation's scores in NeuronBlocks' format, which users' scripts search for."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
 
     def on_validation(self, run: Run) -> None:
-        log.info("Epoch %d, valid %s", run.epoch, _result_line(self._project, run.valid))
+        log.info("Epoch %d, valid %s", run.epoch, _format_scores(self._project, run.valid))
 
 
 def train(options: Namespace) -> None:
     """Train, and write the predictions for the test file, or else for the validation file."""
     project = open_project(options)
-    config = _config(project, options, training=True)
+    config = _load_translated(project, options, training=True)
     scored = [k for k in ("test_data_path", "valid_data_path") if getattr(project.paths, k)]
     for key in ("train_data_path", *scored):
-        existing(project, key)
+        require_file(project, key)
     out = _prediction_file(project, options)
     if options.make_cache_only or any("@" in name for name in predictions.fields_of(project)):
-        _prepare(project, config, quietly=not options.make_cache_only)
+        _prepare_data(project, config, quietly=not options.make_cache_only)
     if options.make_cache_only:
         return
     force = not options.resume and bool(options.force or options.mode == "philly")
@@ -129,23 +123,23 @@ def train(options: Namespace) -> None:
     model, metrics, *_ = run.train(config, start, options.devices, [_ResultLines(project)])
     if run.torchrun_rank():
         return
-    with _logged(start.log, append=True):
-        _keep_copy(Path(options.conf_path), RunFolder(config.output))
+    with _logging_to_file(start.log, append=True):
+        _copy_config(Path(options.conf_path), RunFolder(config.output))
         if scored:
-            path = existing(project, scored[0])
+            path = require_file(project, scored[0])
             predictions.write_predictions(project, model, path, config.data, out)
-        log.info("test %s", _result_line(project, metrics.get("test") or metrics["valid"]))
+        log.info("test %s", _format_scores(project, metrics.get("test") or metrics["valid"]))
     print(to_json(metrics, indent=2))
 
 
 def test(options: Namespace) -> None:
     """Score the test file, and write its predictions."""
     project = open_project(options)
-    config = _config(project, options)
-    model = load_model(model_at(project, options.previous_model_path), config)
-    path, out = existing(project, "test_data_path"), _prediction_file(project, options)
-    with _logged(_log_path(project, options, "test")):
-        line = f"test {_result_line(project, model.evaluate(path, config.data))}"
+    config = _load_translated(project, options)
+    model = load_model(locate_model(project, options.previous_model_path), config)
+    path, out = require_file(project, "test_data_path"), _prediction_file(project, options)
+    with _logging_to_file(_log_path(project, options, "test")):
+        line = f"test {_format_scores(project, model.evaluate(path, config.data))}"
         predictions.write_predictions(project, model, path, config.data, out)
         log.info("%s", line)
     print(line)
@@ -156,21 +150,22 @@ def predict(options: Namespace) -> None:
     project = open_project(options)
     # Predicting needs neither the header of the labelled files nor their target.
     complete = project.inputs.file_header and project.inputs.target and project.top.loss
-    config = _config(project, options) if complete else None
-    model = load_model(model_at(project, options.previous_model_path), config)
+    config = _load_translated(project, options) if complete else None
+    model = load_model(locate_model(project, options.previous_model_path), config)
     if options.predict_mode == "interactive":
         predictions.converse(project, model)
         return
     falls_back = project.paths.test_data_path and not project.paths.predict_data_path
-    path = existing(project, "test_data_path" if falls_back else "predict_data_path")
-    settings = config.data if config else DataSection(**reading_of(project))
+    path = require_file(project, "test_data_path" if falls_back else "predict_data_path")
+    settings = config.data if config else DataSection(**reader_settings(project))
     settings = settings if falls_back else predictions.layout_of(project, path, settings)
     out = _prediction_file(project, options)
-    with _logged(_log_path(project, options, "predict")):
+    with _logging_to_file(_log_path(project, options, "predict")):
         predictions.write_predictions(project, model, path, settings, out)
 
 
-def _keep_copy(conf: Path, folder: RunFolder) -> None:
+def _copy_config(conf: Path, folder: RunFolder) -> None:
+    """Copy the config into the run folder, unless another file has its name there."""
     copy, content = folder.path / conf.name, conf.read_bytes()
     if not copy.exists() or folder.manifest.owns(conf.name):
         with folder.manifest.writing(conf.name) as draft:
@@ -179,29 +174,30 @@ def _keep_copy(conf: Path, folder: RunFolder) -> None:
         log.warning("%s is not this run's, so it stays, and the config is not copied there.", copy)
 
 
-def _config(project: Project, options: Namespace, *, training: bool = False) -> Config:
+def _load_translated(project: Project, options: Namespace, *, training: bool = False) -> Config:
+    """Translate the project's config, report its warnings, and load the result."""
     document = translate(project)
     predictions.fields_of(project)
     project.source.report()
     config = document.value
-    config["training"]["first_batch_checks"] = False  # its advice is about keys of ours
+    config["training"]["first_batch_checks"] = False  # they advise keys that NeuronBlocks lacks
     if training and project.paths.pretrained_model_path:
-        config["training"]["init_from"] = str(
-            model_at(project, project.paths.pretrained_model_path)
-        )
+        start_model = locate_model(project, project.paths.pretrained_model_path)
+        config["training"]["init_from"] = str(start_model)
         del config["architecture"]
         for name, cfg in config["inputs"].items():
             config["inputs"][name] = {"column": cfg.get("column", name)}
     elif training and project.paths.pre_trained_emb:
-        existing(project, "pre_trained_emb")
+        require_file(project, "pre_trained_emb")
     if project.outputs.cache_dir and (project.inputs.use_cache or options.make_cache_only):
         config["data"]["cache"] = project.outputs.cache_dir
     return load_config(document, options.set)
 
 
-def _prepare(project: Project, config: Config, *, quietly: bool) -> None:
-    """Encode the data, which also shows whether it has the labels that fields name."""
-    check_before_reading(plan := plan_of(config))
+def _prepare_data(project: Project, config: Config, *, quietly: bool) -> None:
+    """Encode the data, and check that it has the labels that `predict_fields` names."""
+    plan = plan_of(config)
+    check_before_reading(plan)
     with log_held_back() if quietly else nullcontext():
         data = prepare(set_up(plan), config.data.cache or RunFolder(config.output).cache)
     predictions.fields_of(project, data.processor)
@@ -213,12 +209,12 @@ def _prediction_file(project: Project, options: Namespace) -> Path:
     out = out.expanduser()
     if out.is_dir():
         raise UserError(f"{out}: this is a folder. Name a file with --predict_output_path.")
-    check_output(out, _inputs(project, options), flag="the output")
+    check_output(out, _input_files(project, options), flag="the output")
     return out
 
 
-def _inputs(project: Project, options: Namespace) -> list[Path]:
-    """The files. A model's path may be that of the run's folder, where outputs do belong."""
+def _input_files(project: Project, options: Namespace) -> list[Path]:
+    """Return the input files. Folders are left out, since a model's may also take the outputs."""
     named = map(Path, filter(None, (options.conf_path, *vars(project.paths).values())))
     return [path for path in named if not path.expanduser().is_dir()]
 
@@ -229,36 +225,35 @@ def _log_path(project: Project, options: Namespace, script: str) -> Path | None:
         return None
     path: Path = folder / vars(project.outputs)[f"{script}_log_name"]
     if not (script == "train" and Manifest(folder).owns(path.name)):
-        check_output(path, _inputs(project, options), flag="the log")
+        check_output(path, _input_files(project, options), flag="the log")
     return path
 
 
 @contextmanager
-def _logged(path: Path | None, *, append: bool = False) -> Iterator[None]:
+def _logging_to_file(path: Path | None, *, append: bool = False) -> Iterator[None]:
     with closing(log_file(path, append=append)) as handler, logging_to(handler):
         yield
 
 
-def _result_line(project: Project, scores: Scores) -> str:
-    """`auc: 0.712345; accuracy: 0.650000 loss: 0.612345`."""
+def _format_scores(project: Project, scores: Scores) -> str:
+    """Format scores as NeuronBlocks does: `auc: 0.712345; accuracy: 0.650000 loss: 0.612345`."""
     names = metric_names(project) or {name: name for name in scores if name != "loss"}
-    shown = {theirs: scores[ours] for theirs, ours in names.items() if ours in scores}
+    shown = {name: scores[metric] for name, metric in names.items() if metric in scores}
     if project.problem == "mrc":
-        shown = {f"mrc_{names[theirs]}": 100 * score for theirs, score in shown.items()}
-    return "; ".join(f"{n}: {score:.6f}" for n, score in shown.items()) + (
-        f" loss: {scores['loss']:.6f}" if "loss" in scores else ""
-    )
+        shown = {f"mrc_{names[name]}": 100 * score for name, score in shown.items()}
+    line = "; ".join(f"{name}: {score:.6f}" for name, score in shown.items())
+    return f"{line} loss: {scores['loss']:.6f}" if "loss" in scores else line
 
 
 def convert(options: Namespace) -> None:
-    """Print the config, or write it to a file that does not exist yet."""
+    """Print the translated config, or write it to a new file."""
     out: Path | None = options.out
     if out:
         check_output(out, [options.conf], replace=options.force)
     project = Project(Source(options.conf), {})
     document = translate(project)
     config = json.loads(json.dumps(document.value))
-    _check(document)
+    _check_network(document)
     if project.paths.predict_data_path and "predict" not in config["data"]:
         fault = "these columns differ from those of train, so give that file a header instead."
         project.source.warn(project.place(Inputs, "predict_file_header"), fault)
@@ -275,8 +270,8 @@ def convert(options: Namespace) -> None:
         print(text, end="")
 
 
-def _check(document: Document) -> None:
-    """Wire the network, which needs no data, and without its vectors no file at all."""
+def _check_network(document: Document) -> None:
+    """Check the translated network's shapes. Word vectors are dropped, so no file is needed."""
     for entry in document.value["architecture"]:
         for key in ("vectors", "extra_words"):
             entry.pop(key, None)
@@ -285,7 +280,7 @@ def _check(document: Document) -> None:
 
 
 def _mark_paths(config: dict[str, Any]) -> None:
-    """Their paths start from the working directory, and ours from the config's folder."""
+    """Turn the config's paths into `Path`s, so that they are written relative to its folder."""
     config["output"] = Path(config["output"])
     for holder in (config["data"], *config["architecture"]):
         for key in holder.keys() & {"train", "valid", "test", "predict", "vectors", "merges"}:

@@ -1,25 +1,22 @@
-"""The blocks by name, and the kinds of value that their keys share."""
+"""The graph that NeuronBlocks blocks are translated into, and the registry of those blocks."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from learningmachine.config.document import KeyPath
 from learningmachine.errors import UserError
 from learningmachine.layers.blocks import ActivationName
 from learningmachine.neuronblocks.project import Keys, Source
-from learningmachine.options import Count, PositiveInt, Rule, options_of
+from learningmachine.options import options_of
 from learningmachine.registry import LAYERS, Registry
 
 BLOCKS = Registry("block", "neuronblocks.sequence_blocks", "neuronblocks.combining_blocks")
 
 Activation = ActivationName | None
-PoolType = Literal["max", "mean"]
-Pair = PositiveInt | Annotated[list[PositiveInt], Rule(minItems=2, maxItems=2)]
-Margins = Count | Annotated[list[Count], Rule(minItems=2, maxItems=2)]
 FEATURES = "the features of "
-"""Starts the name of an axis whose length is a width."""
+"""The prefix of the name of an axis that runs over features, and so has a known length."""
 
 # These have no weights to share, so a block that is applied again simply repeats them.
 _WEIGHTLESS = {"Align", "Compare", "Concat", "Dropout", "Flatten", "Interaction", "Join"}
@@ -28,7 +25,7 @@ _WEIGHTLESS |= {"MatrixProduct", "Pool", "SlidingPool"}
 
 @dataclass(eq=False)
 class Node:
-    """One use of a layer. The nodes of one `weights` are one layer, used again."""
+    """One use of a layer. Nodes with the same `weights` key share one layer."""
 
     name: str
     layer: str
@@ -41,7 +38,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Tensor:
-    """What a block gives. `axes` names its positions, and a `width` of None is set by the data.
+    """The output of a block. `axes` names its positions, and a `width` of None depends on data.
 
     A `matrix` is a grid of one feature, which NeuronBlocks takes for a sequence of its rows.
     """
@@ -53,15 +50,22 @@ class Tensor:
 
     @property
     def rank(self) -> int:
-        """As NeuronBlocks counts it, with the batch."""
-        return len(self.axes) + 2 - self.matrix
+        """The rank as NeuronBlocks counts it, including the batch axis."""
+        return len(self.axes) + (1 if self.matrix else 2)
+
+    def require_width(self) -> int:
+        """Return the width, and refuse a width that depends on the data."""
+        if self.width:
+            return self.width
+        raise UserError("its input's width depends on the data. Put a Linear of a set size first.")
 
 
 @dataclass(frozen=True)
 class Block:
-    """One use of a block, which adds nodes to the graph. `owner` is the block that it shares.
+    """One use of a NeuronBlocks block, which adds its layers to the graph as nodes.
 
-    `place` is that of the owner's entry. With `gives_scores`, its features are the classes.
+    `owner` is the id of the block whose weights it uses, and `place` is the path of that block's
+    entry. With `gives_scores`, the output has one feature for each class.
     """
 
     source: Source
@@ -72,35 +76,34 @@ class Block:
     gives_scores: bool = False
     is_output: bool = False
     has_lengths: bool = True
-    _roles: Counter[str] = field(default_factory=Counter)
+    _layer_counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, layer: str, *inputs: "Tensor | str", role: str = "", **options: Any) -> Tensor:
-        """Apply a layer. The result has the shape of its first input, until that is replaced."""
-        self._roles[layer] += 1
-        role = role or f"{layer.lower()}{self._roles[layer] if self._roles[layer] > 1 else ''}"
+        """Add a layer, and return a tensor shaped like its first input. The caller adjusts that."""
+        self._layer_counts[layer] += 1
+        uses = self._layer_counts[layer]
+        role = role or layer.lower() + (str(uses) if uses > 1 else "")
         sources = [x if isinstance(x, str) else x.node for x in inputs]
         node = Node(f"{self.name}_{role}", layer, sources, options, (self.owner, role), self.place)
         self.nodes.append(node)
         first = inputs[0]
         return Tensor(node, None, (first,)) if isinstance(first, str) else replace(first, node=node)
 
-    def part(self, kind: Callable[..., Keys], key: str) -> Keys:
-        """The keys of a mapping within the block's `conf`."""
-        given = (self.source.at(self.place).get("conf") or {}).get(key)
-        return self.source.section(kind, (*self.place, "conf", key)) if given else kind()
+    def subsection(self, kind: Callable[..., Keys], key: str) -> Keys:
+        """Read a mapping within the block's `conf` as a dataclass."""
+        mapping = (self.source.at(self.place).get("conf") or {}).get(key)
+        return self.source.section(kind, (*self.place, "conf", key)) if mapping else kind()
 
     def warn(self, text: str) -> None:
-        """Tell the user something about this block."""
+        """Record a warning about this block."""
         self.source.warn(self.place, text)
 
-    def rows(self, x: Tensor) -> Tensor:
-        """A matrix as a sequence, and anything else as it is."""
-        if not x.matrix:
-            return x
-        return self.flat(x, kept=1)
+    def as_sequence(self, x: Tensor) -> Tensor:
+        """Turn a matrix into a sequence of its rows, and return any other tensor unchanged."""
+        return self.flatten(x, kept=1) if x.matrix else x
 
-    def flat(self, x: Tensor, kept: int = 0) -> Tensor:
-        """Put the positions side by side, but for so many axes."""
+    def flatten(self, x: Tensor, kept: int = 0) -> Tensor:
+        """Flatten the positions into features, except for the first `kept` axes."""
         if not self.has_lengths and not all(axis.startswith(FEATURES) for axis in x.axes[kept:]):
             raise UserError(
                 "this needs to know how long its input is. Give each branch a length in"
@@ -109,21 +112,21 @@ class Block:
         flattened = self.add("Flatten", x, over="second" if kept else "tokens")
         return Tensor(flattened.node, None, x.axes[:kept])
 
-    def of_rank(self, rank: int, x: Tensor) -> Tensor:
-        """Refuse an input of another rank."""
+    def require_rank(self, rank: int, x: Tensor) -> Tensor:
+        """Refuse an input of another rank. Return the input, with a matrix made a sequence."""
         if x.rank != rank:
             fix = "Put a Pooling before it" if x.rank > rank else "Connect it to an earlier layer"
             raise UserError(
                 f"this needs a tensor of rank {rank}, but its input has rank {x.rank}. {fix}."
             )
-        return self.rows(x)
+        return self.as_sequence(x)
 
-    def aligned(self, first: Tensor, *others: Tensor) -> list[Tensor]:
-        """Inputs that are taken position by position. The first one sets the length."""
+    def align(self, first: Tensor, *others: Tensor) -> list[Tensor]:
+        """Line inputs up position by position. The first input sets the length."""
         if all(x.matrix and x.axes == first.axes for x in (first, *others)):
             return [first, *others]
-        first = self.rows(first)
-        others = tuple(self.of_rank(first.rank, x) for x in others)
+        first = self.as_sequence(first)
+        others = tuple(self.require_rank(first.rank, x) for x in others)
         return [
             replace(self.add("Align", x, first), axes=first.axes)
             if first.rank == 3 and x.axes != first.axes
@@ -132,23 +135,16 @@ class Block:
         ]
 
     def concat(self, *inputs: Tensor) -> Tensor:
-        """Features side by side."""
-        if not inputs[1:]:
+        """Concatenate the features of the inputs."""
+        if len(inputs) == 1:
             return inputs[0]
-        inputs = tuple(self.aligned(*map(self.rows, inputs)))
+        inputs = tuple(self.align(*map(self.as_sequence, inputs)))
         widths = [x.width or 0 for x in inputs]
         return replace(self.add("Concat", *inputs), width=sum(widths) if all(widths) else None)
 
 
-def known_width(x: Tensor) -> int:
-    """The width of a tensor that a layer's size follows from."""
-    if not x.width:
-        raise UserError("its input's width depends on the data. Put a Linear of a set size first.")
-    return x.width
-
-
-def needed_by(last: Node, nodes: list[Node]) -> list[Node]:
-    """The nodes that lead to one, in order."""
+def ancestors_of(last: Node, nodes: list[Node]) -> list[Node]:
+    """Return `last` and the nodes that it depends on, in their original order."""
     needed: set[Node | str] = {last}
     for node in reversed(nodes):
         if node in needed:
@@ -156,8 +152,8 @@ def needed_by(last: Node, nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
-def entries_of(nodes: list[Node], inputs: Iterable[str]) -> list[dict[str, Any]]:
-    """The architecture, without any key that goes without saying."""
+def architecture_entries(nodes: list[Node], inputs: Iterable[str]) -> list[dict[str, Any]]:
+    """Return the nodes as entries of `architecture`, without the keys that go without saying."""
     names: dict[Node | str, str] = {name: name for name in inputs}
     for node in sorted(nodes, key=lambda node: not node.named_by_user):
         name = node.name.replace(".", "_")
@@ -168,25 +164,26 @@ def entries_of(nodes: list[Node], inputs: Iterable[str]) -> list[dict[str, Any]]
     owners: dict[tuple[str, str], Node] = {}
     referred: set[Node | str] = set()
     for above, node in zip([None, *nodes], nodes, strict=False):
-        owner = owners.setdefault(node.weights, node) if node.layer not in _WEIGHTLESS else node
-        entry: dict[str, Any] = {"id": names[node]} | (
-            {"layer": node.layer} if owner is node else {"reuse": names[owner]}
-        )
+        owner = node if node.layer in _WEIGHTLESS else owners.setdefault(node.weights, node)
+        entry: dict[str, Any] = {"id": names[node]}
+        entry |= {"layer": node.layer} if owner is node else {"reuse": names[owner]}
         if node.inputs != [above]:
             sources = [names[source] for source in node.inputs]
-            entry["input"] = sources if sources[1:] else sources[0]
+            entry["input"] = sources if len(sources) > 1 else sources[0]
             referred.update(node.inputs)
-        if owner is not node:
+        if owner is node:
+            entry |= _options_to_write(node)
+        else:
             referred.add(owner)
-        entries.append(entry | (_unusual(node) if owner is node else {}))
+        entries.append(entry)
     for node, entry in zip(nodes, entries, strict=True):
         if node not in referred and not node.named_by_user:
             del entry["id"]
     return entries
 
 
-def _unusual(node: Node) -> dict[str, Any]:
-    """Sizes are always written, since a reader looks for them."""
+def _options_to_write(node: Node) -> dict[str, Any]:
+    """Return the options that differ from their defaults, and the sizes that a reader expects."""
     defaults = {name: option.default for name, option in options_of(LAYERS[node.layer]).items()}
     shown = ("dim", "hidden_dim", "p", "window", "windows", "kind", "function")
     return {k: v for k, v in node.options.items() if k in shown or v != defaults[k]}

@@ -1,4 +1,4 @@
-"""Their output layers and losses, as our heads."""
+"""The translation of NeuronBlocks' output layers and losses into a head."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -12,16 +12,16 @@ from learningmachine.neuronblocks.sequence_blocks import HEADS
 from learningmachine.options import Fraction, Name, NonNegativeFloat, Rule
 from learningmachine.registry import LOSSES
 
-_SAME = ["CrossEntropyLoss", "NLLLoss", "MSELoss", "L1Loss", "SmoothL1Loss", "PoissonNLLLoss"]
-_SAME += ["KLDivLoss", "BCELoss", "BCEWithLogitsLoss", "HingeEmbeddingLoss", "SoftMarginLoss"]
-_LOSSES = {name: name for name in (*_SAME, "MultiMarginLoss")} | {
+_SAME_NAME = ["CrossEntropyLoss", "NLLLoss", "MSELoss", "L1Loss", "SmoothL1Loss", "PoissonNLLLoss"]
+_SAME_NAME += ["KLDivLoss", "BCELoss", "BCEWithLogitsLoss", "HingeEmbeddingLoss", "SoftMarginLoss"]
+_LOSSES = {name: name for name in (*_SAME_NAME, "MultiMarginLoss")} | {
     "NLLLoss2d": "NLLLoss",
     "MultiLabelMarginLoss": "MultiMarginLoss",  # the same, where a row has one label
     "MultiLabelSoftMarginLoss": "BCEWithLogitsLoss",
     "FocalLoss": "Focal",
     "CRFLoss": "",
 }
-_OF_THREE_TENSORS = ("MarginRankingLoss", "CosineEmbeddingLoss", "TripletMarginLoss")
+_THREE_TENSOR_LOSSES = ("MarginRankingLoss", "CosineEmbeddingLoss", "TripletMarginLoss")
 _NO_CLASS = -100
 _HEADS = {
     "classification": "Classifier",
@@ -71,16 +71,16 @@ class _Term:
 def translate_loss(
     project: Project, outputs: list[str], head: str
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The keys for the head, and those for its target."""
+    """Translate the `loss` section into options for the head, and keys for the target."""
     source = project.source
     if not project.top.loss:
         return {}, {}
     section = source.section(_Section, ("loss",))
-    weights = section.weights if section.weights and section.losses[1:] else None
+    weights = section.weights if section.weights and len(section.losses) > 1 else None
     if weights and len(weights) != len(section.losses):
         raise UserError(f"{source.where('loss', 'weights')}: give each loss one weight.")
     terms = [
-        _term(project, ("loss", "losses", number), weight, outputs)
+        _translate_term(project, ("loss", "losses", number), weight, outputs)
         for number, weight in enumerate(weights or [1.0] * len(section.losses))
     ]
     if (head == "CRF") != (not terms[0].cfg["name"]):
@@ -94,18 +94,21 @@ def translate_loss(
     if any(term.class_weights != terms[0].class_weights for term in terms):
         source.warn(("loss",), "the class weights of the first loss apply to all.")
     for term in terms:  # beside a mean, a sum counts once for each row
-        term.weight *= project.training.batch_size if term.summed and not target else 1
+        if term.summed and not target:
+            term.weight *= project.training.batch_size
     losses = [term.cfg | ({"weight": term.weight} if term.weight != 1 else {}) for term in terms]
-    loss = losses if losses[1:] else losses[0] if len(losses[0]) > 1 else losses[0]["name"]
-    cfg = (
-        {} if loss == ("MSELoss" if head == "Regressor" else "CrossEntropyLoss") else {"loss": loss}
-    )
+    loss: Any = losses
+    if len(losses) == 1:
+        loss = losses[0] if len(losses[0]) > 1 else losses[0]["name"]
+    default = "MSELoss" if head == "Regressor" else "CrossEntropyLoss"
+    cfg = {} if loss == default else {"loss": loss}
     if terms[0].class_weights and head != "Regressor":
         cfg["class_weights"] = terms[0].class_weights
     return cfg, target
 
 
 def _span_weight(project: Project, terms: list[_Term]) -> dict[str, Any]:
+    """Check mrc's two losses, and return their mean weight as a key for the target."""
     if len(terms) != 2 or any(t.cfg["name"] not in ("CrossEntropyLoss", "NLLLoss") for t in terms):
         fault = "mrc learns from two of CrossEntropyLoss, for the start and the end. Write those."
         raise UserError(f"{project.source.where('loss', 'losses')}: {fault}")
@@ -115,12 +118,12 @@ def _span_weight(project: Project, terms: list[_Term]) -> dict[str, Any]:
     return {"weight": weight} if weight != 1 else {}
 
 
-def _term(project: Project, place: KeyPath, weight: float, outputs: list[str]) -> _Term:
+def _translate_term(project: Project, place: KeyPath, weight: float, outputs: list[str]) -> _Term:
     source, conf = project.source, (*place, "conf")
     entry = source.section(_Entry, place)
     if entry.type not in _LOSSES:
         fault = f"NeuronBlocks has no loss {quoted(entry.type)}. {suggest(entry.type, _LOSSES)}"
-        if entry.type in _OF_THREE_TENSORS:
+        if entry.type in _THREE_TENSOR_LOSSES:
             fault = "this loss takes three tensors, and a config can give it two. Choose another."
         raise UserError(f"{source.where(*place, 'type')}: {fault}")
     targets = project.inputs.target if project.problem == "mrc" else project.inputs.target[:1]
@@ -146,16 +149,17 @@ def _term(project: Project, place: KeyPath, weight: float, outputs: list[str]) -
 
 
 def _class_weights(project: Project, cfg: _Shared) -> list[float] | None:
-    """Ids go by falling frequency. Among tags, the first stands for padding."""
+    """Return a loss's class weights, from the commonest class on, with 0 at `ignore_index`."""
     weights = list(cfg.weight or [])
     if cfg.ignore_index >= 0:
         weights += [1.0] * (cfg.ignore_index + 1 - len(weights))
         weights[cfg.ignore_index] = 0.0
-    return weights[project.problem == "tagging" :] or None
+    first = 1 if project.problem == "tagging" else 0  # NeuronBlocks' first tag is the padding
+    return weights[first:] or None
 
 
 def add_head(project: Project, architecture: Architecture) -> tuple[Node, dict[str, Any]]:
-    """The head, and the keys that its loss gives to the target."""
+    """Add the head to the graph. Return it, and the keys that its loss gives to the target."""
     name, x = list(architecture.outputs.items())[-1]
     block, layer, options = architecture.block(name), _HEADS[project.problem], {}
     with located(project.source.where(*architecture.places[name])):
@@ -163,26 +167,26 @@ def add_head(project: Project, architecture: Architecture) -> tuple[Node, dict[s
             if layer != "Tagger":
                 raise UserError("this block needs the dataset_type sequence_tagging.")
             layer, options = x.node.layer, x.node.options
-            x = _input_of(x, architecture)
-        x = block.of_rank(3 if project.problem in ("tagging", "mrc") else 2, x)
-        widths = {own.width for own in architecture.outputs.values()}
+            x = _remove_layer(x, architecture)
+        x = block.require_rank(3 if project.problem in ("tagging", "mrc") else 2, x)
+        widths = {output.width for output in architecture.outputs.values()}
         if layer in ("Regressor", "Span") and (x.node.layer == "Projection" or widths - {1, None}):
             raise UserError("an output must have the size 1 here. Write that as its hidden_dim.")
         if layer == "Span":
             x = block.concat(*architecture.outputs.values())
     if _only_projects(x.node, layer, architecture.nodes):
-        x = _input_of(x, architecture)
+        x = _remove_layer(x, architecture)
     elif layer != "TagDecoder":
         options |= {"projection": False}
-    if project.problem == "tagging" and architecture.embeddings.marked:
+    if project.problem == "tagging" and architecture.embeddings.has_boundaries:
         x = block.add("Boundaries", x, role="tokens", action="remove")
     loss, target = translate_loss(project, list(architecture.outputs), layer)
     options |= loss | ({"scaled": False} if layer == "Regressor" else {})
     return block.add(layer, x, role="head", **options).node, target
 
 
-def _input_of(x: Tensor, architecture: Architecture) -> Tensor:
-    """Take a tensor's layer out of the graph, for the head to do its work."""
+def _remove_layer(x: Tensor, architecture: Architecture) -> Tensor:
+    """Remove a tensor's layer from the graph, so that the head does its work. Return its input."""
     architecture.nodes.remove(x.node)
     (source,) = x.node.inputs
     assert isinstance(source, Node)
@@ -190,7 +194,7 @@ def _input_of(x: Tensor, architecture: Architecture) -> Tensor:
 
 
 def _only_projects(node: Node, head: str, nodes: list[Node]) -> bool:
-    """Whether a layer does just what the head's own projection would, and for nothing else."""
+    """Whether a layer does only what the head's projection would, and nothing else uses it."""
     if any(node in other.inputs or other.weights == node.weights for other in set(nodes) - {node}):
         return False
     if head == "Regressor":

@@ -1,4 +1,4 @@
-"""Read their config, and check its keys."""
+"""A NeuronBlocks config, read into sections whose keys are checked."""
 
 import functools
 import logging
@@ -38,7 +38,7 @@ Entries = Annotated[list[dict[str, Any]], Rule(minItems=1)]
 
 
 class Source:
-    """A config file. NeuronBlocks passes over any key that it does not know, and so does this."""
+    """A NeuronBlocks config file. As in NeuronBlocks, an unknown key is not an error."""
 
     def __init__(self, path: Path) -> None:
         self._warnings: list[str] = []
@@ -50,20 +50,20 @@ class Source:
         self._known: dict[KeyPath, set[str]] = defaultdict(set)
 
     def where(self, *path: str | int) -> str:
-        """The file, line and key of a value."""
+        """Return the file, line and key of a value, for a message."""
         return self.document.where(*path)
 
     def at(self, path: KeyPath) -> Any:
-        """A value."""
+        """Return the value at a path."""
         return functools.reduce(operator.getitem, path, self.document.value)
 
-    def inside(self, parent: KeyPath, name: str) -> KeyPath:
-        """The place of a section. Where it is left out, its keys may stand in its parent."""
+    def section_path(self, parent: KeyPath, name: str) -> KeyPath:
+        """Return a section's path, or if it is absent its parent's, where its keys may stand."""
         self._known[parent].add(name)
         return (*parent, name) if self.at(parent).get(name) is not None else parent
 
     def options(self, component: Callable[..., Any], path: KeyPath) -> dict[str, Any]:
-        """The keys of a mapping that `component` takes, once they are checked."""
+        """Check and return the keys of the mapping at `path` that `component` takes."""
         value, known = self.at(path), options_of(component)
         if not isinstance(value, dict):
             raise UserError(f"{self.where(*path)}: expected a mapping of keys to values, in {{}}.")
@@ -74,17 +74,17 @@ class Source:
         return dict(part.value)
 
     def section(self, kind: Callable[..., Keys], path: KeyPath) -> Keys:
-        """A mapping as a dataclass."""
+        """Read the mapping at `path` as a dataclass."""
         options = self.options(kind, path)
         with located(self.where(*path)):
             return kind(**options)
 
     def warn(self, path: KeyPath, text: str) -> None:
-        """Note something to tell the user."""
+        """Record a warning, for `report` to log."""
         self._warnings.append(f"{self.where(*path)}: {text}")
 
     def report(self) -> None:
-        """Log what was noted, and each key that nothing has read."""
+        """Log the recorded warnings, and a warning for each key that nothing has read."""
         for path, known in self._known.items():
             for key in (key for key in self.at(path) if key not in known):
                 hint = suggest(key, known - self.at(path).keys())
@@ -95,7 +95,9 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Top:
+class Root:
+    """The top-level keys of a config. The classes below are its sections."""
+
     license: Any = None
     model_description: Any = None
     tool_version: str = "1.1.0"
@@ -177,23 +179,23 @@ class Vocabulary:
 
 
 class Project:
-    """The sections of a config. The keys that flags replace are in `changes`, by section."""
+    """The sections of a config. `changes` holds the keys that flags override, by section."""
 
     def __init__(self, source: Source, changes: dict[type, dict[str, Any]]) -> None:
         self.source, self._changes = source, changes
-        self.places: dict[type, KeyPath] = {Top: ()}
-        self.top = source.section(Top, ())
-        self.inputs = self._section(Inputs, Top, "inputs")
-        self.paths = self._section(Paths, Inputs, "data_paths")
-        self.outputs = self._section(Outputs, Top, "outputs")
-        self.training = self._section(Training, Top, "training_params")
+        self.places: dict[type, KeyPath] = {Root: ()}
+        self.top = source.section(Root, ())
+        self.inputs = self._read_section(Inputs, Root, "inputs")
+        self.paths = self._read_section(Paths, Inputs, "data_paths")
+        self.outputs = self._read_section(Outputs, Root, "outputs")
+        self.training = self._read_section(Training, Root, "training_params")
         if not {"optimizer", "name"} & source.at(self.places[Training]).keys():
             raise self.fault(Training, "optimizer", 'add it, as in {"name": "Adam", "params": {}}.')
-        self.optimizer = self._section(Optimizer, Training, "optimizer")
-        self.vocabulary = self._section(Vocabulary, Training, "vocabulary")
-        self.problem = self.chosen(Inputs, "dataset_type", self.inputs.dataset_type, PROBLEMS)
-        self.columns = self._in_order("file_header") or self._in_order("predict_file_header")
-        self.predict_columns = self._in_order("predict_file_header") or self.columns
+        self.optimizer = self._read_section(Optimizer, Training, "optimizer")
+        self.vocabulary = self._read_section(Vocabulary, Training, "vocabulary")
+        self.problem = self.look_up(Inputs, "dataset_type", self.inputs.dataset_type, PROBLEMS)
+        self.columns = self._columns_in("file_header") or self._columns_in("predict_file_header")
+        self.predict_columns = self._columns_in("predict_file_header") or self.columns
         if not self.columns:
             raise self.fault(Inputs, "file_header", "add it, with the number of each column.")
         if not self.outputs.save_base_dir:
@@ -203,30 +205,31 @@ class Project:
             source.warn(("tool_version",), "this is read as a config of version 1.1.")
 
     def place(self, section: type, *keys: str | int) -> KeyPath:
-        """The path of a section's key."""
+        """Return the path of a section's key."""
         return (*self.places[section], *keys)
 
     def fault(self, section: type, key: str, text: str) -> UserError:
-        """The error for a section's key."""
+        """Build a UserError that points at a section's key."""
         return UserError(f"{self.source.where(*self.place(section, key))}: {text}")
 
-    def chosen(self, section: type, key: str, name: str, choices: dict[str, str]) -> str:
-        """What a name, in any case, stands for."""
+    def look_up(self, section: type, key: str, name: str, choices: dict[str, str]) -> str:
+        """Look a name up in `choices`, ignoring case, and refuse an unknown name."""
         if name.lower() not in choices:
             raise self.fault(section, key, f"{quoted(name)} is not known. {suggest(name, choices)}")
         return choices[name.lower()]
 
     def require_column(self, key: str, column: str) -> None:
-        """Refuse a name under a key of `inputs` that the files do not have."""
+        """Refuse a column, named under a key of `inputs`, that the files do not have."""
         if column not in self.columns:
             hint = suggest(column, self.columns)
             raise self.fault(Inputs, key, f"file_header has no column {quoted(column)}. {hint}")
 
-    def _section(self, kind: type[Keys], parent: type, name: str) -> Keys:
-        self.places[kind] = self.source.inside(self.places[parent], name)
+    def _read_section(self, kind: type[Keys], parent: type, name: str) -> Keys:
+        self.places[kind] = self.source.section_path(self.places[parent], name)
         return kind(**self.source.options(kind, self.places[kind]) | self._changes.get(kind, {}))
 
-    def _in_order(self, key: str) -> list[str]:
+    def _columns_in(self, key: str) -> list[str]:
+        """Return the column names of the header under `key`, in the order of their numbers."""
         header = getattr(self.inputs, key) or {}
         if sorted(header.values()) != list(range(len(header))):
             raise self.fault(Inputs, key, "list every column once, and number them from 0.")

@@ -1,36 +1,28 @@
-"""The blocks that run along tokens: recurrences, convolutions, pools and taggers."""
+"""Translations of the NeuronBlocks blocks for recurrence, convolution, pooling and tagging."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from learningmachine.errors import UserError
-from learningmachine.neuronblocks.graph import (
-    BLOCKS,
-    Activation,
-    Block,
-    Margins,
-    Pair,
-    PoolType,
-    Tensor,
-)
-from learningmachine.options import Count, PositiveInt, Rate, Sizes, as_list
+from learningmachine.neuronblocks.graph import BLOCKS, Activation, Block, Tensor
+from learningmachine.options import Count, PositiveInt, Rate, Rule, Sizes, as_list
 
+PoolType = Literal["max", "mean"]
+Pair = PositiveInt | Annotated[list[PositiveInt], Rule(minItems=2, maxItems=2)]
+Margins = Count | Annotated[list[Count], Rule(minItems=2, maxItems=2)]
 HEADS = ("CRF", "TagDecoder")
 
 
-def _recurrent(
-    block: Block, x: Tensor, layer: str, hidden_dim: int, layers: int, dropout: float, **more: Any
+def _add_rnn(
+    block: Block, x: Tensor, layer: str, hidden_dim: int, layers: int, dropout: float, **extra: Any
 ) -> Tensor:
-    sizes: dict[str, Any] = {
-        "hidden_dim": hidden_dim,
-        "num_layers": layers,
-        "dropout": dropout * (layers > 1),
-    }
-    states = replace(block.add(layer, block.of_rank(3, x), **more, **sizes), width=2 * hidden_dim)
-    return replace(states, axes=()) if more.get("output") == "final" else states
+    dropout = dropout if layers > 1 else 0.0  # it only applies between stacked layers
+    extra |= {"hidden_dim": hidden_dim, "num_layers": layers, "dropout": dropout}
+    states = replace(block.add(layer, block.require_rank(3, x), **extra), width=2 * hidden_dim)
+    return replace(states, axes=()) if extra.get("output") == "final" else states
 
 
-def _register_lstm(name: str, layer: str, *, attends: bool = False, **more: Any) -> None:
+def _register_lstm(name: str, layer: str, *, attends: bool = False, **extra: Any) -> None:
     @BLOCKS.register(name)
     def lstm(
         block: Block,
@@ -41,7 +33,7 @@ def _register_lstm(name: str, layer: str, *, attends: bool = False, **more: Any)
         num_layers: PositiveInt = 1,
         dropout: Rate = 0.0,
     ) -> Tensor:
-        states = _recurrent(block, x, layer, hidden_dim, num_layers, dropout, **more)
+        states = _add_rnn(block, x, layer, hidden_dim, num_layers, dropout, **extra)
         return block.add("Attention", states, score="bilinear") if attends else states
 
 
@@ -50,7 +42,7 @@ def _register_gru(name: str, output: str) -> None:
     def gru(
         block: Block, x: Tensor, /, *, hidden_dim: PositiveInt = 128, dropout: Rate = 0.0
     ) -> Tensor:
-        return _recurrent(block, x, "Recurrent", hidden_dim, 1, dropout, kind="GRU", output=output)
+        return _add_rnn(block, x, "Recurrent", hidden_dim, 1, dropout, kind="GRU", output=output)
 
 
 _register_lstm("BiLSTM", "BiLSTM")
@@ -72,8 +64,8 @@ def quasi_recurrent(
     window: PositiveInt = 1,
     zoneout: Rate = 0.0,
 ) -> Tensor:
-    own = {"kind": "QRNN", "zoneout": zoneout, "window": window}
-    return _recurrent(block, x, "Recurrent", hidden_dim, num_layers, dropout, **own)
+    options = {"kind": "QRNN", "zoneout": zoneout, "window": window}
+    return _add_rnn(block, x, "Recurrent", hidden_dim, num_layers, dropout, **options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +97,12 @@ def transformer(
     layernorm_2: Literal["LayerNorm"] = "LayerNorm",
     layernorm2_conf: dict[str, Any] | None = None,
 ) -> Tensor:
-    heads = block.part(_MultiHead, "attention_conf")
-    if block.part(_FeedForward, "mlp_conf").dropout != heads.resid_dropout:
+    heads = block.subsection(_MultiHead, "attention_conf")
+    if block.subsection(_FeedForward, "mlp_conf").dropout != heads.resid_dropout:
         block.warn("both parts of a layer drop the same share, that of resid_dropout.")
     return block.add(
         "Transformer",
-        block.of_rank(3, x),
+        block.require_rank(3, x),
         num_layers=n_layer,
         num_heads=heads.n_head,
         scale_scores=heads.scale,
@@ -137,15 +129,15 @@ class _Decoder:
     decoder_emb_dim: PositiveInt = 100
 
 
-def _last(block: Block, x: Tensor) -> Tensor:
+def _require_output(block: Block, x: Tensor) -> Tensor:
     if not block.is_output:
         raise UserError('this block must be the output. Give it "output_layer_flag": true.')
-    return block.of_rank(3, x)
+    return block.require_rank(3, x)
 
 
 @BLOCKS.register("CRF")
 def crf(block: Block, x: Tensor, /) -> Tensor:
-    return block.add("CRF", _last(block, x))
+    return block.add("CRF", _require_output(block, x))
 
 
 @BLOCKS.register("EncoderDecoder")
@@ -159,20 +151,24 @@ def encoder_decoder(
     decoder: Literal["SLUDecoder"] = "SLUDecoder",
     decoder_conf: dict[str, Any] | None = None,
 ) -> Tensor:
-    states = BLOCKS["BiLSTM"](block, _last(block, x), **vars(block.part(_Encoder, "encoder_conf")))
-    own = block.part(_Decoder, "decoder_conf")
-    sizes = {"hidden_dim": own.hidden_dim, "num_layers": own.num_layers}
-    return block.add("TagDecoder", states, role="decoder", tag_dim=own.decoder_emb_dim, **sizes)
+    x = _require_output(block, x)
+    states = BLOCKS["BiLSTM"](block, x, **vars(block.subsection(_Encoder, "encoder_conf")))
+    cfg = block.subsection(_Decoder, "decoder_conf")
+    sizes = {"hidden_dim": cfg.hidden_dim, "num_layers": cfg.num_layers}
+    return block.add("TagDecoder", states, role="decoder", tag_dim=cfg.decoder_emb_dim, **sizes)
 
 
-def _slide(
+def _add_sliding(
     block: Block, layer: str, x: Tensor, window: Any, stride: Any, padding: Any, **options: Any
 ) -> Tensor:
-    slid = block.add(layer, x, **options, window=window, stride=stride, padding=padding or "valid")
+    """Add a layer with a sliding window, and rename the axes if it changes their length."""
+    result = block.add(
+        layer, x, **options, window=window, stride=stride, padding=padding or "valid"
+    )
     same = padding == "same" or (x.rank == 3 and window == 2 * padding + 1)
     if same and stride == 1:
-        return slid
-    return replace(slid, axes=tuple(f"{axis}/{window}/{stride}/{padding}" for axis in x.axes))
+        return result
+    return replace(result, axes=tuple(f"{axis}/{window}/{stride}/{padding}" for axis in x.axes))
 
 
 @BLOCKS.register("Conv")
@@ -192,8 +188,8 @@ def convolution(
     remind_lengths: bool = True,
 ) -> Tensor:
     sliding = (window_size, stride, "same" if padding_type == "SAME" else padding)
-    x = block.of_rank(3, x)
-    x = _slide(block, "Conv", x, *sliding, dim=output_channel_num, activation=activation)
+    x = block.require_rank(3, x)
+    x = _add_sliding(block, "Conv", x, *sliding, dim=output_channel_num, activation=activation)
     x = block.add("Dropout", x, p=dropout) if dropout else x
     x = block.add("Norm", x, kind="batch") if batch_norm else x
     return replace(x, width=output_channel_num)
@@ -217,7 +213,7 @@ def convolution_and_pooling(
 ) -> Tensor:
     pooled = block.add(
         "TextCNN",
-        block.of_rank(3, x),
+        block.require_rank(3, x),
         dim=output_channel_num,
         window=as_list(window_sizes),
         stride=stride,
@@ -243,8 +239,9 @@ def grid_convolution(
     activation: Activation = "ReLU",
     batch_norm: bool = True,
 ) -> Tensor:
-    own = {"dim": output_channel_num, "activation": None if batch_norm else activation}
-    x = _slide(block, "Conv", block.of_rank(4, x), window_size, stride, padding, **own)
+    options = {"dim": output_channel_num, "activation": None if batch_norm else activation}
+    x = block.require_rank(4, x)
+    x = _add_sliding(block, "Conv", x, window_size, stride, padding, **options)
     if batch_norm:
         x = block.add("Norm", x, kind="batch")
         x = block.add("Activation", x, function=activation) if activation else x
@@ -255,18 +252,16 @@ def grid_convolution(
 def pooling(
     block: Block, x: Tensor, /, *, pool_type: PoolType = "max", pool_axis: int = 1
 ) -> Tensor:
-    axis = pool_axis + x.rank * (pool_axis < 0)
+    axis = pool_axis + x.rank if pool_axis < 0 else pool_axis
     if x.rank < 3 or not 0 < axis < x.rank:
         raise UserError(f"its input, of rank {x.rank}, has no axis {pool_axis} to pool. Change it.")
     if axis > len(x.axes):
         pooled = replace(block.add("Pool", x, kind=pool_type, over="features"), width=1)
         return replace(pooled, matrix=True) if x.rank == 4 else flatten(block, pooled)
-    if not x.axes[1:]:
+    if len(x.axes) == 1:
         return replace(block.add("Pool", x, kind=pool_type), axes=())
-    over = "first" if axis == 1 else "second"
-    pooled = Tensor(
-        block.add("Pool", x, kind=pool_type, over=over).node, x.width, (x.axes[2 - axis],)
-    )
+    over, kept_axis = ("first", x.axes[1]) if axis == 1 else ("second", x.axes[0])
+    pooled = Tensor(block.add("Pool", x, kind=pool_type, over=over).node, x.width, (kept_axis,))
     return flatten(block, pooled) if x.matrix else pooled
 
 
@@ -281,8 +276,8 @@ def sliding_pooling(
     stride: PositiveInt = 1,
     padding: Count = 0,
 ) -> Tensor:
-    x = block.of_rank(3, x)
-    return _slide(block, "SlidingPool", x, window_size, stride, padding, kind=pool_type)
+    x = block.require_rank(3, x)
+    return _add_sliding(block, "SlidingPool", x, window_size, stride, padding, kind=pool_type)
 
 
 @BLOCKS.register("Pooling2D")
@@ -296,12 +291,12 @@ def grid_pooling(
     stride: Pair = 1,
     padding: Margins = 0,
 ) -> Tensor:
-    x = block.of_rank(4, x)
+    x = block.require_rank(4, x)
     if not window_size:
         return replace(block.add("Pool", x, kind=pool_type), axes=())
-    return _slide(block, "SlidingPool", x, window_size, stride, padding, kind=pool_type)
+    return _add_sliding(block, "SlidingPool", x, window_size, stride, padding, kind=pool_type)
 
 
 @BLOCKS.register("Flatten")
 def flatten(block: Block, x: Tensor, /) -> Tensor:
-    return block.flat(x) if x.axes else x
+    return block.flatten(x) if x.axes else x
