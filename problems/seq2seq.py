@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 import re
 from collections import Counter
 from pathlib import Path
@@ -14,6 +15,7 @@ from learningmachine.config.sections import Cutter, Tokenizer
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_answer
+from learningmachine.data.text.rare_words import FEWEST_TEXTS, WordCounter, text_marks
 from learningmachine.data.text.subword_tokenizer import (
     Description,
     HasPretrainedTokenizer,
@@ -21,6 +23,7 @@ from learningmachine.data.text.subword_tokenizer import (
     describe,
 )
 from learningmachine.data.text.tokenizers import normalize, tokenize
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import RESERVED, UNKNOWN, Vocabulary, commonest
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name, NonNegativeFloat, PositiveInt, Rule
@@ -29,6 +32,8 @@ from learningmachine.problems.capabilities import Checked, Generative, Reported,
 from learningmachine.problems.labels import rounded
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
+
+log = logging.getLogger(__name__)
 
 Sequences = list[list[str]]
 
@@ -52,6 +57,8 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         tokenizer: How the target is cut into tokens.
         lowercase: Lower-case the target.
         min_count: Tokens seen fewer times than this in train can only be copied.
+        keep_rare_words: Let the model write words that under five different rows have, and not
+            only copy them. Anyone who has the model can then read those words.
         max_vocab: Keep only this many of the commonest tokens.
         max_output_length: The most tokens to write. By default, the length of the source plus
             that of the longest target in train.
@@ -75,6 +82,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         tokenizer: Tokenizer = "whitespace",
         lowercase: bool = False,
         min_count: PositiveInt = 1,
+        keep_rare_words: bool = False,
         max_vocab: PositiveInt = 20_000,
         max_output_length: PositiveInt | None = None,
         beam_size: Annotated[PositiveInt, Rule(maximum=limits.BEAM)] = 1,
@@ -92,7 +100,9 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         self._min_count, self._max_vocab = min_count, max_vocab
         self._max_length = max_output_length
         self._beam_size, self._length_penalty = beam_size, length_penalty
-        self._seen: Counter[str] = Counter()
+        self._keep_rare_words = keep_rare_words
+        self._seen = WordCounter()
+        self._not_copyable: set[str] = set()
         self._longest = 0
         self.vocabulary = Vocabulary()
         self.optional_columns = [alignments] if alignments else []
@@ -119,7 +129,8 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         ]
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen.update(dict.fromkeys(state["words"], self._min_count))
+        # However rare they are in the new rows, the model must still be able to write these.
+        self._seen.inherit(dict.fromkeys(state["words"], self._min_count), protected=True)
         self._longest = state["longest"]
         if "pretrained" in state:
             self._write_pieces_of(state["pretrained"])
@@ -145,16 +156,35 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         if self.alignments:
             rows.table.cells(self.alignments)  # training must have the column
         gold = self.gold(rows)
-        self._seen.update(token for tokens in gold for token in tokens if not self._pieces)
+        if not self._pieces:
+            targets = Tokens.from_lists(gold)
+            self._seen.add_tokens(targets, text_marks(targets, rows.fields[self.input]))
+            for tokens, source in zip(gold, self._sources(rows), strict=True):
+                self._not_copyable.update(set(tokens).difference(source))
         lengths = (
             self._pieces.of_texts(self.spell(gold)).lengths if self._pieces else map(len, gold)
         )
         self._longest = int(max([self._longest, *lengths]))
 
     def fit(self) -> dict[str, Any]:
-        words = commonest(self._seen, self._min_count, self._max_vocab)
+        words = commonest(self._seen.counts, self._min_count, self._max_vocab)
+        words = words if self._keep_rare_words else self._without_rare(words)
         pretrained = {"pretrained": self.pretrained} if self.pretrained else {}
         return {"words": words, "longest": self._longest, **pretrained}
+
+    def _without_rare(self, words: list[str]) -> list[str]:
+        """Drop the rare words, since a hash cannot be written. One character gives nothing away."""
+        common = self._seen.common_words()
+        rare = {word for word in words if word not in common and len(word) > 1}
+        if rare:
+            log.log(
+                logging.WARNING if rare & self._not_copyable else logging.INFO,
+                "%s: the model leaves out %s that under %d different rows have, since rare words"
+                " may be private. It can at most copy them from the source. To let it write them,"
+                " give the target `keep_rare_words: true`.",
+                *(quoted(self.column), counted(len(rare), "word"), FEWEST_TEXTS),
+            )
+        return [word for word in words if word not in rare]
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -163,7 +163,7 @@ class Tagging(
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
         state = {"scheme": scheme, "labels": labels, "counts": counts, "recall_bias": bias}
-        return state | {"conventions": self._earlier_conventions or self._conventions.conventions()}
+        return state | {"conventions": self._conventions.conventions(self._earlier_conventions)}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from learningmachine.data.arrays import Arrays
+from learningmachine.data.text.ngrams import hashed
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.layers.layer import Component
 from learningmachine.network.network import Network, to_arrays
@@ -79,7 +80,19 @@ def _copy(source: Component, layer: Component) -> bool:
 def _copy_by_name(given: Tensor, tensor: Tensor, axes: list[tuple[Names, Names]]) -> None:
     sources, places = [], []
     for theirs, ours in axes:
+        # A model of an earlier format spelt out the rare words, which are hashes in ours.
         known = {name: place for place, name in enumerate(theirs)}
+        if any(name not in known for name in ours):
+            known = {name: place for place, name in enumerate(_with_hashes(theirs))} | known
         places.append([place for place, name in enumerate(ours) if name in known])
         sources.append([known[name] for name in ours if name in known])
     tensor[np.ix_(*places)] = given[np.ix_(*sources)]
+
+
+def _with_hashes(names: Names) -> Names:
+    """Replace each word by its hash. An n-gram's name is a tuple that ends in its spelling."""
+    words = [name[-1] if isinstance(name, tuple) else name for name in names]
+    return [
+        (*name[:-1], short) if isinstance(name, tuple) else short
+        for name, short in zip(names, hashed(list(map(str, words))), strict=True)
+    ]

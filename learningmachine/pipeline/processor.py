@@ -112,7 +112,7 @@ class Processor:
     ) -> "Processor":
         """The processor that has learnt these rows. It must keep the labels of an `earlier` one.
 
-        A featurizer keeps its `settled` state, unless it has found vectors that go with its own.
+        The `settled` states, which are the `vocabularies` of a resumed run, stay as they are.
         """
         featurizers, problems = copy.deepcopy((dict(self.featurizers), dict(self.problems)))
         source, empty = "", set(texts_among(self.inputs))
@@ -128,7 +128,7 @@ class Processor:
                 if earlier and isinstance(problem, Labelled):
                     met[name].update(*problem.labels_in(rows))
             for reader in self.readers.values():
-                featurizers[reader.owner].observe(*(rows.fields[name] for name in reader.inputs))
+                featurizers[reader.owner].observe_rows(rows, reader.inputs)
         if source:  # a lexical search may have no row at all
             self._refuse_empty_texts(source, empty)
         with located(source):
@@ -140,9 +140,11 @@ class Processor:
             owner: own.fit([self.inputs[name] for name in self._read_by(owner)])
             for owner, own in featurizers.items()
         }
-        for owner, state in (settled or {}).items():
-            if owner in featurizers and featurizers[owner].vectors_found is None:
-                states["featurizers"][owner] = state
+        settled = settled or {}
+        for owner in featurizers.keys() & settled.keys():
+            states["featurizers"][owner], featurizers[owner].vectors_found = settled[owner], None
+        for name, state in states["targets"].items():
+            states["targets"][name] = settled.get(context_of(name), state)
         fitted = self.restored(states, replace(self, featurizers=featurizers).vectors)
         for problem in fitted.problems.values():
             MetricCollection(problem, metrics_of(problem))  # a metric may name a label
@@ -155,6 +157,12 @@ class Processor:
             "targets": {name: problem.state for name, problem in self.problems.items()},
             "featurizers": {name: own.state for name, own in self.featurizers.items()},
         }
+
+    @property
+    def vocabularies(self) -> States:
+        """The states that number words: those of the featurizers, and of generated targets."""
+        writing = {n: p for n, p in self.problems.items() if isinstance(p, Generative)}
+        return self.states["featurizers"] | {context_of(n): p.state for n, p in writing.items()}
 
     @property
     def vectors(self) -> Arrays:

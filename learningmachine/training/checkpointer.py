@@ -53,7 +53,7 @@ class Checkpointer:
 
         def read(checkpoint: Checkpoint) -> tuple[Any, ...]:
             stored, processor = model_folder.load_processor(checkpoint.path)
-            states = processor.tokenizers, processor.states["featurizers"]
+            states = processor.tokenizers, processor.vocabularies
             return stored, checkpoint.notes(), states, checkpoint.split() or OLD_SPLIT
 
         if not (found := self._dist.broadcast(lambda: self._resumed and read(self._resumed))):

@@ -244,7 +244,11 @@ def _with_candidates(config: Config, unfitted: Processor) -> Processor:
             stored, _ = indexing.candidates_in(
                 tables, column, name_of(data.train), with_others=False
             )
-    log.info("%s to search.", counted(len(stored["texts"]), "candidate"))
+    log.info(
+        "%s to search. The model stores them in full, so share it only with those who may read"
+        " them.",
+        counted(len(stored["texts"]), "candidate"),
+    )
     return indexing.with_candidates(unfitted, stored)
 
 

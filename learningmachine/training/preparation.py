@@ -72,7 +72,7 @@ class Setup:
     """That of the model which training starts from."""
     digests: dict[Key, str]
     settled: States
-    """Those of the featurizers of a run that is resumed."""
+    """The `vocabularies` of a run that is resumed."""
     precedents: Precedents
 
     def keeping(self, split: Split | Literal["old"] | None) -> "Setup":
@@ -229,6 +229,8 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
             key["split"] = hashlib.sha256(kept.roles.tobytes()).hexdigest()
     elif kept:
         key["split"] = kept
+    if setup.settled and setup.settled != _vocabularies_in(found(cache, key), setup.unfitted):
+        key["settled"] = setup.settled  # a new run must not find these in place of its own
     entry = cached(cache, key, build)
     findings = json.loads((entry / _FINDINGS).read_bytes())
     if not built:
@@ -242,6 +244,12 @@ def prepare(setup: Setup, cache: Path) -> Prepared:
     train = sets[TRAIN]
     scored = sets.get(VALID, train), sets.get(TEST), monitored
     return Prepared(processor, [entry], train, *scored, sets.get(LABELS), sets.get(UNLABELLED))
+
+
+def _vocabularies_in(entry: Path | None, unfitted: Processor) -> States | None:
+    if entry is None:
+        return None
+    return unfitted.restored(json.loads((entry / _FINDINGS).read_bytes())).vocabularies
 
 
 def validation_tables(run: Path, processor: Processor) -> list[Table]:

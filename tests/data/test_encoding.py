@@ -8,6 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from learningmachine.config.sections import InputSection
 from learningmachine.data.examples import training_order
 from learningmachine.data.featurizers.ngrams import NGrams
+from learningmachine.data.text import rare_words
 from learningmachine.data.text.ngrams import Tally
 from learningmachine.data.text.tokenizers import normalize, token_offsets, tokenize
 from learningmachine.data.text.tokens import Tokens
@@ -54,7 +55,9 @@ def test_offsets_cover_all_but_whitespace_in_order(tokenizer):
         ("characters", [2, 3], {"analyzer": "char_wb"}),
     ],
 )
-def test_ngrams_are_weighted_as_scikit_learn_does(unit, sizes, theirs):
+def test_ngrams_are_weighted_as_scikit_learn_does(unit, sizes, theirs, monkeypatch):
+    monkeypatch.setattr(rare_words, "FEWEST_TEXTS", 1)
+    monkeypatch.setattr(rare_words, "FEWEST_TEXTS_OF_A_RUN", 1)
     texts = [*sample("classification")["text"], "crème 好 🦊🦊", ""]
     theirs = TfidfVectorizer(ngram_range=(sizes[0], sizes[-1]), sublinear_tf=True, **theirs)
     expected = theirs.fit_transform(texts).toarray()
@@ -72,7 +75,9 @@ def test_a_tally_forgets_only_the_rarest():
     tally = Tally(most=2)
     for number in range(20):
         tally.update({"common": 3, "less": 2, f"once {number}": 1})
-    assert tally.commonest(1) == {"common": 60, "less": 40}
+    counts = dict(zip(tally.spellings, tally.counts, strict=True))
+    assert (counts["common"], counts["less"]) == (60, 40)
+    assert len(counts) <= 10
 
 
 def test_a_tenth_of_each_class_is_held_out_and_none_loses_its_only_row():

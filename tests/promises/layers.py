@@ -1,10 +1,12 @@
 """What a stored model relies on in each layer, without a model folder for each."""
 
 import zlib
+from unittest import mock
 
 import numpy as np
 import torch
 
+from learningmachine.data.text import rare_words
 from tests.layers.test_every_layer import CASES, ROWS, Built
 
 BY_NAME = {
@@ -20,7 +22,9 @@ def record_of(case):
 
     Each weight is drawn from its name, so the losses change only if the arithmetic does.
     """
-    built = Built(case)
+    # A stored model brings its vocabularies. Those of the records spell out every word.
+    with mock.patch.multiple(rare_words, FEWEST_TEXTS=1, FEWEST_TEXTS_OF_A_RUN=1):
+        built = Built(case)
     for name, parameter in built.network.named_parameters():
         random = np.random.RandomState(zlib.crc32(name.encode()))  # whose stream NumPy keeps
         parameter.data = torch.tensor(random.uniform(-0.3, 0.3, parameter.shape)).float()

@@ -109,7 +109,8 @@ def test_the_same_data_gives_the_same_bytes():
 
 def test_a_word_that_it_never_saw_counts_by_its_characters():
     rows = [("wonderful", "good"), ("delightful", "good"), ("terrible", "bad"), ("horrible", "bad")]
-    data = write("a.tsv", "text\tintent\n" + "".join(f"{a}\t{b}\n" for a, b in rows * 5))
+    lines = (f"{word} {number}\t{label}\n" for word, label in rows for number in range(10))
+    data = write("a.tsv", "text\tintent\n" + "".join(lines))
     train(data={"train": data})
     typos = [{"text": text} for text in ("wonderfull", "terible")]
     assert LearningMachine.load("run").predict(typos).prediction.tolist() == ["good", "bad"]

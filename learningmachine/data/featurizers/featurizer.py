@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns
+from learningmachine.data.rows import Rows
 
 
 class Featurizer(ABC):
@@ -20,14 +21,18 @@ class Featurizer(ABC):
 
     state: dict[str, Any]
     vectors_found: Array | None = None
-    """Vectors that `fit` found for a layer to start from. A stored model has no need of them."""
+    """What only training needs of `fit`, such as vectors to start from. No model stores it."""
 
     def inherit(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Keep what an earlier model learnt, beside what is about to be observed."""
 
+    def observe_rows(self, rows: Rows, inputs: Sequence[str]) -> None:
+        """Count the named inputs of a chunk of training rows."""
+        self.observe(*(rows.fields[name] for name in inputs))
+
     @abstractmethod
     def observe(self, *fields: Any) -> None:
-        """Count a chunk of training rows."""
+        """Count the fields of a chunk of training rows."""
 
     @abstractmethod
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:

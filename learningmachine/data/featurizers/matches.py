@@ -1,6 +1,5 @@
 """Which tokens of a text occur in another."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,15 @@ from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.data.text.ngrams import texts_with, word_counts
+from learningmachine.data.text.rare_words import (
+    PROTECTED,
+    WordCounter,
+    is_protected,
+    text_marks,
+    word_marks,
+)
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.data.text.vocabulary import commonest
+from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
 _STEM_LENGTH = 5
@@ -33,23 +39,30 @@ class Matches(Featurizer):
     size = 8 + 2 * len(_REACHES)
 
     def __post_init__(self) -> None:
-        self._seen: Counter[str] = Counter()
+        self._seen = WordCounter()
         self._texts = 0
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen, self._texts = Counter(state["stems"]), state["texts"]
+        self._seen.inherit(state["stems"], protected=is_protected(state))
+        self._texts = state["texts"]
 
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             stems = Tokens.from_lists([list(map(_stem, tokens.words))])
             by_stem = Tokens(stems.words, tokens.mapped(stems.ids.values))
-            texts = texts_with(word_counts(by_stem)).tolist()
-            self._seen.update(+Counter(dict(zip(stems.words, texts, strict=True))))
+            marks = word_marks(by_stem, text_marks(tokens))
+            self._seen.add(stems.words, texts_with(word_counts(by_stem)), marks)
             self._texts += len(tokens)
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        stems = commonest(self._seen, limit=_STEMS_KEPT)
-        return {"texts": self._texts, "stems": {stem: self._seen[stem] for stem in stems}}
+        counts = self._seen.stored_counts()
+        stems = {stem: counts[stem] for stem in commonest(counts, limit=_STEMS_KEPT)}
+        return {"texts": self._texts, "stems": stems} | PROTECTED
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._stems = Vocabulary(state["stems"])
+        self._texts_by_id = np.array([0] * RESERVED + list(state["stems"].values()))
 
     def encode(self, *fields: Tokens) -> Columns:
         text, other = fields
@@ -80,7 +93,7 @@ class Matches(Featurizer):
 
     def _rarity(self, tokens: Tokens) -> Array:
         """From near 0 for a word that every text has, to 1 for one that none had."""
-        texts = np.array([self.state["stems"].get(_stem(word), 0) for word in tokens.words])
+        texts = self._texts_by_id[self._stems.ids(list(map(_stem, tokens.words)))]
         total = self.state["texts"] + 2
         return tokens.mapped(np.log(total / (1 + texts)) / np.log(total)).values
 

@@ -2,7 +2,6 @@
 
 import functools
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -23,6 +22,14 @@ from learningmachine.data.text.ngrams import (
     texts_with,
     word_counts,
     word_ngrams,
+)
+from learningmachine.data.text.rare_words import (
+    PROTECTED,
+    Naming,
+    is_protected,
+    summed,
+    text_marks,
+    word_marks,
 )
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import commonest, limits_of
@@ -77,7 +84,10 @@ def _by_text(counts: Matrix, tokens: Tokens, unit: str) -> Matrix:
 
 @dataclass(eq=False)
 class CountedNGrams(Prunable):
-    """Learns in how many training texts each n-gram occurs, for groups of n-gram sizes."""
+    """Learns in how many training texts each n-gram occurs, for groups of n-gram sizes.
+
+    Rare ones are hashed or left out, by the rules of `rare_words`.
+    """
 
     padded = False
 
@@ -91,28 +101,38 @@ class CountedNGrams(Prunable):
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._texts = state["texts"]
-        for seen, group in zip(self._seen, state["groups"], strict=False):
-            seen.update(group)
+        for number, group in enumerate(state["groups"][: len(self.groups)]):
+            self._seen[number].update(group)
+            self._namings[number] = Naming(group, is_protected(state))
 
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             self._texts += len(tokens)
+            of_texts = text_marks(tokens)
+            marks = {"words": of_texts, "characters": word_marks(tokens, of_texts)}
             for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
                 count = functools.partial(self._texts_with, tokens=tokens, unit=unit)
-                seen.add(_found_in(tokens, unit, sizes), count)
+                seen.add(_found_in(tokens, unit, sizes), count, marks[unit])
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         least, most = limits_of(inputs)
         groups = []
-        for tally, (unit, _) in zip(self._seen, self.groups, strict=True):
-            seen = self._candidates(tally, unit, least)
-            names = commonest(seen, limit=self.max_ngrams)[: most if unit == "words" else None]
-            groups.append(dict(zip(names, map(seen.get, names), strict=True)))
-        return {"texts": self._texts, "groups": groups}
+        for tally, naming, (unit, _) in zip(self._seen, self._namings, self.groups, strict=True):
+            is_word = np.zeros(len(tally.counts), bool)
+            if unit == "words":
+                is_word[:] = [" " not in spelling for spelling in tally.spellings]
+            kept = is_word | naming.keeps_runs(tally.spellings, tally.marks, unit)
+            kept &= tally.counts >= self._fewest_texts(unit, is_word, least)
+            names = naming.names(tally.spellings[kept].tolist(), tally.marks[kept])
+            counts = summed(names, tally.counts[kept].tolist())
+            names = commonest(counts, limit=self.max_ngrams)[: most if unit == "words" else None]
+            groups.append({name: counts[name] for name in names})
+        return {"texts": self._texts, "groups": groups} | PROTECTED
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._seen = [Tally(self.max_ngrams) for _ in self.groups]
+        self._namings = [Naming() for _ in self.groups]
         self._known = [KeyIndex(list(group)) for group in state["groups"]]
         self._idfs = [self._idf(np.fromiter(group.values(), int)) for group in state["groups"]]
 
@@ -129,9 +149,9 @@ class CountedNGrams(Prunable):
         pairs = zip(self.state["groups"], flags, strict=False)
         return self.state | {"groups": [dict(compress(own.items(), keep)) for own, keep in pairs]}
 
-    def _candidates(self, tally: Tally, unit: str, least: int) -> Counter[str]:
-        """Those that are common enough. `least` is the `min_count` of the inputs."""
-        return tally.commonest(max(self.min_count, least if unit == "words" else 1))
+    def _fewest_texts(self, unit: str, is_word: Array, least: int) -> Array | int:
+        """Return how many texts must have each n-gram. `least` is the inputs' `min_count`."""
+        return max(self.min_count, least if unit == "words" else 1)
 
     def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
         return texts_with(counts if unit == "words" else word_counts(tokens) @ counts)

@@ -1,6 +1,5 @@
 """Categories and numbers beside the text."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,6 +10,9 @@ import numpy as np
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Columns, Moments
 from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.rows import Rows
+from learningmachine.data.text.rare_words import PROTECTED, WordCounter, is_protected, text_marks
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import Vocabulary, commonest
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
@@ -27,23 +29,30 @@ class CategoryIds(Featurizer):
     columns: int
 
     def __post_init__(self) -> None:
-        self._seen: list[Counter[str]] = [Counter() for _ in range(self.columns)]
+        self._seen = [WordCounter() for _ in range(self.columns)]
         self.restore({"counts": [{}] * self.columns})
 
     def inherit(self, state: dict[str, Any]) -> None:
         for seen, counts in zip(self._seen, state["counts"], strict=False):
-            seen.update(counts)
+            seen.inherit(counts, protected=is_protected(state))
 
-    def observe(self, *fields: Array) -> None:
+    def observe_rows(self, rows: Rows, inputs: Sequence[str]) -> None:
+        texts = [field for field in rows.fields.values() if isinstance(field, Tokens)]
+        marks = text_marks(*texts) if texts else None
+        self.observe(*(rows.fields[name] for name in inputs), marks=marks)
+
+    def observe(self, *fields: Array, marks: Array | None = None) -> None:
+        """Count the values. Without the `marks` of the rows' texts, every value counts as rare."""
+        ones = np.ones(len(fields[0]), np.uint64)
         for seen, field in zip(self._seen, fields, strict=True):
-            seen.update(field.tolist())
+            seen.add(field.tolist(), ones, ones if marks is None else marks)
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         counts = [
             {name: seen[name] for name in commonest(seen, cfg.min_count, cfg.max_vocab)}
-            for seen, cfg in zip(self._seen, inputs, strict=False)
+            for seen, cfg in zip(map(WordCounter.stored_counts, self._seen), inputs, strict=False)
         ]
-        return {"counts": counts}
+        return {"counts": counts} | PROTECTED
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

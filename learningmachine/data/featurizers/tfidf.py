@@ -1,11 +1,13 @@
 """The sparse features of a linear model."""
 
-from collections import Counter
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.featurizers.ngrams import (
     UNITS,
@@ -16,10 +18,11 @@ from learningmachine.data.featurizers.ngrams import (
     with_unit_rows,
 )
 from learningmachine.data.text.ngrams import (
+    KeyIndex,
     Matrix,
-    Tally,
     character_ngrams,
     count_matrix,
+    is_hashed,
     keys_of,
     sparse,
     texts_with,
@@ -47,24 +50,33 @@ class WordTfIdf(NGramIds):
             "offsets": ids.offsets,
         }
 
+    def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
+        state, tally = super().fit(inputs), self._seen[0]
+        # `expansion` needs the spellings of the rare words too, which the state must not have.
+        places = KeyIndex(list(state["groups"][0])).find(keys_of(tally.spellings.tolist()))
+        words = [w for w in tally.spellings[places >= 0] if " " not in w and not is_hashed(w)]
+        self.vectors_found = np.frombuffer(json.dumps(words).encode(), np.uint8)
+        return state
+
     def expansion(self) -> Matrix:
-        """`[ids, ids]`: each id's own feature, and for a word those of its characters."""
+        """Return `[ids, ids]`: each id's own feature, and for a word those of its characters.
+
+        Only a featurizer that was fitted has this, and no stored one.
+        """
         if not any(self.state["groups"]):
             return sparse().eye_array(self.size, dtype=np.float32, format="csr")
-        names = list(self.state["groups"][0])
-        words = np.flatnonzero([" " not in name for name in names])
-        one = self._spelt(
-            [names[word] for word in words.tolist()], words, sum(map(len, self._known))
-        )
+        assert self.vectors_found is not None
+        words = json.loads(self.vectors_found.tobytes())
+        one = self._spelt(words, self._known[0].find(keys_of(words)), sum(map(len, self._known)))
         return sparse().block_diag([one] * self.texts, "csr") + sparse().eye_array(
             self.size, dtype=np.float32
         )
 
-    def _candidates(self, tally: Tally, unit: str, least: int) -> Counter[str]:
-        """`min_count` is for runs of words, most of which occur once and tell nothing."""
+    def _fewest_texts(self, unit: str, is_word: Array, least: int) -> Array | int:
+        """`min_count` is only for runs of words."""
         if unit == "characters":
-            return tally.commonest(1)
-        return tally.commonest(max(least, self.min_count), least_of_one_word=least)
+            return 1
+        return np.where(is_word, least, max(least, self.min_count))
 
     def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
         """A text counts once for each of its words that has the characters."""

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -20,6 +19,8 @@ from learningmachine.data.formats.vectors import (
     read_vectors,
     width_of_vectors,
 )
+from learningmachine.data.text.ngrams import is_hashed
+from learningmachine.data.text.rare_words import PROTECTED, WordCounter, is_protected, text_marks
 from learningmachine.data.text.tokenizers import normalize
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest, limits_of
@@ -67,7 +68,7 @@ class Words(Prunable):
 
     def __post_init__(self) -> None:
         self._inherited: dict[str, Array] = {}
-        self._seen: Counter[str] = Counter()
+        self._seen = WordCounter()
         self.restore({"words": [], "counts": []})
 
     @property
@@ -83,24 +84,36 @@ class Words(Prunable):
         return width_of_vectors(self.vectors, self.binary)
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen.update(dict(zip(state["words"], state["counts"], strict=True)))
+        counts = dict(zip(state["words"], state["counts"], strict=True))
+        self._seen.inherit(counts, protected=is_protected(state))
         if self.vectors and state.get("found"):
             self.state["width"] = state["width"]
             blank = np.zeros(state["width"], np.float32)  # the earlier weights take its place
             self._inherited = dict.fromkeys(state["words"][-state["found"] :], blank)
 
     def observe(self, *fields: Tokens) -> None:
-        self._seen.update(fields[0].counts(self._forms(fields[0])))
+        self._seen.add_tokens(fields[0], text_marks(fields[0]), self._forms(fields[0]))
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        words = commonest(self._seen, *limits_of(inputs))
-        found = self._inherited
+        names = self._seen.names()
+        # An earlier model's `extra_words` came from the file, and from no row.
+        names |= {word: word for word in self._inherited if not self._seen.counts[word]}
+        counts = self._seen.stored_counts(names)
+        kept = commonest(counts, *limits_of(inputs))
+        found = {names[word]: blank for word, blank in self._inherited.items()}
         if self.vectors and found and not self.vectors.exists():
             log.info("There is no %s, so new words are learnt from the data.", self.vectors)
         elif self.vectors:
-            found = found | self._look_up(self.vectors, words)
-        words = [word for word in words if word not in found] + list(found)
-        state: dict[str, Any] = {"words": words, "counts": [self._seen[word] for word in words]}
+            spellings = {name: word for word, name in names.items() if not is_hashed(word)}
+            words = [spellings[name] for name in kept if name in spellings]
+            extra, vectors = self._look_up(self.vectors, words)
+            # An extra word keeps its spelling. If it is rare, its count is 0, as if no row had it.
+            hashes_of_extra = {names[word] for word in extra if word in names}
+            kept = [name for name in kept if name not in hashes_of_extra]
+            found |= extra | {names[w]: vector for w, vector in vectors.items() if w not in extra}
+        kept = [name for name in kept if name not in found] + list(found)
+        state: dict[str, Any] = {"words": kept, "counts": [counts[name] for name in kept]}
+        state |= PROTECTED
         if found:
             self.vectors_found = np.stack(list(found.values()))
             state |= {"found": len(found), "width": self.vectors_found.shape[1]}
@@ -135,8 +148,11 @@ class Words(Prunable):
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))
 
-    def _look_up(self, path: Path, words: list[str]) -> dict[str, Array]:
-        """A word that the file lacks takes the vector of a spelling in another case."""
+    def _look_up(self, path: Path, words: list[str]) -> tuple[Arrays, Arrays]:
+        """Return the vectors of the file's first `extra_words`, and of the `words` that it has.
+
+        A word that the file lacks takes the vector of a spelling in another case.
+        """
         lowered = {word.lower() for word in words}
         entries: dict[str, Array] = {}
         caseless: dict[str, Array] = {}
@@ -160,9 +176,9 @@ class Words(Prunable):
                 counted(len(words), "word"),
                 100 * len(found) / len(words),
             ),
-            100 * sum(self._seen[word] for word in found) / self._seen.total(),
+            100 * sum(self._seen.counts[word] for word in found) / self._seen.counts.total(),
         )
-        return dict(islice(entries.items(), self.extra_words)) | found
+        return dict(islice(entries.items(), self.extra_words)), found
 
 
 @FEATURIZERS.register("byte_pairs")

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from learningmachine.data.text.tokenizers import prose_pattern, token_parts
+from learningmachine.data.text.rare_words import PROTECTED, WordCounter, is_protected, text_marks
+from learningmachine.data.text.tokenizers import normalize, prose_pattern, token_parts
+from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import commonest
 
 Conventions = dict[str, Any]
 """The marks that stay `inside` a word, between `digits`, `before` a word and `after` one; the
-`clitics` that are cut off a word; and further tokens that stay `whole`."""
+`clitics` that are cut off a word; and further tokens that stay `whole`, none of them rare."""
 
 _MOST_WHOLE, _MOST_PAIRS = 300, 1_000_000
 _LEAST_SHARE_INSIDE = 0.25  # the others include dashes and quotes, which had spaces anyway
@@ -27,9 +29,13 @@ class ConventionCounter:
         self._tokens: Counter[str] = Counter()
         self._alone: Counter[tuple[str, str]] = Counter()
         self._pairs: Counter[str] = Counter()
+        self._words = WordCounter()
 
     def observe(self, sentences: Iterable[Sequence[str]]) -> None:
         """Count some sentences."""
+        sentences = list(sentences)
+        numbered = Tokens.from_lists(sentences)
+        self._words.add_tokens(numbered, text_marks(numbered))
         for tokens in sentences:
             self._tokens.update(token for token in tokens if not token.isalnum())
             for place, token in enumerate(tokens):
@@ -40,8 +46,15 @@ class ConventionCounter:
             if len(self._pairs) < _MOST_PAIRS:
                 self._pairs.update(a + b for a, b in pairwise(tokens) if not (a + b).isalnum())
 
-    def conventions(self) -> Conventions:
-        """What the counts show, as plain JSON."""
+    def conventions(self, earlier: Conventions | None = None) -> Conventions:
+        """Return what the counts show, as plain JSON, or else those of an `earlier` model."""
+        if earlier and is_protected(earlier):
+            return earlier
+        found, common = earlier or self._found(), self._words.common_words()
+        whole = [token for token in found["whole"] if normalize(token, False) in common]
+        return found | {"whole": whole[:_MOST_WHOLE]} | PROTECTED
+
+    def _found(self) -> Conventions:
         joined: Counter[tuple[str, str]] = Counter()
         for token, count in self._tokens.items():
             if re.fullmatch(_INITIALS, token):
@@ -66,7 +79,7 @@ class ConventionCounter:
             for token in commonest(self._tokens, min_count=2)
             if self._tokens[token] > self._pairs[token] and cutter.findall(token) != [token]
         )
-        return found | {"whole": list(whole)[:_MOST_WHOLE]}
+        return found | {"whole": list(whole)}
 
 
 def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:

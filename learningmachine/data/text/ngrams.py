@@ -1,12 +1,11 @@
 """Find and count n-grams in NumPy. Each is known by a key, a 64-bit hash of its spelling.
 
 The hash is a polynomial of the code points, so an n-gram's key follows from those of its parts.
-Keys are never stored: a model has the spellings.
+A model stores spellings, or for a rare word the top 24 bits of its key. So keys must not change.
 """
 
 import importlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +18,8 @@ Matrix = Any
 """A sparse matrix of SciPy's, in rows."""
 
 _BASE = np.array([0x9E3779B97F4A7C15], np.uint64)
+_HASH_PREFIX = "\t"  # no token starts with it
+_HASH_SHIFT = np.uint64(64 - 24)  # so few bits stay that countless spellings fit each hash
 _COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has a bound
 
 
@@ -34,6 +35,20 @@ def keys_of(spellings: Sequence[str]) -> Array:
     sums = np.zeros(len(digits.values) + 1, np.uint64)
     np.cumsum(digits.values * powers[digits.positions], out=sums[1:])
     return np.diff(sums[digits.offsets])
+
+
+def hashed(spellings: Sequence[str]) -> list[str]:
+    """Return the short hash of each spelling, as a tab and six hex digits. A hash is kept."""
+    hashes = (keys_of(spellings) >> _HASH_SHIFT).tolist()
+    return [
+        spelling if is_hashed(spelling) else f"{_HASH_PREFIX}{short:06x}"
+        for spelling, short in zip(spellings, hashes, strict=True)
+    ]
+
+
+def is_hashed(name: str) -> bool:
+    """Return whether a name in a vocabulary is a hash, and no spelling."""
+    return name[:1] == _HASH_PREFIX
 
 
 def _digits(spellings: Sequence[str]) -> Ragged:
@@ -52,8 +67,11 @@ def _powers(highest: int) -> Array:
 class KeyIndex:
     """Finds many keys at once, several times as fast as a binary search."""
 
-    def __init__(self, spellings: Sequence[str]) -> None:
-        keys, bits = keys_of(spellings), len(spellings).bit_length() + 1
+    def __init__(self, names: Sequence[str]) -> None:
+        keys, bits = keys_of(names), len(names).bit_length() + 1
+        hashes = {place: int(name, 16) for place, name in enumerate(names) if is_hashed(name)}
+        keys[list(hashes)] = np.array(list(hashes.values()), np.uint64) << _HASH_SHIFT
+        self._has_hashes = bool(hashes)
         order, self._shift = np.argsort(keys), np.uint64(64 - bits)
         self._keys, self._places = np.append(keys[order], ~np.uint64(0)), np.append(order, -1)
         buckets = np.bincount((keys >> self._shift).view(np.int64), minlength=2**bits)
@@ -63,7 +81,14 @@ class KeyIndex:
         return len(self._keys) - 1
 
     def find(self, keys: Array) -> Array:
-        """The place of each key among the spellings, or -1."""
+        """Return the place of each key among the names: of its spelling, else its hash, else -1."""
+        places = self._find_exactly(keys)
+        if self._has_hashes:
+            missing = np.flatnonzero(places < 0)
+            places[missing] = self._find_exactly(keys[missing] >> _HASH_SHIFT << _HASH_SHIFT)
+        return places
+
+    def _find_exactly(self, keys: Array) -> Array:
         at = self._firsts[(keys >> self._shift).view(np.int64)].astype(np.int64)
         behind = np.flatnonzero(self._keys[at] < keys)
         while len(behind):
@@ -161,59 +186,67 @@ def word_counts(tokens: Tokens) -> Matrix:
     return count_matrix(tokens.ids.owners, tokens.ids.values, (len(tokens), len(tokens.words)))
 
 
+def union_of_marks(marks: Array, groups: Array, count: int) -> Array:
+    """Return for each of `count` groups the bitwise union of the marks that belong to it."""
+    unions = np.zeros(count, np.uint64)
+    np.bitwise_or.at(unions, groups, marks)
+    return unions
+
+
 class Tally:
-    """In how many texts each n-gram occurs. Of many more than `most`, it forgets the rarest."""
+    """In how many texts each n-gram occurs. Of many more than `most`, it forgets the rarest.
+
+    Its `spellings`, `counts` and `marks` have an item for each n-gram. `rare_words` explains marks.
+    """
 
     def __init__(self, most: int | None) -> None:
         self._most = most
-        self._keys, self._counts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._names = np.empty(0, object)
+        self._keys, self.spellings = np.empty(0, np.uint64), np.empty(0, object)
+        self.counts, self.marks = np.empty(0, np.int64), np.empty(0, np.uint64)
 
-    def add(self, found: Occurrences, count: Callable[[Matrix], Array]) -> None:
-        """`count` gives the texts of each n-gram, from the counts of each owner."""
+    def add(self, found: Occurrences, count: Callable[[Matrix], Array], marks: Array) -> None:
+        """Count some occurrences.
+
+        `count` gives the texts of each n-gram from the counts of each owner, and `marks` has an
+        item for each owner.
+        """
         keys, columns = np.unique(found.keys, return_inverse=True)
         examples = np.empty(len(keys), np.int64)
         examples[columns] = np.arange(len(columns))
         counts = count(found.counted(columns, len(keys)))
+        marks = union_of_marks(marks[found.owners], columns, len(keys))
         met = np.flatnonzero(counts)
-        self._merge(keys[met], counts[met], lambda new: found.spell(examples[met[new]]))
+        self._merge(keys[met], counts[met], marks[met], lambda new: found.spell(examples[met[new]]))
 
-    def update(self, counts: dict[str, int]) -> None:
-        """Add counts by spelling."""
-        names = np.array(list(counts), dtype=object)
+    def update(self, counts: Mapping[str, int]) -> None:
+        """Add counts by spelling, from texts that are not known."""
+        spellings = np.array(list(counts), dtype=object)
         keys, order = np.unique(keys_of(list(counts)), return_index=True)
-        self._merge(keys, np.array(list(counts.values()), np.int64)[order], names[order].take)
+        ordered = np.array(list(counts.values()), np.int64)[order]
+        self._merge(keys, ordered, np.zeros_like(keys), spellings[order].take)
 
-    def commonest(self, least: int, least_of_one_word: int | None = None) -> Counter[str]:
-        """Those in so many texts, less any that cannot be among the `most` commonest."""
-        kept = self._counts >= least
-        if least_of_one_word:
-            rarer = np.flatnonzero(~kept & (self._counts >= least_of_one_word))
-            kept[rarer] = [" " not in name for name in self._names[rarer]]
-        if self._most and kept.sum() > self._most:
-            kept &= self._counts >= np.partition(self._counts[kept], -self._most)[-self._most]
-        return Counter(dict(zip(self._names[kept], self._counts[kept].tolist(), strict=True)))
-
-    def _merge(self, keys: Array, counts: Array, spell: Callable[[Array], Array]) -> None:
-        """Both lists of keys are in order."""
+    def _merge(
+        self, keys: Array, counts: Array, marks: Array, spell: Callable[[Array], Array]
+    ) -> None:
+        """Add n-grams whose keys are in order, as those of the tally are."""
         places = np.searchsorted(self._keys, keys)
         is_old = np.append(self._keys, np.uint64(0))[places] == keys
         is_old &= places < len(self._keys)
-        self._counts[places[is_old]] += counts[is_old]
+        self.counts[places[is_old]] += counts[is_old]
+        self.marks[places[is_old]] |= marks[is_old]
         new = np.flatnonzero(~is_old)
-        parts: Iterable[Array] = (
+        parts = [
             np.insert(old, places[new], added)
             for old, added in zip(
-                (self._keys, self._counts, self._names),
-                (keys[new], counts[new], spell(new)),
+                (self._keys, self.counts, self.marks, self.spellings),
+                (keys[new], counts[new], marks[new], spell(new)),
                 strict=True,
             )
-        )
-        self._keys, self._counts, self._names = parts
-        if self._most and len(self._keys) > _COUNTED_PER_KEPT * self._most:
-            kept = np.sort(np.argsort(-self._counts, kind="stable")[: 2 * self._most])
-            self._keys, self._counts = self._keys[kept], self._counts[kept]
-            self._names = self._names[kept]
+        ]
+        if self._most and len(parts[0]) > _COUNTED_PER_KEPT * self._most:
+            kept = np.sort(np.argsort(-parts[1], kind="stable")[: 2 * self._most])
+            parts = [part[kept] for part in parts]
+        self._keys, self.counts, self.marks, self.spellings = parts
 
 
 def texts_with(counts: Matrix) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array
+from learningmachine.data.text.ngrams import hashed, is_hashed
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
@@ -26,11 +27,15 @@ def limits_of(inputs: Sequence[InputSection]) -> tuple[int, int | None]:
 
 
 class Vocabulary:
-    """Ids for words. The first two stand for padding and for any unknown word."""
+    """Ids for words, each known by its spelling or by its hash.
+
+    The first two ids stand for padding and for any unknown word.
+    """
 
     def __init__(self, words: Iterable[str] = ()) -> None:
         self.words = list(words)
         self._ids = {word: number for number, word in enumerate(self.words, RESERVED)}
+        self._has_hashes = any(map(is_hashed, self.words))
 
     def __len__(self) -> int:
         return RESERVED + len(self.words)
@@ -41,6 +46,10 @@ class Vocabulary:
         return [*range(RESERVED), *self.words]
 
     def ids(self, words: Sequence[str]) -> Array:
-        """The id of each word."""
+        """Return the id of each word: that of its spelling, else of its hash, else `UNKNOWN`."""
         find = self._ids.get
-        return np.array([find(word, UNKNOWN) for word in words], dtype=np.int32)
+        ids = np.array([find(word, UNKNOWN) for word in words], dtype=np.int32)
+        if self._has_hashes:
+            missing = np.flatnonzero(ids == UNKNOWN).tolist()
+            ids[missing] = [find(name, UNKNOWN) for name in hashed([words[n] for n in missing])]
+        return ids
