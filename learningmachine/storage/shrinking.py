@@ -1,6 +1,7 @@
 """Make a model smaller: store its matrices in 8 bits, and prune the rows that add least."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,12 +17,16 @@ from learningmachine.pipeline.linear import LinearHead
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.pipeline.scores import calibrate
+from learningmachine.pipeline.seen_rows import SeenRows
 from learningmachine.problems.capabilities import MIN_CONFIDENCE
 from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
 from learningmachine.storage.quantization import is_worth_quantizing, quantized
 
+log = logging.getLogger(__name__)
+
 _SHARE_FOR_NOVELTY = 0.05
+_SHARE_FOR_SEEN_ROWS = 0.1
 _SPARE_BYTES = 200  # a new calibration may have more digits
 
 
@@ -46,11 +51,18 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
         _with_less_novelty(own, *_folded(own, model_folder.load_weights(stored)), megabytes)
         for own, stored in zip(model.members, model_folder.member_folders(source), strict=True)
     ]
-    for own, (member, weights) in zip(folders, members, strict=True):
-        save_model(own, member, quantized(weights))
-    sizes = list(map(megabytes_of, folders))
-    model_folder.describe(folder, model := _with_members(model, [own for own, _ in members]))
-    if not megabytes or (excess := megabytes_of(folder) - megabytes) <= 0:
+    model, sizes = _save(folder, model, members)
+    if not megabytes:
+        return False
+    if megabytes_of(folder) > megabytes and _seen_size(model) > _SHARE_FOR_SEEN_ROWS * megabytes:
+        log.info(
+            "%g MB has no room for the hashes of the training rows, so `test` and `compare` cannot"
+            " leave such rows out of this model's scores.",
+            megabytes,
+        )
+        members = [(_without_seen_rows(member), weights) for member, weights in members]
+        model, sizes = _save(folder, model, members)
+    if (excess := megabytes_of(folder) - megabytes) <= 0:
         return False
     # Pruning takes nothing from an encoder, so members that have none give way first.
     plain = [n for n, (own, _) in enumerate(members) if not own.processor.tokenizers]
@@ -93,6 +105,27 @@ def _with_members(model: Model, members: list[Model]) -> Model:
     if isinstance(model, Blend):
         return Blend.of(members, model.weights, model.calibration)
     return members[0]
+
+
+def _save(
+    folder: Path, model: Model, members: list[tuple[Model, Arrays]]
+) -> tuple[Model, list[float]]:
+    """Write a model with other members, in 8 bits. Return it, and the size of each member."""
+    sizes = []
+    for number, (member, weights) in enumerate(members):
+        save_model(member_folder(folder, number), member, quantized(weights))
+        sizes.append(megabytes_of(member_folder(folder, number)))
+    model_folder.describe(folder, model := _with_members(model, [member for member, _ in members]))
+    return model, sizes
+
+
+def _seen_size(model: Model) -> float:
+    """Return the megabytes that the hashes of the training rows take, in all members."""
+    return sum(len(json.dumps(member.processor.seen.as_json())) for member in model.members) / 1e6
+
+
+def _without_seen_rows(model: Model) -> Model:
+    return replace(model, processor=replace(model.processor, seen=SeenRows()))
 
 
 def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: float) -> float:

@@ -34,14 +34,14 @@ def test_each_row_is_rounded_at_its_own_scale():
         ("classification", {"template": "linear"}, 0.3),
         ("classification", PAIRS | {"template": "linear"}, 0.3),
         ("classification", PAIRS, 0.1),
-        ("tagging", SMALL_TAGGER | {"epochs": 4}, 0.45),
+        ("tagging", SMALL_TAGGER | {"epochs": 4}, 0.41),
     ],
     ids=["default", "linear", "linear pair", "pair", "tagger"],
 )
 def test_a_model_meets_its_size_and_the_score_that_is_shown(kind, keys, share, cli):
-    trained(kind, **keys)
-    most, data = share * megabytes_of(Path("run")), keys.get("data", {}).get("train")
-    data = data or write("rows.tsv", sample(kind))
+    data = keys.get("data", {}).get("train") or write("rows.tsv", sample(kind))
+    trained(kind, **keys | {"data": {"train": data, "keep_seen": True}})
+    most = share * megabytes_of(Path("run"))
     status, shown, said = cli(*COMPRESS, "--megabytes", most, "--data", data, "--tolerance", 0.1)
     assert status == 0, said
     assert 0.97 * most < megabytes_of(Path("small")) <= most
@@ -82,6 +82,18 @@ def test_too_great_a_loss_and_too_small_a_size_write_nothing(cli, refused):
     assert lost.status == 2
     assert re.search(r"accuracy loses 0\.\d+ on 40 rows of validation", lost.err)
     assert not list(Path().glob("*small*"))
+
+
+def test_the_hashes_of_the_training_rows_go_only_if_they_do_not_fit(cli):
+    rows = sample("classification").sample(3000, replace=True, random_state=0)
+    rows["text"] += [" " + " ".join(f"{number:04}") for number in range(len(rows))]
+    trained("classification", template="linear", data={"train": write("many.tsv", rows)})
+    for most, are_kept in ((1, True), (0.01, False)):  # the hashes alone take 0.016
+        ended = cli(*COMPRESS, "--megabytes", most, "--tolerance", 1, "--force")
+        assert ended.status == 0, ended.err
+        assert megabytes_of(Path("small")) <= most
+        assert bool(len(LearningMachine.load("small")._model.seen.learnt)) == are_kept
+        assert ("no room for the hashes" in ended.err) != are_kept
 
 
 def test_nothing_but_a_compressed_model_is_replaced(cli, refused):
