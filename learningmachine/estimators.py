@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import os
-import tempfile
 import threading
 import unicodedata
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.cells import as_name, plain
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.files import atomic_folder
+from learningmachine.files import atomic_folder, scratch_folder
 from learningmachine.given_rows import as_several
 from learningmachine.machine import LearningMachine, arguments_for_flags
 from learningmachine.pipeline.corpus import read_inputs
@@ -98,9 +97,9 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
         if "_files" in state:
             run_plugins(self.plugins or [])
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                self._write(Path(folder))
-                self._model = model_folder.load_model(Path(folder))
+            with scratch_folder() as folder:
+                self._write(folder)
+                self._model = model_folder.load_model(folder)
 
     def _train(self, given: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
         with _as_value_errors(ValueError):
@@ -124,7 +123,7 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
             "verbose": None,
         }
         shown = logging.INFO if self.verbose else logging.WARNING
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as run, _as_value_errors():
+        with scratch_folder() as run, _as_value_errors():
             config = {key: own for key, own in keys.items() if own is not None}
             with _ONE_AT_A_TIME, logging_for_a_program(shown):
                 self.metrics_ = (machine := LearningMachine(config | {"output": run})).train()

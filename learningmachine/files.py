@@ -1,4 +1,8 @@
-"""Writes that appear whole or not at all."""
+"""Writes that appear whole or not at all.
+
+Unfinished work lies in a hidden folder, whose lock its process holds. The system frees the lock of
+a process that is killed, so the next write beside that folder knows that it may remove it.
+"""
 
 import hashlib
 import json
@@ -7,14 +11,18 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from learningmachine.permissions import restrict
+
 PARTIAL_SUFFIX = ".partial"
 
+_LOCK = ".lock"
 _HIDDEN = re.compile(r"\..*|.*~|__MACOSX|Thumbs\.db|desktop\.ini")
 
 
@@ -23,8 +31,9 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write a file at. It becomes `path` if the block succeeds."""
     with _drafted(path) as (draft, path):
         draft.touch()
-        _take_rights(path, draft)  # before it holds anything, since the file may be private
+        _take_rights(path, draft)
         yield draft
+        restrict(draft)
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
@@ -44,6 +53,8 @@ def atomic_folder(path: Path, replacing: Iterable[str] = ("*",)) -> Iterator[Pat
             if path.is_dir():
                 for new in draft.iterdir():
                     _take_rights(path / new.name, new)
+            restrict(draft)
+            if path.is_dir():
                 ours = shutil.ignore_patterns(*replacing)
                 shutil.copytree(path, draft, symlinks=True, ignore=ours, dirs_exist_ok=True)
                 path.rename(_aside(path))  # Windows renames nothing onto a folder
@@ -63,33 +74,92 @@ def _aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.replaced")
 
 
-def draft_beside(path: Path) -> Path:
-    """A new hidden name, which `drafts_in` knows."""
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-
-
 def drafts_in(folder: Path) -> list[Path]:
     """What some process is writing, or was when it was killed."""
     return list(folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"))
 
 
 @contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a private temporary folder. If this process is killed, the next call removes it."""
+    with _working_beside(Path(parent or tempfile.gettempdir(), "learningmachine")) as workplace:
+        (folder := workplace / "scratch").mkdir()
+        yield folder
+
+
+@contextmanager
+def temporary_files_beside(draft: Path) -> Iterator[None]:
+    """Make a library put its temporary files beside a draft, so that they are removed with it."""
+    usual, tempfile.tempdir = tempfile.tempdir, str(draft.parent)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
+
+
+@contextmanager
 def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield a free name in a private folder beside `path`, and the real path."""
     path = Path(os.path.realpath(path))
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_beside(path)
     try:
-        yield draft, path
+        with _working_beside(path) as workplace:
+            yield workplace / "draft", path
     except OSError as error:
-        if error.filename is None or draft.name in str(error.filename):
+        if error.filename is None or str(path.with_name(f".{path.name}.")) in str(error.filename):
             error.filename, error.filename2 = str(path), None
         raise
     finally:
-        with suppress(OSError):  # it must not hide why the block failed
-            remove(draft)
         for folder in new_folders:
             remove_if_empty(folder)
+
+
+@contextmanager
+def _working_beside(path: Path) -> Iterator[Path]:
+    """Yield a new hidden folder, locked until it is removed. Those of dead processes go first."""
+    remove_drafts(path.parent)
+    workplace = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    workplace.mkdir(mode=0o700)
+    try:
+        with _trying_lock(workplace):
+            yield workplace
+    finally:
+        shutil.rmtree(workplace, ignore_errors=True)  # an error would hide why the block failed
+
+
+@contextmanager
+def _trying_lock(folder: Path) -> Iterator[bool]:
+    """Yield whether we hold a folder's lock: another may have it, or the file system has none."""
+    from filelock import FileLock  # slow to import, and many commands write nothing
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / _LOCK, timeout=0, thread_local=False))
+            is_held = True
+        except (OSError, NotImplementedError):
+            is_held = False
+        yield is_held
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what killed processes of this user were writing in a folder."""
+    for draft in drafts_in(folder):
+        with suppress(OSError):  # another process may be removing it too
+            if _is_abandoned(draft):
+                remove(draft)
+
+
+def _is_abandoned(draft: Path) -> bool:
+    if draft.is_symlink() or (sys.platform != "win32" and draft.stat().st_uid != os.geteuid()):
+        return False  # in a shared folder, it could lead anywhere
+    if not draft.is_dir():
+        return True
+    # A process locks its folder before it puts anything in, so an empty one may be just begun.
+    if all(entry.name == _LOCK for entry in draft.iterdir()):
+        return False
+    with _trying_lock(draft) as is_free:
+        return is_free
 
 
 def _take_rights(old: Path, new: Path) -> None:
@@ -114,12 +184,6 @@ def remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def remove_drafts(folder: Path) -> None:
-    """Delete what a killed process was writing."""
-    for draft in drafts_in(folder):
-        remove(draft)
-
-
 def link(source: Path, path: Path) -> None:
     """Give a file a second name, or else copy it. Files are only ever replaced, never changed."""
     with _drafted(path) as (draft, path):
@@ -127,6 +191,7 @@ def link(source: Path, path: Path) -> None:
             draft.hardlink_to(source)
         except OSError:
             shutil.copy(source, draft)
+        restrict(draft)
         draft.replace(path)
 
 

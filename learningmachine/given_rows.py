@@ -2,8 +2,9 @@
 
 import json
 import os
-import tempfile
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from learningmachine.data.tables.reading import (
     read_tables,
 )
 from learningmachine.errors import Mistakes, UserError, listed, located, quoted
+from learningmachine.files import scratch_folder
 
 
 class GivenRows:
@@ -30,7 +32,7 @@ class GivenRows:
     """
 
     def __init__(self, source: ConfigSource) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Path | None = None
         self._unwritten: list[tuple[tuple[str, ...], Any, Path]] = []
         if isinstance(source, Mapping) and "data" in source:
             source = {**source, "data": self._with_paths(source["data"], ("data",))}
@@ -54,9 +56,11 @@ class GivenRows:
             )
         if not (keys[1:] and (is_list_of_rows or hasattr(value, "itertuples"))):
             return value
-        self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        if self._folder is None:
+            self._folder = (stack := ExitStack()).enter_context(scratch_folder())
+            weakref.finalize(self, stack.close)
         suffix = f"-{len(self._unwritten)}" if len(keys) > 2 else ""
-        path = Path(self._folder.name, f"{keys[1]}{suffix}{GIVEN_ROWS}")
+        path = self._folder / f"{keys[1]}{suffix}{GIVEN_ROWS}"
         self._unwritten.append((keys, value, path))
         return path
 

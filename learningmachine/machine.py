@@ -19,12 +19,14 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reading import Source
 from learningmachine.errors import UserError, quoted
 from learningmachine.given_rows import GivenRows, as_rows
+from learningmachine.permissions import as_private_as
 from learningmachine.pipeline.embedding import embed
 from learningmachine.pipeline.indexing import searching
 from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.training.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -94,7 +96,8 @@ class LearningMachine:
             if self._config.auto:
                 from learningmachine.search.auto.supervising import search
 
-                return search(self._config, start, time.monotonic(), devices, callbacks)
+                with as_private_as(sources_of_training(self._config)):
+                    return search(self._config, start, time.monotonic(), devices, callbacks)
             fit = train(self._config, start, devices, callbacks)
         self._model = None if torchrun_rank() else fit.model  # only the first has a whole blend
         return fit.metrics

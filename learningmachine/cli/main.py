@@ -9,12 +9,14 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
 from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory
 from learningmachine.neuronblocks import flags
+from learningmachine.permissions import as_private_as
 
 if TYPE_CHECKING:
     from learningmachine.config.config import Config
@@ -45,7 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with logging_to_console():
             if getattr(options, "loads_config", False):
                 options.config = _config(options)
-            getattr(importlib.import_module(f"learningmachine.{module}"), function)(options)
+            with as_private_as(_sources(options)):
+                getattr(importlib.import_module(f"learningmachine.{module}"), function)(options)
             sys.stdout.flush()
     except UserError as error:
         return _fail(str(error))
@@ -85,6 +88,12 @@ def _config(options: Namespace) -> "Config | None":
 
     run_plugins(getattr(options, "plugins", []))
     return load_config(options.conf, options.overrides) if options.conf else None
+
+
+def _sources(options: Namespace) -> list[Path]:
+    from learningmachine.storage.row_sources import sources_of_command
+
+    return sources_of_command(options)
 
 
 def _fail(message: str, status: int = USER_MISTAKE) -> int:

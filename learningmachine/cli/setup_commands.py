@@ -3,7 +3,6 @@
 import json
 import logging
 import shlex
-import tempfile
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -18,7 +17,7 @@ from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import extension_of
 from learningmachine.datasets.catalog import catalog, fetch
 from learningmachine.errors import UserError, counted, quoted, suggest
-from learningmachine.files import write_text
+from learningmachine.files import scratch_folder, write_text
 from learningmachine.inspection.findings import Inspector
 from learningmachine.inspection.proposing import propose
 from learningmachine.options import schema_of, summary_of
@@ -85,8 +84,8 @@ def check(options: Namespace) -> None:
 
     try_out_settings(config)
     setup = set_up(plan_of(config := with_data_findings(config)))
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        data = prepare(setup, config.data.cache or Path(scratch))
+    with scratch_folder() as scratch:
+        data = prepare(setup, config.data.cache or scratch)
         in_one_go = _by_indexing if config.only_indexes else _by_solver
         outline, takes = (_by_steps if config.takes_steps else in_one_go)(setup, data)
     if outline:

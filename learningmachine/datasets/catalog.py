@@ -4,7 +4,6 @@ import hashlib
 import http.client
 import logging
 import shutil
-import tempfile
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from learningmachine.data.tables.reading import read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.data.tables.writing import write_file
 from learningmachine.errors import UserError
-from learningmachine.files import write_text
+from learningmachine.files import scratch_folder, write_text
 from learningmachine.storage.outputs import check_new_files
 
 SPLITS = ("train", "valid", "test")
@@ -116,7 +115,7 @@ def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Pa
     tables = {split: f"{split}.{dataset.extension}" for split in SPLITS if split in dataset.files}
     configs = {folder / f"{name}.yaml": cfg for name, cfg in dataset.configs.items()}
     check_new_files(dict.fromkeys([*configs, *(folder / name for name in tables.values())]))
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         files = {
             key: _find_local(file, source) if source else _download(file, Path(scratch, key))
             for key, file in dataset.files.items()

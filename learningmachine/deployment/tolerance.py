@@ -1,16 +1,17 @@
 """Score a smaller copy of a model beside the original, and refuse one that loses too much."""
 
 import math
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from learningmachine.config.description import find_model
+from learningmachine.console import log_held_back
 from learningmachine.data.tables.reading import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, counted
+from learningmachine.files import scratch_folder
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.scores import score
 from learningmachine.problems.metrics.metric import first_metric
@@ -43,7 +44,7 @@ class Tolerance:
         """Score the original."""
         folder, earlier = find_model(source), None
         held_out = validation_tables(folder.parent, model.processor)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             if held_out and before_refit.was_refit(folder):
                 earlier = Path(scratch, "original")
                 if not before_refit.restore(RunFolder(folder.parent).cache, folder, earlier):
@@ -91,7 +92,8 @@ class Baseline:
             return folder
         if not (copy := self._earlier.with_name("copy")).exists():
             copy.mkdir()
-            write(self._earlier, copy)
+            with log_held_back():  # writing the real one has said the same
+                write(self._earlier, copy)
         return copy
 
     def require_kept_by(self, folder: Path, write: Write) -> None:

@@ -1,7 +1,6 @@
 """The command `audit`: which training labels are likely wrong, by out-of-fold predictions."""
 
 import logging
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,7 +19,7 @@ from learningmachine.data.tables.reading import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.data.tables.writing import check_cells
 from learningmachine.errors import UserError, counted, located, quoted
-from learningmachine.files import remove
+from learningmachine.files import remove, scratch_folder
 from learningmachine.inspection.duplicates import Example, examples_in
 from learningmachine.pipeline.corpus import read_train
 from learningmachine.pipeline.model import Model
@@ -83,7 +82,7 @@ class Audit:
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
         self._conflicts = self._conflicting()
         check_cells([self.table()], out)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             for number in range(1, folds + 1):
                 log.info("Fold %d of %d", number, folds)
                 with located(f"Fold {number} of {folds}"):

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
 from learningmachine.errors import UserError
 from learningmachine.labelling.task import Kind, Task
+from learningmachine.permissions import restrict
 
 Event = dict[str, Any]
 
@@ -53,6 +54,7 @@ class Journal:
                 raise UserError(
                     f"{path}: another `label` is at work on these answers. Use its page, or end it."
                 ) from None
+            restrict(path)
             yield Journal(path)
 
     @property

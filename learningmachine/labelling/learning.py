@@ -18,7 +18,7 @@ from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, first_line
-from learningmachine.files import atomic
+from learningmachine.files import atomic, scratch_folder
 from learningmachine.labelling.task import Answer, Kind
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.metrics.metric import Metric, MetricCollection, every_row, score_of
@@ -77,10 +77,10 @@ class Worker:
     @contextmanager
     def started(configs: list[Config], kind: Kind) -> Iterator["Worker"]:
         """It takes the first of the configs that can be loaded."""
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             _send(Path(scratch, _SETTINGS), (configs, kind))
             with started(__name__, scratch) as process:
-                yield Worker(Path(scratch), process)
+                yield Worker(scratch, process)
 
     def ask(self, request: Request) -> None:
         """Start a fit."""

@@ -16,6 +16,7 @@ from learningmachine.data.tables.reading import Source, lines_of, read_tables
 from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
 from learningmachine.files import atomic
 from learningmachine.neuronblocks.project import Outputs, Project
+from learningmachine.permissions import as_private_as
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import Labelled
@@ -63,7 +64,11 @@ def write_predictions(
     """A malformed row keeps its place, with its fields empty."""
     fields, faults = fields_of(project, model.processor), Mistakes()
     answers, answered = _answers(model, path, settings, fields, faults), 0
-    with atomic(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        as_private_as([path]),
+        atomic(out) as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
         upcoming = next(answers, None)
         for number, line in enumerate(lines_of(path, settings), 1):
             if upcoming and upcoming[0] == number:

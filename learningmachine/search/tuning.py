@@ -18,11 +18,13 @@ from learningmachine.config.formatting import config_text
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import TuneSection
 from learningmachine.errors import UserError, import_extra
-from learningmachine.files import draft_beside, drafts_in, remove
+from learningmachine.files import drafts_in, remove, scratch_folder
+from learningmachine.permissions import as_private_as
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.search.space import space_of, suggested, try_out
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
+from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import BEST, locked
 from learningmachine.training import run
 from learningmachine.training.callbacks import Callback, Run
@@ -74,7 +76,9 @@ class Search:
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
         check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
         blind, digests = plan.config, (setup := set_up(plan)).digests
-        data = prepare(setup, blind.data.cache or self._folder)
+        self._sources = sources_of_training(blind)
+        with as_private_as(self._sources):
+            data = prepare(setup, blind.data.cache or self._folder)
         if config.only_indexes or not len(data.train.sizes):
             raise UserError(
                 f"{config.where()}: this model learns from no row, and needs no `tune`."
@@ -86,18 +90,15 @@ class Search:
             )
         self._stopping, self._is_first = EarlyStopping.of(blind, data), True
         self._settled = json.dumps([blind.as_json(), list(digests.values()), as_plain(self._space)])
-        self._scratch = draft_beside(self._folder / "worker")
 
     def run(self) -> dict[str, Any]:
         """Add trials until a budget is spent, and say what was best."""
-        with ExitStack() as stack:
+        with as_private_as(self._sources), ExitStack() as stack:
             with FileLock(self._folder / ".lock"):
                 if self._force:
                     self._remove_study()
                 # For as long as it lives, a worker holds the lock of a folder of its own.
-                self._scratch.mkdir()
-                stack.callback(remove, self._scratch)
-                stack.enter_context(FileLock(self._scratch / ".lock"))
+                self._scratch = stack.enter_context(scratch_folder(self._folder))
                 self._study = self._open_study(stack)
             return self._search()
 

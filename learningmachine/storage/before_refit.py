@@ -1,11 +1,10 @@
 """The weights from before a refit. They alone can be scored on the rows that were held out."""
 
-import tempfile
 from pathlib import Path
 
 from learningmachine.config.config import Config
 from learningmachine.data.arrays import Arrays
-from learningmachine.files import digest_of
+from learningmachine.files import digest_of, scratch_folder
 from learningmachine.pipeline.model import Model
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.model_folder import WEIGHTS
@@ -41,9 +40,9 @@ def load(cache_folder: Path, model: Path, config: Config | None = None) -> Model
     """Open the model as it was before, unless it is an export or the cache has lost that."""
     if not (model / WEIGHTS).exists():
         return None
-    with tempfile.TemporaryDirectory() as scratch:
-        restored = restore(cache_folder, model, Path(scratch))
-        return model_folder.load_model(Path(scratch), config) if restored else None
+    with scratch_folder() as scratch:
+        restored = restore(cache_folder, model, scratch)
+        return model_folder.load_model(scratch, config) if restored else None
 
 
 def _key(model: Path) -> list[str]:

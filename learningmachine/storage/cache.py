@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from learningmachine.files import atomic_folder, remove, remove_drafts, remove_if_empty
+from learningmachine.permissions import restrict
 
 _LISTING = "listing.json"
 _KEY_LENGTH = 24
@@ -23,11 +24,11 @@ def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         if not _is_whole(entry):
-            for leftover in (entry, *folder.glob(f".{entry.name}.*")):
-                remove(leftover)
+            remove(entry)
             with atomic_folder(entry) as draft:
                 build(draft)
                 (draft / _LISTING).write_text(json.dumps(_sizes(draft)), encoding="ascii")
+        restrict(entry)  # it may be from when the table was more open
     return entry
 
 

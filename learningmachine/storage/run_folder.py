@@ -30,6 +30,7 @@ from learningmachine.files import (
     to_json,
     write_text,
 )
+from learningmachine.permissions import restrict
 from learningmachine.pipeline.model import Model
 from learningmachine.pipeline.split import SPLIT, Split
 from learningmachine.storage import cache, model_folder
@@ -61,6 +62,7 @@ def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
         return logging.NullHandler()
     path.parent.mkdir(parents=True, exist_ok=True)
     handler = _LogFile(path, "a" if append else "w", "utf-8", errors="backslashreplace")
+    restrict(path)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return handler
 

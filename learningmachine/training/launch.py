@@ -10,7 +10,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -23,6 +22,7 @@ from torch import distributed
 from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.errors import LostProcessError, UserError
+from learningmachine.files import scratch_folder
 from learningmachine.network.predictor import devices_of
 from learningmachine.pipeline.plan import plan_of
 from learningmachine.registry import run_plugins
@@ -93,7 +93,7 @@ def _with_workers(config: Config, dist: DistContext) -> Iterator[DistContext]:
         return "\n".join(line.strip() for line in lines)
 
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = stack.enter_context(scratch_folder())
         (scratch / "config").write_bytes(pickle.dumps(config))
         for rank in range(1, dist.world_size):
             workers[rank] = stack.enter_context(

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,9 +12,12 @@ from learningmachine.config.config import Config
 from learningmachine.config.training_section import CheckpointsSection
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, located
+from learningmachine.files import scratch_folder
+from learningmachine.permissions import as_private_as
 from learningmachine.pipeline.plan import Plan, plan_of
 from learningmachine.pipeline.scores import describe_scores, provisional
 from learningmachine.pipeline.split import Split
+from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training.callbacks import Callback
 from learningmachine.training.concluding import conclude, monitored, tested
@@ -77,7 +79,7 @@ def train(
     try_out_settings(config)
     if not start.resume:  # a checkpoint has what was found when its run began
         plan = plan_of(config := with_data_findings(config))
-    with _launch(config, start, devices) as dist:
+    with as_private_as(sources_of_training(config)), _launch(config, start, devices) as dist:
         return train_in_process(plan, dist, start, callbacks)
 
 
@@ -196,7 +198,7 @@ def _remade(fit: Fit, config: Config, data: Prepared, folder: RunFolder, start: 
 
 def _with_partners(fit: Fit, config: Config, folder: RunFolder) -> Fit:
     fits, names = [fit], [config.template or "member 1"]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         for number, (own, _) in enumerate(config.partners, 2):
             names.append(own.template or f"member {number}")
             log.info("The model is a blend. Training its next member, %s.", names[-1])

@@ -4,7 +4,6 @@ import datetime
 import errno
 import io
 import re
-import tempfile
 import warnings
 import zipfile
 import zlib
@@ -118,7 +117,7 @@ def _escaped(value: Any) -> str:
 
 
 def _no_room() -> OSError:
-    return OSError(errno.ENOSPC, f"no room for its scratch file in {tempfile.gettempdir()}")
+    return OSError(errno.ENOSPC, "no room for its scratch file")
 
 
 def _open(path: Path, request: Request) -> Any:

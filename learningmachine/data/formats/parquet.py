@@ -1,7 +1,6 @@
 """Parquet files."""
 
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from learningmachine.data.formats.sheet import Request, Sheet
 from learningmachine.data.tables.cells import as_text, for_json
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, import_extra
+from learningmachine.files import scratch_folder
 
 _ROWS_AT_ONCE = 8192
 _MAGIC = b"PAR1"
@@ -124,7 +124,7 @@ def _cell_of(scalar: Any) -> Any:
 def write_parquet(tables: Iterable[Table], path: Path) -> None:
     """A column's type is known only at the end, so the chunks wait in files of their own."""
     arrow = import_pyarrow()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+    with scratch_folder(path.parent) as folder:
         parts, schemas, too_long_for_floats = [], [], set()
         for number, table in enumerate(tables):
             named = dict(zip(distinct_names(table.header), table.columns, strict=True))

@@ -24,7 +24,7 @@ from learningmachine.data.formats.parquet import import_pyarrow, write_parquet
 from learningmachine.data.tables.cells import LISTS, as_text, for_json
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, counted, listed, suggest
-from learningmachine.files import atomic
+from learningmachine.files import atomic, temporary_files_beside
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,8 @@ def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> Non
 def write_draft(tables: Iterable[Table], draft: Path, path: Path, *, raw: bool = False) -> None:
     """Write the file that is to become `path`."""
     if (format_name := output_format(path)) == "xlsx":
-        write_excel(_sheet_rows(tables), draft, path)
+        with temporary_files_beside(draft):
+            write_excel(_sheet_rows(tables), draft, path)
         return
     if format_name == "parquet":
         write_parquet(_with_one_header(tables), draft)

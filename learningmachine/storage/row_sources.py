@@ -1,0 +1,52 @@
+"""Find the files that a command takes rows from, whose permissions its outputs must not exceed."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.config import Config
+from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
+from learningmachine.files import visible_files
+from learningmachine.options import as_list
+
+_TABLE_OPTIONS = ("data", "unlabelled", "candidates", "review", "log")
+_MODEL_OPTIONS = ("model", "models", "runs", "teacher")
+_FROM_ROWS = (".", "vocabularies.json", "model", "model/vocabularies.json", "report.json")
+
+
+def sources_of_training(config: Config) -> list[Path]:
+    """Return the tables that a run reads, and the models that it starts from or is taught by."""
+    data, training = config.data, config.training
+    tables = [*data.labelled_sets.values(), data.unlabelled, data.candidates]
+    models = [training.init_from, training.teacher and training.teacher.model]
+    of_partners = [path for other in config.partners for path in sources_of_training(other.config)]
+    return [*_table_files(tables), *_model_files(models), *of_partners]
+
+
+def sources_of_command(options: Namespace) -> list[Path]:
+    """Return the tables, models and runs that a command's options or its config name."""
+    given = vars(options)
+    tables, models = list(map(given.get, _TABLE_OPTIONS)), list(map(given.get, _MODEL_OPTIONS))
+    learnt_from = []
+    if (config := given.get("config")) and "model" in given:  # the config stands for its model
+        models.append(config.output)
+        tables.append(given.get("data") or config.data.predict)
+    elif config:
+        learnt_from = sources_of_training(config)
+    return [*_table_files(tables), *_model_files(models), *learnt_from]
+
+
+def _table_files(sources: Iterable[Any]) -> Iterator[Path]:
+    for path in files_of(_paths_in(sources)):
+        yield Path("/dev/stdin") if str(path) == STANDARD_STREAM else path
+        if path.is_dir():
+            yield from visible_files(path)
+
+
+def _model_files(folders: Iterable[Any]) -> list[Path]:
+    return [folder / name for folder in _paths_in(folders) for name in _FROM_ROWS]
+
+
+def _paths_in(values: Iterable[Any]) -> list[Path]:
+    return [Path(path) for value in values if value for path in as_list(value)]
