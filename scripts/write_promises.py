@@ -13,7 +13,7 @@ from torch import nn, optim
 import learningmachine
 from learningmachine import model_zoo
 from learningmachine.cli.parser import command_parser
-from learningmachine.cli.using_commands import TOKEN
+from learningmachine.cli.serving_command import TOKEN
 from learningmachine.config.sections import ConfigFile
 from learningmachine.datasets.catalog import catalog
 from learningmachine.deployment.describing import probe, summary_of

@@ -29,7 +29,9 @@ REQUESTS = SAMPLES / "requests.tsv"
 
 @pytest.mark.slow
 def test_the_three_scripts():
-    data = {"train": REQUESTS, "test": REQUESTS, "predict": REQUESTS}
+    table = read_tsv(REQUESTS)
+    new = write("new.tsv", table[300:])
+    data = {"train": write("train.tsv", table[:300]), "test": new, "predict": new}
     config = write("model.json", config_for("classification", data=data))
     done = script("train.py", "--conf", config, "--set", "training.epochs=2", fresh=True)
     metrics = json.loads(done.stdout)
@@ -42,7 +44,7 @@ def test_the_three_scripts():
     )
     assert script("predict.py", "--conf", config, "--out", "out.tsv").returncode == 0
     rows = read_tsv("out.tsv")
-    assert list(rows) == [*read_tsv(REQUESTS), "prediction", "confidence"]
+    assert list(rows) == [*table, "prediction", "confidence"]
     assert (rows["prediction"] == rows["intent"]).mean() == metrics["test"]["accuracy"]
 
 

@@ -16,19 +16,23 @@ from tests.support import read_tsv, unfitted, write
 from tests.windows import windows_rules
 
 RAW = b'1 a "fine" film\n0 a dull film\n' * 5
+UNSEEN = RAW.replace(b"film", b"play")
 
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """A set in the layout of SST-2, on a loopback server."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    write("site/raw", RAW)
     handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/raw"
-        file = RawFile("sst2/raw", url, hashlib.sha256(RAW).hexdigest())
-        yield replace(catalog()["sst2"], files=dict.fromkeys(SPLITS, file))
+        files = {}
+        for split in SPLITS:
+            name, content = ("raw", RAW) if split == "train" else (split, UNSEEN)
+            write(f"site/{name}", content)
+            url = f"http://127.0.0.1:{server.server_port}/{name}"
+            files[split] = RawFile(f"sst2/{name}", url, hashlib.sha256(content).hexdigest())
+        yield replace(catalog()["sst2"], files=files)
         server.shutdown()
 
 

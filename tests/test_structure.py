@@ -116,6 +116,7 @@ def with_new_labels(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_scoring_calibrating_and_predicting_change_no_model(kind):
     model, rows = load_model(STORED / kind), with_new_labels(kind)
+    assert model.seen  # which is computed on first use
     before = snapshot(model)
     model.evaluate(rows, DataSection())
     list(model.predict(rows, DataSection(), PredictOptions()))

@@ -109,7 +109,7 @@ def distill(options: Namespace) -> None:
     if run.torchrun_rank():
         return
     student, teacher = fit.model, load_model(options.teacher)
-    metric = next(iter(fit.metrics["valid"]))
+    metric = next(iter(fit.metrics["valid"] or fit.metrics["train"]))
     with log_held_back():  # training has said what there is to say of these rows
         name, tables = _rows_to_score(fit)
         scored_teacher, unseen = _teacher_on_new_rows(teacher, options.teacher, tables)

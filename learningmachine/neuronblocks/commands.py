@@ -31,6 +31,7 @@ from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import RunFolder, log_file
 from learningmachine.training import run
 from learningmachine.training.callbacks import Callback, Run
+from learningmachine.training.data_findings import plan_with_findings
 from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
 log = logging.getLogger(__name__)
@@ -128,7 +129,14 @@ def train(options: Namespace) -> None:
         if scored:
             path = require_file(project, scored[0])
             predictions.write_predictions(project, model, path, config.data, out)
-        log.info("test %s", _format_scores(project, metrics.get("test") or metrics["valid"]))
+        # With no test file, the line has the validation scores.
+        if scores := metrics.get("test") if config.data.test else metrics["valid"]:
+            log.info("test %s", _format_scores(project, scores))
+        else:
+            log.warning(
+                "There is no test score, since the training data has every row that could be"
+                " scored. Name other rows with --test_data_path, or pass --set data.keep_seen=true."
+            )
     print(to_json(metrics, indent=2))
 
 
@@ -199,6 +207,7 @@ def _prepare_data(project: Project, config: Config, *, quietly: bool) -> None:
     plan = plan_of(config)
     check_before_reading(plan)
     with log_held_back() if quietly else nullcontext():
+        plan = plan_with_findings(plan)  # as in training, which must find this cache
         data = prepare(set_up(plan), config.data.cache or RunFolder(config.output).cache)
     predictions.fields_of(project, data.processor)
 

@@ -190,7 +190,9 @@ def _is_a_group(
         candidate.is_named_as_id or candidate.is_coded or has_small_groups
     ):
         return False
-    comes_in_runs = 1 + np.count_nonzero(keys[1:] != keys[:-1]) <= 1.1 * len(np.unique(keys))
+    runs, values = 1 + np.count_nonzero(keys[1:] != keys[:-1]), len(np.unique(keys))
+    # Where few values recur, there are few more runs than values, wherever the repeats stand.
+    comes_in_runs = runs - values <= 0.1 * min(values, len(keys) - values)
     if problem.kind not in ("classification", "multi_label", "regression"):
         # Tags and texts cannot be compared, but the rows of a document follow each other.
         return candidate.is_named_as_id or bool(comes_in_runs)

@@ -28,6 +28,7 @@ from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import BEST, locked
 from learningmachine.training import run
 from learningmachine.training.callbacks import Callback, Run
+from learningmachine.training.data_findings import plan_with_findings
 from learningmachine.training.early_stopping import EarlyStopping
 from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
@@ -75,6 +76,7 @@ class Search:
         if (self._folder / BEST).exists() and path.samefile(self._folder / BEST):
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
         check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
+        plan = plan_with_findings(plan)  # as in a trial, which must find this cache
         blind, digests = plan.config, (setup := set_up(plan)).digests
         self._sources = sources_of_training(blind)
         with as_private_as(self._sources):

@@ -10,6 +10,7 @@ from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.tables.reading import files_of, format_of
 from learningmachine.errors import listed
 from learningmachine.pipeline.grouping import find_group_columns
+from learningmachine.pipeline.plan import Plan, plan_of
 from learningmachine.pipeline.processor import Processor
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,14 @@ def with_data_findings(config: Config) -> Config:
         )
     config = replace(config, data=replace(config.data, group_by=columns))
     return _as_if_written(config, ("data",), "group_by", columns) if columns else config
+
+
+def plan_with_findings(plan: Plan) -> Plan:
+    """Return the plan of the config with its findings. Only class names change what is wired."""
+    config = with_data_findings(plan.config)
+    if config.targets is plan.config.targets:
+        return replace(plan, config=config)
+    return plan_of(config)
 
 
 def _class_names(config: Config, column: str) -> list[str] | None:

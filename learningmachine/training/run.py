@@ -21,7 +21,7 @@ from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import LOG, RunFolder
 from learningmachine.training.callbacks import Callback
 from learningmachine.training.concluding import conclude, monitored, tested
-from learningmachine.training.data_findings import with_data_findings
+from learningmachine.training.data_findings import plan_with_findings
 from learningmachine.training.distributed import DistContext
 from learningmachine.training.fit import Fit, blended, within_its_size
 from learningmachine.training.novelty_fitting import store_novelty, with_novelty
@@ -78,7 +78,8 @@ def train(
     RunFolder(config.output, start.log).check(config)
     try_out_settings(config)
     if not start.resume:  # a checkpoint has what was found when its run began
-        plan = plan_of(config := with_data_findings(config))
+        plan = plan_with_findings(plan)
+        config = plan.config
     with as_private_as(sources_of_training(config)), _launch(config, start, devices) as dist:
         return train_in_process(plan, dist, start, callbacks)
 

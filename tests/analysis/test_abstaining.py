@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,14 @@ from tests.support import SAMPLES, config_for, read_tsv, sample, stored, stored_
 
 ROWS = sample("classification")
 FOREIGN = [f"Qwertz zürich löffel {n} gabel tisch" for n in range(12)]
+VAGUE = np.array([" ".join(words) for words in permutations(["hi", "oh", "um", "er", "ah", "so"])])
 
 
 def noisy(rows, seed):
-    """A third of the rows are one vague word with any label, which no model can get right."""
+    """A third of the rows are the same vague words with any label, which no model can get right."""
     random, rows = np.random.default_rng(seed), rows.copy()
     vague = random.random(len(rows)) < 1 / 3
-    rows.loc[vague, "text"] = "hello"
+    rows.loc[vague, "text"] = np.random.default_rng(0).permutation(VAGUE)[rows.index[vague]]
     rows.loc[vague, "intent"] = random.choice(ROWS.intent.unique(), vague.sum())
     return rows
 
@@ -43,19 +45,20 @@ def test_a_threshold_breaks_its_promise_at_most_once_in_ten(rows, errors_at):
     random, broken = np.random.default_rng(0), 0
     for _ in range(300):
         sure = random.random(rows)
-        least = Trials.of(sure, random.random(rows) > errors_at(sure)).threshold(0.95)
+        right = random.random(rows) > errors_at(sure)
+        least = Trials.of(sure, right, np.arange(rows)).threshold(0.95)
         broken += least is not None and errors_at(np.linspace(least, 1, 500)).mean() > 0.05
     assert broken <= 30
 
 
 def test_it_takes_59_right_answers_and_never_splits_a_tie():
     def trials(count):
-        return Trials.of(np.linspace(0.5, 1, count), np.ones(count, bool))
+        return Trials.of(np.linspace(0.5, 1, count), np.ones(count, bool), np.arange(count))
 
     assert (trials(58).threshold(0.95), trials(59).threshold(0.95)) == (None, 0.5)
     assert 59 <= trials(20).answers_needed(0.95) <= 66
     assert trials(20).best_precision() == 0.86  # 0.86 ** 20 is under 0.05
-    tied = Trials.of(np.ones(400), np.arange(400) < 300)
+    tied = Trials.of(np.ones(400), np.arange(400) < 300, np.arange(400))
     assert (tied.threshold(0.95), tied.answers_needed(0.95)) == (None, None)
 
 
@@ -157,9 +160,9 @@ def test_a_model_without_it_says_so(refused):
     )
 
 
-def test_a_sorted_file_is_outlined_past_the_reports_sample(monkeypatch):
+def test_a_sorted_file_is_outlined_past_the_rows_kept_in_memory(monkeypatch):
     monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 50)
-    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_SAMPLED", 100)
+    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_KEPT_IN_MEMORY", 100)
     data = {"train": write("a.tsv", ROWS.sort_values("intent")), "hold_out": False}
     machine = LearningMachine(config_for("classification", data=data, template="linear"))
     machine.train()

@@ -21,7 +21,7 @@ def test_the_jackknife_of_a_mean_is_the_paired_t_test():
     metrics = {"mae": find_metric("mae", "regression")}
     sides = [([Outcome(0 * own, own)], lambda: MetricCollection(None, metrics)) for own in errors]
     ours, theirs = (
-        significance.jackknife(sides, np.diff(errors.mean(axis=1))[0]),
+        significance.jackknife(sides, [np.arange(100)], np.diff(errors.mean(axis=1))[0]),
         stats.ttest_rel(*errors[::-1]),
     )
     assert ours.p_value == pytest.approx(theirs.pvalue)
@@ -94,7 +94,7 @@ def test_mistakes(cli, refused, models):
     )
     assert "no metric" in refused("compare", "old", "new", "--data", models, "--metric", "rmse")
     assert "Name a file" in refused("compare", "old", "new", "--data", "-")
-    assert "flatters" in cli("compare", "old", "new", "--data", "new.tsv").err
+    assert "leave out 245 of its 250 rows" in cli("compare", "old", "new", "--data", "new.tsv").err
 
 
 def test_a_label_that_was_added_shows_as_a_gain(cli, models):

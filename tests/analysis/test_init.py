@@ -30,8 +30,8 @@ def test_what_init_writes_trains(cli, kind):
     ).exists()
 
 
-def messy():
-    table = sample("classification")[["text", "intent"]][:200]
+def messy(start=0):
+    table = sample("classification")[["text", "intent"]][start : start + 200]
     rows = range(len(table))
     return table.assign(
         number=rows,
@@ -70,7 +70,8 @@ def test_train_takes_a_table(cli):
     assert result.status == 0
     assert 'Left out "queue": it gives "intent" away' in result.err
     assert "queue" not in stored("runs/shop")["config"]["inputs"]
-    assert cli("test", "--conf", "runs/shop/config.yaml", "--data", "shop.tsv").status == 0
+    new = write("new.tsv", messy(200))
+    assert cli("test", "--conf", "runs/shop/config.yaml", "--data", new).status == 0
 
 
 def test_mistakes(cli, refused):

@@ -80,7 +80,8 @@ def test_an_interval_is_as_wide_as_the_binomial_one():
     right = np.random.default_rng(1).random(4000) < 0.8
     outcome = Outcome(np.zeros(4000, int), np.where(right, 0, 1))
     metrics = {"accuracy": find_metric("accuracy", "classification")}
-    low, high = margins([outcome], lambda: MetricCollection(None, metrics))["accuracy"]
+    found = margins([outcome], [np.arange(4000)], lambda: MetricCollection(None, metrics))
+    low, high = found["accuracy"]
     assert high - low == pytest.approx(2 * 1.96 * (0.8 * 0.2 / 4000) ** 0.5, rel=0.25)
 
 
@@ -157,7 +158,7 @@ def test_only_a_taggers_wrong_spans_have_a_colour():
     rows = sample("tagging")
     test = rows[rows.slots.str.contains("B-city.*B-day")][:1]
     data = {
-        "train": write("a.tsv", rows),
+        "train": write("a.tsv", rows[rows.text != test.text.item()]),
         "test": write("b.tsv", test.replace("-day", "-time", regex=True)),
     }
     trained(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.pipeline import corpus
+from learningmachine.pipeline.split import deal_folds
 from tests.forking import Forked
 from tests.support import ROOT, plain_config, write
 
@@ -96,7 +96,7 @@ def test_a_trial_that_the_time_budget_ends_counts_for_nothing(refused):
 
 def test_each_unit_is_in_one_fold_and_each_class_in_all():
     units = np.arange(120) // 2
-    folds = np.array([corpus.folds(units % 3, units, 0, 4) == number for number in range(4)])
+    folds = np.array([deal_folds(units % 3, units, 0, 4) == number for number in range(4)])
     assert (folds.sum(axis=0) == 1).all()
     assert (folds[:, ::2] == folds[:, 1::2]).all()
     assert all(np.bincount(units[fold] % 3).tolist() == [10, 10, 10] for fold in folds)

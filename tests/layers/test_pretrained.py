@@ -116,7 +116,8 @@ def test_a_pretrained_decoder_learns_and_searches_as_it_scores(kind):
         "precision": "float32",
     }
     training |= {"batches_per_epoch": 400}
-    config = config_for("seq2seq", data={"train": toy, "valid": toy}, training=training)
+    data = {"train": toy, "valid": toy, "keep_seen": True}
+    config = config_for("seq2seq", data=data, training=training)
     machine = LearningMachine(config | {"architecture": [encoder(kind)]})
     assert machine.train()["valid"]["exact_match"] >= 0.5
     predicted = machine.predict(toy, beam_size=3)
@@ -274,7 +275,7 @@ def test_an_explanation_is_the_effect_of_the_text_without_the_word():
 
 def test_an_answer_takes_all_the_words_of_a_piece():
     rows = [{"question": "where", "passage": "play北京jazz", "answer": "北京"}] * 8
-    data = dict.fromkeys(["train", "valid"], write("rows.json", rows))
+    data = dict.fromkeys(["train", "valid"], write("rows.json", rows)) | {"keep_seen": True}
     training = {"optimizer": {"name": "Adam", "lr": 0.05}, "scheduler": None}
     architecture = [encoder("xlm-roberta", freeze=True)]  # both characters are one unknown piece
     config = config_for("mrc", data=data, architecture=architecture, epochs=20, training=training)

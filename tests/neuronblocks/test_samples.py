@@ -18,8 +18,8 @@ WORDS = ["the", "of", "owl", "fox", "rain", "wall"]
 ROWS = 24
 
 
-def stand_in(inputs):
-    draw, kind = random.Random(0), inputs["dataset_type"]
+def stand_in(inputs, path):
+    draw, kind = random.Random(path), inputs["dataset_type"]
 
     def cell(column, row):
         if column not in inputs["target"]:
@@ -40,7 +40,7 @@ def provide_files(config):
             lines = (SAMPLES / path).read_text(encoding="utf-8").rstrip().split("\n")
             lines = lines[:: len(lines) // ROWS][:ROWS]
         else:
-            lines = stand_in(config["inputs"])
+            lines = stand_in(config["inputs"], path)
         write(path, "\n".join(lines) + "\n")
 
 

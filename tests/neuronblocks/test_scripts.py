@@ -28,6 +28,7 @@ pytestmark = pytest.mark.slow
 
 WORDS = ["good fine great", "bad poor awful", "great good day", "awful bad day", "poor day"]
 BINARY = pd.DataFrame({"q_text": WORDS * 14, "label": ["1", "0", "1", "0", "0"] * 14})
+BINARY.loc[40:, "q_text"] += " day"  # the rows that are scored must be no copies of training rows
 OF_ONE_TEXT = [block("pooled", "Pooling", "q"), output("pooled")]
 
 
@@ -78,6 +79,18 @@ def test_the_three_scripts_write_their_files():
     assert not (folder / "predict.log").exists()
     assert script("predict.py", *CONF).returncode == 0  # the test file, in its own columns
     assert predicted() == after_training
+
+
+@pytest.mark.parametrize("copied", [["test"], ["test", "dev"]])
+def test_a_test_file_of_training_rows_gets_no_score_and_the_log_says_why(cli, copied):
+    binary()
+    for name in copied:
+        write(f"data/{name}.tsv", Path("data/train.tsv").read_text())
+    log = cli("train", *CONF).err
+    assert "no test score, since the training data has every row" in log
+    assert not re.search("^test ", log, re.MULTILINE)
+    log = cli("train", *CONF, "--force", "--set", "data.keep_seen=true").err
+    assert re.search("^test accuracy: ", log, re.MULTILINE)
 
 
 def test_a_result_stays_with_its_row(cli):
@@ -196,7 +209,7 @@ def test_features_and_preprocessing(cli):
 
 def words():
     views = json.loads(Path("models/m/model/vocabularies.json").read_text())
-    return {word for view in views.values() for word in view["words"]}
+    return {word for view in views.values() for word in view.get("words", ())}
 
 
 def first_step(cli, *losses, weights_of_losses=None, rate=0.1):

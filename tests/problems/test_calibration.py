@@ -42,7 +42,7 @@ def test_the_stored_temperature_shapes_the_confidences():
     raw = predicted.to_numpy() ** temperature
     gold = [list(predicted).index(f"confidence@{label}") for label in rows.intent]
     loss = -np.log(raw[range(20), gold] / raw.sum(axis=1)).mean()
-    assert machine.evaluate(rows)["loss"] == pytest.approx(loss, abs=0.01)
+    assert machine.evaluate(rows, keep_seen=True)["loss"] == pytest.approx(loss, abs=0.01)
 
 
 def label_sets(count, labels=6, seed=0):

@@ -19,8 +19,10 @@ from tests.support import (
 
 
 def trained_on(rows, kind="classification", **keys):
+    """A model that is validated on the very rows that it learns."""
     path = write("rows.tsv", pd.DataFrame(rows))
-    keys = {"inputs": ["text"], "data": {"train": path, "valid": path}, "target": "label"} | keys
+    data = {"train": path, "valid": path, "keep_seen": True}
+    keys = {"inputs": ["text"], "data": data, "target": "label"} | keys
     return trained(kind, **keys)
 
 
@@ -41,7 +43,9 @@ def test_labels_that_differ_in_case_or_spaces_are_one_unless_kept_apart(caplog):
 
 
 def test_an_empty_label_is_left_out_and_an_unseen_one_is_wrong(classifier, caplog):
-    rows = [{"text": "play some jazz", "intent": label} for label in ("music", "", " ", "opera")]
+    rows = [
+        {"text": "play some jazz now", "intent": label} for label in ("music", "", " ", "opera")
+    ]
     assert LearningMachine.load(classifier).evaluate(rows)["accuracy"] == 0.5
     assert "is empty in 2 rows" in caplog.text
     assert '"opera"' in caplog.text
@@ -122,7 +126,9 @@ def test_multi_label_from_lists_with_rows_that_have_none():
         {"review": "cheap box", "topics": ["price", "box"]},
     ]
     path = write_lines("rows.jsonl", rows * 20)
-    machine = trained("multi_label", data={"train": path}, epochs=10)
+    machine = trained(
+        "multi_label", data={"train": path, "valid": path, "keep_seen": True}, epochs=10
+    )
     assert machine.predict(rows)["prediction"].tolist() == ["price", "", "box,price"]
 
 

@@ -53,7 +53,8 @@ def test_it_overfits_a_toy_set(kind):
     toy = write("toy.tsv", sample(kind).head(16))
     training = {"batch_size": 4, "patience": None, "lr_decay": 1, "validate_every_steps": 20}
     training |= NO_CHECKPOINTS
-    config = config_for(kind, data={"train": toy, "valid": toy}, epochs=80, training=training)
+    data = {"train": toy, "valid": toy, "keep_seen": True}
+    config = config_for(kind, data=data, epochs=80, training=training)
     if kind == "regression":  # dropout keeps a number from ever being exact
         config["architecture"] = [{"layer": "NGramBag", "dropout": 0}]
     assert fits(LearningMachine(config).train(callbacks=[UntilItFits()])["valid"])
@@ -103,7 +104,7 @@ def taught(request, tmp_path_factory):
     template, folder = request.param, tmp_path_factory.mktemp("template")
     rows = read_tsv(load_config(template).data.train)
     changes = [f"output={folder / 'run'}", "training.max_steps=5"]
-    changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}"]
+    changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}", "data.keep_seen=true"]
     config = load_config(template, changes + without_downloads(template))
     model = run.train(config, run.Start()).model
     return Taught(template, config, model, folder / "run", rows[:30])
@@ -119,7 +120,8 @@ def test_every_template_trains_and_is_not_warned_of(taught):
 def test_every_template_saves_loads_predicts_and_exports(taught, cli):
     _, config, model, folder, rows = taught
     loaded = LearningMachine.load(folder)
-    assert loaded.evaluate(rows) == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)
+    scores = loaded.evaluate(rows, keep_seen=True)
+    assert scores == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)
     predicted = loaded.predict(rows)
     assert len(predicted.filter(like="prediction").dropna(how="all")) == 30
     result = cli("export", "--model", folder, "--out", "exported")
@@ -137,10 +139,12 @@ def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
         "data": {"train": write("again.tsv", pd.concat([rows[:3]] * 40))},
         "inputs": list(config.inputs),
         "targets": {name: {"problem": t.problem} for name, t in config.targets.items()},
-        "training": {"init_from": folder, **still},
+        "training": {"init_from": folder, "forget_labels": True, **still},
     }
     LearningMachine(again).train()
-    before, after = (LearningMachine.load(f).evaluate(rows) for f in (folder, "runs/model"))
+    before, after = (
+        LearningMachine.load(f).evaluate(rows, keep_seen=True) for f in (folder, "runs/model")
+    )
     # How rare a word is depends on the data too.
     tolerance = 0.02 if "WordMatch" in template.read_text() else 1e-4
     assert after["loss"] == pytest.approx(before["loss"], rel=tolerance)

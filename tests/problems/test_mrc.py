@@ -5,7 +5,8 @@ from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.split import held_out
+from learningmachine.pipeline.seen_rows import SeenRows
+from learningmachine.pipeline.split import VALID, Split, SplitKeys
 from tests.support import config_for, sample, stored, trained, unfitted, write, write_lines
 
 FILLER = "Nothing else is said of it. "
@@ -86,7 +87,7 @@ def test_squad_with_unanswerable_questions():
         "mrc", data={"train": path}, epochs=8, architecture=SMALL_READER, training=QUICKLY
     )
     assert stored()["targets"]["answer"]["threshold"] not in (None, 0)
-    assert LearningMachine.load("run").evaluate(path)["em"] > 0.9
+    assert LearningMachine.load("run").evaluate(path, keep_seen=True)["em"] > 0.9
     assert set(machine.predict(path)["prediction"][200:]) == {""}
 
 
@@ -111,7 +112,8 @@ def test_passages_are_held_out_whole():
     processor, rows = read(
         [{"question": f"q{n}", "passage": f"p {n % 20}", "answer": "p"} for n in range(100)]
     )
-    (picked,) = held_out([rows], processor, seed=0)
+    keys = SplitKeys.of([rows], processor)
+    picked = Split.of(keys).with_hold_out(keys, 0, SeenRows()).roles == VALID
     kept, held = rows[(~picked).nonzero()[0]], rows[picked.nonzero()[0]]
     assert len(held) == 10
     assert not set(kept.texts("passage")) & set(held.texts("passage"))

@@ -81,7 +81,7 @@ def test_searching_step_by_step_scores_as_training_does(kind):
     )
     rows = machine.predict(sample("seq2seq").head(8), beam_size=3)
     tokens = sum(len(text.split()) + 1 for text in rows["prediction"])
-    perplexity = machine.evaluate(rows.assign(iso=rows["prediction"]))["perplexity"]
+    perplexity = machine.evaluate(rows.assign(iso=rows["prediction"]), keep_seen=True)["perplexity"]
     assert np.log(perplexity) == pytest.approx(-np.log(rows["confidence"]).sum() / tokens, abs=1e-3)
 
 

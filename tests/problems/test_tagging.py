@@ -41,10 +41,9 @@ def test_every_scheme_learns_alike_and_comes_out_as_it_went_in():
 
 def test_plain_tags_keep_their_names_and_get_token_metrics():
     path = write("rows.tsv", "text\tslots\n" + "dogs bark .\tNNS VBP .\nin it\tIN I\n" * 10)
-    assert list(LearningMachine(config_for("tagging", data={"train": path})).train()["valid"]) == [
-        "accuracy",
-        "loss",
-    ]
+    data = {"train": path, "valid": write("new.tsv", "text\tslots\ndogs bark\tNNS VBP\n")}
+    scores = LearningMachine(config_for("tagging", data=data)).train()["valid"]
+    assert list(scores) == ["accuracy", "loss"]
     assert stored()["targets"]["slots"]["labels"] == [".", "I", "IN", "NNS", "VBP"]
 
 
@@ -124,11 +123,11 @@ def test_each_span_of_a_new_type_is_one_miss(tagger, tags):
     right = rows.assign(slots=machine.predict(rows).prediction).to_dict("records")
     hits = sum(row["slots"].count("B-") for row in right)
     found = machine.predict([{"text": "and and and"}]).prediction[0].count("B-")
-    scores = machine.evaluate([*right, {"text": "and and and", "slots": tags}])
+    scores = machine.evaluate([*right, {"text": "and and and", "slots": tags}], keep_seen=True)
     assert scores["span_f1"] == pytest.approx(2 * hits / (2 * hits + 2 + found))
 
 
 def test_tags_that_differ_only_in_case_are_named(cli):
     data = {"train": write("t.tsv", "text\tslots\n" + "Oslo\tB-city\nRome\tB-CITY\n" * 9)}
-    config = write("m.json", config_for("tagging", data=data))
+    config = write("m.json", config_for("tagging", data=data | {"hold_out": False}))
     assert 'different: "B-CITY", "B-city"' in cli("train", "--conf", config).err

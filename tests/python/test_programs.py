@@ -144,7 +144,7 @@ def test_mlflow_gets_settings_curves_the_report_and_the_model(mlflow, caplog):
     rows = ROWS.assign(intent=ROWS["intent"] + " (€)")
     name, training = rows["intent"][0], {"mlflow": True, "report": True}
     target = {"column": "intent", "metrics": ["accuracy", f"f1@{name}"]}
-    data = {"train": rows, "test": rows[:40]}
+    data = {"train": rows[40:], "test": rows[:40]}
     config = config_for("classification", data=data, target=target, epochs=2, training=training)
     metrics = (machine := LearningMachine(config)).train()
     (run,) = mlflow.search_runs(output_format="list")  # the blend's member is none

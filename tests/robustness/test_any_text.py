@@ -51,11 +51,13 @@ def test_one_prediction_for_each_row(name):
     assert list(map(steady, alone)) == pytest.approx(
         list(map(steady, predicted.prediction[:15])), abs=1e-3
     )
-    for row, answer in zip(rows, predicted.prediction, strict=True):
-        if name in ("tagging", "pretrained", "export_tagging"):
-            assert len(answer.split()) == len(split_on_whitespace(row["text"]))
-        elif name == "mrc":
-            assert answer in row["passage"]
+    if name in ("tagging", "pretrained", "export_tagging"):
+        uncut = machine.predict(rows, pretokenized=True)
+        for tokens, answers in ((predicted.tagged_tokens, predicted), (uncut.text, uncut)):
+            counts = [len(split_on_whitespace(text)) for text in tokens]
+            assert [len(answer.split()) for answer in answers.prediction] == counts
+    elif name == "mrc":
+        assert all(row.prediction in row.passage for row in predicted.itertuples())
 
 
 @pytest.mark.parametrize("out", ["a.tsv", "a.csv", "a.jsonl", "a.xlsx", "a.parquet", "-"])

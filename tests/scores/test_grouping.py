@@ -11,7 +11,7 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loading import load_config
 from learningmachine.training.data_findings import with_data_findings
-from tests.scores.test_split import WORDS, random_text
+from tests.scores.test_split import WORDS, random_text, task
 from tests.support import stored, write
 
 
@@ -65,6 +65,14 @@ def test_other_columns_are_no_groups(column):
     assert found_in(documents().drop(columns="number").assign(**column)) == []
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_words_that_seldom_recur_are_a_group_only_if_they_come_in_runs(is_sorted):
+    chance = random.Random(0)
+    rows = pd.DataFrame({"remark": WORDS[:400], "label": chance.choices("abc", k=400)})
+    rows = pd.concat([rows, rows[:30]]).assign(text=[random_text(chance) for _ in range(430)])
+    assert found_in(rows.sort_index() if is_sorted else rows) == (["remark"] if is_sorted else [])
+
+
 def test_the_long_text_of_a_pair_is_a_group_and_a_short_one_is_not():
     chance = random.Random(0)
     reviews = [random_text(chance) for _ in range(80)]
@@ -94,6 +102,11 @@ def test_by_default_the_score_is_that_of_new_documents(cli):
     flags = ["--set", "template=linear", "data.group_by=[]", "--force"]
     mixed = cli("train", "--data", table, "--target", "label", *flags)
     assert json.loads(mixed.out)["valid"]["accuracy"] > 0.85
+
+
+def test_tune_says_which_groups_its_trials_keep_together(cli):
+    config = write("m.json", task(documents().rename(columns={"number": "doc_id"})))
+    assert 'same "doc_id" stay on one side' in cli("tune", "--conf", config, "--trials", 1).err
 
 
 def test_sentences_of_real_paragraphs_validate_as_new_paragraphs_test(public_data):

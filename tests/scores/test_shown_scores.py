@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -48,10 +49,10 @@ def test_every_figure_of_a_large_sorted_test_file_is_of_all_its_rows(monkeypatch
 def test_the_accepted_rows_have_one_figure_and_the_report_has_the_whole_rule(model, cli):
     foreign = [(f"xq{n} zzv{n} kwj{n}", ROWS.intent[0]) for n in range(9)]
     data = {
-        "train": write("a.tsv", ROWS[:250]),
-        "valid": write("b.tsv", ROWS[250:450]),
+        "train": write("a.tsv", ROWS[:200]),
+        "valid": write("b.tsv", ROWS[200:340]),
         "test": write(
-            "c.tsv", pd.concat([ROWS[450:], pd.DataFrame(foreign, columns=ROWS.columns)])
+            "c.tsv", pd.concat([ROWS[340:], pd.DataFrame(foreign, columns=ROWS.columns)])
         ),
     }
     target = {"column": "intent", "min_precision": 0.8}
@@ -69,12 +70,14 @@ def test_the_accepted_rows_have_one_figure_and_the_report_has_the_whole_rule(mod
     assert "or more, and its row's novelty is under 0.98" in page()
 
 
-def test_with_no_rows_held_out_the_report_opens_with_no_score():
-    config = plain_config(report=True)
+@pytest.mark.parametrize("blend", [[], ["nbsvm"]], ids=["alone", "blend"])
+def test_with_no_rows_held_out_the_report_opens_with_no_score(blend):
+    config = plain_config(report=True) | {"blend": blend}
     config["data"] = {"train": config["data"]["train"], "hold_out": False}
     LearningMachine(config).train()
     assert "There is no score for new data" in page()
     assert "of the rows right" not in page()
+    assert ("accuracy on the training rows" in page()) == bool(blend)
 
 
 def test_on_a_terminal_train_ends_with_the_score_the_warnings_and_the_next_command(
@@ -89,7 +92,8 @@ def test_on_a_terminal_train_ends_with_the_score_the_warnings_and_the_next_comma
     assert re.match(r"It gets \S+% of the rows right, .* With no model, the commonest class", score)
     assert warning.startswith("warning: ")
     assert "is empty in 3 rows" in warning
-    assert following.startswith("Next: learningmachine predict --model runs/rows ")
+    folder = shlex.quote(str(Path("runs/rows").absolute()))
+    assert following.startswith(f"Next: learningmachine predict --model {folder} ")
     folds = cli(*arguments, "--folds", 2, "--output", "folds")
     assert folds.out.startswith("\nOver 2 folds, its accuracy is ")
 
@@ -109,10 +113,11 @@ def test_the_log_of_a_solver_in_folds_says_so(cli):
 
 
 def test_test_gives_metrics_that_the_model_was_not_trained_with(classifier, cli, refused):
-    arguments = ["test", "--model", classifier, "--data", write("rows.tsv", ROWS)]
+    rows = ROWS.assign(text=ROWS.text + " now")
+    arguments = ["test", "--model", classifier, "--data", write("rows.tsv", rows)]
     scores = json.loads(cli(*arguments, "--json", "--metric", "mcc", "macro_recall").out)
     assert list(scores) == ["mcc", "macro_recall", "loss"]
-    assert LearningMachine.load(classifier).evaluate(ROWS, metrics=["mcc"])["mcc"] == scores["mcc"]
+    assert LearningMachine.load(classifier).evaluate(rows, metrics=["mcc"])["mcc"] == scores["mcc"]
     assert "It is for regression. Choose from" in refused(*arguments, "--metric", "mae")
     assert "Did you mean" not in refused(*arguments, "--metric", "average_precision")
 
@@ -126,7 +131,7 @@ def test_test_gives_metrics_that_the_model_was_not_trained_with(classifier, cli,
         ("acuracy", "accuracy"),
         ("macro_precison", "macro_precision"),
         ("macroF1", "macro_f1"),
-        ("f1_macro", None),
+        ("f1_macro", "macro_f1"),
         ("mpa", "map"),
         ("epoch", "epochs"),
         ("batchsize", "batch_size"),

@@ -106,14 +106,14 @@ def test_the_refit_learns_the_held_out_rows_but_is_not_scored_on_them(cli):
     metrics = LearningMachine(config | {"training": {"solver": solver}}).train()
     assert metrics["refit"]
     assert metrics["valid"]["accuracy"] < 0.8
-    assert LearningMachine.load("run").evaluate(rows)["accuracy"] > 0.97
+    assert LearningMachine.load("run").evaluate(rows, keep_seen=True)["accuracy"] > 0.97
     for command in (["compress"], ["export", "--int8"]):
         shown = cli(*command, "--model", "run", "--out", command[0], "--tolerance", 0.2).out
         assert "before the refit" in shown
         original, result = map(float, shown.splitlines()[-1].split()[1:3])
         assert original == pytest.approx(metrics["valid"]["accuracy"], abs=1e-4)
         assert result < 0.85
-        assert LearningMachine.load(command[0]).evaluate(rows)["accuracy"] > 0.97
+        assert LearningMachine.load(command[0]).evaluate(rows, keep_seen=True)["accuracy"] > 0.97
 
 
 def test_rows_of_a_validation_file_are_never_learnt():
@@ -170,8 +170,8 @@ def test_naive_bayes_gives_telling_words_more_weight():
 
 
 def test_a_run_is_compressed_to_its_megabytes_and_scored_so():
-    data = {"train": SAMPLES / "requests.tsv"}
-    data["valid"] = write("valid.tsv", sample("classification")[:40])
+    rows = sample("classification")
+    data = {"train": write("train.tsv", rows[40:]), "valid": write("valid.tsv", rows[:40])}
     metrics = LearningMachine(
         config_for("classification", data=data, training={"megabytes": 0.03})
     ).train()
@@ -220,7 +220,7 @@ def test_an_earlier_run_stays_until_the_blend_is_whole(monkeypatch):
     trained("classification", rows=40)
     earlier = weight_bytes(), Path("run/metrics.json").read_text()
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr("learningmachine.training.run.trial", lambda config: 1 / 0)
+        patched.setattr("learningmachine.training.run.trial", lambda config, split: 1 / 0)
         trained("classification", rows=80)
     assert (weight_bytes(), Path("run/metrics.json").read_text()) == earlier
     assert LearningMachine(config_for("classification", rows=80)).train(resume=True)["blend"]

@@ -19,12 +19,13 @@ def test_a_student_with_unlabelled_rows_beats_itself_alone(kind, cli):
     words = [{"layer": "Embedding", "dim": 128}, *SMALL_TAGGER["architecture"][1:]]
     rows, keys = sample(kind), SMALL_TAGGER | {"architecture": words if kind == "tagging" else bag}
     held = {"valid": write("valid.tsv", rows[300:319]), "test": write("test.tsv", rows[340:])}
-    data = {"train": write("all.tsv", rows[:300]), **held}
+    rows = rows[~rows.iloc[:, 0].isin(rows.iloc[340:, 0])].loc[:299]  # no copy of a test row
+    data = {"train": write("all.tsv", rows), **held}
     trained(kind, data=data, output="teacher", epochs=5, **keys)
     data = {"train": write("few.tsv", rows[:20]), **held}
     config = write("m.json", config_for(kind, data=data, epochs=5, **keys))
     alone = next(iter(LearningMachine(config).train()["test"].values()))
-    more = write("more.tsv", rows[20:300].iloc[:, :1])
+    more = write("more.tsv", rows[20:].iloc[:, :1])
     result = cli(
         "distill", "--teacher", "teacher", "--conf", config, "--unlabelled", more, "--force"
     )
@@ -38,15 +39,13 @@ def test_a_student_with_unlabelled_rows_beats_itself_alone(kind, cli):
 
 def test_the_soft_answers_alone_can_teach(classifier):
     rows = sample("classification")
-    shuffled = write(
-        "wrong.tsv", rows.assign(intent=rows.intent.sample(frac=1, random_state=0).values)
-    )
-    data = {"train": shuffled, "valid": write("right.tsv", rows[:19])}
+    shuffled = rows.assign(intent=rows.intent.sample(frac=1, random_state=0).values)
+    data = {"train": write("wrong.tsv", shuffled[19:]), "valid": write("right.tsv", rows[:19])}
     scores = []
     for weight in (0, 1):
         training = {"teacher": {"model": classifier, "weight": weight}}
         machine = trained("classification", data=data, training=training)
-        scores.append(machine.evaluate(rows)["accuracy"])
+        scores.append(machine.evaluate(rows, keep_seen=True)["accuracy"])
     assert scores[0] < 0.6 < 0.95 < scores[1]
 
 
@@ -95,6 +94,13 @@ def test_with_no_other_set_the_held_out_rows_are_scored(classifier, cli):
     assert "accuracy on held-out rows" in result.out
     assert f"{history()[-1]['valid']['accuracy']:.4f}" in result.out.splitlines()[-1]
     assert "left out" not in result.err
+
+
+def test_a_student_that_holds_no_rows_out_is_scored_on_train(classifier, cli):
+    config = config_for("classification", rows=40)
+    config["data"]["hold_out"] = False
+    result = cli("distill", "--teacher", classifier, "--conf", write("m.json", config))
+    assert "accuracy on train" in result.out
 
 
 def test_a_teacher_may_read_columns_that_its_student_does_not(cli):

@@ -118,9 +118,9 @@ def test_the_order_and_labels_of_unlabelled_rows_do_not_matter(monkeypatch):
     assert weight_bytes() == weight_bytes("other")
 
 
-def test_test_rows_among_the_unlabelled_ones_are_told_of():
+def test_test_rows_among_the_unlabelled_ones_are_left_out():
     metrics_of({"unlabelled": ROWS[:60], "test": ROWS[50:90]})
-    assert "has 10 rows of this file too" in Path("run/train.log").read_text()
+    assert "50 unlabelled rows of 60" in Path("run/train.log").read_text()
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

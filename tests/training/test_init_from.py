@@ -35,7 +35,7 @@ def test_new_words_and_labels_join_the_old():
 @pytest.mark.slow
 def test_tags_keep_their_weights_when_a_new_type_shifts_their_ids():
     LearningMachine(plain_config("tagging", output="first")).train()
-    config = plain_config("tagging", **STILL)
+    config = plain_config("tagging", forget_labels=True, **STILL)
     write("few.tsv", "text\tslots\nnew word\tB-aaa I-aaa\n")
     LearningMachine(config).train()
     old, new = (stored(folder)["targets"]["slots"]["labels"] for folder in ("first", "run"))

@@ -48,7 +48,8 @@ def test_files_chunks_and_workers_change_nothing(kind, monkeypatch):
     monkeypatch.setattr(cached_dataset, "usable_cores", lambda: 2)
     monkeypatch.setattr(examples, "_RESIDENT_BYTES", 0)
     parts = trained(kind, data={"train": ["[a]/part-1.tsv", "[a]/*.gz", "[a]/part-3.tsv"]})
-    assert parts.evaluate("[a]/part-*") == pytest.approx(whole.evaluate("whole.tsv"), abs=1e-4)
+    expected = whole.evaluate("whole.tsv", keep_seen=True)
+    assert parts.evaluate("[a]/part-*", keep_seen=True) == pytest.approx(expected, abs=1e-4)
 
 
 def test_predict_takes_several_files(classifier, cli, refused):

@@ -123,7 +123,7 @@ def test_with_no_rows_held_out_it_is_scored_and_calibrated_out_of_fold():
     metrics = train(data={"train": write("a.tsv", noise), "hold_out": False})
     assert metrics["validated_on"] == "folds"
     assert metrics["valid"]["accuracy"] < 0.3
-    assert LearningMachine.load("run").evaluate(noise)["accuracy"] > 0.5
+    assert LearningMachine.load("run").evaluate(noise, keep_seen=True)["accuracy"] > 0.5
     assert stored()["targets"]["intent"]["temperature"] > 2
 
 

@@ -126,7 +126,8 @@ def test_with_nothing_held_out_train_picks_the_best():
 @pytest.mark.slow
 def test_monitored_sets_and_test_at_each_best():
     config = plain_config(epochs=2, optimizer=FROZEN, test_each_best=True)
-    config["data"] |= {"test": "few.tsv", "monitor": {"a/b": "held.tsv"}}
+    test = write("test.tsv", sample("classification")[45:90])
+    config["data"] |= {"test": test, "monitor": {"a/b": "held.tsv"}}
     metrics = LearningMachine(config).train()
     first, second = history()
     assert first["monitor"] == metrics["monitor"] == {"a/b": first["valid"]}

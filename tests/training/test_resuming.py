@@ -111,12 +111,12 @@ def test_a_signal_saves_first(name, status, cli):
     assert_same_run("run", "whole")
 
 
-@pytest.mark.parametrize("rename", [7, 9, 14, 18])
+@pytest.mark.parametrize("rename", [8, 10, 15, 19])
 def test_a_kill_between_two_writes_loses_nothing(rename, cli):
     config = killable("multi_label")
     cli("train", "--conf", config, "--output", "whole")
     assert killed(config, f"SIGKILL rename {rename}") == -signal.SIGKILL
-    for folder in [*checkpoints(), *(["run"] if rename > 9 else [])]:
+    for folder in [*checkpoints(), *(["run"] if rename > 10 else [])]:
         assert len(LearningMachine.load(folder).predict("train.tsv")) == 70
     assert cli("train", "--conf", config, "--resume").status == 0
     assert_same_run("run", "whole")

@@ -121,12 +121,15 @@ def test_a_good_model_gets_no_warning(cli):
 
 
 @pytest.mark.slow
-def test_fine_tuning_on_rows_that_lack_labels(cli, classifier):
+def test_fine_tuning_on_rows_that_lack_labels(cli, refused, classifier):
     rows, start = sample("classification"), {"init_from": classifier}
     assert "unlearn" not in train(cli, "classification", rows, training=start).err
     some = rows[rows["intent"] != "music"]
-    log = train(cli, "classification", some, training=start).err
-    assert 'lack 1 label of the earlier model, which it will unlearn: "music"' in log
+    train(cli, "classification", some, training=start | {"forget_labels": True})
+    message = refused(
+        "train", "--conf", "c.json", "--force", "--set", "training.forget_labels=false"
+    )
+    assert 'lack 1 label of the earlier model, which it would unlearn: "music"' in message
 
 
 @pytest.mark.parametrize("command", ["check", "train"])
@@ -213,13 +216,13 @@ def test_sorting_by_score_gives_the_reported_map(cli):
         average_precision_score(group["relevant"], group["score"])
         for _, group in predicted.groupby("question")
     ]
-    reported = LearningMachine.load("run").evaluate("t.tsv")["map"]
+    reported = LearningMachine.load("run").evaluate("t.tsv", keep_seen=True)["map"]
     assert sum(precisions) / 10 == pytest.approx(reported, abs=0.01)
     assert "no relevant row" in (ROOT / "docs" / "problems.md").read_text()
 
 
 def test_labels_that_are_all_new_have_no_loss(cli, classifier):
-    rows = write("t.tsv", sample("classification").assign(intent="new"))
+    rows = write("t.tsv", "text\tintent\nsing me a song\tnew\ntell me a joke\tnew\n")
     scores = cli("test", "--model", classifier, "--data", rows).out
     assert "accuracy  0.0000" in scores
     assert "loss" not in scores
@@ -269,14 +272,6 @@ def test_max_seconds_bounds_the_steps_and_the_docs_say_so(clock):
     assert LearningMachine(config).train(callbacks=[clock]).keys() >= {"valid", "test"}
     assert history()[-1]["step"] == 3
     assert "come on top" in (ROOT / "docs" / "training.md").read_text()
-
-
-@pytest.mark.parametrize("copies", [1, 2])
-def test_rows_that_were_given_twice_are_said_to_flatter(cli, copies):
-    files = [str(write(f"{n}.tsv", sample("classification"))) for n in range(copies)]
-    config = config_for("classification", data={"train": files}, template="linear")
-    log = cli("train", "--conf", write("m.json", config)).err
-    assert ("repeat a training row" in log) == (copies == 2)
 
 
 def test_exclusion_finds_the_duplicates_that_check_reports(cli):
