@@ -42,6 +42,7 @@ def from_prodigy(rows: Iterable[tuple[int, Any]], request: Request) -> Iterator[
 
 
 def _with_complete_labels(task: dict[str, Any], targets: set[str]) -> dict[str, Any]:
+    """Blank the labels of a task that was rejected or ignored, or that judged only one span."""
     answer = task.get("answer")
     if answer == "ignore" and "answer" in targets:
         task = task | {"answer": None}

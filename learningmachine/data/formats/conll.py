@@ -33,15 +33,16 @@ Sentence = tuple[list[tuple[int, list[str]]], Original]
 
 
 def read_conll(lines: Iterator[str], request: Request) -> Sheet:
-    """Each sentence becomes a row, whose cells hold a column's fields with spaces between."""
+    """Read each sentence as a row, whose cells hold a column's fields with spaces between."""
     wanted = request.wanted
-    added = [DOCUMENT] if DOCUMENT in (*wanted.labels, *wanted.optional) else []
+    document_column = [DOCUMENT] if DOCUMENT in (*wanted.labels, *wanted.optional) else []
     labels = [name for name in wanted.labels if name != DOCUMENT]  # it is no field of a line
     request = replace(request, wanted=replace(wanted, labels=labels))
-    sentences = _sentences(lines, request)
+    sentences = _split_sentences(lines, request)
     first = next(sentences, None)
     if first is None:
-        return Sheet([*(request.settings.columns or request.wanted.required), *added], iter([]))
+        columns = request.settings.columns or request.wanted.required
+        return Sheet([*columns, *document_column], iter([]))
     tokens, original = first
     header = tokens[0][1]
     if _is_header(header, request):
@@ -49,7 +50,7 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
         places = [place - 1 for place in original.tokens[1:]]
         first = tokens[1:], original._replace(lines=kept, tokens=places)
     else:
-        header = _header(len(header), request)
+        header = _default_header(len(header), request)
     originals: dict[int, Original] = {}
     targets = _conllu_targets(header, request)
 
@@ -57,25 +58,25 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
         lengths: list[int] = []
         document = ""
         for tokens, original in chain([first], sentences):
-            if added and any(map(_STARTS_A_DOCUMENT.match, original.lines)):
+            if document_column and any(map(_STARTS_A_DOCUMENT.match, original.lines)):
                 document = _document_name(tokens, request)
             if not tokens:  # the header stood alone
                 continue
             lengths = [*lengths[:1], len(tokens)]
             if not request.wanted.labels_required:
                 originals[tokens[0][0]] = original
-            record = _row(tokens, len(header))
+            record = _sentence_to_record(tokens, len(header))
             if not isinstance(record, Fault):
                 for place in targets:
-                    if any(_is_unknown(fields, place) for _, fields in tokens):
+                    if any(_is_unannotated(fields, place) for _, fields in tokens):
                         record[1][place] = ""
-                if added:
+                if document_column:
                     record[1].append(document)
             yield record
         if request.wanted.inputs and len(lengths) == 1 and lengths[0] > _LONGEST_SENTENCE:
             log.warning("%s: %s", request.source, ONE_SENTENCE)
 
-    return Sheet([*header, *added], rows(), originals=originals)
+    return Sheet([*header, *document_column], rows(), originals=originals)
 
 
 def _conllu_targets(header: list[str], request: Request) -> list[int]:
@@ -88,9 +89,9 @@ def _conllu_targets(header: list[str], request: Request) -> list[int]:
     return [place for place in places if fold(header[place]) in labels]
 
 
-def _is_unknown(fields: list[str], place: int) -> bool:
-    is_its_own_lemma = _CONLLU_COLUMNS[place] == "lemma" and fields[1] == "_"
-    return fields[place] == "_" and not is_its_own_lemma
+def _is_unannotated(fields: list[str], place: int) -> bool:
+    is_literal_underscore = _CONLLU_COLUMNS[place] == "lemma" and fields[1] == "_"
+    return fields[place] == "_" and not is_literal_underscore
 
 
 def _document_name(first_tokens: list[tuple[int, list[str]]], request: Request) -> str:
@@ -99,7 +100,7 @@ def _document_name(first_tokens: list[tuple[int, list[str]]], request: Request) 
     return f"{Path(request.source).name}:{line}:{zlib.crc32(ascii(first_tokens).encode()):08x}"
 
 
-def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
+def _split_sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
     is_conllu, separator = request.format == "conllu", request.settings.separator
     block: list[str] = []
     width = start = 0  # the fields of a token, and where in the block this group of lines starts
@@ -108,8 +109,8 @@ def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
             block.append(line.rstrip("\r\n"))
             continue
         group = {place: block[place].strip(" \t") for place in range(start, len(block))}
-        if group and not _is_comment(last := group[len(block) - 1], 0, separator):
-            width = len(_fields(last, separator))
+        if group and not _is_comment(group[len(block) - 1], 0, separator):
+            width = len(_split_fields(group[len(block) - 1], separator))
         places: list[int] = []
         for place, text in group.items():
             if is_conllu and _CONLLU_NOT_A_WORD.match(text):
@@ -117,7 +118,7 @@ def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
             if places or not _is_comment(text, width, separator):
                 places.append(place)
         if places:
-            tokens = [(number - len(block) + n, _fields(group[n], separator)) for n in places]
+            tokens = [(number - len(block) + n, _split_fields(group[n], separator)) for n in places]
             yield tokens, Original(block, places, is_conllu)
             block = []
         if block or line.strip():
@@ -126,13 +127,13 @@ def _sentences(lines: Iterator[str], request: Request) -> Iterator[Sentence]:
 
 
 def _is_comment(line: str, width: int, separator: str | None) -> bool:
-    """For the lines before a sentence, whose first token may well be # or #travel."""
+    """Return whether a line above a sentence is a comment, and no token such as # or #travel."""
     if _KEY_AND_VALUE.match(line):
         return True
-    return line.startswith(("# ", "#\t")) and len(_fields(line, separator)) != width
+    return line.startswith(("# ", "#\t")) and len(_split_fields(line, separator)) != width
 
 
-def _fields(line: str, separator: str | None) -> list[str]:
+def _split_fields(line: str, separator: str | None) -> list[str]:
     if separator and separator != " ":
         return line.split(separator)
     return line.split("\t") if "\t" in line else split_on_spaces(line)
@@ -145,11 +146,13 @@ def _is_header(fields: list[str], request: Request) -> bool:
     return needed <= set(names) and bool(needed - {names[0]}) and request.format != "conllu"
 
 
-def _header(width: int, request: Request) -> list[str]:
+def _default_header(width: int, request: Request) -> list[str]:
+    """Return the column names for a file that has `width` fields a line and no header."""
     inputs, labels = request.wanted.inputs, request.wanted.labels
     if columns := request.settings.columns:
-        read = [[c for c in columns if c in names] for names in (inputs + labels, inputs)]
-        layouts = request.layouts() + ([] if request.wanted.labels_required else read)
+        layouts = request.layouts()
+        if not request.wanted.labels_required:
+            layouts += [[c for c in columns if c in names] for names in (inputs + labels, inputs)]
         return next((names for names in layouts if len(names) == width), layouts[0])
     if request.format == "conllu":
         return _CONLLU_COLUMNS
@@ -161,7 +164,7 @@ def _header(width: int, request: Request) -> list[str]:
     return [*inputs, *(f"column{number}" for number in unnamed), *labels]
 
 
-def _row(tokens: list[tuple[int, list[str]]], width: int) -> Record:
+def _sentence_to_record(tokens: list[tuple[int, list[str]]], width: int) -> Record:
     for number, fields in tokens:
         if len(fields) != width:
             return Fault(
@@ -174,7 +177,7 @@ def _row(tokens: list[tuple[int, list[str]]], width: int) -> Record:
 
 
 def conll_sentence(row: Sequence[str], original: Original | None) -> str:
-    """A cell with a field for each token is spread over the lines; any other is repeated."""
+    """Format a row as CoNLL, with per-token cells spread over the lines and others repeated."""
     columns = [split_on_whitespace(cell) for cell in row]
     length = max(map(len, columns))
     spread = [c if len(c) == length else [" ".join(c) or "_"] * length for c in columns]
@@ -185,13 +188,13 @@ def conll_sentence(row: Sequence[str], original: Original | None) -> str:
 
 
 def conllu_sentences(table: Table) -> Iterator[str]:
-    """A predicted tag takes the place of its target's field, or else goes into MISC."""
+    """Yield each row as CoNLL-U, with a predicted tag in its target's field or else in MISC."""
     texts = table.inputs(table.tagged[0].text)
-    predictions = {own.target: table.texts(own.prediction) for own in table.tagged}
+    predictions = {tagged.target: table.texts(tagged.prediction) for tagged in table.tagged}
     for row, line in enumerate(table.lines):
         original, header = table.originals.get(line), table.header[: len(_CONLLU_COLUMNS)]
         if not (original and original.is_conllu):
-            original, header = _as_conllu(split_on_whitespace(texts[row])), _CONLLU_COLUMNS
+            original, header = _blank_conllu(split_on_whitespace(texts[row])), _CONLLU_COLUMNS
         lines = list(original.lines)
         for target, predicted in predictions.items():
             column = find_column(header, target, table.source)
@@ -199,20 +202,20 @@ def conllu_sentences(table: Table) -> Iterator[str]:
             for place, tag in zip(original.tokens, tags, strict=False):
                 fields = lines[place].split("\t")
                 if column is None or column >= len(fields):
-                    fields[-1] = _in_misc(fields[-1], target, tag)
+                    fields[-1] = _set_in_misc(fields[-1], target, tag)
                 else:
                     fields[column] = tag
                 lines[place] = "\t".join(fields)
-        yield "".join(f"{line}\n" for line in lines) + "\n" * bool(lines)
+        yield "\n".join(lines) + "\n\n" if lines else ""
 
 
-def _as_conllu(tokens: list[str]) -> Original:
+def _blank_conllu(tokens: list[str]) -> Original:
     blanks = "\t_" * (len(_CONLLU_COLUMNS) - 2)
     lines = [f"{number}\t{token}{blanks}" for number, token in enumerate(tokens, 1)]
     return Original(lines, list(range(len(lines))), is_conllu=True)
 
 
-def _in_misc(misc: str, target: str, tag: str) -> str:
+def _set_in_misc(misc: str, target: str, tag: str) -> str:
     key = re.sub(r"[\s|=]", "_", target)
     others = [item for item in misc.split("|") if item != "_" and item.partition("=")[0] != key]
     return "|".join([*others, key + "=" + tag.replace("|", r"\p")])

@@ -35,17 +35,17 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     head: list[str] = []
     if request.settings.skip_header:
         head.extend(islice(lines, ROWS_SAMPLED))
-        layout = _without_header(head[1:], request)
+        layout = _headerless_layout(head[1:], request)
         # Below a title, a header still shows itself where it has the same names.
         names = [list(map(fold, _cells(line, layout.separator))) for line in head]
-        own = list(map(fold, layout.header))
-        layout = replace(layout, first_line=2 + (names.index(own) if own in names else 0))
+        expected = list(map(fold, layout.header))
+        layout = replace(layout, first_line=2 + (names.index(expected) if expected in names else 0))
     else:
-        found = _find_header(lines, head, request)
-        if not found and not request.settings.columns and is_fasttext(head):
+        detected = _find_header(lines, head, request)
+        if not detected and not request.settings.columns and is_fasttext(head):
             return read_fasttext(chain(head, lines), request)
-        layout = found or _without_header(head, request)
-        if found and request.wanted.labels_required:
+        layout = detected or _headerless_layout(head, request)
+        if detected and request.wanted.labels_required:
             head.extend(islice(lines, ROWS_SAMPLED))
             cells = [_cells(line, layout.separator, layout.csv_quoting) for line in head]
             above, below = cells[: layout.first_line - 2], cells[layout.first_line - 1 :]
@@ -60,14 +60,14 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
 
 
 def _may_shift_a_label(layout: _Layout, lines: list[str], request: Request) -> bool:
-    """Unless a spreadsheet padded the rows, a cell too many may come of a separator in a text."""
+    """Return whether an extra cell may come of a separator in a text, and not of padded rows."""
     padded = sum(line.rstrip(_LINE_ENDS).endswith(layout.separator) for line in lines)
     ends_in_a_label = fold(layout.header[-1]) in map(fold, request.wanted.labels)
     return ends_in_a_label and 2 * padded <= len(lines)
 
 
 def read_text(lines: Iterator[str], request: Request) -> Sheet:
-    """Plain text, in which each line is a row of the only input."""
+    """Read plain text, in which each line is a row of the only input."""
     if len(request.wanted.required) > 1:
         raise UserError(
             f"{request.source}: the format text gives one column, but"
@@ -77,18 +77,19 @@ def read_text(lines: Iterator[str], request: Request) -> Sheet:
     return Sheet(request.wanted.required, records)
 
 
-def _separators(request: Request) -> str:
-    given = request.settings.separator or ""
-    return given + ("," if request.format == "csv" else "") + SEPARATORS
+def _separators_to_try(request: Request) -> str:
+    configured = request.settings.separator or ""
+    return configured + ("," if request.format == "csv" else "") + SEPARATORS
 
 
 def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
-    """The cells of one line, less the empty ones at its end."""
+    """Return the cells of one line, less the empty ones at its end."""
     line = line.rstrip(_LINE_ENDS)
     try:
-        cells = (
-            next(csv.reader([line], delimiter=separator)) if csv_quoting else line.split(separator)
-        )
+        if csv_quoting:
+            cells = next(csv.reader([line], delimiter=separator))
+        else:
+            cells = line.split(separator)
     except csv.Error:
         return []
     while cells and not cells[-1].strip():
@@ -105,19 +106,19 @@ def _uses_csv_quoting(request: Request, separator: str, header_line: str = "") -
 
 
 def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _Layout | None:
-    """The header is the first line that holds the wanted names, and it shows the separator."""
+    """Return the layout by the first line with the wanted names. Lines read are added to `head`."""
     wanted = set(map(fold, request.wanted.required))
     for line in islice(lines, limits.LINES_ABOVE_HEADER + 1):
         head.append(line)
-        cuts = {separator: _cells(line, separator) for separator in _separators(request)}
+        splits = {separator: _cells(line, separator) for separator in _separators_to_try(request)}
         # With no name to look for, the separator is the one that gives the most columns.
-        for separator in cuts if wanted else sorted(cuts, key=lambda own: -len(cuts[own])):
-            header = cuts[separator]
+        for separator in splits if wanted else sorted(splits, key=lambda mark: -len(splits[mark])):
+            header = splits[separator]
             if wanted <= set(map(fold, header)):
-                shown = separator if separator in line else _NO_SEPARATOR
-                quoting = _uses_csv_quoting(request, shown, line)
+                used = separator if separator in line else _NO_SEPARATOR
+                quoting = _uses_csv_quoting(request, used, line)
                 unnamed = len(_cells(f"{line.rstrip(_LINE_ENDS)}{separator}.", separator)) - 1
-                return _Layout(header, shown, quoting, len(head) + 1, unnamed - len(header))
+                return _Layout(header, used, quoting, len(head) + 1, unnamed - len(header))
         if request.settings.columns and line.strip():
             # Without a header every line is data, and one that repeats a name must not hide others.
             head.extend(islice(lines, ROWS_SAMPLED))
@@ -125,10 +126,10 @@ def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _La
     return None
 
 
-def _without_header(head: list[str], request: Request) -> _Layout:
-    """Take the separator that gives most lines as many cells as `data.columns` names."""
+def _headerless_layout(head: list[str], request: Request) -> _Layout:
+    """Return the layout that gives the most lines as many cells as `data.columns` names."""
     if not request.settings.columns:
-        raise _no_header(head, request)
+        raise _no_header_error(head, request)
 
     def fitting_lines(layout: _Layout) -> int:
         rows = (_cells(line, layout.separator, layout.csv_quoting) for line in head)
@@ -137,19 +138,19 @@ def _without_header(head: list[str], request: Request) -> _Layout:
     layouts = [
         _Layout(columns, separator, _uses_csv_quoting(request, separator), first_line=1)
         for columns in request.layouts()
-        for separator in (_separators(request) if len(columns) > 1 else _NO_SEPARATOR)
+        for separator in (_separators_to_try(request) if len(columns) > 1 else _NO_SEPARATOR)
     ]
     if len(layouts[-1].header) == 1 and any("\t" in line for line in head):
         return max(layouts[:-1] or layouts, key=fitting_lines)
     return max(layouts, key=fitting_lines)
 
 
-def _no_header(head: list[str], request: Request) -> UserError:
+def _no_header_error(head: list[str], request: Request) -> UserError:
     wanted = request.wanted.required
     candidates = [
         (number, cells)
         for number, line in enumerate(head, 1)
-        for separator in _separators(request)
+        for separator in _separators_to_try(request)
         if (cells := _cells(line, separator))
     ]
     if not candidates:
@@ -197,13 +198,14 @@ def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Spl
 
 
 def _unquoted(cell: str) -> str:
-    """Doubled quotes inside show that a program quoted the cell; `"Hello"` stays as it is."""
+    """Unquote a cell if doubled quotes inside show that a program quoted it. `"Hello"` stays."""
     if '""' in cell[1:-1] and _QUOTED_CELL.fullmatch(cell):
         return cell[1:-1].replace('""', '"')
     return cell
 
 
 def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[Record]:
+    """Yield the rows that are as wide as the header, and a `Fault` for each other one."""
     width = len(layout.header)
     held_back: list[Record] = []  # empty lines are rows only between the rows of a single column
     for record in rows:
@@ -226,10 +228,10 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
         if len(cells) == width or (len(cells) > width and fits_the_unnamed):
             yield number, cells
         else:
-            yield Fault(number, _wrong_width(cells, layout, request))
+            yield Fault(number, _wrong_width_message(cells, layout, request))
 
 
-def _wrong_width(cells: list[str], layout: _Layout, request: Request) -> str:
+def _wrong_width_message(cells: list[str], layout: _Layout, request: Request) -> str:
     named = layout.first_line == 1 or request.settings.skip_header
     names = "the config's list of columns" if named else "the header"
     has = f"{'names' if layout.unnamed else 'has'} {len(layout.header)}"

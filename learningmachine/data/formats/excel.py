@@ -27,17 +27,17 @@ _END_OF_SHEET = b"</worksheet>"
 _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ESCAPED = re.compile(r"_x(005F|00[01][0-9A-F]|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
 
-Numbered = Iterator[tuple[int, list[Any]]]
+NumberedRows = Iterator[tuple[int, list[Any]]]
 
 
 def import_openpyxl() -> Any:
-    """Or say how to install it."""
+    """Import openpyxl, or say how to install it."""
     return import_extra("openpyxl", "tables", "An .xlsx file")
 
 
 def read_excel(path: Path, request: Request) -> Sheet:
     """Read the one sheet that has the wanted columns, or the one that `data.sheet` names."""
-    book = _open(path, request)
+    book = _open_workbook(path, request)
     name = request.settings.sheet if book.sheetnames[1:] else None
     if name and name not in book.sheetnames:
         raise UserError(
@@ -46,23 +46,23 @@ def read_excel(path: Path, request: Request) -> Sheet:
         )
     pages = [book[name]] if name else book.worksheets
     if columns := request.settings.columns:
-        rows = islice(_rows(pages[0], request), request.settings.skip_header, None)
-        return _sheet(list(columns), rows, request)
-    found = {page.title: sheet for page in pages if (sheet := _below_header(page, request))}
-    if len(found) > 1:
+        rows = islice(_numbered_rows(pages[0], request), request.settings.skip_header, None)
+        return _build_sheet(list(columns), rows, request)
+    matching = {page.title: sheet for page in pages if (sheet := _below_header(page, request))}
+    if len(matching) > 1:
         raise UserError(
-            f"{request.source}: the sheets {listed(found)} all have the columns. Name one in"
+            f"{request.source}: the sheets {listed(matching)} all have the columns. Name one in"
             " data.sheet."
         )
-    if not found:
-        header = next((cells for _, cells in _rows(pages[0], request) if cells), [])
+    if not matching:
+        header = next((cells for _, cells in _numbered_rows(pages[0], request) if cells), [])
         names = list(map(as_text, header))
         missing = [n for n in request.wanted.required if fold(n) not in map(fold, names)]
         too_low = f"the header lies below row {limits.LINES_ABOVE_HEADER + 1}. Move it up."
         raise UserError(
             f"{request.source}: {missing_column(missing[0], names) if missing else too_low}"
         )
-    return next(iter(found.values()))
+    return next(iter(matching.values()))
 
 
 def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
@@ -88,14 +88,14 @@ def write_excel(rows: Iterable[Iterable[Any]], path: Path, name: Path) -> None:
         with suppress(Exception):  # or it would fail once more when it is collected
             page.close()
         if type(error).__name__ == "SerialisationError":  # what lxml makes of an OSError
-            raise _no_room() from None
+            raise _disk_full_error() from None
         raise
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:  # `book.save` may leak it
         openpyxl.writer.excel.ExcelWriter(book, archive).save()
     with zipfile.ZipFile(path) as archive, archive.open(page.path.lstrip("/")) as sheet:
         sheet.seek(-len(_END_OF_SHEET), io.SEEK_END)
         if sheet.read() != _END_OF_SHEET:  # lxml says nothing when its last write fails
-            raise _no_room()
+            raise _disk_full_error()
 
 
 def within_limits(rows: Iterable[Iterable[Any]], name: Path) -> Iterator[list[Any]]:
@@ -116,11 +116,11 @@ def _escaped(value: Any) -> str:
     return _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
 
 
-def _no_room() -> OSError:
+def _disk_full_error() -> OSError:
     return OSError(errno.ENOSPC, "no room for its scratch file")
 
 
-def _open(path: Path, request: Request) -> Any:
+def _open_workbook(path: Path, request: Request) -> Any:
     openpyxl = import_openpyxl()
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and the like, which we pass over
@@ -128,55 +128,56 @@ def _open(path: Path, request: Request) -> Any:
                 io.BytesIO(path.read_bytes()), read_only=True, data_only=True
             )
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
-        raise _damaged(request) from None
+        raise _damaged_file_error(request) from None
 
 
-def _damaged(request: Request) -> UserError:
+def _damaged_file_error(request: Request) -> UserError:
     return UserError(
         f"{request.source}: this is no whole .xlsx file. Save it again, with no password."
     )
 
 
-def _rows(page: Any, request: Request) -> Numbered:
+def _numbered_rows(page: Any, request: Request) -> NumberedRows:
     page.reset_dimensions()  # some programs record them wrongly
     try:
         for number, row in enumerate(page.iter_rows(), 1):
-            cells = [None if cell.data_type == "e" else _plain(cell.value) for cell in row]
+            cells = [None if cell.data_type == "e" else _cell_value(cell.value) for cell in row]
             while cells and not as_text(cells[-1]).strip():
                 cells.pop()
             yield number, cells
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError):
-        raise _damaged(request) from None
+        raise _damaged_file_error(request) from None
 
 
-def _plain(cell: Any) -> Any:
+def _cell_value(cell: Any) -> Any:
     if isinstance(cell, str):
         return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), cell)
     return cell if isinstance(cell, int | float | datetime.datetime | None) else str(cell)
 
 
 def _below_header(page: Any, request: Request) -> Sheet | None:
-    rows, wanted = _rows(page, request), set(map(fold, request.wanted.required))
+    """Return a worksheet's rows below its header, or None if no row has the wanted columns."""
+    rows, wanted = _numbered_rows(page, request), set(map(fold, request.wanted.required))
     above: list[list[Any]] = []
     for _, cells in islice(rows, limits.LINES_ABOVE_HEADER + 1):
         header = list(map(as_text, cells))
         if wanted <= set(map(fold, header)):
             below = list(islice(rows, ROWS_SAMPLED))
             refuse_row_as_header(above, header, [cells for _, cells in below], request)
-            return _sheet(header, chain(below, rows), request)
+            return _build_sheet(header, chain(below, rows), request)
         above.append(cells)
     return None
 
 
-def _sheet(header: list[str], rows: Numbered, request: Request) -> Sheet:
-    return Sheet(header, under_header(header, _padded(rows, len(header)), request))
+def _build_sheet(header: list[str], rows: NumberedRows, request: Request) -> Sheet:
+    return Sheet(header, under_header(header, _pad_rows(rows, len(header)), request))
 
 
-def _padded(rows: Numbered, width: int) -> Iterator[Record]:
+def _pad_rows(rows: NumberedRows, width: int) -> Iterator[Record]:
     held_back: list[Record] = []  # empty rows count only between the rows of a single column
     for number, cells in rows:
-        if not cells:
-            held_back += [(number, [None])] * (width == 1)
-        else:
+        if cells:
             yield from [*held_back, (number, cells + [None] * (width - len(cells)))]
             held_back.clear()
+        elif width == 1:
+            held_back.append((number, [None]))

@@ -14,7 +14,7 @@ _MOST_LINES_IN_A_CELL = 10_000
 
 
 def is_fasttext(lines: Sequence[str]) -> bool:
-    """Return whether the first row has a label, past any that doccano gives a space for one."""
+    """Return whether the first row has a `__label__`, past doccano's unlabelled rows."""
     for _, row in _unquoted_rows(lines):
         if _LABEL.search(row) or not row.startswith(" "):
             return bool(_LABEL.search(row))
@@ -30,7 +30,7 @@ def _records(lines: Iterator[str]) -> Iterator[Record]:
     for number, row in _unquoted_rows(lines):
         labels = list(dict.fromkeys(_LABEL.findall(row)))
         text = _COMMENTS.sub("", _LABEL.sub("", row)).strip()
-        yield number, [text, labels if labels[1:] else "".join(labels)]
+        yield number, [text, labels if len(labels) > 1 else "".join(labels)]
 
 
 def _unquoted_rows(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

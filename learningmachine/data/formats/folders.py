@@ -16,7 +16,7 @@ from learningmachine.files import visible_files
 
 log = logging.getLogger(__name__)
 
-_NO_TEXTS = re.compile(r"\.(tsv|csv|jsonl?|jsonlines|conllu?|xlsx|parquet)(\.gz)?$", re.IGNORECASE)
+_TABLE = re.compile(r"\.(tsv|csv|jsonl?|jsonlines|conllu?|xlsx|parquet)(\.gz)?$", re.IGNORECASE)
 _TEXT_BOUND = re.compile(r"T\S*\t(\S+) (\d{1,15} \d{1,15}(?:;\d{1,15} \d{1,15})*)\t(.*)")
 _SPLITS = {"train", "test", "valid", "val", "dev"}
 
@@ -28,19 +28,21 @@ def read_folder(folder: Path, request: Request, read: Read) -> Sheet:
     files = visible_files(folder)
     if annotations := [file for file in files if file.suffix == ".ann"]:
         header = request.names_for("text", "spans", "file")
-        return Sheet(header, _annotated(annotations, folder, read), definite_lists=True)
+        return Sheet(header, _brat_rows(annotations, folder, read), definite_lists=True)
     yaml_files = (file for file in files if file.suffix.lower() in (".yml", ".yaml"))
     if nlu_files := [file for file in yaml_files if rasa.has_nlu(read(file))]:
         examples = _rasa_examples(nlu_files, request, read)
         return Sheet(list(rasa.COLUMNS), examples, definite_lists=True)
     if not files:
         raise UserError(f"{folder}: this folder holds no file. Check the path.")
-    if len(tables := [file for file in files if _NO_TEXTS.search(file.name)]) > len(files) / 2:
+    tables = [file for file in files if _TABLE.search(file.name)]
+    if len(tables) > len(files) / 2:
         raise UserError(
             f"{folder}: this folder holds tables, not texts. Name one, such as {tables[0]}, or"
             f" several by a pattern, such as {tables[0].with_name('*' + tables[0].suffix)}."
         )
-    return Sheet(request.names_for("text", "label", "file"), _classed(files, folder, request, read))
+    header = request.names_for("text", "label", "file")
+    return Sheet(header, _class_rows(files, folder, request, read))
 
 
 def _rasa_examples(files: list[Path], request: Request, read: Read) -> Iterator[Record]:
@@ -55,7 +57,7 @@ def _rasa_examples(files: list[Path], request: Request, read: Read) -> Iterator[
                 yield number, record[1]
 
 
-def _classed(files: list[Path], folder: Path, request: Request, read: Read) -> Iterator[Record]:
+def _class_rows(files: list[Path], folder: Path, request: Request, read: Read) -> Iterator[Record]:
     paths = [file.relative_to(folder).parts for file in files]
     depth = 0
     while all(path[depth + 2 :] and path[depth] == paths[0][depth] for path in paths):
@@ -84,21 +86,22 @@ def _classed(files: list[Path], folder: Path, request: Request, read: Read) -> I
             yield number, [read(file).rstrip("\r\n"), label, "/".join(path)]
 
 
-def _annotated(annotations: list[Path], folder: Path, read: Read) -> Iterator[Record]:
+def _brat_rows(annotations: list[Path], folder: Path, read: Read) -> Iterator[Record]:
     for number, file in enumerate(annotations, 1):
         text, lines = read(file.with_suffix(".txt")), read(file).split("\n")
-        spans = _spans(lines, text, file)
+        spans = _brat_spans(lines, text, file)
         if isinstance(spans, Fault) and "\r\n" in text:
             # Git and editors change the line ends of a text after it was annotated.
             as_annotated = text.replace("\r\n", "\n")
-            if not isinstance(theirs := _spans(lines, as_annotated, file), Fault):
-                text, spans = as_annotated, theirs
+            retried = _brat_spans(lines, as_annotated, file)
+            if not isinstance(retried, Fault):
+                text, spans = as_annotated, retried
         name = file.with_suffix(".txt").relative_to(folder).as_posix()
         yield spans if isinstance(spans, Fault) else (number, [text, spans, name])
 
 
-def _spans(lines: list[str], text: str, file: Path) -> list[dict[str, Any]] | Fault:
-    """Each fragment of a discontinuous one is a span. Relations, events and notes are none."""
+def _brat_spans(lines: list[str], text: str, file: Path) -> list[dict[str, Any]] | Fault:
+    """Parse an `.ann` file's entities, with a span for each fragment of a discontinuous one."""
     spans = []
     for number, line in enumerate(lines, 1):
         if not line.startswith("T"):
@@ -107,10 +110,11 @@ def _spans(lines: list[str], text: str, file: Path) -> list[dict[str, Any]] | Fa
             reason = "write an entity as its id, a tab, `LABEL START END`, a tab and its text."
             return Fault(number, reason, str(file))
         label, edges = match[1], [list(map(int, part.split())) for part in match[2].split(";")]
-        own = [Span(start, end, label, None if edges[1:] else match[3]) for start, end in edges]
+        recorded_text = match[3] if len(edges) == 1 else None
+        fragments = [Span(start, end, label, recorded_text) for start, end in edges]
         try:
-            found = placed(own, text, "characters")
+            checked = placed(fragments, text, "characters")
         except UserError as fault:
             return Fault(number, str(fault), str(file))
-        spans += [span._replace(text=text[span.start : span.end])._asdict() for span in found]
+        spans += [span._replace(text=text[span.start : span.end])._asdict() for span in checked]
     return spans

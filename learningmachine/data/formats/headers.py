@@ -1,4 +1,4 @@
-"""What can be wrong with the header of a table that people keep by hand."""
+"""Checks for a header that is missing, repeated or too short, as in tables kept by hand."""
 
 import logging
 import re
@@ -20,10 +20,10 @@ Cells = Sequence[Sequence[Any]]
 
 
 def refuse_row_as_header(above: Cells, header: list[str], below: Cells, request: Request) -> None:
-    """A row may happen to hold a column's name, as that of the class 2 does for the column 2."""
+    """Refuse a header that is really a row, such as one of the class 2 when a column is named 2."""
     names, wanted = list(map(fold, header)), set(map(fold, request.wanted.required))
-    given = list(filter(None, names))
-    if any(given == [str(first + n) for n in range(len(given))] for first in (0, 1)):
+    filled = list(filter(None, names))
+    if any(filled == [str(first + n) for n in range(len(filled))] for first in (0, 1)):
         return  # pandas numbers the columns that have no names
     rows = [row for row in map(_folded, [*above, *below]) if row != names]
     beneath_rows = (

@@ -11,28 +11,26 @@ from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, quoted
 
-_COLUMNS = ["id", "title", "question", "passage", "answer", "answer_start"]
-_OTHER_NAMES = {"context": "passage", "paragraph": "passage", "answers": "answer"}
+_SQUAD_COLUMNS = ["id", "title", "question", "passage", "answer", "answer_start"]
+_SQUAD_ALIASES = {"context": "passage", "paragraph": "passage", "answers": "answer"}
 
 
 def read_squad(articles: Any, request: Request) -> Sheet:
-    """Each question becomes a row, numbered from 1. Its answers and their starts are lists."""
+    """Read each question as a row, numbered from 1. Its answers and their starts are lists."""
     wanted = map(fold, request.wanted.inputs + request.wanted.labels)
-    renamed = {_OTHER_NAMES[name]: name for name in wanted if name in _OTHER_NAMES}
-    header = [renamed.get(name, name) for name in _COLUMNS]
-    return Sheet(header, _questions(articles, request), definite_lists=True)
+    renamed = {_SQUAD_ALIASES[name]: name for name in wanted if name in _SQUAD_ALIASES}
+    header = [renamed.get(name, name) for name in _SQUAD_COLUMNS]
+    return Sheet(header, _squad_rows(articles, request), definite_lists=True)
 
 
-def _questions(articles: Any, request: Request) -> Iterator[Record]:
+def _squad_rows(articles: Any, request: Request) -> Iterator[Record]:
     number = 1
     try:
         for article in articles:
             for paragraph in article["paragraphs"]:
                 for question in paragraph["qas"]:
-                    given = [] if question.get("is_impossible") else question.get("answers")
-                    answers = [
-                        given and [a[key] for a in given] for key in ("text", "answer_start")
-                    ]
+                    gold = [] if question.get("is_impossible") else question.get("answers")
+                    answers = [gold and [a[key] for a in gold] for key in ("text", "answer_start")]
                     about = [question.get("id"), article.get("title")]
                     yield number, [*about, question["question"], paragraph["context"], *answers]
                     number += 1
@@ -45,13 +43,13 @@ def _questions(articles: Any, request: Request) -> Iterator[Record]:
 
 
 def read_json_lines(lines: Iterator[str], request: Request) -> Sheet:
-    """One object a line."""
+    """Read a JSON object from each line."""
     rows = ((n, parse_json_value(line)) for n, line in enumerate(lines, 1) if line.strip())
     return read_objects(from_prodigy(rows, request), request)
 
 
 def read_json(lines: Iterator[str], request: Request) -> Sheet:
-    """A list of objects, Label Studio's tasks or SQuAD. Its rows are numbered from 1."""
+    """Read a list of objects, Label Studio's tasks or SQuAD. The rows are numbered from 1."""
     value = parse_json_value("".join(lines))
     if isinstance(value, Fault):
         raise UserError(
@@ -71,9 +69,8 @@ def read_json(lines: Iterator[str], request: Request) -> Sheet:
 def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
     """Make a table of mappings. A row may lack any key but that of an input."""
     header: list[str] = []
-    read = set(
-        map(fold, [*request.wanted.inputs, *request.wanted.labels, *request.wanted.optional])
-    )
+    wanted = request.wanted
+    read = set(map(fold, [*wanted.inputs, *wanted.labels, *wanted.optional]))
     slots: dict[Any, int] = {}
     lacking: set[str] = set()
 
@@ -99,7 +96,7 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
         if len(cells) < len(header):
             lacking.update(name for slot, name in enumerate(header) if slot not in cells)
         present = {fold(header[slot]) for slot in cells}
-        for name in request.wanted.inputs:
+        for name in wanted.inputs:
             if fold(name) not in present:
                 return Fault(number, missing_column(name, list(map(str, row))))
         return number, [cells.get(slot) for slot in range(len(header))]
@@ -107,13 +104,13 @@ def read_objects(rows: Iterable[tuple[int, Any]], request: Request) -> Sheet:
     def records() -> Iterator[Record]:
         yield from (record(number, row) for number, row in rows)
         if not header:
-            header.extend(request.wanted.required)
+            header.extend(wanted.required)
 
     return Sheet(header, records(), lacking=lacking)
 
 
 def parse_json_value(text: str) -> Any:
-    """The value, or else a `Fault`."""
+    """Parse JSON, and return its value, or a `Fault` if it is not valid."""
     try:
         return json.loads(text, parse_constant=lambda name: None if name == "NaN" else name)
     except json.JSONDecodeError as error:

@@ -21,7 +21,7 @@ _PIECE_OF_HTML = re.compile(r"(</?[A-Za-z!][^<>]*>)|&#?\w{1,32};|.", re.DOTALL)
 
 
 def is_label_studio(rows: list[Any], request: Request) -> bool:
-    """Return whether the rows are its tasks, which keep their texts under `data`."""
+    """Return whether the rows are Label Studio's tasks, which keep their texts under `data`."""
     if not rows or not all(isinstance(r, dict) and isinstance(r.get("data"), dict) for r in rows):
         return False
     if inputs := set(map(fold, request.wanted.inputs)):
@@ -30,19 +30,21 @@ def is_label_studio(rows: list[Any], request: Request) -> bool:
 
 
 def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row | Fault]:
-    """Yield each task's data, and a column for each control. The only control's may be `label`."""
+    """Yield each task's data with a column per control. A lone control's may be named `label`."""
     finished = list(map(_finished_annotations, tasks))
     if request.wanted.labels_required:
         _log_what_is_not_read(finished, request)
-    results = [_results(annotations[-1]) if annotations else {} for annotations in finished]
-    examples = {name: given[0] for by_control in results for name, given in by_control.items()}
+    results = [_group_results(annotations[-1]) if annotations else {} for annotations in finished]
+    examples = {name: values[0] for by_control in results for name, values in by_control.items()}
     columns = {name: name for name in examples}
     targets = set(map(fold, request.wanted.labels))
     is_taken = any("label" in map(fold, task["data"]) for task in tasks)
     if len(columns) == 1 and targets.isdisjoint(map(fold, columns)) and not is_taken:
         columns = dict.fromkeys(columns, "label")
     for task, annotations, by_control in zip(tasks, finished, results, strict=True):
-        row = {"id": task.get("id")} | {key: _as_cell(cell) for key, cell in task["data"].items()}
+        row = {"id": task.get("id")} | {
+            key: _join_turns(cell) for key, cell in task["data"].items()
+        }
         fault = None
         for name, column in columns.items():
             is_learnt = request.wanted.labels_required and fold(column) in targets
@@ -57,16 +59,16 @@ def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row | Faul
 
 
 def _finished_annotations(task: Row) -> list[Row]:
-    """Return those that were not skipped. The last is the ground truth, or else the latest."""
-    given = task.get("annotations") or task.get("completions")
+    """Return a task's unskipped annotations. The last is the ground truth, or else the latest."""
+    annotations = task.get("annotations") or task.get("completions")
     finished = [
         annotation
-        for annotation in (given if isinstance(given, list) else [])
+        for annotation in (annotations if isinstance(annotations, list) else [])
         if isinstance(annotation, dict) and isinstance(annotation.get("result"), list)
         if not (annotation.get("was_cancelled") or annotation.get("skipped"))
     ]
     return sorted(
-        finished, key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at", "")))
+        finished, key=lambda item: (bool(item.get("ground_truth")), str(item.get("updated_at", "")))
     )
 
 
@@ -87,7 +89,7 @@ def _log_what_is_not_read(finished: list[list[Row]], request: Request) -> None:
         log.warning("%s: not read: %s.", request.source, " and ".join(unread))
 
 
-def _results(annotation: Row) -> dict[str, list[Row]]:
+def _group_results(annotation: Row) -> dict[str, list[Row]]:
     """Return the results of each control that holds something. A relation has no control."""
     by_control: dict[str, list[Row]] = {}
     for result in annotation["result"]:
@@ -99,8 +101,10 @@ def _results(annotation: Row) -> dict[str, list[Row]]:
 def _values(result: Row) -> list[Any]:
     """Return the labels, choices, numbers or texts of a result."""
     kind, value = str(result.get("type")), result["value"]
-    given = value.get("text" if kind == "textarea" else kind, value.get("htmllabels"))
-    items = given if isinstance(given, list) else [] if given is None else [given]
+    content = value.get("text" if kind == "textarea" else kind, value.get("htmllabels"))
+    if content is None:
+        return []
+    items = content if isinstance(content, list) else [content]
     if kind == "taxonomy":
         return ["/".join(map(str, path)) for path in items if isinstance(path, list)]
     return items
@@ -114,7 +118,7 @@ def _answers(result: Row, data: Row) -> list[Any]:
     place = {key: value.get(key) for key in ("start", "end", "text")}
     if "startOffset" in value:  # `start` and `end` then name paragraphs, or nodes of HTML
         cells = [data.get(str(result.get("to_name"))), *data.values()]
-        place = _in_paragraphs(value, cells) or _in_html(value, cells)
+        place = _locate_in_paragraphs(value, cells) or _locate_in_html(value, cells)
     return [place | {"label": label} for label in _values(result)]
 
 
@@ -138,12 +142,12 @@ def _paragraphs_in(cell: Any) -> list[str]:
     return [turn["text"] for turn in turns] if is_dialogue else []
 
 
-def _as_cell(cell: Any) -> Any:
+def _join_turns(cell: Any) -> Any:
     paragraphs = _paragraphs_in(cell)
     return "\n".join(paragraphs) if paragraphs else cell
 
 
-def _in_paragraphs(value: Row, cells: list[Any]) -> Row | None:
+def _locate_in_paragraphs(value: Row, cells: list[Any]) -> Row | None:
     """Return a span's place in a dialogue whose turns are joined, if it lies in one."""
     paragraphs = next(filter(None, map(_paragraphs_in, cells)), [])
     numbers = [str(value.get(key)) for key in ("start", "startOffset", "end", "endOffset")]
@@ -154,11 +158,11 @@ def _in_paragraphs(value: Row, cells: list[Any]) -> Row | None:
     end += sum(len(paragraph) + 1 for paragraph in paragraphs[:last])
     text = "\n".join(paragraphs)
     # The browser counts an emoji twice, so the marked words are a surer guide than the offsets.
-    start, end = _nearest(text, value.get("text"), start) or (start, end)
+    start, end = _nearest_match(text, value.get("text"), start) or (start, end)
     return {"start": start, "end": end, "text": text[start:end]}
 
 
-def _in_html(value: Row, cells: list[Any]) -> Row:
+def _locate_in_html(value: Row, cells: list[Any]) -> Row:
     """Return a span's place in the HTML as it is written. Its offsets count only what is shown."""
     offsets = value.get("globalOffsets")
     start = offsets.get("start") if isinstance(offsets, dict) else None
@@ -166,8 +170,9 @@ def _in_html(value: Row, cells: list[Any]) -> Row:
         pieces = [piece for piece in _PIECE_OF_HTML.finditer(source) if not piece[1]]
         shown = [(character, piece) for piece in pieces for character in html.unescape(piece[0])]
         text = "".join(character for character, _ in shown)
-        if found := _nearest(text, value.get("text"), start if isinstance(start, int) else None):
-            first, stop = shown[found[0]][1].start(), shown[found[1] - 1][1].end()
+        span = _nearest_match(text, value.get("text"), start if isinstance(start, int) else None)
+        if span:
+            first, stop = shown[span[0]][1].start(), shown[span[1] - 1][1].end()
             return {"start": first, "end": stop, "text": source[first:stop]}
     raise UserError(
         f"the HyperText or Paragraphs span {quoted(value.get('text') or '')} cannot be placed in"
@@ -176,7 +181,7 @@ def _in_html(value: Row, cells: list[Any]) -> Row:
     )
 
 
-def _nearest(text: str, marked: Any, expected: int | None) -> tuple[int, int] | None:
+def _nearest_match(text: str, marked: Any, expected: int | None) -> tuple[int, int] | None:
     """Return the place of the marked words that is nearest to an offset, or else the only one."""
     words = marked.replace("\\n", " ").split() if isinstance(marked, str) else []
     pattern = r"\s*".join(map(re.escape, words))

@@ -15,16 +15,17 @@ from learningmachine.files import scratch_folder
 _ROWS_AT_ONCE = 8192
 _MAGIC = b"PAR1"
 # A date past the year 9999, text that is not UTF-8, a time zone that is not known.
-_BEYOND_PYTHON = (OverflowError, ValueError, KeyError, NotImplementedError)
+_CONVERSION_ERRORS = (OverflowError, ValueError, KeyError, NotImplementedError)
 
 
 def import_pyarrow() -> Any:
+    """Import pyarrow with its Parquet module, or say how to install it."""
     import_extra("pyarrow.parquet", "tables", "A .parquet file")
     return import_extra("pyarrow", "tables", "A .parquet file")
 
 
 def read_parquet(path: Path, request: Request) -> Sheet:
-    """Its rows are numbered from 1, in place of lines."""
+    """Read a Parquet file. Its rows are numbered from 1, in place of lines."""
     arrow = import_pyarrow()
     fault = UserError(f"{request.source}: this is no whole Parquet file. Write it again.")
     path.stat()  # so that a missing file is reported as one
@@ -41,7 +42,7 @@ def read_parquet(path: Path, request: Request) -> Sheet:
         try:
             for batch in file.iter_batches(_ROWS_AT_ONCE):
                 columns = [
-                    list(map(_unless_hidden, cells)) if fold(name) in class_ids else cells
+                    list(map(_blank_negative_ids, cells)) if fold(name) in class_ids else cells
                     for name, cells in zip(header, map(cells_of, batch.columns), strict=True)
                 ]
                 yield from zip(*columns, strict=True)
@@ -81,34 +82,34 @@ def _class_labels(schema: Any) -> dict[str, Any]:
         features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError, RecursionError):
         return {}
-    found = {}
+    names_by_column = {}
     for column, feature in features.items():
         match feature:
             case {"feature": item} | [item]:  # Sequence, List, LargeList, or a plain list
                 feature = item
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-            found[fold(str(column))] = feature.get("names")
-    return found
+            names_by_column[fold(str(column))] = feature.get("names")
+    return names_by_column
 
 
-def _unless_hidden(cell: Any) -> Any:
+def _blank_negative_ids(cell: Any) -> Any:
     """Return a cell of class ids, or None if it has the negative id that stands for no label."""
     ids = cell if isinstance(cell, list) else [cell]
     return None if any(type(number) is int and number < 0 for number in ids) else cell
 
 
 def cells_of(column: Any) -> list[Any]:
-    """An Arrow array's values. Those that Python cannot hold are given as they are stored."""
+    """Return an Arrow array's values. Any that Python cannot hold is given as it is stored."""
     try:
         cells = column.to_pylist()
-    except _BEYOND_PYTHON:
-        cells = list(map(_cell_of, column))
+    except _CONVERSION_ERRORS:
+        cells = list(map(_scalar_value, column))
     # pandas writes a missing number as NaN, which is unequal to itself.
     return [cell if cell == cell else None for cell in cells]
 
 
-def _cell_of(scalar: Any) -> Any:
-    with suppress(*_BEYOND_PYTHON):
+def _scalar_value(scalar: Any) -> Any:
+    with suppress(*_CONVERSION_ERRORS):
         return scalar.as_py()
     arrow = import_pyarrow()
     if isinstance(scalar, arrow.StringScalar):  # which is not UTF-8
@@ -117,24 +118,24 @@ def _cell_of(scalar: Any) -> Any:
         return cells_of(scalar.values)
     if isinstance(scalar, arrow.StructScalar):
         names = distinct_names([field.name for field in scalar.type])
-        return {name: _cell_of(scalar[place]) for place, name in enumerate(names)}
-    return _cell_of(scalar.value) if isinstance(scalar.value, arrow.Scalar) else scalar.value
+        return {name: _scalar_value(scalar[place]) for place, name in enumerate(names)}
+    return _scalar_value(scalar.value) if isinstance(scalar.value, arrow.Scalar) else scalar.value
 
 
 def write_parquet(tables: Iterable[Table], path: Path) -> None:
-    """A column's type is known only at the end, so the chunks wait in files of their own."""
+    """Write tables as one file. Column types are known only at the end, so chunks wait on disk."""
     arrow = import_pyarrow()
     with scratch_folder(path.parent) as folder:
-        parts, schemas, too_long_for_floats = [], [], set()
+        parts, schemas, exact_columns = [], [], set()
         for number, table in enumerate(tables):
             named = dict(zip(distinct_names(table.header), table.columns, strict=True))
-            chunk = arrow.table({name: _column(arrow, cells) for name, cells in named.items()})
-            too_long_for_floats |= {n for n, cells in named.items() if any(map(_is_long, cells))}
+            chunk = arrow.table({name: _to_arrow(arrow, cells) for name, cells in named.items()})
+            exact_columns |= {n for n, cells in named.items() if any(map(_exceeds_float, cells))}
             parts.append(Path(folder, str(number)))
             schemas.append(chunk.schema)
             arrow.parquet.write_table(chunk, parts[-1])
         schema = arrow.schema(
-            _common(arrow, fields, exact=fields[0].name in too_long_for_floats)
+            _common_field(arrow, fields, exact=fields[0].name in exact_columns)
             for fields in zip(*schemas, strict=True)
         )
         with arrow.parquet.ParquetWriter(path, schema) as writer:
@@ -143,16 +144,18 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
                 with arrow.parquet.ParquetFile(part) as file:
                     chunk = file.read()
                 pairs = zip(chunk.columns, schema.types, strict=True)
-                columns = [_column(arrow, own.to_pylist(), kind) for own, kind in pairs]
+                columns = [_to_arrow(arrow, column.to_pylist(), kind) for column, kind in pairs]
                 writer.write_table(arrow.table(columns, schema=schema))
 
 
-def _column(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
-    """Cells of mixed types become text."""
+def _to_arrow(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
+    """Build an Arrow array of the cells. Cells of mixed types become text."""
     kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
     with suppress(arrow.ArrowException, TypeError, OverflowError, UnicodeError):
-        if len(kinds) < 2 and "struct<>" not in str((array := arrow.array(cells, kind)).type):
-            return array
+        if len(kinds) < 2:
+            array = arrow.array(cells, kind)
+            if "struct<>" not in str(array.type):  # Parquet cannot store an empty mapping
+                return array
     texts = (c if c is None else _text_of(c).encode(errors="backslashreplace") for c in cells)
     return arrow.array(texts, arrow.string())
 
@@ -162,12 +165,12 @@ def _text_of(cell: Any) -> str:
     return json.dumps(cell, ensure_ascii=False, default=for_json) if nested else as_text(cell)
 
 
-def _is_long(cell: Any) -> bool:
+def _exceeds_float(cell: Any) -> bool:
     return type(cell) is int and abs(cell) > 2**53
 
 
-def _common(arrow: Any, fields: Iterable[Any], *, exact: bool) -> Any:
-    """Unless it must be `exact`, whole numbers join the fractions of other chunks."""
+def _common_field(arrow: Any, fields: Iterable[Any], *, exact: bool) -> Any:
+    """Return a field that fits every chunk. Unless `exact`, integers may be widened to floats."""
     schemas = [arrow.schema([field]) for field in fields]
     try:
         return arrow.unify_schemas(schemas, promote_options="default" if exact else "permissive")[0]

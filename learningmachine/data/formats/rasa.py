@@ -27,7 +27,7 @@ def has_nlu(text: str) -> bool:
 
 
 def read_rasa(lines: Iterator[str], request: Request) -> Sheet:
-    """Each example becomes a row. Synonyms, patterns and lookup tables are no examples."""
+    """Read each example as a row, and skip synonyms, patterns and lookup tables."""
     try:
         # Nodes know their lines, and keep an intent such as `no` as it is spelt.
         root = yaml.compose("".join(lines), yaml.SafeLoader)
@@ -37,8 +37,8 @@ def read_rasa(lines: Iterator[str], request: Request) -> Sheet:
             f"{request.source}{f':{mark.line + 1}' if mark else ''}: this is not valid YAML:"
             f" {problem or first_line(error)}. Correct it."
         ) from None
-    items = _value(root, "nlu")
-    if not (items and items.value) and any(_value(root, kind) for kind in _OTHER_KINDS):
+    items = _child(root, "nlu")
+    if not (items and items.value) and any(_child(root, kind) for kind in _OTHER_KINDS):
         log.info("%s: this file of Rasa's has no examples under `nlu`.", request.source)
         return Sheet(list(COLUMNS), iter([]))
     if not isinstance(items, yaml.SequenceNode):
@@ -47,17 +47,17 @@ def read_rasa(lines: Iterator[str], request: Request) -> Sheet:
             " under `nlu`. Name such a file, or a table."
         )
     # An alias gives the same node again, and its examples only once.
-    return Sheet(list(COLUMNS), _rows(list(dict.fromkeys(items.value))), definite_lists=True)
+    return Sheet(list(COLUMNS), _intent_rows(list(dict.fromkeys(items.value))), definite_lists=True)
 
 
-def _value(node: yaml.Node | None, key: str) -> Any:
+def _child(node: yaml.Node | None, key: str) -> Any:
     pairs = node.value if isinstance(node, yaml.MappingNode) else []
     return next((value for name, value in pairs if name.value == key), None)
 
 
-def _rows(items: list[yaml.Node]) -> Iterator[Record]:
+def _intent_rows(items: list[yaml.Node]) -> Iterator[Record]:
     for item in items:
-        intent, examples = _value(item, "intent"), _value(item, "examples")
+        intent, examples = _child(item, "intent"), _child(item, "examples")
         if intent is None:
             continue
         if not isinstance(intent, yaml.ScalarNode) or examples is None:
@@ -67,10 +67,11 @@ def _rows(items: list[yaml.Node]) -> Iterator[Record]:
             if example is None:
                 yield Fault(line, "this is no example. Write each on a line that starts with `- `.")
             else:
-                yield _row(line, example.strip(), intent.value)
+                yield _parse_example(line, example.strip(), intent.value)
 
 
 def _examples(node: yaml.Node) -> Iterator[tuple[int, str | None]]:
+    """Yield the line and text of each of an intent's examples, with None for a malformed one."""
     if isinstance(node, yaml.ScalarNode):
         first = node.start_mark.line + 1 + (node.style == "|")
         for line, text in enumerate(map(str.strip, node.value.split("\n")), first):
@@ -78,14 +79,15 @@ def _examples(node: yaml.Node) -> Iterator[tuple[int, str | None]]:
                 yield line, text[1:] if text.startswith("-") else None
         return
     for example in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-        own = _value(example, "text") or example
-        yield example.start_mark.line + 1, own.value if isinstance(own, yaml.ScalarNode) else None
+        text_node = _child(example, "text") or example
+        is_text = isinstance(text_node, yaml.ScalarNode)
+        yield example.start_mark.line + 1, text_node.value if is_text else None
 
 
-def _row(line: int, example: str, intent: str) -> Record:
-    text, spans, done = "", [], 0
+def _parse_example(line: int, example: str, intent: str) -> Record:
+    text, spans, consumed = "", [], 0
     for match in _ENTITY.finditer(example):
-        text, done = text + example[done : match.start()], match.end()
+        text, consumed = text + example[consumed : match.start()], match.end()
         marks = [{"entity": match[2]}] if match[2] else parse_json_value(match[3])
         for mark in marks if isinstance(marks, list) else [marks]:
             if not isinstance(mark, dict) or not isinstance(mark.get("entity"), str):
@@ -95,4 +97,4 @@ def _row(line: int, example: str, intent: str) -> Record:
             edges = {"start": len(text), "end": len(text + match[1])}
             spans.append(edges | {"label": mark["entity"], "text": match[1]})
         text += match[1]
-    return line, [text + example[done:], intent, spans]
+    return line, [text + example[consumed:], intent, spans]

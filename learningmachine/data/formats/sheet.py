@@ -27,7 +27,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Request:
-    """A file to read."""
+    """A file to read, with its format, the data settings and the columns that are wanted."""
 
     source: str
     format: str
@@ -44,12 +44,12 @@ class Request:
         return layouts
 
     def names_for(self, text: str, label: str, *rest: str) -> list[str]:
-        """A format that has no names of its own takes those of the only input and label."""
-        own = [text, label, *rest]
+        """Return the header of a format that has none, named after any lone input and label."""
+        header = [text, label, *rest]
         for place, names in enumerate((self.wanted.inputs, self.wanted.labels)):
-            if len(names) == 1 and fold(names[0]) not in own:
-                own[place] = names[0]
-        return own
+            if len(names) == 1 and fold(names[0]) not in header:
+                header[place] = names[0]
+        return header
 
 
 @dataclass(frozen=True)
@@ -68,5 +68,5 @@ class Sheet:
 
 
 def split_on_spaces(line: str) -> list[str]:
-    """Only spaces and tabs part the fields. Other whitespace, such as U+00A0, can be a word."""
+    """Split a line at spaces and tabs only. Other whitespace, such as U+00A0, can be a word."""
     return list(filter(None, line.replace("\t", " ").split(" ")))

@@ -27,7 +27,7 @@ _END_OF_WORD = "</w>"
 
 
 def width_of_vectors(path: Path, binary: bool = False) -> int:
-    """The length of a file's vectors."""
+    """Return the length of a file's vectors."""
     with closing(read_vectors(path, lambda _: True, binary)) as entries:
         for _, vector in entries:
             return len(vector)
@@ -35,11 +35,11 @@ def width_of_vectors(path: Path, binary: bool = False) -> int:
 
 
 def read_vectors(path: Path, wanted: Filter, binary: bool = False) -> Entries:
-    """The words that are wanted, with their vectors. The file may be a `.gz` or a `.zip`."""
+    """Yield the words that are wanted, with their vectors. The file may be a `.gz` or a `.zip`."""
     try:
-        file, name = _open(path)
+        file, name = _open_unpacked(path)
         with file:
-            read = _binary if binary or name.lower().endswith(".bin") else _text
+            read = _read_binary if binary or name.lower().endswith(".bin") else _read_text
             for place, word, vector in read(file, path, wanted):
                 if not np.isfinite(vector).all():
                     raise UserError(f"{path}:{place}: this vector is not finite. Remove it.")
@@ -54,7 +54,7 @@ def read_vectors(path: Path, wanted: Filter, binary: bool = False) -> Entries:
         ) from None
 
 
-def _open(path: Path) -> tuple[Any, str]:
+def _open_unpacked(path: Path) -> tuple[Any, str]:
     if path.suffix.lower() == ".gz":
         return gzip.open(path), path.stem
     if path.suffix.lower() != ".zip":
@@ -66,14 +66,14 @@ def _open(path: Path) -> tuple[Any, str]:
         return archive.open(names[0]), names[0]
 
 
-def _text(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
+def _read_text(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
     with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
         numbered = enumerate(text, 1)
         lines = ((n, line.rstrip().replace("\t", " ")) for n, line in numbered if line.strip())
-        yield from _parsed(lines, path, wanted)
+        yield from _parse_lines(lines, path, wanted)
 
 
-def _parsed(
+def _parse_lines(
     lines: Iterator[tuple[int, str]], path: Path, wanted: Filter
 ) -> Iterator[tuple[int, str, Array]]:
     first = next(lines, None)
@@ -100,7 +100,7 @@ def _parsed(
         yield number, word, vector
 
 
-def _binary(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
+def _read_binary(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, str, Array]]:
     header = _HEADER.fullmatch(file.readline(100).decode("latin-1").strip())
     if not header:
         raise UserError(
@@ -111,15 +111,17 @@ def _binary(file: IO[bytes], path: Path, wanted: Filter) -> Iterator[tuple[int, 
         spelling = bytearray()
         while (byte := file.read(1)) not in (b" ", b"") and len(spelling) < _LONGEST_WORD:
             spelling += byte
-        if len(numbers := file.read(size)) < size or byte != b" ":
+        numbers = file.read(size)
+        if len(numbers) < size or byte != b" ":
             raise UserError(f"{path}: the file breaks off at vector {number}. Get it again.")
         # word2vec cuts long words at a byte, which can be in the middle of a character.
-        if wanted(word := spelling.decode(errors="replace").lstrip("\n")):
+        word = spelling.decode(errors="replace").lstrip("\n")
+        if wanted(word):
             yield number, word, np.frombuffer(numbers, dtype="<f4")
 
 
 def read_merges(path: Path) -> list[str]:
-    """Each merge as `left right`, from the first to apply on. The file may have a header."""
+    """Return a file's byte-pair merges in order, each as `left right`. A header is skipped."""
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeError:
@@ -139,8 +141,8 @@ def read_merges(path: Path) -> list[str]:
     return merges
 
 
-def pieces_of(word: str, ranks: Mapping[str, int]) -> list[str]:
-    """Start from characters, and merge the neighbours of the lowest rank while there are any."""
+def byte_pair_pieces(word: str, ranks: Mapping[str, int]) -> list[str]:
+    """Split a word into byte-pair pieces, by merging the lowest-ranked neighbours in turn."""
     pieces = [*word[:-1], word[-1:] + _END_OF_WORD]
     while known := [
         (ranks[pair], place)

@@ -13,32 +13,32 @@ from learningmachine.errors import UserError, quoted
 from learningmachine.options import as_list
 
 
-def in_sentences(sheet: Sheet, request: Request) -> Sheet:
-    """Each sentence becomes a row. Past train, a file without the column has a sentence a row."""
-    return replace(sheet, records=_sentences(sheet, request))
+def group_into_sentences(sheet: Sheet, request: Request) -> Sheet:
+    """Join each sentence's words into a row. Only the training file must have the column."""
+    return replace(sheet, records=_sentence_rows(sheet, request))
 
 
-def _sentences(sheet: Sheet, request: Request) -> Iterator[Record]:
+def _sentence_rows(sheet: Sheet, request: Request) -> Iterator[Record]:
     words: list[Record] = []
     place, current = None, ""
     for record in sheet.records:
         if place is None:  # the header of JSON grows as it is read
             place = find_column(sheet.header, str(request.settings.sentence_column), request.source)
         if place is None:
-            _refuse_if_train(sheet, request)
+            _require_column_in_train(sheet, request)
             yield record
             continue
         name = "" if isinstance(record, Fault) else as_name(record[1][place])
         if words and name not in ("", current):
-            yield _sentence(words, sheet.header, place, request)
+            yield _join_words(words, sheet.header, place, request)
             words = []
         current = name or current
         words.append(record)
     if words and place is not None:
-        yield _sentence(words, sheet.header, place, request)
+        yield _join_words(words, sheet.header, place, request)
 
 
-def _refuse_if_train(sheet: Sheet, request: Request) -> None:
+def _require_column_in_train(sheet: Sheet, request: Request) -> None:
     cfg = request.settings
     if request.wanted.labels_required and Path(request.source) in as_list(cfg.train or []):
         raise UserError(
@@ -46,13 +46,13 @@ def _refuse_if_train(sheet: Sheet, request: Request) -> None:
         )
 
 
-def _sentence(words: list[Record], header: list[str], place: int, request: Request) -> Record:
+def _join_words(words: list[Record], header: list[str], place: int, request: Request) -> Record:
     rows: list[tuple[int, list[Any]]] = []
     for word in words:
         if isinstance(word, Fault):
             return word
         rows.append(word)
-    columns = [list(map(as_name, own)) for own in zip_longest(*(cells for _, cells in rows))]
+    columns = [list(map(as_name, column)) for column in zip_longest(*(cells for _, cells in rows))]
     labels = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
     for name, column in zip(header, columns, strict=False):
         if fold(name) in labels and any(column) and not all(column):
