@@ -23,19 +23,19 @@ _ITEM_AND_GAP = re.compile(
 )
 _BARE_LIST = re.compile(r"\s*\{([^{}:]*)\}\s*")  # as SQL prints one
 _SWITCHES = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
-_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
 def typed(cell: Any) -> Any:
-    """A cell in plain Python. Text that spells a list or a mapping becomes one.
+    """Parse a cell into plain Python values. Text that spells a list or a mapping becomes one.
 
     The spelling may be JSON's, or that of Python or NumPy, which pandas writes into a CSV.
     """
     if isinstance(cell, str) and _OPENS_A_STRUCTURE.match(cell):
-        with suppress(*_NO_LITERAL):
+        with suppress(*_PARSE_ERRORS):
             return json.loads(cell)
-        with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
-            source = _ITEM_AND_GAP.sub(lambda m: m[1] + "," * bool(m[2]), cell.strip())
+        with suppress(*_PARSE_ERRORS), warnings.catch_warnings(action="ignore"):
+            source = _ITEM_AND_GAP.sub(lambda m: f"{m[1]}," if m[2] else m[1], cell.strip())
             value = ast.literal_eval(_WithoutNumpy().visit(ast.parse(source, mode="eval")))
             if isinstance(value, (*LISTS, dict)) and cell.rstrip()[-1] in "])}":
                 return plain(value)
@@ -43,7 +43,7 @@ def typed(cell: Any) -> Any:
 
 
 class _WithoutNumpy(ast.NodeTransformer):
-    """`array([1], dtype=int32)` and `np.str_('a')` stand for their first argument."""
+    """Replaces calls such as `array([1], dtype=int32)` and `np.str_('a')` by their argument."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         wraps = re.fullmatch(r"array|np\.\w+", ast.unparse(node.func)) and node.args
@@ -51,7 +51,7 @@ class _WithoutNumpy(ast.NodeTransformer):
 
 
 def plain(cell: Any) -> Any:
-    """Lists in place of arrays, tuples and sets, and Python's numbers in place of NumPy's."""
+    """Convert arrays, tuples and sets to lists, and NumPy's numbers to Python's."""
     if isinstance(cell, LISTS):
         return list(map(plain, sorted(cell, key=str) if isinstance(cell, set) else cell))
     if isinstance(cell, Mapping):
@@ -60,18 +60,18 @@ def plain(cell: Any) -> Any:
 
 
 def for_json(cell: Any) -> Any:
-    """What stands in JSON for a value that it has no type for."""
+    """Convert a value that JSON has no type for. This is the `default` of `json.dumps`."""
     return plain(cell) if isinstance(cell, (*LISTS, np.number, np.bool_)) else as_text(cell)
 
 
-def _is_in_brackets(cell: Any) -> bool:
-    """No program prints `[ 1 ]`, which is three tokens."""
+def _looks_like_a_list(cell: Any) -> bool:
+    """Return whether a text may spell a list. No program prints `[ 1 ]`, which is three tokens."""
     return isinstance(cell, str) and cell.lstrip().startswith("[") and not cell.endswith(" ]")
 
 
-def _unless_prose(cell: Any) -> Any:
-    """`['a', 'b']` is a list, while `[1]` or `(3, 4)` may well be text."""
-    if _is_in_brackets(cell):
+def _parse_string_list(cell: Any) -> Any:
+    """Parse `['a', 'b']` into a list, but leave `[1]` or `(3, 4)`, which may well be text."""
+    if _looks_like_a_list(cell):
         items = typed(cell)
         if isinstance(items, list) and all(isinstance(item, str) for item in items):
             return items
@@ -79,7 +79,7 @@ def _unless_prose(cell: Any) -> Any:
 
 
 def as_text(cell: Any) -> str:
-    """A cell as text. A list holds tokens, and each stays one token."""
+    """Return a cell as text. A list holds tokens, and each stays one token."""
     if isinstance(cell, LISTS):
         tokens = (item if type(item) is str else as_text(item) for item in cell)
         return " ".join(NO_BREAK_SPACE.join(token.split()) or NO_BREAK_SPACE for token in tokens)
@@ -93,8 +93,8 @@ def as_text(cell: Any) -> str:
 
 
 def as_input(cell: Any) -> str:
-    """A cell of a text input, which may spell the list of its tokens."""
-    return as_text(_unless_prose(cell))
+    """Return the text of an input's cell, which may spell the list of its tokens."""
+    return as_text(_parse_string_list(cell))
 
 
 def as_answer(cell: Any) -> str:
@@ -110,43 +110,42 @@ def is_empty_list(cell: Any) -> bool:
 
 
 def as_tags(cell: Any) -> str:
-    """A cell that has an item for each token, as text. Here numbers in brackets are a list too."""
-    items = typed(cell) if _is_in_brackets(cell) else cell
+    """Return a cell of per-token tags as text. Here numbers in brackets are a list too."""
+    items = typed(cell) if _looks_like_a_list(cell) else cell
     if isinstance(items, LISTS):
         return as_text([item if type(item) is str else as_name(item) for item in items])
     return as_text(cell)
 
 
 def as_name(cell: Any) -> str:
-    """A cell that names a category."""
+    """Return a cell as the name of a category, with no outer spaces and with 3.0 as 3."""
     return as_text(whole_if_integer(cell)).strip()
 
 
 def whole_if_integer(cell: Any) -> Any:
-    """Pandas makes floats of whole numbers in a column with gaps."""
+    """Turn 3.0 into 3, since pandas makes floats of whole numbers in a column with gaps."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def as_items(cell: Any, separator: str | None) -> list[str] | None:
-    """The items of a list, or what stands between separators. None if the cell is empty."""
-    cell = _unless_prose(cell)
+    """Return a list's items or a text's separated parts, or None if the cell is empty."""
+    cell = _parse_string_list(cell)
     if isinstance(cell, LISTS):
         texts = (item if type(item) is str else as_name(item) for item in cell)
         return [text for text in texts if text.strip()]
     text = cell if isinstance(cell, str) else as_name(cell)
-    return [
-        item for item in (text.split(separator) if separator else [text]) if item.strip()
-    ] or None
+    items = text.split(separator) if separator else [text]
+    return [item for item in items if item.strip()] or None
 
 
 def as_labels(cell: Any, separator: str | None) -> list[str] | None:
-    """The labels that a cell lists, or that a mapping says apply. None if the cell is empty."""
+    """Return the labels that a cell lists or maps to true, or None if the cell is empty."""
     value = typed(cell)
     if isinstance(value, dict) and len(value) == 1 and isinstance(next(iter(value.values())), list):
         (value,) = value.values()  # as in Label Studio's {"choices": [...]}
     if is_label_mapping(value):
         return [label for label, share in value.items() if share and share >= 0.5]
-    if isinstance(value, dict) or (isinstance(value, list) and not _holds_names(value)):
+    if isinstance(value, dict) or (isinstance(value, list) and not _is_list_of_names(value)):
         raise UserError(
             f"this cell is {structure_of(value)}, which holds no labels: {quoted(value)}."
         )
@@ -155,27 +154,27 @@ def as_labels(cell: Any, separator: str | None) -> list[str] | None:
     return as_items(value, separator)
 
 
-def _holds_names(items: list[Any]) -> bool:
+def _is_list_of_names(items: list[Any]) -> bool:
     return is_flat(items) and not any(type(n) is float and not n.is_integer() for n in items)
 
 
 def is_flat(items: Sequence[Any]) -> bool:
-    """Whether a typed list holds no further list or mapping."""
+    """Return whether a parsed list holds no further list or mapping."""
     return not any(isinstance(item, list | dict) for item in items)
 
 
 def is_multi_hot(labels: Sequence[str]) -> bool:
-    """Whether the labels of a cell could be a 0 or a 1 for each label."""
+    """Return whether the labels of a cell could be a 0 or a 1 for each label."""
     return len(labels) > 1 and all(label.strip().lower() in _SWITCHES for label in labels)
 
 
 def switched_on(switches: Sequence[str]) -> list[int]:
-    """The positions of the ones in a multi-hot cell."""
+    """Return the positions of the ones in a multi-hot cell."""
     return [place for place, item in enumerate(switches) if _SWITCHES[item.strip().lower()]]
 
 
 def is_label_mapping(cell: Any) -> bool:
-    """Whether a typed cell says of each label how far it applies, as spaCy's `cats` does."""
+    """Return whether a parsed cell maps labels to scores from 0 to 1, as spaCy's `cats` does."""
     return isinstance(cell, dict) and all(
         value is None or (isinstance(value, int | float) and 0 <= value <= 1)
         for value in cell.values()
@@ -183,7 +182,7 @@ def is_label_mapping(cell: Any) -> bool:
 
 
 def structure_of(cell: Any) -> str:
-    """What a typed list or mapping is, for messages."""
+    """Describe a parsed list or mapping for a message, as in "a list of numbers"."""
     if isinstance(cell, dict):
         return "a mapping"
     if any(isinstance(item, dict) for item in cell):

@@ -29,9 +29,9 @@ _BYTES_IN_MEMORY = 32_000_000
 
 
 class UnreadRows:
-    """Empties the cells of `[]` that are no answer, as `data.empty_lists` says or a file shows.
+    """Blanks the label cells of `[]` in rows that nobody has annotated.
 
-    `counts` has their number for each column.
+    `data.empty_lists` or the file itself says which those are. `counts` has them per column.
     """
 
     def __init__(self, columns: Sequence[str], empty_lists: str) -> None:
@@ -41,10 +41,10 @@ class UnreadRows:
 
     def unlabelled(self, tables: Iterable[Table]) -> Iterator[Table]:
         """Yield the same chunks, with no label in the rows that nobody has read."""
-        settled = self._as_told if self._all_are_unread else self._as_shown
+        blank_unread = self._blank_all if self._all_are_unread else self._blank_if_evident
         for source, chunks in groupby(tables, attrgetter("source")):
             before = self.counts.copy()
-            yield from settled(chunks)
+            yield from blank_unread(chunks)
             for column, count in (self.counts - before).items():
                 log.warning(
                     "%s: column %s is [] in %s that nobody has read, left out of its loss and"
@@ -52,38 +52,37 @@ class UnreadRows:
                     *(source, quoted(column), counted(count, "row")),
                 )
 
-    def _as_told(self, chunks: Iterator[Table]) -> Iterator[Table]:
-        return (self._emptied(table, self._empty_lists_in(table)) for table in chunks)
+    def _blank_all(self, chunks: Iterator[Table]) -> Iterator[Table]:
+        return (self._blank_cells(table, self._empty_lists_in(table)) for table in chunks)
 
-    def _as_shown(self, chunks: Iterator[Table]) -> Iterator[Table]:
+    def _blank_if_evident(self, chunks: Iterator[Table]) -> Iterator[Table]:
         rows_before = 0
         for table in chunks:
             is_empty = self._empty_lists_in(table)
             if is_empty.any() and not has_definite_lists(table):
-                yield from self._judged_at_the_end(table, chunks, rows_before)
+                yield from self._blank_at_the_end(table, chunks, rows_before)
                 return
             rows_before += len(table)
             yield table
 
-    def _judged_at_the_end(
+    def _blank_at_the_end(
         self, first: Table, rest: Iterator[Table], rows_before: int
     ) -> Iterator[Table]:
-        """Only the whole file tells, and stdin cannot be read twice, so the chunks wait on disk."""
+        """Judge by the whole file. Stdin cannot be read twice, so the chunks wait on disk."""
         with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
-            parts = [np.zeros((len(self._columns), rows_before), bool), self._empty_lists_in(first)]
+            parts = [
+                np.zeros((len(self._columns), rows_before), bool),
+                self._empty_lists_in(first),
+            ]
             for table in rest:
                 parts.append(self._empty_lists_in(table))
                 pickle.dump(table, spool)
-            unread = np.array(
-                [
-                    _unread_rows(is_empty, column, first)
-                    for column, is_empty in zip(self._columns, np.hstack(parts), strict=True)
-                ]
-            )
+            columns = zip(self._columns, np.hstack(parts), strict=True)
+            unread = np.array([_unread_rows(is_empty, name, first) for name, is_empty in columns])
             spool.seek(0)
             start = rows_before
             for table in chain([first], (pickle.load(spool) for _ in parts[2:])):
-                yield self._emptied(table, unread[:, start : start + len(table)])
+                yield self._blank_cells(table, unread[:, start : start + len(table)])
                 start += len(table)
 
     def _empty_lists_in(self, table: Table) -> Array:
@@ -94,7 +93,7 @@ class UnreadRows:
                 is_empty[place] = list(map(is_empty_list, table.cells(column)))
         return is_empty
 
-    def _emptied(self, table: Table, unread: Array) -> Table:
+    def _blank_cells(self, table: Table, unread: Array) -> Table:
         columns = list(table.columns)
         for column, flags in zip(self._columns, unread, strict=True):
             if flags.any() and (place := find_column(table.header, column, "")) is not None:
@@ -116,7 +115,7 @@ def _unread_rows(is_empty: Array, column: str, sample: Table) -> Array:
     if from_doccano and is_empty.all():  # it exports a file for each member of the project
         return is_empty
     unread = np.zeros_like(is_empty)
-    for start, stop in _impossible_runs(is_empty):
+    for start, stop in _improbable_runs(is_empty):
         if from_doccano:
             unread[start:stop] = True
         elif stop - start >= _LEAST_SHARE * len(is_empty):  # less may be one dull document
@@ -127,7 +126,7 @@ def _unread_rows(is_empty: Array, column: str, sample: Table) -> Array:
     return unread
 
 
-def _impossible_runs(is_empty: Array) -> Iterator[tuple[int, int]]:
+def _improbable_runs(is_empty: Array) -> Iterator[tuple[int, int]]:
     """Yield the runs of `[]` that shuffling the rows would never give, the longest first."""
     runs = np.flatnonzero(np.diff(is_empty, prepend=False, append=False)).reshape(-1, 2)
     rows, empties = len(is_empty), int(is_empty.sum())

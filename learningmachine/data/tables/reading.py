@@ -1,4 +1,4 @@
-"""What rows can be read from."""
+"""Read files, folders, data frames and rows in memory as a stream of `Table` chunks."""
 
 import functools
 import glob
@@ -28,7 +28,7 @@ from learningmachine.data.formats.json_rows import read_json, read_json_lines, r
 from learningmachine.data.formats.parquet import cells_of, read_parquet
 from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
-from learningmachine.data.formats.word_rows import in_sentences
+from learningmachine.data.formats.word_rows import group_into_sentences
 from learningmachine.data.tables.table import Fault, Table, fold
 from learningmachine.data.tables.totals import without_totals
 from learningmachine.errors import UserError, counted, quoted
@@ -66,15 +66,15 @@ _BINARY_READERS = {"xlsx": read_excel, "parquet": read_parquet}
 
 
 def files_of(source: Source) -> list[Path]:
-    """The files of a source, with patterns expanded. Rows in memory have none."""
-    named: Any = source if isinstance(source, list | tuple) else [source]
-    if not isinstance(source, str) and not all(isinstance(item, os.PathLike) for item in named):
+    """Return the files of a source, with patterns expanded. Rows in memory have none."""
+    paths: Any = source if isinstance(source, list | tuple) else [source]
+    if not isinstance(source, str) and not all(isinstance(item, os.PathLike) for item in paths):
         return []
-    return list(dict.fromkeys(file for item in named for file in _matches(Path(item))))
+    return list(dict.fromkeys(file for item in paths for file in _expand_pattern(Path(item))))
 
 
 def name_of(source: Source) -> str:
-    """A source as messages name it."""
+    """Return the name by which messages refer to a source."""
     match files_of(source):
         case []:
             return "<rows>"
@@ -87,18 +87,18 @@ def name_of(source: Source) -> str:
 
 
 def has_a_known_extension(path: Path) -> bool:
-    """Whether its name tells a format."""
+    """Return whether a file's extension names a format that can be read."""
     extension = extension_of(path)
     return _OTHER_EXTENSIONS.get(extension, extension) in (*_READERS, *_BINARY_READERS, "ann")
 
 
 def extension_of(path: Path) -> str:
-    """The extension that tells the format: `tsv` for a.TSV and for a.tsv.gz."""
+    """Return the extension that tells the format: `tsv` for a.TSV and for a.tsv.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
 
 
-def _matches(path: Path) -> list[Path]:
-    """What exists is taken as it is spelt, so that names may hold brackets and stars."""
+def _expand_pattern(path: Path) -> list[Path]:
+    """Expand a glob pattern. A path that exists is taken as it is, brackets and stars included."""
     if path.exists() or str(path) == STANDARD_STREAM:
         return [path]
     folder = next(parent for parent in path.parents if parent.exists())
@@ -107,11 +107,11 @@ def _matches(path: Path) -> list[Path]:
 
 
 def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterator[Table]:
-    """Yield at least one table, so that a header with no rows is still seen."""
+    """Yield a source's rows in chunks: at least one, so that a header with no rows is seen."""
     files = files_of(source)
     if not files:
         request = Request(name_of(source), "", settings, wanted)
-        yield from _tables(request, _read_in_memory(source, request))
+        yield from _sheet_to_tables(request, _read_in_memory(source, request))
     for file in files:
         request = Request(name_of(file), format_of(file, settings), settings, wanted)
         if file.is_dir():
@@ -122,13 +122,13 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
             sheet = _BINARY_READERS[request.format](file, request)
         else:
             sheet = _READERS[request.format](lines_of(file, settings), request)
-        yield from _tables(request, sheet, live=str(file) == STANDARD_STREAM)
+        yield from _sheet_to_tables(request, sheet, live=str(file) == STANDARD_STREAM)
 
 
 def check_fits_in_memory(
     files: Source, settings: DataSection, wanted: Wanted, command: str, fix: str
 ) -> None:
-    """For a command that holds every row. This pass holds none, and comes before any work."""
+    """Refuse files too large for a command that holds every row. This pass holds none."""
     rows = characters = 0
     with log_held_back():  # the command reads them again, and says the same
         for table in read_tables(files, settings, wanted):
@@ -142,14 +142,14 @@ def check_fits_in_memory(
 
 
 def table_of(rows: Iterable[Any], wanted: Wanted) -> Table:
-    """Rows in memory as one table, however many they are."""
+    """Return rows in memory as one table, however many they are."""
     request = Request("rows", "", DataSection(), wanted)
     sheet = _read_in_memory(rows, request)
-    return _table(request, sheet, list(sheet.records))
+    return _build_table(request, sheet, list(sheet.records))
 
 
 def format_of(path: Path, settings: DataSection) -> str:
-    """`data.format` is about files like the training file; others go by their extension."""
+    """Return a file's format: `data.format` if it is like the training file, else by extension."""
     if path.name.endswith(GIVEN_ROWS):
         return "jsonl"
     extension = extension_of(path)
@@ -160,20 +160,20 @@ def format_of(path: Path, settings: DataSection) -> str:
     return _OTHER_EXTENSIONS.get(extension, extension) if known else "tsv"
 
 
-def _tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:
+def _sheet_to_tables(request: Request, sheet: Sheet, *, live: bool = False) -> Iterator[Table]:
     if request.settings.sentence_column:
-        sheet = in_sentences(sheet, request)
+        sheet = group_into_sentences(sheet, request)
     chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
-    tables = (_table(request, sheet, records) for records in chain([next(chunks, [])], chunks))
-    # To `predict` it is a row like any other, since each must get its answer.
+    tables = (_build_table(request, sheet, chunk) for chunk in chain([next(chunks, [])], chunks))
+    # To `predict`, a row of totals is like any other, since each row must get its answer.
     yield from without_totals(tables) if request.wanted.labels_required else tables
 
 
 def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
-    """A file's lines, with their ends."""
+    """Yield a file's decoded lines, with their line ends."""
     encoding, name = settings.encoding, name_of(file)
     try:
-        with _open(file, encoding=encoding, newline="") as text:
+        with _open_text(file, encoding=encoding, newline="") as text:
             lines = iter(functools.partial(text.readline, limits.LINE_CHARACTERS + 1), "")
             for number, line in enumerate(lines, 1):
                 if len(line) > limits.LINE_CHARACTERS:
@@ -196,7 +196,7 @@ def lines_of(file: Path, settings: DataSection) -> Iterator[str]:
         raise UserError(f"{name}: {error.strerror}. Check the path.") from None
 
 
-def _open(file: Path, **text: Any) -> Any:
+def _open_text(file: Path, **text: Any) -> Any:
     if str(file) == STANDARD_STREAM:
         return open(sys.stdin.fileno(), closefd=False, **text)
     return gzip.open(file, "rt", **text) if file.suffix.lower() == ".gz" else file.open(**text)
@@ -216,7 +216,7 @@ def _cells_of_series(series: Any) -> Iterable[Any]:
 
 
 def _in_chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
-    """A chunk ends when it is full, and at each None."""
+    """Group records into chunks. A chunk ends when it is full, and at each None."""
     chunk: list[Record] = []
     characters = 0
     for record in chain(records, [None]):
@@ -229,7 +229,7 @@ def _in_chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
 
 
 def _with_pauses(records: Iterator[Record]) -> Iterator[Record | None]:
-    """Yield None when the writer pauses, since it may be waiting for our answer."""
+    """Yield the records, and None when their writer pauses: it may be waiting for an answer."""
     arrived: queue.Queue[Record | Exception] = queue.Queue(CHUNK_ROWS)
 
     def receive() -> None:
@@ -254,8 +254,8 @@ def _with_pauses(records: Iterator[Record]) -> Iterator[Record | None]:
         yield item
 
 
-def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
-    name, header, most = request.source, list(sheet.header), limits.CELL_CHARACTERS
+def _build_table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
+    source, header, max_length = request.source, list(sheet.header), limits.CELL_CHARACTERS
     faults = [record for record in records if type(record) is Fault]
     rows = [record for record in records if type(record) is not Fault] if faults else records
     lines: list[int] = list(map(itemgetter(0), rows))
@@ -263,16 +263,18 @@ def _table(request: Request, sheet: Sheet, records: list[Record]) -> Table:
     needed = set(map(fold, request.wanted.required))
     for title, column in zip(header, columns, strict=False):
         if fold(title) in needed and _may_hold_bytes(column):
-            _decode(column, title, lines, request)
-        suspects = column if max(map(length_hint, column), default=0) > most else []
-        for place in [n for n, c in enumerate(suspects) if type(c) is str and len(c) > most]:
-            raise UserError(
-                f"{name}:{lines[place]}: a cell may hold {most:,} characters at most."
-                " Split the text over several rows."
-            )
+            _decode_bytes(column, title, lines, request)
+        if max(map(length_hint, column), default=0) <= max_length:
+            continue
+        for line, cell in zip(lines, column, strict=True):
+            if type(cell) is str and len(cell) > max_length:
+                raise UserError(
+                    f"{source}:{line}: a cell may hold {max_length:,} characters at most."
+                    " Split the text over several rows."
+                )
     originals = {line: sheet.originals.pop(line) for line in sheet.originals.keys() & lines}
     return Table(
-        *(name, header, columns, lines, faults, sheet.decimal_comma),
+        *(source, header, columns, lines, faults, sheet.decimal_comma),
         originals=originals,
         definite_lists=sheet.definite_lists,
         lacking=frozenset(sheet.lacking),
@@ -283,7 +285,7 @@ def _may_hold_bytes(cells: Iterable[Any]) -> bool:
     return any(issubclass(kind, _BYTES | _LISTS) for kind in set(map(type, cells)))
 
 
-def _decode(column: list[Any], title: str, lines: list[int], request: Request) -> None:
+def _decode_bytes(column: list[Any], title: str, lines: list[int], request: Request) -> None:
     """Turn a column's bytes into text, in place."""
     encoding = request.settings.encoding
 

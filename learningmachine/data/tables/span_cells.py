@@ -23,7 +23,7 @@ SPAN_KEYS = (
 
 
 class Span(NamedTuple):
-    """What stands from `start` up to `end` has this label. A tool may have noted its `text`."""
+    """A labelled range from `start` up to `end`, with its `text` if a tool recorded that."""
 
     start: int
     end: int
@@ -32,19 +32,19 @@ class Span(NamedTuple):
 
 
 def as_spans(cell: Any) -> list[Span] | None:
-    """A cell's spans, in the unit that they were written in. None if the cell is empty."""
+    """Return a cell's spans in the unit that they were written in, or None if the cell is empty."""
     items = typed(cell)
     if isinstance(items, dict):
-        items = _listed(items)
+        items = _mapping_to_list(items)
     if not isinstance(items, list):
         if not as_name(items):
             return None
-        raise UserError(_no_span(cell))
-    return [span for item in items for span in _spans_of(item)]
+        raise UserError(_not_a_span_message(cell))
+    return [span for item in items for span in _parse_span(item)]
 
 
-def _listed(mapping: dict[str, Any]) -> Any:
-    """spaCy has the list under one key, and Arrow may have a list under each key of a span."""
+def _mapping_to_list(mapping: dict[str, Any]) -> Any:
+    """List a mapping's spans. spaCy has them under one key, and Arrow has a list per field."""
     columns = list(mapping.values())
     if not all(isinstance(column, list) for column in columns):
         return [mapping]
@@ -55,21 +55,22 @@ def _listed(mapping: dict[str, Any]) -> Any:
     return [dict(zip(mapping, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _spans_of(item: Any) -> list[Span]:
+def _parse_span(item: Any) -> list[Span]:
+    """Parse one written span into a `Span` for each of its labels."""
     parts, text = item, None
     if isinstance(item, dict):
         parts = [next((item[key] for key in keys if key in item), None) for keys in SPAN_KEYS]
         text = item["text"] if isinstance(item.get("text"), str) else None
     if not isinstance(parts, list) or len(parts) != 3:
-        raise UserError(_no_span(item))
+        raise UserError(_not_a_span_message(item))
     edges = [as_name(edge) for edge in parts[:2]]
     labels = list(map(as_name, parts[2] if isinstance(parts[2], list) else parts[2:]))
     if not all(e.removeprefix("-").isdecimal() and len(e) < 20 for e in edges) or not all(labels):
-        raise UserError(_no_span(item))
+        raise UserError(_not_a_span_message(item))
     return [Span(int(edges[0]), int(edges[1]), label, text) for label in labels]
 
 
-def _no_span(item: Any) -> str:
+def _not_a_span_message(item: Any) -> str:
     return (
         f"{quoted(item)} is no span. Write the cell like"
         ' [{"start": 0, "end": 3, "label": "PER"}] or [[0, 3, "PER"]], and as [] if it has none.'
@@ -77,50 +78,50 @@ def _no_span(item: Any) -> str:
 
 
 def shifted(spans: list[Span], start: int, end: int) -> list[Span]:
-    """With so much added to each start and end."""
+    """Return the spans with `start` added to each start, and `end` to each end."""
     return [span._replace(start=span.start + start, end=span.end + end) for span in spans]
 
 
 def placed(spans: list[Span], text: str, unit: Unit) -> list[Span]:
-    """The spans by code points, without any whitespace at their edges."""
-    starts, ends, length = _places(text, unit)
-    found = []
+    """Check the spans and convert them to character offsets, without whitespace at their edges."""
+    start_of, end_of, length = _offset_converters(text, unit)
+    converted = []
     for span in spans:
         name = f"the span {quoted(span.label)} from {span.start} to {span.end}"
         if span.end <= span.start:
-            inclusive = ", or give the target `inclusive_end: true`" * (span.end == span.start)
-            raise UserError(f"{name} covers nothing. End after its last part{inclusive}.")
+            hint = ", or give the target `inclusive_end: true`" if span.end == span.start else ""
+            raise UserError(f"{name} covers nothing. End after its last part{hint}.")
         if span.start < 0 or span.end > length:
             raise UserError(
                 f"{name} does not lie within the text, which has {length} {UNITS[unit]}. Count"
                 " from 0, and end after the last one."
             )
-        start, end = starts(span.start), ends(span.end)
+        start, end = start_of(span.start), end_of(span.end)
         if start is None or end is None:
             raise UserError(f"{name} cuts a character in two. Correct its offsets.")
         covered = text[start:end]
-        if span.text is not None and _bare(span.text, unit) != _bare(covered, unit):
+        if span.text is not None and _respaced(span.text, unit) != _respaced(covered, unit):
             raise UserError(
                 f"{name} covers {quoted(covered)}, but its own text is {quoted(span.text)}."
                 " Correct its offsets."
             )
-        if not (kept := covered.strip()):
+        if not (stripped := covered.strip()):
             raise UserError(f"{name} covers only whitespace. Remove it.")
-        start += covered.index(kept)
-        found.append(Span(start, start + len(kept), span.label))
-    return found
+        start += covered.index(stripped)
+        converted.append(Span(start, start + len(stripped), span.label))
+    return converted
 
 
-def _bare(text: str, unit: Unit) -> str:
-    """Tools write a line break within a span as a space or as \\n, and join tokens as they like."""
+def _respaced(text: str, unit: Unit) -> str:
+    """Normalise whitespace. Tools write a line break as a space or \\n, and join tokens freely."""
     return ("" if unit == "tokens" else " ").join(text.replace("\\n", " ").split())
 
 
-_Place = Callable[[int], int | None]
+_Converter = Callable[[int], int | None]
 
 
-def _places(text: str, unit: Unit) -> tuple[_Place, _Place, int]:
-    """The code point of a start, that of an end, and the text's length in the unit."""
+def _offset_converters(text: str, unit: Unit) -> tuple[_Converter, _Converter, int]:
+    """Return converters of a start and an end to code points, and the text's length in `unit`."""
     if unit == "tokens":
         offsets = token_offsets(text, "whitespace")
         return lambda n: offsets[n][0], lambda n: offsets[n - 1][1], len(offsets)
@@ -132,42 +133,42 @@ def _places(text: str, unit: Unit) -> tuple[_Place, _Place, int]:
 
 
 def fit_of(spans: list[Span], text: str, unit: Unit) -> int:
-    """How many edges of the spans fall between words if they count this unit, or -1 if none can."""
+    """Count the span edges that fall between words when read in `unit`. -1 if any is invalid."""
     try:
-        found = placed(spans, text, unit)
+        converted = placed(spans, text, unit)
     except UserError:
         return -1
     offsets = token_offsets(text, "fine")
     starts, ends = {start for start, _ in offsets}, {end for _, end in offsets}
-    return sum((span.start in starts) + (span.end in ends) for span in found)
+    return sum((span.start in starts) + (span.end in ends) for span in converted)
 
 
 def placed_if_clear(spans: list[Span], text: str) -> list[Span]:
-    """By characters, where no unit is named. Spans that read better in another are refused."""
+    """Read spans of no stated unit as characters, and refuse those that fit another unit better."""
     try:
-        found = placed(spans, text, "characters")
+        converted = placed(spans, text, "characters")
     except UserError as fault:
         unit = next((unit for unit in UNITS if fit_of(spans, text, unit) >= 0), None)
         fix = f" If they count {UNITS[unit]}, give the target `offsets: {unit}`." if unit else ""
         raise UserError(f"{fault}{fix}") from None
-    if has_surrogates_in_utf16(text) and _lead_of_utf16(spans, text) > 0:
+    if has_surrogates_in_utf16(text) and _utf16_fit_advantage(spans, text) > 0:
         raise UserError(
             "after an emoji, these offsets fit the words better as UTF-16 units than as"
             " characters. Give the target `offsets: utf16`, or `offsets: characters`."
         )
-    return found
+    return converted
 
 
 def may_be_utf16(spans: list[Span], text: str) -> bool:
-    """Whether UTF-16 units would read them otherwise than characters do, and just as well."""
+    """Return whether the spans read differently as UTF-16 units, and fit the words as well."""
     differs = any(has_surrogates_in_utf16(text[: span.end]) for span in spans)
-    return differs and _lead_of_utf16(spans, text) == 0
+    return differs and _utf16_fit_advantage(spans, text) == 0
 
 
 def has_surrogates_in_utf16(text: str) -> bool:
-    """Whether it has a character that counts twice there, such as an emoji."""
+    """Return whether a text has a character that counts twice in UTF-16, such as an emoji."""
     return max(text, default="") > "\uffff"
 
 
-def _lead_of_utf16(spans: list[Span], text: str) -> int:
+def _utf16_fit_advantage(spans: list[Span], text: str) -> int:
     return fit_of(spans, text, "utf16") - fit_of(spans, text, "characters")

@@ -70,43 +70,43 @@ class Table:
         return len(self.lines)
 
     def has(self, name: str) -> bool:
-        """Whether there is such a column."""
+        """Return whether there is such a column."""
         return find_column(self.header, name, self.source) is not None
 
     def cells(self, name: str) -> list[Any]:
-        """A column's cells: text, or from JSON and data frames any value."""
+        """Return a column's cells: text, or from JSON and data frames any value."""
         index = find_column(self.header, name, self.source)
         if index is None:
             raise UserError(f"{self.source}: {missing_column(name, self.header)}")
         return self.columns[index]
 
     def texts(self, name: str) -> list[str]:
-        """A column's cells as text."""
+        """Return a column's cells as text."""
         return [cell if type(cell) is str else as_text(cell) for cell in self.cells(name)]
 
     def inputs(self, name: str) -> list[str]:
-        """The texts of an input, in which a list may be spelt out."""
+        """Return the texts of an input, in which a list may be spelt out."""
         cells = self.cells(name)
         return [cell if type(cell) is str and "[" not in cell else as_input(cell) for cell in cells]
 
     def tags(self, name: str) -> list[str]:
-        """A column that has an item for each token, as text with spaces between them."""
+        """Return a column of per-token tags, as text with spaces between them."""
         return list(map(as_tags, self.cells(name)))
 
     def numbers(self, name: str) -> tuple[Array, dict[int, str]]:
-        """A column's numbers, with NaN for missing ones, and the reason for each unreadable row."""
+        """Return a column's numbers, with NaN for missing ones, and why any row is unreadable."""
         numbers, faults, cells = np.full(len(self), np.nan), {}, self.texts(name)
         has_commas = self.decimal_comma and any("," in cell for cell in cells)
         for row, cell in enumerate(cells):
             text = cell.strip().replace("\N{MINUS SIGN}", "-")
-            plain = text.replace(",", ".") if has_commas else text
+            dotted = text.replace(",", ".") if has_commas else text
             if has_commas and _POINT_OR_THOUSANDS.fullmatch(text):
                 faults[row] = (
                     f"column {quoted(name)} holds {quoted(cell)} among decimal commas, so its dot"
                     " may mark thousands. Write numbers with no such marks."
                 )
-            elif _NUMBER.fullmatch(plain) and math.isfinite(float(plain)):
-                numbers[row] = float(plain)
+            elif _NUMBER.fullmatch(dotted) and math.isfinite(float(dotted)):
+                numbers[row] = float(dotted)
             elif text.lower() not in _MISSING:
                 faults[row] = (
                     f"column {quoted(name)} holds {quoted(cell)}, which is not a number. Write it"
@@ -114,32 +114,32 @@ class Table:
                 )
         return numbers, faults
 
-    def mistakes(self, of_rows: Mapping[int, str]) -> list[str]:
-        """Its own faults and those that were found in its rows, in order, each with its place."""
-        faults = [*self.faults, *(Fault(self.lines[row], why) for row, why in of_rows.items())]
+    def mistakes(self, row_faults: Mapping[int, str]) -> list[str]:
+        """Return a message with file and line for each of its faults and `row_faults`, in order."""
+        faults = [*self.faults, *(Fault(self.lines[row], why) for row, why in row_faults.items())]
         return [f"{file or self.source}:{line}: {reason}" for line, reason, file in sorted(faults)]
 
     def places(self) -> Iterator[str]:
-        """Each row's file and line, as messages give them."""
+        """Yield each row's `file:line`, as messages give it."""
         return (f"{self.source}:{line}" for line in self.lines)
 
     def short_places(self) -> Iterator[str]:
-        """The same without the folder, for what is stored or handed on."""
+        """Yield each row's `file:line` without the folder, for what is stored or handed on."""
         name = Path(self.source).name
         return (f"{name}:{line}" for line in self.lines)
 
     def take(self, rows: Iterable[int]) -> "Table":
-        """The table of some rows."""
+        """Return a table of the rows with these indices."""
         rows = list(rows)
         columns = [[column[row] for row in rows] for column in self.columns]
         return replace(self, columns=columns, lines=[self.lines[row] for row in rows], faults=[])
 
     def blank_row(self) -> "Table":
-        """The table of one row of empty cells."""
+        """Return a table of the same columns, with one row of empty cells."""
         return replace(self, columns=[[""] for _ in self.header], lines=[0])
 
     def with_columns(self, added: dict[str, list[Any]]) -> "Table":
-        """Append columns. One that has the name of a new one is kept as `previous_NAME`."""
+        """Append columns. An old column with the name of a new one is kept as `previous_NAME`."""
         new = set(map(fold, added))
         taken = new | set(map(fold, self.header))
         header = []
@@ -153,18 +153,18 @@ class Table:
 
 
 def fold(name: str) -> str:
-    """What stays of a name when case, accents' composition and outer spaces are ignored."""
+    """Normalise a name for comparison, ignoring case, accents' composition and outer spaces."""
     return unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold()
 
 
 def plain(text: str) -> str:
-    """Without its case and spacing. Texts that agree in this are duplicates."""
+    """Normalise a text's case and spacing. Texts that are then equal are duplicates."""
     return " ".join(fold(text).split())
 
 
 def find_column(header: Sequence[str], name: str, where: str) -> int | None:
-    """The index of the one column with this name."""
-    matches = [index for index, found in enumerate(header) if fold(found) == fold(name)]
+    """Return the index of the column with this name, or None. Refuse a name that recurs."""
+    matches = [index for index, title in enumerate(header) if fold(title) == fold(name)]
     if len(matches) > 1:
         raise UserError(
             f"{where}: the column {quoted(name)} appears {len(matches)} times. Rename all but one."
@@ -173,7 +173,7 @@ def find_column(header: Sequence[str], name: str, where: str) -> int | None:
 
 
 def missing_column(name: str, header: Sequence[str]) -> str:
-    """Say that a column is missing, and list those found."""
+    """Return the message for a missing column, which lists the columns that there are."""
     hint = suggest(name, header)
     fix = hint if hint.startswith("Did") else "Rename a column, or correct the name in the config."
     return f"there is no column {quoted(name)}. The columns are {listed(header)}. {fix}"

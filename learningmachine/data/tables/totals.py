@@ -55,29 +55,29 @@ def without_totals(tables: Iterator[Table]) -> Iterator[Table]:
     """Yield the chunks of one file, up to a closing row that holds the sum of a column."""
     sums: dict[int, _Sum] = defaultdict(_Sum)
 
-    def add(table: Table, rows: slice) -> None:
+    def add_to_sums(table: Table, rows: slice) -> None:
         for place, cells in enumerate(table.columns):
-            sums[place] = sums[place].plus(_numbers(cells[rows], table.decimal_comma))
+            sums[place] = sums[place].plus(_parse_numbers(cells[rows], table.decimal_comma))
 
     last = next(tables)
     for table in tables:
-        add(last, slice(None))
+        add_to_sums(last, slice(None))
         yield last
         last = table
     footer_start = max(0, len(last) - _FOOTER_ROWS)
-    add(last, slice(footer_start))
+    add_to_sums(last, slice(footer_start))
     for row in range(footer_start, len(last)):
         for place, cells in enumerate(last.columns):
             # A total is often the only number that is large enough for a mark for thousands.
-            readings = (_number(cells[row], decimal_comma) for decimal_comma in (False, True))
+            readings = (_parse_number(cells[row], decimal_comma) for decimal_comma in (False, True))
             if any(map(sums[place].is_stated_by, readings)):
-                yield _cut_off(last, row, last.header[place])
+                yield _drop_footer(last, row, last.header[place])
                 return
-        add(last, slice(row, row + 1))
+        add_to_sums(last, slice(row, row + 1))
     yield last
 
 
-def _cut_off(table: Table, row: int, column: str) -> Table:
+def _drop_footer(table: Table, row: int, column: str) -> Table:
     below = len(table) - row - 1
     log.warning(
         "%s:%d: left out a row of totals%s. Its %s is the sum of the rows above.",
@@ -89,19 +89,20 @@ def _cut_off(table: Table, row: int, column: str) -> Table:
     return replace(table.take(range(row)), faults=faults)
 
 
-def _numbers(cells: Sequence[Any], has_semicolons: bool) -> Array:
+def _parse_numbers(cells: Sequence[Any], has_semicolons: bool) -> Array:
     """Return the cells as numbers, or none if the first few show that they hold something else."""
     filled = (cell for cell in cells if cell is not None and not (type(cell) is str and not cell))
-    if all(math.isnan(_number(cell, has_semicolons)) for cell in islice(filled, _CELLS_SAMPLED)):
+    sample = islice(filled, _CELLS_SAMPLED)
+    if all(math.isnan(_parse_number(cell, has_semicolons)) for cell in sample):
         return np.empty(0)
     try:
         return np.fromiter(map(float, cells), float)
     except (TypeError, ValueError, OverflowError):
         decimal_comma = has_semicolons and any(type(c) is str and "," in c for c in cells)
-        return np.array([_number(cell, decimal_comma) for cell in cells])
+        return np.array([_parse_number(cell, decimal_comma) for cell in cells])
 
 
-def _number(cell: Any, decimal_comma: bool) -> float:
+def _parse_number(cell: Any, decimal_comma: bool) -> float:
     """Return a cell's number, with any currency sign and marks for thousands, or else NaN."""
     if isinstance(cell, str):
         cell = _UNITS_AND_GAPS.sub("", cell).replace("\N{MINUS SIGN}", "-")

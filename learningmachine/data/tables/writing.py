@@ -37,7 +37,7 @@ _SIGNED_NUMBER = re.compile(r"\s*[-+](\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 def output_format(path: Path) -> str:
-    """The format that a file's extension asks for."""
+    """Return the format that a file's extension asks for."""
     extension = path.suffix.lower().lstrip(".")
     if extension not in (*WRITTEN_FORMATS, "txt", ""):
         choices = [f".{name}" for name in WRITTEN_FORMATS]
@@ -47,23 +47,23 @@ def output_format(path: Path) -> str:
 
 def check_table_format(path: Path, *, has_spans: bool) -> None:
     """Refuse a format from which `train` would not get the rows back, or whose extra is missing."""
+    format_name = output_format(path)
     unfit = dict.fromkeys(["conll", "conllu"], "CoNLL has no place for these columns")
-    unfit |= (
-        {"csv": "CSV puts a ' before some texts, which would shift their spans"}
-        if has_spans
-        else {}
-    )
-    if fault := unfit.get(output_format(path)):
-        raise UserError(f"{path}: {fault}. Write .xlsx, .tsv or .jsonl.")
-    if importer := {"xlsx": import_openpyxl, "parquet": import_pyarrow}.get(output_format(path)):
-        importer()
+    if has_spans:
+        unfit["csv"] = "CSV puts a ' before some texts, which would shift their spans"
+    if format_name in unfit:
+        raise UserError(f"{path}: {unfit[format_name]}. Write .xlsx, .tsv or .jsonl.")
+    if format_name == "xlsx":
+        import_openpyxl()
+    elif format_name == "parquet":
+        import_pyarrow()
 
 
 def check_cells(tables: Iterable[Table], path: Path) -> None:
     """Refuse, before any slow work, the tables that `write_file` would refuse after it."""
     format_name = output_format(path)
     if format_name == "xlsx":
-        deque(within_limits(_sheet_rows(tables), path), maxlen=0)
+        deque(within_limits(_excel_rows(tables), path), maxlen=0)
     elif format_name in ("tsv", "csv", "parquet"):
         deque(_with_one_header(tables), maxlen=0)
 
@@ -76,19 +76,20 @@ def write_file(tables: Iterable[Table], path: Path, *, raw: bool = False) -> Non
 
 def write_draft(tables: Iterable[Table], draft: Path, path: Path, *, raw: bool = False) -> None:
     """Write the file that is to become `path`."""
-    if (format_name := output_format(path)) == "xlsx":
+    format_name = output_format(path)
+    if format_name == "xlsx":
         with temporary_files_beside(draft):
-            write_excel(_sheet_rows(tables), draft, path)
+            write_excel(_excel_rows(tables), draft, path)
         return
     if format_name == "parquet":
         write_parquet(_with_one_header(tables), draft)
         return
-    with _open(draft) as file:
+    with _open_text(draft) as file:
         if format_name != "tsv":
-            _write(tables, file, format_name, raw)
+            _write_text_format(tables, file, format_name, raw)
             return
         # The header says how the cells are quoted, so it is written when all have been seen.
-        with tempfile.TemporaryFile(dir=draft.parent) as spool, _open(spool.fileno()) as body:
+        with tempfile.TemporaryFile(dir=draft.parent) as spool, _open_text(spool.fileno()) as body:
             header, multiline = [], False
             for table in _with_one_header(tables):
                 header = table.header
@@ -113,28 +114,27 @@ def write_matrix(chunks: Iterable[Array], path: Path) -> None:
 
 
 def write_stdout(tables: Iterable[Table], format_name: str, *, raw: bool = False) -> None:
-    """Write each chunk as soon as it comes."""
+    """Write tables to standard output, each chunk as soon as it comes."""
     sys.stdout.flush()
-    with open(sys.stdout.fileno(), "w", closefd=False, **_TEXT) as file:
-        _write(_flushing(tables, file), file, format_name, raw)
+    with open(sys.stdout.fileno(), "w", closefd=False, **_TEXT_OPTIONS) as file:
+        _write_text_format(_flush_after_each(tables, file), file, format_name, raw)
 
 
 # JSON can hold half a surrogate pair, which UTF-8 cannot.
-_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+_TEXT_OPTIONS: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
 
 
-def _open(file: Path | int) -> TextIO:
-    opened: TextIO = open(file, "w+", closefd=isinstance(file, Path), **_TEXT)  # noqa: SIM115
-    return opened
+def _open_text(file: Path | int) -> TextIO:
+    return open(file, "w+", closefd=isinstance(file, Path), **_TEXT_OPTIONS)
 
 
-def _flushing(tables: Iterable[Table], file: TextIO) -> Iterator[Table]:
+def _flush_after_each(tables: Iterable[Table], file: TextIO) -> Iterator[Table]:
     for table in tables:
         yield table
         file.flush()
 
 
-def _write(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -> None:
+def _write_text_format(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -> None:
     match format_name:
         case "tsv":
             _write_tsv(tables, file)
@@ -150,7 +150,8 @@ def _write(tables: Iterable[Table], file: TextIO, format_name: str, raw: bool) -
             file.writelines(f"{row}\n" for row in _json_rows(tables))
         case "json":
             file.write("[")
-            file.writelines(f"{',' * bool(n)}\n{row}" for n, row in enumerate(_json_rows(tables)))
+            for number, row in enumerate(_json_rows(tables)):
+                file.write(f",\n{row}" if number else f"\n{row}")
             file.write("\n]\n")
 
 
@@ -160,14 +161,15 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
     for table in tables:
         header = header or table.header
         if table.header != header:
-            ours, theirs = (distinct_names(list(map(fold, h))) for h in (header, table.header))
-            if new := [n for n, key in zip(table.header, theirs, strict=True) if key not in ours]:
+            first_keys, keys = (distinct_names(list(map(fold, h))) for h in (header, table.header))
+            new = [n for n, key in zip(table.header, keys, strict=True) if key not in first_keys]
+            if new:
                 raise UserError(
                     f"{table.source}: {listed(new)} first appears after the header was written."
                     " Give every row the same columns, or write .jsonl."
                 )
-            given = dict(zip(theirs, table.columns, strict=True))
-            columns = [given.get(key, [""] * len(table)) for key in ours]
+            by_key = dict(zip(keys, table.columns, strict=True))
+            columns = [by_key.get(key, [""] * len(table)) for key in first_keys]
             table = replace(table, header=header, columns=columns)
         yield table
 
@@ -192,7 +194,7 @@ def _text_rows(table: Table) -> Iterator[tuple[str, ...]]:
     return zip(*_text_columns(table), strict=True)
 
 
-def _sheet_rows(tables: Iterable[Table]) -> Iterator[Iterable[Any]]:
+def _excel_rows(tables: Iterable[Table]) -> Iterator[Iterable[Any]]:
     for number, table in enumerate(_with_one_header(tables)):
         if number == 0:
             yield table.header
@@ -205,9 +207,8 @@ def _json_rows(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
         names = distinct_names(table.header)
         for row in zip(*table.columns, strict=True):
-            yield json.dumps(
-                dict(zip(names, row, strict=True)), ensure_ascii=False, default=for_json
-            )
+            record = dict(zip(names, row, strict=True))
+            yield json.dumps(record, ensure_ascii=False, default=for_json)
 
 
 def _quote(cell: str) -> str:
@@ -215,25 +216,26 @@ def _quote(cell: str) -> str:
 
 
 def _tsv_header(header: list[str], multiline: bool) -> str:
-    """A quoted header tells the reader that cells may hold tabs and line breaks."""
+    """Return the header line. Quoting it tells the reader that cells may hold tabs and breaks."""
     quote = multiline or any(_BREAKS_A_LINE.search(name) or '"' in name for name in header)
     return "\t".join(map(_quote, header) if quote else header) + "\n"
 
 
 def _write_tsv_rows(table: Table, file: TextIO) -> bool:
-    """Quote as little as CSV readers and ours allow. Return whether a cell spans cells or lines."""
+    """Write rows with as few quotes as will do. Return whether a cell holds a tab or a break."""
     multiline, columns = False, _text_columns(table)
     for cells in columns:
         joined = "".join(cells)
-        multiline |= (breaks := any(character in joined for character in "\t\r\n"))
-        if breaks or '"' in joined:
+        has_breaks = any(character in joined for character in "\t\r\n")
+        multiline |= has_breaks
+        if has_breaks or '"' in joined:
             cells[:] = [_quote(c) if c[:1] == '"' or _BREAKS_A_LINE.search(c) else c for c in cells]
     file.write("\n".join([*map("\t".join, zip(*columns, strict=True)), ""]))
     return multiline
 
 
 def _write_tsv(tables: Iterable[Table], file: TextIO) -> None:
-    """A stream cannot wait for its last row, so the first chunk decides the header's quoting."""
+    """Stream TSV. It cannot wait for the last row, so the first chunk sets the header's quoting."""
     for number, table in enumerate(_with_one_header(tables)):
         if number == 0:
             multiline = any(map(_BREAKS_A_LINE.search, chain.from_iterable(_text_rows(table))))
@@ -242,20 +244,20 @@ def _write_tsv(tables: Iterable[Table], file: TextIO) -> None:
 
 
 def _write_csv(tables: Iterable[Table], file: TextIO, raw: bool) -> None:
-    writer, guarded = csv.writer(file), 0
+    writer, escaped = csv.writer(file), 0
 
-    def guard(cell: str) -> str:
-        nonlocal guarded
+    def escape_formula(cell: str) -> str:
+        nonlocal escaped
         if raw or not _RUNS_IN_A_SPREADSHEET.match(cell) or _SIGNED_NUMBER.fullmatch(cell):
             return cell
-        guarded += 1
+        escaped += 1
         return f"'{cell}"
 
     for number, table in enumerate(_with_one_header(tables)):
         rows = chain([table.header] if number == 0 else [], _text_rows(table))
-        writer.writerows(map(guard, row) for row in rows)
-    if guarded:
+        writer.writerows(map(escape_formula, row) for row in rows)
+    if escaped:
         log.info(
             "Put ' before %s that a spreadsheet would run as a formula. --raw turns this off.",
-            counted(guarded, "cell"),
+            counted(escaped, "cell"),
         )
