@@ -1,4 +1,4 @@
-"""Cut raw text as a tagged corpus was cut, by what its tokens show."""
+"""Learn how a tagged corpus was tokenised, so that raw text can be tokenised alike."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ _ADDRESS = r"(?:https?://|www\.)\S*[\w/]"
 
 
 class ConventionCounter:
-    """Counts where punctuation stands in a corpus: within its tokens, or as tokens of its own."""
+    """Counts where punctuation stands in a corpus: within its tokens, or as separate tokens."""
 
     def __init__(self) -> None:
         self._tokens: Counter[str] = Counter()
@@ -32,7 +32,7 @@ class ConventionCounter:
         self._words = WordCounter()
 
     def observe(self, sentences: Iterable[Sequence[str]]) -> None:
-        """Count some sentences."""
+        """Count the tokens and punctuation of tokenised sentences."""
         sentences = list(sentences)
         numbered = Tokens.from_lists(sentences)
         self._words.add_tokens(numbered, text_marks(numbered))
@@ -41,49 +41,50 @@ class ConventionCounter:
             for place, token in enumerate(tokens):
                 if len(token) == 1 and not token.isalnum():
                     left, right = "".join(tokens[place - 1 : place]), tokens[place + 1 : place + 2]
-                    sides = _places(left[-1:], "".join(right)[:1], spaced=True)
+                    sides = _mark_positions(left[-1:], "".join(right)[:1], spaced=True)
                     self._alone.update((side, token) for side in sides)
             if len(self._pairs) < _MOST_PAIRS:
                 self._pairs.update(a + b for a, b in pairwise(tokens) if not (a + b).isalnum())
 
     def conventions(self, earlier: Conventions | None = None) -> Conventions:
-        """Return what the counts show, as plain JSON, or else those of an `earlier` model."""
+        """Return the conventions that the counts show, or else those of an `earlier` model."""
         if earlier and is_protected(earlier):
             return earlier
-        found, common = earlier or self._found(), self._words.common_words()
-        whole = [token for token in found["whole"] if normalize(token, False) in common]
-        return found | {"whole": whole[:_MOST_WHOLE]} | PROTECTED
+        rules, common = earlier or self._infer_conventions(), self._words.common_words()
+        whole = [token for token in rules["whole"] if normalize(token, False) in common]
+        return rules | {"whole": whole[:_MOST_WHOLE]} | PROTECTED
 
-    def _found(self) -> Conventions:
+    def _infer_conventions(self) -> Conventions:
         joined: Counter[tuple[str, str]] = Counter()
         for token, count in self._tokens.items():
             if re.fullmatch(_INITIALS, token):
                 token = token[:-1]  # its last dot says nothing of other words
             for left, mark, right in zip(["", *token], token, [*token[1:], ""], strict=False):
                 if not mark.isalnum() and not re.match(_ADDRESS, token):
-                    joined.update({(side, mark): count for side in _places(left, right)})
-        found: Conventions = dict.fromkeys(["inside", "digits", "before", "after"], "")
+                    joined.update({(side, mark): count for side in _mark_positions(left, right)})
+        rules: Conventions = dict.fromkeys(["inside", "digits", "before", "after"], "")
         joined.update({("digits", mark): 2 for mark in ".,"})  # unless the corpus says otherwise
         for (side, mark), count in sorted(joined.items()):
-            least = _LEAST_SHARE_INSIDE if side in ("inside", "digits") else 1
-            found[side] += mark * (count > 1 and count > least * self._alone[side, mark])
-        found["clitics"] = [
+            min_share = _LEAST_SHARE_INSIDE if side in ("inside", "digits") else 1
+            if count > 1 and count > min_share * self._alone[side, mark]:
+                rules[side] += mark
+        rules["clitics"] = [
             token
             for token in filter(_CLITIC.fullmatch, commonest(self._tokens, min_count=2))
             if self._tokens[token]
             > sum(n for word, n in self._tokens.items() if word != token and word.endswith(token))
         ]
-        cutter = pattern_of(found | {"whole": []})
+        cutter = pattern_of(rules | {"whole": []})
         whole = (
             token
             for token in commonest(self._tokens, min_count=2)
             if self._tokens[token] > self._pairs[token] and cutter.findall(token) != [token]
         )
-        return found | {"whole": list(whole)}
+        return rules | {"whole": list(whole)}
 
 
 def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:
-    """Its matches are the tokens. With no conventions, those that most corpora have."""
+    """Compile the pattern whose matches are the tokens. With None, by the usual conventions."""
     if conventions is None:
         return prose_pattern()
 
@@ -94,7 +95,7 @@ def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:
     def one_of(tokens: list[str]) -> str:
         ordered = sorted(tokens, key=len, reverse=True)
         # "2." must not open "2.5", while "l'" does open a longer run.
-        ended = (re.escape(t) + r"(?!\w)" * bool(re.search(r"\w[.-]?$", t)) for t in ordered)
+        ended = (re.escape(t) + (r"(?!\w)" if re.search(r"\w[.-]?$", t) else "") for t in ordered)
         return f"(?:{'|'.join(ended) or '(?!)'})".replace("'", "['’]")
 
     clitic = one_of(conventions["clitics"])
@@ -108,8 +109,8 @@ def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:
     )
 
 
-def _places(left: str, right: str, *, spaced: bool = False) -> list[str]:
-    """Where a mark stands, by the characters beside it. A token of its own could be at any."""
+def _mark_positions(left: str, right: str, *, spaced: bool = False) -> list[str]:
+    """Return where a mark stands, by its neighbours. A `spaced` mark could belong to either."""
     if left.isalnum() and right.isalnum():
         between = "digits" if left.isdigit() and right.isdigit() else "inside"
         return [between, "after", "before"] if spaced else [between]

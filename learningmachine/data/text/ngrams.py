@@ -24,12 +24,12 @@ _COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has 
 
 
 def sparse() -> Any:
-    """SciPy's sparse matrices. They are slow to import, and many models do without."""
+    """Import `scipy.sparse` on demand. It is slow to import, and many models do without."""
     return importlib.import_module("scipy.sparse")
 
 
 def keys_of(spellings: Sequence[str]) -> Array:
-    """The key of each."""
+    """Return the 64-bit key of each spelling."""
     digits = _digits(spellings)
     powers = _powers(int(digits.lengths.max(initial=0)))
     sums = np.zeros(len(digits.values) + 1, np.uint64)
@@ -52,6 +52,7 @@ def is_hashed(name: str) -> bool:
 
 
 def _digits(spellings: Sequence[str]) -> Ragged:
+    """Return the polynomial's coefficients for each spelling, one for each code point."""
     codes = np.frombuffer("".join(spellings).encode("utf-32-le", "surrogatepass"), "<u4")
     return Ragged.from_lengths((codes + 1) * _BASE, _lengths(spellings))
 
@@ -65,7 +66,7 @@ def _powers(highest: int) -> Array:
 
 
 class KeyIndex:
-    """Finds many keys at once, several times as fast as a binary search."""
+    """A hash table that finds many keys at once, several times as fast as a binary search."""
 
     def __init__(self, names: Sequence[str]) -> None:
         keys, bits = keys_of(names), len(names).bit_length() + 1
@@ -99,22 +100,22 @@ class KeyIndex:
 
 @dataclass(frozen=True)
 class Occurrences:
-    """The n-grams in some texts or words: the key of each, and which of those it stands in."""
+    """The n-grams in some texts or words, each with its key and the index of its owner."""
 
     keys: Array
     owners: Array
     height: int
     spell: Callable[[Array], Array]
-    """The spellings of some of the occurrences."""
+    """Returns the spellings of the occurrences with these indices."""
 
     def counted(self, columns: Array, width: int) -> Matrix:
-        """`[owners, width]` counts, by each occurrence's column. A negative one is left out."""
+        """Return `[owners, width]` counts by each occurrence's column, unless that is negative."""
         known = columns >= 0
         return count_matrix(self.owners[known], columns[known], (self.height, width))
 
 
 def word_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Occurrences:
-    """Runs of `n` tokens, for each `n` of `sizes`. They are spelt with spaces between."""
+    """Find the runs of `n` tokens, for each `n` of `sizes`. They are spelt with spaces between."""
     ids, lengths = tokens.ids.values, _lengths(tokens.words)
     shifts, keys = _powers(int(lengths.max(initial=0)))[lengths], keys_of(tokens.words)
     spaced = (keys + shifts * keys_of([" "]))[ids]
@@ -122,13 +123,12 @@ def word_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Occurrences:
     def spellings() -> Array:
         return np.array(tokens.words, dtype=object)[ids]
 
-    return _runs(
-        tokens.ids.with_values(keys[ids]), spaced, (shifts * _BASE)[ids], sizes, spellings, " "
-    )
+    symbols = tokens.ids.with_values(keys[ids])
+    return _find_runs(symbols, spaced, (shifts * _BASE)[ids], sizes, spellings, " ")
 
 
 def character_ngrams(words: Sequence[str], sizes: Sequence[int]) -> Occurrences:
-    """Runs of `n` characters within a word, which has a space at each end."""
+    """Find the runs of `n` characters within each word, which gets a space at each end."""
     spaced = [f" {word} " for word in words]
     digits = _digits(spaced)
 
@@ -136,10 +136,10 @@ def character_ngrams(words: Sequence[str], sizes: Sequence[int]) -> Occurrences:
         return np.array(list("".join(spaced)), dtype=object)
 
     shifts = np.broadcast_to(_BASE, digits.values.shape)
-    return _runs(digits, digits.values, shifts, sizes, spellings, "")
+    return _find_runs(digits, digits.values, shifts, sizes, spellings, "")
 
 
-def _runs(
+def _find_runs(
     symbols: Ragged,
     leading: Array,
     shifts: Array,
@@ -147,7 +147,7 @@ def _runs(
     spellings: Callable[[], Array],
     separator: str,
 ) -> Occurrences:
-    """A run's key is its first symbol's `leading` key, plus `shifts` times the key of the rest."""
+    """Find runs of symbols. A key is the first's `leading` plus `shifts` times the rest's key."""
     owners, runs = symbols.owners, symbols.values
     keys, starts, ends, wanted = [runs[:0]], [owners[:0]], [0], sorted(set(sizes))
     for size in range(1, max(sizes, default=0) + 1):
@@ -173,7 +173,7 @@ def _runs(
 
 
 def count_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
-    """How often each pair of a row and a column occurs. Each row's columns are in order."""
+    """Count each (row, column) pair into a sparse matrix, with each row's columns in order."""
     cells = np.sort(rows << 32 | columns)
     edges = np.flatnonzero(np.diff(cells, prepend=-1, append=2**63 - 1))
     cells, counts = cells[edges[:-1]], np.diff(edges).astype(np.float32)
@@ -182,7 +182,7 @@ def count_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
 
 
 def word_counts(tokens: Tokens) -> Matrix:
-    """`[texts, words]`."""
+    """Return a sparse `[texts, words]` matrix of how often each text has each word."""
     return count_matrix(tokens.ids.owners, tokens.ids.values, (len(tokens), len(tokens.words)))
 
 
@@ -194,29 +194,31 @@ def union_of_marks(marks: Array, groups: Array, count: int) -> Array:
 
 
 class Tally:
-    """In how many texts each n-gram occurs. Of many more than `most`, it forgets the rarest.
+    """Counts the texts that have each n-gram. Far beyond `limit` n-grams, it forgets the rarest.
 
     Its `spellings`, `counts` and `marks` have an item for each n-gram. `rare_words` explains marks.
     """
 
-    def __init__(self, most: int | None) -> None:
-        self._most = most
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
         self._keys, self.spellings = np.empty(0, np.uint64), np.empty(0, object)
         self.counts, self.marks = np.empty(0, np.int64), np.empty(0, np.uint64)
 
-    def add(self, found: Occurrences, count: Callable[[Matrix], Array], marks: Array) -> None:
-        """Count some occurrences.
+    def add(self, ngrams: Occurrences, count: Callable[[Matrix], Array], marks: Array) -> None:
+        """Count the occurrences of n-grams in a chunk.
 
         `count` gives the texts of each n-gram from the counts of each owner, and `marks` has an
         item for each owner.
         """
-        keys, columns = np.unique(found.keys, return_inverse=True)
+        keys, columns = np.unique(ngrams.keys, return_inverse=True)
         examples = np.empty(len(keys), np.int64)
         examples[columns] = np.arange(len(columns))
-        counts = count(found.counted(columns, len(keys)))
-        marks = union_of_marks(marks[found.owners], columns, len(keys))
+        counts = count(ngrams.counted(columns, len(keys)))
+        marks = union_of_marks(marks[ngrams.owners], columns, len(keys))
         met = np.flatnonzero(counts)
-        self._merge(keys[met], counts[met], marks[met], lambda new: found.spell(examples[met[new]]))
+        self._merge(
+            keys[met], counts[met], marks[met], lambda new: ngrams.spell(examples[met[new]])
+        )
 
     def update(self, counts: Mapping[str, int]) -> None:
         """Add counts by spelling, from texts that are not known."""
@@ -235,20 +237,15 @@ class Tally:
         self.counts[places[is_old]] += counts[is_old]
         self.marks[places[is_old]] |= marks[is_old]
         new = np.flatnonzero(~is_old)
-        parts = [
-            np.insert(old, places[new], added)
-            for old, added in zip(
-                (self._keys, self.counts, self.marks, self.spellings),
-                (keys[new], counts[new], marks[new], spell(new)),
-                strict=True,
-            )
-        ]
-        if self._most and len(parts[0]) > _COUNTED_PER_KEPT * self._most:
-            kept = np.sort(np.argsort(-parts[1], kind="stable")[: 2 * self._most])
+        current = (self._keys, self.counts, self.marks, self.spellings)
+        added = (keys[new], counts[new], marks[new], spell(new))
+        parts = [np.insert(old, places[new], add) for old, add in zip(current, added, strict=True)]
+        if self._limit and len(parts[0]) > _COUNTED_PER_KEPT * self._limit:
+            kept = np.sort(np.argsort(-parts[1], kind="stable")[: 2 * self._limit])
             parts = [part[kept] for part in parts]
         self._keys, self.counts, self.marks, self.spellings = parts
 
 
-def texts_with(counts: Matrix) -> Array:
-    """In how many rows each column occurs."""
+def document_frequencies(counts: Matrix) -> Array:
+    """Return the document frequency of each column: the number of rows that have it."""
     return np.bincount(counts.indices, minlength=counts.shape[1])

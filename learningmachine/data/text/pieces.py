@@ -12,12 +12,12 @@ _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)
 
 
 def numbered_pieces(texts: Sequence[str]) -> tuple[list[str], Ragged]:
-    """The distinct runs between ASCII whitespace, as they first occur, and each text's numbers."""
+    """Split texts at ASCII whitespace. Return the distinct pieces, and each text's piece ids."""
     encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
     joined = b" ".join([b"", *encoded, b" " * _WORD])
     spaces = np.frombuffer(joined.translate(_IS_SPACE), bool)
     starts, stops = (np.flatnonzero(spaces[1:] != spaces[:-1]) + 1).reshape(-1, 2).T.copy()
-    keys, numbers = np.unique(_keys(joined, starts, stops), return_inverse=True)
+    keys, numbers = np.unique(_hash_pieces(joined, starts, stops), return_inverse=True)
     firsts = np.empty(len(keys), np.int64)
     firsts[numbers[::-1]] = np.arange(len(numbers))[::-1]
     ranks, firsts = firsts.argsort().argsort().astype(np.int32), np.sort(firsts)
@@ -27,22 +27,22 @@ def numbered_pieces(texts: Sequence[str]) -> tuple[list[str], Ragged]:
     return pieces.decode("utf-8", "surrogatepass").split(" ") if pieces else [], ids
 
 
-def _keys(joined: bytes, starts: Array, stops: Array) -> Array:
-    """A 64-bit hash of each piece: of its first and last eight bytes, if those are all."""
+def _hash_pieces(joined: bytes, starts: Array, stops: Array) -> Array:
+    """Hash each piece to 64 bits: in NumPy up to 16 bytes, and by Python's `hash` beyond that."""
     words = np.ndarray(len(joined) - _WORD + 1, "<u8", joined, strides=(1,))
     lengths = stops - starts
     spare_bits = 8 * (_WORD - np.minimum(lengths, _WORD))
-    keys = _mixed(words[starts] << spare_bits.view(np.uint64)) + lengths.view(np.uint64)
+    keys = _mix_bits(words[starts] << spare_bits.view(np.uint64)) + lengths.view(np.uint64)
     longer = np.flatnonzero(lengths > _WORD)
-    keys[longer] = _mixed(_mixed(keys[longer]) ^ words[stops[longer] - _WORD])
+    keys[longer] = _mix_bits(_mix_bits(keys[longer]) ^ words[stops[longer] - _WORD])
     longest = longer[lengths[longer] > 2 * _WORD]
     hashes = map(hash, _slices(joined, starts[longest], stops[longest]))
     keys[longest] = np.fromiter(hashes, np.int64, len(longest)).view(np.uint64)
     return keys
 
 
-def _mixed(keys: Array) -> Array:
-    """One to one, and each bit moves all the others."""
+def _mix_bits(keys: Array) -> Array:
+    """Scramble 64-bit keys one to one, so that each bit affects all the others."""
     for mixer in _MIXERS:
         keys = (keys ^ keys >> np.uint64(32)) * mixer
     return keys

@@ -20,9 +20,9 @@ from learningmachine.data.text.ngrams import hashed, is_hashed, keys_of, union_o
 from learningmachine.data.text.tokens import Tokens
 
 FEWEST_TEXTS = 5
-"""A word is stored in its spelling only if so many different texts have it."""
+"""A word is stored in its spelling only if at least this many different texts have it."""
 FEWEST_TEXTS_OF_A_RUN = 2
-"""A rare run of words is stored, as a hash, only if so many texts have it and it has no digit.
+"""A rare run of words is stored, as a hash, only if this many texts have it and it has no digit.
 
 Each such hash is one more check on a guess, and all the numbers of some length can be tried.
 """
@@ -50,7 +50,7 @@ def text_marks(*fields: Tokens) -> Array:
 
 
 def word_marks(tokens: Tokens, marks: Array) -> Array:
-    """Return the marks of each of `tokens.words`, given those of the texts."""
+    """Return the marks of each of `tokens.words`, given the mark of each text."""
     return union_of_marks(marks[tokens.ids.owners], tokens.ids.values, len(tokens.words))
 
 
@@ -60,6 +60,7 @@ def is_common(marks: Array) -> Array:
 
 
 def _has_bits(marks: Array, count: int) -> Array:
+    """Return for each item of `marks` whether at least `count` of its bits are set."""
     for _ in range(count - 1):
         marks = marks & (marks - np.uint64(1))  # clears the lowest bit
     return marks != 0
@@ -82,8 +83,8 @@ class Naming:
         settled = self._settled
         candidates = zip(spellings, hashed(spellings), is_common(marks).tolist(), strict=True)
         return [
-            spelling if spelling in settled or (common and short not in settled) else short
-            for spelling, short, common in candidates
+            spelling if spelling in settled or (common and digest not in settled) else digest
+            for spelling, digest, common in candidates
         ]
 
     def keeps_runs(self, spellings: Array, marks: Array, unit: str) -> Array:
@@ -120,7 +121,7 @@ class WordCounter:
                 self._marks[word] = self._marks.get(word, 0) | bits
 
     def add_tokens(self, tokens: Tokens, marks: Array, forms: Sequence[str] | None = None) -> None:
-        """Count each token, or its item of `forms`. `marks` are those of the texts."""
+        """Count each token, or its item of `forms`. `marks` has an item for each text."""
         counts = np.bincount(tokens.ids.values, minlength=len(tokens.words))
         self.add(forms or tokens.words, counts, word_marks(tokens, marks))
 
@@ -137,10 +138,10 @@ class WordCounter:
     def stored_counts(self, names: Mapping[str, str] | None = None) -> Counter[str]:
         """Return the counts by stored name. The few words that share a hash become one."""
         names = names or self.names()
-        return summed(map(names.__getitem__, self.counts), self.counts.values())
+        return sum_by_name(map(names.__getitem__, self.counts), self.counts.values())
 
 
-def summed(names: Iterable[str], counts: Iterable[int]) -> Counter[str]:
+def sum_by_name(names: Iterable[str], counts: Iterable[int]) -> Counter[str]:
     """Return the total count of each name."""
     totals: dict[str, int] = {}
     for name, count in zip(names, counts, strict=True):

@@ -33,13 +33,13 @@ def looks_raw(text: str, pattern: re.Pattern[str]) -> bool:
     if len(tokens) == 1 and not text.isascii() and len(text) >= _SHORTEST_UNSPACED_SENTENCE:
         return len(pattern.findall(text)) > 1  # as in Chinese
     return any(
-        _has_a_mark(token, is_last=place == len(tokens)) and len(pattern.findall(token)) > 1
+        _has_punctuation(token, is_last=place == len(tokens)) and len(pattern.findall(token)) > 1
         for place, token in enumerate(tokens, 1)
         if not token.isalnum() and "://" not in token  # an address may end in any mark
     )
 
 
-def _has_a_mark(token: str, *, is_last: bool) -> bool:
+def _has_punctuation(token: str, *, is_last: bool) -> bool:
     if _MARK_AT_AN_EDGE.search(token):
         return True
     return token.endswith(".") and (is_last or len(token) > _SHORTEST_WORD_BEFORE_A_STOP + 1)

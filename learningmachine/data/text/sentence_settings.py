@@ -1,4 +1,4 @@
-"""How a model's sentence-transformers files say that a text's vector is made."""
+"""Read a model's sentence-transformers files, which say how a text's vector is made."""
 
 import functools
 import json
@@ -27,7 +27,7 @@ def sentence_settings(model: str | Path, commit: str | None = None) -> dict[str,
     number of `features` to keep, and the prefixes of a `query` and of a `document`.
     """
     read = functools.partial(_read, model, commit)
-    modules = {own["type"].rpartition(".")[2]: own["path"] for own in read(MODULES) or []}
+    modules = {entry["type"].rpartition(".")[2]: entry["path"] for entry in read(MODULES) or []}
     if not modules:
         log.warning(
             "%s has no sentence-transformers files, so its pieces are averaged. Such vectors may"
@@ -41,46 +41,47 @@ def sentence_settings(model: str | Path, commit: str | None = None) -> dict[str,
             f"{quoted(str(model))} lacks {pooling_file}, which says how it makes its vectors. Get"
             " the whole model again, or write `output: mean`."
         )
-    reading = read("sentence_bert_config.json", is_optional=True)
-    general = read("config_sentence_transformers.json", is_optional=True)
-    query, document = _prefixes_of(model, general)
-    modes = _modes_of(pooling)
-    strange = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
-    strange += modes if modes[1:] or modes[0] not in _POOLINGS else []
+    encoder_config = read("sentence_bert_config.json", is_optional=True)
+    model_config = read("config_sentence_transformers.json", is_optional=True)
+    query, document = _prefixes_of(model, model_config)
+    modes = _pooling_modes(pooling)
+    unsupported = sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"})
+    if len(modes) > 1 or modes[0] not in _POOLINGS:
+        unsupported += modes
     if (query or document) and not pooling.get("include_prompt", True):
-        strange.append("include_prompt: false")
-    if strange:
+        unsupported.append("include_prompt: false")
+    if unsupported:
         raise UserError(
-            f"{quoted(str(model))} makes its vectors with {listed(strange)}, which this layer"
+            f"{quoted(str(model))} makes its vectors with {listed(unsupported)}, which this layer"
             " cannot do. Choose another model, or write `output: mean`."
         )
     return {
         "pooling": modes[0],
         "normalize": "Normalize" in modules,
-        "lowercase": bool(reading.get("do_lower_case")),
-        "limit": reading.get("max_seq_length"),
-        "features": general.get("truncate_dim"),
+        "lowercase": bool(encoder_config.get("do_lower_case")),
+        "limit": encoder_config.get("max_seq_length"),
+        "features": model_config.get("truncate_dim"),
         "query": query,
         "document": document,
     }
 
 
-def _prefixes_of(model: str | Path, general: dict[str, Any]) -> tuple[str, str]:
+def _prefixes_of(model: str | Path, model_config: dict[str, Any]) -> tuple[str, str]:
     """Return the prefixes of a query and of a document. With neither, both get the default one."""
-    prompts = {name: text for name, text in (general.get("prompts") or {}).items() if text}
+    prompts = {name: text for name, text in (model_config.get("prompts") or {}).items() if text}
     prompts = prompts or (_E5_PROMPTS if _E5.search(short_name(model)) else {})
     documents = (prompts[name] for name in ("document", "passage", "corpus") if name in prompts)
     query, document = prompts.get("query", ""), next(documents, "")
     if query or document:
         return query, document
-    default = prompts.get(general.get("default_prompt_name") or "", "")
+    default = prompts.get(model_config.get("default_prompt_name") or "", "")
     return default, default
 
 
-def _modes_of(pooling: dict[str, Any]) -> list[str]:
-    """Older files have a flag for each mode."""
-    if given := pooling.get("pooling_mode"):
-        return [given] if isinstance(given, str) else list(given)
+def _pooling_modes(pooling: dict[str, Any]) -> list[str]:
+    """Return the modes of a pooling config. Older files have a flag for each mode."""
+    if mode := pooling.get("pooling_mode"):
+        return [mode] if isinstance(mode, str) else list(mode)
     flags = (key for key, on in pooling.items() if on and key.startswith("pooling_mode_"))
     names = [key.removeprefix("pooling_mode_") for key in flags]
     return [_OLDER_KEYS.get(name, name) for name in names] or ["mean"]

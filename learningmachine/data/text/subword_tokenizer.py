@@ -21,7 +21,7 @@ Description = dict[str, Any]
 pieces, and the ids of its `unknown` and `padding` pieces. One from the hub has its `commit`, and
 any `revision` that was asked for."""
 
-OWN_CODE_ONLY = {"trust_remote_code": False}
+NO_REMOTE_CODE = {"trust_remote_code": False}
 _FETCHING_KEYS = re.compile("^_|auto_map|implementation|backbone|quantization|transformers_weights")
 _NO_LIMIT = 10**6
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -35,15 +35,15 @@ class HasPretrainedTokenizer(ABC):
     def fetch_tokenizer(
         self, model: str | Path, kept: dict[str, Any] | None, revision: str | None = None
     ) -> None:
-        """Before fitting: take the one `kept` with earlier weights, or else the model's own."""
+        """Load the tokenizer that was `kept` with earlier weights, or else fetch the model's."""
 
     @abstractmethod
     def tokenizer_to_keep(self) -> dict[str, Any] | None:
-        """Its `description`, and whatever else a later run needs to cut text alike."""
+        """Return the `description`, and whatever else a later run needs to tokenise alike."""
 
 
 class SubwordTokenizer:
-    """Cuts text into pieces, and knows the marks that go around them."""
+    """Cuts text into subword pieces, and knows the special tokens that go around them."""
 
     def __init__(self, description: Description) -> None:
         tokenizers = import_extra("tokenizers", "transformers", "A pretrained model")
@@ -53,45 +53,44 @@ class SubwordTokenizer:
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
         self._unknown = description["unknown"]
         added = self._tokenizer.get_added_tokens_decoder()
-        self._marks = [number for number, token in added.items() if token.special]
+        self._special_ids = [number for number, token in added.items() if token.special]
 
     def __deepcopy__(self, memo: Any) -> "SubwordTokenizer":
         return self  # it never changes, and a large one takes a second to copy
 
     def with_offsets(self, texts: Sequence[str]) -> Ragged:
-        """For each text's pieces: the id, and where the piece starts and stops in the text."""
+        """Return each text's pieces, each as its id and its start and stop in the text."""
         ids, offsets = [], []
         for encoding in self._encodings(texts):
             ids.append(encoding.ids)
             offsets.append(np.fromiter(chain.from_iterable(encoding.offsets), dtype=np.int64))
-        pieces = self._without_marks(ids)
+        pieces = self._mask_special(ids)
         spans = np.concatenate([np.zeros(0, dtype=np.int64), *offsets]).reshape(-1, 2)
         return pieces.with_values(np.column_stack([pieces.values, spans]))
 
     def of_words(self, words: Sequence[str]) -> Ragged:
-        """Each word's pieces, as after a space. One that yields none counts as unknown."""
+        """Return each word's piece ids, as after a space. A word with no piece is unknown."""
         encodings = self._encodings([f" {word}" for word in words])
-        return self._without_marks([encoding.ids or [self._unknown] for encoding in encodings])
+        return self._mask_special([encoding.ids or [self._unknown] for encoding in encodings])
 
     def of_texts(self, texts: Sequence[str]) -> Ragged:
-        """Each text's pieces, after the marks that a text starts with."""
+        """Return each text's piece ids, after the special tokens that open a text."""
         opening = self.frame(1)[0][0].tolist()
-        pieces = self._without_marks([encoding.ids for encoding in self._encodings(texts)])
+        pieces = self._mask_special([encoding.ids for encoding in self._encodings(texts)])
         pairs = zip(texts, pieces, strict=True)
         return Ragged.from_lists([opening + ids.tolist() if text else [] for text, ids in pairs])
 
     def text_of(self, ids: list[int]) -> str:
-        """The text of some pieces, without marks."""
+        """Decode piece ids into text, without special tokens."""
         return str(self._tokenizer.decode(ids))
 
     def frame(self, texts: int) -> tuple[list[Array], list[Array], list[int]]:
-        """For one text or a pair: the marks before, between and after them, the type of each
-        mark, and the type of each text.
-        """
+        """Return the special tokens around a text or a pair, their types, and each text's type."""
         probe = self._tokenizer.encode(*["a"] * texts)
         ids, types = (np.array(part, dtype=np.int32) for part in (probe.ids, probe.type_ids))
-        places = [[n for n, own in enumerate(probe.sequence_ids) if own == t] for t in range(texts)]
-        cuts = [cut for own in places for cut in (own[0], own[-1] + 1)]
+        owners = probe.sequence_ids
+        places = [[n for n, owner in enumerate(owners) if owner == text] for text in range(texts)]
+        cuts = [cut for indices in places for cut in (indices[0], indices[-1] + 1)]
         return np.split(ids, cuts)[::2], np.split(types, cuts)[::2], types[cuts[::2]].tolist()
 
     def _encodings(self, texts: Sequence[str]) -> Iterator[Any]:
@@ -101,20 +100,20 @@ class SubwordTokenizer:
             batch = [text.encode(errors="replace").decode() for text in batch]
             yield from self._tokenizer.encode_batch(batch, add_special_tokens=False)
 
-    def _without_marks(self, ids: list[list[int]]) -> Ragged:
-        """SentencePiece finds marks in a user's text, since they are in its vocabulary."""
+    def _mask_special(self, ids: list[list[int]]) -> Ragged:
+        """Replace special tokens by the unknown piece. SentencePiece finds them in user text."""
         pieces = Ragged.from_lists(ids)
-        pieces.values[np.isin(pieces.values, self._marks)] = self._unknown
+        pieces.values[np.isin(pieces.values, self._special_ids)] = self._unknown
         return pieces
 
 
 def short_name(model: str | Path) -> str:
-    """What a stored model keeps of a name or a folder."""
+    """Return the name to store for a model: its name on the hub, or its folder's last part."""
     return model.name if isinstance(model, Path) else model
 
 
 def describe(model: str | Path, revision: str | None = None) -> Description:
-    """Everything of a model but its weights."""
+    """Fetch the `Description` of a model, which is everything but its weights."""
     if isinstance(model, str) and model.startswith((".", "/", "~")):
         raise UserError(
             f"there is no folder {quoted(model)}. In a config, paths start from its folder."
@@ -122,13 +121,12 @@ def describe(model: str | Path, revision: str | None = None) -> Description:
     if revision and isinstance(model, Path):
         raise UserError("a folder has no `revision`. Remove it, or name a model on the hub.")
     with fetching(model, revision) as transformers:
-        commit = None if isinstance(model, Path) else _commit_of(model, revision, transformers)
-        settings = settings_of(model, transformers, commit)
+        commit = None if isinstance(model, Path) else _resolve_commit(model, revision, transformers)
+        settings = fetch_config(model, transformers, commit)
         config = transformers.AutoConfig.for_model(**settings)
-        tokenizer = _tokenizer_of(model, commit, transformers)
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
-        tokenizer.all_special_ids
-    ):
+        tokenizer = _load_tokenizer(model, commit, transformers)
+    is_fast = hasattr(tokenizer, "backend_tokenizer")
+    if not is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(
             f"{quoted(str(model))} has no tokenizer.json. Save its tokenizer beside it."
         )
@@ -140,53 +138,53 @@ def describe(model: str | Path, revision: str | None = None) -> Description:
         "config": settings,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "limit": min(limit, _NO_LIMIT),
-        "unknown": tokenizer.unk_token_id or _unknown_of(tokenizer.backend_tokenizer),
+        "unknown": tokenizer.unk_token_id or _unknown_id(tokenizer.backend_tokenizer),
         "padding": getattr(config, "pad_token_id", None) or 0,
-    } | {key: own for key, own in (("revision", revision), ("commit", commit)) if own}
+    } | {key: value for key, value in (("revision", revision), ("commit", commit)) if value}
 
 
-def _commit_of(model: str, revision: str | None, transformers: Any) -> str | None:
-    """All files are then fetched from this one, however its branch moves."""
+def _resolve_commit(model: str, revision: str | None, transformers: Any) -> str | None:
+    """Return a revision's commit, from which all files are fetched, however its branch moves."""
     path = transformers.utils.cached_file(model, "config.json", revision=revision)
     return transformers.utils.hub.extract_commit_hash(path, None) or revision
 
 
-def width_of(description: Description) -> int:
-    """The features of each of a model's vectors. Each kind of model has its own key for them."""
+def hidden_size_of(description: Description) -> int:
+    """Return a model's hidden size, for which each kind of model has a different key."""
     with fetching(description["name"]) as transformers:
-        settings = plain_settings(description["config"])
+        settings = sanitize_config(description["config"])
         return int(transformers.AutoConfig.for_model(**settings).hidden_size)
 
 
-def _tokenizer_of(model: str | Path, commit: str | None, transformers: Any) -> Any:
-    """With no tokenizer_config.json, AutoTokenizer would rebuild it from a class's defaults."""
+def _load_tokenizer(model: str | Path, commit: str | None, transformers: Any) -> Any:
+    """Load a tokenizer. With no tokenizer_config.json, AutoTokenizer would use class defaults."""
 
     def find(name: str) -> str | None:
-        path: str | None = transformers.utils.cached_file(
+        return transformers.utils.cached_file(
             model, name, revision=commit, _raise_exceptions_for_missing_entries=False
         )
-        return path
 
     if not find("tokenizer_config.json") and (path := find("tokenizer.json")):
         return transformers.PreTrainedTokenizerFast(tokenizer_file=path)
-    return transformers.AutoTokenizer.from_pretrained(model, revision=commit, **OWN_CODE_ONLY)
+    return transformers.AutoTokenizer.from_pretrained(model, revision=commit, **NO_REMOTE_CODE)
 
 
-def _unknown_of(tokenizer: Any) -> int:
-    """The id of the unknown piece, by tokenizer.json alone. That of a byte-level BPE names none."""
+def _unknown_id(tokenizer: Any) -> int:
+    """Return the unknown piece's id, by tokenizer.json alone. A byte-level BPE names none."""
     model = json.loads(tokenizer.to_str())["model"]
     return model.get("unk_id") or tokenizer.token_to_id(model.get("unk_token") or "<unk>") or 0
 
 
-def settings_of(model: str | Path, transformers: Any, commit: str | None = None) -> dict[str, Any]:
-    config = transformers.AutoConfig.from_pretrained(model, revision=commit, **OWN_CODE_ONLY)
-    return plain_settings(json.loads(config.to_json_string(use_diff=False)))
+def fetch_config(model: str | Path, transformers: Any, commit: str | None = None) -> dict[str, Any]:
+    """Fetch a model's config as a dict, without the keys that `sanitize_config` leaves out."""
+    config = transformers.AutoConfig.from_pretrained(model, revision=commit, **NO_REMOTE_CODE)
+    return sanitize_config(json.loads(config.to_json_string(use_diff=False)))
 
 
-def plain_settings(config: dict[str, Any]) -> dict[str, Any]:
+def sanitize_config(config: dict[str, Any]) -> dict[str, Any]:
     """Leave out local paths, and the keys that could name code or another model to fetch."""
     return {
-        key: plain_settings(value) if isinstance(value, dict) else value
+        key: sanitize_config(value) if isinstance(value, dict) else value
         for key, value in config.items()
         if not _FETCHING_KEYS.search(key)
     }
@@ -194,11 +192,12 @@ def plain_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
+    """Yield the transformers module, silenced, and turn its failures into a `UserError`."""
     transformers = import_extra("transformers", "transformers", "A pretrained model")
     reports = transformers.logging
     level = reports.get_verbosity()
     reports.set_verbosity(logging.ERROR)  # it lists every weight of a head that we leave out
-    hook = reports.set_tqdm_hook(_without_a_bar)
+    hook = reports.set_tqdm_hook(_silent_progress_bar)
     # Or else transformers asks the hub to open a pull request on a model that has only .bin files.
     conversion = os.environ.get(_NO_CONVERSION)
     os.environ[_NO_CONVERSION] = "1"
@@ -230,5 +229,5 @@ def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
             os.environ[_NO_CONVERSION] = conversion
 
 
-def _without_a_bar(make: Any, arguments: Any, options: dict[str, Any]) -> Any:
+def _silent_progress_bar(make: Any, arguments: Any, options: dict[str, Any]) -> Any:
     return make(*arguments, **options | {"disable": True})

@@ -47,16 +47,16 @@ _STOP_WORDS = {
     """,
 }
 ENGLISH_SHARE = 0.12
-"""Text is taken for English if so many of its words are English stop words."""
+"""Text is taken for English if this share of its words are English stop words."""
 
 
 def split_on_whitespace(text: str) -> list[str]:
-    """The text's runs of anything but whitespace."""
+    """Split a text at whitespace, but not at no-break spaces."""
     return text.split() if text.isascii() else _BETWEEN_WHITESPACE.findall(text)
 
 
 def tokenize(text: str, tokenizer: str | Cutter) -> list[str]:
-    """The tokens of a text, in order."""
+    """Return the tokens of a text, in order."""
     if not isinstance(tokenizer, str):
         return tokenizer.findall(text)
     match tokenizer:
@@ -77,12 +77,12 @@ def tokenize(text: str, tokenizer: str | Cutter) -> list[str]:
 
 
 def cuts_at_spaces(tokenizer: str | Cutter) -> bool:
-    """Whether no token holds ASCII whitespace, or depends on what stands beyond it."""
+    """Return whether no token holds ASCII whitespace, or depends on what stands beyond it."""
     return tokenizer in ("words", "prose", "fine", "whitespace")
 
 
 def tokenize_each(texts: list[str], tokenizer: str | Cutter) -> Iterator[list[str]]:
-    """The tokens of each text. One plain word needs no pattern."""
+    """Yield the tokens of each text, with a shortcut for a text that is one plain word."""
     keeps_words = cuts_at_spaces(tokenizer)
     for text in texts:
         is_plain = keeps_words and text.isascii() and text.isalpha() and text.islower()
@@ -90,7 +90,7 @@ def tokenize_each(texts: list[str], tokenizer: str | Cutter) -> Iterator[list[st
 
 
 def token_offsets(text: str, tokenizer: str | Cutter) -> list[tuple[int, int]]:
-    """Where each token starts and stops in the text."""
+    """Return where each token starts and stops in the text."""
     offsets, stop = [], len(text) - len(text.lstrip()) if tokenizer == "characters" else 0
     for token in tokenize(text, tokenizer):
         start = text.index(token, stop)
@@ -100,7 +100,7 @@ def token_offsets(text: str, tokenizer: str | Cutter) -> list[tuple[int, int]]:
 
 
 def normalize(token: str, lowercase: bool) -> str:
-    """One spelling for composed and decomposed accents, and for any run of whitespace."""
+    """Return a token's canonical spelling: NFC, and one space for any run of whitespace."""
     if token.isspace():
         return " "
     token = token if token.isascii() else unicodedata.normalize("NFC", token)
@@ -109,7 +109,7 @@ def normalize(token: str, lowercase: bool) -> str:
 
 @functools.cache
 def _marks() -> str:
-    r"""Any marks on a character. `\w` leaves these out, and would split Hindi."""
+    r"""Return a pattern of combining marks. `\w` leaves these out, and would split Hindi."""
     combining = ""
     for block in (range(0x300, 0x3100), range(0xA600, 0x12000)):
         for is_mark, run in groupby(map(chr, block), lambda c: unicodedata.category(c)[0] == "M"):
@@ -121,7 +121,7 @@ def _marks() -> str:
 
 
 def token_parts() -> tuple[str, str]:
-    """Patterns of one letter of a spaced script, and of any one character, each with its marks."""
+    """Return patterns of a letter of a spaced script, and of any character, each with its marks."""
     return rf"(?:[^\W{_UNSPACED}]{_marks()})", rf"\S{_marks()}"
 
 
@@ -135,7 +135,7 @@ def _word_pattern(*, ascii_only: bool) -> re.Pattern[str]:
 
 @functools.cache
 def _fine_pattern(*, ascii_only: bool) -> re.Pattern[str]:
-    """It also cuts where a span may end within a word: in 25mg, in inParis, before a particle."""
+    """Compile a pattern that also cuts within words: in 25mg, in inParis, before a particle."""
     hump = "(?<=[a-z]{2})[A-Z]"
     if ascii_only:
         return re.compile(rf"\d+|[A-Za-z](?:(?!{hump})[A-Za-z])*|\S")
@@ -145,7 +145,7 @@ def _fine_pattern(*, ascii_only: bool) -> re.Pattern[str]:
 
 @functools.cache
 def prose_pattern() -> re.Pattern[str]:
-    """Tokens as tagged corpora have them: U.S., well-known and @name stay whole."""
+    """Compile the pattern of tokens as in tagged corpora: U.S., well-known and @name stay whole."""
     word = rf"(?:[^\W{_UNSPACED}]{_marks()})+"
     address = r"https?://\S*[\w/]"
     clitic = r"(?<=\w)['’](?:s|re|ve|ll|d|m)\b"
@@ -161,12 +161,12 @@ def _character_pattern() -> re.Pattern[str]:
 
 
 def cleaned(texts: list[str], steps: Sequence[str] | None) -> list[str]:
-    """Texts after each step."""
+    """Apply the named cleaning steps to each text, in order."""
     for step in steps or ():
         texts = list(map(functools.cache(_CLEANERS[step]), texts))
     return texts
 
 
-def stop_words_of(given: str | Sequence[str] | None) -> frozenset[str]:
-    """The words of a list, which may be given by name."""
-    return frozenset(_STOP_WORDS[given].split() if isinstance(given, str) else given or ())
+def stop_words_of(words: str | Sequence[str] | None) -> frozenset[str]:
+    """Return the stop words of a built-in list that is named, or of a list of words."""
+    return frozenset(_STOP_WORDS[words].split() if isinstance(words, str) else words or ())

@@ -22,7 +22,7 @@ from learningmachine.data.text.tokenizers import (
 
 @dataclass(frozen=True)
 class SourceTexts:
-    """Each row's whole text. Nothing is worked out until `resolve`, which few models need.
+    """The whole text of each row of `Tokens`. `resolve` does the work, which few models need.
 
     A row's tokens are those of its text, less the range `omitted`, from number `starts` on.
     With `spaced`, tokens that touch in the text are read with a space between them.
@@ -34,11 +34,11 @@ class SourceTexts:
     omitted: Array
     spaced: bool = False
     are_candidates: bool = False
-    """Whether they are searched, and are no questions. Some encoders must be told."""
+    """Whether these are retrieval candidates, and not queries. Some encoders must be told."""
 
     @staticmethod
     def whole(texts: list[str], cfg: InputSection) -> "SourceTexts":
-        """For rows that have all of their tokens."""
+        """Return the source of rows that still have all of their tokens."""
         zeros = np.zeros((len(texts), 2), dtype=np.int64)
         return SourceTexts(np.array(texts, dtype=object), cfg, zeros[:, 0], zeros)
 
@@ -48,16 +48,16 @@ class SourceTexts:
         )
 
     def resolve(self) -> tuple[list[str], Ragged, Array]:
-        """The distinct texts as layers see them, their tokens' offsets, and each row's text."""
+        """Return the distinct texts as layers see them, their token offsets, and a row index."""
         numbers: dict[tuple[str, int, int], int] = {}
         rows = zip(self.texts.tolist(), *self.omitted.T.tolist(), strict=True)
         index = np.array([numbers.setdefault(row, len(numbers)) for row in rows], dtype=np.int64)
-        unwanted = stop_words_of(self.cfg.stop_words)
+        stop_words = stop_words_of(self.cfg.stop_words)
         texts, counts = [], []
         edges: list[int] = []
         for text, start, stop in numbers:
             offsets = token_offsets(text, self.cfg.tokenizer)
-            kept = [n for n, (a, b) in enumerate(offsets) if text[a:b] not in unwanted]
+            kept = [n for n, (a, b) in enumerate(offsets) if text[a:b] not in stop_words]
             del kept[start:stop]
             parts = self._parts(text, offsets, kept)
             texts.append("".join(parts))
@@ -67,7 +67,7 @@ class SourceTexts:
         return texts, Ragged.from_lengths(spans, counts), index
 
     def _parts(self, text: str, offsets: list[tuple[int, int]], kept: list[int]) -> list[str]:
-        """The tokens that are kept, and the whitespace before, between and after them."""
+        """Return the tokens that are kept, and the whitespace before, between and after them."""
         if not offsets:
             return [text]
         parts: list[str] = []
@@ -83,7 +83,8 @@ class SourceTexts:
                     gap = text[offsets[number - 1][1] : start]
                     if not gap and not tokenize(parts[-1] + token, self.cfg.tokenizer)[1:]:
                         gap = " "  # "well-known" without its hyphen is still two words
-            gap = gap or " " * (self.spaced and bool(parts))
+                if self.spaced and not gap:
+                    gap = " "
             parts += gap, token if token.isspace() else normalize(token, self.cfg.lowercase)
             previous = number
         return [*parts, text[offsets[-1][1] :]]
@@ -93,7 +94,7 @@ class SourceTexts:
 class Tokens:
     """Each row's tokens, as indices into `words`, so that work is done once per distinct word.
 
-    Those of an input have a `source`.
+    The tokens of an input also have the `source` texts that they were cut from.
     """
 
     words: list[str]
@@ -102,24 +103,25 @@ class Tokens:
 
     @staticmethod
     def from_texts(texts: Sequence[str], cfg: InputSection) -> "Tokens":
-        """Tokenise texts that are clean."""
-        source, unwanted = SourceTexts.whole(list(texts), cfg), stop_words_of(cfg.stop_words)
+        """Tokenise texts that have already been cleaned."""
+        source, stop_words = SourceTexts.whole(list(texts), cfg), stop_words_of(cfg.stop_words)
         if cuts_at_spaces(cfg.tokenizer):  # then each distinct piece need be tokenised only once
             pieces, ids = numbered_pieces(texts)
         else:
             pieces, ids = _numbered([text] for text in texts)
         rows = tokenize_each(pieces, cfg.tokenizer)
-        if unwanted:
-            rows = ([token for token in row if token not in unwanted] for row in rows)
+        if stop_words:
+            rows = ([token for token in row if token not in stop_words] for row in rows)
         by_piece = Tokens.from_lists(rows, cfg.lowercase)
         tokens = by_piece.ids[ids.values]
         return Tokens(by_piece.words, Ragged(tokens.values, tokens.offsets[ids.offsets]), source)
 
     @staticmethod
     def from_lists(rows: Iterable[Sequence[str]], lowercase: bool = False) -> "Tokens":
-        """Number tokens that are already cut."""
+        """Build `Tokens` from rows that are already tokenised."""
         spellings, ids = _numbered(rows)
-        if (normal := [normalize(token, lowercase) for token in spellings]) == spellings:
+        normal = [normalize(token, lowercase) for token in spellings]
+        if normal == spellings:
             return Tokens(spellings, ids)
         words, numbers = _numbered([normal])
         return Tokens(words, ids.with_values(numbers.values[ids.values]))
@@ -131,12 +133,12 @@ class Tokens:
         return Tokens(self.words, self.ids[rows], self.source and self.source[rows])
 
     def slices(self, rows: Array, starts: Array, stops: Array) -> "Tokens":
-        """`row[start:stop]` for each of `rows`."""
+        """Return `row[start:stop]` for each of `rows`."""
         source = self.source and replace(self.source[rows], starts=starts)
         return Tokens(self.words, self.ids.slices(rows, starts, stops), source)
 
     def without(self, starts: Array, stops: Array) -> "Tokens":
-        """Each row less `row[start:stop]`."""
+        """Return each row with `row[start:stop]` removed."""
         places, owners = self.ids.positions, self.ids.owners
         kept = (places < starts[owners]) | (stops[owners] <= places)
         ids = Ragged.from_lengths(self.ids.values[kept], self.ids.lengths - (stops - starts))
@@ -144,15 +146,15 @@ class Tokens:
         return Tokens(self.words, ids, source)
 
     def spaced(self) -> "Tokens":
-        """The same tokens, as if their text had whitespace between every two."""
+        """Return the same tokens, as if their text had whitespace between every two."""
         return replace(self, source=self.source and replace(self.source, spaced=True))
 
     def as_candidates(self) -> "Tokens":
-        """The same tokens, of texts that are searched."""
+        """Return the same tokens, flagged as retrieval candidates."""
         return replace(self, source=self.source and replace(self.source, are_candidates=True))
 
     def counts(self, names: Sequence[str] | None = None) -> Counter[str]:
-        """How often each word occurs, optionally under another name for each."""
+        """Count how often each word occurs, optionally under another name for each."""
         counts: Counter[str] = Counter()
         occurrences = np.bincount(self.ids.values, minlength=len(self.words)).tolist()
         for name, times in zip(names or self.words, occurrences, strict=True):
@@ -166,7 +168,7 @@ class Tokens:
 
 
 def _numbered(rows: Iterable[Iterable[str]]) -> tuple[list[str], Ragged]:
-    """The distinct items, as they first occur, and each row's numbers for its own."""
+    """Return the distinct items in order of first occurrence, and each row's indices into them."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     number_of, offsets = numbers.__getitem__, [0]
     ids: list[int] = []

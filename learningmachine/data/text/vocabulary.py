@@ -14,16 +14,16 @@ RESERVED = 2
 
 
 def commonest(counts: Counter[str], min_count: int = 1, limit: int | None = None) -> list[str]:
-    """Words by falling count. Ties go by spelling, so that the order of rows does not matter."""
+    """Return words by falling count. Ties go by spelling, so the order of rows does not matter."""
     frequent = sorted(word for word, count in counts.items() if count >= min_count)
     return sorted(frequent, key=counts.__getitem__, reverse=True)[:limit]
 
 
-def limits_of(inputs: Sequence[InputSection]) -> tuple[int, int | None]:
-    """Inputs that share a vocabulary get the most generous `min_count` and `max_vocab`."""
+def vocabulary_limits(inputs: Sequence[InputSection]) -> tuple[int, int | None]:
+    """Return the most generous `min_count` and `max_vocab` of inputs that share a vocabulary."""
     sizes = [cfg.max_vocab or 0 for cfg in inputs]
-    least = min((cfg.min_count for cfg in inputs), default=1)
-    return least, max(sizes, default=None) if all(sizes) else None
+    min_count = min((cfg.min_count for cfg in inputs), default=1)
+    return min_count, max(sizes, default=None) if all(sizes) else None
 
 
 class Vocabulary:
