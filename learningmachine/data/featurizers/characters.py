@@ -1,4 +1,4 @@
-"""The spelling of each token."""
+"""The featurizer that spells each token out as character ids."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,8 +21,9 @@ _MIN_COUNT = 2
 @FEATURIZERS.register("characters")
 @dataclass(eq=False)
 class Characters(Featurizer):
-    """A batch holds its distinct `spellings`, each token's `index` into them, and a `mask`.
+    """Encodes each token as the ids of its characters.
 
+    A batch holds its distinct `spellings`, each token's `index` into them, and a `mask`.
     A word of more than `max_characters` loses its middle.
     """
 
@@ -49,26 +50,23 @@ class Characters(Featurizer):
 
     def encode(self, *fields: Tokens) -> Columns:
         tokens = fields[0]
-        words = list(map(self._shortened, tokens.words))
+        words = list(map(self._drop_middle, tokens.words))
         lengths = np.array([len(word) for word in words], dtype=np.int32)
-        by_token = Ragged.from_lengths(self.vocabulary.ids("".join(words)), lengths)[
-            tokens.ids.values
-        ]
+        by_word = Ragged.from_lengths(self.vocabulary.ids("".join(words)), lengths)
+        by_token = by_word[tokens.ids.values]
         by_example = Ragged(by_token.values, by_token.offsets[tokens.ids.offsets])
         return {"characters": by_example, "lengths": tokens.mapped(lengths)}
 
     def collate(self, columns: Columns) -> Arrays:
-        lengths = columns["lengths"]
-        by_slot = Ragged.from_lengths(
-            columns["characters"].values, lengths.padded().ravel()
-        ).padded()
+        characters, lengths = columns["characters"], columns["lengths"]
+        by_slot = Ragged.from_lengths(characters.values, lengths.padded().ravel()).padded()
         as_bytes = by_slot.view(f"V{by_slot.strides[0]}").ravel()  # so that a row sorts as one item
         _, first, index = np.unique(as_bytes, return_index=True, return_inverse=True)
         mask = lengths.mask()
         spellings = by_slot[first].astype(np.int64)
         return {"spellings": spellings, "index": index.reshape(mask.shape), "mask": mask}
 
-    def _shortened(self, word: str) -> str:
+    def _drop_middle(self, word: str) -> str:
         if len(word) <= self.max_characters:
             return word
         head = self.max_characters // 2

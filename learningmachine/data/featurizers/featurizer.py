@@ -1,4 +1,4 @@
-"""What every featurizer does."""
+"""The base classes of featurizers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,15 +39,15 @@ class Featurizer(ABC):
         """Return what was learnt from the rows observed, which came from `inputs`."""
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take on what `fit` returned."""
+        """Load the state that `fit` returned."""
         self.state = state
 
     @abstractmethod
     def encode(self, *fields: Any) -> Columns:
-        """Columns with an item for each example."""
+        """Encode the fields as columns that have an item for each example."""
 
     def sizes(self, columns: Columns) -> Array | int:
-        """The positions of each example, if they can be more than its tokens."""
+        """Return each example's length if it can exceed its number of tokens, or else 0."""
         return 0
 
     def collate(self, columns: Columns) -> Arrays:
@@ -56,12 +56,12 @@ class Featurizer(ABC):
 
 
 class Prunable(Featurizer):
-    """It can forget some of its words or n-grams, which are then as any that it never saw."""
+    """A featurizer that can drop words or n-grams from its vocabulary, which are then unknown."""
 
     @property
     @abstractmethod
     def entries(self) -> list[tuple[str, int]]:
-        """Each item, and how common it was in training."""
+        """Each word or n-gram, with its count in training."""
 
     @property
     @abstractmethod
@@ -70,4 +70,4 @@ class Prunable(Featurizer):
 
     @abstractmethod
     def state_with(self, kept: Array) -> dict[str, Any]:
-        """Its state, with only the entries that are flagged."""
+        """Return the state with only the entries that `kept` flags."""

@@ -18,8 +18,8 @@ from learningmachine.data.text.ngrams import (
     Occurrences,
     Tally,
     character_ngrams,
+    document_frequencies,
     sparse,
-    texts_with,
     word_counts,
     word_ngrams,
 )
@@ -27,34 +27,34 @@ from learningmachine.data.text.rare_words import (
     PROTECTED,
     Naming,
     is_protected,
-    summed,
+    sum_by_name,
     text_marks,
     word_marks,
 )
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.data.text.vocabulary import commonest, limits_of
+from learningmachine.data.text.vocabulary import commonest, vocabulary_limits
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
 UNITS = ("words", "characters")
 
 
 def inverse_frequency(documents: Array, total: int) -> Array:
-    """Smoothed IDF, from the number of texts that hold each n-gram."""
+    """Return the smoothed IDF, from the number of texts that hold each n-gram."""
     return (1 + np.log((1 + total) / (1 + documents))).astype(np.float32)
 
 
-def weighted(counts: Matrix, idf: Array) -> Matrix:
-    """Sublinear TF-IDF, with each row scaled to length 1."""
+def tfidf_weights(counts: Matrix, idf: Array) -> Matrix:
+    """Return the sublinear TF-IDF of counts, with each row scaled to length 1."""
     return with_unit_rows(with_data(counts, (1 + np.log(counts.data)) * idf[counts.indices]))
 
 
 def with_data(matrix: Matrix, data: Array) -> Matrix:
-    """Other values in the same cells."""
+    """Return a sparse matrix that has other values in the same cells."""
     return sparse().csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def squared_lengths(matrix: Matrix) -> Array:
-    """Those of the rows."""
+    """Return the squared Euclidean length of each row."""
     return with_data(matrix, matrix.data**2).sum(axis=1)
 
 
@@ -65,17 +65,17 @@ def with_unit_rows(matrix: Matrix, squares: Array | None = None) -> Matrix:
 
 
 def as_columns(matrix: Matrix) -> Columns:
-    """The `ids` and `weights` of each row."""
+    """Return a sparse matrix as the `ids` and `weights` of each row."""
     ids = Ragged(matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
     return {"ids": ids, "weights": ids.with_values(matrix.data.astype(np.float32, copy=False))}
 
 
-def _found_in(tokens: Tokens, unit: str, sizes: Sequence[int]) -> Occurrences:
+def _find_ngrams(tokens: Tokens, unit: str, sizes: Sequence[int]) -> Occurrences:
     return word_ngrams(tokens, sizes) if unit == "words" else character_ngrams(tokens.words, sizes)
 
 
 def _by_text(counts: Matrix, tokens: Tokens, unit: str) -> Matrix:
-    """Characters are cut once for each distinct word, and are added up here."""
+    """Return n-gram counts per text. Characters are counted per distinct word, and summed here."""
     if unit == "words":
         return counts
     # By columns, and then by rows: that orders each row's ids in less time than a sort.
@@ -96,44 +96,46 @@ class CountedNGrams(Prunable):
     max_ngrams: int | None = None
 
     def __post_init__(self) -> None:
-        self._texts = 0
+        self._text_count = 0
         self.restore({"texts": 0, "groups": [{} for _ in self.groups]})
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._texts = state["texts"]
+        self._text_count = state["texts"]
         for number, group in enumerate(state["groups"][: len(self.groups)]):
             self._seen[number].update(group)
             self._namings[number] = Naming(group, is_protected(state))
 
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
-            self._texts += len(tokens)
-            of_texts = text_marks(tokens)
-            marks = {"words": of_texts, "characters": word_marks(tokens, of_texts)}
+            self._text_count += len(tokens)
+            row_marks = text_marks(tokens)
+            marks = {"words": row_marks, "characters": word_marks(tokens, row_marks)}
             for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
-                count = functools.partial(self._texts_with, tokens=tokens, unit=unit)
-                seen.add(_found_in(tokens, unit, sizes), count, marks[unit])
+                count = functools.partial(self._count_texts, tokens=tokens, unit=unit)
+                seen.add(_find_ngrams(tokens, unit, sizes), count, marks[unit])
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
-        least, most = limits_of(inputs)
+        min_count, max_vocab = vocabulary_limits(inputs)
         groups = []
         for tally, naming, (unit, _) in zip(self._seen, self._namings, self.groups, strict=True):
             is_word = np.zeros(len(tally.counts), bool)
             if unit == "words":
                 is_word[:] = [" " not in spelling for spelling in tally.spellings]
             kept = is_word | naming.keeps_runs(tally.spellings, tally.marks, unit)
-            kept &= tally.counts >= self._fewest_texts(unit, is_word, least)
+            kept &= tally.counts >= self._fewest_texts(unit, is_word, min_count)
             names = naming.names(tally.spellings[kept].tolist(), tally.marks[kept])
-            counts = summed(names, tally.counts[kept].tolist())
-            names = commonest(counts, limit=self.max_ngrams)[: most if unit == "words" else None]
+            counts = sum_by_name(names, tally.counts[kept].tolist())
+            names = commonest(counts, limit=self.max_ngrams)
+            if unit == "words":
+                names = names[:max_vocab]
             groups.append({name: counts[name] for name in names})
-        return {"texts": self._texts, "groups": groups} | PROTECTED
+        return {"texts": self._text_count, "groups": groups} | PROTECTED
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._seen = [Tally(self.max_ngrams) for _ in self.groups]
         self._namings = [Naming() for _ in self.groups]
-        self._known = [KeyIndex(list(group)) for group in state["groups"]]
+        self._indexes = [KeyIndex(list(group)) for group in state["groups"]]
         self._idfs = [self._idf(np.fromiter(group.values(), int)) for group in state["groups"]]
 
     @property
@@ -145,16 +147,16 @@ class CountedNGrams(Prunable):
         return np.empty(0, int)
 
     def state_with(self, kept: Array) -> dict[str, Any]:
-        flags = np.split(kept, np.cumsum(list(map(len, self._known))))
+        flags = np.split(kept, np.cumsum(list(map(len, self._indexes))))
         pairs = zip(self.state["groups"], flags, strict=False)
-        return self.state | {"groups": [dict(compress(own.items(), keep)) for own, keep in pairs]}
+        return self.state | {"groups": [dict(compress(old.items(), keep)) for old, keep in pairs]}
 
-    def _fewest_texts(self, unit: str, is_word: Array, least: int) -> Array | int:
-        """Return how many texts must have each n-gram. `least` is the inputs' `min_count`."""
-        return max(self.min_count, least if unit == "words" else 1)
+    def _fewest_texts(self, unit: str, is_word: Array, input_min: int) -> Array | int:
+        """Return how many texts must have each n-gram. `input_min` is the inputs' `min_count`."""
+        return max(self.min_count, input_min if unit == "words" else 1)
 
-    def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
-        return texts_with(counts if unit == "words" else word_counts(tokens) @ counts)
+    def _count_texts(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
+        return document_frequencies(counts if unit == "words" else word_counts(tokens) @ counts)
 
     def _idf(self, texts: Array) -> Array:
         return inverse_frequency(texts, self.state["texts"])
@@ -162,24 +164,24 @@ class CountedNGrams(Prunable):
 
 @dataclass(eq=False)
 class NGramIds(CountedNGrams):
-    """Has an id for each n-gram, and for two texts one for their difference and their product."""
+    """Gives each n-gram an id, or for a pair two: for the texts' difference and their product."""
 
     texts: int = 1
 
     @property
     def size(self) -> int:
         """The number of ids."""
-        return max(1, self.texts * sum(map(len, self._known)))
+        return max(1, self.texts * sum(map(len, self._indexes)))
 
     @property
     def names(self) -> list[tuple[int, int, str]]:
         """What each id stands for."""
-        groups = list(enumerate(self.state["groups"]))
-        return [(part, n, name) for part in range(self.texts) for n, own in groups for name in own]
+        ngrams = [(n, name) for n, group in enumerate(self.state["groups"]) for name in group]
+        return [(part, n, name) for part in range(self.texts) for n, name in ngrams]
 
     @property
     def items_of_ids(self) -> Array:
-        return np.tile(np.arange(sum(map(len, self._known))), self.texts)
+        return np.tile(np.arange(sum(map(len, self._indexes))), self.texts)
 
     def encode(self, *fields: Tokens) -> Columns:
         first, *others = map(self._bag, fields)
@@ -189,14 +191,15 @@ class NGramIds(CountedNGrams):
 
     @abstractmethod
     def _bag(self, tokens: Tokens) -> Matrix:
-        """`[texts, n-grams]`."""
+        """Return the TF-IDF weights of the texts, as a sparse `[texts, n-grams]` matrix."""
 
 
 @FEATURIZERS.register("ngrams")
 @dataclass(eq=False)
 class NGrams(NGramIds):
-    """A batch holds its distinct n-gram `ids`, and each example's `index` and `weights` from
-    its item of `offsets` on.
+    """Encodes a text as a weighted bag of n-grams, for an embedding bag.
+
+    A batch holds its distinct `ids`, and from each of `offsets` an example's `index` and `weights`.
     """
 
     def collate(self, columns: Columns) -> Arrays:
@@ -214,17 +217,17 @@ class NGrams(NGramIds):
 
     def _bag(self, tokens: Tokens) -> Matrix:
         parts = []
-        for (unit, sizes), known, idf in zip(self.groups, self._known, self._idfs, strict=True):
-            found = _found_in(tokens, unit, sizes)
-            counts = found.counted(known.find(found.keys), len(known))
-            parts.append(weighted(_by_text(counts, tokens, unit), idf))
+        for (unit, sizes), known, idf in zip(self.groups, self._indexes, self._idfs, strict=True):
+            ngrams = _find_ngrams(tokens, unit, sizes)
+            counts = ngrams.counted(known.find(ngrams.keys), len(known))
+            parts.append(tfidf_weights(_by_text(counts, tokens, unit), idf))
         return sparse().hstack(parts, "csr")
 
 
 @FEATURIZERS.register("overlap")
 @dataclass(eq=False)
 class SharedNGrams(CountedNGrams):
-    """A batch holds `features`: how far two texts share n-grams, unseen ones included."""
+    """Encodes as `features` how far two texts share n-grams, unseen ones included."""
 
     @property
     def size(self) -> int:
@@ -233,14 +236,14 @@ class SharedNGrams(CountedNGrams):
 
     def encode(self, *fields: Tokens) -> Columns:
         features = []
-        for (unit, sizes), known, idf in zip(self.groups, self._known, self._idfs, strict=True):
-            both = [_found_in(tokens, unit, sizes) for tokens in fields]
+        for (unit, sizes), known, idf in zip(self.groups, self._indexes, self._idfs, strict=True):
+            both = [_find_ngrams(tokens, unit, sizes) for tokens in fields]
             keys, columns = np.unique(np.append(both[0].keys, both[1].keys), return_inverse=True)
             idf = np.append(idf, self._idf(np.zeros(1)))[known.find(keys)]
             parts = zip(both, np.split(columns, [len(both[0].keys)]), fields, strict=True)
             first, second = (
-                weighted(_by_text(found.counted(own, len(keys)), tokens, unit), idf)
-                for found, own, tokens in parts
+                tfidf_weights(_by_text(ngrams.counted(ids, len(keys)), tokens, unit), idf)
+                for ngrams, ids, tokens in parts
             )
             shared = (first * second).sign()
             either = first.sign() + second.sign() - shared

@@ -1,4 +1,4 @@
-"""Categories and numbers beside the text."""
+"""The featurizers of categories and numbers beside the text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import Vocabulary, commonest
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
-_FURTHEST = 10  # in spreads from the mean, so that one wild value cannot swamp the text
+_MAX_DEVIATION = 10  # in standard deviations, so that one wild value cannot swamp the text
 
 
 @FEATURIZERS.register("categories")
 @dataclass(eq=False)
 class CategoryIds(Featurizer):
-    """A batch holds `ids`, one for each column. A missing value is a category like any other."""
+    """Encodes categories as `ids`, one for each column. A missing value is a category too."""
 
     padded = False
 
@@ -59,7 +59,7 @@ class CategoryIds(Featurizer):
         self.vocabularies = list(map(Vocabulary, state["counts"]))
         *firsts, self.size = accumulate(map(len, self.vocabularies), initial=0)
         self.firsts = np.array(firsts)
-        """Where each column's ids start, if those of all columns are counted through."""
+        """Where each column's ids start, when all columns are numbered in one sequence."""
 
     def encode(self, *fields: Array) -> Columns:
         ids = [known.ids(f.tolist()) for known, f in zip(self.vocabularies, fields, strict=True)]
@@ -69,7 +69,7 @@ class CategoryIds(Featurizer):
 @FEATURIZERS.register("numbers")
 @dataclass(eq=False)
 class ScaledNumbers(Featurizer):
-    """A batch holds `features`: each column in units of its spread, then whether it is missing."""
+    """Encodes numbers as `features`: each column standardised, then whether it is missing."""
 
     padded = False
 
@@ -98,7 +98,7 @@ class ScaledNumbers(Featurizer):
     def encode(self, *fields: Array) -> Columns:
         pairs = zip(fields, self.state["scalings"], strict=True)
         scaled = np.stack([(values - by["mean"]) / by["spread"] for values, by in pairs], axis=1)
-        features = [np.nan_to_num(scaled).clip(-_FURTHEST, _FURTHEST), np.isnan(scaled)]
+        features = [np.nan_to_num(scaled).clip(-_MAX_DEVIATION, _MAX_DEVIATION), np.isnan(scaled)]
         return {"features": np.concatenate(features, axis=1).astype(np.float32)}
 
 

@@ -1,4 +1,4 @@
-"""A text or a pair as a pretrained encoder reads it."""
+"""The featurizer that encodes a text or a pair for a pretrained encoder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from learningmachine.data.text.subword_tokenizer import (
     HasPretrainedTokenizer,
     SubwordTokenizer,
     describe,
+    hidden_size_of,
     short_name,
-    width_of,
 )
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.errors import UserError
@@ -36,11 +36,11 @@ _FIRST, _COUNT = 2, 3
 @FEATURIZERS.register("subwords")
 @dataclass(eq=False)
 class Subwords(Featurizer, HasPretrainedTokenizer):
-    """A batch holds `ids`, `types` and `attended` for each window of at most `window` pieces.
+    """Encodes a text or a pair as windows of subword pieces. Its state is the model's description.
 
-    Links lead from the pieces to the output. Each adds its `shares` of the piece at `sources` to
-    its item of `slots`: a place in the output, whose real places are the `mask`, or one past them
-    all. The state is the model's description.
+    A batch holds `ids`, `types` and `attended` for each window, and links that pool the pieces:
+    link `i` adds `shares[i]` of piece `sources[i]` to the output position `slots[i]`. `mask` flags
+    the real positions, and a piece that adds to none is linked to one past them all.
 
     The tokenizer reads each text whole, unless a stored model was trained `word_by_word`.
     """
@@ -76,47 +76,47 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
 
     def restore(self, state: dict[str, Any]) -> None:
         if state != self.state or not state:
-            self._pieces = SubwordTokenizer(state)
+            self._tokenizer = SubwordTokenizer(state)
         super().restore(state)
 
     @property
     def sentence(self) -> dict[str, Any]:
-        """The model's own way to make a text's vector, where that is the one in use."""
+        """The model's sentence-transformers settings if `output` is `sentence`, or else none."""
         return self.state["sentence"] if self.output == "sentence" else {}
 
     @property
     def size(self) -> int:
-        """The features of each vector that its layer gives."""
-        width = width_of(self.state)
+        """The width of each vector that the layer gives."""
+        width = hidden_size_of(self.state)
         width = min(width, self.sentence.get("features") or width)
         return 2 * width + 1 if self.apart else width
 
     def encode(self, *fields: Tokens) -> Columns:
         if not self.apart:
-            return self._jointly(*fields)
-        one, other = map(self._jointly, fields)
-        other["pieces"].values[:, _FIRST] = 1
-        joined = {key: _side_by_side([one[key], other[key]]) for key in ("pieces", "windows")}
-        return joined | {"slots": 2 * one["slots"]}
+            return self._encode_jointly(*fields)
+        first, second = map(self._encode_jointly, fields)
+        second["pieces"].values[:, _FIRST] = 1
+        joined = {key: _join_rows([first[key], second[key]]) for key in ("pieces", "windows")}
+        return joined | {"slots": 2 * first["slots"]}
 
-    def _jointly(self, *fields: Tokens) -> Columns:
-        marks, mark_types, text_types = self._pieces.frame(len(fields))
+    def _encode_jointly(self, *fields: Tokens) -> Columns:
+        specials, special_types, text_types = self._tokenizer.frame(len(fields))
         window = self.window or (self.state["limit"] if self.sentence else USUAL_WINDOW)
         limit = min(window, self.state["limit"], self.sentence.get("limit") or window)
-        room, truncate = limit - sum(map(len, marks)), self.truncate or bool(self.sentence)
+        room, truncate = limit - sum(map(len, specials)), self.truncate or bool(self.sentence)
         prefixes = [self._prefix_of(fields[0]), ""]
-        texts = list(map(self._cut, fields, text_types, prefixes))
+        texts = list(map(self._tokenize, fields, text_types, prefixes))
         for text in texts[:-1]:
             text.values[:, _COUNT] = 0
-        owners, starts, sizes = _windows([text.lengths for text in texts], room, truncate)
+        owners, starts, sizes = _plan_windows([text.lengths for text in texts], room, truncate)
         parts = []
-        for number, (ids, types) in enumerate(zip(marks, mark_types, strict=True)):
+        for number, (ids, types) in enumerate(zip(specials, special_types, strict=True)):
             framing = np.column_stack([ids, types, np.zeros((len(ids), 2), dtype=np.int32)])
             parts.append(Ragged.from_lengths(framing, [len(ids)])[np.zeros_like(owners)])
             if number < len(texts):
                 stops = starts[number] + sizes[number]
                 parts.append(texts[number].slices(owners, starts[number], stops))
-        windows = _side_by_side(parts)
+        windows = _join_rows(parts)
         by_example = Ragged.from_lengths(windows.lengths, np.bincount(owners))
         pieces = Ragged(windows.values, windows.offsets[by_example.offsets])
         slots = fields[-1].ids.lengths
@@ -126,12 +126,12 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         elif self.output in ONE_VECTOR:
             pooling = self.sentence.get("pooling", self.output)
             place = windows.lengths[windows.owners] - 1 if pooling == "lasttoken" else 0
-            counted = (windows.positions == place) | (pooling == "mean")
-            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = 0, counted
+            is_pooled = (windows.positions == place) | (pooling == "mean")
+            pieces.values[:, _FIRST], pieces.values[:, _COUNT] = 0, is_pooled
             slots = np.ones_like(slots)
-        else:  # the words of a text that has no piece at all take the window's first mark
-            bare = (texts[-1].lengths[owners] == 0) & (windows.lengths > 0)
-            pieces.values[windows.offsets[:-1][bare], _COUNT] = slots[owners[bare]]
+        else:  # the words of a text that has no piece at all take the first special token
+            has_no_piece = (texts[-1].lengths[owners] == 0) & (windows.lengths > 0)
+            pieces.values[windows.offsets[:-1][has_no_piece], _COUNT] = slots[owners[has_no_piece]]
         return {"pieces": pieces, "windows": by_example, "slots": slots}
 
     def sizes(self, columns: Columns) -> Array:
@@ -163,32 +163,32 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
             return self.sentence.get("document", "")
         return self.sentence.get("query", "") if self.prefix is None else self.prefix
 
-    def _cut(self, text: Tokens, kind: int, prefix: str) -> Ragged:
-        """For each example's pieces: the id, the type, and the words whose vectors it adds to."""
+    def _tokenize(self, text: Tokens, type_id: int, prefix: str) -> Ragged:
+        """Return each example's pieces as their id, type, first word and number of words."""
         pieces = self._cut_words(text) if self.word_by_word else self._cut_texts(text, prefix)
         ids, firsts, stops = pieces.values.T
         if self.output == "first_pieces":
             firsts = np.where(pieces.positions > 0, np.maximum(firsts, np.roll(stops, 1)), firsts)
-        values = np.stack([ids, np.full_like(ids, kind), firsts, stops - firsts], axis=1)
+        values = np.stack([ids, np.full_like(ids, type_id), firsts, stops - firsts], axis=1)
         return pieces.with_values(values.astype(np.int32))
 
     def _cut_words(self, text: Tokens) -> Ragged:
-        """For each example's pieces: the id, its word, and the word after that."""
-        words = self._pieces.of_words(text.words)[text.ids.values]
+        """Tokenise word by word. Each piece has its id, its word, and the word after that."""
+        words = self._tokenizer.of_words(text.words)[text.ids.values]
         places = text.ids.positions[words.owners]
         values = np.stack([words.values, places, places + 1], axis=1)
         return Ragged(values, words.offsets[text.ids.offsets])
 
     def _cut_texts(self, text: Tokens, prefix: str) -> Ragged:
-        """For each example's pieces: the id, its first word, and the word after its last.
+        """Tokenise whole texts. Each piece has its id, first word, and the word after its last.
 
         An example that is a window of its row has that part of the whole text's pieces.
         """
         assert text.source
         texts, words, index = text.source.resolve()
-        read = [own.lower() for own in texts] if self.sentence.get("lowercase") else texts
-        pieces = self._pieces.with_offsets([prefix + own for own in read] if prefix else read)
-        pieces.values[:, 1:] = (pieces.values[:, 1:] - len(prefix)).clip(min=0)  # it is no word's
+        cased = map(str.lower, texts) if self.sentence.get("lowercase") else texts
+        pieces = self._tokenizer.with_offsets([prefix + whole for whole in cased])
+        pieces.values[:, 1:] = (pieces.values[:, 1:] - len(prefix)).clip(min=0)  # skip the prefix
         firsts, stops = _align(pieces, words, np.array(list(map(len, texts)), dtype=np.int64))
         start = words.offsets[index] + text.source.starts
         stop = start + text.ids.lengths
@@ -199,17 +199,18 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         low = np.where(text.source.starts == 0, begin, low) - begin
         high = np.where(stop == words.offsets[index + 1], end, high) - begin
         aligned = pieces.with_values(np.stack([pieces.values[:, 0], firsts, stops], axis=1))
-        own = aligned.slices(index, low, high)
-        places = own.values[:, 1:] - start[own.owners, None]
-        own.values[:, 1:] = places.clip(0, text.ids.lengths[own.owners, None])
-        return own
+        sliced = aligned.slices(index, low, high)
+        places = sliced.values[:, 1:] - start[sliced.owners, None]
+        sliced.values[:, 1:] = places.clip(0, text.ids.lengths[sliced.owners, None])
+        return sliced
 
 
 @FEATURIZER_OF.register("Pretrained")
 def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
     output: Output = options["output"] or "tokens"
     flags = {name: options[name] for name in ("truncate", "apart")}
-    for name in (name for name, on in flags.items() if on and output not in ONE_VECTOR):
+    if any(flags.values()) and output not in ONE_VECTOR:
+        name = "truncate" if flags["truncate"] else "apart"
         raise UserError(f"`{name}` needs one vector for a text. Remove it, or set `output: mean`.")
     if flags["apart"] and inputs != 2:
         raise UserError("`apart` is for a pair of texts. Remove it, or name two under `input`.")
@@ -220,7 +221,7 @@ def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
 def _with_sentence_settings(description: Description, model: str | Path) -> Description:
     """Return the description with its `sentence` settings.
 
-    Their limit on pieces counts before the tokenizer's, as far as the model has positions.
+    Their limit on pieces overrides the tokenizer's, as far as the model has positions.
     """
     settings = sentence_settings(model, description.get("commit"))
     limit = settings["limit"] or 0
@@ -230,7 +231,7 @@ def _with_sentence_settings(description: Description, model: str | Path) -> Desc
 
 
 def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]:
-    """Each piece's first word and the word after its last, numbered through all the texts.
+    """Return each piece's first word and the word after its last, numbered across all texts.
 
     A piece has the words that its characters overlap. A word that the tokenizer drops, such as a
     zero-width space, goes to the piece before it, or at the start of a text to the first.
@@ -247,22 +248,22 @@ def _align(pieces: Ragged, words: Ragged, lengths: Array) -> tuple[Array, Array]
     return firsts, np.maximum.accumulate(np.maximum(stops, following))
 
 
-def _side_by_side(parts: list[Ragged]) -> Ragged:
+def _join_rows(parts: list[Ragged]) -> Ragged:
     """Join the parts row by row."""
     order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
     values = np.concatenate([part.values for part in parts])[order]
     return Ragged.from_lengths(values, np.sum([part.lengths for part in parts], axis=0))
 
 
-def _windows(
+def _plan_windows(
     lengths: list[Array], room: int, truncate: bool
 ) -> tuple[Array, list[Array], list[Array]]:
-    """Each window's example, and for each text where it starts and how many pieces it has.
+    """Return each window's example, and for each text its start and its number of pieces.
 
     The first of a pair may take half of the room, and whatever the second leaves.
     """
     sizes = [np.minimum(lengths[0], room)]
-    if lengths[1:]:
+    if len(lengths) > 1:
         sizes = [np.minimum(lengths[0], np.maximum(room // 2, room - lengths[1]))]
         sizes.append(np.minimum(lengths[1], room - sizes[0]))
     owners, starts = sliding_windows(sizes if truncate else lengths, sizes)

@@ -13,7 +13,7 @@ from learningmachine.data.featurizers.ngrams import (
     UNITS,
     NGramIds,
     squared_lengths,
-    weighted,
+    tfidf_weights,
     with_data,
     with_unit_rows,
 )
@@ -22,10 +22,10 @@ from learningmachine.data.text.ngrams import (
     Matrix,
     character_ngrams,
     count_matrix,
+    document_frequencies,
     is_hashed,
     keys_of,
     sparse,
-    texts_with,
     word_counts,
     word_ngrams,
 )
@@ -36,7 +36,7 @@ from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 @FEATURIZERS.register("tfidf")
 @dataclass(eq=False)
 class WordTfIdf(NGramIds):
-    """A batch holds each example's `ids` and `weights`, between two of the `offsets`.
+    """Encodes a text as TF-IDF `ids` and `weights`, between two of a batch's `offsets`.
 
     A word that has an id stands for its character n-grams too, by `expansion`. Only a word that
     has none is spelt out in them, so an example has about two ids a token.
@@ -59,7 +59,7 @@ class WordTfIdf(NGramIds):
         return state
 
     def expansion(self) -> Matrix:
-        """Return `[ids, ids]`: each id's own feature, and for a word those of its characters.
+        """Return the `[ids, ids]` matrix that maps an id to itself and a word to its characters.
 
         Only a featurizer that was fitted has this, and no stored one.
         """
@@ -67,53 +67,53 @@ class WordTfIdf(NGramIds):
             return sparse().eye_array(self.size, dtype=np.float32, format="csr")
         assert self.vectors_found is not None
         words = json.loads(self.vectors_found.tobytes())
-        one = self._spelt(words, self._known[0].find(keys_of(words)), sum(map(len, self._known)))
-        return sparse().block_diag([one] * self.texts, "csr") + sparse().eye_array(
-            self.size, dtype=np.float32
-        )
+        word_ids = self._indexes[0].find(keys_of(words))
+        block = self._character_features(words, word_ids, sum(map(len, self._indexes)))
+        identity = sparse().eye_array(self.size, dtype=np.float32)
+        return sparse().block_diag([block] * self.texts, "csr") + identity
 
-    def _fewest_texts(self, unit: str, is_word: Array, least: int) -> Array | int:
-        """`min_count` is only for runs of words."""
+    def _fewest_texts(self, unit: str, is_word: Array, input_min: int) -> Array | int:
+        """Return how many texts must have each n-gram. `min_count` is only for runs of words."""
         if unit == "characters":
             return 1
-        return np.where(is_word, least, max(least, self.min_count))
+        return np.where(is_word, input_min, max(input_min, self.min_count))
 
-    def _texts_with(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
-        """A text counts once for each of its words that has the characters."""
+    def _count_texts(self, counts: Matrix, tokens: Tokens, unit: str) -> Array:
+        """Count each n-gram's texts. For characters, a text counts once for each word with them."""
         if unit == "words":
-            return texts_with(counts)
-        return texts_with(word_counts(tokens)) @ counts.sign().astype(np.int64)
+            return document_frequencies(counts)
+        return document_frequencies(word_counts(tokens)) @ counts.sign().astype(np.int64)
 
     def _idf(self, texts: Array) -> Array:
         return super()._idf(np.minimum(texts, self.state["texts"]))
 
     def _bag(self, tokens: Tokens) -> Matrix:
-        known, width = self._known[0], sum(map(len, self._known))
-        found = word_ngrams(tokens, self.groups[0][1])
-        counts = found.counted(known.find(found.keys), width)
+        known, width = self._indexes[0], sum(map(len, self._indexes))
+        ngrams = word_ngrams(tokens, self.groups[0][1])
+        counts = ngrams.counted(known.find(ngrams.keys), width)
         bag = with_data(counts, (1 + np.log(counts.data)) * self._idfs[0][counts.indices])
 
         unknown = np.flatnonzero(known.find(keys_of(tokens.words)) < 0)
         numbers = np.full(len(tokens.words), -1)
         numbers[unknown] = np.arange(len(unknown))
-        places = np.flatnonzero((numbers := numbers[tokens.ids.values]) >= 0)
-        counts = count_matrix(
-            tokens.ids.owners[places], numbers[places], (len(tokens), len(unknown))
-        )
-        rest = with_data(counts, (1 + np.log(counts.data)) * self._idf(np.ones(1)))
+        columns = numbers[tokens.ids.values]
+        places = np.flatnonzero(columns >= 0)
+        shape = (len(tokens), len(unknown))
+        counts = count_matrix(tokens.ids.owners[places], columns[places], shape)
+        unknown_bag = with_data(counts, (1 + np.log(counts.data)) * self._idf(np.ones(1)))
         words = [tokens.words[word] for word in unknown.tolist()]
-        spelt = rest @ self._spelt(words, np.arange(len(words)), len(words))
+        spelt = unknown_bag @ self._character_features(words, np.arange(len(words)), len(words))
         spelt.sort_indices()
-        return with_unit_rows(bag + spelt, squared_lengths(bag) + squared_lengths(rest))
+        return with_unit_rows(bag + spelt, squared_lengths(bag) + squared_lengths(unknown_bag))
 
-    def _spelt(self, words: list[str], rows: Array, height: int) -> Matrix:
-        """`[height, ids]`, with the character n-grams of each word in its item of `rows`."""
-        known, first = self._known[1], len(self._known[0])
-        found = character_ngrams(words, self.groups[1][1])
-        places = known.find(found.keys)
-        met = np.flatnonzero(places >= 0)
-        counts = count_matrix(rows[found.owners[met]], places[met], (height, len(known)))
-        spelt = weighted(counts, self._idfs[1])
+    def _character_features(self, words: list[str], rows: Array, height: int) -> Matrix:
+        """Return `[height, ids]`, with each word's character n-grams in its item of `rows`."""
+        known, first = self._indexes[1], len(self._indexes[0])
+        ngrams = character_ngrams(words, self.groups[1][1])
+        places = known.find(ngrams.keys)
+        hits = np.flatnonzero(places >= 0)
+        counts = count_matrix(rows[ngrams.owners[hits]], places[hits], (height, len(known)))
+        spelt = tfidf_weights(counts, self._idfs[1])
         parts = (spelt.data, spelt.indices + first, spelt.indptr)
         return sparse().csr_array(parts, shape=(height, first + len(known)))
 

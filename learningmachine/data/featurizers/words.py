@@ -1,4 +1,4 @@
-"""An id for each token, or for each of its byte-pair pieces."""
+"""The featurizers that give an id to each token, or to each of its byte-pair pieces."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Prunable
 from learningmachine.data.formats.vectors import (
-    pieces_of,
+    byte_pair_pieces,
     read_merges,
     read_vectors,
     width_of_vectors,
@@ -23,7 +23,7 @@ from learningmachine.data.text.ngrams import is_hashed
 from learningmachine.data.text.rare_words import PROTECTED, WordCounter, is_protected, text_marks
 from learningmachine.data.text.tokenizers import normalize
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest, limits_of
+from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest, vocabulary_limits
 from learningmachine.errors import UserError, counted
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
 
@@ -36,7 +36,7 @@ _LONGEST_WORD = 100  # merging takes the square of a word's length
 
 
 def shape_of(word: str) -> str:
-    """`Xxx` for London, `dd.dd` for 1996.08: kinds of character, two of a run at most."""
+    """Return a word's shape, such as `Xxx` for London and `dd.dd` for 1996.08."""
     kinds = (
         "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word
     )
@@ -55,7 +55,7 @@ _FORMS: dict[str, Callable[[str], str]] = {
 @FEATURIZERS.register("words")
 @dataclass(eq=False)
 class Words(Prunable):
-    """A batch holds its distinct word `ids`, each token's `index` into them, and a `mask`.
+    """Encodes tokens as a batch's distinct word `ids`, an `index` into them, and a `mask`.
 
     The reserved ids always come first, so that each is its own index. The words that the file of
     `vectors` has come last.
@@ -99,24 +99,25 @@ class Words(Prunable):
         # An earlier model's `extra_words` came from the file, and from no row.
         names |= {word: word for word in self._inherited if not self._seen.counts[word]}
         counts = self._seen.stored_counts(names)
-        kept = commonest(counts, *limits_of(inputs))
-        found = {names[word]: blank for word, blank in self._inherited.items()}
-        if self.vectors and found and not self.vectors.exists():
+        kept = commonest(counts, *vocabulary_limits(inputs))
+        pretrained = {names[word]: blank for word, blank in self._inherited.items()}
+        if self.vectors and pretrained and not self.vectors.exists():
             log.info("There is no %s, so new words are learnt from the data.", self.vectors)
         elif self.vectors:
             spellings = {name: word for word, name in names.items() if not is_hashed(word)}
             words = [spellings[name] for name in kept if name in spellings]
-            extra, vectors = self._look_up(self.vectors, words)
+            extra, vectors = self._look_up_vectors(self.vectors, words)
             # An extra word keeps its spelling. If it is rare, its count is 0, as if no row had it.
             hashes_of_extra = {names[word] for word in extra if word in names}
             kept = [name for name in kept if name not in hashes_of_extra]
-            found |= extra | {names[w]: vector for w, vector in vectors.items() if w not in extra}
-        kept = [name for name in kept if name not in found] + list(found)
+            pretrained |= extra
+            pretrained |= {names[w]: vector for w, vector in vectors.items() if w not in extra}
+        kept = [name for name in kept if name not in pretrained] + list(pretrained)
         state: dict[str, Any] = {"words": kept, "counts": [counts[name] for name in kept]}
         state |= PROTECTED
-        if found:
-            self.vectors_found = np.stack(list(found.values()))
-            state |= {"found": len(found), "width": self.vectors_found.shape[1]}
+        if pretrained:
+            self.vectors_found = np.stack(list(pretrained.values()))
+            state |= {"found": len(pretrained), "width": self.vectors_found.shape[1]}
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -141,14 +142,15 @@ class Words(Prunable):
         return np.arange(-RESERVED, len(self.state["words"])).clip(min=-1)
 
     def state_with(self, kept: Array) -> dict[str, Any]:
-        found = self.state.get("found", 0)
-        state = {key: list(compress(self.state[key], kept)) for key in ("words", "counts")}
-        return self.state | state | ({"found": int(kept[-found:].sum())} if found else {})
+        state: Any = {key: list(compress(self.state[key], kept)) for key in ("words", "counts")}
+        if vector_count := self.state.get("found"):
+            state["found"] = int(kept[-vector_count:].sum())
+        return self.state | state
 
     def _forms(self, tokens: Tokens) -> list[str]:
         return list(map(_FORMS[self.form], tokens.words))
 
-    def _look_up(self, path: Path, words: list[str]) -> tuple[Arrays, Arrays]:
+    def _look_up_vectors(self, path: Path, words: list[str]) -> tuple[Arrays, Arrays]:
         """Return the vectors of the file's first `extra_words`, and of the `words` that it has.
 
         A word that the file lacks takes the vector of a spelling in another case.
@@ -161,30 +163,29 @@ class Words(Prunable):
             return len(entries) < self.extra_words or normalize(word, lowercase=True) in lowered
 
         for spelling, vector in read_vectors(path, wanted, self.binary):
-            entries.setdefault(word := normalize(spelling, lowercase=False), vector)
+            word = normalize(spelling, lowercase=False)
+            entries.setdefault(word, vector)
             caseless.setdefault(word.lower(), vector)
-        found = {w: entries.get(w, caseless[w.lower()]) for w in words if w.lower() in caseless}
-        if not found:
+        matched = {w: entries.get(w, caseless[w.lower()]) for w in words if w.lower() in caseless}
+        if not matched:
             raise UserError(
                 f"{path}: none of its words occurs in the training data. Check the file."
             )
         log.info(
             "%s has vectors for %s of %s (%.1f%%), which make up %.1f%% of the tokens.",
-            *(
-                path.name,
-                f"{len(found):,}",
-                counted(len(words), "word"),
-                100 * len(found) / len(words),
-            ),
-            100 * sum(self._seen.counts[word] for word in found) / self._seen.counts.total(),
+            path.name,
+            f"{len(matched):,}",
+            counted(len(words), "word"),
+            100 * len(matched) / len(words),
+            100 * sum(self._seen.counts[word] for word in matched) / self._seen.counts.total(),
         )
-        return dict(islice(entries.items(), self.extra_words)), found
+        return dict(islice(entries.items(), self.extra_words)), matched
 
 
 @FEATURIZERS.register("byte_pairs")
 @dataclass(eq=False)
 class BytePairs(Words):
-    """As `Words`, over pieces. The state holds the merges, so a stored model needs no file."""
+    """Encodes byte-pair pieces as `Words` does words. The merges are stored in its state."""
 
     merges: Path = Path()
     max_pieces: int | None = None
@@ -195,28 +196,29 @@ class BytePairs(Words):
 
     def inherit(self, state: dict[str, Any]) -> None:
         super().inherit(state)
-        self._rank(state["merges"])
+        self._set_merges(state["merges"])
 
     def observe(self, *fields: Tokens) -> None:
         if not self._ranks:
-            self._rank(read_merges(self.merges))
-        super().observe(self._cut(fields[0]))
+            self._set_merges(read_merges(self.merges))
+        super().observe(self._split_into_pieces(fields[0]))
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         return super().fit(inputs) | {"merges": list(self._ranks)}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._rank(state.get("merges", []))
+        self._set_merges(state.get("merges", []))
 
     def encode(self, *fields: Tokens) -> Columns:
-        return super().encode(self._cut(fields[0]))
+        return super().encode(self._split_into_pieces(fields[0]))
 
-    def _rank(self, merges: list[str]) -> None:
+    def _set_merges(self, merges: list[str]) -> None:
         self._ranks = {pair: rank for rank, pair in enumerate(dict.fromkeys(merges))}
 
-    def _cut(self, text: Tokens) -> Tokens:
-        words = Tokens.from_lists([pieces_of(w[:_LONGEST_WORD], self._ranks) for w in text.words])
+    def _split_into_pieces(self, text: Tokens) -> Tokens:
+        by_word = [byte_pair_pieces(word[:_LONGEST_WORD], self._ranks) for word in text.words]
+        words = Tokens.from_lists(by_word)
         by_token = words.ids[text.ids.values]
         pieces = Ragged(by_token.values, by_token.offsets[text.ids.offsets])
         if self.max_pieces:
