@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from learningmachine.data.featurizers.subwords import ONE_VECTOR, Output, Subwords
 from learningmachine.data.text.subword_tokenizer import (
-    OWN_CODE_ONLY,
+    NO_REMOTE_CODE,
     Description,
+    fetch_config,
     fetching,
-    plain_settings,
-    settings_of,
+    sanitize_config,
 )
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.layers.adapters import add_adapters, drop_adapters
@@ -31,12 +31,11 @@ _ATTENTION_DROPOUTS = {"attention_probs_dropout_prob", "attention_dropout", "att
 
 
 def build(description: Description, kind: str) -> Any:
-    """The model, with any weights. `kind` names one of transformers' Auto classes."""
+    """Build the model with random weights. `kind` names one of transformers' Auto classes."""
     with fetching(description["name"]) as transformers:
-        config = transformers.AutoConfig.for_model(**plain_settings(description["config"]))
-        model = getattr(transformers, kind).from_config(
-            config, dtype=torch.float32, **OWN_CODE_ONLY
-        )
+        config = transformers.AutoConfig.for_model(**sanitize_config(description["config"]))
+        auto_class = getattr(transformers, kind)
+        model = auto_class.from_config(config, dtype=torch.float32, **NO_REMOTE_CODE)
     for module in list(model.modules()):
         for name, child in module.named_children():
             if type(child) is nn.Dropout:
@@ -51,14 +50,15 @@ def load_weights(
 ) -> None:
     """Give `part` the published weights. `find` picks the same part out of a whole model."""
     with fetching(model) as transformers:
+        settings = fetch_config(model, transformers, commit)
         whole, report = getattr(transformers, kind).from_pretrained(
             model,
             revision=commit,
-            config=transformers.AutoConfig.for_model(**settings_of(model, transformers, commit)),
+            config=transformers.AutoConfig.for_model(**settings),
             dtype=torch.float32,
             use_safetensors=True,
             output_loading_info=True,
-            **OWN_CODE_ONLY,
+            **NO_REMOTE_CODE,
         )
     named = dict(whole.named_parameters(remove_duplicate=False))
     published = find(whole)
@@ -81,18 +81,18 @@ class Pretrained(Layer):
             from its first (`first_pieces`); for each of all the `pieces`; or one vector, from
             their `mean` or the `first`, or as the model's `sentence`-transformers files say: by
             their pooling, prefixes, length and normalising. With null, what the targets need.
-        prefix: Text to put before the first input, in place of any of the model's own.
-        freeze: Keep its weights as they are: all, or the embeddings and so many blocks.
+        prefix: Text to put before the first input, in place of the model's default prefix.
+        freeze: Keep its weights as they are: all, or the embeddings and this many blocks.
         lora: Train only adapters of this rank (LoRA), which are merged into the saved weights.
         gradient_checkpointing: Keep only each block's input, and compute the rest again for the
             backward pass. That saves most of a batch's memory, and changes no result.
         window: The most pieces that it reads at once, if the model can. A longer text is read in
             overlapping windows. With null, 512, or for `sentence` the model's own length.
-        truncate: Where it gives one vector: read only the first window.
+        truncate: Read only the first window. It needs an `output` of one vector.
         normalize: Scale each vector to length 1.
         apart: Read each text of a pair on its own, as a bi-encoder. It gives the difference, the
             product and the cosine of their vectors.
-        attention_dropout: In place of the model's own. On a CPU, 0 saves much time.
+        attention_dropout: Overrides the model's attention dropout. On a CPU, 0 saves much time.
     """
 
     heavy = True
@@ -120,7 +120,7 @@ class Pretrained(Layer):
             raise UserError("`lora` freezes the model's own weights already. Remove `freeze`.")
         subwords: Subwords = text.featurizer
         settings = dict(subwords.state["config"])
-        settings |= dict.fromkeys(settings.keys() & {"use_cache"}, False)  # it writes nothing
+        settings |= dict.fromkeys(settings.keys() & {"use_cache"}, False)  # it never generates
         if attention_dropout is not None:
             settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
         transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
@@ -130,28 +130,28 @@ class Pretrained(Layer):
         self._normalize, self._apart = normalize or subwords.sentence.get("normalize"), apart
         self._features, self._normalize_again = subwords.sentence.get("features"), normalize
         self.transformer, self._model, self.constant = transformer, model, freeze is True
-        self._kernel = transformer.config._attn_implementation
+        self._attention_kernel = transformer.config._attn_implementation
         transformer.get_input_embeddings().only_looked_up = True
-        self._commit, self._rank = subwords.state.get("commit"), lora
-        self._checkpoints = gradient_checkpointing and not self.constant
-        if self._checkpoints and not transformer.supports_gradient_checkpointing:
+        self._commit, self._lora_rank = subwords.state.get("commit"), lora
+        self._uses_checkpointing = gradient_checkpointing and not self.constant
+        if self._uses_checkpointing and not transformer.supports_gradient_checkpointing:
             raise UserError("this kind of model has no `gradient_checkpointing`. Remove that key.")
         if self.constant or lora:
             transformer.requires_grad_(False)
         elif freeze is not False:
-            for parameter in self._below(freeze):
+            for parameter in self._lower_parameters(freeze):
                 parameter.requires_grad_(False)
-        self._dropping = transformer.register_load_state_dict_pre_hook(drop_adapters)
+        self._drop_adapters_hook = transformer.register_load_state_dict_pre_hook(drop_adapters)
         self.train()
 
     def initialize(self) -> None:
         load_weights(self.transformer, self._model, "AutoModel", _encoder_of, self._commit)
 
     def prepare_to_train(self) -> None:
-        if self._rank:
-            self._dropping.remove()
-            add_adapters(self.transformer, self._rank)
-        if self._checkpoints:
+        if self._lora_rank:
+            self._drop_adapters_hook.remove()
+            add_adapters(self.transformer, self._lora_rank)
+        if self._uses_checkpointing:
             self.transformer.gradient_checkpointing_enable({"use_reentrant": False})
 
     def train(self, mode: bool = True) -> Self:
@@ -168,12 +168,10 @@ class Pretrained(Layer):
         mask: Tensor,
     ) -> Value:
         # On a CPU, the fused kernel's backward pass is several times slower than plain products.
-        plain = self.training and ids.is_cpu
-        self.transformer.config._attn_implementation = "eager" if plain else self._kernel
-        typed = getattr(self.transformer.config, "type_vocab_size", 0) > 1
-        states = self.transformer(
-            input_ids=ids, attention_mask=attended, **({"token_type_ids": types} if typed else {})
-        )[0]
+        config, use_eager = self.transformer.config, self.training and ids.is_cpu
+        config._attn_implementation = "eager" if use_eager else self._attention_kernel
+        type_ids = {"token_type_ids": types} if getattr(config, "type_vocab_size", 0) > 1 else {}
+        states = self.transformer(input_ids=ids, attention_mask=attended, **type_ids)[0]
         parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
         sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, parts.shape[1])
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
@@ -183,13 +181,13 @@ class Pretrained(Layer):
             sums = sums[:, : self._features]
             sums = functional.normalize(sums, dim=1) if self._normalize_again else sums
         if self._apart:
-            one, other = sums.view(*mask.shape, -1).unbind(1)
-            cosine = functional.cosine_similarity(one, other)[:, None]
-            return Value(torch.cat([(one - other).abs(), one * other, cosine], 1))
+            first, second = sums.view(*mask.shape, -1).unbind(1)
+            cosine = functional.cosine_similarity(first, second)[:, None]
+            return Value(torch.cat([(first - second).abs(), first * second, cosine], 1))
         return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
 
-    def _below(self, blocks: int) -> list[nn.Parameter]:
-        """The embeddings' parameters, and those of the first blocks."""
+    def _lower_parameters(self, blocks: int) -> list[nn.Parameter]:
+        """Return the parameters of the embeddings and of the first `blocks` blocks."""
         count = self.transformer.config.num_hidden_layers
         stacks = (m for m in self.transformer.modules() if isinstance(m, nn.ModuleList))
         stack: Any = next((modules for modules in stacks if len(modules) == count), [])
@@ -203,6 +201,7 @@ class Pretrained(Layer):
 
 
 def _encoder_of(model: Any) -> Any:
+    """Return a model's encoder, without any decoder or pooler."""
     if model.config.is_encoder_decoder:
         return model.get_encoder()
     if hasattr(model, "pooler"):

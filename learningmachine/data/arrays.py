@@ -14,7 +14,7 @@ Arrays = dict[str, Array]
 
 @dataclass(frozen=True)
 class Ragged:
-    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. Indexing by an array picks rows."""
+    """Rows of unequal length. Row `i` is `values[offsets[i]:offsets[i + 1]]`."""
 
     values: Array
     offsets: Array
@@ -63,15 +63,15 @@ class Ragged:
         return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
 
     def with_values(self, values: Array) -> "Ragged":
-        """The same rows, over other values."""
+        """Return rows of the same lengths, filled with other values."""
         return Ragged(values, self.offsets)
 
     def slices(self, rows: Array, starts: Array, stops: Array) -> "Ragged":
-        """`row[start:stop]` for each of `rows`."""
+        """Return `row[start:stop]` for each of `rows`."""
         return self._gather(self.offsets[rows] + starts, stops - starts)
 
     def padded(self, fill: float = 0) -> Array:
-        """A `[rows, time, ...]` array. Time is at least 1, so that no layer meets an empty axis."""
+        """Return a `[rows, time, ...]` array. Time is at least 1, so that no axis is empty."""
         lengths = self.lengths
         time = int(lengths.max(initial=1))
         padded = np.full((len(self), time, *self.values.shape[1:]), fill, dtype=self.values.dtype)
@@ -79,7 +79,7 @@ class Ragged:
         return padded
 
     def mask(self) -> Array:
-        """True where `padded` holds a real value."""
+        """Return a `[rows, time]` array that is true where `padded` holds a real value."""
         lengths = self.lengths
         return np.arange(lengths.max(initial=1)) < lengths[:, None]
 
@@ -89,7 +89,7 @@ class Ragged:
         return Ragged(self.values[index], offsets)
 
 
-# Something with one item per row or example.
+# An array, a `Ragged` or anything else that has one item per row or example.
 Column = Any
 Columns = dict[str, Column]
 Key = TypeVar("Key")
@@ -111,15 +111,15 @@ def _stack(columns: list[Column]) -> Column:
 
 @dataclass(frozen=True)
 class Moments:
-    """Keeps sums about the mean, since raw sums of squares cancel when the values are large."""
+    """The count, means and centred cross products of some variables, which add up over chunks."""
 
     count: int
     means: Array
-    products: Array
+    products: Array  # centred, since raw sums of squares cancel when the values are large
 
     @staticmethod
     def of(*variables: Array) -> "Moments":
-        """The moments of paired variables."""
+        """Return the moments of paired variables."""
         values = np.stack(variables).astype(np.float64)
         means = values.sum(axis=1) / max(values.shape[1], 1)
         centred = values - means[:, None]
@@ -132,22 +132,22 @@ class Moments:
         return Moments(count, self.means + shift * share, self.products + other.products + between)
 
     def scaling(self) -> dict[str, float]:
-        """The first variable's mean and spread. A constant has a spread of 1."""
+        """Return the first variable's mean and standard deviation, which is 1 for a constant."""
         spread = float(np.sqrt(self.products[0, 0] / max(self.count, 1)))
         return {"mean": float(self.means[0]), "spread": spread or 1.0}
 
 
 def blocks_of(sizes: Array, size: int) -> list[Array]:
-    """The numbers of consecutive items whose sizes add up to about so much."""
+    """Group the indices of consecutive items into blocks whose sizes add up to about `size`."""
     edges = np.flatnonzero(np.diff(np.cumsum(sizes) // size)) + 1
     return list(filter(len, np.split(np.arange(len(sizes)), edges)))
 
 
 def weighted_sum(arrays: Iterable[Array], weights: Sequence[float]) -> Array:
-    """Of arrays of one shape."""
+    """Return the weighted sum of arrays of one shape."""
     return np.sum([array * weight for array, weight in zip(arrays, weights, strict=True)], axis=0)
 
 
 def unit(vectors: Array) -> Array:
-    """Each row at length 1."""
+    """Scale each row to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

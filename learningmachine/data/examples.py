@@ -23,7 +23,7 @@ Name = tuple[str, ...]
 
 
 class Part(NamedTuple):
-    """Whose arrays these are: the `inputs` of a layer, or the `labels` of a target."""
+    """The owner of some arrays: the `inputs` of a layer, or the `labels` of a target."""
 
     role: str
     name: str
@@ -38,8 +38,8 @@ class Batch:
     labels: dict[str, Arrays]
 
     def weightless(self) -> "Batch":
-        """A batch of no examples that a network can still run: none counts in any loss."""
-        labels = {name: own | {"weight": own["weight"] * 0} for name, own in self.labels.items()}
+        """Return a batch that a network can still run, but that counts in no loss."""
+        labels = {name: gold | {"weight": gold["weight"] * 0} for name, gold in self.labels.items()}
         return Batch(0, self.inputs, labels)
 
 
@@ -70,12 +70,12 @@ class Examples:
 
 
 def padded(columns: Columns) -> Arrays:
-    """One batch's labels or context. Sequences are padded with -1."""
+    """Pad the sequences among a batch's labels or context with -1."""
     return {key: c.padded(-1) if isinstance(c, Ragged) else c for key, c in columns.items()}
 
 
 def training_order(sizes: Array, batch_size: int, seed: int, epoch: int) -> list[Array]:
-    """An epoch's batches. Sorting within large shuffled pools saves most of the padding."""
+    """Return an epoch's batches. Sorting within large shuffled pools saves most of the padding."""
     random = np.random.default_rng([seed, epoch])
     shuffled, pool_size = random.permutation(len(sizes)), batch_size * _BATCHES_PER_POOL
     batches = []
@@ -86,11 +86,11 @@ def training_order(sizes: Array, batch_size: int, seed: int, epoch: int) -> list
 
 
 def evaluation_order(sizes: Array, batch_size: int | None = None) -> Iterator[Array]:
-    """Batches of like length, longest first. By default each has a bounded number of tokens."""
+    """Yield batches of like length, longest first, by default with a bounded number of tokens."""
     order, start = np.argsort(-sizes, kind="stable"), 0
     while start < len(order):
-        fitting = _EVALUATION_TOKENS // max(sizes[order[start]], 1)
-        count = batch_size or int(np.clip(fitting, 1, _EVALUATION_EXAMPLES))
+        capacity = _EVALUATION_TOKENS // max(sizes[order[start]], 1)
+        count = batch_size or int(np.clip(capacity, 1, _EVALUATION_EXAMPLES))
         yield order[start : start + count]
         start += count
 
@@ -115,7 +115,7 @@ def write_columns(folder: Path, chunks: Iterable[dict[Name, Column]]) -> None:
 
 
 class MappedColumns:
-    """The columns that `write_columns` wrote."""
+    """The columns that `write_columns` wrote, memory-mapped."""
 
     def __init__(self, folder: Path) -> None:
         self._maps: list[mmap.mmap] = []
@@ -126,11 +126,11 @@ class MappedColumns:
             if entry["ragged"]:
                 column = Ragged(column, self._map(stem.with_suffix(".offsets"), "int64", ()))
             self.columns[tuple(entry["name"])] = column
-        self._large = sum(map(len, self._maps)) > _RESIDENT_BYTES
+        self._is_large = sum(map(len, self._maps)) > _RESIDENT_BYTES
 
     def release(self) -> None:
         """Hand the pages that were read back to the system's cache, or they would add up."""
-        if self._large and hasattr(mmap, "MADV_DONTNEED"):
+        if self._is_large and hasattr(mmap, "MADV_DONTNEED"):
             for mapped in self._maps:
                 mapped.madvise(mmap.MADV_DONTNEED)
 

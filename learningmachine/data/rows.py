@@ -34,14 +34,12 @@ class Rows:
                 fields[name], unreadable = table.numbers(cfg.column)
                 faults |= unreadable
             elif cfg.type == "category":
-                names = (
-                    normalize(as_name(cell), cfg.lowercase) for cell in table.cells(cfg.column)
-                )
-                fields[name] = np.array(list(names), dtype=object)
+                names = map(as_name, table.cells(cfg.column))
+                fields[name] = np.array([normalize(n, cfg.lowercase) for n in names], dtype=object)
             else:
-                fields[name] = Tokens.from_texts(_texts(table, cfg), cfg)
+                fields[name] = Tokens.from_texts(_cleaned_texts(table, cfg), cfg)
         rows = Rows(table, fields, inputs)
-        return rows, rows._misaligned() | faults
+        return rows, rows._alignment_faults() | faults
 
     def __len__(self) -> int:
         return len(self.table)
@@ -51,45 +49,46 @@ class Rows:
         return Rows(self.table.take(rows.tolist()), fields, self.inputs)
 
     def without(self, rows: Collection[int]) -> "Rows":
-        """All but some of the rows."""
+        """Return all the rows but those with these indices."""
         return self[np.setdiff1d(np.arange(len(self)), list(rows))] if rows else self
 
     def lengths(self, name: str) -> Array:
-        """The number of tokens in each row of a text input."""
+        """Return the number of tokens in each row of a text input."""
         tokens: Tokens = self.fields[name]
         return tokens.ids.lengths
 
     def texts(self, name: str) -> list[str]:
-        """An input's cells, as they were given unless it has them cleaned."""
-        return _texts(self.table, self.inputs[name])
+        """Return an input's cells as text, after any of its `clean` steps."""
+        return _cleaned_texts(self.table, self.inputs[name])
 
     def offsets(self, name: str) -> Iterator[list[tuple[int, int]]]:
-        """For each row, where the tokens of a text input start and stop in its text."""
+        """Yield for each row where the tokens of a text input start and stop in its text."""
         cfg = self.inputs[name]
-        unwanted = stop_words_of(cfg.stop_words)
+        stop_words = stop_words_of(cfg.stop_words)
 
         @functools.lru_cache(maxsize=1)  # questions about one passage tend to follow each other
         def find(text: str) -> list[tuple[int, int]]:
             offsets = token_offsets(text, cfg.tokenizer)
-            return [(start, stop) for start, stop in offsets if text[start:stop] not in unwanted]
+            return [(start, stop) for start, stop in offsets if text[start:stop] not in stop_words]
 
         return map(find, self.texts(name))
 
-    def _misaligned(self) -> dict[int, str]:
+    def _alignment_faults(self) -> dict[int, str]:
         faults = {}
         for name, cfg in self.inputs.items():
             if cfg.aligned_with:
-                own, wanted = self.lengths(name), self.lengths(cfg.aligned_with)
-                for row in np.flatnonzero(own != wanted).tolist():
+                lengths, expected = self.lengths(name), self.lengths(cfg.aligned_with)
+                for row in np.flatnonzero(lengths != expected).tolist():
                     faults[row] = (
-                        f"this row has {counted(wanted[row], 'token')}, but column"
-                        f" {quoted(cfg.column)} has {own[row]}. Give each token one."
+                        f"this row has {counted(expected[row], 'token')}, but column"
+                        f" {quoted(cfg.column)} has {lengths[row]}. Give each token one."
                     )
         return faults
 
 
-def _texts(table: Table, cfg: InputSection) -> list[str]:
-    return cleaned((table.tags if cfg.aligned_with else table.inputs)(cfg.column), cfg.clean)
+def _cleaned_texts(table: Table, cfg: InputSection) -> list[str]:
+    texts = table.tags(cfg.column) if cfg.aligned_with else table.inputs(cfg.column)
+    return cleaned(texts, cfg.clean)
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Windows:
 
     @staticmethod
     def over(rows: Rows) -> "Windows":
-        """Cover every token that is not cut off."""
+        """Return windows that cover each token of the rows, unless its input truncates it."""
         texts = [name for name, field in rows.fields.items() if isinstance(field, Tokens)]
         lengths, sizes = [], []
         for name in texts:
@@ -124,11 +123,11 @@ class Windows:
         return sum(lengths, np.zeros(len(self), dtype=np.int64))
 
     def cut(self, name: str, per_token: Ragged) -> Ragged:
-        """Each example's part of something that follows the tokens of an input."""
+        """Cut values that are aligned with an input's tokens into each example's window."""
         return per_token.slices(self.rows, self.starts[name], self.stops[name])
 
     def field(self, rows: Rows, name: str) -> Any:
-        """Each example's part of an input."""
+        """Return each example's part of an input."""
         field = rows.fields[name]
         if name in self.starts:
             return field.slices(self.rows, self.starts[name], self.stops[name])
@@ -144,10 +143,10 @@ class Windows:
 
 
 def sliding_windows(lengths: list[Array], sizes: list[Array]) -> tuple[Array, list[Array]]:
-    """Each window's row, and where it starts in each text. They overlap by at least a quarter."""
+    """Return each window's row and its start in each text. Windows overlap by a quarter or more."""
     slacks = [length - size for length, size in zip(lengths, sizes, strict=True)]
     strides = (np.maximum(1, size * 3 // 4) for size in sizes)
-    moves = np.max([-(-slack // by) for slack, by in zip(slacks, strides, strict=True)], axis=0)
+    moves = np.max([-(-slack // step) for slack, step in zip(slacks, strides, strict=True)], axis=0)
     windows = Ragged.from_lengths(np.empty(len(moves) + moves.sum()), moves + 1)
     owners, gaps = windows.owners, np.maximum(moves, 1)
     return owners, [slack[owners] * windows.positions // gaps[owners] for slack in slacks]

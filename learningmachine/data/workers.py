@@ -1,4 +1,4 @@
-"""Work on several cores."""
+"""Count the usable cores, and map a function over items in worker processes."""
 
 import logging
 import multiprocessing
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on. Only Linux can hold it to some of them."""
+    """Return how many cores this process may run on. Only Linux can restrict them."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -34,7 +34,7 @@ def usable_threads() -> int:
 def in_workers(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
-    """`map`, an item for each worker ahead of its reader.
+    """Yield `map(function, items)` in order, computed ahead by worker processes.
 
     Workers are forked, so each has its own copy of `items` and needs none of the vocabularies.
     Only Linux forks safely. Each has its own pipe, since a pool's shared one hangs for ever when
@@ -46,7 +46,7 @@ def in_workers(
             pipes: list[Connection] = []
             for number in range(workers):
                 share = map(function, islice(items, number, None, workers))
-                _start(share, pipes, stack)
+                _start_worker(share, pipes, stack)
             for item, pipe in zip(items, cycle(pipes)):
                 try:
                     result = pipe.recv()
@@ -58,7 +58,9 @@ def in_workers(
     yield from map(function, items)
 
 
-def _start(results: Iterator[Any], pipes: list[Connection], stack: ExitStack) -> None:
+def _start_worker(results: Iterator[Any], pipes: list[Connection], stack: ExitStack) -> None:
+    """Fork a worker that sends `results` through a new pipe, which is appended to `pipes`."""
+
     def work() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

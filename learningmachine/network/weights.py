@@ -1,4 +1,4 @@
-"""A network's weights: on their way to and from storage, and from one network to another."""
+"""Store and load a network's weights, and copy them from one network to another."""
 
 import logging
 from collections.abc import Hashable, Sequence
@@ -19,13 +19,13 @@ Names = Sequence[Hashable]
 
 
 def weights_of(network: Network) -> Arrays:
-    """The arrays to store. A tensor with several names is stored under the first."""
+    """Return the arrays to store. A tensor with several names is stored under the first."""
     tensors = network.state_dict(keep_vars=True)
     return to_arrays({name: tensors[name].contiguous() for name in _first_names(tensors).values()})
 
 
 def load_weights(network: Network, weights: Arrays) -> None:
-    """Take on stored arrays. Those that are no layer's are passed over."""
+    """Load stored arrays into a network, ignoring any that belong to no layer."""
     weights = {name: array for name, array in weights.items() if name.startswith("layers.")}
     firsts = _first_names(network.state_dict(keep_vars=True)).items()
     aliases = {name: weights[first] for name, first in firsts if first in weights}
@@ -38,55 +38,58 @@ def load_weights(network: Network, weights: Arrays) -> None:
 
 
 def _first_names(tensors: dict[str, Tensor]) -> dict[str, str]:
+    """Map each tensor's name to the first name of that tensor, which differs if it is tied."""
     firsts: dict[int, str] = {}
     return {name: firsts.setdefault(id(tensor), name) for name, tensor in tensors.items()}
 
 
 def transfer(source: Network, network: Network) -> list[str]:
-    """Copy and name each layer that has the same id. New words and labels keep fresh weights."""
-    theirs = dict(source.layers.named_children())
-    ours = [name for name, layer in network.layers.named_children() if layer.state_dict()]
-    shared = [name for name in ours if name in theirs]
+    """Copy the layers whose ids match, and return the ids. New words and labels start afresh."""
+    source_layers = dict(source.layers.named_children())
+    with_weights = [name for name, layer in network.layers.named_children() if layer.state_dict()]
+    shared = [name for name in with_weights if name in source_layers]
     if not shared:
         raise UserError(
-            f"no layer has the id of one in this model, which has {listed(theirs)}. Give the"
+            f"no layer has the id of one in this model, which has {listed(source_layers)}. Give the"
             " layers to copy their ids."
         )
     for name in shared:
-        if not _copy(source.layer(name), network.layer(name)):
+        if not _copy_layer(source.layer(name), network.layer(name)):
             raise UserError(
                 f"the layer {quoted(name)} has another kind or size in this model. Give it the same"
                 " options, or another id to start it afresh."
             )
     log.info("These layers start from the earlier model: %s.", listed(shared))
-    if fresh := [name for name in ours if name not in shared]:
+    if fresh := [name for name in with_weights if name not in shared]:
         log.info("The earlier model lacks these layers, which start afresh: %s.", listed(fresh))
     return shared
 
 
-def _copy(source: Component, layer: Component) -> bool:
-    given, own = source.state_dict(), layer.state_dict()
-    their_axes, our_axes = source.named_axes(), layer.named_axes()
-    if type(source) is not type(layer) or given.keys() != own.keys():
+def _copy_layer(source: Component, layer: Component) -> bool:
+    """Copy a layer's weights, and return whether its kind and shapes allowed that."""
+    source_state, state = source.state_dict(), layer.state_dict()
+    source_axes, target_axes = source.named_axes(), layer.named_axes()
+    if type(source) is not type(layer) or source_state.keys() != state.keys():
         return False
-    for key, tensor in own.items():
-        axes = list(zip(their_axes.get(key, []), our_axes.get(key, []), strict=True))
-        if given[key].shape[len(axes) :] != tensor.shape[len(axes) :]:
+    for key, tensor in state.items():
+        axes = list(zip(source_axes.get(key, []), target_axes.get(key, []), strict=True))
+        if source_state[key].shape[len(axes) :] != tensor.shape[len(axes) :]:
             return False
-        _copy_by_name(given[key].to(tensor.device), tensor, axes)
+        _copy_by_name(source_state[key].to(tensor.device), tensor, axes)
     return True
 
 
-def _copy_by_name(given: Tensor, tensor: Tensor, axes: list[tuple[Names, Names]]) -> None:
+def _copy_by_name(source: Tensor, tensor: Tensor, axes: list[tuple[Names, Names]]) -> None:
+    """Copy the entries whose word or label both tensors have, along each of the named `axes`."""
     sources, places = [], []
-    for theirs, ours in axes:
-        # A model of an earlier format spelt out the rare words, which are hashes in ours.
-        known = {name: place for place, name in enumerate(theirs)}
-        if any(name not in known for name in ours):
-            known = {name: place for place, name in enumerate(_with_hashes(theirs))} | known
-        places.append([place for place, name in enumerate(ours) if name in known])
-        sources.append([known[name] for name in ours if name in known])
-    tensor[np.ix_(*places)] = given[np.ix_(*sources)]
+    for source_names, names in axes:
+        # A model of an earlier format spelt out the rare words, which are now hashes.
+        known = {name: place for place, name in enumerate(source_names)}
+        if any(name not in known for name in names):
+            known = {name: place for place, name in enumerate(_with_hashes(source_names))} | known
+        places.append([place for place, name in enumerate(names) if name in known])
+        sources.append([known[name] for name in names if name in known])
+    tensor[np.ix_(*places)] = source[np.ix_(*sources)]
 
 
 def _with_hashes(names: Names) -> Names:

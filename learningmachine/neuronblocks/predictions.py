@@ -24,36 +24,34 @@ from learningmachine.problems.problem import PredictOptions
 
 log = logging.getLogger(__name__)
 
-_OF_A_LABEL = "confidence@"
+_LABEL_CONFIDENCE = "confidence@"
 _LINES_SAMPLED = 50
 
 
 def fields_of(project: Project, processor: Processor | None = None) -> list[str]:
-    """The columns to write. With a processor, labels are checked and spelt as it has them."""
+    """Return the fields to write. With a processor, labels are checked and spelt as it has them."""
     classifies = project.problem == "classification"
     known = ["prediction", "confidence"] if classifies else ["prediction"]
-    fields = list(
-        known if project.outputs.predict_fields is None else project.outputs.predict_fields
-    )
+    requested = project.outputs.predict_fields
+    fields = list(known if requested is None else requested)
     for number, name in enumerate(fields):
         try:
-            if not (classifies and name.startswith(_OF_A_LABEL)) and name not in known:
+            if not (classifies and name.startswith(_LABEL_CONFIDENCE)) and name not in known:
                 raise UserError(f"{quoted(name)} is no field here. {suggest(name, known)}")
             if processor and name not in known:
                 (problem,) = processor.problems.values()
                 assert isinstance(problem, Labelled)
-                label = problem.class_id(name.removeprefix(_OF_A_LABEL))
-                fields[number] = _OF_A_LABEL + problem.labels.names[label]
+                label = problem.class_id(name.removeprefix(_LABEL_CONFIDENCE))
+                fields[number] = _LABEL_CONFIDENCE + problem.labels.names[label]
         except UserError as error:
             raise project.fault(Outputs, "predict_fields", str(error)) from None
     return fields
 
 
 def layout_of(project: Project, path: Path, settings: DataSection) -> DataSection:
-    """A file to predict has the predict header's columns, unless it is as wide as the test file."""
-    widths = [
-        line.rstrip().count("\t") + 1 for line in islice(lines_of(path, settings), _LINES_SAMPLED)
-    ]
+    """Return the settings with the columns whose number fits the file: to predict, or to test."""
+    lines = islice(lines_of(path, settings), _LINES_SAMPLED)
+    widths = [line.rstrip().count("\t") + 1 for line in lines]
     layouts = (project.predict_columns, project.columns)
     return replace(settings, columns=max(layouts, key=lambda names: widths.count(len(names))))
 
@@ -61,9 +59,9 @@ def layout_of(project: Project, path: Path, settings: DataSection) -> DataSectio
 def write_predictions(
     project: Project, model: Model, path: Path, settings: DataSection, out: Path
 ) -> None:
-    """A malformed row keeps its place, with its fields empty."""
+    """Write each line of a file with its predicted fields, which are empty for a malformed row."""
     fields, faults = fields_of(project, model.processor), Mistakes()
-    answers, answered = _answers(model, path, settings, fields, faults), 0
+    answers, answered = _predict_rows(model, path, settings, fields, faults), 0
     with (
         as_private_as([path]),
         atomic(out) as draft,
@@ -99,36 +97,37 @@ def converse(project: Project, model: Model) -> None:
         row = {}
         for column in columns:
             print(f"{column} (or exit): ", end="", file=sys.stderr, flush=True)
-            if not (line := sys.stdin.readline()) or line.strip().lower() == "exit":
+            line = sys.stdin.readline()
+            if not line or line.strip().lower() == "exit":
                 return
             row[column] = line.strip()
         faults = Mistakes()
-        for _, cells in _answers(model, [row], DataSection(), fields, faults):
+        for _, cells in _predict_rows(model, [row], DataSection(), fields, faults):
             print(*cells, sep="\t", flush=True)
         if faults.count:
             log.warning("%s", faults.first)
 
 
-def _answers(
+def _predict_rows(
     model: Model, source: Source, settings: DataSection, fields: list[str], faults: Mistakes
 ) -> Iterator[tuple[int, list[str]]]:
-    """The line and the fields of each row that is well formed."""
-    has_probabilities = any(name.startswith(_OF_A_LABEL) for name in fields)
-    how = PredictOptions(probabilities=has_probabilities, pretokenized=True)
+    """Yield the line number and the predicted fields of each row that is well formed."""
+    has_probabilities = any(name.startswith(_LABEL_CONFIDENCE) for name in fields)
+    options = PredictOptions(probabilities=has_probabilities, pretokenized=True)
     for table in read_tables(source, settings, model.processor.wanted(labels=False)):
-        rows, bad = Rows.parse(table, model.processor.inputs)
-        faults.add(table.mistakes(bad))
-        rows = rows.without(bad)
-        columns = model.answer(rows, how)
+        rows, row_faults = Rows.parse(table, model.processor.inputs)
+        faults.add(table.mistakes(row_faults))
+        rows = rows.without(row_faults)
+        columns = model.answer(rows, options)
         for row, line in enumerate(rows.table.lines):
-            yield line, [_as_text(columns[name][row]) for name in fields]
+            yield line, [_format_field(columns[name][row]) for name in fields]
 
 
 def _cells_of(line: str, width: int) -> list[str]:
-    """A line without the spaces at its end, but with an empty last cell that has its column."""
+    """Split a line into cells, without trailing spaces, but with empty cells up to `width`."""
     cells = line.rstrip().split("\t")
     return cells + [""] * (min(width, line.count("\t") + 1) - len(cells))
 
 
-def _as_text(value: str | float) -> str:
+def _format_field(value: str | float) -> str:
     return str(np.float32(value)) if isinstance(value, float) else as_text(value)

@@ -231,7 +231,7 @@ def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypat
     if place == "hub":  # a mock, in which nothing reaches the network
         files = {"pytorch_model.bin": "mine/pytorch_model.bin"}
         loading = transformers.modeling_utils
-        monkeypatch.setattr(pretrained, "settings_of", lambda *_: settings)
+        monkeypatch.setattr(pretrained, "fetch_config", lambda *_: settings)
         monkeypatch.setattr(loading, "cached_file", lambda _, name, **__: files.get(name))
         monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
         monkeypatch.setattr(loading, "auto_conversion", lambda name, **_: asked.append(name))
