@@ -72,7 +72,7 @@ def test_ngrams_are_weighted_as_scikit_learn_does(unit, sizes, theirs, monkeypat
 
 
 def test_a_tally_forgets_only_the_rarest():
-    tally = Tally(most=2)
+    tally = Tally(limit=2)
     for number in range(20):
         tally.update({"common": 3, "less": 2, f"once {number}": 1})
     counts = dict(zip(tally.spellings, tally.counts, strict=True))
