@@ -10,31 +10,32 @@ from typing import NamedTuple
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.problems.bounds import risk_of_less
+from learningmachine.problems.bounds import p_value_above
 
-# Each start: its share of the risk, of the rows, and the errors that it must be able to bear.
+# Each start's risk, the least share of the answers that it covers, and the errors it tolerates.
 _STARTS = ((0.05, 0.5, 2), (0.025, 0.25, 0), (0.025, 0.1, 0))
 _MOST_ROWS = 10**7
 
 
 class Trials(NamedTuple):
-    """What the answers come to that have at least some confidence, from the highest on."""
+    """Statistics of the answers that each confidence threshold accepts, from the highest down."""
 
     confidences: Array
     answers: Array
     precisions: Array
     variances: Array
-    """Of the groups' own precisions."""
+    """The variance of the precision between groups."""
     groups: Array
-    """Their effective number."""
+    """The effective number of groups."""
 
     @staticmethod
     def of(confidences: Array, right: Array, groups: Array) -> "Trials":
-        """Count answers by their confidence, whether each is right, and the group of its row."""
+        """Build the statistics from each answer's confidence, correctness and group."""
         order = np.argsort(-confidences, kind="stable")
         ends = np.flatnonzero(np.diff(confidences[order], append=-1))
         wrong = (~right[order]).astype(float)
-        size, errors = (_so_far(values, groups[order]) for values in (np.ones(len(wrong)), wrong))
+        size = _group_cumsum(np.ones(len(wrong)), groups[order])
+        errors = _group_cumsum(wrong, groups[order])
         # Sums over the groups, which each answer raises by what it adds to its own group's term.
         squared_sizes = np.cumsum(2 * size - 1)[ends]
         squared_errors = np.cumsum(wrong * (2 * errors - 1))[ends]
@@ -43,41 +44,42 @@ class Trials(NamedTuple):
         rates = np.cumsum(wrong)[ends] / answers
         squares = squared_errors - 2 * rates * products + rates**2 * squared_sizes
         variances = squares.clip(min=0) / squared_sizes
-        return Trials(
-            confidences[order][ends], answers, 1 - rates, variances, answers**2.0 / squared_sizes
-        )
+        effective_groups = answers**2.0 / squared_sizes
+        return Trials(confidences[order][ends], answers, 1 - rates, variances, effective_groups)
 
     def threshold(self, precision: float) -> float | None:
-        """Return the lowest confidence that the answers back, if any."""
+        """Return the lowest confidence threshold that keeps a precision by the test, or None."""
         if not len(self.answers):
             return None
-        chances, passed = risk_of_less(precision, self.precisions, self.variances, self.groups), []
+        p_values = p_value_above(precision, self.precisions, self.variances, self.groups)
+        passed = []
         for risk, share, errors in _STARTS:
             best_case = (1 - errors / self.groups).clip(min=0)
-            chance = risk_of_less(precision, best_case, best_case * (1 - best_case), self.groups)
-            fits = np.flatnonzero((chance <= risk) & (self.answers >= share * self.answers[-1]))
-            start = fits[0] if len(fits) else len(chances) - 1
-            stop = start + np.append(chances[start:] <= risk, False).argmin()
+            best_p = p_value_above(precision, best_case, best_case * (1 - best_case), self.groups)
+            viable = np.flatnonzero((best_p <= risk) & (self.answers >= share * self.answers[-1]))
+            start = viable[0] if len(viable) else len(p_values) - 1
+            stop = start + np.append(p_values[start:] <= risk, False).argmin()
             if stop > start:
                 passed.append(stop - 1)
         return float(self.confidences[max(passed)]) if passed else None
 
     def best_precision(self) -> float | None:
-        """Return the highest precision that the answers back, in whole percent."""
+        """Return the highest precision, in steps of 0.01, for which there is a threshold."""
         precisions = (percent / 100 for percent in range(99, 0, -1))
         return next((wanted for wanted in precisions if self.threshold(wanted) is not None), None)
 
     def answers_needed(self, precision: float) -> int | None:
-        """Return how many answers like these would back a precision, or None if no number would."""
-        factor = 1.0
-        while len(self.answers) and (factor := factor * 1.1) * self.answers[-1] < _MOST_ROWS:
+        """Return how many answers like these would prove a precision, or None if none would."""
+        factor = 1.1
+        while len(self.answers) and factor * self.answers[-1] < _MOST_ROWS:
             if self._replace(groups=self.groups * factor).threshold(precision) is not None:
                 return int(np.ceil(self.answers[-1] * factor))
+            factor *= 1.1
         return None
 
 
-def _so_far(values: Array, groups: Array) -> Array:
-    """Return, for each item, the sum of its group's values up to and including its own."""
+def _group_cumsum(values: Array, groups: Array) -> Array:
+    """Return the running sum of the values within each group, in the items' original order."""
     order = np.argsort(groups, kind="stable")
     totals = np.cumsum(values[order])
     firsts = np.searchsorted(groups[order], groups[order])

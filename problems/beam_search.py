@@ -17,26 +17,26 @@ _STATE = "state."
 
 
 def as_start(state: dict[str, Part]) -> dict[str, Part]:
-    """Mark some of a head's outputs as where the search starts."""
+    """Prefix the keys of a head's outputs, to mark them as the search's initial state."""
     return {_STATE + key: part for key, part in state.items()}
 
 
 def start_in(outputs: dict[str, Part]) -> dict[str, Part]:
-    """The reverse of `as_start`. It is empty for a head that does not generate."""
+    """Return the search's initial state from a head's outputs. Empty if it does not generate."""
     return {k.removeprefix(_STATE): part for k, part in outputs.items() if k.startswith(_STATE)}
 
 
 def beam_search(
     state: Arrays, step: Step, limits: Array, beam_size: int, length_penalty: float
 ) -> tuple[Ragged, Array]:
-    """The best sequence of each example, and its log-probability.
+    """Return the best sequence of each example, and its log-probability.
 
     Every array of `state` has a row for each example. `step` takes them and each row's last
     `token`, and gives the `log_probabilities` of the next one beside the arrays that it changed.
     Sequences compete by their log-probability over their length to the `length_penalty`.
     """
     sequences: list[list[int]] = [[] for _ in limits]
-    best, ranks = np.full(len(limits), -np.inf), np.full(len(limits), -np.inf)
+    best_scores, best_merits = np.full(len(limits), -np.inf), np.full(len(limits), -np.inf)
     examples = np.arange(len(limits))  # those that are still searched
     scores = np.zeros((len(limits), 1))  # [examples, beams]
     tokens = np.full((len(limits), 1, 1), EDGE)  # [examples, beams, time]
@@ -46,20 +46,22 @@ def beam_search(
         totals = scores[..., None] + changed.pop("log_probabilities").reshape(count, beams, -1)
         totals[..., UNKNOWN] = -np.inf
         totals[limits[examples] < length, :, EDGE + 1 :] = -np.inf
-        size, totals = totals.shape[2], totals.reshape(count, -1)
+        vocabulary_size, totals = totals.shape[2], totals.reshape(count, -1)
         kept = min(beam_size, totals.shape[1])
         picks = np.argpartition(-totals, kept - 1, axis=1)[:, :kept]
-        scores, (parents, latest) = np.take_along_axis(totals, picks, 1), np.divmod(picks, size)
+        scores = np.take_along_axis(totals, picks, 1)
+        parents, latest = np.divmod(picks, vocabulary_size)
         tokens = np.concatenate([tokens[np.arange(count)[:, None], parents], latest[..., None]], 2)
 
         for row, beam in np.argwhere(latest == EDGE).tolist():
-            example, rank = examples[row], scores[row, beam] / length**length_penalty
-            if rank > ranks[example]:
-                ranks[example], best[example] = rank, scores[row, beam]
+            example, merit = examples[row], scores[row, beam] / length**length_penalty
+            if merit > best_merits[example]:
+                best_merits[example], best_scores[example] = merit, scores[row, beam]
                 sequences[example] = tokens[row, beam, 1:-1].tolist()
         scores[latest == EDGE] = -np.inf
         # A log-probability only falls, so this is the most that a beam can still reach.
-        alive = scores.max(axis=1) / (limits[examples] + 1) ** length_penalty > ranks[examples]
+        reachable = scores.max(axis=1) / (limits[examples] + 1) ** length_penalty
+        alive = reachable > best_merits[examples]
         rows = (parents + np.arange(count)[:, None] * beams)[alive].ravel()
         unmoved = alive.all() and kept == beams  # the beams of an example share what never changes
         state = {
@@ -67,4 +69,4 @@ def beam_search(
             for key, array in (state | changed).items()
         }
         examples, scores, tokens = examples[alive], scores[alive], tokens[alive]
-    return Ragged.from_lists(sequences), best
+    return Ragged.from_lists(sequences), best_scores

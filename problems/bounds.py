@@ -1,4 +1,4 @@
-"""How low the true value of a share, such as an accuracy, can be after some trials.
+"""Lower confidence bounds for a share, such as an accuracy, measured on groups of rows.
 
 A trial is a group of rows, and its result is the share of them that are right. The bound imagines
 one more group in which every row is wrong, and takes the beta distribution that has the mean and
@@ -19,23 +19,25 @@ def effective_groups(sizes: Array) -> float:
 
 
 def lower_bound(share: float, variance: float, groups: float, risk: float) -> float:
-    """Return the value that the true share is below with this `risk`.
+    """Return a lower confidence bound on the true share, which fails with probability `risk`.
 
-    `variance` is that of the groups' own shares.
+    `variance` is the variance of the share between groups.
     """
     from scipy.special import betaincinv  # slow to import
 
-    return float(betaincinv(*_beta(share, variance, groups), risk)) if share > 0 else 0.0
+    return float(betaincinv(*_beta_parameters(share, variance, groups), risk)) if share > 0 else 0.0
 
 
-def risk_of_less(least: float, share: Any, variance: Any, groups: Any) -> Array:
-    """Return the p-value of the claim that the true share is over `least`. It takes arrays."""
+def p_value_above(least: float, share: Any, variance: Any, groups: Any) -> Array:
+    """Return the p-value for the claim that the true share exceeds `least`. Arrays work too."""
     from scipy.special import betainc  # slow to import
 
-    return np.where(share > 0, betainc(*_beta(np.maximum(share, 1e-9), variance, groups), least), 1)
+    return np.where(
+        share > 0, betainc(*_beta_parameters(np.maximum(share, 1e-9), variance, groups), least), 1
+    )
 
 
-def _beta(share: Any, variance: Any, groups: Any) -> tuple[Any, Any]:
+def _beta_parameters(share: Any, variance: Any, groups: Any) -> tuple[Any, Any]:
     mean = share * groups / (groups + 1)
     squares = variance * groups + share * mean
     variance_of_the_mean = squares / ((groups + 1) * (groups + 2))

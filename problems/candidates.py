@@ -1,4 +1,4 @@
-"""The table that retrieval searches."""
+"""The table of candidate answers that retrieval searches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,12 +17,12 @@ _CHARACTERS_AT_ONCE = 1_000_000
 
 
 def key_of(text: str) -> str:
-    """Two answers are one if they differ only in their whitespace."""
+    """Return a text with its whitespace normalised, by which answers are compared."""
     return " ".join(text.split())
 
 
 class Candidates:
-    """Their distinct `texts`, and the `others` of their columns. `stored` has both as JSON."""
+    """The distinct candidate `texts`, and their `others` columns. `stored` has both as JSON."""
 
     def __init__(self, stored: dict[str, Any], cfg: InputSection) -> None:
         self.stored, self._cfg = stored, replace(cfg, lowercase=True)
@@ -36,21 +36,21 @@ class Candidates:
         return self  # it never changes
 
     def places(self, answers: Sequence[str]) -> Array:
-        """Where each answer is among the candidates, or -1."""
+        """Return each answer's index among the candidates, or -1 if it is not there."""
         return np.array([self._places.get(key_of(text), -1) for text in answers], np.int64)
 
     def in_chunks(self) -> Iterator[list[str]]:
-        """The texts, a bounded amount at a time."""
+        """Yield the texts in chunks of a bounded number of characters."""
         blocks = blocks_of(np.array([len(text) + 20 for text in self.texts]), _CHARACTERS_AT_ONCE)
-        return (self.texts[own[0] : own[-1] + 1] for own in blocks)
+        return (self.texts[block[0] : block[-1] + 1] for block in blocks)
 
     def tokens(self, texts: list[str]) -> Tokens:
-        """Texts as the lexical search reads them."""
+        """Tokenise texts for the lexical search."""
         return Tokens.from_texts(cleaned(texts, self._cfg.clean), self._cfg)
 
     @cached_property
     def lexical(self) -> BM25:
-        """It is built when it is first asked, and never stored."""
+        """The BM25 index of the texts, which is built on first use and never stored."""
         return BM25(map(self.tokens, self.in_chunks()))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What some problems can do beyond the core of `Problem`. Each inherits those that it has."""
+"""Base classes for the optional abilities of a problem, such as calibration and blending."""
 
 import logging
 from abc import abstractmethod
@@ -20,129 +20,133 @@ log = logging.getLogger(__name__)
 ClassWeights = Literal["balanced"] | dict[str, NonNegativeFloat] | list[NonNegativeFloat] | None
 Step = Callable[[Arrays], Arrays]
 Mark = tuple[int, int, str]
-"""The characters from one offset up to another, and their label."""
+"""A stretch of text to highlight: its start and end in characters, and its label."""
 COUNTERPARTS = ("positive", "negative")
 SUSPECT = 0.5
-"""Past this suspicion, a model prefers another answer to the label."""
+"""The suspicion above which a model prefers another answer to the row's label."""
 MIN_CONFIDENCE = "min_confidence"
 Precision = Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)]
 
 
 class Labelled(Problem):
-    """Its answers are made of classes or tags."""
+    """A problem whose answers are made of classes or tags."""
 
     labels = Labels()
     unseen_are = "labels that training lacked"
 
     def class_id(self, label: object | None) -> int:
-        """The id of a label that the config names. With None, that of the positive class."""
+        """Return the id of a label that the config names, or for None the positive class's id."""
         return self.labels.known_id(label)
 
     @abstractmethod
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        """Each row's classes or tags, as they are written."""
+        """Return each row's classes or tags, as they are written in the data."""
 
     def unseen(self, rows: Rows) -> set[str]:
-        """The labels of these rows that training lacked."""
+        """Return the labels of these rows that training lacked."""
         return self.labels.unseen(name for names in self.labels_in(rows) for name in names)
 
     @abstractmethod
     def parts(self, answer: Any) -> dict[Any, str]:
-        """The labels in an answer, by their places. Those at one place can be confused."""
+        """Split an answer into its labels, keyed by position, for the confusion matrix."""
 
 
 class Described(Labelled):
-    """Its labels are about whole rows, and can be fixed and described by the config."""
+    """A problem whose labels apply to whole rows, and may be listed and described in the config."""
 
     fixed: FixedLabels
 
     @abstractmethod
     def cell_of(self, label: str) -> Any:
-        """What a row has in the target's column if this is its only label."""
+        """Return the target cell of a row that has only this label."""
 
 
 class Checked(Problem):
-    """It can tell of labels that are well formed, and still do harm."""
+    """A problem that can warn of labels that are well formed but harm training."""
 
     advice_on_empty: ClassVar[str] = ""
 
     def outliers(self, rows: Rows) -> dict[int, str]:
-        """For each row whose label would swamp the others: why, and the fix. Reading logs these."""
+        """Return a warning for each row whose label would swamp the others, to log on reading."""
         return {}
 
     def label_warnings(self, rows: Rows, windows: Windows) -> dict[int, str]:
-        """For each row whose label cannot be learnt as it stands: why, and the fix. For `check`."""
+        """Return a warning for each row whose label cannot be learnt as it is, for `check`."""
         return self.outliers(rows)
 
 
 class Stratified(Problem):
-    """It has a say in which rows are held out."""
+    """A problem that constrains how rows are split into training and held-out sets."""
 
     def strata(self, rows: Rows) -> list[str] | None:
-        """For each row, a key of which held-out rows should have their fair share."""
+        """Return each row's stratum. The split holds out the same share of every stratum."""
         return None
 
     def units(self, rows: Rows) -> list[str] | None:
-        """For each row, a key whose rows must be held out together or not at all."""
+        """Return each row's group key. The rows of a group stay on one side of the split."""
         return None
 
 
 class Windowed(Problem):
-    """Its answers lie in the text, and are merged from the windows of a long one."""
+    """A problem whose answers lie in the text, and are merged from the windows of a long text."""
 
     @abstractmethod
     def collect(self, outputs: Arrays) -> Columns:
-        """Keep an item for each window of a batch, without the padding."""
+        """Reduce a batch's outputs to what `decode` needs of each window, without padding."""
 
     @abstractmethod
     def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
-        """Where an answer stands in one row's inputs. The gold one has no `rendered` cells."""
+        """Return the stretches of a row's inputs to highlight for an answer, by input name.
+
+        `rendered` has the row's predicted cells. It is empty for the gold answer.
+        """
 
 
 class Generative(Problem):
-    """Its answers are written token by token."""
+    """A problem whose answers are generated token by token."""
 
     @abstractmethod
     def context(self, rows: Rows) -> Columns:
-        """What the head is given beside its layers' values."""
+        """Return the extra arrays that the head needs beside its layers' outputs."""
 
     @abstractmethod
     def generate(self, outputs: Arrays, step: Step, options: PredictOptions) -> Columns:
-        """Search for each example's sequence. `step` runs the head."""
+        """Search for each example's best sequence. `step` runs the head for one token."""
 
 
 class Pretokenized(Problem):
-    """It learns from text that is already cut into tokens."""
+    """A problem that learns from text that is already cut into tokens."""
 
     input: str
-    """That text."""
+    """The name of the tokenised input."""
 
     @abstractmethod
     def with_raw_text_cut(self, rows: Rows) -> Rows:
-        """Return the rows, with those that look raw cut as the training text was."""
+        """Return the rows, with any text that looks raw tokenised as the training text was."""
 
     @abstractmethod
     def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:
-        """How to read the inputs with `tokenize`."""
+        """Return the input sections that tokenise raw text, for the `tokenize` option."""
 
 
 class Calibrated(Problem):
-    """It has a temperature or thresholds. `fit` gives neutral ones, under `calibrated_key`."""
+    """A problem with a temperature, thresholds or a bias to tune on held-out rows."""
 
     calibrated_key: ClassVar[str]
+    """The key of the tuned value in the state, where `fit` puts a neutral one."""
 
     @property
     def calibrated_keys(self) -> tuple[str, ...]:
-        """All keys of its state that a calibration sets."""
+        """All keys of the state that calibration sets."""
         return (self.calibrated_key,)
 
     @abstractmethod
     def calibrate(self, held_out: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
-        """A better value under that key, if any, from each chunk's gold and decoded answers."""
+        """Return tuned state entries, if any, from each held-out chunk's (gold, decoded) pair."""
 
 
 class Selective(Calibrated):
-    """It can accept some of its answers, and leave the others to a person.
+    """A problem that can accept only its confident answers, and leave the rest to a person.
 
     If it `abstains`, its outcomes and its predictions say which are `accepted`.
     """
@@ -151,144 +155,149 @@ class Selective(Calibrated):
 
     @property
     def abstains(self) -> bool:
-        """Whether the config asks for that."""
+        """Whether the config asks the model to abstain from some answers."""
         return self.min_precision is not None
 
     @property
     def calibrated_keys(self) -> tuple[str, ...]:
-        return (self.calibrated_key, *[MIN_CONFIDENCE] * bool(self.min_precision))
+        if self.min_precision:
+            return self.calibrated_key, MIN_CONFIDENCE
+        return (self.calibrated_key,)
 
     def sure_enough(self, confidences: Array) -> Array:
-        """By the digits that a prediction shows. With no threshold to back it, none is."""
-        least = self.state.get(MIN_CONFIDENCE) if self.min_precision else 0
-        return np.array(rounded(confidences)) >= (np.inf if least is None else least)
+        """Return a mask of the confidences that reach the threshold, once rounded as shown.
+
+        If calibration found no threshold that keeps `min_precision`, the mask is all false.
+        """
+        threshold = self.state.get(MIN_CONFIDENCE) if self.min_precision else 0
+        return np.array(rounded(confidences)) >= (np.inf if threshold is None else threshold)
 
 
 class Auditable(Problem):
-    """It serves `audit`."""
+    """A problem that can score how likely each label is to be wrong, for `audit`."""
 
     @abstractmethod
     def suspicions(self, gold: Any, decoded: Any) -> Array:
-        """For each row, from 0 to 1: how firmly the answer contradicts its label."""
+        """Return how firmly the model contradicts each row's label, from 0 to 1."""
 
     def rescaled(self, suspicions: Array) -> Array:
-        """Where those need all rows to have a scale, the final ones. An unlabelled row has NaN."""
+        """Rescale the suspicions once those of all rows are known. An unlabelled row has NaN."""
         return suspicions
 
 
 class Blendable(Problem):
-    """The answers of several models, which have the same labels, can be pooled."""
+    """A problem that can pool the answers of several models with the same labels."""
 
     @abstractmethod
     def pooled(self, answers: Sequence[Any], weights: Sequence[float]) -> Any:
-        """One decoded answer for each row. The weights sum to 1."""
+        """Return the weighted mean of several models' decoded answers. The weights sum to 1."""
 
     def as_calibrated(self, decoded: Any) -> Any:
-        """The answers that would need no calibration, where that puts members on one scale."""
+        """Apply the calibration to decoded answers, if that puts a blend's members on one scale."""
         return decoded
 
     @abstractmethod
     def losses(self, gold: Any, decoded: Any) -> Array:
-        """That of each row whose label can be learnt: a log loss, or a squared error."""
+        """Return the log loss or the squared error of each row whose label can be learnt."""
 
     def least_losses(self, gold: Any, decoded: Any) -> Array:
-        """The same, without what calibration would take away. Blends are chosen by these."""
+        """Return each row's loss as it would be after calibration. Blends are chosen by these."""
         return self.losses(gold, decoded)
 
 
 class Distillable(Problem):
-    """A teacher's answers can be learnt."""
+    """A problem whose models can learn from a teacher's soft answers."""
 
     teachable: ClassVar[bool] = True
     """False for a subclass whose answers are not in the units of its labels."""
 
     @abstractmethod
     def soft_labels(self, decoded: Any) -> tuple[list[Any], list[Any]]:
-        """As a teacher: each row's answer as a label cell, and its soft answer as plain JSON."""
+        """Return a teacher's answer for each row: as a label cell, and as JSON soft labels."""
 
     @abstractmethod
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Column:
-        """As a student: each example's part of those soft answers."""
+        """Encode the teacher's soft labels for each of a student's examples."""
 
 
 class Explainable(Problem):
-    """It serves `--explain`."""
+    """A problem whose predictions `--explain` can trace to parts of the input."""
 
     @abstractmethod
     def support(self, decoded: Any, of: Any, rows: Array) -> Array:
-        """How far each answer backs the one that `of` has for its item of `rows`."""
+        """Score how strongly each decoded answer backs an original prediction.
+
+        `of` has the original decoded answers, and `rows` the index into it for each answer.
+        """
 
 
 class Ranking(Problem):
-    """Its `prediction` is nothing to sort candidates by."""
+    """A problem that needs a score other than its `prediction` to rank the rows of a group."""
 
     @abstractmethod
     def ranking_scores(self, decoded: Any) -> list[float] | None:
-        """What to sort the rows of a group by, if the target has groups."""
+        """Return each row's score for ranking, or None if the target ranks no groups."""
 
 
 class Searching(Problem):
-    """It ranks candidates, which go through the same layers as its rows."""
+    """A problem that ranks candidate texts, which go through the same layers as its rows."""
 
     unseen_are = "answers that are not among the candidates"
 
     @abstractmethod
     def unseen(self, rows: Rows) -> set[str]:
-        """The answers of these rows that no candidate has."""
+        """Return the answers of these rows that are not among the candidates."""
 
     @abstractmethod
     def counterparts(self, rows: Rows) -> dict[str, Rows]:
-        """For training rows: a candidate for each, under each of `COUNTERPARTS`."""
+        """Return a positive and a negative candidate for each training row, by `COUNTERPARTS`."""
 
     @abstractmethod
     def best_scores(self, decoded: Any, rows: Array) -> Array:
-        """For some of the rows, that of the first candidate."""
+        """Return the score of the top candidate for each of these row numbers."""
 
     @abstractmethod
     def questions(self, rows: Rows) -> list[str]:
-        """For each row, a key that rows with the same question share."""
+        """Return a key for each row's question, which is equal for rows that ask the same."""
 
 
 class Reported(Problem):
-    """It gives the log scores of training batches, and the report a baseline."""
+    """A problem that can score training batches for the log, and baselines for the report."""
 
     @abstractmethod
     def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
-        """The outcome of one training batch."""
+        """Return the outcome of one training batch, from the head's outputs and labels."""
 
     @abstractmethod
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
-        """Rules that need no model, each with its outcome on the same rows."""
+        """Return the outcomes on the same rows of rules that need no model, by description."""
 
     def is_right(self, gold: Any, predicted: Any) -> bool:
-        """Whether a prediction, as `spell` has it, is wholly right."""
+        """Return whether a prediction is wholly right. Both answers are as `spell` gives them."""
         return bool(gold == predicted)
 
 
 def classes_of(problem: Problem) -> list[str]:
-    """Its labels by id, if it has any."""
+    """Return a problem's label names in the order of their ids, or [] if it has none."""
     return problem.labels.names if isinstance(problem, Labelled) else []
 
 
-def weights_of_classes(problem: Labelled, given: ClassWeights) -> list[float]:
-    """A factor for each label. `balanced` gives each the same total in the training data."""
+def weights_of_classes(problem: Labelled, setting: ClassWeights) -> list[float]:
+    """Return each label's weight in the loss. `balanced` gives all labels the same total weight."""
     weights = [1.0] * len(problem.labels.names)
-    if problem.state and given == "balanced":
+    if problem.state and setting == "balanced":
         counts = problem.state["counts"]
         weights = [sum(counts) / len(counts) / max(count, 1) for count in counts]
-    elif problem.state and isinstance(given, list):
-        ranked = sorted(range(len(weights)), key=problem.state["counts"].__getitem__, reverse=True)
-        if len(given) != len(ranked):
-            log.warning(
-                "There are %d class weights for %d labels. One with none counts as 1.",
-                len(given),
-                len(ranked),
-            )
-        for number, weight in zip(ranked, given, strict=False):
-            weights[number] = weight
-    elif problem.state and isinstance(given, Mapping):
+    elif problem.state and isinstance(setting, list):
+        if len(setting) != len(weights):
+            message = "There are %d class weights for %d labels. One with none counts as 1."
+            log.warning(message, len(setting), len(weights))
+        by_count = sorted(range(len(weights)), key=lambda label: -problem.state["counts"][label])
+        for label_id, weight in zip(by_count, setting, strict=False):
+            weights[label_id] = weight
+    elif problem.state and isinstance(setting, Mapping):
         with located("class_weights"):
-            for label, weight in given.items():
+            for label, weight in setting.items():
                 weights[problem.class_id(label)] = weight
     if weights and not any(weights):
         raise UserError("every class weight is 0, so nothing can be learnt. Raise one.")

@@ -1,4 +1,4 @@
-"""One class for each row."""
+"""Classification: one class for each row."""
 
 import functools
 import json
@@ -43,16 +43,16 @@ from learningmachine.problems.labels import (
     FixedLabels,
     Labels,
     Names,
+    apply_temperature,
+    check_label_count,
     class_columns,
-    counts_of,
     faults_among,
+    label_counts,
     logarithm,
     or_fault,
-    refuse_too_many,
     rounded,
     sigmoid,
     softmax,
-    tempered,
     typed_labels,
 )
 from learningmachine.problems.multi_label import MultiLabel
@@ -62,22 +62,14 @@ from learningmachine.registry import PROBLEMS
 log = logging.getLogger(__name__)
 
 _TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
-_OF_A_POOL = (0.6, 0.72, 0.85, 1.0, 1.2)  # whose members are calibrated
+_BLEND_TEMPERATURES = (0.6, 0.72, 0.85, 1.0, 1.2)  # near 1, since the members are calibrated
 _Declared = (
     Annotated[list[Name | float | bool], Rule(minItems=1)]
     | Annotated[dict[str, str | None], Rule(minProperties=1)]
 )
 _SCORES_TO_CALIBRATE_ON = 200_000
-_POSITIVE_OF_PAIR = {
-    frozenset(pair): pair[1]
-    for pair in [
-        ("0", "1"),
-        ("false", "true"),
-        ("no", "yes"),
-        ("negative", "positive"),
-        ("neg", "pos"),
-    ]
-}
+_PAIRS = [("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos")]
+_POSITIVE_OF_PAIR = {frozenset(pair): pair[1] for pair in _PAIRS}
 
 
 class Classification(
@@ -111,13 +103,13 @@ class Classification(
         super().__init__(target)
         self.fixed, self.min_precision, self._reject_label = fixed, min_precision, reject_label
         self._positive_label, self._exact, self._names = positive_label, exact_labels, names
-        self._seen: Counter[str] = Counter()
+        self._label_counts: Counter[str] = Counter()
         self._floats: set[float] = set()
         self._has_typed_cells = False
 
     @property
     def label_values(self) -> list[Any]:
-        """What a prediction holds for each class: its name, or its number or boolean."""
+        """The value that a prediction shows for each class: its name, number or boolean."""
         values: list[Any] = self.state.get("label_values", self.labels.names)
         return values
 
@@ -144,49 +136,46 @@ class Classification(
         return ["accuracy", "macro_f1", "ece"]
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen.update(state["labels"])
+        self._label_counts.update(state["labels"])
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        return faults_among(self._each(rows, lambda label: label))
+        return faults_among(self._map_labels(rows, lambda label: label))
 
     def labelled(self, rows: Rows) -> Array:
-        return np.array(self._each(rows, lambda label: bool(_text(label).strip())), dtype=bool)
+        has_label = self._map_labels(rows, lambda label: bool(_label_text(label).strip()))
+        return np.array(has_label, dtype=bool)
 
     def strata(self, rows: Rows) -> list[str] | None:
-        return self._each(rows, lambda label: fold(_text(label)))
+        return self._map_labels(rows, lambda label: fold(_label_text(label)))
 
     def observe(self, rows: Rows) -> None:
-        self._seen.update(filter(str.strip, self._each(rows, _text)))
+        self._label_counts.update(filter(str.strip, self._map_labels(rows, _label_text)))
         cells = rows.table.cells(self.column)
         self._floats.update(cell for cell in cells if isinstance(cell, float))
         self._has_typed_cells |= any(isinstance(cell, int | float) for cell in cells)
-        refuse_too_many(self._seen, self.column)
+        check_label_count(self._label_counts, self.column)
 
     def fit(self) -> dict[str, Any]:
         for number in self._floats:  # the numbers 1 and 1.0 are one class
-            if (whole := as_name(number)) != str(number) and whole in self._seen:
-                self._seen[whole] += self._seen.pop(str(number))
-        self.labels = (
-            self.fixed.labels
-            if self.fixed
-            else Labels.from_counts(self._seen, self.column, exact=self._exact)
-        )
+            whole = as_name(number)
+            if whole != str(number) and whole in self._label_counts:
+                self._label_counts[whole] += self._label_counts.pop(str(number))
+        self.labels = self.fixed.or_from_counts(self._label_counts, self.column, exact=self._exact)
         names = self.labels.names
         if len(names) < 2:
             raise UserError(
                 f"column {quoted(self.column)} holds {counted(len(names), 'label')}"
                 f" ({listed(names)}), and a classifier needs two. Add rows of another class."
             )
-        counts = counts_of(self.labels, self._seen)
+        counts = label_counts(self.labels, self._label_counts)
         for label in (self._positive_label, self._reject_label):
             if label is not None:
                 _refuse_if_ambiguous(label, self.labels.names)
                 self.class_id(label)
-        if not self.fixed and (advice := _advice_on(names, sum(counts))):
-            log.warning(
-                "Column %s has %s different labels. %s", quoted(self.column), len(names), advice
-            )
+        if not self.fixed and (advice := _advice_on_labels(names, sum(counts))):
+            column = quoted(self.column)
+            log.warning("Column %s has %s different labels. %s", column, len(names), advice)
         state: dict[str, Any] = {"labels": names, "counts": counts, "temperature": 1.0}
         if self._has_typed_cells and (values := typed_labels(names)):
             state["label_values"] = values
@@ -197,13 +186,15 @@ class Classification(
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        return self._each(rows, lambda label: [] if self._id_of(label) == NO_LABEL else [label])
+        return self._map_labels(
+            rows, lambda label: [] if self._id_of(label) == NO_LABEL else [label]
+        )
 
     def cell_of(self, label: str) -> str:
         return label
 
     def gold(self, rows: Rows) -> Array:
-        return np.array(self._each(rows, self._id_of), dtype=np.int64)
+        return np.array(self._map_labels(rows, self._id_of), dtype=np.int64)
 
     def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
         ids = gold[windows.rows]
@@ -214,7 +205,7 @@ class Classification(
         cells = self.spell(decoded.argmax(axis=1))
         if "label_values" in self.state:  # the student gets the type, and the same names: 1.0 stays
             cells = list(map(json.loads, cells))
-        return cells, self.labels.named(self.as_calibrated(decoded))
+        return cells, self.labels.to_dicts(self.as_calibrated(decoded))
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
         return self.labels.matrix(answers)[windows.rows]
@@ -230,27 +221,26 @@ class Classification(
         gold, decoded = (np.concatenate(side) for side in zip(*held_out, strict=True))
         rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
         rows = rows[:: max(1, len(rows) * len(self.labels.names) // _SCORES_TO_CALIBRATE_ON)]
-        gold, decoded = gold[rows, None], decoded[rows]
+        gold, decoded = gold[rows], decoded[rows]
         # The prior keeps it finite where every row is right, and near 1 where rows are few.
-        costs = [
-            np.log(t) ** 2 - logarithm(np.take_along_axis(tempered(decoded, t), gold, 1)).sum()
-            for t in _TEMPERATURES
-        ]
+        costs = [np.log(t) ** 2 + self._losses_at(t, gold, decoded).sum() for t in _TEMPERATURES]
         return {"temperature": float(_TEMPERATURES[np.argmin(costs)])}
 
     def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
         return softmax(weighted_sum(map(logarithm, answers), weights))
 
     def as_calibrated(self, decoded: Array) -> Array:
-        return tempered(decoded, self.state["temperature"])
+        return apply_temperature(decoded, self.state["temperature"])
 
     def losses(self, gold: Array, decoded: Array) -> Array:
         rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
         return -logarithm(decoded[rows, gold[rows]])
 
     def least_losses(self, gold: Array, decoded: Array) -> Array:
-        options = (self.losses(gold, tempered(decoded, t)) for t in _OF_A_POOL)
-        return min(options, key=np.sum)
+        return min((self._losses_at(t, gold, decoded) for t in _BLEND_TEMPERATURES), key=np.sum)
+
+    def _losses_at(self, temperature: float, gold: Array, decoded: Array) -> Array:
+        return self.losses(gold, apply_temperature(decoded, temperature))
 
     def outcome(self, gold: Array, decoded: Array) -> Outcome:
         probabilities = self.as_calibrated(decoded[gold != NO_LABEL])
@@ -259,10 +249,10 @@ class Classification(
 
     def suspicions(self, gold: Array, decoded: Array) -> Array:
         logs = logarithm(decoded).astype(float) / self.state["temperature"]
-        is_given = np.arange(decoded.shape[1]) == gold[:, None]
-        lead = np.where(is_given, -np.inf, logs).max(axis=1) - (logs * is_given).sum(axis=1)
+        is_gold = np.arange(decoded.shape[1]) == gold[:, None]
+        lead = np.where(is_gold, -np.inf, logs).max(axis=1) - (logs * is_gold).sum(axis=1)
         # No other row has a label that is new to this model, so no more can be said of it.
-        return np.where(is_given.any(axis=1), sigmoid(lead), 0.5)
+        return np.where(is_gold.any(axis=1), sigmoid(lead), 0.5)
 
     def spell(self, answers: Array) -> list[Any]:
         return list(map(functools.cache(self.labels.name_of), answers.tolist()))
@@ -275,13 +265,9 @@ class Classification(
         }
         if (accepted := self._accepted(decoded)) is not None:
             columns["accepted"] = accepted.tolist()
+        top_k, names = options.top_k, self.labels.names
         return columns | class_columns(
-            decoded,
-            self.labels.names,
-            options.top_k,
-            options.probabilities,
-            first_rank=2,
-            values=values,
+            decoded, names, top_k, options.probabilities, first_rank=2, values=values
         )
 
     def ranking_scores(self, decoded: Array) -> list[float] | None:
@@ -312,36 +298,37 @@ class Classification(
                 positive = self.class_id(None)
                 always = np.broadcast_to(np.eye(1, len(counts), positive), shares.shape)
                 rules[f"always answering {quoted(self.labels.names[positive])}"] = always
-        return {rule: Outcome(outcome.gold, own.argmax(axis=1), own) for rule, own in rules.items()}
+        return {rule: Outcome(outcome.gold, p.argmax(axis=1), p) for rule, p in rules.items()}
 
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}
 
     def _accepted(self, probabilities: Array) -> Array | None:
+        """Return a mask of the accepted answers, or None if the model never abstains."""
         if not self.abstains:
             return None
         rejected = NO_LABEL if self._reject_label is None else self.class_id(self._reject_label)
         return self.sure_enough(probabilities.max(axis=1)) & (probabilities.argmax(1) != rejected)
 
-    def _each(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
-        """A function of each row's label, or of its fault. Each distinct text is read once."""
+    def _map_labels(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
+        """Apply a function to each row's label, or to its error. Equal texts are read once."""
         cells = rows.table.cells(self.column)
-        if set(map(type, cells)) != {str}:  # as keys, 1, 1.0 and True are one, and a list is none
-            return list(map(function, or_fault(self._label, cells)))
+        if set(map(type, cells)) != {str}:  # 1, 1.0 and True are one key; lists are unhashable
+            return list(map(function, or_fault(self._read_label, cells)))
         texts = list(dict.fromkeys(cells))
-        results = dict(zip(texts, map(function, or_fault(self._label, texts)), strict=True))
+        results = dict(zip(texts, map(function, or_fault(self._read_label, texts)), strict=True))
         return list(map(results.__getitem__, cells))
 
-    def _knows(self, cell: Any) -> bool:
+    def _is_class(self, cell: Any) -> bool:
         return self.labels.knows(cell) or self.fixed.labels.knows(cell)
 
     def _id_of(self, label: Any) -> int:
         return NO_LABEL if isinstance(label, UserError) else self.labels.id_of(label)
 
-    def _label(self, cell: Any) -> Any:
-        """A list or a mapping stands for its one label, unless the model has it as a class."""
+    def _read_label(self, cell: Any) -> Any:
+        """Read a cell's label. A list or mapping stands for its one item, unless it is a class."""
         is_name = isinstance(cell, str) and (self._exact or cell.lstrip()[:1] not in ("[", "{"))
-        if not is_name and isinstance(typed(cell), list | dict) and not self._knows(cell):
+        if not is_name and isinstance(typed(cell), list | dict) and not self._is_class(cell):
             labels = as_labels(cell, None) or []
             if is_multi_hot(labels):
                 labels = list(map(self._names.at, switched_on(labels)))
@@ -354,12 +341,12 @@ class Classification(
         return self.fixed.checked(self._names.of(as_name(cell)) if self._names else cell)
 
 
-def _text(label: Any) -> str:
+def _label_text(label: Any) -> str:
     return "" if isinstance(label, UserError) else as_text(label)
 
 
-def _advice_on(names: list[str], rows: int) -> str | None:
-    """Why these labels may not be classes."""
+def _advice_on_labels(names: list[str], rows: int) -> str | None:
+    """Return advice if the labels look like something other than classes, or else None."""
     if sum("," in name and name.partition(",")[0] in names for name in names) > 1:
         return "If a row can have several, give the target `multi_label: true`."
     if sum(bool(re.fullmatch(r"-?[0-9]+\.[0-9]+", name)) for name in names) > 10:
@@ -401,7 +388,7 @@ def classification(
             Any key that names a label may then give its number instead.
         labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
             another is a bad row. `few_shot` learns from these texts too.
-        min_precision: Accept only answers so sure that this share of them is right.
+        min_precision: Accept only the most confident answers, so that this share of them is right.
         reject_label: A class, such as `other`, whose answers are never accepted.
     """
     fixed = FixedLabels(labels, Names(names), exact=exact_labels)
@@ -426,10 +413,13 @@ def classification(
 
 
 def _refuse_if_ambiguous(label: object, names: list[str]) -> None:
-    """A config reads 1.10 as a number, and then no longer tells it from 1.1."""
+    """Raise if a number in the config matches several labels, as 1.10 matches "1.1" and "1.10"."""
+    if not isinstance(label, float):
+        return
     alike = []
-    for name in names if isinstance(label, float) else []:
+    for name in names:
         with suppress(ValueError):
-            alike += [name] * (float(name) == label)
-    if alike[1:]:
+            if float(name) == label:
+                alike.append(name)
+    if len(alike) > 1:
         raise UserError(f"the number {label} may mean {listed(alike)}. Write the label in quotes.")

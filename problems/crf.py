@@ -30,7 +30,7 @@ class Posterior(NamedTuple):
 
 
 def viterbi(scores: Array, mask: Array, moves: Array) -> Array:
-    """Viterbi: the best allowed tags, `[batch, time]`. Those at padding mean nothing."""
+    """Return the best allowed tags, `[batch, time]`. The tags at padding mean nothing."""
     batch, time, size = scores.shape
     best = np.array(scores.transpose(1, 2, 0), order="C")  # NumPy is quickest along the batch
     best[0] += moves[-1, :-1, None]
@@ -46,7 +46,7 @@ def viterbi(scores: Array, mask: Array, moves: Array) -> Array:
 
 
 def posterior(scores: Any, mask: Any, moves: Any, xp: ModuleType = np) -> Posterior:
-    """Forward-backward on float64 arrays of `xp`, which is NumPy or torch.
+    """Run forward-backward on float64 arrays of `xp`, which is NumPy or torch.
 
     On a CPU, steps are matrix products of scaled probabilities. On a device, and for extreme
     scores, they are sums in log space, which cost more but cannot underflow.
@@ -55,9 +55,9 @@ def posterior(scores: Any, mask: Any, moves: Any, xp: ModuleType = np) -> Poster
     is_last = mask & (mask.cumsum(1) == mask.sum(1)[:, None])
     with np.errstate(divide="ignore", under="ignore"):
         if xp is np and np.ptp(scores) + np.ptp(moves[np.isfinite(moves)]) < _SAFE_RANGE:
-            log_partition, tags, pairs = _scaled(scores, mask, is_last, moves)
+            log_partition, tags, pairs = _forward_backward_scaled(scores, mask, is_last, moves)
         else:
-            log_partition, tags, pairs = _in_logs(scores, mask, moves, xp)
+            log_partition, tags, pairs = _forward_backward_in_logs(scores, mask, moves, xp)
     expected = xp.zeros_like(moves + log_partition[:, None, None])
     expected[:, :-1, :-1] = pairs
     expected[:, -1, :-1] = tags[:, 0]
@@ -65,8 +65,10 @@ def posterior(scores: Any, mask: Any, moves: Any, xp: ModuleType = np) -> Poster
     return Posterior(log_partition * mask[:, 0], tags, expected)
 
 
-def _scaled(scores: Array, mask: Array, is_last: Array, moves: Array) -> tuple[Array, Array, Array]:
-    """The log partition, and the marginals of tags and of moves between tokens."""
+def _forward_backward_scaled(
+    scores: Array, mask: Array, is_last: Array, moves: Array
+) -> tuple[Array, Array, Array]:
+    """Return the log partition, tag marginals and move marginals, by scaled probabilities."""
     top, top_move, size = scores.max(), moves.max(), scores.shape[2]
     emitted = np.exp(np.ascontiguousarray(scores.swapaxes(0, 1)) - top)
     factors = np.exp(moves - top_move)
@@ -89,25 +91,27 @@ def _scaled(scores: Array, mask: Array, is_last: Array, moves: Array) -> tuple[A
     return logs.sum(0), (before * after).swapaxes(0, 1), pairs
 
 
-def _in_logs(scores: Any, mask: Any, moves: Any, xp: ModuleType) -> tuple[Any, Any, Any]:
-    """The same, over log-probabilities."""
+def _forward_backward_in_logs(
+    scores: Any, mask: Any, moves: Any, xp: ModuleType
+) -> tuple[Any, Any, Any]:
+    """Return the log partition, tag marginals and move marginals, by sums in log space."""
 
-    def total(logs: Any, axis: int) -> Any:
+    def logsumexp(logs: Any, axis: int) -> Any:
         top = xp.amax(logs, axis=axis, keepdims=True).clip(min=-1e300)
         return xp.log(xp.exp(logs - top).sum(axis)) + top.squeeze(axis)
 
     time, inner = scores.shape[1], moves[:-1, :-1]
     forward = [scores[:, 0] + moves[-1, :-1]]
     for step in range(1, time):
-        forward.append(total(forward[-1][:, :, None] + inner, 1) + scores[:, step])
+        forward.append(logsumexp(forward[-1][:, :, None] + inner, 1) + scores[:, step])
     to_edge = xp.zeros_like(forward[0]) + moves[:-1, -1]
     backward = [to_edge]
     for step in range(time - 1, 0, -1):
-        retreated = total((backward[-1] + scores[:, step])[:, None] + inner, 2)
+        retreated = logsumexp((backward[-1] + scores[:, step])[:, None] + inner, 2)
         backward.append(xp.where(mask[:, step, None], retreated, to_edge))
     before, after = xp.stack(forward, 1), xp.stack(backward[::-1], 1)
 
-    log_partition = total(before[:, 0] + after[:, 0], 1)
+    log_partition = logsumexp(before[:, 0] + after[:, 0], 1)
     before = xp.where(mask[..., None], before - log_partition[:, None, None], -np.inf)
     ahead = xp.where(mask[..., None], after + scores, -np.inf)
     pairs = sum(
@@ -125,29 +129,29 @@ class Lattice:
     moves: Array
 
     def best_tags(self, recall_bias: float) -> Ragged:
-        """The best allowed tags, where all but the first tag, which is O, have a head start."""
+        """Return the best allowed tags, with `recall_bias` in favour of all tags but O."""
         scores = self.scores.values.copy()
         scores[:, 0] -= recall_bias
         decode = functools.partial(viterbi, moves=self.moves)
         tags = np.empty(len(scores), dtype=np.int64)
-        return _per_token(self.scores.with_values(scores), decode, tags)
+        return _infer_in_batches(self.scores.with_values(scores), decode, tags)
 
     def marginals(self) -> Ragged:
-        """The probability of each tag at each token."""
+        """Return the probability of each tag at each token."""
         moves = self.moves.astype(np.float64)
 
         def infer(scores: Array, mask: Array) -> Array:
             return posterior(scores.astype(np.float64), mask, moves).tags
 
-        return _per_token(self.scores, infer, np.empty_like(self.scores.values))
+        return _infer_in_batches(self.scores, infer, np.empty_like(self.scores.values))
 
     def confidences(self, tags: Ragged) -> Ragged:
-        """The probability of each of these tags."""
+        """Return the marginal probability of the given tag at each token."""
         return tags.with_values(self.marginals().values[np.arange(len(tags.values)), tags.values])
 
 
-def collected(outputs: Arrays) -> Columns:
-    """A batch's scores without their padding."""
+def collect_scores(outputs: Arrays) -> Columns:
+    """Return a batch's tag scores without their padding, and the move scores."""
     # The moves are a weight of the head, so the batch's first example carries them for all.
     moves, lengths = outputs["moves"], outputs["mask"].sum(axis=1)
     return {
@@ -157,12 +161,12 @@ def collected(outputs: Arrays) -> Columns:
 
 
 def lattice_of(columns: Columns, rows: Rows, windows: Windows, name: str) -> Lattice:
-    """From what was `collected` of each window of a text input."""
-    scores = stitched(columns["scores"], rows.lengths(name), windows, name)
+    """Build the rows' lattice from the `collect_scores` of each window of the input `name`."""
+    scores = _stitch_windows(columns["scores"], rows.lengths(name), windows, name)
     return Lattice(scores, columns["moves"].values[0])
 
 
-def stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ragged:
+def _stitch_windows(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Ragged:
     """Give each token the scores from the window in which it is furthest from an edge."""
     if len(windows) == len(lengths):
         return scores
@@ -175,8 +179,10 @@ def stitched(scores: Ragged, lengths: Array, windows: Windows, name: str) -> Rag
     return merged.with_values(scores.values[order[best]])
 
 
-def _per_token(scores: Ragged, infer: Callable[[Array, Array], Array], values: Array) -> Ragged:
-    """Fill `values` with `infer(scores, mask)` of each token, in batches of like length."""
+def _infer_in_batches(
+    scores: Ragged, infer: Callable[[Array, Array], Array], values: Array
+) -> Ragged:
+    """Fill `values` with `infer(scores, mask)` for each token, in batches of similar length."""
     lengths = scores.lengths
     for rows in evaluation_order(lengths):
         steps = np.arange(max(1, lengths[rows].max()))

@@ -28,7 +28,7 @@ Read = TypeVar("Read")
 
 
 class Labels:
-    """The labels of training. Any other has the id after theirs, which no model can predict."""
+    """The label set of training. Any other label gets the next id, which no model can predict."""
 
     def __init__(self, names: Sequence[str] = (), *, exact: bool = False) -> None:
         self.names, self._exact, self._open = list(names), exact, False
@@ -36,7 +36,7 @@ class Labels:
 
     @staticmethod
     def from_counts(spellings: Counter[str], column: str, *, exact: bool) -> "Labels":
-        """Make one label of spellings that differ only in case or outer spaces."""
+        """Build the label set, merging spellings that differ only in case or outer spaces."""
         groups: dict[str, list[str]] = defaultdict(list)
         key = Labels(exact=exact)._key
         for spelling in commonest(spellings):
@@ -53,44 +53,44 @@ class Labels:
         return Labels(sorted(names), exact=exact)
 
     def open_to_new(self) -> "Labels":
-        """A copy for one round of scoring, which gives each new label an id of its own."""
+        """Return a copy for one round of scoring, which gives each new label a distinct id."""
         opened = Labels(self.names, exact=self._exact)
         opened._open = True
         return opened
 
     @property
     def keys(self) -> list[str]:
-        """What tells the labels of training apart, however each is spelt."""
+        """The normalised form of each label, by which spellings are matched."""
         return list(map(self._key, self.names))
 
     def id_of(self, cell: Any) -> int:
-        """A cell's id, or `NO_LABEL` if it is empty."""
+        """Return the id of a cell's label, or `NO_LABEL` if the cell is empty."""
         key = self._key_of(cell)
         find = self._ids.setdefault if self._open else self._ids.get
         return find(key, len(self._ids)) if key.strip() else NO_LABEL
 
     def name_of(self, number: int) -> str:
-        """The label of an id."""
+        """Return the name of the label with this id."""
         return self.names[number] if number < len(self.names) else list(self._ids)[number]
 
-    def named(self, probabilities: Array) -> list[dict[str, float]]:
-        """Each row's probabilities by label, without the negligible ones."""
+    def to_dicts(self, probabilities: Array) -> list[dict[str, float]]:
+        """Convert each row's probabilities to a dict by label name, without negligible ones."""
         kept = (np.flatnonzero(row > _NEGLIGIBLE).tolist() for row in probabilities)
         pairs = zip(probabilities, kept, strict=True)
         return [{self.names[n]: float(f"{row[n]:.4g}") for n in ids} for row, ids in pairs]
 
-    def matrix(self, named: Sequence[dict[str, float]]) -> Array:
-        """`[rows, labels]` from what `named` gave, perhaps for other labels."""
-        ids = functools.cache(self._trained_id)
-        matrix = np.zeros((len(named), len(self.names)), np.float32)
-        for row, shares in zip(matrix, named, strict=True):
+    def matrix(self, dicts: Sequence[dict[str, float]]) -> Array:
+        """Convert the dicts of `to_dicts` to `[rows, labels]`, dropping unknown labels."""
+        id_of = functools.cache(self._trained_id)
+        matrix = np.zeros((len(dicts), len(self.names)), np.float32)
+        for row, shares in zip(matrix, dicts, strict=True):
             for name, share in shares.items():
-                if ids(name) != NO_LABEL:
-                    row[ids(name)] += share
+                if id_of(name) != NO_LABEL:
+                    row[id_of(name)] += share
         return matrix
 
     def known_id(self, label: Any) -> int:
-        """The id of a label that the config names."""
+        """Return the id of a label that the config names, or raise if training lacked it."""
         if (number := self._trained_id(label)) == NO_LABEL:
             raise UserError(
                 f"the training data has no label {quoted(label)}. {suggest(label, self.names)}"
@@ -98,16 +98,16 @@ class Labels:
         return number
 
     def knows(self, cell: Any) -> bool:
-        """Whether training had this label."""
+        """Return whether training had this label."""
         return self._trained_id(cell) != NO_LABEL
 
     def unseen(self, cells: Iterable[Any]) -> set[str]:
-        """The labels among `cells` that training lacked."""
-        strange = (cell for cell in cells if not self.knows(cell))
-        return {as_text(cell).strip() for cell in strange} - {""}
+        """Return the labels among `cells` that training lacked."""
+        unknown = (cell for cell in cells if not self.knows(cell))
+        return {as_text(cell).strip() for cell in unknown} - {""}
 
     def _trained_id(self, cell: Any) -> int:
-        """It gives out no new id, since tags must get theirs in pairs."""
+        """Return a training label's id, or else `NO_LABEL`. Unlike `id_of`, it never adds an id."""
         number = self._ids.get(self._key_of(cell), NO_LABEL)
         return number if number < len(self.names) else NO_LABEL
 
@@ -136,7 +136,7 @@ class Names:
         return bool(self._names)
 
     def of(self, label: str) -> str:
-        """A number's name. Any other label is its own."""
+        """Return the name for a label that is a number. Any other label is returned unchanged."""
         if not self._names or not re.fullmatch(r"-?[0-9]{1,9}", label.strip()):
             return label
         if not 0 <= int(label) < len(self._names):
@@ -156,7 +156,7 @@ class Names:
         return self._names[1] if len(self._names) == 2 else None
 
     def at(self, position: int) -> str:
-        """The label of a position in a multi-hot cell."""
+        """Return the label of a position in a multi-hot cell."""
         return self.of(str(position)) if self._names else f"label_{position}"
 
 
@@ -166,16 +166,17 @@ Declared = Sequence[str | float | bool] | Mapping[str, str | None] | None
 
 
 class FixedLabels:
-    """The target's `labels`, with any descriptions. It is false where the data tells them."""
+    """The target's `labels` option, with any descriptions. Falsy if the config lists none."""
 
     def __init__(
-        self, given: Declared = None, names: Names = NO_NAMES, *, exact: bool = False
+        self, declared: Declared = None, names: Names = NO_NAMES, *, exact: bool = False
     ) -> None:
-        pairs = given.items() if isinstance(given, Mapping) else ((n, None) for n in given or [])
+        undescribed = ((label, None) for label in declared or [])
+        pairs = declared.items() if isinstance(declared, Mapping) else undescribed
         spell = as_text if exact else as_name
         self.descriptions = {spell(names.resolve(label)): text for label, text in pairs}
         self.labels = Labels(sorted(self.descriptions), exact=exact)
-        if len(set(self.labels.keys) - {""}) < len(given or []):
+        if len(set(self.labels.keys) - {""}) < len(declared or []):
             raise UserError(
                 "`labels` must not be blank, and must differ in more than case or outer spaces."
                 " Rename those that do not."
@@ -186,8 +187,12 @@ class FixedLabels:
     def __bool__(self) -> bool:
         return bool(self.descriptions)
 
+    def or_from_counts(self, spellings: Counter[str], column: str, *, exact: bool) -> Labels:
+        """Return the declared labels, or if there are none, those counted in the data."""
+        return self.labels if self else Labels.from_counts(spellings, column, exact=exact)
+
     def checked(self, label: Read) -> Read:
-        """A row's label, if it is one of these or is empty."""
+        """Return a row's label unchanged, or raise if it is neither empty nor a declared label."""
         if self and as_text(label).strip() and not self.labels.knows(label):
             raise UserError(
                 f"{quoted(label)} is not among the target's `labels`."
@@ -196,17 +201,18 @@ class FixedLabels:
         return label
 
     def text_of(self, name: str) -> str:
-        """A label in words: `lost_card` and `LostCard` are "lost card". A number says nothing."""
+        """Return a label's name as words, with its description: `lost_card` gives "lost card"."""
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", name).strip()
-        parts = [words * any(map(str.isalpha, words)), (self.descriptions.get(name) or "").strip()]
-        return ": ".join(filter(None, parts))
+        if not any(map(str.isalpha, words)):
+            words = ""  # a number says nothing of the class
+        return ": ".join(filter(None, [words, (self.descriptions.get(name) or "").strip()]))
 
 
 FROM_THE_DATA = FixedLabels()
 
 
-def counts_of(labels: Labels, spellings: Counter[str]) -> list[int]:
-    """How often each label occurs, however it is spelt."""
+def label_counts(labels: Labels, spellings: Counter[str]) -> list[int]:
+    """Return how often each label occurs, summed over its spellings."""
     ids, size = np.fromiter(map(labels.id_of, spellings), int), len(labels.names)
     return np.bincount(ids, list(spellings.values()), size)[:size].astype(int).tolist()
 
@@ -225,7 +231,7 @@ def typed_labels(names: Sequence[str]) -> list[bool] | list[int] | list[float] |
 
 
 def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:
-    """What each row's cells are read as, or else what is wrong with them."""
+    """Yield `read(*cells)` for each row, or the `UserError` that it raises."""
     for cells in zip(*columns, strict=True):
         try:
             yield read(*cells)
@@ -233,13 +239,13 @@ def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Rea
             yield fault
 
 
-def faults_among(read: Iterable[Any]) -> dict[int, str]:
-    """The reason for each row that could not be read."""
-    return {row: str(own) for row, own in enumerate(read) if isinstance(own, UserError)}
+def faults_among(results: Iterable[Any]) -> dict[int, str]:
+    """Return the message of each `UserError` among the rows' results, by row number."""
+    return {row: str(item) for row, item in enumerate(results) if isinstance(item, UserError)}
 
 
-def refuse_too_many(spellings: Collection[str], column: str) -> None:
-    """Stop early where a column of ids or free text was chosen as the target."""
+def check_label_count(spellings: Collection[str], column: str) -> None:
+    """Raise if there are too many labels, as when a column of ids or free text is the target."""
     if len(spellings) > limits.CLASSES:
         raise UserError(
             f"column {quoted(column)} holds more than {limits.CLASSES:,} different labels, which"
@@ -248,28 +254,28 @@ def refuse_too_many(spellings: Collection[str], column: str) -> None:
 
 
 def rounded(probabilities: Array) -> list[Any]:
-    """Probabilities as Python numbers, without the digits that are only rounding noise."""
+    """Return probabilities as Python numbers, rounded to the digits that predictions show."""
     return probabilities.astype(np.float64).round(_DIGITS).tolist()
 
 
 def softmax(scores: Array) -> Array:
-    """Probabilities along the last axis."""
+    """Return the softmax along the last axis."""
     powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def sigmoid(log_odds: Array) -> Array:
-    """Their probabilities, with no overflow."""
+    """Return the probabilities for these log-odds, without overflow."""
     return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def logarithm(probabilities: Array) -> Array:
-    """It is finite also where a probability was rounded to 0."""
+    """Return the log of probabilities, clipped so that it is finite at 0."""
     return np.log(np.maximum(probabilities, 1e-37))
 
 
-def tempered(probabilities: Array, temperature: float) -> Array:
-    """Probabilities in the same order: flatter at a temperature above 1, and sharper below."""
+def apply_temperature(probabilities: Array, temperature: float) -> Array:
+    """Apply a temperature to probabilities: above 1 flattens them, and below 1 sharpens them."""
     return softmax(logarithm(probabilities) / temperature)
 
 
@@ -277,11 +283,11 @@ def class_columns(
     probabilities: Array,
     classes: list[str],
     top_k: int | None,
-    every: bool,
+    all_classes: bool,
     first_rank: int,
     values: Sequence[Any] | None = None,
 ) -> dict[str, list[Any]]:
-    """Return the likeliest classes from a rank on, and with `every` each class's probability.
+    """Return the `top_k` columns from `first_rank` on, and if asked each class's probability.
 
     `values` stand for the classes in the cells. The columns are always named by `classes`.
     """
@@ -292,7 +298,7 @@ def class_columns(
         for rank, ids in enumerate(ranked[:, first_rank - 1 : top_k].T, first_rank):
             columns[f"prediction_{rank}"] = [values[number] for number in ids.tolist()]
             columns[f"confidence_{rank}"] = rounded(probabilities[np.arange(len(ids)), ids])
-    if every:
+    if all_classes:
         for name, column in zip(classes, probabilities.T, strict=True):
             columns[f"confidence@{name}"] = rounded(column)
     return columns

@@ -1,4 +1,4 @@
-"""Whether any of retrieval's candidates fits a question.
+"""Estimating whether any of retrieval's candidates fits a question.
 
 A ranking always has a first place, so this goes by how good the best match is in itself. The
 constants are logistic regressions that tell questions with a right first answer from questions on
@@ -22,7 +22,7 @@ _DEVIATIONS, _LEAST_ROOM = 2, 0.02
 _SHIFTS, _MEAN_CHANCE_OF_PAIRS = np.linspace(0, 6, 61), 0.95
 
 
-def _nonsense(count: int) -> list[str]:
+def _random_questions(count: int) -> list[str]:
     draw = random.Random(1)
 
     def word() -> str:
@@ -31,12 +31,12 @@ def _nonsense(count: int) -> list[str]:
     return [" ".join(word() for _ in range(1 + number % 4)) for number in range(count)]
 
 
-NONSENSE = _nonsense(32)
+NONSENSE = _random_questions(32)
 """Questions of random letters. They show what an encoder's cosine is when it means nothing."""
 
 
 def nonsense_level(nonsense: Array, candidates: Array) -> float:
-    """Return the cosine with its nearest candidate that a nonsense question rarely passes.
+    """Return the cosine to the nearest candidate that a nonsense question rarely exceeds.
 
     Encoders differ widely in it, and it rises with the number of candidates.
     """
@@ -55,10 +55,10 @@ def chance_of_a_match(by_words: Array, by_meaning: Array | None, shift: float = 
     `by_words` is the best match of BM25, and `by_meaning` an encoder's best `closeness`. The
     `shift` is added to the log-odds.
     """
-    of_words, of_meaning, intercept = _BY_WORDS_ALONE if by_meaning is None else _BY_BOTH
+    word_weight, meaning_weight, intercept = _BY_WORDS_ALONE if by_meaning is None else _BY_BOTH
     if by_meaning is None:
         by_meaning = np.zeros_like(by_words)
-    chances = sigmoid(of_words * by_words + of_meaning * by_meaning + intercept + shift)
+    chances = sigmoid(word_weight * by_words + meaning_weight * by_meaning + intercept + shift)
     return np.where((by_words >= _LEAST_BY_WORDS) | (by_meaning >= _LEAST_BY_MEANING), chances, 0)
 
 
@@ -67,7 +67,8 @@ def shift_for_pairs(chances: Array) -> float:
 
     Some users' questions share far less with their answers than those behind the constants do.
     """
-    if not len(chances := chances[chances > 0]):
+    chances = chances[chances > 0]
+    if not len(chances):
         return 0.0
     odds = logarithm(chances) - logarithm(1 - chances)
     enough = (s for s in _SHIFTS if sigmoid(odds + s).mean() >= _MEAN_CHANCE_OF_PAIRS)

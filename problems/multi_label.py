@@ -1,4 +1,4 @@
-"""Any number of labels for each row."""
+"""Multi-label classification: any number of labels for each row."""
 
 import operator
 from collections import Counter
@@ -27,12 +27,12 @@ from learningmachine.problems.labels import (
     FixedLabels,
     Labels,
     Names,
+    check_label_count,
     class_columns,
-    counts_of,
     faults_among,
+    label_counts,
     logarithm,
     or_fault,
-    refuse_too_many,
     rounded,
     sigmoid,
 )
@@ -47,8 +47,8 @@ _FACTORS: list[float] = np.exp(np.linspace(-1.2, 1.2, 25)).round(3).tolist()
 _SHIFTS = np.linspace(-4, 4, 81).round(1)
 _SCORES_TO_SHARPEN_ON, _ROWS_TO_SCALE_ON = 100_000, 2000
 _CONFIDENCE_SCALE = "confidence_scale"
-_SUREST, _NEWTON_STEPS = 15, 4
-_LEAST_DOUBT = 1e-7  # about the least that float32 tells from 1
+_MAX_LOG_ODDS, _NEWTON_STEPS = 15, 4
+_EPSILON = 1e-7  # about the least that float32 tells from 1
 
 
 class LabelSets(NamedTuple):
@@ -58,16 +58,15 @@ class LabelSets(NamedTuple):
     known: Array
 
     def matrix(self, width: int) -> Array:
-        """`[rows, labels]`: so wide, or wider if there are labels that training lacked."""
-        matrix = np.zeros(
-            (len(self.ids), max(width, self.ids.values.max(initial=0) + 1)), dtype=bool
-        )
+        """Return a multi-hot matrix of `width` columns, or more if there are unseen labels."""
+        width = max(width, self.ids.values.max(initial=0) + 1)
+        matrix = np.zeros((len(self.ids), width), dtype=bool)
         matrix[self.ids.owners, self.ids.values] = True
         return matrix
 
 
 class _Counts(NamedTuple):
-    """What each label's F1 follows from. `hits` and `chosen` are `[thresholds, labels]`."""
+    """The counts behind each label's F1. `hits` and `chosen` are `[thresholds, labels]`."""
 
     hits: Array
     chosen: Array
@@ -82,10 +81,10 @@ class _Counts(NamedTuple):
         return _Counts(hits, chosen, gold.sum(axis=0), len(gold))
 
     def best_thresholds(self) -> list[float]:
-        """Return the threshold of each label's best F1. A rare one leans on the labels' mean F1."""
-        nearness = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
-        nearness /= nearness.sum(axis=1, keepdims=True)
-        f1 = nearness @ (2 * self.hits / np.maximum(self.chosen + self.gold, 1))
+        """Return each label's threshold for the best F1. Rare labels lean on the mean F1."""
+        kernel = np.exp(-(((_LOG_ODDS[:, None] - _LOG_ODDS) / _SMOOTHING) ** 2))
+        kernel /= kernel.sum(axis=1, keepdims=True)
+        f1 = kernel @ (2 * self.hits / np.maximum(self.chosen + self.gold, 1))
         merits = f1 * self.gold + _ROWS_OF_THE_PRIOR * f1.mean(axis=1, keepdims=True)
         merits /= self.gold + _ROWS_OF_THE_PRIOR
         # A handful of rows is served well by giving every label to each, and new rows are not.
@@ -117,10 +116,10 @@ class MultiLabel(
         super().__init__(target)
         self.fixed = fixed
         self._separator, self._exact, self._empty_means_none = separator, exact, empty_means_none
-        self._seen: Counter[str] = Counter()
+        self._label_counts: Counter[str] = Counter()
         self._names = names
         # Until every row is seen, [0, 1] may be two labels, or a switch for each of two.
-        self._cells: Counter[tuple[str, ...]] = Counter()
+        self._cell_counts: Counter[tuple[str, ...]] = Counter()
         self._items_seen: set[str] = set()
 
     @property
@@ -136,41 +135,37 @@ class MultiLabel(
         return ["micro_f1", "macro_f1"]
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen.update(state["labels"])
+        self._label_counts.update(state["labels"])
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        read = self._labels if self.state else self._named_unless_multi_hot
-        return faults_among(or_fault(read, rows.table.cells(self.column)))
+        parse = self._read_labels if self.state else self._label_names_unless_multi_hot
+        return faults_among(or_fault(parse, rows.table.cells(self.column)))
 
     def labelled(self, rows: Rows) -> Array:
-        read = or_fault(self._items, rows.table.cells(self.column))
-        return np.array([isinstance(items, list) for items in read], dtype=bool)
+        cells = or_fault(self._items, rows.table.cells(self.column))
+        return np.array([isinstance(items, list) for items in cells], dtype=bool)
 
     def observe(self, rows: Rows) -> None:
-        read = or_fault(self._items, rows.table.cells(self.column))
-        cells = Counter(tuple(items) for items in read if isinstance(items, list))
-        self._cells.update(cells)
+        parsed = or_fault(self._items, rows.table.cells(self.column))
+        cells = Counter(tuple(items) for items in parsed if isinstance(items, list))
+        self._cell_counts.update(cells)
         self._items_seen.update(*cells)
-        refuse_too_many(self._items_seen, self.column)
+        check_label_count(self._items_seen, self.column)
 
     def fit(self) -> dict[str, Any]:
-        positions, at_least_one = self._positions(), True
-        for items, count in self._cells.items():
-            names = self._named(items, positions)
-            self._seen.update(dict.fromkeys(names, count))
+        positions, at_least_one = self._multi_hot_width(), True
+        for items, count in self._cell_counts.items():
+            names = self._label_names(items, positions)
+            self._label_counts.update(dict.fromkeys(names, count))
             at_least_one &= bool(names)
-        if not (self._seen or self.fixed):
+        if not (self._label_counts or self.fixed):
             raise UserError(f"column {quoted(self.column)} holds no label. Fill in the labels.")
-        labels = (
-            self.fixed.labels
-            if self.fixed
-            else Labels.from_counts(self._seen, self.column, exact=self._exact)
-        )
-        counts = counts_of(labels, self._seen)
+        labels = self.fixed.or_from_counts(self._label_counts, self.column, exact=self._exact)
+        counts = label_counts(labels, self._label_counts)
         return {
             "labels": labels.names,
             "counts": counts,
-            "rows": self._cells.total(),
+            "rows": self._cell_counts.total(),
             "positions": positions,
             "at_least_one": at_least_one,
             "thresholds": [0.5] * len(counts),
@@ -182,8 +177,8 @@ class MultiLabel(
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        read = or_fault(self._labels, rows.table.cells(self.column))
-        return [names if isinstance(names, list) else [] for names in read]
+        parsed = or_fault(self._read_labels, rows.table.cells(self.column))
+        return [names if isinstance(names, list) else [] for names in parsed]
 
     def cell_of(self, label: str) -> list[str]:
         return [label]
@@ -197,7 +192,7 @@ class MultiLabel(
         return {"gold": gold.ids[windows.rows], "weight": weights}
 
     def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
-        return self.spell(self._chosen(decoded)), self.labels.named(decoded)
+        return self.spell(self._choose_labels(decoded)), self.labels.to_dicts(decoded)
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Array:
         return self.labels.matrix(answers)[windows.rows]
@@ -206,22 +201,22 @@ class MultiLabel(
         known = labels["weight"] > 0
         probabilities = sigmoid(outputs["scores"][known])
         gold = (labels["gold"][known, :, None] == np.arange(probabilities.shape[1])).any(axis=1)
-        return Outcome(gold, self._chosen(probabilities), probabilities)
+        return Outcome(gold, self._choose_labels(probabilities), probabilities)
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Array:
         return windows.mean_by_row(sigmoid(collected["scores"]))
 
     def calibrate(self, held_out: Sequence[tuple[LabelSets, Array]]) -> dict[str, Any]:
         """Choose each label's threshold, and the scale of the confidence."""
-        gold, probabilities = self._joined(held_out)
+        gold, probabilities = self._stack_chunks(held_out)
         if not gold.any():
             return {}
         halves = [(gold[start::2], probabilities[start::2]) for start in (0, 1)]
         counts = [_Counts.of(*half) for half in halves]
         odds, right = [], []
-        # Thresholds flatter the rows that chose them, so each half is answered by the other's.
-        for (labels, scores), others in zip(halves, reversed(counts), strict=True):
-            chosen = self._chosen(scores, others.best_thresholds())
+        # Thresholds flatter the rows that chose them, so each half uses those of the other half.
+        for (labels, scores), other_counts in zip(halves, reversed(counts), strict=True):
+            chosen = self._choose_labels(scores, other_counts.best_thresholds())
             odds.append(self._log_odds_of_sets(scores, chosen))
             right.append((chosen == labels).all(axis=1))
         return {
@@ -230,8 +225,8 @@ class MultiLabel(
         }
 
     def sharpness(self, held_out: Sequence[tuple[LabelSets, Array]]) -> float:
-        """The factor on the log-odds at which the labels are likeliest: Platt scaling."""
-        gold, probabilities = self._joined(held_out)
+        """Return the factor on the log-odds that makes the gold labels likeliest."""
+        gold, probabilities = self._stack_chunks(held_out)
         margins = _log_odds(probabilities) * (2 * gold - 1)
         margins = margins[:: max(1, margins.size // _SCORES_TO_SHARPEN_ON)]
         # The prior keeps it finite where every row is right.
@@ -240,38 +235,39 @@ class MultiLabel(
 
     def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
         # In float32 a sure label has the probability 1, and would outvote every other member.
-        odds = (_log_odds(own).clip(-_SUREST, _SUREST) for own in answers)
+        odds = (_log_odds(member).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS) for member in answers)
         return sigmoid(weighted_sum(odds, weights))
 
     def losses(self, gold: LabelSets, decoded: Array) -> Array:
-        matrix, probabilities = self._joined([(gold, decoded)])
+        matrix, probabilities = self._stack_chunks([(gold, decoded)])
         return -logarithm(np.where(matrix, probabilities, 1 - probabilities)).mean(axis=1)
 
     def least_losses(self, gold: LabelSets, decoded: Array) -> Array:
-        """Thresholds make up for any shift of a label's log-odds, so each gets its best."""
+        """Return each row's loss with each label's log-odds shifted, as its threshold will do."""
         matrix, odds = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]], _log_odds(decoded)
         for _ in range(_NEWTON_STEPS):
-            own = sigmoid(odds[gold.known])
-            errors, curvatures = (own - matrix[gold.known]).sum(0), (own * (1 - own)).sum(0)
+            probabilities = sigmoid(odds[gold.known])
+            errors = (probabilities - matrix[gold.known]).sum(0)
+            curvatures = (probabilities * (1 - probabilities)).sum(0)
             odds = odds - (errors / (curvatures + 1)).clip(-2, 2)
         return self.losses(gold, sigmoid(odds))
 
     def outcome(self, gold: LabelSets, decoded: Array) -> Outcome:
         matrix, probabilities = gold.matrix(len(self.labels.names))[gold.known], decoded[gold.known]
-        unseen = [(0, 0), (0, matrix.shape[1] - len(self.labels.names))]
-        return Outcome(matrix, np.pad(self._chosen(probabilities), unseen), probabilities)
+        padding = [(0, 0), (0, matrix.shape[1] - len(self.labels.names))]
+        return Outcome(matrix, np.pad(self._choose_labels(probabilities), padding), probabilities)
 
     def suspicions(self, gold: LabelSets, decoded: Array) -> Array:
-        """By the label that is farthest on the wrong side of its threshold."""
+        """Score each row by the label that is farthest on the wrong side of its threshold."""
         leads = _log_odds(decoded) - _log_odds(np.array(self.state["thresholds"]))
-        given = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]]
-        return sigmoid(np.where(given, -leads, leads).max(axis=1))
+        is_gold = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]]
+        return sigmoid(np.where(is_gold, -leads, leads).max(axis=1))
 
     def spell(self, answers: Array) -> list[Any]:
         return [list(map(self.labels.name_of, np.flatnonzero(row).tolist())) for row in answers]
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        chosen = self._chosen(decoded)
+        chosen = self._choose_labels(decoded)
         columns = {
             "prediction": list(map(self._separator.join, self.spell(chosen))),
             "confidence": rounded(self._confidences(decoded, chosen)),
@@ -281,12 +277,12 @@ class MultiLabel(
         )
 
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
-        return (_log_odds(decoded) * self._chosen(of)[rows]).sum(axis=1)
+        return (_log_odds(decoded) * self._choose_labels(of)[rows]).sum(axis=1)
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         counts, total = np.array(self.state["counts"]), self.state["rows"]
-        usual = counts / total if total else outcome.gold[:, : len(counts)].mean(axis=0)
-        shares = np.tile(usual, (len(outcome.gold), 1))
+        frequencies = counts / total if total else outcome.gold[:, : len(counts)].mean(axis=0)
+        shares = np.tile(frequencies, (len(outcome.gold), 1))
         chosen = np.arange(outcome.gold.shape[1]) == shares.argmax(axis=1)[:, None]
         return {
             "the commonest label": Outcome(outcome.gold, chosen, shares),
@@ -296,24 +292,26 @@ class MultiLabel(
     def parts(self, answer: list[str]) -> dict[Any, str]:
         return {name: name for name in answer}
 
-    def _joined(self, held_out: Sequence[tuple[LabelSets, Array]]) -> tuple[Array, Array]:
+    def _stack_chunks(self, held_out: Sequence[tuple[LabelSets, Array]]) -> tuple[Array, Array]:
+        """Return the multi-hot gold labels and the probabilities of all labelled rows."""
         size = len(self.labels.names)
         gold = np.concatenate([sets.matrix(size)[sets.known, :size] for sets, _ in held_out])
         return gold, np.concatenate([decoded[sets.known] for sets, decoded in held_out])
 
     def _items(self, cell: Any) -> list[str] | None:
+        """Split a cell into its items, or return None if the row is unlabelled."""
         if (items := as_labels(cell, self._separator)) is None:
             return [] if self._empty_means_none else None
         return list(map(str.strip, items))
 
-    def _named_unless_multi_hot(self, cell: Any) -> list[str]:
+    def _label_names_unless_multi_hot(self, cell: Any) -> list[str]:
         items = self._items(cell) or []
-        return items if is_multi_hot(items) else self._named(items, None)
+        return items if is_multi_hot(items) else self._label_names(items, None)
 
-    def _labels(self, cell: Any) -> list[str]:
-        return self._named(self._items(cell) or [], self.state.get("positions"))
+    def _read_labels(self, cell: Any) -> list[str]:
+        return self._label_names(self._items(cell) or [], self.state.get("positions"))
 
-    def _named(self, items: Sequence[str], positions: int | None) -> list[str]:
+    def _label_names(self, items: Sequence[str], positions: int | None) -> list[str]:
         if not positions or not is_multi_hot(items):
             return [self.fixed.checked(self._names.of(item)) for item in items]
         if len(items) != positions:
@@ -323,23 +321,25 @@ class MultiLabel(
             )
         return [self.fixed.checked(self._names.at(place)) for place in switched_on(items)]
 
-    def _positions(self) -> int | None:
-        """The length of the cells, if they are multi-hot."""
-        switches = {items for items in self._cells if is_multi_hot(items)}
-        others = [items for items in self._cells if items and items not in switches]
-        repeating = sum(self._cells[items] for items in switches if len(set(items)) < len(items))
-        if not switches or (others and repeating <= sum(map(self._cells.__getitem__, others))):
+    def _multi_hot_width(self) -> int | None:
+        """Return the length of the cells if they are multi-hot, or else None."""
+        counts = self._cell_counts
+        multi_hot = {items for items in counts if is_multi_hot(items)}
+        others = [items for items in counts if items and items not in multi_hot]
+        repeating = sum(counts[items] for items in multi_hot if len(set(items)) < len(items))
+        if not multi_hot or (others and repeating <= sum(counts[items] for items in others)):
             return None
-        lengths = sorted(set(map(len, switches)))
-        if lengths[1:] or others:
-            odd = f"for {lengths[-1]}" if lengths[1:] else f"holds {listed(others[0])}"
+        lengths = sorted(set(map(len, multi_hot)))
+        if len(lengths) > 1 or others:
+            mismatch = f"for {lengths[-1]}" if len(lengths) > 1 else f"holds {listed(others[0])}"
             raise UserError(
                 f"column {quoted(self.column)} has a 0 or a 1 for {lengths[0]} labels in some rows,"
-                f" and {odd} in others. Give every row one for each label."
+                f" and {mismatch} in others. Give every row one for each label."
             )
         return lengths[0]
 
-    def _chosen(self, probabilities: Array, thresholds: list[float] | None = None) -> Array:
+    def _choose_labels(self, probabilities: Array, thresholds: list[float] | None = None) -> Array:
+        """Return a `[rows, labels]` mask of the labels that reach their thresholds."""
         margins = probabilities / np.array(thresholds or self.state["thresholds"])
         chosen = margins >= 1
         if self.state["at_least_one"]:
@@ -356,11 +356,11 @@ class MultiLabel(
 
     def _log_odds_of_sets(self, probabilities: Array, chosen: Array) -> Array:
         """Return the log-odds of each row's chosen set, if its labels were independent."""
-        present = probabilities.astype(float).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+        present = probabilities.astype(float).clip(_EPSILON, 1 - _EPSILON)
         chances = np.where(chosen, present, 1 - present).prod(axis=1)
         if self.state["at_least_one"]:
             chances /= 1 - (1 - present).prod(axis=1)
-        return _log_odds(chances.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT))
+        return _log_odds(chances.clip(_EPSILON, 1 - _EPSILON))
 
 
 def _platt_scale(odds: Array, right: Array) -> list[float]:

@@ -1,4 +1,4 @@
-"""What every problem type does."""
+"""The base class of all problem types, and the records that its methods take and give."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from learningmachine.errors import UserError, quoted, suggest
 
 @dataclass(frozen=True)
 class Target:
-    """What the config says of a target whatever its problem, and the config's inputs."""
+    """A target's name and config section, together with the config's inputs."""
 
     name: str
     cfg: TargetSection
@@ -27,11 +27,11 @@ class Target:
 
     @property
     def texts(self) -> list[str]:
-        """The inputs that are texts of their own."""
+        """The names of the text inputs, without those that only annotate another's tokens."""
         return texts_among(self.inputs)
 
     def text(self, name: str | None) -> str:
-        """The text that an option names, or else the first."""
+        """Return the name of the text input that an option chooses. The default is the first."""
         if not self.texts:
             raise UserError(f"{self.cfg.problem} needs a text. Add one to the inputs.")
         if name and name not in self.texts:
@@ -41,7 +41,7 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions:
-    """How to predict, and what to write beside `prediction` and `confidence`."""
+    """Options for predicting, most of which add columns to `prediction` and `confidence`."""
 
     probabilities: bool = False
     top_k: int | None = None
@@ -53,9 +53,9 @@ class PredictOptions:
     novelty: bool = False
 
     def __post_init__(self) -> None:
-        for name, own in (("top_k", self.top_k), ("beam_size", self.beam_size)):
-            if not isinstance(own, Integral | None):
-                raise UserError(f"{name} must be a whole number, but is {quoted(own)}.")
+        for name, value in (("top_k", self.top_k), ("beam_size", self.beam_size)):
+            if not isinstance(value, Integral | None):
+                raise UserError(f"{name} must be a whole number, but is {quoted(value)}.")
         if self.tokenize and self.pretokenized:
             raise UserError("text is either raw or tokenised. Choose tokenize or pretokenized.")
         if self.top_k is not None and self.top_k < 1:
@@ -65,35 +65,35 @@ class PredictOptions:
 
     @property
     def asked(self) -> list[str]:
-        """The options that are set."""
+        """The names of the options that are set."""
         return [name for name, value in vars(self).items() if value]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Gold and predicted answers of the rows that have a label: what metrics are computed on."""
+    """The gold and predicted answers of the labelled rows, from which metrics are computed."""
 
     gold: Any
     predicted: Any
     probabilities: Any = None
     groups: Any = None
     ranks: Any = None
-    """Where a search has put each row's answer, from 1."""
+    """In retrieval, the rank of each row's right answer, counted from 1."""
     accepted: Any = None
 
 
 class Problem(ABC):
-    """One target: it turns a column into arrays for a head, and the head's arrays into answers.
+    """The task of one target: turns labels into arrays for a head, and its outputs into answers.
 
     The methods follow a row from its file to its prediction. Keyword-only parameters of the
     constructor are the target's options. `capabilities.py` has what only some problems do.
     """
 
     kind: ClassVar[str]
-    """Says which metrics apply."""
+    """The key under which the problem's metrics are registered."""
     default_head: ClassVar[str]
     predict_options: ClassVar[Sequence[str]] = ()
-    """Those of `PredictOptions` that apply."""
+    """The fields of `PredictOptions` that the problem supports."""
     tokenised: ClassVar[bool] = False
     """Whether a label that is a list holds tokens."""
 
@@ -101,55 +101,58 @@ class Problem(ABC):
         self.target, self.name, self.column = target, target.name, target.cfg.column
         self.optional_columns: list[str] = []
         self.state: dict[str, Any] = {}
-        """What `fit` returned. It is empty before."""
+        """What `fit` returned, or empty until `restore` is called."""
 
     @abstractmethod
     def default_metrics(self) -> list[str]:
-        """The metrics to report where the config names none."""
+        """Return the metrics to report if the config names none."""
 
     def inherit(self, state: dict[str, Any]) -> None:  # noqa: B027
-        """Keep what an earlier model learnt, beside what is about to be observed."""
+        """Start from an earlier model's state, to which the observed rows will add."""
 
     def faults(self, rows: Rows) -> dict[int, str]:
-        """The reason for each row whose label is malformed."""
+        """Return an error message for each row whose label is malformed, by row number."""
         return {}
 
     def labelled(self, rows: Rows) -> Array:
-        """Whether each row has a label."""
+        """Return a mask of the rows that have a label."""
         return np.array([bool(text.strip()) for text in rows.table.texts(self.column)], dtype=bool)
 
     @abstractmethod
     def observe(self, rows: Rows) -> None:
-        """Count a chunk of training rows. This and `fit` run on a copy, which is then dropped."""
+        """Gather label statistics from a chunk of training rows.
+
+        This and `fit` run on a copy of the problem, which is then dropped.
+        """
 
     @abstractmethod
     def fit(self) -> dict[str, Any]:
-        """Return what was learnt from the rows observed, as plain JSON that is not empty."""
+        """Return the state learnt from the observed rows, as a non-empty dict of plain JSON."""
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take on what `fit` returned. No later method may change the problem."""
+        """Load the state that `fit` returned. No later method may change the problem."""
         self.state = state
 
     @abstractmethod
     def gold(self, rows: Rows) -> Any:
-        """Each row's right answer, in the form that `encode` and `outcome` take."""
+        """Return each row's right answer, in the form that `encode` and `outcome` take."""
 
     @abstractmethod
     def encode(self, gold: Any, rows: Rows, windows: Windows) -> Columns:
-        """The head's labels for each example. `weight` is 0 where there is nothing to learn."""
+        """Return the head's label arrays for each example. `weight` is 0 if it has no label."""
 
     @abstractmethod
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Any:
-        """Merge the head's outputs for the examples of each row, and find the row's answer."""
+        """Merge the head's outputs for each row's examples into that row's answer."""
 
     @abstractmethod
     def outcome(self, gold: Any, decoded: Any) -> Outcome:
-        """Pair the answers of the rows that have a label."""
+        """Pair the gold and predicted answers of the labelled rows, for the metrics."""
 
     def spell(self, answers: Any) -> list[Any]:
-        """One side of an outcome as plain values, with labels by name."""
+        """Convert an outcome's gold or predicted answers to plain values, with labels by name."""
         return answers.tolist() if isinstance(answers, np.ndarray) else list(answers)
 
     @abstractmethod
     def render(self, decoded: Any, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        """The columns of a prediction file."""
+        """Return the columns to write to a prediction file, by name."""

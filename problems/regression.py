@@ -1,4 +1,4 @@
-"""One number for each row."""
+"""Regression: one number for each row."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
 
 _DIGITS_OF_THE_SPREAD = 6
-_ROWS_TO_JUDGE, _SWAMPING_SHARE = 20, 0.9
+_MIN_ROWS_FOR_OUTLIERS, _SWAMPING_SHARE = 20, 0.9
 
 
 @PROBLEMS.register("regression")
@@ -33,7 +33,7 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
 
     def __init__(self, target: Target, /) -> None:
         super().__init__(target)
-        self._seen = Moments.of(np.empty(0))
+        self._moments = Moments.of(np.empty(0))
         self._inherited: dict[str, Any] = {}
 
     def default_metrics(self) -> list[str]:
@@ -50,7 +50,7 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
 
     def outliers(self, rows: Rows) -> dict[int, str]:
         values = self.gold(rows)
-        if np.count_nonzero(~np.isnan(values)) < _ROWS_TO_JUDGE:
+        if np.count_nonzero(~np.isnan(values)) < _MIN_ROWS_FOR_OUTLIERS:
             return {}
         squares = np.nan_to_num(values - np.nanmedian(values)) ** 2
         return {
@@ -61,10 +61,10 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
 
     def observe(self, rows: Rows) -> None:
         values = self.gold(rows)
-        self._seen += Moments.of(values[~np.isnan(values)])
+        self._moments += Moments.of(values[~np.isnan(values)])
 
     def fit(self) -> dict[str, Any]:
-        return self._inherited or self._seen.scaling()
+        return self._inherited or self._moments.scaling()
 
     def gold(self, rows: Rows) -> Array:
         return rows.table.numbers(self.column)[0]
@@ -101,10 +101,10 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
         return abs(gold - decoded)
 
     def rescaled(self, suspicions: Array) -> Array:
-        """It is a half where the error is three times the typical one."""
-        errors = suspicions
-        typical = 1.48 * np.nanmedian(errors) + 1e-9 * np.nanmax(errors) + 1e-30  # as a deviation
-        return errors**2 / (errors**2 + (3 * typical) ** 2)
+        """Map absolute errors to 0..1, where three times the typical error gives 0.5."""
+        # 1.48 times the median absolute error estimates the standard deviation.
+        typical = 1.48 * np.nanmedian(suspicions) + 1e-9 * np.nanmax(suspicions) + 1e-30
+        return suspicions**2 / (suspicions**2 + (3 * typical) ** 2)
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         digits = _DIGITS_OF_THE_SPREAD - int(np.ceil(np.log10(self.state["spread"])))

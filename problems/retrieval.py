@@ -1,4 +1,4 @@
-"""The best of some candidate texts for each row."""
+"""Retrieval: the best of some candidate texts for each row."""
 
 import copy
 import logging
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 NEGATIVE, RIGHT_ANSWERS = "\0negative", "\0answers"
 """The columns that training rows gain. No user's file has such names."""
 
-_LEXICAL_ALONE, _BLENDED = [1.5, 0.0], [0.55, 22.0]  # the weights where no pair tells better
+_LEXICAL_ALONE, _BLENDED = [1.5, 0.0], [0.55, 22.0]  # default weights of BM25 and cosine
 _LEAST_SPREAD = 0.05
 _NO_ANSWER = -1
 _MATCH_SHIFT = "match_shift"
@@ -42,7 +42,7 @@ _CELLS_AT_ONCE, _QUESTIONS_TO_CALIBRATE_ON = 2**22, 2000
 
 
 class Questions(NamedTuple):
-    """What some rows are searched with. The search waits for the weights of the blend."""
+    """The rows' BM25 terms and vectors. Searching waits until the two have their weights."""
 
     terms: Terms
     vectors: Array | None
@@ -61,7 +61,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
     """Find the candidate text that answers each row.
 
     Args:
-        min_precision: Accept only first answers so sure that this share of them is right.
+        min_precision: Accept only the most confident first answers, so that this share is right.
     """
 
     kind = "retrieval"
@@ -71,29 +71,29 @@ class Retrieval(Searching, Stratified, Selective, Reported):
 
     candidates: Candidates
     vectors: Array | None = None
-    """Those of the candidates, with length 1. They belong to a network's weights."""
+    """The candidates' unit vectors, which hold for one set of the network's weights."""
     nonsense_level: float | None = None
-    """The cosine that nonsense reaches with those vectors."""
+    """The cosine that a nonsense question reaches with the candidates' vectors."""
 
     def __init__(self, target: Target, /, *, min_precision: Precision | None = None) -> None:
         super().__init__(target)
         self.min_precision = min_precision
-        if list(target.inputs) != [text := target.text(None)]:
+        self.input, self._spread = target.text(None), 1.0
+        if list(target.inputs) != [self.input]:
             raise UserError("retrieval reads one text, the question. Remove the other inputs.")
-        self.input, self._spread = text, 1.0
         self._inherited: list[float] | None = None
 
     def among(self, stored: dict[str, Any], *, blended: bool) -> "Retrieval":
-        """The same problem, with other candidates that have no vectors yet."""
-        usual = self._inherited or (_BLENDED if blended else _LEXICAL_ALONE)
+        """Return a copy of the problem that searches these candidates, with no vectors yet."""
+        weights = self._inherited or (_BLENDED if blended else _LEXICAL_ALONE)
         problem = copy.copy(self)
-        problem.restore({"weights": usual} | self.state | {"candidates": stored})
+        problem.restore({"weights": weights} | self.state | {"candidates": stored})
         problem.vectors = problem.nonsense_level = None
         return problem
 
     @property
     def checks_match(self) -> bool:
-        """Whether it asks if any candidate fits. A model of format 3 or before always answers."""
+        """Whether the model checks that any candidate fits. Formats up to 3 always answer."""
         return _MATCH_SHIFT in self.state
 
     @property
@@ -101,11 +101,12 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         return *super().calibrated_keys, _MATCH_SHIFT
 
     def with_vectors(self, vectors: Array | None, nonsense_level: float | None) -> "Retrieval":
-        """Encoders differ in how far cosines spread, so those count in units of that spread."""
+        """Return a copy of the problem with these vectors for its candidates."""
         problem = copy.copy(self)
         problem.vectors, problem.nonsense_level = vectors, nonsense_level
-        if vectors is not None and (count := len(vectors)) > 1:
-            mean = vectors.mean(axis=0, dtype=float)
+        if vectors is not None and len(vectors) > 1:
+            # Encoders differ in how far their cosines spread, so scores are divided by that spread.
+            count, mean = len(vectors), vectors.mean(axis=0, dtype=float)
             problem._spread = max(_LEAST_SPREAD, float(1 - mean @ mean) * count / (count - 1))
         return problem
 
@@ -149,19 +150,19 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         return Rows.parse(table, inputs)[0]
 
     def as_rows(self, texts: list[str]) -> Rows:
-        """Candidates in the place of questions, for the layers to read."""
+        """Return rows that hold these candidate texts as their input, for the layers to encode."""
         rows = self.as_questions(texts)
         return Rows(rows.table, {self.input: rows.fields[self.input].as_candidates()}, rows.inputs)
 
     def hard_negatives(self, rows: Rows, right_answers: list[list[str]]) -> list[str]:
-        """For each row, the wrong candidate that BM25 likes best, or else a right one."""
-        found = []
-        for some, scores, _ in self._parts(self._asked(rows, None)):
-            for row, own in zip(some.tolist(), scores, strict=True):
+        """Return each row's wrong candidate with the best BM25 score, or a right one if all are."""
+        negatives = []
+        for chunk, scores, _ in self._raw_scores(self._prepare_questions(rows, None)):
+            for row, row_scores in zip(chunk.tolist(), scores, strict=True):
                 places = self.candidates.places(right_answers[row])
-                own[places[places >= 0]] = -1
-                found.append(self.candidates.texts[own.argmax()])
-        return found
+                row_scores[places[places >= 0]] = -1
+                negatives.append(self.candidates.texts[row_scores.argmax()])
+        return negatives
 
     def counterparts(self, rows: Rows) -> dict[str, Rows]:
         if not rows.table.has(NEGATIVE):
@@ -173,13 +174,10 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         columns: Columns = {"weight": (gold.texts != "").astype(np.float32)}
         if rows.table.has(NEGATIVE):
             right = rows.table.cells(RIGHT_ANSWERS)
-            columns |= {
-                "positive": _ids(gold.texts),
-                "negative": _ids(rows.table.texts(NEGATIVE)),
-                "right": Ragged.from_lengths(
-                    _ids([text for own in right for text in own]), list(map(len, right))
-                ),
-            }
+            right_ids = _answer_ids([text for answers in right for text in answers])
+            columns["positive"] = _answer_ids(gold.texts)
+            columns["negative"] = _answer_ids(rows.table.texts(NEGATIVE))
+            columns["right"] = Ragged.from_lengths(right_ids, list(map(len, right)))
         return {key: column[windows.rows] for key, column in columns.items()}
 
     def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
@@ -187,52 +185,52 @@ class Retrieval(Searching, Stratified, Selective, Reported):
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Questions:
         vectors = unit(windows.mean_by_row(collected["vector"])) if collected else None
-        return self._asked(rows, vectors)
+        return self._prepare_questions(rows, vectors)
 
     def calibrate(self, held_out: Sequence[tuple[Answers, Questions]]) -> dict[str, Any]:
         """Choose the weights under which the right answers are likeliest, and the match's shift."""
         from scipy.optimize import minimize  # slow to import
         from scipy.special import logsumexp
 
-        if not (pools := list(self._pools(held_out))):
+        if not (pools := list(self._calibration_pools(held_out))):
             return {}
-        parts, matches = map(np.concatenate, zip(*pools, strict=True))
-        usual = np.array(self.state["weights"])
+        pool_scores, matches = map(np.concatenate, zip(*pools, strict=True))
+        current = np.array(self.state["weights"])
 
         def cost(changes: Array) -> float:  # the prior keeps them near where questions are few
-            scores = parts @ (usual * np.exp(changes))
+            scores = pool_scores @ (current * np.exp(changes))
             return float((logsumexp(scores, axis=1) - scores[:, 0]).sum() + changes @ changes)
 
         changes = minimize(cost, np.zeros(2), bounds=[(-6, 4)] * 2).x
-        found: dict[str, Any] = {"weights": [float(f"{w:.3g}") for w in usual * np.exp(changes)]}
+        tuned: dict[str, Any] = {"weights": [float(f"{w:.3g}") for w in current * np.exp(changes)]}
         if self.checks_match:
-            found[_MATCH_SHIFT] = round(self.state[_MATCH_SHIFT] + shift_for_pairs(matches), 1)
-        return found
+            tuned[_MATCH_SHIFT] = round(self.state[_MATCH_SHIFT] + shift_for_pairs(matches), 1)
+        return tuned
 
     def outcome(self, gold: Answers, decoded: Questions) -> Outcome:
         known = np.flatnonzero(gold.texts != "")
         answers, places = gold.texts[known], self.candidates.places(gold.texts.tolist())
-        ranks, firsts, sureness = np.zeros(decoded.size), np.zeros(decoded.size, int), []
-        for rows, scores, matches in self._scores(decoded, known):
-            own = scores[np.arange(len(rows)), places[rows], None]
-            ahead = np.where(
-                np.arange(scores.shape[1]) < places[rows, None], scores >= own, scores > own
-            )
-            is_given = (places[rows] >= 0) & (matches > 0)
-            ranks[rows] = np.where(is_given, ahead.sum(axis=1) + 1, np.inf)
-            best, confidences = _ranked(scores, matches)
+        ranks, firsts, top_confidences = np.zeros(decoded.size), np.zeros(decoded.size, int), []
+        for rows, scores, matches in self._blended_scores(decoded, known):
+            gold_scores = scores[np.arange(len(rows)), places[rows], None]
+            is_earlier = np.arange(scores.shape[1]) < places[rows, None]  # which wins a tie
+            ahead = np.where(is_earlier, scores >= gold_scores, scores > gold_scores)
+            is_ranked = (places[rows] >= 0) & (matches > 0)
+            ranks[rows] = np.where(is_ranked, ahead.sum(axis=1) + 1, np.inf)
+            best, confidences = _rank_candidates(scores, matches)
             firsts[rows] = best[:, 0]
-            sureness += confidences[:, 0].tolist()
+            top_confidences += confidences[:, 0].tolist()
         predicted = np.array(_cells_at(self.candidates.texts, firsts[known]), dtype=object)
         # A row is right if any answer of its question comes first.
         is_right = np.isin(gold.questions[known], gold.questions[ranks == 1])
         answers = np.where(is_right, predicted, answers)
-        confidences = np.array(sureness)
+        confidences = np.array(top_confidences)
         accepted = self._accepted(firsts[known], confidences) if self.abstains else None
         return Outcome(answers, predicted, confidences[:, None], None, ranks[known], accepted)
 
     def best_scores(self, decoded: Questions, rows: Array) -> Array:
-        return np.concatenate([scores.max(axis=1) for _, scores, _ in self._scores(decoded, rows)])
+        chunks = self._blended_scores(decoded, rows)
+        return np.concatenate([scores.max(axis=1) for _, scores, _ in chunks])
 
     def render(
         self, decoded: Questions, rows: Rows, options: PredictOptions
@@ -240,8 +238,8 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         if (count := options.top_k or 1) > limits.RANKED:
             raise UserError(f"top_k may be {limits.RANKED} at most for retrieval. Lower it.")
         columns: dict[str, list[Any]] = defaultdict(list)
-        for _, scores, matches in self._scores(decoded, np.arange(decoded.size)):
-            best, confidences = _ranked(scores, matches)
+        for _, scores, matches in self._blended_scores(decoded, np.arange(decoded.size)):
+            best, confidences = _rank_candidates(scores, matches)
             for rank, places in enumerate(best.T[:count]):
                 suffix = f"_{rank + 1}" if rank else ""
                 columns[f"prediction{suffix}"] += _cells_at(self.candidates.texts, places)
@@ -259,46 +257,48 @@ class Retrieval(Searching, Stratified, Selective, Reported):
     def _accepted(self, places: Array, confidences: Array) -> Array:
         return self.sure_enough(confidences) & (places != _NO_ANSWER)
 
-    def _asked(self, rows: Rows, vectors: Array | None) -> Questions:
+    def _prepare_questions(self, rows: Rows, vectors: Array | None) -> Questions:
         tokens = self.candidates.tokens(rows.table.inputs(self.target.inputs[self.input].column))
         return Questions(self.candidates.lexical.terms(tokens), vectors, len(rows))
 
-    def _parts(
+    def _raw_scores(
         self, questions: Questions, rows: Array | None = None
     ) -> Iterator[tuple[Array, Array, Array | None]]:
-        """An exact search, in chunks: some rows, and their lexical and dense scores."""
+        """Yield chunks of row numbers, with their BM25 and dense scores for all candidates."""
         rows = np.arange(questions.size) if rows is None else rows
         size = max(1, _CELLS_AT_ONCE // len(self.candidates))
-        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
-            dense = None
+        for start in range(0, len(rows), size):
+            chunk, dense = rows[start : start + size], None
             if questions.vectors is not None and self.vectors is not None:
-                dense = (questions.vectors[some] / self._spread) @ self.vectors.T
-            yield some, self.candidates.lexical.scores(questions.terms, some), dense
+                dense = (questions.vectors[chunk] / self._spread) @ self.vectors.T
+            yield chunk, self.candidates.lexical.scores(questions.terms, chunk), dense
 
-    def _scores(self, questions: Questions, rows: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield some rows, their scores, and for each the chance that any candidate fits it."""
-        of_lexical, of_dense = self.state["weights"]
-        for some, lexical, dense in self._parts(questions, rows):
-            scores = of_lexical * lexical + (0 if dense is None else of_dense * dense)
-            yield some, scores, self._matches(questions.terms.match_factors[some], lexical, dense)
+    def _blended_scores(
+        self, questions: Questions, rows: Array
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield chunks of row numbers, their blended scores, and each row's chance of a match."""
+        lexical_weight, dense_weight = self.state["weights"]
+        for chunk, lexical, dense in self._raw_scores(questions, rows):
+            scores = lexical_weight * lexical + (0 if dense is None else dense_weight * dense)
+            factors = questions.terms.match_factors[chunk]
+            yield chunk, scores, self._match_chances(factors, lexical, dense)
 
-    def _matches(self, factors: Array, lexical: Array, dense: Array | None) -> Array:
+    def _match_chances(self, factors: Array, lexical: Array, dense: Array | None) -> Array:
         if not self.checks_match:
             return np.ones(len(lexical))
         by_meaning = None
         if dense is not None and self.nonsense_level is not None:
             by_meaning = closeness(dense.max(axis=1) * self._spread, self.nonsense_level)
             by_meaning[factors == 0] = 0  # an encoder has a vector even for an empty question
-        return chance_of_a_match(
-            factors * lexical.max(axis=1), by_meaning, self.state[_MATCH_SHIFT]
-        )
+        by_words = factors * lexical.max(axis=1)
+        return chance_of_a_match(by_words, by_meaning, self.state[_MATCH_SHIFT])
 
-    def _pools(
+    def _calibration_pools(
         self, held_out: Sequence[tuple[Answers, Questions]]
     ) -> Iterator[tuple[Array, Array]]:
-        """Yield `[questions, candidates, 2]` scores, and each question's chance of a match.
+        """Yield `[questions, candidates, 2]` BM25 and dense scores, and the chances of a match.
 
-        The candidates are the right answer, and then the best of each part.
+        A question's candidates are its right answer, and then the best by either score.
         """
         left = _QUESTIONS_TO_CALIBRATE_ON
         for gold, decoded in held_out:
@@ -306,45 +306,44 @@ class Retrieval(Searching, Stratified, Selective, Reported):
             rows = np.flatnonzero(places >= 0)
             rows = rows[:: max(1, len(rows) // max(left, 1))][:left]
             left -= len(rows)
-            for some, lexical, dense in self._parts(decoded, rows):
-                parts = [lexical, np.zeros_like(lexical) if dense is None else dense]
-                fused = (
-                    np.maximum(*map(_as_shares_of_the_lead, parts))
-                    if dense is not None
-                    else lexical + 0
-                )
-                fused[np.arange(len(some)), places[some]] = np.inf
-                pool = _best(fused)
-                scores = np.stack([np.take_along_axis(own, pool, 1) for own in parts], 2).astype(
-                    float
-                )
-                yield scores, self._matches(decoded.terms.match_factors[some], lexical, dense)
+            for chunk, lexical, dense in self._raw_scores(decoded, rows):
+                if dense is None:
+                    parts, fused = [lexical, np.zeros_like(lexical)], lexical.copy()
+                else:
+                    parts = [lexical, dense]
+                    fused = np.maximum(*map(_normalize_scores, parts))
+                fused[np.arange(len(chunk)), places[chunk]] = np.inf
+                pool = _top_indices(fused)
+                scores = np.stack([np.take_along_axis(part, pool, 1) for part in parts], 2)
+                matches = self._match_chances(decoded.terms.match_factors[chunk], lexical, dense)
+                yield scores.astype(float), matches
 
 
-def _ids(answers: Any) -> Array:
-    """Never negative, which padding is."""
+def _answer_ids(answers: Any) -> Array:
+    """Hash answers to ids that are never negative, since padding is."""
     return (keys_of(list(map(key_of, answers))) >> np.uint64(1)).astype(np.int64)
 
 
-def _as_shares_of_the_lead(scores: Array) -> Array:
+def _normalize_scores(scores: Array) -> Array:
+    """Scale each row's scores so that their mean is 0 and their highest is 1."""
     centred = scores - scores.mean(axis=1, keepdims=True)
     return centred / (centred.max(axis=1, keepdims=True) + 1e-9)
 
 
-def _best(scores: Array) -> Array:
-    """The places of each row's highest scores, in order. Of equals, the earlier comes first."""
+def _top_indices(scores: Array) -> Array:
+    """Return the indices of each row's highest scores, best first. The earlier wins a tie."""
     count = min(limits.RANKED, scores.shape[1])
     best = np.empty((len(scores), count), np.int64)
-    for own, row in zip(best, scores, strict=True):
+    for row_best, row in zip(best, scores, strict=True):
         least = np.partition(row, -count)[-count]
         places = np.append(np.flatnonzero(row > least), np.flatnonzero(row == least)[:count])
-        own[:] = places[np.argsort(-row[places], kind="stable")[:count]]
+        row_best[:] = places[np.argsort(-row[places], kind="stable")[:count]]
     return best
 
 
-def _ranked(scores: Array, matches: Array) -> tuple[Array, Array]:
-    """Return the best candidates, and their probabilities, which add up to a row's match."""
-    best = _best(scores)
+def _rank_candidates(scores: Array, matches: Array) -> tuple[Array, Array]:
+    """Return each row's best candidates, and probabilities that sum to its chance of a match."""
+    best = _top_indices(scores)
     probabilities = matches[:, None] * softmax(np.take_along_axis(scores, best, 1))
     return np.where(matches[:, None] > 0, best, _NO_ANSWER), probabilities
 

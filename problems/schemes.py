@@ -15,7 +15,7 @@ OUTSIDE = "O"
 
 
 class Span(NamedTuple):
-    """The tokens from `start` up to `stop` are an entity of this type."""
+    """An entity: its type, and its tokens from `start` up to `stop`."""
 
     start: int
     stop: int
@@ -23,26 +23,26 @@ class Span(NamedTuple):
 
 
 def is_span_tag(tag: str) -> bool:
-    """Whether a tag is `O`, or a prefix such as `B` with or without a type."""
+    """Return whether a tag is `O`, or a prefix such as `B` with or without a type."""
     return tag == OUTSIDE or (tag[0] in "BIESLU" and tag[1:2] in ("", "-"))
 
 
 class SchemeDetector:
-    """Tells the scheme from the tags that it is shown."""
+    """Detects the tag scheme from the sentences that it observes."""
 
     def __init__(self) -> None:
         self.tags: Counter[str] = Counter()
         self._opened_by = {"B": 0, "I": 0}
 
     def observe(self, tags: Sequence[str]) -> None:
-        """Note one sentence."""
+        """Count one sentence's tags, and the prefixes that open its spans."""
         self.tags.update(tags)
         for before, tag in pairwise([OUTSIDE, *tags]):
             if tag[0] in self._opened_by and (before == OUTSIDE or before[2:] != tag[2:]):
                 self._opened_by[tag[0]] += 1
 
     def scheme(self) -> Scheme:
-        """The scheme of everything observed."""
+        """Return the scheme that fits the observed tags."""
         marked = [tag for tag in self.tags if is_span_tag(tag)]
         typed = sum("-" in tag for tag in marked)
         # A few malformed tags among span tags are mistakes, and the data checks point at them.
@@ -59,14 +59,13 @@ class SchemeDetector:
 
 
 def are_bare_types(tags: Counter[str]) -> bool:
-    """Whether tags are such as PER and LOC, among an O that is the commonest."""
-    return tags.most_common(1)[0][0] == OUTSIDE and not any(
-        map(is_span_tag, tags.keys() - {OUTSIDE})
-    )
+    """Return whether O is the commonest tag and all others lack a prefix, as PER does."""
+    others = tags.keys() - {OUTSIDE}
+    return tags.most_common(1)[0][0] == OUTSIDE and not any(map(is_span_tag, others))
 
 
 def advice_on_plain(tags: Counter[str]) -> str | None:
-    """How to have spans scored, if plain tags look as if they mark some."""
+    """Return advice on scoring spans if plain tags seem to mark some, or else None."""
     scored = "so single tokens are scored, and no spans."
     if tags and all(tag.removeprefix("-").isdecimal() for tag in tags):
         return (
@@ -82,7 +81,7 @@ def advice_on_plain(tags: Counter[str]) -> str | None:
 
 
 def spans_of(tags: Iterable[str]) -> list[Span]:
-    """Read tags of any scheme as conlleval does: a tag that cannot go on with a span opens one."""
+    """Return the spans that tags of any scheme mark. As in conlleval, a stray I opens a span."""
     spans: list[Span] = []
     is_open = False
     for position, tag in enumerate(tags):
@@ -98,7 +97,7 @@ def spans_of(tags: Iterable[str]) -> list[Span]:
 
 
 def tags_of(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
-    """Write spans in a scheme."""
+    """Return the tags that mark these spans in a scheme, for a sentence of `length` tokens."""
     tags = [OUTSIDE] * length
     last, single = {"BIOES": ("E", "S"), "BILOU": ("L", "U")}.get(scheme, ("I", "B"))
     for before, span in pairwise([Span(-1, -1, ""), *spans]):
@@ -112,23 +111,23 @@ def tags_of(spans: Sequence[Span], length: int, scheme: Scheme) -> list[str]:
 
 
 def tag_for(prefix: str, entity_type: str) -> str:
-    """`B-PER`, or a bare `B` where spans have no type."""
+    """Return a tag such as `B-PER`, or the bare prefix if spans have no type."""
     return f"{prefix}-{entity_type}" if entity_type else prefix
 
 
 def bio_tags(entity_types: Iterable[str]) -> list[str]:
-    """`O`, then `B` and `I` of each type: so a `B` has an odd id, and its `I` the next."""
+    """Return `O`, then `B` and `I` of each type. So a `B` has an odd id, and its `I` the next."""
     return [OUTSIDE, *(tag_for(prefix, name) for name in entity_types for prefix in "BI")]
 
 
-def reopened(tags: Ragged) -> Ragged:
-    """The BIO ids of windows, where one that starts inside a span opens it anew."""
+def reopen_cut_spans(tags: Ragged) -> Ragged:
+    """Turn an `I` id at the start of a window into its `B`, so that each window is valid BIO."""
     ids = tags.values
     return tags.with_values(ids - ((tags.positions == 0) & (ids > 0) & (ids % 2 == 0)))
 
 
 def allowed_moves(size: int, scheme: Scheme) -> Array:
-    """`[from, to]` over `size` tags and, last, the edge of the sentence."""
+    """Return a `[from, to]` mask of legal moves over `size` tags and, last, the sentence edge."""
     allowed = np.ones((size + 1, size + 1), dtype=bool)
     if scheme != "plain":
         inside = np.arange(2, size, 2)

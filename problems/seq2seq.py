@@ -1,4 +1,4 @@
-"""A sequence of tokens for each row."""
+"""Sequence to sequence: a generated sequence of tokens for each row."""
 
 import functools
 import importlib.util
@@ -41,7 +41,7 @@ _LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 
 
 class Generated(NamedTuple):
-    """Each row's tokens and their log-probability, and that of the gold ones or else NaN."""
+    """Each row's generated tokens, their log-probability, and that of the gold tokens or NaN."""
 
     sequences: Sequences
     scores: Array
@@ -101,7 +101,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         self._max_length = max_output_length
         self._beam_size, self._length_penalty = beam_size, length_penalty
         self._keep_rare_words = keep_rare_words
-        self._seen = WordCounter()
+        self._word_counts = WordCounter()
         self._not_copyable: set[str] = set()
         self._longest = 0
         self.vocabulary = Vocabulary()
@@ -112,44 +112,41 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
     def fetch_tokenizer(
         self, model: str | Path, kept: dict[str, Any] | None, revision: str | None = None
     ) -> None:
-        self._write_pieces_of(kept["description"] if kept else describe(model, revision))
+        self._use_subwords(kept["description"] if kept else describe(model, revision))
 
     def tokenizer_to_keep(self) -> dict[str, Any] | None:
         return {"description": self.pretrained} if self.pretrained else None
 
-    def _write_pieces_of(self, description: Description) -> None:
-        """Learn and write in a pretrained model's subword pieces. Scores still count tokens."""
+    def _use_subwords(self, description: Description) -> None:
+        """Switch to a pretrained model's subword pieces for output. Metrics still count tokens."""
         if description != self.pretrained:
             self.pretrained, self._pieces = description, SubwordTokenizer(description)
 
     def default_metrics(self) -> list[str]:
-        return [
-            "exact_match",
-            "bleu" if importlib.util.find_spec("sacrebleu") else "token_error_rate",
-        ]
+        has_bleu = importlib.util.find_spec("sacrebleu")
+        return ["exact_match", "bleu" if has_bleu else "token_error_rate"]
 
     def inherit(self, state: dict[str, Any]) -> None:
         # However rare they are in the new rows, the model must still be able to write these.
-        self._seen.inherit(dict.fromkeys(state["words"], self._min_count), protected=True)
+        self._word_counts.inherit(dict.fromkeys(state["words"], self._min_count), protected=True)
         self._longest = state["longest"]
         if "pretrained" in state:
-            self._write_pieces_of(state["pretrained"])
+            self._use_subwords(state["pretrained"])
 
     def faults(self, rows: Rows) -> dict[int, str]:
+        if not any(map(rows.table.has, self.optional_columns)):
+            return {}
         faults = {}
-        if any(map(rows.table.has, self.optional_columns)):
-            sizes = zip(rows.lengths(self.input), map(len, self.gold(rows)), strict=True)
-            for row, (links, (source, target)) in enumerate(
-                zip(self._links(rows), sizes, strict=True)
-            ):
-                for link in links:
-                    match = _LINK.fullmatch(link)
-                    if not match or int(match[1]) >= source or int(match[2]) >= target:
-                        faults[row] = (
-                            f"{quoted(link)} does not link one of the source's"
-                            f" {counted(source, 'token')} to one of the target's {target}."
-                            " Write SOURCE-TARGET, counting from 0."
-                        )
+        sizes = zip(rows.lengths(self.input), map(len, self.gold(rows)), strict=True)
+        for row, (links, (source, target)) in enumerate(zip(self._links(rows), sizes, strict=True)):
+            for link in links:
+                match = _LINK.fullmatch(link)
+                if not match or int(match[1]) >= source or int(match[2]) >= target:
+                    faults[row] = (
+                        f"{quoted(link)} does not link one of the source's"
+                        f" {counted(source, 'token')} to one of the target's {target}."
+                        " Write SOURCE-TARGET, counting from 0."
+                    )
         return faults
 
     def observe(self, rows: Rows) -> None:
@@ -158,8 +155,8 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         gold = self.gold(rows)
         if not self._pieces:
             targets = Tokens.from_lists(gold)
-            self._seen.add_tokens(targets, text_marks(targets, rows.fields[self.input]))
-            for tokens, source in zip(gold, self._sources(rows), strict=True):
+            self._word_counts.add_tokens(targets, text_marks(targets, rows.fields[self.input]))
+            for tokens, source in zip(gold, self._source_tokens(rows), strict=True):
                 self._not_copyable.update(set(tokens).difference(source))
         lengths = (
             self._pieces.of_texts(self.spell(gold)).lengths if self._pieces else map(len, gold)
@@ -167,14 +164,15 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         self._longest = int(max([self._longest, *lengths]))
 
     def fit(self) -> dict[str, Any]:
-        words = commonest(self._seen.counts, self._min_count, self._max_vocab)
-        words = words if self._keep_rare_words else self._without_rare(words)
+        words = commonest(self._word_counts.counts, self._min_count, self._max_vocab)
+        if not self._keep_rare_words:
+            words = self._without_rare(words)
         pretrained = {"pretrained": self.pretrained} if self.pretrained else {}
         return {"words": words, "longest": self._longest, **pretrained}
 
     def _without_rare(self, words: list[str]) -> list[str]:
-        """Drop the rare words, since a hash cannot be written. One character gives nothing away."""
-        common = self._seen.common_words()
+        """Drop rare words, which may be private. Single characters reveal nothing, and stay."""
+        common = self._word_counts.common_words()
         rare = {word for word in words if word not in common and len(word) > 1}
         if rare:
             log.log(
@@ -190,7 +188,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         super().restore(state)
         self.vocabulary = Vocabulary(state["words"])
         if "pretrained" in state:
-            self._write_pieces_of(state["pretrained"])
+            self._use_subwords(state["pretrained"])
 
     def label_warnings(self, rows: Rows, windows: Windows) -> dict[int, str]:
         return {
@@ -201,17 +199,18 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         }
 
     def context(self, rows: Rows) -> Columns:
-        return {"source": self._ids(sources := self._sources(rows), sources)}
+        sources = self._source_tokens(rows)
+        return {"source": self._tokens_to_ids(sources, sources)}
 
     def gold(self, rows: Rows) -> Sequences:
-        return self._tokens(list(map(as_answer, rows.table.cells(self.column))), self._tokenizer)
+        return self._tokenize(list(map(as_answer, rows.table.cells(self.column))), self._tokenizer)
 
     def encode(self, gold: Sequences, rows: Rows, windows: Windows) -> Columns:
         if self._pieces:
             ids = self._pieces.of_texts(self.spell(gold))
             ids = ids.with_values(ids.values.astype(np.int64) + RESERVED)
         else:
-            ids = self._ids(gold, self._sources(rows))
+            ids = self._tokens_to_ids(gold, self._source_tokens(rows))
         ended = Ragged.from_lengths(np.insert(ids.values, ids.offsets[1:], EDGE), ids.lengths + 1)
         columns = {"gold": ended, "weight": (ids.lengths > 0).astype(np.float32)}
         if self.alignments:
@@ -222,7 +221,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         return columns
 
     def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
-        """Each token is predicted from the gold ones before it."""
+        """Score a batch under teacher forcing: each token follows the gold ones before it."""
         known = labels["weight"] > 0
         gold, guesses = labels["gold"][known], outputs["guesses"][known]
         lengths = (gold > EDGE).sum(axis=1)
@@ -235,16 +234,16 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
 
     def generate(self, outputs: Arrays, step: Step, options: PredictOptions) -> Columns:
         state = start_in(outputs)
-        limits = (state["source"] >= 0).sum(axis=1) + self.state["longest"]
+        max_lengths = (state["source"] >= 0).sum(axis=1) + self.state["longest"]
         if self._max_length:
-            limits[:] = self._max_length
+            max_lengths[:] = self._max_length
         beam_size = options.beam_size or self._beam_size
-        ids, scores = beam_search(state, step, limits, beam_size, self._length_penalty)
+        ids, scores = beam_search(state, step, max_lengths, beam_size, self._length_penalty)
         gold_scores = outputs.get("gold_score", np.full(len(scores), np.nan))
         return {"ids": ids, "score": scores, "gold_score": gold_scores}
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Generated:
-        sequences = self._written(collected["ids"], rows)
+        sequences = self._ids_to_tokens(collected["ids"], rows)
         return Generated(sequences, collected["score"], collected["gold_score"])
 
     def outcome(self, gold: Sequences, decoded: Generated) -> Outcome:
@@ -253,52 +252,50 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         return Outcome([gold[row] for row in known], predicted, decoded.gold_scores[known])
 
     def spell(self, answers: Sequences) -> list[Any]:
-        joint = "" if self._tokenizer in ("characters", "jieba") else " "
-        return list(map(joint.join, answers))
+        separator = "" if self._tokenizer in ("characters", "jieba") else " "
+        return list(map(separator.join, answers))
 
     def render(
         self, decoded: Generated, rows: Rows, options: PredictOptions
     ) -> dict[str, list[Any]]:
-        return {
-            "prediction": self.spell(decoded.sequences),
-            "confidence": rounded(np.exp(decoded.scores)),
-        }
+        confidences = rounded(np.exp(decoded.scores))
+        return {"prediction": self.spell(decoded.sequences), "confidence": confidences}
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
-        rules = {"a copy of the source": self._tokens(rows.texts(self.input), self._tokenizer)}
+        rules = {"a copy of the source": self._tokenize(rows.texts(self.input), self._tokenizer)}
         ((common, count),) = Counter(map(tuple, outcome.gold)).most_common(1)
         if count > 1:
             rules["the commonest answer"] = [list(common)] * len(rows)
         unknown = np.full(len(rows), np.nan)
         return {rule: Outcome(outcome.gold, answers, unknown) for rule, answers in rules.items()}
 
-    def _written(self, sequences: Ragged, rows: Rows) -> Sequences:
+    def _ids_to_tokens(self, sequences: Ragged, rows: Rows) -> Sequences:
         if self._pieces:
             texts = [
                 self._pieces.text_of((ids - RESERVED).clip(min=0).tolist()) for ids in sequences
             ]
-            return self._tokens(texts, self._tokenizer)
+            return self._tokenize(texts, self._tokenizer)
         words, size = self.vocabulary.words, len(self.vocabulary)
         return [
             [words[n - RESERVED] if n < size else source[n - size] for n in ids.tolist()]
-            for ids, source in zip(sequences, self._sources(rows), strict=True)
+            for ids, source in zip(sequences, self._source_tokens(rows), strict=True)
         ]
 
-    def _tokens(self, texts: list[str], tokenizer: str | Cutter) -> Sequences:
+    def _tokenize(self, texts: list[str], tokenizer: str | Cutter) -> Sequences:
         return [
             [normalize(t, self._lowercase) for t in tokenize(text, tokenizer)] for text in texts
         ]
 
-    def _sources(self, rows: Rows) -> Sequences:
-        return self._tokens(rows.texts(self.input), rows.inputs[self.input].tokenizer)
+    def _source_tokens(self, rows: Rows) -> Sequences:
+        return self._tokenize(rows.texts(self.input), rows.inputs[self.input].tokenizer)
 
     def _links(self, rows: Rows) -> Sequences:
         if not self.alignments or not rows.table.has(self.alignments):
             return [[]] * len(rows)
         return [cell.split() for cell in rows.table.texts(self.alignments)]
 
-    def _ids(self, sequences: Sequences, sources: Sequences) -> Ragged:
-        """Past the vocabulary's ids, one stands for the token at each position of the source."""
+    def _tokens_to_ids(self, sequences: Sequences, sources: Sequences) -> Ragged:
+        """Encode tokens as ids. Ids past the vocabulary stand for positions in the source."""
         ids = self.vocabulary.ids([token for tokens in sequences for token in tokens])
         ragged = Ragged.from_lengths(ids.astype(np.int64), list(map(len, sequences)))
         unknown = np.flatnonzero(ids == UNKNOWN)

@@ -1,4 +1,4 @@
-"""A tag for each token, as for named entities (NER) or parts of speech."""
+"""Sequence tagging: a tag for each token, as for named entities (NER) or parts of speech."""
 
 import logging
 import re
@@ -94,19 +94,19 @@ class Tagging(
         self._given_scheme, self._given_bias, self._names = scheme, recall_bias, Names(names)
         self._detector = schemes.SchemeDetector()
         self._conventions = ConventionCounter()
-        self._odd_tags: dict[str, str] = {}
-        self._as_bio: Counter[str] = Counter()
+        self._non_span_tags: dict[str, str] = {}
+        self._bio_counts: Counter[str] = Counter()
         self._inherited: dict[bool, list[str]] = {}
         self._earlier_conventions: Conventions | None = None
 
     @property
     def scheme(self) -> Scheme:
-        """The scheme that tags come in and go out in."""
+        """The tag scheme of the data and of the predictions."""
         return self.state.get("scheme", "BIO")
 
     @property
     def tags(self) -> list[str]:
-        """What a head scores at each token."""
+        """The tags that a head scores at each token."""
         return self.labels.names
 
     def default_metrics(self) -> list[str]:
@@ -118,9 +118,8 @@ class Tagging(
 
     def faults(self, rows: Rows) -> dict[int, str]:
         faults, marks_spans = {}, self.state and self.scheme != "plain"
-        for row, (tags, length) in enumerate(
-            zip(self._read(rows), rows.lengths(self.input), strict=True)
-        ):
+        lengths = rows.lengths(self.input)
+        for row, (tags, length) in enumerate(zip(self._tags_or_faults(rows), lengths, strict=True)):
             if isinstance(tags, UserError):
                 faults[row] = str(tags)
             elif tags and len(tags) != length:
@@ -129,7 +128,7 @@ class Tagging(
                     " Give each token one tag."
                 )
             elif marks_spans and (odd := [t for t in tags if not schemes.is_span_tag(t)]):
-                faults[row] = _outside_the_scheme(odd[0], self.scheme)
+                faults[row] = _bad_tag_message(odd[0], self.scheme)
         return faults
 
     def observe(self, rows: Rows) -> None:
@@ -137,10 +136,10 @@ class Tagging(
         for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
             for tag in sorted(set(tags) - self._detector.tags.keys()):
                 if not schemes.is_span_tag(tag):
-                    self._odd_tags[tag] = f"line {line}"
+                    self._non_span_tags[tag] = f"line {line}"
             self._detector.observe(tags)
-            if not self._odd_tags:
-                self._as_bio.update(_as_bio(tags))
+            if not self._non_span_tags:
+                self._bio_counts.update(_as_bio(tags))
             if len(self._detector.tags) > limits.TAGS:
                 raise UserError(
                     f"column {quoted(self.column)} holds more than {limits.TAGS:,} different tags,"
@@ -155,10 +154,11 @@ class Tagging(
             if self._given_scheme == "auto" and (advice := schemes.advice_on_plain(seen)):
                 log.warning("Column %s: %s", quoted(self.column), advice)
         else:
-            for tag, place in self._odd_tags.items():
-                raise UserError(f"{place}: {_outside_the_scheme(tag, scheme)}")
-            types = {tag[2:] for tag in (*self._as_bio, *inherited) if tag != schemes.OUTSIDE}
-            seen, labels = self._as_bio, schemes.bio_tags(sorted(types))
+            if self._non_span_tags:
+                tag, place = next(iter(self._non_span_tags.items()))
+                raise UserError(f"{place}: {_bad_tag_message(tag, scheme)}")
+            types = {tag[2:] for tag in (*self._bio_counts, *inherited) if tag != schemes.OUTSIDE}
+            seen, labels = self._bio_counts, schemes.bio_tags(sorted(types))
         self._warn_of_case(labels)
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
@@ -173,8 +173,10 @@ class Tagging(
         return [list(dict.fromkeys(tags)) for tags in self._learnt_tags(rows)]
 
     def label_warnings(self, rows: Rows, windows: Windows) -> dict[int, str]:
+        if self.scheme == "plain":
+            return {}
         warnings = {}
-        for row, tags in enumerate(self._tags(rows) if self.scheme != "plain" else []):
+        for row, tags in enumerate(self._tags(rows)):
             legal = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
             if legal != tags:
                 place = next(n for n, tag in enumerate(tags) if tag != legal[n])
@@ -190,24 +192,24 @@ class Tagging(
         if self.scheme != "plain":  # a new type gets both of its ids, in BIO order
             distinct = schemes.bio_tags(sorted({t[2:] for t in distinct if t != schemes.OUTSIDE}))
         ids = {tag: self.labels.id_of(tag) for tag in distinct}
-        return Ragged.from_lists(
-            [
-                [ids[tag] for tag in tags] or [NO_LABEL] * length
-                for tags, length in zip(sentences, rows.lengths(self.input), strict=True)
-            ]
-        )
+        pairs = zip(sentences, rows.lengths(self.input), strict=True)
+        by_row = [[ids[tag] for tag in tags] or [NO_LABEL] * length for tags, length in pairs]
+        return Ragged.from_lists(by_row)
 
     def encode(self, gold: Ragged, rows: Rows, windows: Windows) -> Columns:
         tags = windows.cut(self.input, gold)
-        ids = (tags if self.scheme == "plain" else schemes.reopened(tags)).values.astype(np.int64)
+        if self.scheme != "plain":
+            tags = schemes.reopen_cut_spans(tags)
+        ids = tags.values.astype(np.int64)
         unlearnable = (ids == NO_LABEL) | (ids >= len(self.labels.names))
         usable = np.bincount(tags.owners, unlearnable, minlength=len(tags)) == 0
         ids[~usable[tags.owners]] = NO_LABEL
         return {"gold": tags.with_values(ids), "weight": usable.astype(np.float32)}
 
     def soft_labels(self, decoded: Lattice) -> tuple[list[Any], list[Any]]:
-        tags = [" ".join(self._in_given_scheme(tags)) for tags in self.spell(self._best(decoded))]
-        return tags, list(map(self.labels.named, decoded.marginals()))
+        sentences = self.spell(self._best_tags(decoded))
+        cells = [" ".join(self._in_given_scheme(tags)) for tags in sentences]
+        return cells, list(map(self.labels.to_dicts, decoded.marginals()))
 
     def encode_soft(self, answers: list[Any], rows: Rows, windows: Windows) -> Ragged:
         by_token = self.labels.matrix([token for row in answers for token in row])
@@ -216,32 +218,32 @@ class Tagging(
     def batch_outcome(self, outputs: Arrays, labels: Arrays) -> Outcome:
         paths = crf.viterbi(outputs["scores"], outputs["mask"], outputs["moves"])
         lengths = (labels["gold"] != NO_LABEL).sum(axis=1)
-        return Outcome(
-            Ragged.from_padded(labels["gold"], lengths), Ragged.from_padded(paths, lengths)
-        )
+        gold = Ragged.from_padded(labels["gold"], lengths)
+        return Outcome(gold, Ragged.from_padded(paths, lengths))
 
     def collect(self, outputs: Arrays) -> Columns:
-        return crf.collected(outputs)
+        return crf.collect_scores(outputs)
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Lattice:
         return crf.lattice_of(collected, rows, windows, self.input)
 
     def calibrate(self, held_out: Sequence[tuple[Ragged, Lattice]]) -> dict[str, Any]:
-        """A tagger that has learnt its training names by heart is too shy of new ones."""
+        """Choose the recall bias, since a tagger that memorised its entities misses new ones."""
         if self._given_bias != "auto" or self.scheme == "plain":
             return {}
 
         def tallies(bias: float) -> list[Tally]:
-            return [span_tally(_paired(gold, own.best_tags(bias))) for gold, own in held_out]
+            pairs = ((gold, lattice.best_tags(bias)) for gold, lattice in held_out)
+            return [span_tally(_labelled_outcome(*pair)) for pair in pairs]
 
         return {"recall_bias": best_recall_bias(tallies, _RECALL_BIASES)}
 
     def pooled(self, answers: Sequence[Lattice], weights: Sequence[float]) -> Lattice:
-        """The weighted product of the members' distributions over whole sequences."""
-        if len({len(own.scores.values) for own in answers}) > 1:
+        """Return the weighted product of the members' distributions over whole sequences."""
+        if len({len(member.scores.values) for member in answers}) > 1:
             raise UserError("the members of a blend tag other tokens. Give all one `tokenizer`.")
-        scores = weighted_sum((own.scores.values for own in answers), weights)
-        moves = weighted_sum((own.moves for own in answers), weights)
+        scores = weighted_sum((member.scores.values for member in answers), weights)
+        moves = weighted_sum((member.moves for member in answers), weights)
         return Lattice(answers[0].scores.with_values(scores), moves)
 
     def losses(self, gold: Ragged, decoded: Lattice) -> Array:
@@ -250,32 +252,30 @@ class Tagging(
         return np.bincount(gold.owners[places], by_token)[np.unique(gold.owners[places])]
 
     def least_losses(self, gold: Ragged, decoded: Lattice) -> Array:
-        """Or a model that has learnt nothing would be welcome, for making another less sure."""
-        softened = (
-            Lattice(decoded.scores.with_values(decoded.scores.values * own), decoded.moves * own)
-            for own in _SHARPNESSES
-        )
-        return min((self.losses(gold, own) for own in softened), key=np.sum)
+        """Return each row's loss at the best scaling of the lattice's scores."""
+        # Unscaled, a useless member would be welcome in a blend for making another less sure.
+        scores, moves = decoded.scores, decoded.moves
+        softened = (Lattice(scores.with_values(scores.values * f), moves * f) for f in _SHARPNESSES)
+        return min((self.losses(gold, lattice) for lattice in softened), key=np.sum)
 
     def outcome(self, gold: Ragged, decoded: Lattice) -> Outcome:
-        return _paired(gold, self._best(decoded))
+        return _labelled_outcome(gold, self._best_tags(decoded))
 
     def suspicions(self, gold: Ragged, decoded: Lattice) -> Array:
-        """By the token whose tag is least likely beside another."""
+        """Score each row by the token whose gold tag is least likely against its best rival."""
         marginals = decoded.marginals().values.astype(float)
-        is_given = np.arange(marginals.shape[1]) == gold.values[:, None]
-        given, other = ((marginals * own).max(axis=1) for own in (is_given, ~is_given))
-        by_token = np.where(is_given.any(axis=1), other / (other + given), 0.5)
-        return np.array([own.max(initial=0) for own in gold.with_values(by_token)])
+        is_gold = np.arange(marginals.shape[1]) == gold.values[:, None]
+        of_gold, of_rival = ((marginals * mask).max(axis=1) for mask in (is_gold, ~is_gold))
+        by_token = np.where(is_gold.any(axis=1), of_rival / (of_rival + of_gold), 0.5)
+        return np.array([row.max(initial=0) for row in gold.with_values(by_token)])
 
     def spell(self, answers: Ragged) -> list[Any]:
         names = list(map(self.labels.name_of, range(answers.values.max(initial=0) + 1)))
-        return [
-            tags.tolist() for tags in answers.with_values(np.array(names, object)[answers.values])
-        ]
+        named = answers.with_values(np.array(names, object)[answers.values])
+        return [tags.tolist() for tags in named]
 
     def render(self, decoded: Lattice, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        best = self._best(decoded)
+        best = self._best_tags(decoded)
         confidences, sentences = decoded.confidences(best), self.spell(best)
         columns: dict[str, list[Any]] = {
             "prediction": [" ".join(self._in_given_scheme(tags)) for tags in sentences],
@@ -284,10 +284,8 @@ class Tagging(
         if options.probabilities:
             columns["token_confidences"] = [" ".join(map(str, rounded(c))) for c in confidences]
         if not options.pretokenized:
-            tokenizer = rows.inputs[self.input].tokenizer
-            columns["tagged_tokens"] = [
-                as_text(tokenize(t, tokenizer)) for t in rows.texts(self.input)
-            ]
+            tokenizer, texts = rows.inputs[self.input].tokenizer, rows.texts(self.input)
+            columns["tagged_tokens"] = [as_text(tokenize(text, tokenizer)) for text in texts]
         if options.entities:
             if self.scheme == "plain":
                 raise UserError(
@@ -302,7 +300,7 @@ class Tagging(
         has_token_features = any(other.aligned_with for other in rows.inputs.values())
         if cfg.tokenizer != "whitespace" or has_token_features or table.originals:
             return rows
-        cutter = self._cutter
+        cutter = self._token_pattern
         tags = table.tags(self.column) if table.has(self.column) else [""] * len(rows)
         columns = (rows.texts(self.input), table.cells(cfg.column), table.inputs(cfg.column), tags)
         raw = {
@@ -319,22 +317,21 @@ class Tagging(
 
     def inputs_for_raw_text(self, inputs: Mapping[str, InputSection]) -> dict[str, InputSection]:
         return {
-            name: replace(cfg, tokenizer=self._cutter)
+            name: replace(cfg, tokenizer=self._token_pattern)
             if cfg.tokenizer == "whitespace" and not cfg.aligned_with
             else cfg
             for name, cfg in inputs.items()
         }
 
     @property
-    def _cutter(self) -> re.Pattern[str]:
+    def _token_pattern(self) -> re.Pattern[str]:
         return pattern_of(self.state.get("conventions"))  # format version 1 has none
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0
         tags = outcome.gold.with_values(np.full_like(outcome.gold.values, commonest))
-        return {
-            f"the tag {self.labels.names[commonest]} on every token": Outcome(outcome.gold, tags)
-        }
+        rule = f"the tag {self.labels.names[commonest]} on every token"
+        return {rule: Outcome(outcome.gold, tags)}
 
     def parts(self, answer: list[str]) -> dict[Any, str]:
         if self.scheme == "plain":
@@ -354,23 +351,25 @@ class Tagging(
                 *(quoted(self.column), listed(sorted(alike, key=str.casefold), 6)),
             )
 
-    def _best(self, decoded: Lattice) -> Ragged:
+    def _best_tags(self, decoded: Lattice) -> Ragged:
         return decoded.best_tags(self.state["recall_bias"])
 
     def _tags(self, rows: Rows) -> Iterator[list[str]]:
-        return ([] if isinstance(tags, UserError) else tags for tags in self._read(rows))
+        return ([] if isinstance(tags, UserError) else tags for tags in self._tags_or_faults(rows))
 
-    def _read(self, rows: Rows) -> Iterator[list[str] | UserError]:
-        return or_fault(self._tags_in, rows.table.tags(self.column))
+    def _tags_or_faults(self, rows: Rows) -> Iterator[list[str] | UserError]:
+        return or_fault(self._parse_tags, rows.table.tags(self.column))
 
-    def _tags_in(self, cell: str) -> list[str]:
+    def _parse_tags(self, cell: str) -> list[str]:
         tags = split_on_whitespace(cell)
-        tags = list(map(self._names.of, tags)) if self._names else tags
+        if self._names:
+            tags = list(map(self._names.of, tags))
         if self._given_scheme == "IO":
             return [tag if tag == schemes.OUTSIDE else f"I-{tag}" for tag in tags]
         return tags
 
     def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
+        """Return each row's tags as the model learns them: in BIO, unless they are plain."""
         if self.scheme == "plain":
             return self._tags(rows)
         return map(_as_bio, self._tags(rows))
@@ -382,7 +381,8 @@ class Tagging(
         return [tag[2:] or tag for tag in tags] if self.scheme == "IO" else tags
 
 
-def _paired(gold: Ragged, predicted: Ragged) -> Outcome:
+def _labelled_outcome(gold: Ragged, predicted: Ragged) -> Outcome:
+    """Return the outcome of the rows that have gold tags."""
     labelled = np.unique(gold.owners[gold.values != NO_LABEL])
     return Outcome(gold[labelled], predicted[labelled])
 
@@ -390,6 +390,7 @@ def _paired(gold: Ragged, predicted: Ragged) -> Outcome:
 def _entities(
     tags: list[str], confidences: Array, text: str, offsets: list[tuple[int, int]]
 ) -> list[dict[str, Any]]:
+    """Return the entities that a sentence's tags mark, with their text, offsets and confidence."""
     entities = []
     for span in schemes.spans_of(tags):
         start, end = offsets[span.start][0], offsets[span.stop - 1][1]
@@ -402,7 +403,7 @@ def _as_bio(tags: list[str]) -> list[str]:
     return schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO")
 
 
-def _outside_the_scheme(tag: str, scheme: str) -> str:
+def _bad_tag_message(tag: str, scheme: str) -> str:
     return (
         f"{quoted(tag)} is no {scheme} tag. Write it as O, or with a prefix as in B-PER."
         " If the tags mark no spans, give the target `scheme: plain`."

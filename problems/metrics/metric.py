@@ -22,7 +22,7 @@ OF_ABSTAINING = ("coverage", "accepted_precision")
 
 @dataclass(frozen=True)
 class Metric:
-    """`score` of a statistic. The statistics of two outcomes are merged by `+`."""
+    """A statistic of an outcome, which adds up with `+`, and the `score` computed from it."""
 
     statistic: Statistic
     score: Callable[..., Any]
@@ -32,24 +32,24 @@ class Metric:
     takes_problem: bool = False
     by_group: bool = False
     streams: bool = True
-    """Whether it is reported for the batches of training too."""
+    """Whether the metric is reported for the batches of training too."""
     needs: tuple[str, str] | None = None
     """An optional package, and the extra that installs it."""
     cases: Callable[..., Any] | None = None
     """For a share from 0 to 1: takes what `score` takes, and counts what it is a share of."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    """The range of any other score."""
+    """The range of a score that is not a share."""
     is_biased: bool = False
-    """Whether noise only ever adds to it, so that it gets no interval."""
+    """Whether noise can only raise the score, which then gets no confidence interval."""
 
     @property
     def bounded(self) -> bool:
-        """Whether it streams in memory that does not grow with the rows."""
+        """Whether the metric streams in memory that does not grow with the rows."""
         return self.streams and self.statistic is not kept
 
 
 def every_row(*_: Any) -> float:
-    """Stand for the `cases` of a share to which every row adds."""
+    """Return infinity, as the `cases` of a share that counts every row."""
     return math.inf
 
 
@@ -67,17 +67,17 @@ def metric(
 
 
 def metrics_for(kind: str) -> dict[str, Metric]:
-    """The metrics of a kind of problem, by name."""
+    """Return all metrics for a kind of problem, by name."""
     prefix = f"{kind}/"
     return {key.removeprefix(prefix): METRICS[key] for key in METRICS if key.startswith(prefix)}
 
 
 def find_metric(name: str, kind: str) -> Metric:
-    """Look a metric up, or say which there are."""
+    """Return the metric of this name for a kind of problem, or raise with the choices."""
     metrics, (base, at, _) = metrics_for(kind), name.partition("@")
     if base not in metrics:
         kinds = [key.partition("/")[0] for key in METRICS if key.partition("/")[2] == base]
-        # A metric of another problem is no slip of the pen.
+        # A metric of another problem is no typo, so no spelling is suggested.
         fix = f"It is for {' and '.join(kinds)}. Choose from {listed(metrics, 40)}."
         raise UserError(
             f"{quoted(base)} is no metric for {kind}. {fix if kinds else suggest(base, metrics)}"
@@ -90,16 +90,20 @@ def find_metric(name: str, kind: str) -> Metric:
 
 
 def metrics_of(problem: Problem) -> dict[str, Metric]:
-    """Those that a target reports."""
+    """Return the metrics that a problem's target reports, by name."""
     cfg = problem.target.cfg
     with located(problem.target.metrics_place):
         names = cfg.metrics or problem.default_metrics()
         abstains = isinstance(problem, Selective) and problem.abstains
-        metrics = {n: find_metric(n, problem.kind) for n in [*names, *OF_ABSTAINING * abstains]}
-        for name in () if abstains else set(names).intersection(OF_ABSTAINING):
+        if abstains:
+            names = [*names, *OF_ABSTAINING]
+        metrics = {name: find_metric(name, problem.kind) for name in names}
+        misplaced = [name for name in names if name in OF_ABSTAINING]
+        if misplaced and not abstains:
+            name = misplaced[0]
             raise UserError(f"{name} is about accepted rows. Give the target a `min_precision`.")
-        for name, found in metrics.items():
-            if found.by_group and not cfg.group_by:
+        for name, spec in metrics.items():
+            if spec.by_group and not cfg.group_by:
                 raise UserError(
                     f"{name} ranks the rows of each group. Name the column that groups them,"
                     f" as in `target: {{column: {cfg.column}, group_by: question}}`."
@@ -108,22 +112,22 @@ def metrics_of(problem: Problem) -> dict[str, Metric]:
 
 
 def first_metric(problem: Problem) -> tuple[str, Metric]:
-    """The one by which models are chosen and compared, and its name."""
+    """Return the name and the metric by which a problem's models are chosen and compared."""
     return next(iter(metrics_of(problem).items()))
 
 
 def kept(outcome: Outcome) -> list[Outcome]:
-    """The statistic of metrics that rank rows, and so must keep them."""
+    """Keep the whole outcome, as the statistic of a metric that must rank all rows."""
     return [outcome]
 
 
-def joined(outcomes: list[Outcome], part: str) -> Array:
-    """One part of the outcomes that were `kept`, for all their rows."""
-    return np.concatenate([getattr(outcome, part) for outcome in outcomes])
+def concat_field(outcomes: list[Outcome], field: str) -> Array:
+    """Concatenate one field, such as `gold`, of several outcomes."""
+    return np.concatenate([getattr(outcome, field) for outcome in outcomes])
 
 
 def ratio(numerator: Any, denominator: Any) -> Any:
-    """A quotient that is 0 where the denominator is."""
+    """Divide, giving 0 where the denominator is 0."""
     return np.where(denominator == 0, 0.0, numerator / np.where(denominator == 0, 1, denominator))
 
 
@@ -132,27 +136,25 @@ class MetricCollection:
 
     def __init__(self, problem: Problem, metrics: dict[str, Metric]) -> None:
         self.metrics = metrics
-        self._arguments: dict[str, tuple[Any, ...]] = {
-            name: (problem,) if found.takes_problem else () for name, found in metrics.items()
-        }
-        for name, found in self.metrics.items():
-            if found.of_one_class:
+        self._arguments: dict[str, tuple[Any, ...]] = {}
+        for name, spec in metrics.items():
+            self._arguments[name] = (problem,) if spec.takes_problem else ()
+            if spec.of_one_class:
+                label = name.partition("@")[2] or None
                 with located(problem.target.metrics_place), located(name):
-                    self._arguments[name] = (
-                        cast(Labelled, problem).class_id(name.partition("@")[2] or None),
-                    )
-        self._statistics = list(dict.fromkeys(found.statistic for found in self.metrics.values()))
+                    self._arguments[name] = (cast(Labelled, problem).class_id(label),)
+        self._statistics = list(dict.fromkeys(spec.statistic for spec in self.metrics.values()))
         self.totals: list[Any] = []
 
     def update(self, outcome: Outcome, known: dict[Any, Any] | None = None) -> None:
-        """Count the outcome of some rows. Collections can share its statistics in `known`."""
+        """Add the outcome of some rows. `known` caches its statistics for other collections."""
         if len(outcome.gold):
             known = {} if known is None else known
-            known |= {find: find(outcome) for find in self._statistics if find not in known}
-            self.merge([known[find] for find in self._statistics])
+            known |= {count: count(outcome) for count in self._statistics if count not in known}
+            self.merge([known[count] for count in self._statistics])
 
     def merge(self, totals: list[Any]) -> None:
-        """Count the totals of another collection of the same metrics too."""
+        """Add the totals of another collection of the same metrics."""
         if not self.totals:
             self.totals = list(map(copy.copy, totals))
             return
@@ -160,14 +162,14 @@ class MetricCollection:
             self.totals[number] += statistic
 
     def compute(self) -> dict[str, float]:
-        """The scores so far. One that is undefined for these rows is NaN."""
+        """Return the scores so far, by name. A score that is undefined for these rows is NaN."""
         if not self.totals:
             return dict.fromkeys(self.metrics, math.nan)
-        return {name: self._apply(found.score, name) for name, found in self.metrics.items()}
+        return {name: self._apply(spec.score, name) for name, spec in self.metrics.items()}
 
     def cases(self) -> dict[str, float]:
-        """Return, for each metric that is a share, how many things it is a share of."""
-        return {n: self._apply(found.cases, n) for n, found in self.metrics.items() if found.cases}
+        """Return the number of cases behind each metric that is a share, by name."""
+        return {n: self._apply(spec.cases, n) for n, spec in self.metrics.items() if spec.cases}
 
     def _apply(self, function: Callable[..., Any], name: str) -> float:
         total = self.totals[self._statistics.index(self.metrics[name].statistic)]
@@ -175,8 +177,8 @@ class MetricCollection:
             return float(function(total, *self._arguments[name]))
 
 
-def score_of(outcomes: Iterable[Outcome], board: MetricCollection) -> float:
-    """By an empty collection of one metric."""
+def score_of(outcomes: Iterable[Outcome], collection: MetricCollection) -> float:
+    """Return the score of the outcomes, given an empty collection of one metric."""
     for outcome in outcomes:
-        board.update(outcome)
-    return next(iter(board.compute().values()))
+        collection.update(outcome)
+    return next(iter(collection.compute().values()))

@@ -1,4 +1,4 @@
-"""Metrics of a search. Each question counts once, however many right answers it has."""
+"""Metrics for retrieval. Each question counts once, however many right answers it has."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -16,11 +16,11 @@ _GAINS = np.append(1 / np.log2(np.arange(_DEPTH) + 2), 0)
 
 
 class ByQuestion(NamedTuple):
-    """For each question: its best rank, its nDCG, and how often its pairs were given."""
+    """Each question's best rank, its nDCG, and how often the data repeats its pairs."""
 
-    firsts: Array
+    best_ranks: Array
     gains: Array
-    times: Array
+    repeats: Array
 
 
 class Ranks:
@@ -34,7 +34,7 @@ class Ranks:
 
     @cached_property
     def by_question(self) -> ByQuestion:
-        """An answer that is no candidate has an infinite rank."""
+        """The ranks summarised by question. An answer that is no candidate has infinite rank."""
         keys, ranks = map(np.concatenate, zip(*self._parts, strict=True))
         order = np.lexsort((ranks, keys))
         keys, ranks = keys[order], ranks[order]
@@ -50,13 +50,13 @@ def _ranks(outcome: Outcome) -> Ranks:
     return Ranks([(keys_of(outcome.groups.tolist()), outcome.ranks)])
 
 
-def _register(name: str, of_questions: Callable[[ByQuestion], Array]) -> None:
+def _register_mean(name: str, of_questions: Callable[[ByQuestion], Array]) -> None:
     @metric(name, ["retrieval"], _ranks, streams=False, cases=every_row)
     def mean(ranks: Ranks) -> float:
-        return float(np.average(of_questions(ranks.by_question), weights=ranks.by_question.times))
+        return float(np.average(of_questions(ranks.by_question), weights=ranks.by_question.repeats))
 
 
-_register("mrr", lambda own: 1 / own.firsts)
-_register("recall_at_1", lambda own: own.firsts <= 1)
-_register("recall_at_10", lambda own: own.firsts <= _DEPTH)
-_register("ndcg", lambda own: own.gains)
+_register_mean("mrr", lambda questions: 1 / questions.best_ranks)
+_register_mean("recall_at_1", lambda questions: questions.best_ranks <= 1)
+_register_mean("recall_at_10", lambda questions: questions.best_ranks <= _DEPTH)
+_register_mean("ndcg", lambda questions: questions.gains)

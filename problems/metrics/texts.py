@@ -19,44 +19,44 @@ _KINDS = ["seq2seq"]
 
 
 def answer_f1(gold: list[str], predicted: str) -> float:
-    """The overlap of words with the nearest right answer. With no right answer, "" is right."""
-    words, best = _words(predicted), 0.0
+    """Return the best word-overlap F1 with any right answer. If there is none, "" is right."""
+    words, best = _normalized_words(predicted), 0.0
     for right in _right_answers(gold):
         shared = (Counter(right) & Counter(words)).total()
         best = max(best, 2 * shared / (len(right) + len(words)) if right or words else 1.0)
     return best
 
 
-def _words(text: str) -> list[str]:
+def _normalized_words(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
 
 
 def _right_answers(gold: list[str]) -> list[list[str]]:
-    return [words for words in map(_words, gold) if words] or [[]]
+    return [words for words in map(_normalized_words, gold) if words] or [[]]
 
 
-def _sums(outcome: Outcome) -> Array:
+def _answer_sums(outcome: Outcome) -> Array:
+    """Return the number of rows, of exact matches, and the sum of their F1 scores."""
     pairs = list(zip(outcome.gold, outcome.predicted, strict=True))
-    exact = sum(_words(predicted) in _right_answers(gold) for gold, predicted in pairs)
+    exact = sum(_normalized_words(predicted) in _right_answers(gold) for gold, predicted in pairs)
     return np.array([len(pairs), exact, sum(answer_f1(*pair) for pair in pairs)], dtype=float)
 
 
-@metric("em", ["mrc"], _sums, cases=every_row)
+@metric("em", ["mrc"], _answer_sums, cases=every_row)
 def exact_match(sums: Array) -> Any:
-    """The share of answers that are right but for case, punctuation and articles."""
+    """Return the share of answers that are right but for case, punctuation and articles."""
     return sums[1] / sums[0]
 
 
-@metric("f1", ["mrc"], _sums, cases=every_row)
+@metric("f1", ["mrc"], _answer_sums, cases=every_row)
 def f1(sums: Array) -> Any:
-    """The mean of `answer_f1`."""
+    """Return the mean of `answer_f1`."""
     return sums[2] / sums[0]
 
 
-def _matches(outcome: Outcome) -> Array:
-    right = sum(
-        gold == predicted for gold, predicted in zip(outcome.gold, outcome.predicted, strict=True)
-    )
+def _count_matches(outcome: Outcome) -> Array:
+    pairs = zip(outcome.gold, outcome.predicted, strict=True)
+    right = sum(gold == predicted for gold, predicted in pairs)
     return np.array([right, len(outcome.gold)])
 
 
@@ -65,7 +65,7 @@ def _edits(outcome: Outcome) -> Array:
     return np.array([edits, sum(map(len, outcome.gold))])
 
 
-def _surprise(outcome: Outcome) -> Array:
+def _log_loss_and_tokens(outcome: Outcome) -> Array:
     tokens = sum(len(gold) + 1 for gold in outcome.gold)  # the end is predicted too
     return np.array([-outcome.probabilities.sum(dtype=float), tokens])
 
@@ -77,15 +77,14 @@ def _edit_distance(first: Sequence[Any], second: Sequence[Any]) -> int:
     for row, token in enumerate(first, 1):
         above, costs = costs, [row]
         for column, other in enumerate(second):
-            costs.append(
-                min(above[column] + (token != other), above[column + 1] + 1, costs[-1] + 1)
-            )
+            substituted = above[column] + (token != other)
+            costs.append(min(substituted, above[column + 1] + 1, costs[-1] + 1))
     return costs[-1]
 
 
-@metric("exact_match", _KINDS, _matches, cases=every_row)
+@metric("exact_match", _KINDS, _count_matches, cases=every_row)
 def whole_sequence_match(sums: Array) -> Any:
-    """The share of rows in which every token is right."""
+    """Return the share of rows in which every token is right."""
     return sums[0] / sums[1]
 
 
@@ -93,13 +92,13 @@ def whole_sequence_match(sums: Array) -> Any:
     "token_error_rate", _KINDS, _edits, higher_is_better=False, streams=False, bounds=(0, np.inf)
 )
 def token_error_rate(sums: Array) -> Any:
-    """Insertions, deletions and substitutions, per gold token."""
+    """Return the insertions, deletions and substitutions per gold token."""
     return sums[0] / sums[1]
 
 
-@metric("perplexity", _KINDS, _surprise, higher_is_better=False, bounds=(1, np.inf))
+@metric("perplexity", _KINDS, _log_loss_and_tokens, higher_is_better=False, bounds=(1, np.inf))
 def perplexity(sums: Array) -> Any:
-    """The perplexity of each gold token, given those before it."""
+    """Return the perplexity of the gold tokens, each given those before it."""
     return np.exp(sums[0] / sums[1])
 
 
