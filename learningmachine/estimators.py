@@ -33,11 +33,11 @@ from learningmachine.storage import model_folder
 from learningmachine.storage.outputs import check_model_folder
 
 _SET_BY_THE_ESTIMATOR = {"problem", "column", "multi_label", "names"}
-_ONE_AT_A_TIME = threading.Lock()  # a training seeds torch and takes over our logger
+_TRAINING_LOCK = threading.Lock()  # a training seeds torch and takes over our logger
 
 
 class EstimatorError(UserError, ValueError):
-    """A user's mistake, as the class that scikit-learn expects."""
+    """A `UserError` that is also the `ValueError` that scikit-learn expects."""
 
 
 class _TextEstimator(BaseEstimator):  # type: ignore[misc]
@@ -62,8 +62,8 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         self.blend, self.auto, self.plugins, self.verbose = blend, auto, plugins, verbose
 
     def set_params(self, **params: Any) -> Self:
-        """A name such as `training__optimizer__lr` sets one key within a section."""
-        super().set_params(**{name: own for name, own in params.items() if "__" not in name})
+        """Set parameters. A name such as `training__optimizer__lr` sets a key within a section."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
         for name in (name for name in params if "__" in name):
             first, *inner, last = name.split("__")
             section = whole = copy.deepcopy(self.get_params().get(first)) or {}
@@ -81,7 +81,7 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         with _as_value_errors(), arguments_for_flags():
             check_model_folder(Path(folder), None, replace=force)
             with atomic_folder(Path(folder), replacing=model_folder.CONTENTS) as draft:
-                self._write(draft)
+                self._write_model_files(draft)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -90,43 +90,46 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model's files, which every later release can open."""
-        return {name: own for name, own in super().__getstate__().items() if name != "_model"}
+        """Pickle the model's files in place of the model, since later releases can open them."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_model"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_files" in state:
             run_plugins(self.plugins or [])
             with scratch_folder() as folder:
-                self._write(folder)
+                self._write_model_files(folder)
                 self._model = model_folder.load_model(folder)
 
-    def _train(self, given: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
+    def _train(self, data: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
         with _as_value_errors(ValueError):
-            check_consistent_length(rows := _frame(given), labels)
+            rows = _as_frame(data)
+            check_consistent_length(rows, labels)
         if twice := set(rows.columns[rows.columns.duplicated()]):
             raise EstimatorError(f"X has several columns named {listed(sorted(twice))}. Keep one.")
         for key in ("target", "data", "training"):
-            if not isinstance(own := getattr(self, key), dict | None):
-                raise EstimatorError(f"{key} must be a dict of its options, but is {quoted(own)}.")
-        if fixed := sorted(_SET_BY_THE_ESTIMATOR.intersection(self.target or {})):
-            raise EstimatorError(f"target.{fixed[0]} is for `LearningMachine`. Remove it.")
-        column = name if isinstance(name := getattr(y, "name", None), str) else "target"
+            arg = getattr(self, key)
+            if not isinstance(arg, dict | None):
+                raise EstimatorError(f"{key} must be a dict of its options, but is {quoted(arg)}.")
+        if reserved := sorted(_SET_BY_THE_ESTIMATOR.intersection(self.target or {})):
+            raise EstimatorError(f"target.{reserved[0]} is for `LearningMachine`. Remove it.")
+        column = y.name if isinstance(getattr(y, "name", None), str) else "target"
         while column.casefold() in map(str.casefold, rows.columns):
             column += "_to_predict"
         keys = self.get_params(deep=False) | {
             "problem": self._problem,
-            "inputs": self.inputs or {name: {"type": _type_of(rows[name])} for name in rows},
+            "inputs": self.inputs or {name: {"type": _input_type(rows[name])} for name in rows},
             "target": options | (self.target or {}) | {"column": column},
             "data": (self.data or {}) | {"train": rows.assign(**{column: labels})},
             "training": (self.training or {}) | {"report": False},
             "verbose": None,
         }
-        shown = logging.INFO if self.verbose else logging.WARNING
+        log_level = logging.INFO if self.verbose else logging.WARNING
         with scratch_folder() as run, _as_value_errors():
-            config = {key: own for key, own in keys.items() if own is not None}
-            with _ONE_AT_A_TIME, logging_for_a_program(shown):
-                self.metrics_ = (machine := LearningMachine(config | {"output": run})).train()
+            config = {key: value for key, value in keys.items() if value is not None}
+            with _TRAINING_LOCK, logging_for_a_program(log_level):
+                machine = LearningMachine(config | {"output": run})
+                self.metrics_ = machine.train()
             folder = Path(run, "model")
             self._files = {
                 path.relative_to(folder).as_posix(): path.read_bytes()
@@ -134,22 +137,22 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
             }
             self._model = model_folder.load_model(folder, machine._config)
         self._columns, self.n_features_in_ = list(rows.columns), rows.shape[1]
-        if isinstance(given, pd.DataFrame) and all(isinstance(name, str) for name in given.columns):
-            self.feature_names_in_ = np.array(given.columns, dtype=object)
+        if isinstance(data, pd.DataFrame) and all(isinstance(name, str) for name in data.columns):
+            self.feature_names_in_ = np.array(data.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):  # those of an earlier fit
             del self.feature_names_in_
 
-    def _write(self, folder: Path) -> None:
+    def _write_model_files(self, folder: Path) -> None:
         for name, content in self._files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
 
-    def _answers(self, given: Any, options: PredictOptions, columns: list[str]) -> Array:
-        """`[rows, columns]` of what `predict` would add."""
+    def _predict_columns(self, data: Any, options: PredictOptions, columns: list[str]) -> Array:
+        """Predict, and return these numeric columns of the predictions as `[rows, columns]`."""
         processor, parts = self._model.processor, [np.zeros((0, len(columns)))]
         with _as_value_errors():
             wanted = processor.wanted(labels=False)
-            frame = _frame(given, self._columns, wanted.inputs)
+            frame = _as_frame(data, self._columns, wanted.inputs)
             for rows in read_inputs(frame, DataSection(), wanted, processor.inputs):
                 answers = self._model.answer(rows, options)
                 parts.append(np.column_stack([answers.get(c, [0.0] * len(rows)) for c in columns]))
@@ -170,7 +173,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
             labels = column_or_1d(y, warn=True)
             if pd.isna(labels).any():
                 raise UserError("y has gaps. Leave those rows out, or fill their labels in.")
-            if len({isinstance(own, str) for own in labels.tolist()}) > 1:
+            if len({isinstance(label, str) for label in labels.tolist()}) > 1:
                 raise UserError("y mixes texts and numbers. Give its labels one type.")
             check_classification_targets(labels)
         classes, ids = np.unique(labels, return_inverse=True)
@@ -179,21 +182,21 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
         self._train(X, y, [cells[number] for number in ids], {"exact_labels": True})
         (problem,) = self._model.problems.values()
         if described := [name for name in classes_of(problem) if name not in names]:
-            more = np.array(described).astype(classes.dtype.type)  # `labels` that have no row
-            classes, names = np.concatenate([classes, more]), names + described
+            without_rows = np.array(described).astype(classes.dtype.type)  # from `labels`
+            classes, names = np.concatenate([classes, without_rows]), names + described
         order = np.argsort(classes, kind="stable")
         self.classes_, self._names = classes[order], [names[number] for number in order]
         return self
 
     def predict_proba(self, X: Any) -> Array:  # noqa: N803
-        """Calibrated probabilities, in the order of `classes_`."""
+        """Return calibrated probabilities, in the order of `classes_`."""
         check_is_fitted(self)
         columns = [f"confidence@{name}" for name in self._names]
-        rounded = self._answers(X, PredictOptions(probabilities=True), columns)
+        rounded = self._predict_columns(X, PredictOptions(probabilities=True), columns)
         return rounded / rounded.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """The likeliest of `classes_`, which have the type of the training labels."""
+        """Return each row's likeliest class, in the type of the training labels."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -216,9 +219,9 @@ class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """A number for each row."""
+        """Return the predicted number for each row."""
         check_is_fitted(self)
-        return self._answers(X, PredictOptions(), ["prediction"])[:, 0]
+        return self._predict_columns(X, PredictOptions(), ["prediction"])[:, 0]
 
 
 def _cells_for(classes: list[Any]) -> list[Any]:
@@ -243,36 +246,37 @@ def _cells_for(classes: list[Any]) -> list[Any]:
     return cells
 
 
-def _frame(given: Any, *layouts: list[str]) -> pd.DataFrame:
-    """Columns that have no names take those of the first layout that has as many."""
-    if isinstance(given, str) or hasattr(given, "toarray"):
+def _as_frame(data: Any, *layouts: list[str]) -> pd.DataFrame:
+    """Convert X to a DataFrame. Unnamed columns are named by the first layout of their number."""
+    if isinstance(data, str) or hasattr(data, "toarray"):
         raise UserError("X must be a list of texts, or a DataFrame. Pass the texts themselves.")
-    name = getattr(given, "name", None) if isinstance(given, pd.Series) else None
-    usual = layouts[-1] if layouts else [name if isinstance(name, str) else "text"]
-    given = as_several(given, usual)
-    if isinstance(given, pd.DataFrame):
-        return given.rename(columns=str)
-    if not len(frame := pd.DataFrame(list(given), dtype=object).infer_objects()):
-        return pd.DataFrame(columns=usual)
+    name = getattr(data, "name", None) if isinstance(data, pd.Series) else None
+    defaults = layouts[-1] if layouts else [name if isinstance(name, str) else "text"]
+    data = as_several(data, defaults)
+    if isinstance(data, pd.DataFrame):
+        return data.rename(columns=str)
+    frame = pd.DataFrame(list(data), dtype=object).infer_objects()
+    if not len(frame):
+        return pd.DataFrame(columns=defaults)
     if not pd.api.types.is_integer_dtype(frame.columns):  # they were dicts
         return frame.rename(columns=str)
     count = frame.shape[1]
-    for names in layouts or (usual, [f"x{number}" for number in range(count)]):
+    for names in layouts or (defaults, [f"x{number}" for number in range(count)]):
         if len(names) == count:
             return frame.set_axis(names, axis=1)
-    raise UserError(f"X has {counted(count, 'column')}, but the model reads {listed(usual)}.")
+    raise UserError(f"X has {counted(count, 'column')}, but the model reads {listed(defaults)}.")
 
 
-def _type_of(column: "pd.Series[Any]") -> str:
+def _input_type(column: "pd.Series[Any]") -> str:
     if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
         return "category"
     return "number" if pd.api.types.is_numeric_dtype(column) else "text"
 
 
 @contextmanager
-def _as_value_errors(of_checks: type[Exception] = UserError) -> Iterator[None]:
-    """`of_checks` is the error by which scikit-learn refuses an argument."""
+def _as_value_errors(also: type[Exception] = UserError) -> Iterator[None]:
+    """Re-raise a `UserError`, or an `also` from scikit-learn's checks, as an `EstimatorError`."""
     try:
         yield
-    except (UserError, of_checks) as error:
+    except (UserError, also) as error:
         raise EstimatorError(str(error)) from None

@@ -1,4 +1,4 @@
-"""Keep what is written from a table's rows no more open than that table."""
+"""File permissions that keep outputs as private as the data that they were made from."""
 
 import os
 import stat
@@ -16,7 +16,7 @@ _ACCESS_LIST = "system.posix_acl_access"
 
 
 class _Limits:
-    """The limits of the blocks that are running. Those of different threads may overlap."""
+    """The reader limits of all running `as_private_as` blocks, which threads may overlap."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -26,22 +26,22 @@ class _Limits:
 
     @contextmanager
     def adding(self, readers: str) -> Iterator[None]:
-        """Hold one more limit within the block."""
+        """Add a limit on who may read new files, for the length of the block."""
         with self._lock:
             if not self._active:
                 self._inherited = os.environ.get(_READERS)
                 self._usual_umask = os.umask(stat.S_IRWXG | stat.S_IRWXO)
             self._active.append(readers)
-            self._apply()
+            self._update_umask_and_environment()
         try:
             yield
         finally:
             with self._lock:
                 self._active.remove(readers)
-                self._apply()
+                self._update_umask_and_environment()
 
-    def _apply(self) -> None:
-        if readers := _readers_of_all([self._inherited, *self._active]):
+    def _update_umask_and_environment(self) -> None:
+        if readers := _common_readers([self._inherited, *self._active]):
             os.environ[_READERS] = readers
         else:
             os.environ.pop(_READERS, None)
@@ -52,15 +52,15 @@ _LIMITS = _Limits()
 
 
 def as_private_as(sources: Iterable[Path]) -> AbstractContextManager[None]:
-    """Within the block, close what is written to everybody who cannot read all of the sources."""
+    """Return a context in which new files are readable only by those who can read all sources."""
     if sys.platform == "win32":  # there, a file has the rights of its folder
         return nullcontext()
-    readers = _readers_of_all(map(_readers_of, sources))
+    readers = _common_readers(map(_readers_of, sources))
     return _LIMITS.adding(readers) if readers else nullcontext()
 
 
 def restrict(path: Path) -> None:
-    """Close a file, or a folder and all in it, as far as the enclosing `as_private_as` asks.
+    """Tighten the mode of a file or a whole folder to what the enclosing `as_private_as` allows.
 
     The umask is not enough for what exists already, nor in a folder that gives new files its own
     group or access list.
@@ -82,10 +82,10 @@ def _closed_bits(readers: str | None, group: int) -> int:
     return stat.S_IRWXO if readers == str(group) else stat.S_IRWXG | stat.S_IRWXO
 
 
-def _readers_of_all(each: Iterable[str | None]) -> str | None:
-    """Return who is within every one of some limits."""
-    limits = set(filter(None, each))
-    return _NOBODY if len(limits) > 1 else next(iter(limits), None)
+def _common_readers(limits: Iterable[str | None]) -> str | None:
+    """Return the readers that all limits allow: a group's number, `_NOBODY`, or None for all."""
+    distinct = set(filter(None, limits))
+    return _NOBODY if len(distinct) > 1 else next(iter(distinct), None)
 
 
 def _readers_of(source: Path) -> str | None:
@@ -104,7 +104,7 @@ def _readers_of(source: Path) -> str | None:
 
 
 def _has_access_list(path: Path) -> bool:
-    """Return whether a file has a list of users, which the group's bits then stand for."""
+    """Return whether a file has a POSIX access list, whose mask its group bits then show."""
     with suppress(OSError):
         return sys.platform == "linux" and _ACCESS_LIST in os.listxattr(path)
     return False

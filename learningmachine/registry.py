@@ -1,4 +1,4 @@
-"""Names in a config resolve through these registries, to which plugins add."""
+"""The registries that map the names in a config to layers, losses, problems and other parts."""
 
 import functools
 import importlib
@@ -24,7 +24,7 @@ _already_run: set[bytes] = set()
 
 
 class Registry(Mapping[str, Any]):
-    """Things of one kind, by name. It finds them in the modules of its `homes`.
+    """A mapping from names to parts of one kind, which the modules under `homes` register.
 
     For the kinds that a config names, signatures.json says what each entry takes, so that a config
     is checked before torch or NumPy is loaded. A module that is new or changed is imported.
@@ -37,7 +37,7 @@ class Registry(Mapping[str, Any]):
         self._discovered = False
 
     def register(self, name: str) -> Callable[[Entry], Entry]:
-        """Return a decorator that enters its argument under `name`."""
+        """Return a decorator that registers its argument under `name`."""
 
         def enter(entry: Entry) -> Entry:
             home = self.stored.get(name, {}).get("module")
@@ -50,27 +50,28 @@ class Registry(Mapping[str, Any]):
 
     @functools.cached_property
     def checksums(self) -> dict[str, int]:
-        """That of each module in its homes. Only packages are imported to list them."""
+        """The CRC of each module's source under the homes. Listing them imports only packages."""
         names = list(self._homes)
         for home in self._homes:
-            folders = _spec(home).submodule_search_locations or []
+            folders = _find_spec(home).submodule_search_locations or []
             names += (module.name for module in pkgutil.walk_packages(folders, f"{home}."))
-        texts = {name: Path(_spec(name).origin).read_text(encoding="utf-8") for name in names}
+        texts = {name: Path(_find_spec(name).origin).read_text(encoding="utf-8") for name in names}
         return {name: zlib.crc32(text.encode()) for name, text in texts.items()}
 
     @functools.cached_property
     def stored(self) -> dict[str, dict[str, Any]]:
-        """The signatures that signatures.json has of unchanged modules, by name."""
+        """The entries of signatures.json whose modules have not changed since, by name."""
         entries = _signatures().get(self.kind, {}).get("entries", {})
-        return {name: own for name, own in entries.items() if self._is_stored(own["module"])}
+        return {name: entry for name, entry in entries.items() if self._is_fresh(entry["module"])}
 
-    def _is_stored(self, module: str) -> bool:
+    def _is_fresh(self, module: str) -> bool:
         listed = _signatures().get(self.kind, {}).get("modules", {})
         return module in listed and listed[module] == self.checksums.get(module)
 
     def _names(self) -> set[str]:
+        """Return all registered names, after importing any module that is new or changed."""
         if not self._discovered:
-            for module in filterfalse(self._is_stored, self.checksums):
+            for module in filterfalse(self._is_fresh, self.checksums):
                 importlib.import_module(module)
             self._discovered = True
         return {*self._entries, *self.stored}
@@ -95,7 +96,7 @@ def _signatures() -> dict[str, Any]:
     return json.loads(SIGNATURES.read_bytes())
 
 
-def _spec(module: str) -> Any:
+def _find_spec(module: str) -> Any:
     return importlib.util.find_spec(module)
 
 
@@ -108,11 +109,11 @@ PROBLEMS = Registry("problem", "problems")
 METRICS = Registry("metric", "problems.metrics")
 FEATURIZERS = Registry("featurizer", "data.featurizers")
 FEATURIZER_OF = Registry("layer's featurizer", "data.featurizers")
-"""For each layer that reads data: a function of its number of inputs and its options."""
+"""For each layer that reads data: a function from its input count and options to its featurizer."""
 
 
 def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
-    """Run each file, unless the same code has run already."""
+    """Run each plugin file, unless the same code has run already."""
     for path in map(Path, paths):
         if not path.is_file():
             raise UserError(f"there is no file {path}. Check the path.")
