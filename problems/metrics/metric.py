@@ -77,11 +77,13 @@ def find_metric(name: str, kind: str) -> Metric:
     metrics, (base, at, _) = metrics_for(kind), name.partition("@")
     if base not in metrics:
         kinds = [key.partition("/")[0] for key in METRICS if key.partition("/")[2] == base]
-        # A metric of another problem is no typo, so no spelling is suggested.
-        fix = f"It is for {' and '.join(kinds)}. Choose from {listed(metrics, 40)}."
-        raise UserError(
-            f"{quoted(base)} is no metric for {kind}. {fix if kinds else suggest(base, metrics)}"
-        )
+        # A metric of another problem is no typo, nor is one like `average_precision`.
+        fix = f"Choose from {listed(metrics, 40)}."
+        if kinds:
+            fix = f"It is for {' and '.join(kinds)}. {fix}"
+        elif not any(base.endswith(f"_{known}") for known in metrics):
+            fix = suggest(base, metrics)
+        raise UserError(f"{quoted(base)} is no metric for {kind}. {fix}")
     if needs := metrics[base].needs:
         import_extra(*needs, f"The metric {base}")
     if at and not metrics[base].of_one_class:

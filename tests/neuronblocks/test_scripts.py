@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError
+from learningmachine.data.text.ngrams import hashed
 from tests.neuronblocks.projects import (
     CONF,
     DIM,
@@ -189,18 +190,18 @@ def test_features_and_preprocessing(cli):
     steps = {"text_preprocessing": ["DBC2SBC", "remove_stopwords", "unicode_fix"]}
     project(*OF_ONE_TEXT, table=table, training_params=steps)
     cli("train", *CONF)
-    assert words() == {"good", "café", "bad", "day"}
+    assert words() == as_stored("good", "café", "bad", "day")
 
     project(*OF_ONE_TEXT, table=table.assign(q_postag="DT JJ NN"), features={"postag": {"dim": 3}})
     cli("train", *CONF, "--force")
-    assert words() == {*" ".join(table.q_text).split(), "DT", "JJ", "NN"}
+    assert words() == as_stored(*" ".join(table.q_text).split(), "DT", "JJ", "NN")
 
     config = project(*OF_ONE_TEXT, table=table.assign(q_text=["lower low", "a a"] * 30))
     write("codes", "#version: 0.2\nl o\nlo w</w>\ne r</w>\n")
     config["architecture"][0]["conf"] = {"bpe": {"cols": ["q_text"], "dim": 4, "bpe_path": "codes"}}
     write(CONF[1], config)
     cli("train", *CONF, "--force")
-    assert words() == {"lo", "w", "er</w>", "low</w>", "a</w>"}
+    assert words() == as_stored("lo", "w", "er</w>", "low</w>", "a</w>")
     before = predicted()
     Path("codes").unlink()
     assert cli("predict", *CONF).status == 0
@@ -210,6 +211,10 @@ def test_features_and_preprocessing(cli):
 def words():
     views = json.loads(Path("models/m/model/vocabularies.json").read_text())
     return {word for view in views.values() for word in view.get("words", ())}
+
+
+def as_stored(*rare_words):
+    return set(hashed(rare_words))
 
 
 def first_step(cli, *losses, weights_of_losses=None, rate=0.1):

@@ -57,6 +57,8 @@ def test_it_overfits_a_toy_set(kind):
     config = config_for(kind, data=data, epochs=80, training=training)
     if kind == "regression":  # dropout keeps a number from ever being exact
         config["architecture"] = [{"layer": "NGramBag", "dropout": 0}]
+    if kind == "seq2seq":  # in so few rows every word is rare
+        config["target"] = {"column": "iso", "keep_rare_words": True}
     assert fits(LearningMachine(config).train(callbacks=[UntilItFits()])["valid"])
 
 

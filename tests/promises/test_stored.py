@@ -90,6 +90,7 @@ def test_a_stored_model_can_be_fine_tuned_and_exported(cli):
     rows = json.loads((HERE / "version_1" / "tagging.json").read_bytes())["rows"]
     Path("rows.json").write_text(json.dumps(rows))
     training = {"init_from": HERE / "version_1" / "tagging", "epochs": 1, "report": False}
+    training["forget_labels"] = True  # the stored rows lack some of its tags
     keys = {"problem": "tagging", "inputs": ["text"], "target": "slots", "training": training}
     assert LearningMachine(keys | {"data": {"train": "rows.json"}}).train()["best_epoch"] == 1
     assert cli("export", "--model", training["init_from"], "--out", "export").status == 0

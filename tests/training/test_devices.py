@@ -18,6 +18,7 @@ from tests.support import (
     KINDS,
     history,
     plain_config,
+    sample,
     start_training,
     steady_history,
     weight_bytes,
@@ -43,12 +44,11 @@ def test_two_processes_match_one(kind, forked_followers):
     settings = GENTLE | {"rows": 25, "batch_size": 4, "accumulate": 2}
     watched(kind=kind, output="one", **settings)
     config = plain_config(kind, **settings)
-    config["data"] |= {"test": "few.tsv", "keep_seen": True}
+    config["data"]["test"] = write("test.tsv", sample(kind)[25:60])
     metrics = LearningMachine(config).train(devices=2)
     assert_close(last_weights(), last_weights("one"))
     assert_same_scores("run", "one")
-    alone = LearningMachine.load("run").evaluate("few.tsv", keep_seen=True)
-    assert metrics["test"] == pytest.approx(alone)
+    assert metrics["test"] == pytest.approx(LearningMachine.load("run").evaluate("test.tsv"))
 
 
 def test_two_processes_update_large_tables_lazily_as_one_does():
