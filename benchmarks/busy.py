@@ -24,8 +24,8 @@ TURNS = 9
 def take_turns(config: str, steps: int, output: str) -> None:
     """Train, and for each line on stdin print the seconds of so many steps."""
     from learningmachine import Callback
-    from learningmachine.config.loading import load_config
-    from learningmachine.training.run import Start, train
+    from learningmachine.config.loader import load_config
+    from learningmachine.runs.training import Start, train
 
     class Turns(Callback):
         began = 0.0

@@ -15,9 +15,9 @@ from sklearn.svm import LinearSVC
 
 from learningmachine.config.config import Config
 from learningmachine.data.featurizers.words import shape_of
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
+from learningmachine.data.tables.reader import read_tables
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
 from learningmachine.problems.schemes import spans_of
 
 

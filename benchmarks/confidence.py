@@ -1,7 +1,7 @@
 """Whether a model's mean confidence matches the share of its answers that are right.
 
 `few_shot` has no labelled row. The sets marked "chose" had a say in the constants of
-`training/label_solving.py` and `problems/multi_label.py`, and the others had none.
+`fitters/linear/label_solver.py` and `problems/multi_label.py`, and the others had none.
 """
 
 import tempfile

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import classical, documents
 from benchmarks.common import dataset, machine, parser_for
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.datasets.catalog import catalog
 
 CONFIGS = {config: name for name, entry in catalog().items() for config in entry.configs}

@@ -17,10 +17,10 @@ import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
-from learningmachine.pipeline.indexing import retrieval_of
-from learningmachine.training import run
+from learningmachine.model.retrieval_index import retrieval_of
+from learningmachine.runs import training as run
 
 _MINILM = ["template=pretrained", "architecture.0.model=sentence-transformers/all-MiniLM-L6-v2"]
 _KEYS = {"problem": "retrieval", "inputs": ["question"], "target": "answer"}

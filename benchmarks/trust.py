@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import dataset, machine, parser_for
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
-from learningmachine.inspection.auditing import Audit
+from learningmachine.inspection.audit import Audit
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.metrics.metric import MetricCollection, find_metric
 from learningmachine.problems.problem import Outcome

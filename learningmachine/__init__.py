@@ -9,12 +9,12 @@ from learningmachine.errors import UserError
 
 if TYPE_CHECKING:
     from learningmachine.estimators import TextClassifier, TextRegressor
+    from learningmachine.fitters.callbacks import Callback, Run
     from learningmachine.layers.layer import Layer
     from learningmachine.layers.specs import Grid, Seq, Vector
     from learningmachine.layers.value import Value
     from learningmachine.machine import LearningMachine
     from learningmachine.plugins import register_callback, register_layer, register_metric
-    from learningmachine.training.callbacks import Callback, Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,7 +48,7 @@ _HOMES = {
     **dict.fromkeys(["TextClassifier", "TextRegressor"], "estimators"),
     "Layer": "layers.layer",
     "Value": "layers.value",
-    **dict.fromkeys(["Callback", "Run"], "training.callbacks"),
+    **dict.fromkeys(["Callback", "Run"], "fitters.callbacks"),
     **dict.fromkeys(["Vector", "Seq", "Grid"], "layers.specs"),
     **dict.fromkeys(["register_callback", "register_layer", "register_metric"], "plugins"),
 }

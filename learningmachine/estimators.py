@@ -25,7 +25,7 @@ from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.files import atomic_folder, scratch_folder
 from learningmachine.given_rows import as_several
 from learningmachine.machine import LearningMachine, arguments_for_flags
-from learningmachine.pipeline.corpus import read_inputs
+from learningmachine.model.corpus import read_inputs
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins

@@ -9,11 +9,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.loading import ConfigSource, load_config
+from learningmachine.config.loader import ConfigSource, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.cells import LISTS, for_json, whole_if_integer
-from learningmachine.data.tables.reading import (
+from learningmachine.data.tables.reader import (
     GIVEN_ROWS,
     Source,
     files_of,

@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.loading import ConfigSource
+from learningmachine.config.loader import ConfigSource
 from learningmachine.config.sections import Files
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.reading import Source
+from learningmachine.data.tables.reader import Source
 from learningmachine.errors import UserError, quoted
+from learningmachine.fitters.callbacks import Callback
 from learningmachine.given_rows import GivenRows, as_rows
+from learningmachine.model.embedding import embed
+from learningmachine.model.model import Model
+from learningmachine.model.retrieval_index import searching
 from learningmachine.permissions import as_private_as
-from learningmachine.pipeline.embedding import embed
-from learningmachine.pipeline.indexing import searching
-from learningmachine.pipeline.model import Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.row_sources import sources_of_training
-from learningmachine.training.callbacks import Callback
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -51,7 +51,7 @@ class LearningMachine:
     """
 
     def __init__(self, config: ConfigSource) -> None:
-        from learningmachine.training.run import try_out_settings
+        from learningmachine.runs.training import try_out_settings
 
         self._given = GivenRows(config)
         self._config = self._given.config
@@ -86,7 +86,7 @@ class LearningMachine:
             devices: Train on so many GPUs, or processes on a CPU.
             callbacks: Objects to call as training goes, after those of the config.
         """
-        from learningmachine.training.run import Start, torchrun_rank, train
+        from learningmachine.runs.training import Start, torchrun_rank, train
 
         if not self._has_data:
             raise UserError("A loaded model has no data to train on. Train from a config.")

@@ -102,8 +102,8 @@ def _find_spec(module: str) -> Any:
 
 LAYERS = Registry("layer", "layers")
 LOSSES = Registry("loss", "layers.heads.losses")
-OPTIMIZERS = Registry("optimizer", "training.optimizers")
-SCHEDULERS = Registry("scheduler", "training.schedulers")
+OPTIMIZERS = Registry("optimizer", "fitters.gradient.optimizers")
+SCHEDULERS = Registry("scheduler", "fitters.gradient.schedulers")
 CALLBACKS = Registry("callback")
 PROBLEMS = Registry("problem", "problems")
 METRICS = Registry("metric", "problems.metrics")

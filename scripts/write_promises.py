@@ -18,11 +18,11 @@ from learningmachine.config.sections import ConfigFile
 from learningmachine.datasets.catalog import catalog
 from learningmachine.deployment.describing import probe, summary_of
 from learningmachine.deployment.server import Limits, application
+from learningmachine.fitters.callbacks import Run, Validated
 from learningmachine.options import schema_of
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import METRICS
 from learningmachine.storage.model_folder import load_model
-from learningmachine.training.callbacks import Run, Validated
 
 PROMISES = Path(__file__).parents[1] / "tests" / "promises"
 SURFACE, FIXTURES = PROMISES / "surface.txt", PROMISES / "version_1"

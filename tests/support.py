@@ -10,9 +10,9 @@ from safetensors.numpy import load_file
 
 from learningmachine import LearningMachine
 from learningmachine.config.config import Config
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
+from learningmachine.config.loader import load_config
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
 from tests.forking import Forked
 
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ import yaml
 
 from learningmachine import model_zoo
 from learningmachine.config.document import parse_yaml
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from tests.support import SAMPLES, write
 
 FOUR_LINES = f"""\

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.datasets.catalog import SPLITS, RawFile, catalog, fetch
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.model.corpus import read_labelled
 from tests.support import read_tsv, unfitted, write
 from tests.windows import windows_rules
 

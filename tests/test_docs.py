@@ -14,8 +14,8 @@ import torch
 
 from learningmachine import LearningMachine
 from learningmachine.config.document import parse_yaml
-from learningmachine.config.loading import load_config
-from learningmachine.training import run
+from learningmachine.config.loader import load_config
+from learningmachine.runs import training as run
 from tests.deployment.test_server import serving
 from tests.neuronblocks.projects import SIMPLE, project
 from tests.support import (

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
-from learningmachine.pipeline import plan as planning
-from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.scores import calibrate, score
+from learningmachine.model import plan as planning
+from learningmachine.model.corpus import read_labelled
+from learningmachine.model.scores import calibrate, score
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.reference import signatures
 from learningmachine.registry import SIGNATURES, Registry
@@ -55,7 +55,7 @@ def test_a_config_error_is_reported_without_torch():
 
 
 def test_a_config_loads_without_numpy():
-    code = "import sys; from learningmachine.config.loading import load_config; "
+    code = "import sys; from learningmachine.config.loader import load_config; "
     code += "load_config(sys.argv[1]); assert not {'numpy', 'torch'} & sys.modules.keys()"
     config = write("m.json", config_for("tagging", template="pretrained"))
     subprocess.run([sys.executable, "-c", code, config], cwd=ROOT, check=True)

@@ -16,7 +16,7 @@ from tokenizers import (
     trainers,
 )
 
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from tests.support import SAMPLES
 
 _FOLDER = tempfile.TemporaryDirectory()

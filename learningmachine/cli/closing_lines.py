@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.reports import summary
-from learningmachine.reports.wording import number
+from learningmachine.reports.number_format import number
 from learningmachine.storage.run_folder import FOLDS, RunFolder
 
 _WARNINGS_SHOWN = 5

@@ -4,15 +4,15 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
-from learningmachine.config.loading import changed_data_section
-from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
-from learningmachine.data.tables.writing import check_table_format, write_file
+from learningmachine.config.loader import changed_data_section
+from learningmachine.data.tables.reader import STANDARD_STREAM, files_of
+from learningmachine.data.tables.writer import check_table_format, write_file
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.files import to_json, write_text
 from learningmachine.registry import run_plugins
-from learningmachine.reports import comparing
+from learningmachine.reports import comparison as comparing
+from learningmachine.reports.number_format import number, signed
 from learningmachine.reports.page import is_report, paired_page, report_page
-from learningmachine.reports.wording import number, signed
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import REPORT, RunFolder
@@ -24,7 +24,7 @@ _LABELS_SHOWN = 5
 
 def audit(options: Namespace) -> None:
     """Write the training rows with their suspicions, and print what was found."""
-    from learningmachine.inspection.auditing import Audit
+    from learningmachine.inspection.audit import Audit
 
     config, out = options.config, options.out
     check_table_format(

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.config.loading import load_config, reading_keys
+from learningmachine.config.loader import load_config, reading_keys
 from learningmachine.config.sections import DataSection
-from learningmachine.data.tables.reading import STANDARD_STREAM, extension_of, files_of
+from learningmachine.data.tables.reader import STANDARD_STREAM, extension_of, files_of
 from learningmachine.data.tables.table import fold, missing_column
-from learningmachine.data.tables.writing import check_table_format
+from learningmachine.data.tables.writer import check_table_format
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
+from learningmachine.labelling.active_learning import Worker
 from learningmachine.labelling.journal import Journal
-from learningmachine.labelling.learning import Worker
 from learningmachine.labelling.pool import Pool, input_of
 from learningmachine.labelling.results import Results
 from learningmachine.labelling.sample import group_columns_of

@@ -83,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _config(options: Namespace) -> "Config | None":
     """It is checked before the command's own imports, so that a mistake shows at once."""
-    from learningmachine.config.loading import load_config
+    from learningmachine.config.loader import load_config
     from learningmachine.registry import run_plugins
 
     run_plugins(getattr(options, "plugins", []))

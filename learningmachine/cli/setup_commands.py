@@ -10,36 +10,36 @@ from typing import Any
 
 from learningmachine import model_zoo
 from learningmachine.config.document import read_document
-from learningmachine.config.formatting import config_text
-from learningmachine.config.loading import load_config, reading_keys
+from learningmachine.config.loader import load_config, reading_keys
 from learningmachine.config.sections import ConfigFile
+from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back
-from learningmachine.data.tables.reading import extension_of
-from learningmachine.datasets.catalog import catalog, fetch
-from learningmachine.errors import UserError, counted, quoted, suggest
-from learningmachine.files import scratch_folder, write_text
-from learningmachine.inspection.findings import Inspector
-from learningmachine.inspection.proposing import propose
-from learningmachine.options import schema_of, summary_of
-from learningmachine.pipeline.grouping import find_group_columns
-from learningmachine.pipeline.indexing import seconds_to_index
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
-from learningmachine.reference import layer_reference
-from learningmachine.registry import LAYERS
-from learningmachine.storage.outputs import check_new_files, check_output
-from learningmachine.training.callbacks import peak_memory
-from learningmachine.training.data_findings import with_data_findings
-from learningmachine.training.linear_fitting import solved_for
-from learningmachine.training.one_pass import untrained
-from learningmachine.training.preparation import (
+from learningmachine.data.tables.reader import extension_of
+from learningmachine.dataset.dataset import (
     Prepared,
     Setup,
     check_before_reading,
     prepare,
     set_up,
 )
-from learningmachine.training.run import try_out_settings
+from learningmachine.dataset.findings import with_data_findings
+from learningmachine.dataset.group_columns import find_group_columns
+from learningmachine.datasets.catalog import catalog, fetch
+from learningmachine.errors import UserError, counted, quoted, suggest
+from learningmachine.files import scratch_folder, write_text
+from learningmachine.fitters.callbacks import peak_memory
+from learningmachine.fitters.index import untrained
+from learningmachine.fitters.linear.fitter import solved_for
+from learningmachine.inspection.findings import Inspector
+from learningmachine.inspection.proposal import propose
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
+from learningmachine.model.retrieval_index import seconds_to_index
+from learningmachine.options import schema_of, summary_of
+from learningmachine.reference import layer_reference
+from learningmachine.registry import LAYERS
+from learningmachine.runs.training import try_out_settings
+from learningmachine.storage.outputs import check_new_files, check_output
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ def check(options: Namespace) -> None:
 
 
 def _by_steps(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
-    from learningmachine.inspection.estimating import estimate  # this needs torch
+    from learningmachine.fitters.gradient.estimates import estimate  # this needs torch
 
     cost = estimate(setup, data)
     total = f", and {_duration(cost.total)} at most in all" if cost.total else ""

@@ -14,36 +14,36 @@ import numpy as np
 from learningmachine.cli.closing_lines import closing_lines
 from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
-from learningmachine.config.formatting import config_text
-from learningmachine.config.loading import (
+from learningmachine.config.loader import (
     load_config,
     reading_keys,
 )
+from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back, warnings_noted
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
+from learningmachine.dataset.distillation import taught_by
+from learningmachine.dataset.split import VALID
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
-from learningmachine.pipeline.corpus import read_labelled, read_train
-from learningmachine.pipeline.distillation import taught_by
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.scores import score
-from learningmachine.pipeline.seen_rows import SeenRows, unseen_rows
-from learningmachine.pipeline.split import VALID
+from learningmachine.fitters.fit import Fit
+from learningmachine.model.corpus import read_labelled, read_train
+from learningmachine.model.model import Model
+from learningmachine.model.scores import score
+from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
-from learningmachine.search.folds import cross_validate
+from learningmachine.runs import training as run
+from learningmachine.search.cross_validation import cross_validate
 from learningmachine.search.tuning import Search
 from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training import run
-from learningmachine.training.fit import Fit
 
 if TYPE_CHECKING:
-    from learningmachine.inspection.proposing import Proposal
+    from learningmachine.inspection.proposal import Proposal
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def train(options: Namespace) -> None:
 
 
 def _proposal(options: Namespace) -> "Proposal":
-    from learningmachine.inspection.proposing import propose
+    from learningmachine.inspection.proposal import propose
 
     reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
     with log_held_back():  # training reads the file again, and says the same

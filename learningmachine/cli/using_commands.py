@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from learningmachine.cli.parser import TOLERANCE
 from learningmachine.config.config import Config
-from learningmachine.config.loading import (
+from learningmachine.config.loader import (
     changed_data_section,
 )
 from learningmachine.config.sections import DataSection
-from learningmachine.data.tables.reading import STANDARD_STREAM, Source, files_of
-from learningmachine.data.tables.writing import (
+from learningmachine.data.tables.reader import STANDARD_STREAM, Source, files_of
+from learningmachine.data.tables.writer import (
     WRITTEN_FORMATS,
     output_format,
     write_file,
@@ -22,9 +22,9 @@ from learningmachine.data.tables.writing import (
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
 from learningmachine.machine import default_source
-from learningmachine.pipeline import embedding
-from learningmachine.pipeline.indexing import searching
-from learningmachine.pipeline.model import Model
+from learningmachine.model import embedding
+from learningmachine.model.model import Model
+from learningmachine.model.retrieval_index import searching
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
@@ -124,13 +124,13 @@ def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, D
 
 def compress(options: Namespace) -> None:
     """Write a smaller model, and print its score beside the original's."""
-    from learningmachine.deployment import compressing
+    from learningmachine.deployment import compression
 
     if options.megabytes is not None and not options.megabytes > 0:
         raise UserError(f"--megabytes must be above 0, but is {options.megabytes}.")
     run_plugins(options.plugins)
     tolerance = _tolerance(options)
-    compressing.compress(
+    compression.compress(
         options.model, options.out, options.megabytes, tolerance, force=options.force
     )
 
@@ -145,10 +145,10 @@ def _tolerance(options: Namespace) -> "Tolerance":
 
 def export(options: Namespace) -> None:
     """Write a model as ONNX."""
-    from learningmachine.deployment import exporting
+    from learningmachine.deployment import onnx_export
 
     if not options.int8 and (options.data or options.tolerance is not None):
         raise UserError("--data and --tolerance go with --int8. Add it, or leave them out.")
     run_plugins(options.plugins)
     int8 = _tolerance(options) if options.int8 else None
-    exporting.export(options.model, options.out, force=options.force, int8=int8)
+    onnx_export.export(options.model, options.out, force=options.force, int8=int8)

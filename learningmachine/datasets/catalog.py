@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.document import read_document
-from learningmachine.config.formatting import config_text
 from learningmachine.config.sections import DataSection
+from learningmachine.config.writer import config_text
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writer import write_file
 from learningmachine.errors import UserError
 from learningmachine.files import scratch_folder, write_text
 from learningmachine.storage.outputs import check_new_files

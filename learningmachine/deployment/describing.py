@@ -10,9 +10,9 @@ from learningmachine import __version__
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.deployment.requests import OPTIONS
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.novelty import NOVEL
-from learningmachine.pipeline.processor import Processor
+from learningmachine.model.model import Model
+from learningmachine.model.novelty import NOVEL
+from learningmachine.model.processor import Processor
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.problem import PredictOptions, Problem

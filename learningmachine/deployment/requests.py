@@ -12,11 +12,11 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.data.formats.json_rows import parse_json_value
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.reading import table_of
+from learningmachine.data.tables.reader import table_of
 from learningmachine.data.tables.table import Fault, Table, distinct_names, fold
 from learningmachine.errors import Mistakes, RefusedError, UserError, quoted, suggest
 from learningmachine.files import to_json
-from learningmachine.pipeline.model import Model
+from learningmachine.model.model import Model
 from learningmachine.problems.problem import PredictOptions
 
 OPTIONS = {

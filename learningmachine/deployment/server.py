@@ -17,7 +17,7 @@ from learningmachine.deployment.http import (
 from learningmachine.deployment.requests import Batcher, question_of
 from learningmachine.errors import RefusedError, UserError
 from learningmachine.files import to_json
-from learningmachine.pipeline.model import Model
+from learningmachine.model.model import Model
 
 
 @dataclass(frozen=True)

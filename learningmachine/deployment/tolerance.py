@@ -8,17 +8,17 @@ from pathlib import Path
 
 from learningmachine.config.description import find_model
 from learningmachine.console import log_held_back
-from learningmachine.data.tables.reading import name_of
+from learningmachine.data.tables.reader import name_of
 from learningmachine.data.tables.table import Table
+from learningmachine.dataset.dataset import validation_tables
 from learningmachine.errors import UserError, counted
 from learningmachine.files import scratch_folder
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.scores import score
+from learningmachine.model.model import Model
+from learningmachine.model.scores import score
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.storage import before_refit
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training.preparation import validation_tables
 
 Write = Callable[[Path, Path], object]
 """Writes the smaller copy of the model in one folder into another."""

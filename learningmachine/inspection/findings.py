@@ -14,8 +14,8 @@ from learningmachine.errors import counted, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.duplicates import Example, examples_in
 from learningmachine.inspection.leaks import Answers, LeakTest, leaks_by_token
-from learningmachine.pipeline.corpus import read_labelled, read_train
-from learningmachine.pipeline.processor import Processor
+from learningmachine.model.corpus import read_labelled, read_train
+from learningmachine.model.processor import Processor
 from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
 from learningmachine.problems.problem import Problem
 

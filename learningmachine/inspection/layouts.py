@@ -8,7 +8,7 @@ import numpy as np
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.fasttext import is_fasttext
 from learningmachine.data.formats.sheet import split_on_spaces
-from learningmachine.data.tables.reading import format_of, lines_of
+from learningmachine.data.tables.reader import format_of, lines_of
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.inspection.columns import Column
 from learningmachine.problems.schemes import is_span_tag

@@ -14,17 +14,17 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.fitters.linear.conjugate_gradients import Design
+from learningmachine.fitters.linear.few_shot import FewShot
+from learningmachine.fitters.linear.label_solver import LabelSolver
 from learningmachine.labelling.task import Answer
-from learningmachine.pipeline.linear import Features, LinearHead
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
+from learningmachine.model.linear import Features, LinearHead
+from learningmachine.model.model import Model
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
 from learningmachine.problems.labels import FROM_THE_DATA
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.training import run
-from learningmachine.training.conjugate_gradients import Design
-from learningmachine.training.few_shot import FewShot
-from learningmachine.training.label_solving import LabelSolver
+from learningmachine.runs import training as run
 
 Examples = list[tuple[str, Answer]]
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.cells import as_text
-from learningmachine.data.tables.reading import check_fits_in_memory, read_tables
+from learningmachine.data.tables.reader import check_fits_in_memory, read_tables
 from learningmachine.data.tables.table import Table, find_column, fold
 from learningmachine.errors import Mistakes, UserError, quoted
 from learningmachine.labelling.label_column import LabelColumn
 from learningmachine.labelling.task import Answer, Task
-from learningmachine.pipeline.corpus import leave_out
+from learningmachine.model.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, or_fault
 

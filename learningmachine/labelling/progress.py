@@ -9,7 +9,7 @@ from learningmachine.errors import counted
 from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
 from learningmachine.reports import plots
-from learningmachine.reports.wording import percent
+from learningmachine.reports.number_format import percent
 
 _TESTS_TO_ADVISE, _SMALL_GAIN = 50, 0.02
 

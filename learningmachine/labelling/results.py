@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.formatting import as_line
+from learningmachine.config.writer import as_line
 from learningmachine.data.tables.table import Table, fold
-from learningmachine.data.tables.writing import write_draft
+from learningmachine.data.tables.writer import write_draft
 from learningmachine.errors import UserError
 from learningmachine.files import atomic, digest_of
 from learningmachine.labelling.journal import Journal

@@ -20,7 +20,7 @@ from learningmachine.deployment.http import (
 )
 from learningmachine.errors import RefusedError, UserError
 from learningmachine.files import to_json
-from learningmachine.labelling.learning import Worker, no_room
+from learningmachine.labelling.active_learning import Worker, no_room
 from learningmachine.labelling.progress import progress_of
 from learningmachine.labelling.session import Session
 

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.row_keys import NO_KEY
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
+from learningmachine.dataset.group_columns import find_group_columns
+from learningmachine.dataset.split import TEST, Split, SplitKeys, link_keys
 from learningmachine.labelling.answers import Given
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.task import Task
-from learningmachine.pipeline.grouping import find_group_columns
-from learningmachine.pipeline.processor import Processor
-from learningmachine.pipeline.split import TEST, Split, SplitKeys, link_keys
+from learningmachine.model.processor import Processor
 
 ONE_IN = 7
 """One group in so many is held out, and one text in so many is asked from those."""

@@ -9,9 +9,9 @@ from typing import Any
 from learningmachine import limits
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import RefusedError, counted, quoted
+from learningmachine.labelling.active_learning import Reply, Request
 from learningmachine.labelling.answers import Answers, Given
 from learningmachine.labelling.journal import Event, Journal
-from learningmachine.labelling.learning import Reply, Request
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.sample import ONE_IN, Sample
 from learningmachine.labelling.task import Answer

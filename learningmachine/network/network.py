@@ -14,8 +14,8 @@ from learningmachine.layers.blocks import widest_float
 from learningmachine.layers.heads.head import Head, Tensors
 from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
-from learningmachine.pipeline.plan import Node, Plan
-from learningmachine.pipeline.processor import EMBEDDING, Processor, context_of, counterpart_of
+from learningmachine.model.plan import Node, Plan
+from learningmachine.model.processor import EMBEDDING, Processor, context_of, counterpart_of
 from learningmachine.registry import LAYERS
 
 COMPUTED = "computed"

@@ -10,10 +10,10 @@ from learningmachine.config.config import Config
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
 from learningmachine.errors import UserError, counted, located, quoted
+from learningmachine.model.plan import Plan
+from learningmachine.model.processor import Processor
 from learningmachine.network.network import Network, to_arrays, to_tensors
 from learningmachine.network.weights import load_weights
-from learningmachine.pipeline.plan import Plan
-from learningmachine.pipeline.processor import Processor
 
 _SECONDS_TO_TIME = 0.2
 

@@ -12,27 +12,27 @@ from typing import Any
 from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.config.document import Document
-from learningmachine.config.formatting import config_text
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
+from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back, logging_to
+from learningmachine.dataset.dataset import check_before_reading, prepare, set_up
+from learningmachine.dataset.findings import plan_with_findings
 from learningmachine.errors import UserError, listed
 from learningmachine.files import to_json, write_text
+from learningmachine.fitters.callbacks import Callback, Run
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
+from learningmachine.model.scores import Scores
 from learningmachine.network.network import check_shapes
 from learningmachine.neuronblocks import predictions
 from learningmachine.neuronblocks.project import Inputs, Outputs, Paths, Project, Source, Training
 from learningmachine.neuronblocks.translation import metric_names, reader_settings, translate
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
-from learningmachine.pipeline.scores import Scores
+from learningmachine.runs import training as run
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.run_folder import RunFolder, log_file
-from learningmachine.training import run
-from learningmachine.training.callbacks import Callback, Run
-from learningmachine.training.data_findings import plan_with_findings
-from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
 log = logging.getLogger(__name__)
 

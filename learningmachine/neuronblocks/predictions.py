@@ -12,13 +12,13 @@ import numpy as np
 from learningmachine.config.sections import DataSection
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_text
-from learningmachine.data.tables.reading import Source, lines_of, read_tables
+from learningmachine.data.tables.reader import Source, lines_of, read_tables
 from learningmachine.errors import Mistakes, UserError, counted, quoted, suggest
 from learningmachine.files import atomic
+from learningmachine.model.model import Model
+from learningmachine.model.processor import Processor
 from learningmachine.neuronblocks.project import Outputs, Project
 from learningmachine.permissions import as_private_as
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.capabilities import Labelled
 from learningmachine.problems.problem import PredictOptions
 

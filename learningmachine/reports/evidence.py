@@ -12,7 +12,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
-from learningmachine.pipeline.scores import Answered, Predictions
+from learningmachine.model.scores import Answered, Predictions
 from learningmachine.problems.capabilities import (
     MIN_CONFIDENCE,
     Labelled,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.reports import plots, side_by_side, summary, tables
-from learningmachine.reports.wording import number, percent, signed
+from learningmachine.reports.number_format import number, percent, signed
 from learningmachine.storage.run_folder import RunFolder, fold_folder
 
 _TEMPLATES = Path(__file__).parent / "templates"

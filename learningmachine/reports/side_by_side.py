@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from learningmachine.registry import METRICS
+from learningmachine.reports.number_format import number
 from learningmachine.reports.tables import Score, scores_of
-from learningmachine.reports.wording import number
 
 Run = dict[str, Any]
 

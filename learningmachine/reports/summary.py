@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from learningmachine.errors import counted
-from learningmachine.pipeline.novelty import NOVEL
+from learningmachine.model.novelty import NOVEL
+from learningmachine.reports.number_format import number, percent
 from learningmachine.reports.tables import Score, rows_of, scores_of
-from learningmachine.reports.wording import number, percent
 
 _METRIC_PHRASES = {
     "accuracy": "It gets {share} of {things} right",

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from learningmachine.errors import counted, listed
-from learningmachine.pipeline.scores import Predictions, Scores
+from learningmachine.model.scores import Predictions, Scores
 from learningmachine.problems.capabilities import Labelled, Reported
 from learningmachine.problems.metrics.metric import (
     Metric,

@@ -14,23 +14,23 @@ from filelock import FileLock
 
 from learningmachine.config.blends import without_template
 from learningmachine.config.config import Config, as_plain
-from learningmachine.config.formatting import config_text
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import TuneSection
+from learningmachine.config.writer import config_text
+from learningmachine.dataset.dataset import check_before_reading, prepare, set_up
+from learningmachine.dataset.findings import plan_with_findings
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import drafts_in, remove, scratch_folder
+from learningmachine.fitters.callbacks import Callback, Run
+from learningmachine.fitters.gradient.early_stopping import EarlyStopping
+from learningmachine.model.plan import plan_of
 from learningmachine.permissions import as_private_as
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.runs import training as run
 from learningmachine.search.space import space_of, suggested, try_out
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
 from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import BEST, locked
-from learningmachine.training import run
-from learningmachine.training.callbacks import Callback, Run
-from learningmachine.training.data_findings import plan_with_findings
-from learningmachine.training.early_stopping import EarlyStopping
-from learningmachine.training.preparation import check_before_reading, prepare, set_up
 
 log = logging.getLogger(__name__)
 

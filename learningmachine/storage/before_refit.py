@@ -5,7 +5,7 @@ from pathlib import Path
 from learningmachine.config.config import Config
 from learningmachine.data.arrays import Arrays
 from learningmachine.files import digest_of, scratch_folder
-from learningmachine.pipeline.model import Model
+from learningmachine.model.model import Model
 from learningmachine.storage import cache, model_folder
 from learningmachine.storage.model_folder import WEIGHTS
 

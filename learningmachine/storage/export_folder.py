@@ -15,7 +15,7 @@ from learningmachine.config.description import (
 )
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.data.workers import usable_threads
+from learningmachine.data.parallel_map import usable_threads
 from learningmachine.errors import import_extra
 from learningmachine.files import digest_of, to_json, write_text
 

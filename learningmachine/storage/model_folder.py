@@ -22,22 +22,22 @@ from learningmachine.config.description import (
     reading,
 )
 from learningmachine.config.document import document_from
-from learningmachine.config.loading import with_paths
+from learningmachine.config.loader import with_paths
 from learningmachine.config.sections import DataSection
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Arrays
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
+from learningmachine.model.blend import Blend
+from learningmachine.model.linear import LinearPredictor
+from learningmachine.model.model import Model, Predictor
+from learningmachine.model.novelty import Novelty
+from learningmachine.model.plan import plan_of, problems_of
+from learningmachine.model.processor import Processor, Reader
+from learningmachine.model.retrieval_index import index_of, indexed, with_index
+from learningmachine.model.scores import Calibration
+from learningmachine.model.seen_rows import SeenRows
 from learningmachine.options import options_of
-from learningmachine.pipeline.blend import Blend
-from learningmachine.pipeline.indexing import index_of, indexed, with_index
-from learningmachine.pipeline.linear import LinearPredictor
-from learningmachine.pipeline.model import Model, Predictor
-from learningmachine.pipeline.novelty import Novelty
-from learningmachine.pipeline.plan import plan_of, problems_of
-from learningmachine.pipeline.processor import Processor, Reader
-from learningmachine.pipeline.scores import Calibration
-from learningmachine.pipeline.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Calibrated
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import FEATURIZERS, LAYERS, PROBLEMS, Registry

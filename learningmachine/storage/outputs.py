@@ -7,12 +7,12 @@ from pathlib import Path
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import STANDARD_STREAM, files_of, read_tables
+from learningmachine.data.tables.reader import STANDARD_STREAM, files_of, read_tables
 from learningmachine.errors import UserError
+from learningmachine.model.model import Model
 from learningmachine.options import as_list
-from learningmachine.pipeline.model import Model
+from learningmachine.runs.checkpoints import Checkpoints
 from learningmachine.storage import export_folder
-from learningmachine.storage.checkpoints import Checkpoints
 from learningmachine.storage.manifest import MANIFEST, Manifest
 from learningmachine.storage.model_folder import CONTENTS, is_model
 

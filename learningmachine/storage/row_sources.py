@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.data.tables.reading import STANDARD_STREAM, files_of
+from learningmachine.data.tables.reader import STANDARD_STREAM, files_of
 from learningmachine.files import visible_files
 from learningmachine.options import as_list
 

@@ -19,6 +19,7 @@ from learningmachine.config.description import (
 )
 from learningmachine.console import logging_to
 from learningmachine.data.arrays import Arrays
+from learningmachine.dataset.split import SPLIT, Split
 from learningmachine.errors import UserError
 from learningmachine.files import (
     atomic_folder,
@@ -30,11 +31,10 @@ from learningmachine.files import (
     to_json,
     write_text,
 )
+from learningmachine.model.model import Model
 from learningmachine.permissions import restrict
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.split import SPLIT, Split
+from learningmachine.runs.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.storage import cache, model_folder
-from learningmachine.storage.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.storage.manifest import Manifest, not_ours
 from learningmachine.storage.outputs import check_folder
 

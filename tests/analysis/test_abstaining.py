@@ -161,8 +161,8 @@ def test_a_model_without_it_says_so(refused):
 
 
 def test_a_sorted_file_is_outlined_past_the_rows_kept_in_memory(monkeypatch):
-    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 50)
-    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_KEPT_IN_MEMORY", 100)
+    monkeypatch.setattr("learningmachine.data.tables.reader.CHUNK_ROWS", 50)
+    monkeypatch.setattr("learningmachine.model.model._ROWS_KEPT_IN_MEMORY", 100)
     data = {"train": write("a.tsv", ROWS.sort_values("intent")), "hold_out": False}
     machine = LearningMachine(config_for("classification", data=data, template="linear"))
     machine.train()

@@ -16,19 +16,19 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError, model_zoo
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.data.tables.table import Table
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.split import VALID, Split, hold_out
+from learningmachine.dataset import findings
+from learningmachine.dataset.split import VALID, Split, hold_out
+from learningmachine.model.plan import plan_of
+from learningmachine.runs.training import Start, train
 from learningmachine.search.auto import evaluation, portfolio, trials
-from learningmachine.search.auto.choosing import choose
 from learningmachine.search.auto.clock import Clock, Scoring, Stopper
-from learningmachine.search.auto.searching import PortfolioSearch
+from learningmachine.search.auto.search import PortfolioSearch
+from learningmachine.search.auto.selection import choose
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
-from learningmachine.training import data_findings
-from learningmachine.training.processes import Worker
-from learningmachine.training.run import Start, train
+from learningmachine.worker import Worker
 from tests.browser import opened
 from tests.scores.test_grouping import documents
 from tests.support import KINDS, SAMPLES, config_for, sample, script, weight_bytes, write
@@ -240,11 +240,11 @@ def test_with_no_time_there_is_a_model_and_a_score_of_a_random_sample(
 def test_groups_are_looked_for_once_and_all_candidates_share_a_split(column, search, monkeypatch):
     rows = documents().rename(columns={"label": "intent", "number": "doc_id"})
     data = {"train": write("rows.tsv", rows if column else rows.drop(columns="doc_id"))}
-    finding = Mock(wraps=data_findings.find_group_columns)
-    monkeypatch.setattr(data_findings, "find_group_columns", finding)
+    finding = Mock(wraps=findings.find_group_columns)
+    monkeypatch.setattr(findings, "find_group_columns", finding)
     seeds = itertools.count()  # so a candidate that split the rows itself would hold out others
     monkeypatch.setattr(
-        "learningmachine.pipeline.split.hold_out", lambda *keys: hold_out(*keys[:2], next(seeds))
+        "learningmachine.dataset.split.hold_out", lambda *keys: hold_out(*keys[:2], next(seeds))
     )
     keys = {"data": data, "worker": InThisProcess()}
     search([LINEAR, NETWORK], **keys)
@@ -282,7 +282,7 @@ def test_the_winner_is_not_scored_on_rows_that_it_has_learnt(entry, search):
 
 
 def test_rows_that_wait_in_the_cache_can_be_sent_by_a_worker(search, monkeypatch):
-    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_KEPT_IN_MEMORY", 0)
+    monkeypatch.setattr("learningmachine.model.model._ROWS_KEPT_IN_MEMORY", 0)
     board = search([LINEAR, NETWORK], rows=100, worker=InThisProcess())
     assert {entry["status"] for entry in board.values()} == {"done"}
 

@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from learningmachine import UserError
-from learningmachine.config.formatting import config_text
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
+from learningmachine.config.writer import config_text
 from learningmachine.data.tables.table import Table
-from learningmachine.inspection import sampling
-from learningmachine.inspection.proposing import propose
-from learningmachine.pipeline.corpus import read_train
+from learningmachine.inspection import sample as sampling
+from learningmachine.inspection.proposal import propose
+from learningmachine.model.corpus import read_train
 from tests.support import sample, unfitted, write, write_lines
 
 REQUESTS = sample("classification")[:120]
@@ -226,7 +226,7 @@ def test_tags_with_no_sentences_are_no_classes():
     ("rare", "target"), [("b", "y"), (["a", "b"], {"column": "y", "multi_label": True})]
 )
 def test_a_rare_class_is_seen_anywhere_in_a_long_file(rare, target, monkeypatch):
-    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 50)
+    monkeypatch.setattr("learningmachine.data.tables.reader.CHUNK_ROWS", 50)
     monkeypatch.setattr(sampling, "_MOST_ROWS", 100)
     rows = pd.DataFrame({"text": REQUESTS.text.tolist() * 20, "y": ["a"] * 2399 + [rare]})
     assert config(rows)["target"] == target

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from learningmachine.datasets.catalog import catalog, fetch
-from learningmachine.inspection.proposing import propose
+from learningmachine.inspection.proposal import propose
 from tests.support import KINDS, config_for, sample, stored, write
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine.pipeline.split import deal_folds
+from learningmachine.dataset.split import deal_folds
 from tests.forking import Forked
 from tests.support import ROOT, plain_config, write
 

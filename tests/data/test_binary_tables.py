@@ -10,9 +10,9 @@ import pytest
 from learningmachine import UserError
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import WRITTEN_FORMATS, write_file
+from learningmachine.data.tables.writer import WRITTEN_FORMATS, write_file
 from tests.support import sample, trained, weight_bytes, write
 
 AWKWARD = ["=1+1", "+x", "007", "#N/A", "a\tb\r\nc", "\x01", "_x000D_", " é 語 ", "1e3", "TRUE"]

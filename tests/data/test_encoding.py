@@ -12,7 +12,7 @@ from learningmachine.data.text import rare_words
 from learningmachine.data.text.ngrams import Tally
 from learningmachine.data.text.tokenizers import normalize, token_offsets, tokenize
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.pipeline.split import hold_out
+from learningmachine.dataset.split import hold_out
 from tests.support import sample, trained, write
 
 TOKENIZERS = ["words", "whitespace", "prose", "characters"]

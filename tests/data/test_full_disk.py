@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from learningmachine.data.tables.writing import WRITTEN_FORMATS
+from learningmachine.data.tables.writer import WRITTEN_FORMATS
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -20,9 +20,9 @@ import gc, resource, sys
 from pathlib import Path
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writer import write_file
 
 for extension in sys.argv[1:]:
     path, outcomes = Path(f"out.{extension}"), set()

@@ -11,7 +11,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.conll import DOCUMENT
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.cells import typed
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.files import digest_of
 from tests.support import write, write_lines
 

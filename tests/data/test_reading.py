@@ -8,7 +8,7 @@ import pytest
 from learningmachine import UserError, limits
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from tests.support import config_for, script, write
 
 CLEAN = [("café ok", "pos"), ("太差", "neg")]

@@ -7,7 +7,7 @@ from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_merges
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
 from tests.support import config_for, write
 

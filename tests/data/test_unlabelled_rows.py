@@ -10,13 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from learningmachine import UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables import reading
-from learningmachine.inspection.proposing import propose
-from learningmachine.pipeline.corpus import read_train
+from learningmachine.data.tables import reader
+from learningmachine.inspection.proposal import propose
+from learningmachine.model.corpus import read_train
 from tests.support import unfitted, write, write_lines
 
 SPAN = [[0, 3, "PER"]]
@@ -26,7 +26,7 @@ DOCCANO = {"Comments": []}
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_ROWS", 16)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 16)
 
 
 def labelled(path, problem="spans", target="label", text="text", **data):
@@ -135,7 +135,7 @@ def classes(*names):
 def test_a_class_label_of_minus_one_is_unlabelled_and_a_scale_is_not():
     assert labelled(parquet([-1, 0, 1], classes("no", "yes")), "classification") == [0, 1, 1]
     assert class_names(Path("a.parquet"), "Label") == ["no", "yes"]
-    (to_predict,) = reading.read_tables("a.parquet", DataSection(), Wanted([], ["label"], False))
+    (to_predict,) = reader.read_tables("a.parquet", DataSection(), Wanted([], ["label"], False))
     assert to_predict.cells("label") == [-1, 0, 1]
     assert all(labelled(parquet([-1, 0, 1], {"_type": "Value"}), "classification"))
     assert class_names(Path("a.parquet"), "label") is None
@@ -165,7 +165,7 @@ def test_init_takes_named_ids_for_classes_however_many_they_are():
 
 def row_count(path, *, labels=True):
     wanted = Wanted(["text"], ["label"], labels)
-    return sum(map(len, reading.read_tables(Path(path), DataSection(), wanted)))
+    return sum(map(len, reader.read_tables(Path(path), DataSection(), wanted)))
 
 
 @pytest.mark.parametrize("rows", [40, 48])

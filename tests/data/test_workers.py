@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from learningmachine.data.workers import in_workers, usable_cores, usable_threads
+from learningmachine.data.parallel_map import in_workers, usable_cores, usable_threads
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])

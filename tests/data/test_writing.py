@@ -8,9 +8,9 @@ import pytest
 from learningmachine import UserError
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import check_cells, write_file
+from learningmachine.data.tables.writer import check_cells, write_file
 from tests.support import write
 
 PIECES = [

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.deployment.exporting import export
+from learningmachine.deployment.onnx_export import export
 from learningmachine.network.weights import weights_of
 from learningmachine.storage.model_folder import save_model
 from tests.layers.test_every_layer import CASES, ROWS, Built

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from learningmachine import Callback, LearningMachine
-from learningmachine.training import launch
+from learningmachine.fitters.gradient import launcher as launch
 from tests.support import (
     HANG_SECONDS,
     KINDS,

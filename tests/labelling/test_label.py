@@ -11,17 +11,17 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.reading import read_tables
-from learningmachine.labelling.learners import Guesses
-from learningmachine.labelling.learning import (
+from learningmachine.data.tables.reader import read_tables
+from learningmachine.labelling.active_learning import (
     Learning,
     Request,
     in_order_of_asking,
     with_first_examples,
 )
+from learningmachine.labelling.learners import Guesses
 from learningmachine.labelling.pool import input_of
 from tests.deployment.test_server import wait_for
 from tests.labelling.labeller import labelling, logged

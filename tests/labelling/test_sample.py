@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
+from learningmachine.labelling.active_learning import Learning, Request
 from learningmachine.labelling.journal import Journal
-from learningmachine.labelling.learning import Learning, Request
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.layers.value import Value
+from learningmachine.model.corpus import read_labelled
+from learningmachine.model.model import Model
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
 from learningmachine.network.network import Network, check_shapes, to_tensors
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.network.weights import weights_of
-from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.processor import Processor
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model, save_model
 from tests.layers import cases

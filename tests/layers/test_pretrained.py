@@ -14,16 +14,16 @@ import torch
 import transformers
 
 from learningmachine import Callback, LearningMachine, UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import InputSection
 from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.text import subword_tokenizer
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.inspection import estimating
+from learningmachine.fitters.gradient import estimates
+from learningmachine.fitters.gradient.batches import Batches
 from learningmachine.layers import pretrained
 from learningmachine.layers.pretrained import Pretrained
 from learningmachine.layers.specs import Axis, Text
-from learningmachine.training.batches import Batches
 from tests.support import KINDS, config_for, sample, script, stored, weights, write
 from tests.tiny_models import ENCODERS, SENTENCES, WRITERS, tiny_model, tiny_tokenizer
 from tests.training.runs import watched
@@ -194,7 +194,7 @@ def test_check_charges_a_frozen_encoder_once_and_a_slow_first_step_to_many(kind,
 
     monkeypatch.setattr(Pretrained, "forward", slow_forward)
     monkeypatch.setattr(Batches, "_part", slow_part)
-    monkeypatch.setattr(estimating, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(estimates, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     config = config_for(kind, architecture=[encoder(freeze=True)], epochs=5)
     out = cli("check", "--conf", write("c.json", config)).out
     now[0] = 0

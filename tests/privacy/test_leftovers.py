@@ -88,8 +88,8 @@ def test_a_second_audit_removes_the_folds_of_a_killed_one(cli, monkeypatch):
     write("c.json", config_for("classification", data={"train": rows}, template="linear"))
     code = """
 from learningmachine.cli.main import main
-from learningmachine.training import linear_fitting
-linear_fitting.SolverFitter.fit = lambda *_: wait()
+from learningmachine.fitters.linear import fitter
+fitter.SolverFitter.fit = lambda *_: wait()
 main("audit --conf c.json --out out/a.tsv".split())
 """
     with writing(code):
@@ -103,7 +103,7 @@ main("audit --conf c.json --out out/a.tsv".split())
 def test_the_rows_of_a_workbook_wait_beside_its_draft():
     code = """
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writer import write_file
 def tables():
     yield Table("", ["text"], [["rows"] * 5000], list(range(5000)))
     wait()

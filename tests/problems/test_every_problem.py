@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from learningmachine import Callback, LearningMachine, model_zoo
-from learningmachine.config.loading import load_config
-from learningmachine.training import run
+from learningmachine.config.loader import load_config
+from learningmachine.runs import training as run
 from tests.support import (
     KINDS,
     NO_CHECKPOINTS,

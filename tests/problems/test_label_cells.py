@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 from learningmachine import UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.model.corpus import read_labelled
 from learningmachine.problems.mrc import Answers, read_answers
 from tests.support import unfitted
 

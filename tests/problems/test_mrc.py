@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
-from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.seen_rows import SeenRows
-from learningmachine.pipeline.split import VALID, Split, SplitKeys
+from learningmachine.dataset.split import VALID, Split, SplitKeys
+from learningmachine.model.corpus import read_labelled
+from learningmachine.model.seen_rows import SeenRows
 from tests.support import config_for, sample, stored, trained, unfitted, write, write_lines
 
 FILLER = "Nothing else is said of it. "

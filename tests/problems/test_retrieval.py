@@ -13,18 +13,18 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, limits
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import unit
 from learningmachine.data.text.tokens import Tokens
+from learningmachine.dataset.dataset import prepare, set_up
 from learningmachine.layers.heads.retriever import Retriever
 from learningmachine.layers.specs import Vector
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.model.plan import plan_of
 from learningmachine.problems import matching, retrieval
 from learningmachine.problems.bm25 import BM25
 from learningmachine.problems.metrics.metric import MetricCollection, metrics_for
 from learningmachine.problems.problem import Outcome
-from learningmachine.training.preparation import prepare, set_up
 from tests.support import SAMPLES, history, read_tsv, stored, weight_bytes, write
 from tests.tiny_models import tiny_model
 

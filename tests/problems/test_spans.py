@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.data.tables.span_cells import as_spans, placed
-from learningmachine.pipeline.corpus import read_labelled
+from learningmachine.model.corpus import read_labelled
 from learningmachine.problems import span_search
 from learningmachine.reports.evidence import _nesting_lines, _split_at_marks
 from tests.support import NO_CHECKPOINTS, config_for, unfitted, weights, write, write_lines

@@ -14,18 +14,18 @@ import numpy as np
 import pytest
 
 from learningmachine import UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
-from learningmachine.data.tables.reading import read_tables
+from learningmachine.data.tables.reader import read_tables
+from learningmachine.dataset.dataset import check_before_reading, set_up
+from learningmachine.fitters.gradient.optimizers import try_out_settings
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool, Task
 from learningmachine.labelling.results import Results
 from learningmachine.labelling.session import Session
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.training.optimizers import try_out_settings
-from learningmachine.training.preparation import check_before_reading, set_up
+from learningmachine.model.plan import plan_of
 from tests.neuronblocks.projects import block, output, project
 from tests.robustness.mutations import at, damaged, mutated, nearby, places_in
 from tests.support import KINDS, plain_config, stored_fixture, write

@@ -3,8 +3,8 @@
 import pytest
 
 from learningmachine import limits
-from learningmachine.pipeline.model import Model
-from learningmachine.training import run
+from learningmachine.model.model import Model
+from learningmachine.runs import training as run
 from tests.support import config_for, sample, stored_fixture, write
 
 ROWS = sample("classification")[:50]

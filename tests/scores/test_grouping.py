@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
-from learningmachine.training.data_findings import with_data_findings
+from learningmachine.config.loader import load_config
+from learningmachine.dataset.findings import with_data_findings
 from tests.scores.test_split import WORDS, random_text, task
 from tests.support import stored, write
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.pipeline.model import Model
+from learningmachine.model.model import Model
 from learningmachine.storage.model_folder import load_model
 from tests.scores.test_split import task, twice_with_random_labels
 from tests.support import write

@@ -28,8 +28,8 @@ def evidence():
 
 
 def test_every_figure_of_a_large_sorted_test_file_is_of_all_its_rows(monkeypatch):
-    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 16)
-    monkeypatch.setattr("learningmachine.pipeline.model._ROWS_KEPT_IN_MEMORY", 20)
+    monkeypatch.setattr("learningmachine.data.tables.reader.CHUNK_ROWS", 16)
+    monkeypatch.setattr("learningmachine.model.model._ROWS_KEPT_IN_MEMORY", 20)
     test = ROWS[200:].drop_duplicates("text").sort_values("intent")
     test = test[~test.text.isin(ROWS.text[:200])].reset_index(drop=True)
     test.loc[test.index[-30:], "intent"] = test.intent[0]  # all errors are at the end

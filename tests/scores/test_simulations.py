@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom, binomtest
 
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline.plan import problems_of
+from learningmachine.config.loader import load_config
+from learningmachine.model.plan import problems_of
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.labels import Labels
 from learningmachine.problems.metrics.metric import MetricCollection, find_metric, score_of

@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 from learningmachine import Callback, LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.data.row_keys import linked_groups
-from learningmachine.pipeline import split as splitting
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.split import TEST, TRAIN, VALID, Split, deal_folds, hold_out
-from learningmachine.training.preparation import prepare, set_up
+from learningmachine.dataset import split as splitting
+from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.dataset.split import TEST, TRAIN, VALID, Split, deal_folds, hold_out
+from learningmachine.model.plan import plan_of
 from tests.support import config_for, plain_config, read_tsv, sample, weight_bytes, write
 
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmnprst" for b in "aeiou" for c in "bdgkmnrs"]
@@ -58,7 +58,7 @@ def task(rows, **data):
     "way", [{}, {"fold": [2, 3]}, {"hold_out": False}, {"hold_out": False, "fold": [1, 4]}], ids=str
 )
 def test_no_group_and_no_two_copies_lie_on_both_sides(way, seed, monkeypatch):
-    monkeypatch.setattr("learningmachine.data.tables.reading.CHUNK_ROWS", 17)
+    monkeypatch.setattr("learningmachine.data.tables.reader.CHUNK_ROWS", 17)
     config = task(rows := tangled_rows(seed), group_by="doc", **way)
     config |= {"target": {"column": "label", "group_by": "query"}, "training": {"seed": seed}}
     data = prepare(set_up(plan_of(load_config(config))), Path("cache"))

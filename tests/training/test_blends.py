@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.storage.model_folder import megabytes_of
 from tests.support import (
     SAMPLES,
@@ -220,7 +220,7 @@ def test_an_earlier_run_stays_until_the_blend_is_whole(monkeypatch):
     trained("classification", rows=40)
     earlier = weight_bytes(), Path("run/metrics.json").read_text()
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr("learningmachine.training.run.trial", lambda config, split: 1 / 0)
+        patched.setattr("learningmachine.runs.training.trial", lambda config, split: 1 / 0)
         trained("classification", rows=80)
     assert (weight_bytes(), Path("run/metrics.json").read_text()) == earlier
     assert LearningMachine(config_for("classification", rows=80)).train(resume=True)["blend"]

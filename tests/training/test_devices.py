@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from learningmachine import Callback, LearningMachine, UserError
-from learningmachine.training import parallel
-from learningmachine.training.parallel import BatchPerDevice
+from learningmachine.fitters.gradient import parallel
+from learningmachine.fitters.gradient.parallel import BatchPerDevice
 from tests.support import (
     HANG_SECONDS,
     KINDS,

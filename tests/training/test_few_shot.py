@@ -9,10 +9,10 @@ import pytest
 from scipy import sparse
 
 from learningmachine import LearningMachine
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline import few_shot_rows
-from learningmachine.training import run
-from learningmachine.training.few_shot import FewShot
+from learningmachine.config.loader import load_config
+from learningmachine.dataset import few_shot_rows
+from learningmachine.fitters.linear.few_shot import FewShot
+from learningmachine.runs import training as run
 from tests.support import config_for, sample, stored, weight_bytes, write
 from tests.tiny_models import tiny_model
 

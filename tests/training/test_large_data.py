@@ -13,9 +13,9 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data import examples
 from learningmachine.data.arrays import Ragged
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables import reading
-from learningmachine.data.workers import in_workers
-from learningmachine.pipeline import cached_dataset
+from learningmachine.data.parallel_map import in_workers
+from learningmachine.data.tables import reader
+from learningmachine.dataset import encoded_rows
 from tests.support import (
     KINDS,
     config_for,
@@ -44,8 +44,8 @@ def test_files_chunks_and_workers_change_nothing(kind, monkeypatch):
     table = sample(kind)[:70]
     whole = trained(kind, data={"train": write("whole.tsv", table)}, output="whole")
     in_parts(table)
-    monkeypatch.setattr(reading, "CHUNK_ROWS", 8)
-    monkeypatch.setattr(cached_dataset, "usable_cores", lambda: 2)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(encoded_rows, "usable_cores", lambda: 2)
     monkeypatch.setattr(examples, "_RESIDENT_BYTES", 0)
     parts = trained(kind, data={"train": ["[a]/part-1.tsv", "[a]/*.gz", "[a]/part-3.tsv"]})
     expected = whole.evaluate("whole.tsv", keep_seen=True)
@@ -141,7 +141,7 @@ def test_a_worker_that_is_killed_as_it_writes_causes_no_hang():
 
 @pytest.mark.slow
 def test_counting_ngrams_in_bounded_memory_keeps_the_commonest(monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 10)
     rows = [{"text": f"often rare{n} rarer{n}", "intent": "ab"[n % 2]} for n in range(100)]
     bag = [{"layer": "NGramBag", "words": [1], "characters": [], "max_ngrams": 2}]
     data = {"train": write_lines("t.jsonl", rows), "hold_out": False}
@@ -151,5 +151,5 @@ def test_counting_ngrams_in_bounded_memory_keeps_the_commonest(monkeypatch):
 
 def test_long_texts_make_shorter_chunks():
     rows = [{"text": "a" * 900_000}] * 11 + [{"text": "a"}] * 9000
-    tables = reading.read_tables(rows, DataSection(), Wanted(["text"], [], False))
+    tables = reader.read_tables(rows, DataSection(), Wanted(["text"], [], False))
     assert list(map(len, tables)) == [5, 5, 8192, 809]

@@ -13,11 +13,11 @@ from sklearn.svm import LinearSVC
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.sections import DataSection
-from learningmachine.pipeline.linear import Features
+from learningmachine.fitters.linear import conjugate_gradients, head_solver
+from learningmachine.fitters.linear.conjugate_gradients import Design, solve
+from learningmachine.model.linear import Features
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model, load_network
-from learningmachine.training import conjugate_gradients, head_solving
-from learningmachine.training.conjugate_gradients import Design, solve
 from tests.support import ROOT, SAMPLES, config_for, sample, stored, weight_bytes, weights, write
 
 SIDES = {"review": {}, "delivery_days": {"type": "number"}, "shop": {"type": "category"}}
@@ -72,7 +72,7 @@ def test_blocks_on_disk_and_classes_in_turns_give_the_same_model(monkeypatch):
     exact = {"report": False, "solver": {"tolerance": 0}}
     train(training=exact)
     whole = weights()
-    monkeypatch.setattr(head_solving, "_POSITIONS_A_BLOCK", 500)
+    monkeypatch.setattr(head_solver, "_POSITIONS_A_BLOCK", 500)
     monkeypatch.setattr(conjugate_gradients, "_BYTES_IN_MEMORY", 10_000)
     monkeypatch.setattr(conjugate_gradients, "_CELLS_AT_ONCE", 1)
     train(training=exact)

@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from learningmachine import Callback, LearningMachine, UserError
-from learningmachine.training.early_stopping import EarlyStopping
+from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from tests.support import KINDS, history, plain_config, sample, warnings_in, weight_bytes, write
 from tests.training.runs import SGD, after, watched
 

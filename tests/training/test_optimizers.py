@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
+from learningmachine.fitters.gradient.sparse_updates import NarrowedTable
 from learningmachine.registry import OPTIMIZERS
-from learningmachine.training.sparse_updates import NarrowedTable
 from tests.support import KINDS, history, plain_config, weights
 from tests.training.runs import SGD, assert_close, last_weights, watched
 

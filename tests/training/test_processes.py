@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from learningmachine.errors import LostProcessError, UserError
 from learningmachine.registry import run_plugins
-from learningmachine.training.processes import DeadlineError, Worker
+from learningmachine.worker import DeadlineError, Worker
 from tests.support import ROOT
 
 
@@ -64,7 +64,7 @@ def test_a_crash_is_an_error_of_one_call(worker):
 _PARENT = """
 import os, time
 from functools import partial
-from learningmachine.training.processes import Worker
+from learningmachine.worker import Worker
 
 worker = Worker(os.getpid)
 worker.call(os.getpid)

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.config.loading import load_config
+from learningmachine.config.loader import load_config
 from learningmachine.config.training_section import MomentumSchedule
+from learningmachine.fitters.gradient.schedulers import MomentumTriangle
 from learningmachine.registry import SCHEDULERS
-from learningmachine.training.schedulers import MomentumTriangle
 from tests.support import config_for, history, plain_config
 from tests.training.runs import SGD, watched
 

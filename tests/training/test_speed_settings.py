@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.config.loading import load_config
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.training import meter, precision
-from learningmachine.training.callbacks import Stepped
-from learningmachine.training.distributed import DistContext
-from learningmachine.training.fitting import trainer_for
-from learningmachine.training.preparation import prepare, set_up
+from learningmachine.config.loader import load_config
+from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.fitters.callbacks import Stepped
+from learningmachine.fitters.gradient import meter, precision
+from learningmachine.fitters.gradient.distributed import DistContext
+from learningmachine.fitters.gradient.fitter import trainer_for
+from learningmachine.model.plan import plan_of
 from tests.support import (
     KINDS,
     ROOT,

@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from learningmachine import Callback, LearningMachine
-from learningmachine.training.early_stopping import EarlyStopping
+from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from tests.support import (
     ROOT,
     config_for,

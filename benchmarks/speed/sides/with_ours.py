@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.speed.sides.race import BATCH_SIZE, ENCODER, ENCODER_RATE, RATE, Race
 from learningmachine import Callback, LearningMachine
-from learningmachine.data.tables.writing import write_file
+from learningmachine.data.tables.writer import write_file
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from learningmachine.training.callbacks import Callback, Run
+from learningmachine.fitters.callbacks import Callback, Run
 
 SECONDS_OF_STEPS = 5.0
 """The least that a network trains for, if the search has that time or has no model yet."""

@@ -10,16 +10,16 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.cells import as_name
-from learningmachine.data.tables.reading import name_of
+from learningmachine.data.tables.reader import name_of
 from learningmachine.data.tables.table import Table
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.scores import Predictions
-from learningmachine.pipeline.seen_rows import SeenRows, report_copies
+from learningmachine.dataset.builder import TEST, Key
+from learningmachine.fitters.fit import Fit
+from learningmachine.model.model import Model
+from learningmachine.model.scores import Predictions
+from learningmachine.model.seen_rows import SeenRows, report_copies
+from learningmachine.runs import assessment
 from learningmachine.search.auto.survey import KeyedTable
 from learningmachine.storage.model_folder import load_model
-from learningmachine.training import concluding
-from learningmachine.training.data_sets import TEST, Key
-from learningmachine.training.fit import Fit
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def evaluate(
         else:
             metrics.setdefault("monitor_samples", {})[key[1]] = {"rows": drawn, "of": size}
     monitored = {key[1]: tables for key, tables in sets.items() if key != TEST}
-    metrics = concluding.monitored(winner._replace(model=model, metrics=metrics), monitored).metrics
+    metrics = assessment.monitored(winner._replace(model=model, metrics=metrics), monitored).metrics
     if TEST not in sets:
         return metrics, None
     test = model.predictions_on(sets[TEST])

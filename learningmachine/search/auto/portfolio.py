@@ -9,7 +9,7 @@ from learningmachine import model_zoo
 from learningmachine.config.blends import spelt_out
 from learningmachine.config.config import Config
 from learningmachine.config.document import document_from, read_document
-from learningmachine.config.loading import variant_of
+from learningmachine.config.loader import variant_of
 from learningmachine.config.templates import applying
 
 

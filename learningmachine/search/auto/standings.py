@@ -9,18 +9,18 @@ from typing import Any
 
 from learningmachine.config.blends import spelt_out, without_template
 from learningmachine.config.config import Config
-from learningmachine.config.formatting import config_text
-from learningmachine.pipeline.split import Split
+from learningmachine.config.writer import config_text
+from learningmachine.dataset.split import Split
+from learningmachine.fitters.fit import Fit, blended
 from learningmachine.problems.metrics.metric import first_metric
-from learningmachine.search.auto.choosing import Weights, choose
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
 from learningmachine.search.auto.portfolio import own_members
+from learningmachine.search.auto.selection import Weights, choose
 from learningmachine.search.auto.survey import Survey
 from learningmachine.search.auto.trials import Trained
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.storage.run_folder import BEST, RunFolder
-from learningmachine.training.fit import Fit, blended
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ from functools import partial
 from typing import Any
 
 from learningmachine.config.config import Config
+from learningmachine.dataset.dataset import check_before_reading
 from learningmachine.errors import UserError, located
-from learningmachine.pipeline.plan import plan_of
+from learningmachine.fitters.callbacks import Callback
+from learningmachine.model.plan import plan_of
+from learningmachine.runs.training import Start, torchrun_rank
 from learningmachine.search.auto import trials
 from learningmachine.search.auto.clock import Clock
-from learningmachine.search.auto.searching import PortfolioSearch
+from learningmachine.search.auto.search import PortfolioSearch
 from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training.callbacks import Callback
-from learningmachine.training.preparation import check_before_reading
-from learningmachine.training.processes import Worker
-from learningmachine.training.run import Start, torchrun_rank
+from learningmachine.worker import Worker
 
 
 def search(

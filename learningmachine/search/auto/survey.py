@@ -17,12 +17,12 @@ from learningmachine.data.row_keys import copy_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
-from learningmachine.pipeline.corpus import read_labelled
-from learningmachine.pipeline.distillation import unlabelled_rows
-from learningmachine.pipeline.few_shot_rows import MOST_UNLABELLED
-from learningmachine.pipeline.model import Model
-from learningmachine.pipeline.processor import Processor
-from learningmachine.pipeline.split import HELD_OUT_ONE_IN
+from learningmachine.dataset.distillation import unlabelled_rows
+from learningmachine.dataset.few_shot_rows import MOST_UNLABELLED
+from learningmachine.dataset.split import HELD_OUT_ONE_IN
+from learningmachine.model.corpus import read_labelled
+from learningmachine.model.model import Model
+from learningmachine.model.processor import Processor
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model

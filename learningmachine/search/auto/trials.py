@@ -13,22 +13,22 @@ from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
+from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.dataset.split import Split
 from learningmachine.errors import UserError, first_line, is_lack_of_memory
-from learningmachine.pipeline.plan import plan_of
-from learningmachine.pipeline.split import Split
+from learningmachine.fitters.fit import Fit
+from learningmachine.model.plan import plan_of
 from learningmachine.registry import run_plugins
-from learningmachine.search.auto import budgeting, portfolio
+from learningmachine.runs import training as run
+from learningmachine.search.auto import budgets, portfolio
 from learningmachine.search.auto.clock import Stopper
-from learningmachine.search.auto.downloading import without_the_hub
+from learningmachine.search.auto.downloads import without_the_hub
 from learningmachine.search.auto.leaderboard import FAILED, SKIPPED
 from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage import before_refit
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
-from learningmachine.training import run
-from learningmachine.training.fit import Fit
-from learningmachine.training.preparation import prepare, set_up
 
 _START_BESIDE_IMPORTS = 1.4  # a new process also imports NumPy and this package
 _MEGABYTES_LOADED_A_SECOND = 150
@@ -102,14 +102,14 @@ class Trial:
         candidate, survey, changes = self.candidate, self.survey, list(self.changes)
         config = self._config(changes)
         _import_libraries(config)
-        if budgeting.spans_the_run(config):
+        if budgets.spans_the_run(config):
             trial = _as_trial(self.task, config, candidate.name)
             setup = set_up(plan_of(trial)).keeping(self.split)
-            changes += budgeting.by_its_pace(
+            changes += budgets.by_its_pace(
                 candidate, setup, survey, self.validated_by, is_first=self.is_first
             )
             config = self._config(changes)
-        scoring = budgeting.scoring_of(config, survey)
+        scoring = budgets.scoring_of(config, survey)
         stopper = Stopper(self.validated_by, self.tested_by, scoring, is_first=self.is_first)
         fit = run.trial(_as_trial(self.task, config, candidate.name), [stopper], self.split)
         if "validated_on" in fit.metrics:

@@ -1,0 +1,1 @@
+"""A run's rows: read, split and encoded into a cache."""

@@ -1,0 +1,298 @@
+"""Read a run's data sets, split them, fit the processor, and encode each set into a folder."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from learningmachine.config.config import Config
+from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import input_keys
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.reader import name_of
+from learningmachine.dataset import few_shot_rows
+from learningmachine.dataset import split as roles
+from learningmachine.dataset.distillation import unlabelled_rows, with_soft_labels
+from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.dataset.old_split import old_roles
+from learningmachine.dataset.split import Split, SplitKeys
+from learningmachine.errors import UserError, counted, located
+from learningmachine.files import remove
+from learningmachine.model import retrieval_index
+from learningmachine.model.corpus import read_labelled, read_train, warn_of_unseen
+from learningmachine.model.novelty import KnownWords
+from learningmachine.model.processor import Processor
+from learningmachine.model.seen_rows import SeenRows, unseen_rows
+from learningmachine.problems.capabilities import Labelled
+from learningmachine.storage.model_folder import load_model
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, ...]
+Sets = dict[Key, CachedDataset]
+TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
+UNLABELLED, LABELS = ("unlabelled",), ("labels",)
+
+OLD_SPLIT: Literal["old"] = "old"
+"""Stands for the split of a checkpoint from before splits were stored."""
+
+
+@dataclass(frozen=True)
+class Precedents:
+    """What binds a run's split: the rows of its `init_from` model, and any split to keep."""
+
+    earlier_rows: SeenRows
+    split: Split | Literal["old"] | None = None
+
+
+def build_sets(
+    config: Config,
+    unfitted: Processor,
+    fit: Callable[[Processor, Iterable[Rows]], Processor],
+    folder: Path,
+    words: KnownWords,
+    precedents: Precedents,
+) -> tuple[Processor, Split, list[tuple[int, Key]]]:
+    """Return the fitted processor, the split, and the number of each set's folder.
+
+    Train has a folder even if it is empty. `words` gains those of the training rows.
+    """
+    data, sources = config.data, config.data.labelled_sets
+    unfitted = _with_candidates(config, unfitted) if config.retrieves else unfitted
+    keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
+    sets = {key: CachedDataset(folder / str(number), unfitted) for number, key in enumerate(keys)}
+    whole = CachedDataset(folder / "all", unfitted, whole=True)  # a teacher may read any column
+    split, seen = _split(config, unfitted, whole, precedents)
+    fold = CachedDataset(folder / "fold", unfitted)
+    labelled = _training_rows(whole, split, sets[VALID], fold)
+    chunks = _with_additions(labelled, config, unfitted, [sets[VALID], fold])
+    # An index learns nothing from its pairs, so all of them can score it.
+    learnt = sets[VALID if config.only_indexes else TRAIN].adding(map(words.add, chunks))
+    processor = fit(unfitted, chain(learnt, _further_texts(config, unfitted, sets, fold)))
+    processor = replace(processor, seen=seen.after_refit() if config.refits else seen)
+    if _holds_out(config):
+        _warn_of_held_out(processor, sets[VALID])
+    scored = {key: read_labelled(files, data, processor) for key, files in sources.items()}
+    scored |= {TEST: _rows_of(fold)} if data.fold else {}
+    for key in [key for key in scored if key != TRAIN]:
+        _add_unseen(scored[key], sets[key], key, config, seen)
+    for scratch in ("all", "fold"):
+        remove(folder / scratch)
+    if config.is_few_shot:
+        _add_labels(config, processor, sets)
+    counts = {key: stored.rows_added for key, stored in sets.items()}
+    log.info("%s", _sizes_in_words(config, counts, split))
+    numbers = [(number, key) for number, key in enumerate(keys) if counts[key] or key == TRAIN]
+    for number, _ in numbers:
+        CachedDataset(folder / str(number), processor).encode()
+    if counts[VALID]:
+        sets[TRAIN].drop_rows()
+    return processor, split, numbers
+
+
+def _holds_out(config: Config) -> bool:
+    data = config.data
+    return bool(data.train and data.hold_out and not (data.valid or config.only_indexes))
+
+
+def _split(
+    config: Config, unfitted: Processor, whole: CachedDataset, precedents: Precedents
+) -> tuple[Split, SeenRows]:
+    """Read `data.train` into `whole`. Return its split, and the rows that the model will know."""
+    data, training, earlier = config.data, config.training, precedents.earlier_rows
+    if not data.train:
+        return Split(*(np.empty(0, np.uint8) for _ in range(3))), earlier
+    chunks = read_train(data, unfitted, taught=bool(training.teacher))
+    keys = SplitKeys.of(whole.adding(_with_group_columns(chunks, config)), unfitted)
+    split = Split.of(keys)
+    if precedents.split == OLD_SPLIT:
+        split = replace(split, roles=old_roles(_rows_of(whole), unfitted, config))
+    elif isinstance(precedents.split, Split):
+        with located(name_of(data.train)):
+            split = split.with_roles_of(precedents.split)
+    else:
+        if data.fold:
+            split = split.with_test_fold(keys.strata, training.seed, data.fold)
+        if _holds_out(config):
+            split = split.with_hold_out(keys, training.seed, earlier)
+    if training.sample < 1:
+        split = split.with_sample(training.sample, training.seed)
+        if roles.TRAIN not in split.roles:
+            raise UserError(f"{config.where('training', 'sample')}: this leaves no row. Raise it.")
+    # A teacher's guesses are no labels, so they cannot validate out of fold.
+    if training.solver and training.solver.folds and not training.teacher:
+        split = split.with_folds(keys.strata, training.seed, training.solver.folds)
+    if config.only_indexes:
+        return split, earlier
+    # Rows that a sample passes over count too, so that all members are scored on the same rows.
+    learnt = keys.copies[np.isin(split.roles, [roles.TRAIN, roles.UNUSED])]
+    held_out = keys.copies[split.roles == roles.VALID]
+    return split, earlier | SeenRows.of(learnt, held_out)
+
+
+def _with_group_columns(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
+    """Pass the rows on, and at their end refuse a `group_by` that none of them has."""
+    missing = config.data.group_columns
+    for rows in chunks:
+        missing = [column for column in missing if not rows.table.has(column)]
+        yield rows
+    for column in missing:
+        with located(config.where("data", "group_by")):
+            rows.table.cells(column)
+
+
+def _training_rows(
+    whole: CachedDataset, split: Split, valid: CachedDataset, test: CachedDataset
+) -> Iterator[Rows]:
+    """Yield the rows to learn from, and add the others to their sets."""
+    start = 0
+    for table in whole.tables():
+        of_chunk = split.roles[start : (start := start + len(table))]
+        for role, stored in ((roles.VALID, valid), (roles.TEST, test)):
+            if len(places := np.flatnonzero(of_chunk == role)):
+                stored.add(table.take(places.tolist()))
+        if len(places := np.flatnonzero(of_chunk == roles.TRAIN)):
+            yield whole.parse(table if len(places) == len(table) else table.take(places.tolist()))
+
+
+def _with_additions(
+    chunks: Iterable[Rows], config: Config, unfitted: Processor, held_out: list[CachedDataset]
+) -> Iterable[Rows]:
+    """Add a teacher's answers and its further rows, or the negatives that retrieval learns from."""
+    data, teacher = config.data, config.training.teacher
+    if not data.train:
+        return chunks
+    if teacher:
+        chunks = chain(chunks, _unscored_unlabelled_rows(config, unfitted, held_out))
+        chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
+    if (problem := retrieval_index.retrieval_of(unfitted)) and config.takes_steps:
+        with log_held_back():  # the first reading has said the same
+            answers = retrieval_index.right_answers(problem, read_train(data, unfitted))
+        chunks = retrieval_index.with_negatives(problem, chunks, answers)
+    return chunks
+
+
+def _unscored_unlabelled_rows(
+    config: Config, unfitted: Processor, held_out: list[CachedDataset]
+) -> Iterator[Rows]:
+    """Yield the rows of `data.unlabelled` that are no copies of rows which score the model."""
+    scored = list(map(input_keys, _scored_inputs(config, unfitted, held_out)))
+    keys: Array = np.concatenate(scored) if scored else np.empty(0, np.int64)
+    for rows in unlabelled_rows(unfitted, config.data):
+        if len(rows := rows.without(np.flatnonzero(np.isin(input_keys(rows), keys)).tolist())):
+            yield rows
+
+
+def _scored_inputs(
+    config: Config, unfitted: Processor, held_out: list[CachedDataset]
+) -> Iterator[Rows]:
+    """Yield all rows that will score the model, if it has unlabelled rows to keep them out of."""
+    data = config.data
+    if not data.unlabelled:
+        return
+    yield from chain.from_iterable(map(_rows_of, held_out))
+    sources = [files for key, files in data.labelled_sets.items() if key != TRAIN]
+    for files in (*sources, *config.unscored_sets):
+        with log_held_back():  # the next reading says the same
+            chunks = list(read_labelled(files, data, unfitted))
+        yield from chunks
+
+
+def _add_unseen(
+    chunks: Iterable[Rows], stored: CachedDataset, key: Key, config: Config, seen: SeenRows
+) -> None:
+    """Store the rows of a scored set, less the copies of rows that the weights will learn."""
+    members = [config, *(partner.config for partner in config.partners)]
+    if key != VALID and any(member.refits for member in members):
+        seen = seen.after_refit()
+    source = name_of(config.data.labelled_sets.get(key) or config.data.train or [])
+    seen = SeenRows() if config.data.keep_seen else seen
+    for rows in unseen_rows(chunks, seen, source, may_be_none=True):
+        stored.add(rows.table)
+    if not stored.rows_added:
+        log.warning(
+            "%s: every row is a copy of a training row, so none is left to %s.",
+            *(source, "validate on" if key == VALID else "score"),
+        )
+
+
+def _sizes_in_words(config: Config, counts: dict[Key, int], split: Split) -> str:
+    parts = [f"{counted(counts[TRAIN], 'row')} to train on"]
+    if counts[VALID]:
+        origin = " (held out of train)" if _holds_out(config) else ""
+        parts.append(f"{counts[VALID]:,} to validate{origin}")
+    elif split.folds.any():
+        parts.append(f"validated in {split.folds.max() + 1} folds")
+    else:
+        parts.append("none to validate")
+    return ", ".join([*parts, f"{counts[TEST]:,} to test."])
+
+
+def _with_candidates(config: Config, unfitted: Processor) -> Processor:
+    """The answers of held-out rows are candidates too."""
+    data, column = config.data, next(iter(config.targets.values())).column
+    if data.candidates:
+        stored = retrieval_index.read_candidates(data.candidates, data, column)
+    else:
+        assert data.train
+        with log_held_back():  # the next reading says the same
+            tables = (rows.table for rows in read_labelled(data.train, data, unfitted))
+            stored, _ = retrieval_index.candidates_in(
+                tables, column, name_of(data.train), with_others=False
+            )
+    log.info(
+        "%s to search. The model stores them in full, so share it only with those who may read"
+        " them.",
+        counted(len(stored["texts"]), "candidate"),
+    )
+    return retrieval_index.with_candidates(unfitted, stored)
+
+
+def _further_texts(
+    config: Config, unfitted: Processor, sets: Sets, fold: CachedDataset
+) -> Iterator[Rows]:
+    """Those with no label whose words the featurizers are to know. Train is read by then."""
+    if problem := retrieval_index.retrieval_of(unfitted):
+        chunks = problem.candidates.in_chunks()
+        yield from map(problem.as_rows, chunks if unfitted.readers else [])
+    if config.is_few_shot:
+        labelled = chain(
+            _rows_of(sets[TRAIN]), _scored_inputs(config, unfitted, [sets[VALID], fold])
+        )
+        if len(sample := few_shot_rows.unlabelled_sample(unfitted, config.data, labelled)):
+            yield from sets[UNLABELLED].adding([sets[UNLABELLED].parse(sample)])
+        if len(table := few_shot_rows.label_rows(unfitted)):
+            yield sets[LABELS].parse(table)
+        elif not (sets[TRAIN].rows_added or len(sample)):
+            raise UserError(
+                f"{config.where('targets')}: no row is labelled, and the labels' names say nothing."
+                ' Describe each under `labels`, as in {1: "a complaint"}.'
+            )
+
+
+def _add_labels(config: Config, processor: Processor, sets: Sets) -> None:
+    with located(config.where("targets")):
+        few_shot_rows.refuse_blank_labels(processor)
+    if len(table := few_shot_rows.label_rows(processor)):
+        sets[LABELS].add(table)
+
+
+def _rows_of(stored: CachedDataset) -> Iterator[Rows]:
+    return map(stored.parse, stored.tables())
+
+
+def _warn_of_held_out(processor: Processor, held: CachedDataset) -> None:
+    if not held.rows_added:
+        log.warning(
+            "No row can be held out. Each label needs a text or a group to train on, and what an"
+            " earlier model has learnt cannot validate. Add rows, or name a `data.valid`."
+        )
+    for problem in processor.problems.values():
+        if isinstance(problem, Labelled):
+            unseen = (problem.unseen(held.parse(table)) for table in held.tables())
+            warn_of_unseen("The held-out rows", problem, set(chain.from_iterable(unseen)))

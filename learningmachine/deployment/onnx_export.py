@@ -1,0 +1,256 @@
+"""Export a model, and keep the export only if it computes what the model does."""
+
+import logging
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learningmachine.config.description import find_model
+from learningmachine.data.arrays import Arrays
+from learningmachine.data.examples import Batch
+from learningmachine.deployment import describing
+from learningmachine.deployment.tolerance import Tolerance
+from learningmachine.errors import UserError, first_line, import_extra, quoted
+from learningmachine.files import atomic_folder, write_text
+from learningmachine.layers.heads.head import Tensors
+from learningmachine.model.model import Model, Predictor
+from learningmachine.model.retrieval_index import index_of
+from learningmachine.network.network import Network
+from learningmachine.network.predictor import TorchPredictor
+from learningmachine.problems.beam_search import EDGE, start_in
+from learningmachine.storage import export_folder
+from learningmachine.storage.export_folder import (
+    INPUT,
+    NETWORK,
+    OUTPUT,
+    OnnxPredictor,
+    flattened,
+    nested,
+    step_file,
+)
+from learningmachine.storage.model_folder import (
+    VOCABULARIES,
+    WEIGHTS,
+    describe,
+    is_export,
+    load_model,
+    load_network,
+    member_folder,
+    save_arrays,
+    save_novelty,
+    vocabularies_of,
+)
+from learningmachine.storage.outputs import check_export
+
+log = logging.getLogger(__name__)
+
+_TOLERANCE = 1e-3
+_STEPS = 4
+Function = Callable[[dict[str, Tensors]], dict[str, Tensors]]
+
+_OPSET = 18
+
+
+@dataclass
+class _Witness:
+    """Runs the model, and notes what it is given. With a `twin`, that must give the same."""
+
+    original: Predictor
+    twin: Predictor | None = None
+    inputs: Arrays = field(default_factory=dict)
+    steps: dict[frozenset[str], Arrays] = field(default_factory=dict)
+
+    def run(self, batch: Batch) -> dict[str, Arrays]:
+        self.inputs, outputs = flattened(INPUT, batch.inputs), self.original.run(batch)
+        for target, theirs in self.twin.run(batch).items() if self.twin else ():
+            _require_the_same(outputs[target], theirs)
+        return outputs
+
+    def step(self, target: str, state: Arrays) -> Arrays:
+        arrays, outputs = flattened(INPUT, {target: state}), self.original.step(target, state)
+        self.steps[frozenset(arrays)] = arrays
+        if self.twin:
+            _require_the_same(outputs, self.twin.step(target, state))
+        return outputs
+
+
+def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | None = None) -> None:
+    """The folder appears whole or not at all. `int8` says what 8-bit weights may cost."""
+    for package in ("onnx", "onnxruntime"):
+        import_extra(package, "onnx", "`export`")
+    check_export(out, replace=force)
+    model, source = load_model(source), find_model(source)
+    if is_export(source):
+        raise UserError(f"{source}: this is an export already. Name a trained model.")
+
+    def write(original: Path, folder: Path) -> None:
+        own = model if original == source else load_model(original)
+        for number, member in enumerate(own.members):
+            places = member_folder(original, number), member_folder(folder, number)
+            _write_member(member, *places, int8=bool(int8))
+        describe(folder, own)
+
+    with (
+        int8.baseline(source, model) if int8 else nullcontext() as baseline,
+        atomic_folder(out, replacing=export_folder.FILES) as draft,
+    ):
+        write(source, draft)
+        if baseline:
+            baseline.require_kept_by(draft, write)
+    agrees = "" if int8 else " agrees with the model on other batch sizes and lengths. It"
+    log.info("The export%s is in %s", agrees, out)
+
+
+def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
+    write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
+    save_novelty(folder, model)
+    if model.config.retrieves:
+        save_arrays(folder / WEIGHTS, index_of(model))
+    if not model.config.architecture:
+        export_folder.write_manifest(folder, [])
+        return
+    if not isinstance(predictor := model.predictor, TorchPredictor):
+        predictor = load_network(source, model.config, model.processor)
+    try:
+        steps = _write_graphs(model, predictor.network.cpu(), folder)
+        export_folder.write_manifest(folder, steps)
+        _check(model, OnnxPredictor(folder))
+        if int8:
+            for graph in sorted(folder.glob("*.onnx")):
+                _quantize(graph)
+            export_folder.write_manifest(folder, steps)
+    except OSError:
+        raise
+    except Exception as error:  # the tracer and the runtime raise errors of many kinds
+        raise UserError(
+            f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
+            " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
+        ) from error
+
+
+def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collection[str]]:
+    """Return the names of the arrays that each step's graph is for."""
+    witness = _Witness(model.predictor)
+    _answer(model, witness, describing.TRACED)
+    trace(network, network, witness.inputs, folder / NETWORK)
+
+    def step(states: dict[str, Tensors]) -> dict[str, Tensors]:
+        heads: dict[str, Any] = {target: network.head(target) for target in states}
+        return {target: heads[target].step(state) for target, state in states.items()}
+
+    for number, arrays in enumerate(witness.steps.values()):
+        trace(network, step, arrays, folder / step_file(number))
+    return list(witness.steps)
+
+
+def _quantize(graph: Path) -> None:
+    """Dynamic quantization: weights are stored in 8 bits, and each batch's values are cut to 8."""
+    names = ("onnx", "onnxruntime", "onnxruntime.quantization")
+    onnx, onnxruntime, quantization = (import_extra(name, "onnx", "`export`") for name in names)
+
+    # The quantizer knows a weight only once the constants around it are folded.
+    settings, folded = onnxruntime.SessionOptions(), graph.with_suffix(".folded")
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath, settings.log_severity_level = str(folded), 4
+    onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
+    model = onnx.load(folded, "protobuf")
+    # It turns a table's rows back into floats for the nodes that read them, but not for a loop's.
+    for place, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Gather":
+            name, node.output[0] = node.output[0], f"{node.output[0]}/rows"
+            model.graph.node.insert(
+                place + 1, onnx.helper.make_node("Identity", node.output, [name])
+            )
+    with _root_log_muted():
+        quantization.quantize_dynamic(
+            model,
+            graph,
+            ["MatMul", "Gather", "LSTM"],  # its convolutions are slower in 8 bits
+            per_channel=True,
+            reduce_range=True,  # or sums overflow on processors without VNNI
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+    folded.unlink()
+
+
+@contextmanager
+def _root_log_muted() -> Iterator[None]:
+    """The quantizer writes advice there, and would give it a handler that repeats our lines."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
+def _check(model: Model, exported: Predictor) -> None:
+    for lengths in describing.CHECKED:
+        _answer(model, _Witness(model.predictor, exported), lengths)
+
+
+def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:
+    """Run some rows as one batch, and take a few steps of any search, past its end if need be."""
+    chunk = model.processor.encode(describing.probe(model.processor, lengths), labels=False)
+    batch = chunk.examples.batch(np.arange(len(chunk.examples)))
+    for target, outputs in witness.run(batch).items():
+        state = start_in(outputs)
+        tokens = np.full(batch.size, EDGE)
+        for _ in range(_STEPS if state else 0):
+            changed = witness.step(target, state | {"token": tokens})
+            tokens = changed.pop("log_probabilities").argmax(axis=1)
+            state |= changed
+
+
+def _require_the_same(ours: Arrays, theirs: Arrays) -> None:
+    for key, array in ours.items():
+        same = array.shape == theirs[key].shape
+        if not same or not np.allclose(array, theirs[key], rtol=_TOLERANCE, atol=_TOLERANCE):
+            raise ValueError(f"at another size, the graph disagrees on {quoted(key)}")
+
+
+class _Positional(nn.Module):
+    def __init__(self, weights: nn.Module, function: Function, names: list[str]) -> None:
+        super().__init__()
+        self.weights, self._function, self._names = weights, function, names
+
+    def named_outputs(self, tensors: tuple[Tensor, ...]) -> Tensors:
+        return flattened(
+            OUTPUT, self._function(nested(dict(zip(self._names, tensors, strict=True))))
+        )
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        # An input that is passed straight through would lose its own name.
+        return tuple(output.clone() for output in self.named_outputs(tensors).values())
+
+
+def trace(weights: nn.Module, function: Function, arrays: Arrays, path: Path) -> None:
+    """`arrays` is one call's input, under the names that the graph is to have."""
+    module = _Positional(weights, function, list(arrays)).eval()
+    tensors = tuple(torch.from_numpy(array.copy()) for array in arrays.values())
+    # The tracer warns of each size that it might freeze. The export's own check settles that.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        outputs = module.named_outputs(tensors)
+        shapes = {name: part.shape for name, part in (arrays | outputs).items()}
+        torch.onnx.export(
+            module,
+            tensors,
+            path,
+            input_names=list(arrays),
+            output_names=list(outputs),
+            dynamic_axes={
+                name: {n: f"{name}:{n}" for n in range(len(shape))}
+                for name, shape in shapes.items()
+            },
+            opset_version=_OPSET,
+            do_constant_folding=False,  # which loses outputs that are constant; the runtime folds
+            # With open axes, the dynamo exporter of torch 2.13 fails on our LSTM taggers and
+            # decoders. So pyproject.toml holds torch below 2.15, for the sake of this tracer.
+            dynamo=False,
+        )

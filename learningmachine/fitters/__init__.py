@@ -1,0 +1,1 @@
+"""The ways to fit a model to a data set, in memory. Nothing here writes a run folder."""

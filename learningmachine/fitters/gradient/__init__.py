@@ -1,0 +1,1 @@
+"""The fitter that trains a network by gradient steps."""

@@ -1,0 +1,88 @@
+"""Early stopping, and which validation was the best."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from learningmachine.config.config import Config
+from learningmachine.dataset.dataset import Prepared
+from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.model.scores import Scorecard, Scores
+
+Line = dict[str, Any]
+"""One validation, as history.jsonl has it."""
+_FEW_EXAMPLES = 200
+
+
+@dataclass
+class EarlyStopping:
+    """Follows one score, whose ties the loss breaks. All that it knows is in its `history`.
+
+    On a few rows a score moves in large, lucky jumps. So with `watches_loss`, a new lowest loss
+    renews the patience too.
+    """
+
+    metric: str
+    higher_is_better: bool
+    patience: int | None
+    watches_loss: bool = False
+    history: list[Line] = field(default_factory=list)
+    should_stop: bool = False
+
+    @staticmethod
+    def of(config: Config, data: Prepared) -> "EarlyStopping":
+        """As a config asks for it."""
+        cfg, card = config.training, Scorecard(data.processor)
+        directions = dict.fromkeys(card.compute(), False)  # the losses stay so
+        for target, collection in card.metrics.items():
+            for name, metric in collection.metrics.items():
+                directions[data.processor.key(target, name)] = metric.higher_is_better
+        name = cfg.best_metric or next(iter(directions))
+        if name not in directions:
+            raise UserError(
+                f"{config.where('training', 'best_metric')}: {quoted(name)} is not among the"
+                f" scores that `metrics` asks for. {suggest(name, directions)}"
+            )
+        higher = cfg.best_direction == "max" if cfg.best_direction else directions[name]
+        return EarlyStopping(name, higher, cfg.patience, len(data.valid.sizes) < _FEW_EXAMPLES)
+
+    @property
+    def last_step(self) -> int | None:
+        """The step of the latest validation."""
+        return self.history[-1]["step"] if self.history else None
+
+    @property
+    def best(self) -> Line:
+        """The validation of the model that is stored."""
+        return [line for line in self.history if line["best"]][-1]
+
+    def is_new_best(self, scores: Scores) -> bool:
+        """Whether these beat all earlier ones."""
+        return not self.history or self._rank(scores) > self._rank(self.best["valid"])
+
+    def ranked(self) -> list[Line]:
+        """The history, from the best validation on. Of equals, the earlier is better."""
+        return sorted(self.history, key=lambda line: self._rank(line["valid"]), reverse=True)
+
+    def set_history(self, history: list[Line]) -> None:
+        """Take a history, and work out whether the patience has run out."""
+        self.history, self.should_stop = history, False
+        if history and self.patience:
+            renewed = [
+                self.best,
+                *(
+                    [min(history, key=lambda line: _loss(line["valid"]))]
+                    if self.watches_loss
+                    else []
+                ),
+            ]
+            since = max(line["step"] for line in renewed)
+            self.should_stop = sum(line["step"] > since for line in history) >= self.patience
+
+    def _rank(self, scores: Scores) -> tuple[float, float]:
+        score = scores[self.metric] if self.higher_is_better else -scores[self.metric]
+        return -math.inf if math.isnan(score) else score, -_loss(scores)
+
+
+def _loss(scores: Scores) -> float:
+    return math.inf if math.isnan(scores["loss"]) else scores["loss"]

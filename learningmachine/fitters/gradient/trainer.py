@@ -1,0 +1,307 @@
+"""The training loop, and the whole of one step: from batches to new weights."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learningmachine.data.examples import Batch
+from learningmachine.dataset.dataset import Prepared
+from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.fitters.callbacks import (
+    EpochEnded,
+    Paused,
+    Progressed,
+    Records,
+    Stepped,
+    Validated,
+    peak_memory,
+)
+from learningmachine.fitters.gradient.batches import Batches, MicroBatch
+from learningmachine.fitters.gradient.distributed import DistContext
+from learningmachine.fitters.gradient.early_stopping import EarlyStopping
+from learningmachine.fitters.gradient.ema import EMA
+from learningmachine.fitters.gradient.gradient_checks import check_first_gradients
+from learningmachine.fitters.gradient.meter import Meter, StepOutput, diverged, peak_gpu_memory
+from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised
+from learningmachine.fitters.gradient.parallel import Outputs, Parallel
+from learningmachine.fitters.gradient.schedulers import ScheduleContext
+from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
+from learningmachine.model.model import Model
+from learningmachine.model.plan import Plan
+from learningmachine.model.retrieval_index import indexed
+from learningmachine.model.scores import Predictions, Scores, calibrate, provisional, score
+from learningmachine.network.network import Network
+from learningmachine.network.predictor import TorchPredictor
+
+
+class Trainer:
+    """Trains a network by gradient steps, and yields a record of each thing that happens.
+
+    The number of the step is its whole position: batches, dropout and schedules follow from it.
+    """
+
+    def __init__(self, plan: Plan, network: Network, data: Prepared, dist: DistContext) -> None:
+        self.config, self.cfg = config, cfg = plan.config, plan.config.training
+        self.network, self.data, self.dist = network, data, dist
+        self.model = Model(config, data.processor, TorchPredictor(network))
+        """The network as it is now, under the calibration of the last validation."""
+        self.batches = Batches(data, cfg, dist)
+        self.early_stopping = stopping = EarlyStopping.of(config, data)
+        self.meter = Meter(config, data.processor, dist)
+        context = ScheduleContext(
+            self.batches.last_step,
+            self.batches.per_epoch,
+            cfg.max_seconds,
+            stopping.metric,
+            stopping.higher_is_better,
+        )
+        self.groups = optimizer_groups(network, config, context)
+        self.optimizers = [group.optimizer for group in self.groups.values()]
+        self._trained = {name: p for name, p in network.named_weights().items() if p.requires_grad}
+        self._penalties = penalised(network, config)
+        for optimizer in self.optimizers if cfg.sparse_updates else []:
+            make_tables_sparse(network, optimizer, dense={p for p, _ in self._penalties})
+        # Small gradients would round to 0 in float16, unless the loss is scaled up.
+        self._scaler = torch.GradScaler(network.device.type, enabled=cfg.precision == "float16")
+        self._ema = EMA(self._trained, cfg.average_decay) if cfg.average_decay else None
+        self._parallel = Parallel(network, dist)
+        self._batch_norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm1d)]
+        self.step, self.seconds, self.asked_to_stop = 0, 0.0, False
+        self.best_predictions: Predictions | None = None
+        """Those of the best validation, if it was in this process."""
+
+    def run(self) -> Records:
+        """Train until a budget or the patience runs out."""
+        cfg, per_epoch = self.cfg, self.batches.per_epoch
+        self._started = time.perf_counter() - self.seconds
+        steps = self.batches.after(self.step)
+        if self.step == 0 and cfg.validate_first:
+            yield from self._validate()
+        while True:
+            self._read_clock()
+            last = bool(self.dist.all_max(bool(self.asked_to_stop or self.reason_to_end())))
+            yield Paused(self.step, self.seconds, last)
+            if last:  # after the pause, since a run that is extended would not validate here
+                yield from self._validate()
+                return
+            yield self._next_step(steps)
+            if self.step % cfg.log_every_steps == 0:
+                yield Progressed(self.epoch, self.step, self._lr, *self.meter.take(Meter.RECENT))
+            if self.step % (cfg.validate_every_steps or per_epoch) == 0:
+                yield from self._validate()
+            if self.step % per_epoch == 0:
+                yield EpochEnded(self.epoch, self.step)
+
+    def _next_step(self, steps: Iterator[tuple[int, list[MicroBatch]]]) -> Stepped:
+        started, per_epoch = time.perf_counter(), self.batches.per_epoch
+        # Each process has a clock of its own, and all must take the same rate.
+        seconds = self.dist.all_max(self.seconds) if self.cfg.max_seconds else 0
+        history = self.early_stopping.history
+        for group in self.groups.values():
+            for schedule in group.schedules:
+                schedule.follow(self.step, self.step // per_epoch, history, seconds)
+        self.step += 1
+        examples, micro_batches = next(steps)
+        output = self.train_step(micro_batches)
+        self.meter.count(output, examples, time.perf_counter() - started)
+        place = (self.epoch, self.step, (self.step - 1) % per_epoch + 1, per_epoch)
+        return Stepped(*place, output.loss + output.penalty, self._rates, output.gradient_norm)
+
+    def train_step(self, micro_batches: list[MicroBatch]) -> StepOutput:
+        """Forward, backward and update. Only float16 reads anything back from a GPU."""
+        self._begin_step()
+        shares = self._loss_shares([batch for batches in micro_batches for batch in batches])
+        losses = []
+        seen: list[tuple[Batch, Outputs]] = []
+
+        # Gradient accumulation. Under DDP, only the last micro-batch shares its gradients.
+        for batches in micro_batches:
+            with self._parallel.no_sync(batches is not micro_batches[-1]):
+                outputs = self._parallel(batches)
+                parts = [own[t]["loss"].sum() * shares[t] for own in outputs for t in shares]
+                loss = torch.stack(parts).sum()
+                self._scaler.scale(loss * self.dist.world_size).backward()  # DDP takes the mean
+            losses.append(loss.detach())
+            seen += zip(batches, map(_copied, outputs), strict=True)
+        if self.step == 1 and self.cfg.first_batch_checks:
+            check_first_gradients(self.network, [t for t, share in shares.items() if not share])
+        total = self.dist.all_reduce(torch.stack(losses).sum())
+
+        for optimizer in self.optimizers:
+            self._scaler.unscale_(optimizer)
+        penalty = self._add_penalties()
+        if self._ema:
+            self._ema.before_step()
+        with ExitStack() as stack:
+            tables = [
+                stack.enter_context(table)
+                for optimizer in self.optimizers
+                for table in NarrowedTable.all_of(optimizer, self.cfg.catch_up)
+            ]
+            norm = self._clip_gradients()
+            if not self._scaler.is_enabled() or math.isfinite(norm or 0):  # else it scales down
+                for table in tables:
+                    table.catch_up()
+                for optimizer in self.optimizers:
+                    optimizer.step()
+        self._scaler.update()
+        for parameter in self._trained.values():
+            parameter.grad = None
+        return StepOutput(self.step, seen, total, penalty, norm)
+
+    def _begin_step(self) -> None:
+        if not self.network.training:
+            self.network.train()
+        for module in self._batch_norms:
+            module.train(module.weight.requires_grad)  # a frozen layer keeps its running means
+        # Each step has a seed of its own, so no generator's state need be stored.
+        place = [self.cfg.seed, self.step, self.dist.rank]
+        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        for offset, device in enumerate(self.dist.devices):
+            if device.type == "cuda":
+                torch.cuda.default_generators[device.index].manual_seed(seed + offset)
+            elif device.type == "mps":
+                torch.mps.manual_seed(seed)
+
+    def _loss_shares(self, batches: list[Batch]) -> dict[str, float]:
+        """The factor on each target's summed loss, from the step's batches in all processes."""
+
+        def weight(target: str, batch: Batch) -> float:
+            labels = {key: torch.from_numpy(a) for key, a in batch.labels[target].items()}
+            return float(self.network.head(target).weights(labels).sum())
+
+        targets = self.config.targets
+        totals = self.dist.all_sum([sum(weight(name, b) for b in batches) for name in targets])
+        return {
+            name: cfg.weight / (total if cfg.reduction == "mean" else 1) if total else 0.0
+            for (name, cfg), total in zip(targets.items(), totals, strict=True)
+        }
+
+    @torch.no_grad()
+    def _add_penalties(self) -> Tensor | float:
+        """L1 and L2 gradients are added once, however many batches and processes a step has."""
+        total: Tensor | float = 0.0
+        for weights, cfg in self._penalties:
+            total += cfg.l1 * weights.abs().sum() + cfg.l2 * weights.square().sum()
+            gradient = cfg.l1 * weights.sign() + 2 * cfg.l2 * weights
+            weights.grad = gradient if weights.grad is None else weights.grad.add_(gradient)
+        return total
+
+    def _clip_gradients(self) -> Tensor | None:
+        """Return their norm from before, if anything needs it."""
+        cfg, parameters, norm = self.cfg, list(self._trained.values()), None
+        if cfg.clip_grad_norm or cfg.tensorboard or self._scaler.is_enabled():
+            norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+            if cfg.clip_grad_norm:
+                nn.utils.clip_grads_with_norm_(parameters, cfg.clip_grad_norm, norm)
+        if cfg.clip_grad_value:
+            nn.utils.clip_grad_value_(parameters, cfg.clip_grad_value)
+        return norm
+
+    def _validate(self) -> Records:
+        data, stopping = self.data, self.early_stopping
+        if stopping.last_step == self.step:
+            return
+        speed, train = self.meter.take(Meter.LONG)
+        self._check_weights()
+        with self.averaged():
+            seconds, self.model = self._read_clock(), indexed(self.model)
+            predictions = self.model.predictions(data.valid, self.dist.map).kept()
+            if data.holds_out:  # rows that were trained on would make the model too sure
+                self.model = replace(self.model, calibration=calibrate(predictions))
+            valid = provisional(score(predictions, self.model.calibration), stopping.metric)
+            if best := stopping.is_new_best(valid):
+                self.best_predictions = predictions
+            record = Validated(
+                *(self.epoch, self.step, self._lr, seconds, train, valid, best, speed),
+                peak_memory_gb=peak_memory(),
+                peak_gpu_memory_gb=peak_gpu_memory(self.dist.devices),
+                monitor={name: self._score(rows) for name, rows in data.monitored.items()} or None,
+                test=self._score(data.test)
+                if best and data.test and self.cfg.test_each_best
+                else None,
+            )
+            stopping.set_history([*stopping.history, record.as_line()])
+            yield record
+
+    def _score(self, rows: CachedDataset) -> Scores:
+        predictions = self.model.predictions(rows, self.dist.map)
+        return provisional(score(predictions, self.model.calibration))
+
+    def _check_weights(self) -> None:
+        """Before they are scored or stored: see that they are sound, and alike in all processes."""
+        if not all(parameter.detach().sum().isfinite() for parameter in self.network.parameters()):
+            raise diverged(self.config, "some weights are not finite numbers", self.step)
+        for module in self._batch_norms:
+            self.dist.broadcast_tensors(list(module.buffers()))
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """Within the block, the network has the weights to predict with: the EMA, if any."""
+        return self._ema.applied() if self._ema else nullcontext()
+
+    def reason_to_end(self) -> str | None:
+        """Which limit is reached, if any is."""
+        if self.step >= (self.batches.last_step or math.inf):
+            return "`epochs` or `max_steps` is reached"
+        if self.step and self.seconds >= (self.cfg.max_seconds or math.inf):
+            return "`max_seconds` is reached"
+        return "the `patience` has run out" if self.early_stopping.should_stop else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that resuming needs beside the weights. Every process must call it."""
+        self._check_weights()
+        return {
+            "step": self.step,
+            "seconds": self.seconds,
+            "history": self.early_stopping.history,
+            "meter": self.meter.state_dict(),
+            "updater": {  # rates and the like are left to the config
+                "optimizers": [optimizer.state_dict()["state"] for optimizer in self.optimizers],
+                "scaler": self._scaler.state_dict(),
+                "average": self._ema and self._ema.state_dict(),
+            },
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go back to a pause."""
+        self.step, self.seconds, updates = state["step"], state["seconds"], state["updater"]
+        self.early_stopping.set_history(state["history"])
+        self.meter.load_state_dict(state["meter"])
+        for optimizer, own in zip(self.optimizers, updates["optimizers"], strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": own})
+        if updates["scaler"]:
+            self._scaler.load_state_dict(updates["scaler"])
+        if self._ema:
+            self._ema.load_state_dict(updates["average"])
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last step, from 1."""
+        return -(-self.step // self.batches.per_epoch)
+
+    @property
+    def _rates(self) -> dict[str, float]:
+        return {
+            name: float(own.optimizer.param_groups[0]["lr"]) for name, own in self.groups.items()
+        }
+
+    @property
+    def _lr(self) -> float:
+        return next(iter(self._rates.values()))
+
+    def _read_clock(self) -> float:
+        self.seconds = time.perf_counter() - self._started
+        return self.seconds
+
+
+def _copied(outputs: Outputs) -> Outputs:
+    """Without their graph, and safe from the update, since an output can be a weight."""
+    return {n: {key: t.detach().clone() for key, t in own.items()} for n, own in outputs.items()}

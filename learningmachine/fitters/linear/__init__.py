@@ -1,0 +1,1 @@
+"""The fitter that solves for the weights of a linear model."""

@@ -1,0 +1,210 @@
+"""The command `audit`: which training labels are likely wrong, by out-of-fold predictions."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from learningmachine import limits
+from learningmachine.config.config import Config
+from learningmachine.console import log_held_back
+from learningmachine.data.arrays import Array
+from learningmachine.data.row_keys import copy_keys
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.reader import check_fits_in_memory
+from learningmachine.data.tables.table import Table, distinct_names, fold
+from learningmachine.data.tables.writer import check_cells
+from learningmachine.dataset.dataset import check_before_reading
+from learningmachine.dataset.findings import with_data_findings
+from learningmachine.dataset.split import TEST
+from learningmachine.errors import UserError, counted, located, quoted
+from learningmachine.files import remove, scratch_folder
+from learningmachine.inspection.duplicates import Example, examples_in
+from learningmachine.model.corpus import read_train
+from learningmachine.model.model import Model
+from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import Processor
+from learningmachine.model.scores import Answered, calibrated
+from learningmachine.problems.capabilities import SUSPECT, Auditable
+from learningmachine.problems.problem import PredictOptions, Problem
+from learningmachine.reports.evidence import confusions_of
+from learningmachine.runs import training as run
+from learningmachine.storage.model_folder import load_model
+
+log = logging.getLogger(__name__)
+
+_ADDED = ("file", "line", "suggested", "suspicion", "conflicts_with")
+_PAIRS_SHOWN, _FEWEST_CONFUSIONS = 5, 3
+
+
+@dataclass
+class _Found:
+    """For one target, by each row's number in the training data."""
+
+    suspicions: Array
+    suggested: list[Any]
+    labels: Counter[str] = field(default_factory=Counter)
+    confused: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class Audit:
+    """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
+
+    def __init__(self, config: Config, folds: int, out: Path) -> None:
+        if not 2 <= folds <= limits.FOLDS:
+            raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
+        if not (train := config.data.train):
+            raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
+        check_before_reading(plan_of(config))
+        plan = plan_of(config := with_data_findings(replace(config, auto=None)))
+        self._config, self._bare = config, Processor.for_reading(config)
+        targets = [name for name, own in plan.problems.items() if isinstance(own, Auditable)]
+        if not targets:
+            raise UserError(
+                f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
+                " these labels, look at the mistakes in the report."
+            )
+        for column in self._bare.wanted(labels=True).required:
+            if fold(column) in _ADDED:
+                raise UserError(
+                    f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
+                    " Rename yours."
+                )
+        wanted = self._bare.wanted(labels=True)
+        check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
+        self._chunks = list(read_train(config.data, self._bare))
+        _refuse_if_learnt(config, self._chunks)
+        count = sum(map(len, self._chunks))
+        self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
+        self._conflicts = self._conflicting()
+        check_cells([self.table()], out)
+        with scratch_folder() as scratch:
+            for number in range(1, folds + 1):
+                log.info("Fold %d of %d", number, folds)
+                with located(f"Fold {number} of {folds}"):
+                    self._judge((number, folds), Path(scratch, "run"))
+        for name, found in self._found.items():
+            found.suspicions = cast(Auditable, plan.problems[name]).rescaled(found.suspicions)
+
+    def table(self) -> Table:
+        """Every row, the most suspect first. A row with no label has no suspicion."""
+        tables = [rows.table for rows in self._chunks]
+        spelt = {fold(name): name for own in tables for name in distinct_names(own.header)}
+        columns: dict[str, list[Any]] = {key: [] for key in spelt}
+        for table in tables:
+            cells = dict(zip(map(fold, distinct_names(table.header)), table.columns, strict=False))
+            for key, column in columns.items():
+                column += cells.get(key, [""] * len(table))
+        lines = [line for table in tables for line in table.lines]
+        added: dict[str, list[Any]] = {
+            "file": [t.source for t in tables for _ in t.lines],
+            "line": lines,
+        }
+        for name, found in self._found.items():
+            numbers = [None if np.isnan(own) else own for own in found.suspicions.round(6).tolist()]
+            added[self._bare.key(name, "suggested")] = found.suggested
+            added[self._bare.key(name, "suspicion")] = numbers
+        added["conflicts_with"] = [self._conflicts.get(row, "") for row in range(len(lines))]
+        tokenised = self._bare.tokenised_columns
+        whole = Table("", list(spelt.values()), list(columns.values()), lines, tokenised=tokenised)
+        return whole.with_columns(added).take(np.argsort(-self._worst, kind="stable").tolist())
+
+    def summary(self) -> Iterator[str]:
+        """What was found, in sentences."""
+        worst = self._worst
+        yield (
+            f"The model disagrees with {(worst > SUSPECT).sum():,} of {counted(len(worst), 'row')},"
+            f" and with {(worst > 0.9).sum():,} firmly (a suspicion over 0.9)."
+        )
+        if self._conflicts:
+            yield (
+                f"{counted(len(self._conflicts), 'row')} have the same text as a row with another"
+                " label. `conflicts_with` says where."
+            )
+        for found in self._found.values():
+            shares = {
+                pair: count / sum(map(found.labels.__getitem__, pair))
+                for pair, count in found.confused.items()
+                if count >= _FEWEST_CONFUSIONS
+            }
+            if pairs := sorted(shares, key=lambda pair: -shares[pair])[:_PAIRS_SHOWN]:
+                yield "These labels overlap most. Merge them, or agree on where the line runs:"
+            for one, other in pairs:
+                count, share = found.confused[one, other], shares[one, other]
+                times = f"confused {count:,} times, which is {share:.0%} of their cases"
+                yield f"  {quoted(one)} and {quoted(other)}: {times}"
+
+    @property
+    def _worst(self) -> Array:
+        return np.max([np.nan_to_num(own.suspicions, nan=-1) for own in self._found.values()], 0)
+
+    def _judge(self, part: tuple[int, int], folder: Path) -> None:
+        config = run.as_trial(self._config, folder, folder / "cache")
+        fit, start = run.trial(replace(config, data=replace(config.data, fold=part))), 0
+        assert fit.split
+        for rows in self._chunks:
+            if len(some := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
+                self._note(fit.model, rows.table.take(some.tolist()), start + some)
+            start += len(rows)
+        remove(folder)
+
+    def _note(self, model: Model, table: Table, numbers: Array) -> None:
+        with log_held_back():
+            predictions = model.predictions_on([table]).kept()
+        (answered,) = predictions.chunks
+        rows = answered.rows()
+        problems = calibrated(predictions.processor, model.calibration).problems
+        for name, found in self._found.items():
+            problem, decoded = problems[name], answered.decoded[name]
+            assert isinstance(problem, Auditable)
+            if (labelled := problem.labelled(rows)).any():
+                suspicions = problem.suspicions(answered.gold[name], decoded)
+                found.suspicions[numbers[labelled]] = suspicions[labelled]
+                _count_confusions(problem, answered, found)
+            suggested = problem.render(decoded, rows, PredictOptions())["prediction"]
+            for number, own in zip(numbers.tolist(), suggested, strict=True):
+                found.suggested[number] = own
+
+    def _conflicting(self) -> dict[int, str]:
+        """For each row whose inputs another has with another label, where that one is."""
+        problems = [self._bare.problems[name] for name in self._found]
+        examples = [own for rows in self._chunks for own in examples_in(rows, problems)]
+        places = (place for rows in self._chunks for place in rows.table.short_places())
+        variants: dict[int, dict[Example, str]] = defaultdict(dict)
+        for example, place in zip(examples, places, strict=True):
+            if example:
+                variants[example.key].setdefault(example, place)
+
+        def rival_of(example: Example) -> str | None:
+            others = variants[example.key].items()
+            return next((place for other, place in others if example.clash_with(other)), None)
+
+        return {row: at for row, own in enumerate(examples) if own and (at := rival_of(own))}
+
+
+def _refuse_if_learnt(config: Config, chunks: list[Rows]) -> None:
+    """A model that has learnt a wrong label passes it on, and the label then looks right."""
+    teacher = config.training.teacher
+    earlier = {"init_from": config.training.init_from, "teacher": teacher and teacher.model}
+    for key, folder in earlier.items():
+        if not folder or config.data.keep_seen:
+            continue
+        seen = load_model(folder).seen
+        if count := sum(int(seen.has_learnt(copy_keys(rows)).sum()) for rows in chunks):
+            raise UserError(
+                f"{config.where('training', key)}: this model has learnt {count:,} of the rows, and"
+                f" would hide their wrong labels. Audit with `--set training.{key}=null`."
+            )
+
+
+def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:
+    outcome = answered.outcome(problem)
+    sides = map(problem.spell, (outcome.gold, outcome.predicted))
+    for gold, predicted, count in confusions_of(problem, *sides):
+        found.labels[gold] += count
+        if gold != predicted and None not in (gold, predicted):
+            found.confused[min(gold, predicted), max(gold, predicted)] += count

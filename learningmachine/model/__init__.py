@@ -1,0 +1,1 @@
+"""A model and its parts: the plan, the processor of rows, predictions, scores and calibration."""

@@ -1,0 +1,151 @@
+"""Read rows for a model, deal with those that it cannot use, and hold some out."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from learningmachine.config.sections import DataSection, InputSection
+from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.row_keys import input_keys
+from learningmachine.data.rows import Rows
+from learningmachine.data.tables.empty_lists import UnreadRows
+from learningmachine.data.tables.reader import Source, name_of, read_tables
+from learningmachine.data.tables.table import Table
+from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
+from learningmachine.model.processor import Processor, row_weights
+from learningmachine.problems.capabilities import Checked, Labelled, Searching
+
+log = logging.getLogger(__name__)
+
+
+def read_inputs(
+    source: Source, settings: DataSection, wanted: Wanted, inputs: Mapping[str, InputSection]
+) -> Iterator[Rows]:
+    """Rows to predict. Each must get its answer, so a malformed one is always an error."""
+    for table in read_tables(source, settings, wanted):
+        Mistakes(table.mistakes({})).raise_any()  # with no row, it may lack the columns
+        rows, faults = Rows.parse(table, inputs)
+        Mistakes(table.mistakes(faults)).raise_any()
+        yield rows
+
+
+def read_labelled(
+    source: Source, settings: DataSection, processor: Processor, *, taught: bool = False
+) -> Iterator[Rows]:
+    """Rows to train or score on. What is wrong with the file is reported at its end.
+
+    With `taught`, a teacher is about to fill the empty labels in.
+    """
+    mistakes, name, total = Mistakes(), name_of(source), 0
+    labelled: Counter[str] = Counter()
+    unseen: dict[str, set[str]] = defaultdict(set)
+    unread = UnreadRows(_columns_in_doubt(processor, settings), settings.empty_lists)
+    for table in unread.unlabelled(read_tables(source, settings, processor.wanted(labels=True))):
+        if table.faults and not len(table):
+            mistakes.add(table.mistakes({}))
+            continue
+        rows = _usable(table, processor, mistakes)
+        total += len(rows)
+        for target, problem in processor.problems.items():
+            labelled[target] += int(problem.labelled(rows).sum())
+            outliers = problem.outliers(rows) if isinstance(problem, Checked) else {}
+            for row, reason in outliers.items():
+                log.warning("%s:%d: %s", table.source, rows.table.lines[row], reason)
+            if problem.state and isinstance(problem, Labelled | Searching):
+                unseen[target] |= problem.unseen(rows)
+        if len(rows) and (not mistakes.count or settings.bad_rows != "error"):
+            yield rows
+
+    if not total:
+        mistakes.raise_any("No row can be used. Check the config's columns, and their order.")
+    leave_out(mistakes, total, settings, "set `data.bad_rows: skip`")
+    if not total:
+        raise UserError(f"{name}: there are no rows below the header. Add some labelled rows.")
+    for target, problem in processor.problems.items():
+        column = quoted(problem.column)
+        if not labelled[target] and not (problem.state and labelled.total()):
+            raise UserError(f"{name}: column {column} is empty in every row. Fill in the labels.")
+        empty = total - labelled[target] - unread.counts[problem.column]
+        if empty > 0 and not taught:
+            advice = problem.advice_on_empty if isinstance(problem, Checked) else ""
+            log.warning(
+                "%s: column %s is empty in %s, left out of its loss and scores.%s",
+                *(name, column, counted(empty, "row"), advice),
+            )
+        if isinstance(problem, Labelled | Searching):
+            warn_of_unseen(name, problem, unseen[target])
+
+
+def _columns_in_doubt(processor: Processor, settings: DataSection) -> list[str]:
+    """Return the targets' columns in which `[]` would teach "none", and may not mean it."""
+    return [
+        problem.column
+        for problem in processor.problems.values()
+        if problem.kind in ("spans", "multi_label") or settings.empty_lists == "unlabelled"
+        if not problem.target.cfg.options.get("empty_means_none")
+    ]
+
+
+def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, allowing: str) -> None:
+    """Warn of the bad rows if `data.bad_rows` allows so many, and else refuse them."""
+    if settings.bad_rows == "error":
+        mistakes.raise_any(f"Fix them, or {allowing} to leave them out.")
+    share = mistakes.count / max(1, mistakes.count + good_rows)
+    if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
+        mistakes.raise_any(
+            f"{100 * share:.3g}% of the rows are bad, and at most {100 * settings.bad_rows:g}% may"
+            " be left out. Check the config's columns, and fix the rows."
+        )
+    if mistakes.count:
+        log.warning(
+            "Left out %s. The first: %s", counted(mistakes.count, "bad row"), mistakes.first
+        )
+
+
+def read_train(
+    settings: DataSection, processor: Processor, *, taught: bool = False
+) -> Iterator[Rows]:
+    """The rows of `data.train`, less those to `exclude`."""
+    assert settings.train
+    chunks, count = read_labelled(settings.train, settings, processor, taught=taught), 0
+    for rows in without_excluded(chunks, settings, processor):
+        count += len(rows)
+        yield rows
+    if not count:
+        raise UserError(f"{name_of(settings.train)}: `data.exclude` has all these rows. Check it.")
+
+
+def without_excluded(
+    chunks: Iterable[Rows], settings: DataSection, processor: Processor
+) -> Iterator[Rows]:
+    """The rows that have no duplicate in `data.exclude`."""
+    if not settings.exclude:
+        yield from chunks
+        return
+    theirs = read_inputs(
+        settings.exclude, settings, processor.wanted(labels=False), processor.inputs
+    )
+    excluded = np.concatenate(list(map(input_keys, theirs)))
+    for rows in chunks:
+        if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
+            yield rows[kept]
+
+
+def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) -> None:
+    """Name the labels that training lacked, if there are any."""
+    if labels:
+        log.warning(
+            "%s: column %s has %s, which count as wrong: %s.",
+            *(where, quoted(problem.column), problem.unseen_are),
+            listed(sorted(labels), 3) if isinstance(problem, Searching) else listed(sorted(labels)),
+        )
+
+
+def _usable(table: Table, processor: Processor, mistakes: Mistakes) -> Rows:
+    rows, faults = Rows.parse(table, processor.inputs)
+    for problem in processor.problems.values():
+        faults = row_weights(problem, rows)[1] | problem.faults(rows) | faults
+    mistakes.add(table.mistakes(faults))
+    return rows.without(faults)

@@ -1,0 +1,201 @@
+"""From a model's predictions on labelled rows to its scores, and to its calibration."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learningmachine.data.arrays import Array, Arrays
+from learningmachine.data.row_keys import linked_groups
+from learningmachine.data.rows import Rows
+from learningmachine.dataset.split import link_keys
+from learningmachine.model.processor import Processor
+from learningmachine.problems.abstention import Trials
+from learningmachine.problems.capabilities import (
+    MIN_CONFIDENCE,
+    Calibrated,
+    Labelled,
+    Searching,
+    Selective,
+)
+from learningmachine.problems.labels import rounded
+from learningmachine.problems.metrics.metric import (
+    OF_ABSTAINING,
+    Metric,
+    MetricCollection,
+    metrics_of,
+)
+from learningmachine.problems.problem import Outcome, Problem
+
+Scores = dict[str, float]
+Calibration = Mapping[str, Mapping[str, Any]]
+"""For each target, its temperature, thresholds or the like. They override its problem's state."""
+
+
+class Answered(NamedTuple):
+    """One chunk of rows. By target: the right answers, the model's, the groups and the loss."""
+
+    rows: Callable[[], Rows]
+    """Returns the rows, which it may have to read again."""
+    gold: dict[str, Any]
+    decoded: dict[str, Any]
+    groups: dict[str, Array | None]
+    losses: dict[str, Array]
+    familiar: Mapping[str, Array] = {}
+    """Where a target abstains, which of its labelled rows are not too novel to be accepted."""
+
+    def without_vectors(self) -> "Answered":
+        """Return only what scoring needs, which takes far less memory."""
+        return self._replace(decoded={name: self.decoded[name] for name in self.gold})
+
+    def outcome(self, problem: Problem) -> Outcome:
+        """What a target's metrics are computed on."""
+        name = problem.name
+        outcome = problem.outcome(self.gold[name], self.decoded[name])
+        accepted = (
+            outcome.accepted & self.familiar[name] if name in self.familiar else outcome.accepted
+        )
+        return replace(outcome, groups=self.groups[name], accepted=accepted)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers on labelled rows, before any calibration."""
+
+    processor: Processor
+    """A copy of the model's, which also numbers the labels that only these rows have."""
+    chunks: Iterable[Answered]
+
+    def kept(self) -> "Predictions":
+        """The same in memory, to be read more than once."""
+        return replace(self, chunks=list(self.chunks))
+
+    def groups(self, target: str) -> list[Array]:
+        """Return, for each kept chunk, the `Split`'s group of each row that has a label.
+
+        Rows of one group tend to be right or wrong together, so they count as one trial.
+        """
+        problem, links, labelled = self.processor.problems[target], [], []
+        for rows in (answered.rows() for answered in self.chunks):
+            links.append(link_keys(rows, self.processor))
+            labelled.append(problem.labelled(rows))
+        if not links:
+            return []
+        edges = np.cumsum(list(map(len, links)))[:-1]
+        groups = np.split(linked_groups(np.concatenate(links)), edges)
+        return [numbers[has_label] for numbers, has_label in zip(groups, labelled, strict=True)]
+
+
+def calibrate(held_out: Predictions) -> Calibration:
+    """Fit temperatures and thresholds. The weights must never have seen these rows."""
+    calibration = {
+        name: problem.calibrate([(own.gold[name], own.decoded[name]) for own in held_out.chunks])
+        for name, problem in held_out.processor.problems.items()
+        if isinstance(problem, Calibrated)
+    }
+    for name, problem in held_out.processor.problems.items():
+        if isinstance(problem, Selective) and problem.min_precision:
+            least = trials_of(held_out, calibration, name).threshold(problem.min_precision)
+            calibration[name] |= {MIN_CONFIDENCE: least}
+    return calibration
+
+
+def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
+    """The answers that some threshold would accept. A question with several answers is one."""
+    lowest = {target: {**calibration.get(target, {}), MIN_CONFIDENCE: 0}}
+    problem = calibrated(held_out.processor, lowest).problems[target]
+    confidences: list[float] = []
+    right: list[bool] = []
+    groups: list[int] = []
+    for answered, numbers in zip(held_out.chunks, held_out.groups(target), strict=True):
+        outcome = answered.outcome(problem)
+        rows = np.flatnonzero(outcome.accepted)
+        if isinstance(problem, Searching):
+            rows = rows[np.unique(outcome.groups[rows], return_index=True)[1]]
+        confidences += rounded(outcome.probabilities[rows].max(axis=1))
+        right += (outcome.gold == outcome.predicted)[rows].tolist()
+        groups += numbers[rows].tolist()
+    return Trials.of(np.array(confidences), np.array(right, bool), np.array(groups, int))
+
+
+def calibrated(processor: Processor, calibration: Calibration) -> Processor:
+    """A processor whose problems answer under a calibration."""
+    problems = {name: copy.copy(problem) for name, problem in processor.problems.items()}
+    for name, values in calibration.items():
+        problem, own = problems[name], processor.problems[name]
+        problem.restore({**own.state, **values})
+        if isinstance(problem, Labelled) and isinstance(own, Labelled):
+            problem.labels = own.labels  # which may have numbered new ones
+    return replace(processor, problems=problems)
+
+
+def score(predictions: Predictions, calibration: Calibration, *, keep_nan: bool = True) -> Scores:
+    """Each metric, and the loss. One that is undefined is NaN, or is left out."""
+    card = Scorecard(processor := calibrated(predictions.processor, calibration))
+    for answered in predictions.chunks:
+        for name, problem in processor.problems.items():
+            card.metrics[name].update(answered.outcome(problem))
+            card.losses[name] += answered.losses[name]
+    return card.compute() if keep_nan else without_undefined_losses(card.compute())
+
+
+def summed_loss(outputs: Arrays) -> Array:
+    """A batch's loss and what it is to be divided by. With no labels, or in an export, zeros."""
+    return np.array([np.sum(outputs.get(key, 0), dtype=float) for key in ("loss", "loss_weight")])
+
+
+class Scorecard:
+    """The metrics and losses of all targets, as sums that no batching changes."""
+
+    def __init__(
+        self, processor: Processor, wanted: Callable[[Metric], bool] = lambda _: True
+    ) -> None:
+        self._processor = processor
+        self.losses = {name: np.zeros(2) for name in processor.problems}
+        self.metrics = {
+            name: MetricCollection(own, {k: m for k, m in metrics_of(own).items() if wanted(m)})
+            for name, own in processor.problems.items()
+        }
+
+    @property
+    def totals(self) -> dict[str, list[Any]]:
+        """What has been counted for each target."""
+        return {name: [self.losses[name], *own.totals] for name, own in self.metrics.items()}
+
+    def merge(self, totals: dict[str, list[Any]]) -> None:
+        """Count the totals of another scorecard too."""
+        for target, (losses, *statistics) in totals.items():
+            self.metrics[target].merge(statistics)
+            self.losses[target] += losses
+
+    def compute(self) -> Scores:
+        """Each metric, then the loss: with several targets, each one's and their weighted sum."""
+        scores: Scores = {}
+        losses = []
+        for target, problem in self._processor.problems.items():
+            total, weight = self.losses[target].tolist()
+            own = self.metrics[target].compute() | {"loss": total / weight if weight else math.nan}
+            scores |= {self._processor.key(target, name): value for name, value in own.items()}
+            if weight:
+                losses.append(own["loss"] * problem.target.cfg.weight)
+        return scores | {"loss": sum(losses) if losses else math.nan}
+
+
+def without_undefined_losses(scores: Scores) -> Scores:
+    """An export or a linear model has no loss, nor have labels that are all new."""
+    return {n: s for n, s in scores.items() if n.split(".")[-1] != "loss" or not math.isnan(s)}
+
+
+def provisional(scores: Scores, keeping: str = "") -> Scores:
+    """Leave out the scores of accepted rows, which change when the run ends and fits novelty."""
+    return {
+        n: s for n, s in scores.items() if n == keeping or n.split(".")[-1] not in OF_ABSTAINING
+    }
+
+
+def describe_scores(scores: Scores) -> str:
+    """`accuracy 0.9132  loss 0.3104`."""
+    return "  ".join(f"{n} {value:.4f}" for n, value in without_undefined_losses(scores).items())

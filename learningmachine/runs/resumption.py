@@ -1,0 +1,166 @@
+"""What a resumed run keeps from its checkpoint, and which changes it refuses."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import operator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from learningmachine.config.blends import spelt_out
+from learningmachine.config.config import Config, Partner, as_plain
+from learningmachine.config.document import document_from
+from learningmachine.config.loader import variant_of
+from learningmachine.config.sections import LayerEntry
+from learningmachine.config.templates import RIVALS
+from learningmachine.dataset.builder import TRAIN, UNLABELLED, VALID, Key
+from learningmachine.dataset.dataset import CANDIDATES, EXCLUDE, TEACHER
+from learningmachine.errors import UserError, quoted
+from learningmachine.fitters.gradient.trainer import Trainer
+from learningmachine.runs.checkpoints import Checkpoint
+
+_NETWORK = "network"
+_OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
+_SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
+_DATA_DEFAULTS = {"group_by", "keep_seen", "empty_lists"}
+_PATHS = {"init_from", "teacher"}
+log = logging.getLogger(__name__)
+
+_FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
+
+
+def fingerprints(config: Config) -> dict[str, str]:
+    """A hash of what the user wrote of the network, and one for each key under `training`."""
+    parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _OF_THE_NETWORK))}
+    return {
+        key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
+        for key, part in parts.items()
+    }
+
+
+def default_blend(config: Config) -> list[dict[str, Any]]:
+    """The further members that a config has by default, spelt out."""
+    partners = () if "blend" in config.given else config.partners
+    return [{"template": own.config.template} | spelt_out(*own) for own in partners]
+
+
+def _partner(config: Config, member: dict[str, Any]) -> Partner:
+    keys = {key: own for key, own in member.items() if key != "template"}
+    variant = variant_of(config, document_from(keys, "the checkpoint"))
+    return Partner(replace(variant, template=member["template"]), member["weight"])
+
+
+def continued(config: Config, stored: Config, earlier: dict[str, str], blend: list[Any]) -> Config:
+    """Take from the `stored` config whatever the user has not changed since its fingerprints."""
+    now = fingerprints(config)
+    changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
+    unwritten = _DATA_DEFAULTS - config.given["data"].keys()
+    data = replace(config.data, **{key: getattr(stored.data, key) for key in unwritten})
+    config = replace(config, data=data)
+    if _NETWORK in changed:
+        return config
+    if "blend" not in config.given:
+        config = replace(config, partners=tuple(_partner(config, own) for own in blend))
+    changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
+    kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
+    return dataclasses.replace(
+        config,
+        inputs=stored.inputs,
+        targets=stored.targets,
+        architecture=[
+            _with_paths(entry, config.architecture[number:])
+            for number, entry in enumerate(stored.architecture)
+        ],
+        training=dataclasses.replace(config.training, **kept),
+    )
+
+
+def _with_paths(entry: LayerEntry, today: list[LayerEntry]) -> LayerEntry:
+    """A stored config has only the names of its files. The nearest layer with one has its path."""
+    paths: dict[str, Any] = {
+        key: path
+        for other in reversed(today)
+        for key, path in other.options.items()
+        if isinstance(path, Path) and path.name == entry.options.get(key)
+    }
+    return dataclasses.replace(entry, options=entry.options | paths)
+
+
+def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
+    """What a resumed run must share with its checkpoint, by the key that sets it."""
+    data, training = config.data, config.training
+    contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED, CANDIDATES, EXCLUDE)}
+    same = ("seed", "sample", "batches_per_epoch", "best_metric", "best_direction")
+    return {
+        "data": as_plain(replace(data, **dict.fromkeys(_FILES))) | contents,  # type: ignore[arg-type]
+        "inputs": as_plain(config.inputs),
+        "targets": {
+            name: {key: value for key, value in cfg.items() if key != "metrics"}
+            for name, cfg in as_plain(config.targets).items()
+        },
+        "architecture": as_plain(config.architecture),
+        "training": {key: getattr(training, key) for key in same}
+        | {"teacher": digests.get(TEACHER)},
+    }
+
+
+def with_parts(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
+    """Add what is known only once the loop is built."""
+    training = {
+        "batch_size": trainer.batches.step_size,
+        "optimizer": [[type(own.optimizer).__name__, own.names] for own in trainer.groups.values()],
+        "average_decay": bool(trainer.cfg.average_decay),
+    }
+    return settled | {
+        "targets": as_plain(trainer.data.processor.targets),
+        "training": settled["training"] | training,
+    }
+
+
+def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Config) -> None:
+    """Stop at the first setting that differs from the checkpoint's."""
+    if not (
+        change := _first_change(checkpoint.notes()["settled"], json.loads(json.dumps(settled)))
+    ):
+        return
+    path, before = change
+    if path in (("data", "train"), ("data", "valid"), ("data", "unlabelled")):
+        what = "these rows are not those that the checkpoint was trained with"
+    elif path[:2] == ("training", "optimizer"):
+        path, what = path[:2], "the checkpoint has the state of other optimizers or groups"
+    elif isinstance(before, dict | list) or path[-1] in ("average_decay", "teacher"):
+        what = "this has changed since the checkpoint"
+    else:
+        what = f"this was {quoted(before)} at the checkpoint"
+    raise UserError(
+        f"{config.where(*path)}: {what}, so the run cannot be resumed. Change it back, or start a"
+        f" new run from these weights with `training.init_from: {checkpoint.path}`"
+        " and another --output."
+    )
+
+
+def _first_change(old: Any, new: Any, depth: int = 3) -> tuple[tuple[Any, ...], Any] | None:
+    """Down to the options of a layer, a key that only one side has is that of another version."""
+    if depth and isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
+        pairs = [(key, old[key], new[key]) for key in new if key in old]
+    elif depth and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = list(zip(range(len(old)), old, new, strict=True))
+    else:
+        return None if old == new else ((), old)
+    for key, before, now in pairs:
+        if change := _first_change(before, now, depth - 1):
+            return (key, *change[0]), change[1]
+    return None
+
+
+def warn_of_changes(before: Config, config: Config) -> None:
+    """They may be meant, or come from a `--set` that was not repeated."""
+    old, new = before.as_json()["training"], config.as_json()["training"]
+    for key in new:
+        if change := _first_change(old[key], new[key], depth=1):
+            now = functools.reduce(operator.getitem, change[0], new[key])
+            name = ".".join(map(str, ("training", key, *change[0])))
+            log.warning("%s was %s, and is now %s.", name, quoted(change[1]), quoted(now))
