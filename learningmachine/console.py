@@ -5,7 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
+
+from learningmachine.permissions import restrict
 
 SHOWN_IN_THE_BAR = "shown_in_the_bar"
 
@@ -39,6 +42,22 @@ class _PassingOn(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._twin.handle(record)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """Stay silent on a full disk, since the next write of a model says so once."""
+
+
+def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
+    """Return a handler that writes the log to a file, or with no path to nowhere."""
+    if path is None:
+        return logging.NullHandler()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = _LogFile(path, "a" if append else "w", "utf-8", errors="backslashreplace")
+    restrict(path)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return handler
 
 
 def progress_bar(**options: Any) -> Any:

@@ -18,11 +18,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from learningmachine.errors import UserError
 from learningmachine.permissions import restrict
 
 PARTIAL_SUFFIX = ".partial"
 
-_LOCK = ".lock"
+LOCK = ".lock"
 _HIDDEN = re.compile(r"\..*|.*~|__MACOSX|Thumbs\.db|desktop\.ini")
 
 
@@ -135,11 +136,24 @@ def _trying_lock(folder: Path) -> Iterator[bool]:
 
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=0, thread_local=False))
+            stack.enter_context(FileLock(folder / LOCK, timeout=0, thread_local=False))
             is_held = True
         except (OSError, NotImplementedError):
             is_held = False
         yield is_held
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Hold a folder's lock within the block. If another process has it, refuse at once."""
+    from filelock import FileLock, Timeout
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / LOCK, timeout=0))
+        except Timeout:
+            raise UserError(refusal) from None
+        yield
 
 
 def remove_drafts(folder: Path) -> None:
@@ -156,7 +170,7 @@ def _is_abandoned(draft: Path) -> bool:
     if not draft.is_dir():
         return True
     # A process locks its folder before it puts anything in, so an empty one may be just begun.
-    if all(entry.name == _LOCK for entry in draft.iterdir()):
+    if all(entry.name == LOCK for entry in draft.iterdir()):
         return False
     with _trying_lock(draft) as is_free:
         return is_free

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,11 +22,9 @@ from learningmachine.given_rows import GivenRows, as_rows
 from learningmachine.model.embedding import embed
 from learningmachine.model.model import Model
 from learningmachine.model.retrieval_index import searching
-from learningmachine.permissions import as_private_as
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage.model_folder import load_model
-from learningmachine.storage.row_sources import sources_of_training
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -51,11 +48,11 @@ class LearningMachine:
     """
 
     def __init__(self, config: ConfigSource) -> None:
-        from learningmachine.runs.training import try_out_settings
+        from learningmachine.fitters.pipeline import check_optimizers
 
         self._given = GivenRows(config)
         self._config = self._given.config
-        try_out_settings(self._config)
+        check_optimizers(self._config)
         self._model: Model | None = None
         self._has_data = True
 
@@ -86,21 +83,18 @@ class LearningMachine:
             devices: Train on so many GPUs, or processes on a CPU.
             callbacks: Objects to call as training goes, after those of the config.
         """
-        from learningmachine.runs.training import Start, torchrun_rank, train
+        from learningmachine.api.training import train
 
         if not self._has_data:
             raise UserError("A loaded model has no data to train on. Train from a config.")
         with logging_for_a_program(), arguments_for_flags():
-            start = Start(force, resume if isinstance(resume, bool) else os.fspath(resume))
             self._model = None
-            if self._config.auto:
-                from learningmachine.search.auto.supervising import search
-
-                with as_private_as(sources_of_training(self._config)):
-                    return search(self._config, start, time.monotonic(), devices, callbacks)
-            fit = train(self._config, start, devices, callbacks)
-        self._model = None if torchrun_rank() else fit.model  # only the first has a whole blend
-        return fit.metrics
+            resume = resume if isinstance(resume, bool) else os.fspath(resume)
+            metrics, fit = train(
+                self._config, force=force, resume=resume, devices=devices, callbacks=callbacks
+            )
+        self._model = fit.model if fit else None
+        return metrics
 
     def evaluate(
         self,

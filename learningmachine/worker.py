@@ -1,5 +1,7 @@
 """Child processes that never outlive this one, and a `Worker` that runs calls in one."""
 
+import functools
+import importlib
 import logging
 import os
 import pickle
@@ -15,6 +17,7 @@ from typing import IO, Any, TypeVar
 
 from learningmachine.console import LEAST_SHOWN, logging_to
 from learningmachine.errors import LostProcessError, UserError
+from learningmachine.events import Event, Listener, ignore
 
 Result = TypeVar("Result")
 Outcome = tuple[Any, Exception | None]
@@ -33,7 +36,7 @@ def started(
     module: str,
     *arguments: object,
     stdout: int = subprocess.DEVNULL,
-    stderr: IO[bytes] | None = None,
+    stderr: int | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run a module as a process until the block ends. The module calls `end_with_the_parent`.
@@ -65,14 +68,25 @@ class Worker:
 
     The process stays between calls, so it imports torch only once. After it has been killed or
     has crashed, the next call starts another. Functions, arguments and results must be picklable.
-    The child's log arrives as events, which this process logs as its own.
+    The child's log lines are logged here too.
 
     Args:
         initializer: Each new process calls this first.
+        events: It gets each event that the child passes to `send_to_parent`.
+        variables: Environment variables to set in the child.
+        is_silent: Discard what the child writes to stderr.
     """
 
-    def __init__(self, initializer: Callable[[], object]) -> None:
-        self._initializer = initializer
+    def __init__(
+        self,
+        initializer: Callable[[], object],
+        events: Listener = ignore,
+        *,
+        variables: Mapping[str, str] | None = None,
+        is_silent: bool = False,
+    ) -> None:
+        self._initializer, self._listener = initializer, events
+        self._variables, self._stderr = variables, subprocess.DEVNULL if is_silent else None
         self._process: subprocess.Popen[bytes] | None = None
         self._events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._cleanup = ExitStack()
@@ -85,18 +99,22 @@ class Worker:
         self._kill()
 
     def call(self, function: Callable[[], Result], is_late: Callable[[], bool] = bool) -> Result:
-        """Return what a function returns in the child, or raise an error that a user can mend.
+        """Run a function in the child, and return its `result`."""
+        self.submit(function)
+        result: Result = self.result(is_late)
+        return result
+
+    def result(self, is_late: Callable[[], bool] = bool) -> Any:
+        """Wait for the submitted call. Return its value, or raise an error that a user can mend.
 
         Raises:
             DeadlineError: `is_late` became true first.
             LostProcessError: The process ended, as it does on any other error.
         """
-        self.submit(function)
         while (outcome := self.poll(_POLL_SECONDS)) is None:
             if is_late():
                 self._kill()
                 raise DeadlineError
-        result: Result
         result, error = outcome
         if error:
             raise error
@@ -115,10 +133,13 @@ class Worker:
         until = time.monotonic() + seconds
         with suppress(queue.Empty):
             while message := self._events.get(timeout=max(0, until - time.monotonic())):
-                event: logging.LogRecord | Outcome = pickle.loads(message)
-                if not isinstance(event, logging.LogRecord):
+                event: logging.LogRecord | Event | Outcome = pickle.loads(message)
+                if isinstance(event, logging.LogRecord):
+                    logging.getLogger(event.name).handle(event)
+                elif isinstance(event, Event):
+                    self._listener(event)
+                else:
                     return event
-                logging.getLogger(event.name).handle(event)
             status = self._process.wait()
             self._kill()
             hint = ", as when memory runs out" if status == _KILLED else ""
@@ -126,7 +147,12 @@ class Worker:
         return None
 
     def _start(self) -> subprocess.Popen[bytes]:
-        child = started(__name__, LEAST_SHOWN.get(), stdout=subprocess.PIPE)
+        child = started(
+            *(__name__, LEAST_SHOWN.get()),
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            variables=self._variables,
+        )
         self._process = process = self._cleanup.enter_context(child)
         assert process.stdout
         self._events = _receive(process.stdout, at_the_end=lambda events: events.put(b""))
@@ -173,34 +199,42 @@ def _receive(
     return messages
 
 
-class _ToTheParent(logging.Handler):
-    """Sends each line of the log as an event."""
+def send_to_parent(message: Event | logging.LogRecord | Outcome) -> None:
+    """In a worker's process, send an event to the listener of its `Worker`."""
+    _write(_pipe_to_parent(), message)
 
-    def __init__(self, pipe: IO[bytes]) -> None:
-        super().__init__()
-        self._pipe = pipe
+
+@functools.cache
+def _pipe_to_parent() -> IO[bytes]:
+    return _take_over(1, "wb")
+
+
+class _LogForwarder(logging.Handler):
+    """Sends each line of the log to the parent."""
 
     def emit(self, record: logging.LogRecord) -> None:
         line = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
-        _write(self._pipe, logging.makeLogRecord(line))
+        send_to_parent(logging.makeLogRecord(line))
 
 
-def _answer_calls(least_shown: int) -> None:
+def answer_calls(least_shown: int) -> None:
     """Run the calls of a `Worker`. This is the program of its process."""
-    calls, events = end_with_the_parent(), _take_over(1, "wb")
+    calls = end_with_the_parent()
+    _pipe_to_parent()  # before anything can print
     LEAST_SHOWN.set(least_shown)  # a quiet parent wants no progress bars
-    with logging_to(_ToTheParent(events)):
+    with logging_to(_LogForwarder()):
         pickle.loads(calls.get())()  # the initializer
         while True:
-            _write(events, _outcome_of(pickle.loads(calls.get())))
+            send_to_parent(_outcome_of(pickle.loads(calls.get())))
 
 
 def _outcome_of(function: Callable[[], Any]) -> Outcome:
     try:
         return function(), None
-    except (UserError, OSError, ModuleNotFoundError) as error:
+    except (UserError, OSError, ModuleNotFoundError, LostProcessError) as error:
         return None, error
 
 
 if __name__ == "__main__":
-    _answer_calls(int(sys.argv[1]))
+    # Calls import this module by its name, and must find the same pipe there.
+    importlib.import_module("learningmachine.worker").answer_calls(int(sys.argv[1]))

@@ -27,6 +27,7 @@ from learningmachine.labelling.results import Results
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
 from learningmachine.labelling.task import Kind, Task
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.storage.outputs import check_output
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def label(options: Namespace) -> None:
             )
         changes = [keys for keys in options.overrides if keys not in reading]
         configs = _configs(pool, changes)
-        template = configs[0].template if configs[0].is_few_shot else None
+        template = configs[0].template if choose_fitter(configs[0]).few_shot else None
         journal.begin(task)
         session.name(labels)
         if columns != journal.group_columns:
@@ -216,4 +217,4 @@ def _configs(pool: Pool, changes: list[str]) -> list[Config]:
         raise UserError(
             "--set template: `label` suggests with linear, few_shot or few_shot_multilingual."
         )
-    return [config, plain] if config.needs_torch else [config]
+    return [config, plain] if choose_fitter(config).needs_torch else [config]

@@ -3,7 +3,6 @@
 import json
 import logging
 import shlex
-import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -15,30 +14,22 @@ from learningmachine.config.sections import ConfigFile
 from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back
 from learningmachine.data.tables.reader import extension_of
-from learningmachine.dataset.dataset import (
-    Prepared,
-    Setup,
-    check_before_reading,
-    prepare,
-    set_up,
-)
+from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.findings import with_data_findings
 from learningmachine.dataset.group_columns import find_group_columns
+from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.datasets.catalog import catalog, fetch
 from learningmachine.errors import UserError, counted, quoted, suggest
 from learningmachine.files import scratch_folder, write_text
-from learningmachine.fitters.callbacks import peak_memory
-from learningmachine.fitters.index import untrained
-from learningmachine.fitters.linear.fitter import solved_for
+from learningmachine.fitters.fitter import peak_memory
+from learningmachine.fitters.pipeline import check_optimizers, fitter_for
 from learningmachine.inspection.findings import Inspector
 from learningmachine.inspection.proposal import propose
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
-from learningmachine.model.retrieval_index import seconds_to_index
 from learningmachine.options import schema_of, summary_of
 from learningmachine.reference import layer_reference
 from learningmachine.registry import LAYERS
-from learningmachine.runs.training import try_out_settings
 from learningmachine.storage.outputs import check_new_files, check_output
 
 log = logging.getLogger(__name__)
@@ -82,14 +73,16 @@ def check(options: Namespace) -> None:
     plan = plan_of(config := options.config)
     check_before_reading(plan)
 
-    try_out_settings(config)
+    check_optimizers(config)
     setup = set_up(plan_of(config := with_data_findings(config)))
     with scratch_folder() as scratch:
         data = prepare(setup, config.data.cache or scratch)
-        in_one_go = _by_indexing if config.only_indexes else _by_solver
-        outline, takes = (_by_steps if config.takes_steps else in_one_go)(setup, data)
+        outline, total, epoch = fitter_for(data.plan).estimate(data)
     if outline:
         _print_network(outline)
+    takes = _duration(total or 0)
+    if epoch is not None:
+        takes = f"{_duration(epoch)} an epoch" + (f", and {takes} at most in all" if total else "")
     memory = f" It needs about {peak:.1f} GB of memory." if (peak := peak_memory()) else ""
     print(f"\nTraining takes about {takes}.{memory}")
     with log_held_back():  # which would repeat what reading the data has said
@@ -97,25 +90,6 @@ def check(options: Namespace) -> None:
     for finding in findings:
         print(f"\n{finding}")
     print(f"\n{counted(len(findings), 'finding')}." if findings else "\nNo findings.")
-
-
-def _by_steps(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
-    from learningmachine.fitters.gradient.estimates import estimate  # this needs torch
-
-    cost = estimate(setup, data)
-    total = f", and {_duration(cost.total)} at most in all" if cost.total else ""
-    return cost.outline, f"{_duration(cost.epoch)} an epoch{total}"
-
-
-def _by_solver(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
-    """It is quick enough to be timed whole."""
-    began = time.perf_counter()
-    return solved_for(setup, data).outline, _duration(time.perf_counter() - began)
-
-
-def _by_indexing(setup: Setup, data: Prepared) -> tuple[list[dict[str, Any]], str]:
-    model, _, outline = untrained(setup, data)
-    return outline, _duration(seconds_to_index(model))
 
 
 def _print_network(outline: list[dict[str, Any]]) -> None:

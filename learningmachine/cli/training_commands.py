@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from learningmachine.api import training
 from learningmachine.cli.closing_lines import closing_lines
 from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
@@ -25,8 +26,9 @@ from learningmachine.data.tables.table import Table
 from learningmachine.dataset.distillation import taught_by
 from learningmachine.dataset.split import VALID
 from learningmachine.errors import UserError
-from learningmachine.files import to_json
+from learningmachine.files import scratch_folder, to_json
 from learningmachine.fitters.fit import Fit
+from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.model.corpus import read_labelled, read_train
 from learningmachine.model.model import Model
 from learningmachine.model.scores import score
@@ -34,12 +36,8 @@ from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
-from learningmachine.runs import training as run
-from learningmachine.search.cross_validation import cross_validate
-from learningmachine.search.tuning import Search
-from learningmachine.storage import before_refit
 from learningmachine.storage.manifest import Manifest
-from learningmachine.storage.model_folder import load_model, megabytes_of
+from learningmachine.storage.model_folder import is_export, load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -61,21 +59,19 @@ def train(options: Namespace) -> None:
     proposal = _proposal(options) if options.data else None
     config = load_config(proposal.config, options.overrides) if proposal else options.config
     config = replace(config, output=options.output or config.output)
-    start, manifest = run.Start(options.force, options.resume), Manifest(config.output)
+    manifest = Manifest(config.output)
     if proposal:
         manifest.refuse_others([_CONFIG])
-    if config.auto and options.folds is not None:
-        raise UserError("--folds and `auto` do not go together. Cross-validate its best.yaml.")
     with warnings_noted() as warnings:
-        if config.auto:
-            from learningmachine.search.auto.supervising import search
-
-            scores = search(config, start, options.began, options.devices)
-        elif options.folds is None:
-            scores = run.train(config, start, options.devices).metrics
-        else:
-            scores = cross_validate(config, options.folds, start, options.devices)
-    if run.torchrun_rank():  # of the processes of torchrun, only the first speaks
+        scores, _ = training.train(
+            config,
+            force=options.force,
+            resume=options.resume,
+            devices=options.devices,
+            folds=options.folds,
+            began=options.began,
+        )
+    if torchrun_rank():  # of the processes of torchrun, only the first speaks
         return
     if proposal:
         keys, comments = (config.document.value, None) if options.overrides else proposal
@@ -105,11 +101,16 @@ def distill(options: Namespace) -> None:
     config = load_config(
         options.conf, options.overrides + as_overrides(keys | {"output": options.output})
     )
-    fit = run.train(config, run.Start(options.force, options.resume), options.devices)
-    if run.torchrun_rank():
+    _, fit = training.train(
+        replace(config, auto=None),
+        force=options.force,
+        resume=options.resume,
+        devices=options.devices,
+    )
+    if not fit:
         return
     student, teacher = fit.model, load_model(options.teacher)
-    metric = next(iter(fit.metrics["valid"] or fit.metrics["train"]))
+    metric = next(iter(fit.scores))
     with log_held_back():  # training has said what there is to say of these rows
         name, tables = _rows_to_score(fit)
         scored_teacher, unseen = _teacher_on_new_rows(teacher, options.teacher, tables)
@@ -135,7 +136,6 @@ def _rows_to_score(fit: Fit) -> tuple[str, list[Table]]:
             seen = SeenRows() if data.keep_seen else student.seen
             if tables := [r.table for r in unseen_rows(chunks, seen, name, may_be_none=True)]:
                 return name, tables
-    assert fit.split
     tables, held_out, start = [rows.table for rows in read_train(data, student.processor)], [], 0
     for table in tables:
         roles = fit.split.roles[start : (start := start + len(table))]
@@ -156,11 +156,14 @@ def _teacher_on_new_rows(
         chunks = (Rows.parse(table, teacher.processor.inputs)[0] for table in tables)
         return [rows.table for rows in unseen_rows(chunks, seen, "", may_be_none=True)]
 
-    model = find_model(folder)
-    if (unseen := unseen_by(teacher.seen)) or not before_refit.was_refit(model):
+    if unseen := unseen_by(teacher.seen):
         return teacher, unseen
-    earlier = before_refit.load(RunFolder(model.parent).cache, model)
-    return (earlier, unseen_by(teacher.seen.before_refit())) if earlier else (teacher, [])
+    run = RunFolder.around(find_model(folder))
+    with scratch_folder() as scratch:
+        validated = None if is_export(run.model) else run.validated_model(scratch)
+        if validated in (None, run.model):
+            return teacher, []
+        return load_model(scratch), unseen_by(teacher.seen.before_refit())
 
 
 def _score(model: Model, student: Model, tables: list[Table]) -> float:
@@ -186,5 +189,5 @@ def tune(options: Namespace) -> None:
         "tune.seconds": options.seconds,
         "output": options.output,
     }
-    search = Search(options.conf, options.overrides + as_overrides(keys), force=options.force)
-    print(to_json(search.run(), indent=2))
+    overrides = options.overrides + as_overrides(keys)
+    print(to_json(training.tune(options.conf, overrides, force=options.force), indent=2))

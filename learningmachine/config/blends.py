@@ -60,7 +60,7 @@ def spelt_out(config: Config, weight: float) -> dict[str, Any]:
 def without_template(config: Config) -> dict[str, Any]:
     """Return the keys that train the same model even if the templates change later."""
     keys = {k: v for k, v in config.document.value.items() if k not in ("template", "tune", "auto")}
-    if not config.takes_steps:
+    if config.training.solver:
         keys["training"] = {k: v for k, v in keys["training"].items() if k != "optimizer"}
     return keys
 

@@ -104,40 +104,6 @@ class Config:
         return [*own, *(file for partner in self.partners for file in partner.config.files)]
 
     @property
-    def needs_torch(self) -> bool:
-        """False for a linear model with no encoder, and for a lexical search."""
-        encodes = any(entry.layer == "Pretrained" for entry in self.architecture)
-        return encodes or bool(self.architecture and not self.training.solver)
-
-    @property
-    def is_few_shot(self) -> bool:
-        """Whether it also learns from the labels' names and from unlabelled rows."""
-        return bool(self.training.solver and self.training.solver.few_shot)
-
-    @property
-    def retrieves(self) -> bool:
-        """Whether its answers are candidates that it searches."""
-        return any(cfg.problem == "retrieval" for cfg in self.targets.values())
-
-    @property
-    def only_indexes(self) -> bool:
-        """True for retrieval with no pairs to learn from, or no weights to learn."""
-        layers = (entry for entry in self.architecture if entry.layer != "Retriever")
-        is_frozen = all(entry.options.get("freeze") is True for entry in layers)
-        return self.retrieves and (is_frozen or not self.data.train)
-
-    @property
-    def takes_steps(self) -> bool:
-        """Whether it is trained by gradient steps, and not in one go."""
-        return not (self.training.solver or self.only_indexes)
-
-    @property
-    def refits(self) -> bool:
-        """Whether the stored weights also learn from the rows that are held out to score them."""
-        solver, data = self.training.solver, self.data
-        return bool(solver and solver.refit and data.hold_out and not data.valid)
-
-    @property
     def name(self) -> str:
         """What a table of several models calls this one."""
         return self.template or "as given"

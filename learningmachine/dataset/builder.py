@@ -18,14 +18,16 @@ from learningmachine.data.tables.reader import name_of
 from learningmachine.dataset import few_shot_rows
 from learningmachine.dataset import split as roles
 from learningmachine.dataset.distillation import unlabelled_rows, with_soft_labels
-from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.old_split import old_roles
 from learningmachine.dataset.split import Split, SplitKeys
 from learningmachine.errors import UserError, counted, located
 from learningmachine.files import remove
 from learningmachine.model import retrieval_index
 from learningmachine.model.corpus import read_labelled, read_train, warn_of_unseen
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.novelty import KnownWords
+from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.capabilities import Labelled
@@ -34,12 +36,14 @@ from learningmachine.storage.model_folder import load_model
 log = logging.getLogger(__name__)
 
 Key = tuple[str, ...]
-Sets = dict[Key, CachedDataset]
+Sets = dict[Key, EncodedRows]
 TRAIN, VALID, TEST = ("train",), ("valid",), ("test",)
 UNLABELLED, LABELS = ("unlabelled",), ("labels",)
 
 OLD_SPLIT: Literal["old"] = "old"
 """Stands for the split of a checkpoint from before splits were stored."""
+KeptSplit = Split | Literal["old"] | None
+"""The split of an earlier run or of another member, if the same rows must be held out."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,11 @@ class Precedents:
     """What binds a run's split: the rows of its `init_from` model, and any split to keep."""
 
     earlier_rows: SeenRows
-    split: Split | Literal["old"] | None = None
+    split: KeptSplit = None
 
 
 def build_sets(
-    config: Config,
+    plan: Plan,
     unfitted: Processor,
     fit: Callable[[Processor, Iterable[Rows]], Processor],
     folder: Path,
@@ -62,20 +66,21 @@ def build_sets(
 
     Train has a folder even if it is empty. `words` gains those of the training rows.
     """
+    config, fitter = plan.config, plan.fitter
     data, sources = config.data, config.data.labelled_sets
-    unfitted = _with_candidates(config, unfitted) if config.retrieves else unfitted
+    unfitted = _with_candidates(config, unfitted) if plan.retrieves else unfitted
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
-    sets = {key: CachedDataset(folder / str(number), unfitted) for number, key in enumerate(keys)}
-    whole = CachedDataset(folder / "all", unfitted, whole=True)  # a teacher may read any column
-    split, seen = _split(config, unfitted, whole, precedents)
-    fold = CachedDataset(folder / "fold", unfitted)
+    sets = {key: EncodedRows(folder / str(number), unfitted) for number, key in enumerate(keys)}
+    whole = EncodedRows(folder / "all", unfitted, whole=True)  # a teacher may read any column
+    split, seen = _split(plan, unfitted, whole, precedents)
+    fold = EncodedRows(folder / "fold", unfitted)
     labelled = _training_rows(whole, split, sets[VALID], fold)
-    chunks = _with_additions(labelled, config, unfitted, [sets[VALID], fold])
+    chunks = _with_additions(labelled, plan, unfitted, [sets[VALID], fold])
     # An index learns nothing from its pairs, so all of them can score it.
-    learnt = sets[VALID if config.only_indexes else TRAIN].adding(map(words.add, chunks))
-    processor = fit(unfitted, chain(learnt, _further_texts(config, unfitted, sets, fold)))
-    processor = replace(processor, seen=seen.after_refit() if config.refits else seen)
-    if _holds_out(config):
+    learnt = sets[TRAIN if fitter.learns_rows else VALID].adding(map(words.add, chunks))
+    processor = fit(unfitted, chain(learnt, _further_texts(plan, unfitted, sets, fold)))
+    processor = replace(processor, seen=seen.after_refit() if fitter.refits else seen)
+    if _holds_out(plan):
         _warn_of_held_out(processor, sets[VALID])
     scored = {key: read_labelled(files, data, processor) for key, files in sources.items()}
     scored |= {TEST: _rows_of(fold)} if data.fold else {}
@@ -83,27 +88,28 @@ def build_sets(
         _add_unseen(scored[key], sets[key], key, config, seen)
     for scratch in ("all", "fold"):
         remove(folder / scratch)
-    if config.is_few_shot:
+    if fitter.few_shot:
         _add_labels(config, processor, sets)
     counts = {key: stored.rows_added for key, stored in sets.items()}
-    log.info("%s", _sizes_in_words(config, counts, split))
+    log.info("%s", _sizes_in_words(plan, counts, split))
     numbers = [(number, key) for number, key in enumerate(keys) if counts[key] or key == TRAIN]
     for number, _ in numbers:
-        CachedDataset(folder / str(number), processor).encode()
+        EncodedRows(folder / str(number), processor).encode()
     if counts[VALID]:
         sets[TRAIN].drop_rows()
     return processor, split, numbers
 
 
-def _holds_out(config: Config) -> bool:
-    data = config.data
-    return bool(data.train and data.hold_out and not (data.valid or config.only_indexes))
+def _holds_out(plan: Plan) -> bool:
+    data = plan.config.data
+    return bool(data.train and data.hold_out and not data.valid and plan.fitter.learns_rows)
 
 
 def _split(
-    config: Config, unfitted: Processor, whole: CachedDataset, precedents: Precedents
+    plan: Plan, unfitted: Processor, whole: EncodedRows, precedents: Precedents
 ) -> tuple[Split, SeenRows]:
     """Read `data.train` into `whole`. Return its split, and the rows that the model will know."""
+    config = plan.config
     data, training, earlier = config.data, config.training, precedents.earlier_rows
     if not data.train:
         return Split(*(np.empty(0, np.uint8) for _ in range(3))), earlier
@@ -118,16 +124,15 @@ def _split(
     else:
         if data.fold:
             split = split.with_test_fold(keys.strata, training.seed, data.fold)
-        if _holds_out(config):
+        if _holds_out(plan):
             split = split.with_hold_out(keys, training.seed, earlier)
     if training.sample < 1:
         split = split.with_sample(training.sample, training.seed)
         if roles.TRAIN not in split.roles:
             raise UserError(f"{config.where('training', 'sample')}: this leaves no row. Raise it.")
-    # A teacher's guesses are no labels, so they cannot validate out of fold.
-    if training.solver and training.solver.folds and not training.teacher:
-        split = split.with_folds(keys.strata, training.seed, training.solver.folds)
-    if config.only_indexes:
+    if plan.fitter.folds:
+        split = split.with_folds(keys.strata, training.seed, plan.fitter.folds)
+    if not plan.fitter.learns_rows:
         return split, earlier
     # Rows that a sample passes over count too, so that all members are scored on the same rows.
     learnt = keys.copies[np.isin(split.roles, [roles.TRAIN, roles.UNUSED])]
@@ -147,7 +152,7 @@ def _with_group_columns(chunks: Iterable[Rows], config: Config) -> Iterator[Rows
 
 
 def _training_rows(
-    whole: CachedDataset, split: Split, valid: CachedDataset, test: CachedDataset
+    whole: EncodedRows, split: Split, valid: EncodedRows, test: EncodedRows
 ) -> Iterator[Rows]:
     """Yield the rows to learn from, and add the others to their sets."""
     start = 0
@@ -161,16 +166,17 @@ def _training_rows(
 
 
 def _with_additions(
-    chunks: Iterable[Rows], config: Config, unfitted: Processor, held_out: list[CachedDataset]
+    chunks: Iterable[Rows], plan: Plan, unfitted: Processor, held_out: list[EncodedRows]
 ) -> Iterable[Rows]:
     """Add a teacher's answers and its further rows, or the negatives that retrieval learns from."""
+    config = plan.config
     data, teacher = config.data, config.training.teacher
     if not data.train:
         return chunks
     if teacher:
         chunks = chain(chunks, _unscored_unlabelled_rows(config, unfitted, held_out))
         chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
-    if (problem := retrieval_index.retrieval_of(unfitted)) and config.takes_steps:
+    if (problem := retrieval_index.retrieval_of(unfitted)) and plan.fitter.learns_rows:
         with log_held_back():  # the first reading has said the same
             answers = retrieval_index.right_answers(problem, read_train(data, unfitted))
         chunks = retrieval_index.with_negatives(problem, chunks, answers)
@@ -178,7 +184,7 @@ def _with_additions(
 
 
 def _unscored_unlabelled_rows(
-    config: Config, unfitted: Processor, held_out: list[CachedDataset]
+    config: Config, unfitted: Processor, held_out: list[EncodedRows]
 ) -> Iterator[Rows]:
     """Yield the rows of `data.unlabelled` that are no copies of rows which score the model."""
     scored = list(map(input_keys, _scored_inputs(config, unfitted, held_out)))
@@ -189,7 +195,7 @@ def _unscored_unlabelled_rows(
 
 
 def _scored_inputs(
-    config: Config, unfitted: Processor, held_out: list[CachedDataset]
+    config: Config, unfitted: Processor, held_out: list[EncodedRows]
 ) -> Iterator[Rows]:
     """Yield all rows that will score the model, if it has unlabelled rows to keep them out of."""
     data = config.data
@@ -204,11 +210,11 @@ def _scored_inputs(
 
 
 def _add_unseen(
-    chunks: Iterable[Rows], stored: CachedDataset, key: Key, config: Config, seen: SeenRows
+    chunks: Iterable[Rows], stored: EncodedRows, key: Key, config: Config, seen: SeenRows
 ) -> None:
     """Store the rows of a scored set, less the copies of rows that the weights will learn."""
     members = [config, *(partner.config for partner in config.partners)]
-    if key != VALID and any(member.refits for member in members):
+    if key != VALID and any(choose_fitter(member).refits for member in members):
         seen = seen.after_refit()
     source = name_of(config.data.labelled_sets.get(key) or config.data.train or [])
     seen = SeenRows() if config.data.keep_seen else seen
@@ -221,10 +227,10 @@ def _add_unseen(
         )
 
 
-def _sizes_in_words(config: Config, counts: dict[Key, int], split: Split) -> str:
+def _sizes_in_words(plan: Plan, counts: dict[Key, int], split: Split) -> str:
     parts = [f"{counted(counts[TRAIN], 'row')} to train on"]
     if counts[VALID]:
-        origin = " (held out of train)" if _holds_out(config) else ""
+        origin = " (held out of train)" if _holds_out(plan) else ""
         parts.append(f"{counts[VALID]:,} to validate{origin}")
     elif split.folds.any():
         parts.append(f"validated in {split.folds.max() + 1} folds")
@@ -254,13 +260,14 @@ def _with_candidates(config: Config, unfitted: Processor) -> Processor:
 
 
 def _further_texts(
-    config: Config, unfitted: Processor, sets: Sets, fold: CachedDataset
+    plan: Plan, unfitted: Processor, sets: Sets, fold: EncodedRows
 ) -> Iterator[Rows]:
     """Those with no label whose words the featurizers are to know. Train is read by then."""
+    config = plan.config
     if problem := retrieval_index.retrieval_of(unfitted):
         chunks = problem.candidates.in_chunks()
         yield from map(problem.as_rows, chunks if unfitted.readers else [])
-    if config.is_few_shot:
+    if plan.fitter.few_shot:
         labelled = chain(
             _rows_of(sets[TRAIN]), _scored_inputs(config, unfitted, [sets[VALID], fold])
         )
@@ -282,11 +289,11 @@ def _add_labels(config: Config, processor: Processor, sets: Sets) -> None:
         sets[LABELS].add(table)
 
 
-def _rows_of(stored: CachedDataset) -> Iterator[Rows]:
+def _rows_of(stored: EncodedRows) -> Iterator[Rows]:
     return map(stored.parse, stored.tables())
 
 
-def _warn_of_held_out(processor: Processor, held: CachedDataset) -> None:
+def _warn_of_held_out(processor: Processor, held: EncodedRows) -> None:
     if not held.rows_added:
         log.warning(
             "No row can be held out. Each label needs a text or a group to train on, and what an"

@@ -30,7 +30,7 @@ _SIZES = ("sizes",)
 _CHUNKS_PER_WORKER, _MOST_WORKERS = 2, 8
 
 
-class CachedDataset:
+class EncodedRows:
     """A file of cells for each chunk of rows, and the encoded examples of them all."""
 
     def __init__(self, folder: Path, processor: Processor, *, whole: bool = False) -> None:

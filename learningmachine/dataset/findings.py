@@ -47,6 +47,12 @@ def plan_with_findings(plan: Plan) -> Plan:
     return plan_of(config)
 
 
+def without_data_findings(config: Config) -> Config:
+    """Return the config with no groups, for a search that began before they were looked for."""
+    config = replace(config, data=replace(config.data, group_by=[]))
+    return _as_if_written(config, ("data",), "group_by", [])
+
+
 def _class_names(config: Config, column: str) -> list[str] | None:
     """Return those of a Parquet file's schema, unless an earlier model knows only the numbers."""
     first = files_of(config.data.train or [])[0]

@@ -13,10 +13,10 @@ import numpy as np
 import safetensors.numpy
 
 from learningmachine.data.arrays import Array
-from learningmachine.data.row_keys import column_keys, copy_keys, hashed, linked_groups, text_keys
+from learningmachine.data.row_keys import copy_keys, hashed, linked_groups
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.table import plain
 from learningmachine.errors import UserError, counted
+from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Stratified
@@ -51,18 +51,6 @@ def strata_of(rows: Rows, processor: Processor) -> Array:
         if isinstance(problem, Stratified) and (strata := problem.strata(rows)):
             return hashed(strata)
     return np.zeros(len(rows), np.int64)
-
-
-def link_keys(rows: Rows, processor: Processor) -> Array:
-    """Return `[rows, kinds]` keys, the first for the text. Rows that share one stay together."""
-    keys = [text_keys(rows)]
-    for column in processor.group_columns:
-        # Files that are only scored may lack it.
-        keys.append(column_keys(rows, column) if rows.table.has(column) else keys[0])
-    for problem in processor.problems.values():
-        if isinstance(problem, Stratified) and (passages := problem.units(rows)):
-            keys.append(hashed(list(map(plain, passages))))
-    return np.stack(keys, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.model.model import Model, Predictor
-from learningmachine.model.retrieval_index import index_of
+from learningmachine.model.retrieval_index import index_of, retrieval_of
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.problems.beam_search import EDGE, start_in
@@ -111,7 +111,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
 def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
     write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
     save_novelty(folder, model)
-    if model.config.retrieves:
+    if retrieval_of(model.processor):
         save_arrays(folder / WEIGHTS, index_of(model))
     if not model.config.architecture:
         export_folder.write_manifest(folder, [])

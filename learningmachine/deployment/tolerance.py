@@ -16,7 +16,6 @@ from learningmachine.files import scratch_folder
 from learningmachine.model.model import Model
 from learningmachine.model.scores import score
 from learningmachine.problems.metrics.metric import first_metric
-from learningmachine.storage import before_refit
 from learningmachine.storage.model_folder import load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
 
@@ -42,13 +41,14 @@ class Tolerance:
     @contextmanager
     def baseline(self, source: Path, model: Model) -> Iterator["Baseline"]:
         """Score the original."""
-        folder, earlier = find_model(source), None
-        held_out = validation_tables(folder.parent, model.processor)
+        run = RunFolder.around(find_model(source))
+        held_out, earlier = validation_tables(run, model.processor), None
         with scratch_folder() as scratch:
-            if held_out and before_refit.was_refit(folder):
-                earlier = Path(scratch, "original")
-                if not before_refit.restore(RunFolder(folder.parent).cache, folder, earlier):
-                    held_out, earlier = [], None
+            validated = run.validated_model(scratch / "original") if held_out else None
+            if validated is None:
+                held_out = []
+            elif validated != run.model:
+                earlier = validated
             if not (rows := self._given_rows(model) or held_out):
                 raise UserError(
                     f"{source}: this model has no held-out rows in a run's cache. Pass --data with"

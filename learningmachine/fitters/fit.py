@@ -1,79 +1,131 @@
-"""A fitted model with what is known of it, and what can be made of such fits."""
+"""A `Fit`: a model in memory, with what is known of how well it does."""
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any, NamedTuple
 
-from learningmachine.config.config import Config
-from learningmachine.dataset.dataset import Prepared
+from learningmachine.data.arrays import Arrays
 from learningmachine.dataset.split import Split
-from learningmachine.files import atomic_folder
 from learningmachine.model.blend import Blend
 from learningmachine.model.model import Model
-from learningmachine.model.scores import Predictions, calibrate, provisional, score
-from learningmachine.storage import model_folder
-from learningmachine.storage.pruning import TooLargeError, recalibrated, shrink, without_promises
+from learningmachine.model.scores import (
+    Predictions,
+    Scores,
+    calibrate,
+    describe_scores,
+    provisional,
+    score,
+)
 
-log = logging.getLogger(__name__)
+Outline = list[dict[str, Any]]
+"""A network's layers, each with its shape and its number of parameters."""
 
 
-class Fit(NamedTuple):
-    """What a fitter gives, and a whole run."""
+class ValidatedOn(StrEnum):
+    """The rows that a fit's validation predictions were made on."""
+
+    HELD_OUT = "valid"
+    FOLDS = "folds"
+    TRAIN = "train"
+    NOTHING = "nothing"
+
+    @property
+    def is_unseen(self) -> bool:
+        """Whether the weights that made the predictions never saw those rows."""
+        return self in (ValidatedOn.HELD_OUT, ValidatedOn.FOLDS)
+
+
+class Member(NamedTuple):
+    """One model in a blend, with its share and its own validation scores."""
+
+    name: str
+    weight: float
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a fitter returns. Later steps return a new `Fit`, and a `Run` stores the last."""
 
     model: Model
-    """Calibrated, if any rows were held out."""
-    metrics: dict[str, Any]
+    """It is calibrated, if `validated_on.is_unseen`."""
     valid: Predictions
-    outlines: list[list[dict[str, Any]]]
-    """The layers of each member."""
-    folder: Path
-    """Where the model is stored."""
+    validated_on: ValidatedOn
+    scores: Scores
+    """The scores of `valid`."""
+    history: list[dict[str, Any]]
+    """A line for each validation."""
+    outlines: list[Outline]
+    """One for each member."""
+    split: Split
+    members: Sequence[Member] = ()
+    weights_before_refit: Mapping[int, Arrays] = field(default_factory=dict)
+    """By the number of each member that went on to learn `valid`: the arrays that predicted it."""
     learning_curve: Callable[[float], list[tuple[int, Predictions]]] | None = None
-    """Given the seconds that it may take: validations after ever more training examples."""
-    split: Split | None = None
+    """Given the seconds that it may take, it validates after ever more training examples."""
+    test: Predictions | None = None
+    monitored: Mapping[str, Predictions] = field(default_factory=dict)
+    further_metrics: Mapping[str, Any] = field(default_factory=dict)
+    """What a search adds to `metrics.json`."""
+
+    def score(self, predictions: Predictions, model: Model | None = None) -> Scores:
+        """Return the same scores as `scores` has, for other predictions or a changed model."""
+        calibration = (model or self.model).calibration
+        return score(predictions, calibration, keep_nan="loss" in self.scores)
+
+    def describe_validation(self) -> str:
+        """Return a line for the log, with the scores and the rows that they are from."""
+        rows = {ValidatedOn.TRAIN: "on the training rows", ValidatedOn.FOLDS: "out of fold"}
+        return f"{rows.get(self.validated_on, 'valid')} {describe_scores(provisional(self.scores))}"
+
+    def validation_metrics(self) -> dict[str, Any]:
+        """Return what `metrics.json` holds, but for the scores of test and monitored rows."""
+        best = [line for line in self.history if line["best"]][-1]
+        metrics = {"best_epoch": best["epoch"], "best_step": best["step"]}
+        metrics |= self._named(self.scores)
+        if self.validated_on in (ValidatedOn.FOLDS, ValidatedOn.TRAIN):
+            metrics["validated_on"] = self.validated_on.value
+        if self.members:
+            metrics["blend"] = [
+                {"name": member.name, "weight": member.weight, **self._named(member.scores)}
+                | ({"refit": True} if number in self.weights_before_refit else {})
+                for number, member in enumerate(self.members)
+            ]
+        if self.weights_before_refit:
+            metrics["refit"] = True
+        return metrics | dict(self.further_metrics)
+
+    def _named(self, scores: Scores) -> dict[str, Scores]:
+        """Put scores of training rows under `train`, so that nobody takes them for new data's."""
+        if self.validated_on is ValidatedOn.TRAIN:
+            return {"valid": {}, "train": scores}
+        return {"valid": scores}
 
 
-def blended(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -> Fit:
-    """The blend of models that were validated on the same rows. It is not yet stored."""
-    first = fits[0]
-    model = Blend.of([own.model for own in fits], weights, {})
-    valid = model.pooled([own.valid for own in fits])
-    seen = any(own.metrics.get("validated_on") == "train" for own in fits)
-    model = replace(model, calibration={} if seen else calibrate(valid))
-    members = [
-        {"name": name, "weight": weight, "valid": provisional(own.metrics["valid"])}
-        | ({"refit": True} if own.metrics.get("refit") else {})
-        for name, weight, own in zip(names, model.weights, fits, strict=True)
-    ]
-    metrics = {key: own for key, own in first.metrics.items() if key not in ("monitor", "refit")}
-    metrics |= {"valid": score(valid, model.calibration), "blend": members}
-    metrics |= {"validated_on": "train"} if seen else {}
-    metrics |= {"refit": True} if any("refit" in own for own in members) else {}
-    curve = next(filter(None, (own.learning_curve for own in fits)), None)
-    outlines = [own.outlines[0] for own in fits]
-    return Fit(model, metrics, valid, outlines, first.folder, curve, first.split)
-
-
-def within_its_size(fit: Fit, config: Config, data: Prepared) -> Fit:
-    """Compress the stored model to `training.megabytes`, and validate it anew."""
-    megabytes = config.training.megabytes
-    if not megabytes or model_folder.megabytes_of(fit.folder) <= megabytes:
-        return fit
-    tables = list(data.valid.tables())
-    try:
-        with atomic_folder(fit.folder, replacing=model_folder.CONTENTS) as draft:
-            shrink(fit.model, fit.folder, draft, megabytes)
-            model = model_folder.load_model(draft, config)
-            model = recalibrated(model, tables) if data.holds_out else without_promises(model)
-            model_folder.describe(draft, model)
-    except TooLargeError as error:
-        log.warning("%s: %s It is kept whole.", config.where("training", "megabytes"), error)
-        return fit
-    valid = model.predictions_on(tables).kept()
-    scores = score(valid, model.calibration, keep_nan="loss" in fit.metrics["valid"])
-    metrics = (
-        fit.metrics | {"valid": scores} | ({} if data.holds_out else {"validated_on": "train"})
+def blend(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -> Fit:
+    """Return the blend of single models that were validated on the same rows."""
+    model = Blend.of([fit.model for fit in fits], weights, {})
+    valid, validated_on = model.pooled([fit.valid for fit in fits]), fits[0].validated_on
+    if any(fit.validated_on is ValidatedOn.TRAIN for fit in fits):
+        validated_on = ValidatedOn.TRAIN
+    else:
+        model = replace(model, calibration=calibrate(valid))
+    return replace(
+        fits[0],
+        model=model,
+        valid=valid,
+        validated_on=validated_on,
+        scores=score(valid, model.calibration),
+        outlines=[fit.outlines[0] for fit in fits],
+        members=[
+            Member(name, share, provisional(fit.scores))
+            for name, share, fit in zip(names, model.weights, fits, strict=True)
+        ],
+        weights_before_refit={
+            number: fit.weights_before_refit[0]
+            for number, fit in enumerate(fits)
+            if fit.weights_before_refit
+        },
+        learning_curve=next((fit.learning_curve for fit in fits if fit.learning_curve), None),
     )
-    return fit._replace(model=model, metrics=metrics, valid=valid)

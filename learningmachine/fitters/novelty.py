@@ -8,7 +8,7 @@ import numpy as np
 from learningmachine.data.arrays import Array
 from learningmachine.data.examples import evaluation_order
 from learningmachine.data.rows import Rows
-from learningmachine.dataset.dataset import Prepared
+from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.split import TRAIN
 from learningmachine.fitters.fit import Fit
 from learningmachine.model.model import Model, abstains
@@ -20,29 +20,26 @@ from learningmachine.model.novelty import (
     centroids_of,
 )
 from learningmachine.model.processor import EMBEDDING
-from learningmachine.model.scores import Answered, calibrate, score
+from learningmachine.model.scores import Answered, calibrate
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import softmax
-from learningmachine.storage import model_folder
 
 _MOST_EXAMPLES, _MOST_POSITIONS = 8192, 500_000
 _POSITIONS_OF_AN_ENCODER = 30_000
 
 
-def with_novelty(fit: Fit, data: Prepared) -> Fit:
-    """Let the model tell novel rows, and settle which of its answers are accepted."""
-    fit = _with_detector(fit, data)
-    if fit.metrics["valid"] and any(map(abstains, fit.model.problems.values())):
-        return _without_novel_answers(fit, data)
+def add_novelty_detector(fit: Fit, dataset: Dataset) -> Fit:
+    """Let the model tell unfamiliar rows, and settle which of its answers are accepted."""
+    if fit.validated_on.is_unseen:
+        fit = _with_detector(fit, dataset)
+    if fit.scores and any(map(abstains, fit.model.problems.values())):
+        return _without_novel_answers(fit)
     return fit
 
 
-def _with_detector(fit: Fit, data: Prepared) -> Fit:
+def _with_detector(fit: Fit, data: Dataset) -> Fit:
     """Outline the training rows, and scale distances by rows that the weights never saw."""
-    model, words, vectors = fit.model, None, None
-    if fit.metrics.get("validated_on") == "train" or not (chunks := list(fit.valid.chunks)):
-        return fit
-
+    model, chunks, words, vectors = fit.model, list(fit.valid.chunks), None, None
     step = -(-len(data.valid.sizes) // _MOST_EXAMPLES)
     # Answers that are out of fold will do, but the outline must leave some rows out too.
     is_held_out = data.split.folds[data.split.roles == TRAIN] == 0
@@ -60,7 +57,7 @@ def _with_detector(fit: Fit, data: Prepared) -> Fit:
             known.add(rows[others := np.flatnonzero(~held)])
             parts.append(model.outline_vectors(answered.decoded, others[::step]))
         words, vectors = known.bits, _joined(parts)
-    elif not model.config.retrieves:  # whose search tells how near a row is
+    elif not data.plan.retrieves:  # whose search tells how near a row is
         has_embedding = EMBEDDING in chunks[0].decoded
         words, vectors = data.known_words, _training_vectors(model, data, has_embedding)
     centroids = None if vectors is None or not len(vectors) else centroids_of(vectors)
@@ -73,34 +70,20 @@ def _with_detector(fit: Fit, data: Prepared) -> Fit:
     if count < FEWEST_HELD_OUT:
         return fit
     novelty = outline.beside(Signs(*(_joined(list(own)) for own in zip(*signs, strict=True))))
-    return fit._replace(model=replace(model, novelty=novelty))
+    return replace(fit, model=replace(model, novelty=novelty))
 
 
-def _without_novel_answers(fit: Fit, data: Prepared) -> Fit:
+def _without_novel_answers(fit: Fit) -> Fit:
     """Novel rows are not accepted, so the threshold and the scores must do without them."""
     model, valid = fit.model, fit.valid
     chunks = [a._replace(familiar=model.familiar(a.rows(), a.decoded)) for a in valid.chunks]
     valid = replace(valid, chunks=chunks)
     if model.novelty:
         model = replace(model, calibration=calibrate(valid))
-    keep_nan, metrics = "loss" in fit.metrics["valid"], dict(fit.metrics)
-    metrics["valid"] = score(valid, model.calibration, keep_nan=keep_nan)
-    if "monitor" in metrics:
-        metrics["monitor"] = {
-            name: score(model.predictions(rows), model.calibration, keep_nan=keep_nan)
-            for name, rows in data.monitored.items()
-        }
-    return fit._replace(model=model, valid=valid, metrics=metrics)
+    return replace(fit, model=model, valid=valid, scores=fit.score(valid, model))
 
 
-def store_novelty(fit: Fit) -> None:
-    """Add it to the stored model, with any threshold that it has moved."""
-    if fit.model.novelty:
-        model_folder.save_novelty(fit.folder, fit.model)
-        model_folder.describe(fit.folder, fit.model)
-
-
-def _training_vectors(model: Model, data: Prepared, has_embedding: bool) -> Array | None:
+def _training_vectors(model: Model, data: Dataset, has_embedding: bool) -> Array | None:
     """Those of a sample. With an encoder at work, it costs no more than a validation."""
     classes = [own for own in model.problems.values() if isinstance(own, Classification)]
     if not (has_embedding or classes):

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
@@ -18,11 +17,13 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.data.tables.writer import check_cells
-from learningmachine.dataset.dataset import check_before_reading
 from learningmachine.dataset.findings import with_data_findings
+from learningmachine.dataset.setup import check_before_reading
 from learningmachine.dataset.split import TEST
-from learningmachine.errors import UserError, counted, located, quoted
-from learningmachine.files import remove, scratch_folder
+from learningmachine.errors import UserError, counted, quoted
+from learningmachine.events import Listener, ignore
+from learningmachine.files import scratch_folder
+from learningmachine.fitters.pipeline import as_trial, fit_trial
 from learningmachine.inspection.duplicates import Example, examples_in
 from learningmachine.model.corpus import read_train
 from learningmachine.model.model import Model
@@ -32,7 +33,7 @@ from learningmachine.model.scores import Answered, calibrated
 from learningmachine.problems.capabilities import SUSPECT, Auditable
 from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.reports.evidence import confusions_of
-from learningmachine.runs import training as run
+from learningmachine.search.cross_validation import check_folds, cross_validate
 from learningmachine.storage.model_folder import load_model
 
 log = logging.getLogger(__name__)
@@ -54,14 +55,13 @@ class _Found:
 class Audit:
     """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
 
-    def __init__(self, config: Config, folds: int, out: Path) -> None:
-        if not 2 <= folds <= limits.FOLDS:
-            raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {folds}.")
+    def __init__(self, config: Config, folds: int, out: Path, events: Listener = ignore) -> None:
+        check_folds(folds)
         if not (train := config.data.train):
             raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
         check_before_reading(plan_of(config))
         plan = plan_of(config := with_data_findings(replace(config, auto=None)))
-        self._config, self._bare = config, Processor.for_reading(config)
+        self._bare, self._events = Processor.for_reading(config), events
         targets = [name for name, own in plan.problems.items() if isinstance(own, Auditable)]
         if not targets:
             raise UserError(
@@ -82,11 +82,7 @@ class Audit:
         self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
         self._conflicts = self._conflicting()
         check_cells([self.table()], out)
-        with scratch_folder() as scratch:
-            for number in range(1, folds + 1):
-                log.info("Fold %d of %d", number, folds)
-                with located(f"Fold {number} of {folds}"):
-                    self._judge((number, folds), Path(scratch, "run"))
+        cross_validate(config, folds, self._judge_fold, events)
         for name, found in self._found.items():
             found.suspicions = cast(Auditable, plan.problems[name]).rescaled(found.suspicions)
 
@@ -142,15 +138,14 @@ class Audit:
     def _worst(self) -> Array:
         return np.max([np.nan_to_num(own.suspicions, nan=-1) for own in self._found.values()], 0)
 
-    def _judge(self, part: tuple[int, int], folder: Path) -> None:
-        config = run.as_trial(self._config, folder, folder / "cache")
-        fit, start = run.trial(replace(config, data=replace(config.data, fold=part))), 0
-        assert fit.split
+    def _judge_fold(self, config: Config) -> None:
+        """Fit a model without one fold, and note what it makes of that fold's rows."""
+        with scratch_folder() as cache:
+            fit, start = fit_trial(as_trial(config, cache), self._events), 0
         for rows in self._chunks:
-            if len(some := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
-                self._note(fit.model, rows.table.take(some.tolist()), start + some)
+            if len(places := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
+                self._note(fit.model, rows.table.take(places.tolist()), start + places)
             start += len(rows)
-        remove(folder)
 
     def _note(self, model: Model, table: Table, numbers: Array) -> None:
         with log_held_back():

@@ -15,7 +15,9 @@ from learningmachine.inspection.columns import Column
 from learningmachine.inspection.duplicates import Example, examples_in
 from learningmachine.inspection.leaks import Answers, LeakTest, leaks_by_token
 from learningmachine.model.corpus import read_labelled, read_train
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.processor import Processor
+from learningmachine.model.retrieval_index import retrieval_of
 from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
 from learningmachine.problems.problem import Problem
 
@@ -113,7 +115,7 @@ class Inspector:
                     f" {Path(rows.table.source).name}."
                 )
                 self._note("Rows that train has too", f"{place}: it is also at {first}.", fix)
-            elif not self._config.retrieves and (clash := example.clash_with(earlier)):
+            elif not retrieval_of(self._processor) and (clash := example.clash_with(earlier)):
                 case = f"{place}: it has {quoted(clash[0])}, and at {first} {quoted(clash[1])}."
                 self._note("Duplicates with conflicting labels", case, "Keep the right one.")
 
@@ -134,10 +136,12 @@ class Inspector:
     def _is_learnt(self, target: str, label_id: int) -> bool:
         """Return whether train has a label, or few-shot learning knows it by its name."""
         is_named = label_id < len(self._labelled[target].labels.names)
-        return bool(self._labels[target][label_id]) or (self._config.is_few_shot and is_named)
+        return bool(self._labels[target][label_id]) or (
+            choose_fitter(self._config).few_shot and is_named
+        )
 
     def _note_rare_labels(self) -> None:
-        if self._config.is_few_shot:
+        if choose_fitter(self._config).few_shot:
             return
         for target, problem in self._labelled.items():
             for number, count in sorted(self._labels[target].items(), key=lambda item: item[1]):

@@ -14,17 +14,19 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.files import scratch_folder
 from learningmachine.fitters.linear.conjugate_gradients import Design
 from learningmachine.fitters.linear.few_shot import FewShot
 from learningmachine.fitters.linear.label_solver import LabelSolver
+from learningmachine.fitters.pipeline import as_trial, fit_trial
 from learningmachine.labelling.task import Answer
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.linear import Features, LinearHead
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
 from learningmachine.problems.labels import FROM_THE_DATA
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.runs import training as run
 
 Examples = list[tuple[str, Answer]]
 
@@ -62,7 +64,7 @@ class LabelLearner:
         ngrams = {n: own for n, own in processor.readers.items() if n not in processor.tokenizers}
         self._ngrams = replace(processor, readers=ngrams)
         self._encoder: Model | None = None
-        if config.needs_torch:
+        if choose_fitter(config).needs_torch:
             from learningmachine.network.network import Network  # these need torch
             from learningmachine.network.predictor import TorchPredictor, devices_of
 
@@ -158,8 +160,8 @@ class SpanLearner:
         lines = (json.dumps({"text": text, "label": spans}) + "\n" for text, spans in examples)
         (rows := self._scratch / "rows.jsonl").write_text("".join(lines), encoding="ascii")
         config = replace(self._config, data=replace(self._config.data, train=rows))
-        folder = self._scratch / "run"
-        model = run.trial(run.as_trial(config, folder, folder / "cache")).model
+        with scratch_folder(self._scratch) as cache:
+            model = fit_trial(as_trial(config, cache)).model
 
         def guess(texts: list[str]) -> Guesses:
             asked = [{"text": text} for text in texts[:_TEXTS_FOR_SPANS]]

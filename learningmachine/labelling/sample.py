@@ -12,11 +12,12 @@ from learningmachine.data.row_keys import NO_KEY
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.dataset.group_columns import find_group_columns
-from learningmachine.dataset.split import TEST, Split, SplitKeys, link_keys
+from learningmachine.dataset.split import TEST, Split, SplitKeys
 from learningmachine.labelling.answers import Given
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.task import Task
+from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 
 ONE_IN = 7

@@ -80,7 +80,7 @@ class Blend(Model):
     @property
     def _novelty_member(self) -> int:
         """A network's vector tells novel rows better than a linear model's scores."""
-        merits = [(bool(own.novelty), own.config.needs_torch) for own in self.models]
+        merits = [(bool(own.novelty), own.fitter.needs_torch) for own in self.models]
         return merits.index(max(merits))
 
     def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from learningmachine.config.sections import DataSection, InputSection
+from learningmachine.data.arrays import Array
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.row_keys import input_keys
+from learningmachine.data.row_keys import column_keys, hashed, input_keys, text_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.empty_lists import UnreadRows
 from learningmachine.data.tables.reader import Source, name_of, read_tables
-from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.table import Table, plain
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.model.processor import Processor, row_weights
-from learningmachine.problems.capabilities import Checked, Labelled, Searching
+from learningmachine.problems.capabilities import Checked, Labelled, Searching, Stratified
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +132,18 @@ def without_excluded(
     for rows in chunks:
         if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
             yield rows[kept]
+
+
+def link_keys(rows: Rows, processor: Processor) -> Array:
+    """Return `[rows, kinds]` keys, the first for the text. Rows that share one stay together."""
+    keys = [text_keys(rows)]
+    for column in processor.group_columns:
+        # Files that are only scored may lack it.
+        keys.append(column_keys(rows, column) if rows.table.has(column) else keys[0])
+    for problem in processor.problems.values():
+        if isinstance(problem, Stratified) and (passages := problem.units(rows)):
+            keys.append(hashed(list(map(plain, passages))))
+    return np.stack(keys, axis=1)
 
 
 def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) -> None:

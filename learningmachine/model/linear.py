@@ -134,6 +134,14 @@ class LinearPredictor:
             for target, head in self._heads.items()
         }
 
+    def weights(self) -> Arrays:
+        """Return the arrays to store."""
+        arrays = {}
+        for target, head in self._heads.items():
+            weight, arrays[head.bias] = self._weights[target]
+            arrays[head.weight] = np.ascontiguousarray(weight.T)
+        return arrays
+
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Each target's outputs."""
         outputs = {}

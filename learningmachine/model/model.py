@@ -22,6 +22,7 @@ from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.model.corpus import read_inputs, read_labelled
 from learningmachine.model.explanations import explanations
+from learningmachine.model.fitter_choice import FitterChoice, choose_fitter
 from learningmachine.model.novelty import FEWEST_HELD_OUT, NOVEL, Novelty, Signs
 from learningmachine.model.processor import EMBEDDING, Chunk, Processor
 from learningmachine.model.scores import (
@@ -77,6 +78,13 @@ class Model:
     predictor: Predictor
     calibration: Calibration = field(default_factory=dict)
     novelty: Novelty | None = None
+    quantized: Arrays | None = None
+    """For a model that was compressed and is not yet stored, its weights in 8 bits."""
+
+    @functools.cached_property
+    def fitter(self) -> FitterChoice:
+        """How its weights were fitted. For a blend, those of the first member."""
+        return choose_fitter(self.config)
 
     @functools.cached_property
     def problems(self) -> Mapping[str, Problem]:

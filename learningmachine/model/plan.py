@@ -15,8 +15,9 @@ from learningmachine.data.featurizers.featurizer import Featurizer
 from learningmachine.data.featurizers.subwords import ONE_VECTOR
 from learningmachine.errors import UserError, listed, located, quoted, suggest
 from learningmachine.layers.specs import Input, InputSignature, Seq, Spec, input_kind
+from learningmachine.model.fitter_choice import FitterChoice, choose_fitter
 from learningmachine.options import as_list, signature_in
-from learningmachine.problems.capabilities import Blendable, Described
+from learningmachine.problems.capabilities import Blendable, Described, Searching
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import FEATURIZER_OF, LAYERS, PROBLEMS
 
@@ -52,6 +53,12 @@ class Plan:
     featurizers: Mapping[str, Featurizer]
     """For each layer that reads data, by its id."""
     problems: Mapping[str, Problem]
+    fitter: FitterChoice
+
+    @property
+    def retrieves(self) -> bool:
+        """Whether the model answers with candidates that it searches."""
+        return _retrieves(self.problems)
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Plan":
         """The plan of these nodes, whose config spells out every layer, option and wire."""
@@ -89,9 +96,9 @@ def plan_of(config: Config) -> Plan:
                 f"{member.where('training', 'init_from')}: the members of a blend need the same"
                 " labels, so none starts from another model. Remove this key, or `blend`."
             )
-    if config.retrieves and len(config.targets) > 1:
+    if _retrieves(problems) and len(config.targets) > 1:
         raise UserError(f"{config.where('targets')}: retrieval shares no model. Keep one target.")
-    if not (config.architecture or config.retrieves):
+    if not (config.architecture or _retrieves(problems)):
         raise UserError(
             f"{config.where('architecture')}: only retrieval can do with no layer. Add one, or"
             " choose another template."
@@ -102,8 +109,12 @@ def plan_of(config: Config) -> Plan:
         if node.signature.reads_data and node.owner == node.id:
             with located(node.where()):
                 featurizers[node.id] = FEATURIZER_OF[node.layer](len(node.inputs), node.options)
-    plan = Plan(config, tuple(nodes.values()), featurizers, problems)
+    plan = Plan(config, tuple(nodes.values()), featurizers, problems, choose_fitter(config))
     return _as_linear(plan) if config.training.solver else plan
+
+
+def _retrieves(problems: Mapping[str, Problem]) -> bool:
+    return any(isinstance(problem, Searching) for problem in problems.values())
 
 
 def _as_linear(plan: Plan) -> Plan:
@@ -134,7 +145,7 @@ def _as_linear(plan: Plan) -> Plan:
                 raise UserError(
                     f"{node.where()}: a linear model has no use for this {quoted(option)}. {fix}."
                 )
-    if plan.config.is_few_shot:
+    if plan.fitter.few_shot:
         _require_few_shot_parts(plan)
     return plan.with_nodes(nodes)
 

@@ -11,7 +11,7 @@ import numpy as np
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.row_keys import linked_groups
 from learningmachine.data.rows import Rows
-from learningmachine.dataset.split import link_keys
+from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.capabilities import (
@@ -72,6 +72,10 @@ class Predictions:
     def kept(self) -> "Predictions":
         """The same in memory, to be read more than once."""
         return replace(self, chunks=list(self.chunks))
+
+    def without_vectors(self) -> "Predictions":
+        """Return these predictions in memory, with only what scoring needs."""
+        return replace(self, chunks=[answered.without_vectors() for answered in self.chunks])
 
     def groups(self, target: str) -> list[Array]:
         """Return, for each kept chunk, the `Split`'s group of each row that has a label.

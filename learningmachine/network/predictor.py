@@ -13,7 +13,7 @@ from learningmachine.errors import UserError, counted, located, quoted
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.network.network import Network, to_arrays, to_tensors
-from learningmachine.network.weights import load_weights
+from learningmachine.network.weights import load_weights, weights_of
 
 _SECONDS_TO_TIME = 0.2
 
@@ -33,6 +33,10 @@ class TorchPredictor:
             network = Network(plan, processor)
         load_weights(network, weights)
         return cls(network.to(device))
+
+    def weights(self) -> Arrays:
+        """Return the arrays to store."""
+        return weights_of(self.network)
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> dict[str, Arrays]:

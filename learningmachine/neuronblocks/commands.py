@@ -9,15 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from learningmachine.api.training import train as train_model
 from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.config.document import Document
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writer import config_text
-from learningmachine.console import log_held_back, logging_to
-from learningmachine.dataset.dataset import check_before_reading, prepare, set_up
+from learningmachine.console import log_file, log_held_back, logging_to
+from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.findings import plan_with_findings
+from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.errors import UserError, listed
 from learningmachine.files import to_json, write_text
 from learningmachine.fitters.callbacks import Callback, Run
@@ -28,11 +30,10 @@ from learningmachine.network.network import check_shapes
 from learningmachine.neuronblocks import predictions
 from learningmachine.neuronblocks.project import Inputs, Outputs, Paths, Project, Source, Training
 from learningmachine.neuronblocks.translation import metric_names, reader_settings, translate
-from learningmachine.runs import training as run
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_output
-from learningmachine.storage.run_folder import RunFolder, log_file
+from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -120,15 +121,22 @@ def train(options: Namespace) -> None:
     if options.make_cache_only:
         return
     force = not options.resume and bool(options.force or options.mode == "philly")
-    start = run.Start(force, options.resume, _log_path(project, options, "train"))
-    model, metrics, *_ = run.train(config, start, options.devices, [_ResultLines(project)])
-    if run.torchrun_rank():
+    log_path = _log_path(project, options, "train")
+    metrics, fit = train_model(
+        config,
+        force=force,
+        resume=options.resume,
+        devices=options.devices,
+        callbacks=[_ResultLines(project)],
+        log_file=log_path,
+    )
+    if not fit:  # of the processes of torchrun, only the first has the model
         return
-    with _logging_to_file(start.log, append=True):
+    with _logging_to_file(log_path, append=True):
         _copy_config(Path(options.conf_path), RunFolder(config.output))
         if scored:
             path = require_file(project, scored[0])
-            predictions.write_predictions(project, model, path, config.data, out)
+            predictions.write_predictions(project, fit.model, path, config.data, out)
         # With no test file, the line has the validation scores.
         if scores := metrics.get("test") if config.data.test else metrics["valid"]:
             log.info("test %s", _format_scores(project, scores))

@@ -1,154 +1,142 @@
-"""The end of a run or of a search: the last scores, the report and the warnings."""
+"""Judge a finished fit: its final scores, what speaks against it, and the report's evidence."""
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.data.tables.table import Table
 from learningmachine.errors import counted, quoted
-from learningmachine.fitters.fit import Fit
+from learningmachine.fitters.fit import Fit, ValidatedOn
+from learningmachine.model.fitter_choice import GradientSteps
 from learningmachine.model.model import abstains
 from learningmachine.model.novelty import NOVEL
-from learningmachine.model.scores import (
-    Predictions,
-    calibrate,
-    calibrated,
-    describe_scores,
-    score,
-    trials_of,
-)
+from learningmachine.model.retrieval_index import retrieval_of
+from learningmachine.model.scores import calibrate, calibrated, describe_scores, score, trials_of
 from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.reports.evidence import digest_of_rows, evidence_of
 from learningmachine.reports.number_format import percent
-from learningmachine.reports.page import report_page
 from learningmachine.reports.verdict import Verdict
-from learningmachine.runs.mlflow_tracking import track
-from learningmachine.storage.run_folder import REPORT, RunFolder
 
 log = logging.getLogger(__name__)
 
-_NAMING_A_MODEL = {"template", "architecture", "blend"}
+_KEYS_THAT_NAME_A_MODEL = {"template", "architecture", "blend"}
 _FEW_STEPS = 100
 _SETTLED_LOSS = 0.2  # as a share of the first epoch's
 _SECONDS_FOR_A_CURVE, _SECONDS_BESIDE_A_NETWORK = 0.5, 4.0
 
 
-def monitored(fit: Fit, sets: Mapping[str, Iterable[Table]]) -> Fit:
-    """The fit, with its scores on the further data sets."""
-    model = fit.model
-    scores = {
-        name: score(model.predictions_on(tables), model.calibration, keep_nan=False)
-        for name, tables in sets.items()
-    }
-    return fit._replace(metrics=fit.metrics | ({"monitor": scores} if scores else {}))
+class Assessment:
+    """Scores a fit on its monitored and test rows, and judges it by the fairest rows that it has.
 
+    `metrics` is what `metrics.json` holds.
+    """
 
-def tested(fit: Fit, test: Predictions | None) -> tuple[Fit, Predictions]:
-    """The fit with its final scores, and the predictions behind the fairest of them."""
-    if fit.metrics.get("validated_on") == "train":
-        fit = fit._replace(metrics=_named_as_training_scores(fit.metrics))
-    if fit.metrics["valid"] and any(map(abstains, fit.model.problems.values())):
-        log.info("Validation: %s", describe_scores(fit.metrics["valid"]))
-    if not test:
-        return fit, fit.valid
-    test = replace(test, chunks=[answered.without_vectors() for answered in test.chunks])
-    scores = score(test, fit.model.calibration, keep_nan="loss" in fit.metrics["valid"])
-    log.info("Test: %s", describe_scores(scores))
-    return fit._replace(metrics=fit.metrics | {"test": scores}), test
+    def __init__(self, fit: Fit, config: Config) -> None:
+        self._fit, self._config, model = fit, config, fit.model
+        self.metrics, judged = fit.validation_metrics(), fit.valid
+        if fit.validated_on.is_unseen and any(map(abstains, model.problems.values())):
+            log.info("Validation: %s", describe_scores(fit.scores))
+        if fit.monitored:
+            self.metrics["monitor"] = {name: fit.score(p) for name, p in fit.monitored.items()}
+        if fit.test:
+            judged = fit.test.without_vectors()
+            self.metrics["test"] = fit.score(judged)
+            log.info("Test: %s", describe_scores(self.metrics["test"]))
+        self._judged = replace(judged, processor=calibrated(judged.processor, model.calibration))
+        self._verdicts = {target: Verdict(self._judged, target) for target in model.problems}
+        self._steps = _steps_if_cut_short(fit)
+        self._warnings = list(self._find_warnings())
 
+    def log_summary(self, model_folder: Path) -> None:
+        """Say which weights were kept, and where."""
+        model = self._fit.model
+        if self._fit.weights_before_refit:
+            log.info("After validation, the linear model has learnt the held-out rows too.")
+        is_network = isinstance(model.fitter, GradientSteps) and len(model.members) == 1
+        of_epoch = f" of epoch {self.metrics['best_epoch']}" if is_network else ""
+        log.info("The model%s is in %s", of_epoch, model_folder)
 
-def _named_as_training_scores(scores: dict[str, Any]) -> dict[str, Any]:
-    """Move the scores under `train`, where nobody takes them for those of new data."""
-    members = {"blend": list(map(_named_as_training_scores, scores.get("blend", [])))}
-    return scores | {"valid": {}, "train": scores["valid"]} | (members if "blend" in scores else {})
-
-
-def conclude(fit: Fit, scored: Predictions, config: Config, folder: RunFolder) -> None:
-    """Write the scores and the report, and end by saying what speaks against the model."""
-    model, metrics = fit.model, fit.metrics
-    folder.write_metrics(metrics)
-    if fit.split and len(fit.split.roles):
-        folder.write_split(fit.split)
-    scored = replace(scored, processor=calibrated(scored.processor, model.calibration))
-    verdicts = {target: Verdict(scored, target) for target in model.problems}
-    on_train = metrics.get("validated_on") == "train"
-    rows = "test" if "test" in metrics else "training" if on_train else "validation"
-    steps = _steps_if_cut_short(fit, folder)
-    warnings = [text for verdict in verdicts.values() for text in verdict.warnings(rows, steps)]
-    warnings += _broken_promises(fit)
-    if on_train and any(isinstance(own, Calibrated) for own in model.problems.values()):
-        warnings.append("No rows were held out, so confidences and thresholds are not calibrated.")
-    if not metrics["valid"] and not on_train:
-        unscored = "there is no score, and " * ("test" not in metrics)
-        warnings.append(
-            f"No labelled row validates it, so {unscored}its confidences are only a guess. Label"
-            " some rows, and name them in `data.train` or `data.valid`."
+    def log_advice(self) -> None:
+        """Say what might give a better model, and last of all the warnings."""
+        config = self._config
+        is_default = not (
+            config.auto or config.data.fold or config.given.keys() & _KEYS_THAT_NAME_A_MODEL
         )
-    if metrics.get("refit"):
-        log.info("After validation, the linear model has learnt the held-out rows too.")
-    is_network = model.config.takes_steps and not model.members[1:]
-    of_epoch = f" of epoch {metrics['best_epoch']}" if is_network else ""
-    log.info("The model%s is in %s", of_epoch, folder.model)
-    if config.training.report:
-        first, *others = fit.outlines
+        if is_default and retrieval_of(self._fit.model.processor):
+            log.info("`template: pretrained` would also match by meaning, with an encoder.")
+        elif is_default:
+            log.info(
+                "`train --auto 300` would try pretrained encoders, other networks and their blends"
+                " for 300 seconds, and keep the best."
+            )
+        for warning in self._warnings:
+            log.warning("%s", warning)
+
+    def evidence(self) -> dict[str, Any]:
+        """Return what the report shows of the rows, so that it can be drawn again without them."""
+        first, *others = self._fit.outlines
         evidence: dict[str, Any] = {
             "network": first,
-            "targets": evidence_of(scored, verdicts),
-            "warnings": warnings,
-            "scored_rows": digest_of_rows(scored),
-            "learning_curve": None if config.auto else _learning_curve(fit),
+            "targets": evidence_of(self._judged, self._verdicts),
+            "warnings": self._warnings,
+            "scored_rows": digest_of_rows(self._judged),
+            "learning_curve": _learning_curve(self._fit),
         }
-        evidence |= {"other_networks": others} if others else {}
-        evidence |= {"cut_short": steps} if steps else {}
-        folder.write_evidence(evidence)
-        folder.manifest.write_text(REPORT, report_page([folder.path]))
-        log.info("Its report is %s", folder.report)
-    if config.training.mlflow:
-        track(config, model.config, metrics, folder)
-    is_default = not (config.auto or config.data.fold or config.given.keys() & _NAMING_A_MODEL)
-    if is_default and config.retrieves:
-        log.info("`template: pretrained` would also match by meaning, with an encoder.")
-    elif is_default:
-        log.info(
-            "`train --auto 300` would try pretrained encoders, other networks and their blends for"
-            " 300 seconds, and keep the best."
-        )
-    for warning in warnings:
-        log.warning("%s", warning)
+        if others:
+            evidence["other_networks"] = others
+        if self._steps:
+            evidence["cut_short"] = self._steps
+        return evidence
+
+    def _find_warnings(self) -> Iterator[str]:
+        fit = self._fit
+        on_train = fit.validated_on is ValidatedOn.TRAIN
+        rows = "test" if fit.test else "training" if on_train else "validation"
+        for verdict in self._verdicts.values():
+            yield from verdict.warnings(rows, self._steps)
+        yield from _check_precision_promises(fit)
+        if on_train and any(isinstance(p, Calibrated) for p in fit.model.problems.values()):
+            yield "No rows were held out, so confidences and thresholds are not calibrated."
+        if fit.validated_on is ValidatedOn.NOTHING:
+            unscored = "" if fit.test else "there is no score, and "
+            yield (
+                f"No labelled row validates it, so {unscored}its confidences are only a guess."
+                " Label some rows, and name them in `data.train` or `data.valid`."
+            )
 
 
-def _steps_if_cut_short(fit: Fit, folder: RunFolder) -> int | None:
+def _steps_if_cut_short(fit: Fit) -> int | None:
     """Return the steps of a network that ended while its loss on training rows was still high."""
-    if not fit.model.config.takes_steps or not (history := folder.history()):
+    if not isinstance(fit.model.fitter, GradientSteps):
         return None
-    steps, losses = history[-1]["step"], [line["train"].get("loss") for line in history]
-    losses = [loss for loss in losses if loss is not None]
+    steps, losses = fit.history[-1]["step"], [line["train"].get("loss") for line in fit.history]
+    losses = [loss for loss in losses if loss is not None and not math.isnan(loss)]
     has_settled = len(losses) > 1 and losses[-1] < _SETTLED_LOSS * losses[0]
     return steps if steps < _FEW_STEPS and not has_settled else None
 
 
 def _learning_curve(fit: Fit) -> dict[str, Any] | None:
-    """That of the first metric, where it adds little to the run's time."""
-    is_slow = any(member.config.needs_torch for member in fit.model.members)
+    """Return the learning curve of the first metric, if it adds little to the run's time."""
+    is_slow = any(member.fitter.needs_torch for member in fit.model.members)
     seconds = _SECONDS_BESIDE_A_NETWORK if is_slow else _SECONDS_FOR_A_CURVE
     target, problem = next(iter(fit.model.problems.items()))
     name, metric = first_metric(problem)
     key = fit.model.processor.key(target, name)
     curve = fit.learning_curve(seconds) if fit.learning_curve else []
     points = [(rows, score(valid, calibrate(valid))[key]) for rows, valid in curve]
-    if not points or any(math.isnan(own) for _, own in points):
+    if not points or any(math.isnan(value) for _, value in points):
         return None
     return {"metric": key, "higher_is_better": metric.higher_is_better, "points": points}
 
 
-def _broken_promises(fit: Fit) -> Iterator[str]:
-    """Say what each `min_precision` has come to. Yield why, where the rows do not back it."""
+def _check_precision_promises(fit: Fit) -> Iterator[str]:
+    """Log the threshold of each `min_precision`. Yield a warning where the rows back none."""
     if_familiar = f", if its novelty is under {NOVEL}" if "novelty" in fit.model.options else ""
     for name, problem in fit.model.problems.items():
         if not (isinstance(problem, Selective) and (wanted := problem.min_precision)):
@@ -161,11 +149,11 @@ def _broken_promises(fit: Fit) -> Iterator[str]:
             )
             continue
         opening = f"No answer for {quoted(name)} is accepted, since"
-        if fit.metrics.get("validated_on") == "train" or not fit.metrics["valid"]:
+        if not fit.validated_on.is_unseen:
             yield f"{opening} no held-out row backs a `min_precision`. Label some more."
             continue
         trials = trials_of(fit.valid, fit.model.calibration, name)
-        rows = sum(len(own.outcome(problem).gold) for own in fit.valid.chunks)
+        rows = sum(len(chunk.outcome(problem).gold) for chunk in fit.valid.chunks)
         best, needed = trials.best_precision(), trials.answers_needed(wanted)
         groups = len(np.unique(np.concatenate(fit.valid.groups(name))))
         in_groups = f" in {counted(groups, 'group')}" if groups < rows else ""

@@ -5,7 +5,7 @@ import logging
 import signal
 import threading
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,110 +14,108 @@ from typing import Any
 
 import torch
 
-from learningmachine.config.config import Config
-from learningmachine.data.arrays import Arrays
-from learningmachine.dataset.builder import OLD_SPLIT, Key
-from learningmachine.dataset.dataset import Setup, set_up
+from learningmachine.dataset.builder import OLD_SPLIT
+from learningmachine.dataset.setup import Setup, set_up
 from learningmachine.dataset.split import SPLIT
 from learningmachine.errors import UserError, located
+from learningmachine.events import Ended, Event, Paused, Validated
 from learningmachine.files import atomic
-from learningmachine.fitters.callbacks import Paused, Record, Records, Validated
 from learningmachine.fitters.gradient.distributed import DistContext
-from learningmachine.fitters.gradient.trainer import Trainer
+from learningmachine.fitters.gradient.fitter import TrainerBuilt
+from learningmachine.fitters.gradient.trainer import Snapshot
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.model.retrieval_index import with_index
-from learningmachine.model.scores import Calibration
-from learningmachine.network.weights import load_weights, weights_of
+from learningmachine.network.weights import weights_of
 from learningmachine.runs import resumption
 from learningmachine.runs.checkpoints import Checkpoint, damaged
+from learningmachine.runs.run import Run
 from learningmachine.storage import model_folder
-from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-class Checkpointer:
-    """Every process has one, so that all stop together. Only the main one's touches files.
+class Checkpointer(ExitStack):
+    """A listener that resumes the loop, and saves its best model, history and checkpoints.
 
-    A run calls the methods in the order in which they stand here.
+    Every process has one, so that all stop together. Only the main process's has the `run`.
+    Between the first step and the last, Ctrl-C and SIGTERM take effect after a checkpoint.
     """
 
-    def __init__(self, folder: RunFolder, dist: DistContext, resume: bool | str) -> None:
-        self._folder, self._dist = folder, dist
-        name = resume if isinstance(resume, str) else None
-        self._resumed = folder.checkpoint(name) if resume and dist.is_main else None
+    def __init__(self, run: Run | None, dist: DistContext) -> None:
+        super().__init__()
+        self._run, self._dist = run, dist
+        self._resumed = run.checkpoint_to_resume() if run else None
         self._saved_step: int | None = None
 
     def set_up(self, plan: Plan) -> Setup:
-        """Set a run up. A resumed one keeps its template, defaults, vocabularies and split."""
+        """Set the run up. A resumed one keeps its template, defaults, vocabularies and split.
+
+        Other data or settings than the checkpoint's are refused here, before the slow work.
+        """
 
         def read(checkpoint: Checkpoint) -> tuple[Any, ...]:
             stored, processor = model_folder.load_processor(checkpoint.path)
             states = processor.tokenizers, processor.vocabularies
             return stored, checkpoint.notes(), states, checkpoint.split() or OLD_SPLIT
 
-        if not (found := self._dist.broadcast(lambda: self._resumed and read(self._resumed))):
-            return set_up(plan)
-        stored, notes, states, split = found
-        config = resumption.continued(plan.config, stored, notes["given"], notes.get("blend", []))
-        return set_up(plan_of(config), *states).keeping(split)
-
-    def check(self, config: Config, digests: dict[Key, str]) -> None:
-        """Refuse to resume with other data or settings, before the slow work."""
-        self._settled = resumption.settled_by_config(config, digests)
+        if earlier := self._dist.broadcast(lambda: self._resumed and read(self._resumed)):
+            stored, notes, states, split = earlier
+            blend = notes.get("blend", [])
+            config = resumption.continued(plan.config, stored, notes["given"], blend)
+            setup = set_up(plan_of(config), *states).keeping(split)
+        else:
+            setup = set_up(plan)
+        self._settled = resumption.settled_by_config(setup.plan.config, setup.digests)
         if self._resumed:
-            resumption.refuse_changes(self._resumed, self._settled, config)
+            resumption.refuse_changes(self._resumed, self._settled, setup.plan.config)
+        return setup
 
-    def restore(self, trainer: Trainer) -> None:
+    def __call__(self, event: Event) -> None:
+        match event:
+            case TrainerBuilt(trainer):
+                self._trainer, self._cfg = trainer, trainer.cfg.checkpoints
+                self._restore()
+                self._begin()  # only now, so that a mistake in the config costs no earlier run
+                self._signals = self.enter_context(_signals_put_off())
+            case Validated() if self._run:
+                if event.best and (best := self._trainer.best):
+                    self._run.save_best_weights(self._trainer.model, best.weights)
+                self._run.save_history(self._trainer.early_stopping.history)
+            case Paused():
+                self._pause(event)
+            case Ended():
+                self.close()
+
+    def _restore(self) -> None:
         """Put every process back to the checkpoint, if the run is resumed."""
-        self._trainer, self._cfg = trainer, trainer.cfg.checkpoints
-        self._settled = resumption.with_parts(self._settled, trainer)
-        if found := self._dist.broadcast(lambda: self._resumed and self._read(self._resumed)):
-            with located(trainer.config.where("architecture")):
-                self._load(*found[0])
-            trainer.load_state_dict(found[1])
-            self._saved_step = trainer.step
-
-    def start(self) -> None:
-        """Put the run's folder back to that checkpoint, or clear it."""
         trainer = self._trainer
-        if self._dist.is_main:
-            self._folder.start(self._resumed, trainer.data.entries)
-        if self._resumed:
-            log.info("Resuming after step %d, from %s", trainer.step, self._resumed.path)
-            self._folder.write_history(trainer.early_stopping.history)
+        self._settled = resumption.with_parts(self._settled, trainer)
+        if stored := self._dist.broadcast(lambda: self._resumed and self._read(self._resumed)):
+            last, trainer.best, state = stored
+            with located(trainer.config.where("architecture")):
+                trainer.restore(last)
+            trainer.load_state_dict(state)
+            self._saved_step = trainer.step
+        self._saved_at = trainer.seconds
 
-    def hook(self, records: Iterable[Record]) -> Records:
-        """Save what is due. Ctrl-C and SIGTERM take effect after a checkpoint."""
-        trainer, dist, self._saved_at = self._trainer, self._dist, self._trainer.seconds
-        with _signals_put_off() as received:
-            for record in records:
-                if isinstance(record, Validated) and dist.is_main:
-                    if record.best:
-                        self._folder.write_model(trainer.model, weights_of(trainer.network))
-                    self._folder.write_history(trainer.early_stopping.history)
-                elif isinstance(record, Paused):
-                    ending = int(dist.all_max(max(received, default=0)))
-                    if ending or dist.all_max(self._is_due(record)):
-                        self._save(record)
-                    if ending:
-                        log.info(
-                            "Saved step %d. The same command with --resume goes on.", record.step
-                        )
-                        raise (
-                            KeyboardInterrupt
-                            if ending == signal.SIGINT
-                            else SystemExit(128 + ending)
-                        )
-                yield record
-            if dist.is_main:
-                self._folder.trained()
+    def _begin(self) -> None:
+        if self._run:
+            self._run.begin(self._trainer.data.entries, self._resumed)
+        if self._run and self._resumed:
+            log.info("Resuming after step %d, from %s", self._trainer.step, self._resumed.path)
+            self._run.save_history(self._trainer.early_stopping.history)
 
-    def load_best(self) -> None:
-        """Give the trainer the weights and the calibration of its best validation."""
-        self._load(*self._dist.broadcast(lambda: self._snapshot(self._folder.model)))
+    def _pause(self, pause: Paused) -> None:
+        """Save a checkpoint if one is due, and end the process if a signal has come."""
+        received = int(self._dist.all_max(max(self._signals, default=0)))
+        if received or self._dist.all_max(self._is_due(pause)):
+            self._save(pause)
+        if received:
+            log.info("Saved step %d. The same command with --resume goes on.", pause.step)
+            raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)
 
-    def _read(self, checkpoint: Checkpoint) -> tuple[tuple[Arrays, Calibration], dict[str, Any]]:
+    def _read(self, checkpoint: Checkpoint) -> tuple[Snapshot, Snapshot | None, dict[str, Any]]:
+        """Return a checkpoint's last model, its best one, and the state of its loop."""
         config, processor = self._trainer.config, self._trainer.data.processor
         resumption.refuse_changes(checkpoint, self._settled, config)
         stored_config, stored = model_folder.load_processor(checkpoint.path)
@@ -128,19 +126,12 @@ class Checkpointer:
                 " resumed. Put back the file of vectors and the init_from model that it began with."
             )
         resumption.warn_of_changes(stored_config, config)
-        if checkpoint.best_model.exists():
-            self._snapshot(checkpoint.best_model)  # before it takes the place of a sound one
-        return self._snapshot(checkpoint.path), _load_state(checkpoint.state_file)
+        best = self._snapshot(checkpoint.best_model) if checkpoint.best_model.exists() else None
+        return self._snapshot(checkpoint.path), best, _load_state(checkpoint.state_file)
 
-    def _snapshot(self, folder: Path) -> tuple[Arrays, Calibration]:
+    def _snapshot(self, folder: Path) -> Snapshot:
         calibration = model_folder.load_calibration(folder, self._trainer.data.processor)
-        return model_folder.load_weights(folder), calibration
-
-    def _load(self, weights: Arrays, calibration: Calibration) -> None:
-        load_weights(self._trainer.network, weights)
-        self._trainer.model = with_index(
-            replace(self._trainer.model, calibration=calibration), weights
-        )
+        return Snapshot(model_folder.load_weights(folder), calibration)
 
     def _is_due(self, pause: Paused) -> bool:
         cfg, step, trainer = self._cfg, pause.step, self._trainer
@@ -158,10 +149,10 @@ class Checkpointer:
     def _save(self, pause: Paused) -> None:
         if pause.step == self._saved_step:
             return
-        trainer, folder = self._trainer, self._folder
+        trainer = self._trainer
         save_state = functools.partial(_save_state, trainer.state_dict())
         self._saved_step, self._saved_at = pause.step, pause.seconds
-        if self._dist.is_main:
+        if run := self._run:
             notes = {"step": pause.step, "seconds": pause.seconds, "settled": self._settled}
             notes["given"] = resumption.fingerprints(trainer.config)
             notes["blend"] = resumption.default_blend(trainer.config)
@@ -169,11 +160,11 @@ class Checkpointer:
                 # Any candidates' vectors are from the weights of the last validation.
                 model, weights = with_index(trainer.model, {}), weights_of(trainer.network)
                 split = trainer.data.entries[0] / SPLIT
-                folder.checkpoints.write(model, weights, save_state, notes, folder.model, split)
-            self._remove_spare_checkpoints()
+                run.checkpoints.write(model, weights, save_state, notes, run.model, split)
+            self._remove_spare(run.checkpoints.all())
 
-    def _remove_spare_checkpoints(self) -> None:
-        cfg, found = self._cfg, self._folder.checkpoints.all()
+    def _remove_spare(self, found: list[Checkpoint]) -> None:
+        cfg = self._cfg
         kept = {checkpoint.step for checkpoint in found[-cfg.keep_last :]}
         kept |= {*self._best_steps(), *([0] if cfg.initial else [])}
         if cfg.keep_every_seconds:

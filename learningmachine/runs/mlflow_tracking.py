@@ -11,7 +11,7 @@ from typing import Any
 
 from learningmachine import __version__
 from learningmachine.config.config import Config
-from learningmachine.errors import first_line, import_extra, located
+from learningmachine.errors import first_line, import_extra
 from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -21,17 +21,12 @@ _CURVES = ("train", "valid", "monitor", "lr")
 _LONGEST_KEY, _LONGEST_VALUE = 250, 6000
 
 
-def import_mlflow(config: Config) -> Any:
-    with located(config.where("training", "mlflow")):
-        return import_extra("mlflow", "mlflow", "This")
-
-
 def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFolder) -> None:
     """Log to the program's open run, which holds one training, or else to a new one.
 
     `stored` is the config of the model.
     """
-    mlflow = import_mlflow(config)
+    mlflow = import_extra("mlflow", "mlflow", "This")
     settings = {
         key: (own if isinstance(own, str) else json.dumps(own))[:_LONGEST_VALUE]
         for key, own in _leaves(stored.as_json() | {"template": stored.template})

@@ -1,136 +1,120 @@
-"""Hooks on the loop's records: progress, samples and TensorBoard. Each passes a record on."""
+"""Watch a network as it trains: sample predictions in the log, and TensorBoard."""
 
 import functools
 import logging
-import math
-from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from learningmachine.console import SHOWN_IN_THE_BAR, progress_bar
 from learningmachine.data.tables.cells import as_text
 from learningmachine.errors import quoted
-from learningmachine.fitters.callbacks import (
-    EpochEnded,
-    Progressed,
-    Record,
-    Records,
-    Stepped,
-    Validated,
-)
+from learningmachine.events import Ended, EpochEnded, Event, Progressed, Stepped, Validated
+from learningmachine.fitters.gradient.fitter import TrainerBuilt
 from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.layers.value import Value
-from learningmachine.model.scores import Scores, describe_scores
+from learningmachine.model.scores import Scores
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.storage.run_folder import RunFolder
+from learningmachine.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-_ROWS = 3
+_SAMPLE_ROWS = 3
 
 
-def with_progress(records: Iterable[Record], validated_on: str) -> Records:
-    """Show each record in the log or the progress bar, and pass it on."""
-    with progress_bar(unit="step", dynamic_ncols=True) as bar:
-        for record in records:
-            match record:
-                case Stepped():
-                    if record.batch == 1 or not bar.total:
-                        bar.set_description(f"epoch {record.epoch}", refresh=False)
-                        bar.reset(total=record.batches)
-                    bar.update(record.batch - bar.n)
-                case Progressed():
-                    known = {n: score for n, score in record.train.items() if not math.isnan(score)}
-                    text = f"lr {record.lr:.3g}  {describe_scores(known)}"
-                    bar.set_postfix_str(text, refresh=False)
-                    log.info(
-                        "  epoch %d  step %d  %.0f examples/s  %s",
-                        *(record.epoch, record.step, record.examples_per_second, text),
-                        extra={SHOWN_IN_THE_BAR: not bar.disable},
-                    )
-                case Validated():
-                    log.info(
-                        "Epoch %d  step %d  %.0f s  train loss %.4f  %s %s%s",
-                        *(record.epoch, record.step, record.seconds, record.train["loss"]),
-                        *(validated_on, describe_scores(record.valid)),
-                        "  (best)" if record.best else "",
-                    )
-                    for name, scores in record.others.items():
-                        log.info("  %s: %s", name, describe_scores(scores))
-            yield record
+class Monitor(ExitStack):
+    """A listener that logs samples and feeds TensorBoard, if the config asks for them."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self._tensorboard: _TensorBoard | None = None
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case TrainerBuilt(trainer):
+                self._trainer = trainer
+                if trainer.cfg.tensorboard:
+                    self._tensorboard = _TensorBoard(trainer, self._run, self)
+            case EpochEnded():
+                every = self._trainer.cfg.sample_every_epochs
+                if every and event.epoch % every == 0:
+                    _log_samples(self._trainer)
+            case Ended():
+                self.close()
+            case _ if self._tensorboard:
+                self._tensorboard.write(event)
 
 
-def with_samples(records: Iterable[Record], trainer: Trainer) -> Records:
-    """Show the same validation rows every `sample_every_epochs` epochs."""
-    every, processor = trainer.cfg.sample_every_epochs, trainer.data.processor
-    valid = trainer.data.valid
-    for record in records:
-        if every and isinstance(record, EpochEnded) and record.epoch % every == 0:
-            table = next(valid.tables())
-            rows = valid.parse(table.take(range(0, len(table), -(-len(table) // _ROWS))))
-            with trainer.averaged():
-                decoded = trainer.model.decode(
-                    processor.encode(rows, labels=False), PredictOptions()
-                )[0]
-            lines = {name: rows.texts(name) for name in processor.inputs}
-            for name, problem in trainer.model.problems.items():
-                predicted = problem.render(decoded[name], rows, PredictOptions())["prediction"]
-                lines[name] = rows.table.texts(problem.column)
-                lines[processor.key(name, "prediction")] = list(map(as_text, predicted))
-            for cells in zip(*lines.values(), strict=True):
-                pairs = (f"{name} {quoted(cell)}" for name, cell in zip(lines, cells, strict=True))
-                log.info("  Sample: %s", "  ".join(pairs))
-        yield record
+def _log_samples(trainer: Trainer) -> None:
+    """Log a few validation rows with their predictions. They are the same rows each time."""
+    processor, valid = trainer.data.processor, trainer.data.valid
+    table = next(valid.tables())
+    rows = valid.parse(table.take(range(0, len(table), -(-len(table) // _SAMPLE_ROWS))))
+    with trainer.averaged():
+        decoded, _ = trainer.model.decode(processor.encode(rows, labels=False), PredictOptions())
+    columns = {name: rows.texts(name) for name in processor.inputs}
+    for name, problem in trainer.model.problems.items():
+        predicted = problem.render(decoded[name], rows, PredictOptions())["prediction"]
+        columns[name] = rows.table.texts(problem.column)
+        columns[processor.key(name, "prediction")] = list(map(as_text, predicted))
+    for cells in zip(*columns.values(), strict=True):
+        pairs = (f"{name} {quoted(cell)}" for name, cell in zip(columns, cells, strict=True))
+        log.info("  Sample: %s", "  ".join(pairs))
 
 
-def with_tensorboard(records: Iterable[Record], trainer: Trainer, folder: RunFolder) -> Records:
-    """Write the scores of the log and of each validation, and now and then histograms."""
-    from torch.utils.tensorboard import SummaryWriter
+class _TensorBoard:
+    """Writes scores, rates and histograms for TensorBoard, until `cleanup` is closed."""
 
-    network, every = trainer.network, trainer.cfg.histogram_every_steps
-    activations: dict[str, Tensor] = {}
+    def __init__(self, trainer: Trainer, run: Run, cleanup: ExitStack) -> None:
+        from torch.utils.tensorboard import SummaryWriter
 
-    def keep(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
-        if every and trainer.step % every == 0 and layer.training and isinstance(output, Value):
-            activations[f"activations/{name}"] = output.values.detach()[output.mask]
-
-    def write(group: str, scores: Scores) -> None:
-        for name, score in scores.items():
-            writer.add_scalar(f"{group}/{name}", score, trainer.step)
-
-    with ExitStack() as stack:
+        self._trainer = trainer
+        self._activations: dict[str, Tensor] = {}
         # Events from after a resumed checkpoint belong to steps that are about to be taken again.
         purged = trainer.step + 1 if trainer.step else None
-        earlier = set(folder.events.glob("*"))
-        writer = stack.enter_context(SummaryWriter(str(folder.events), purge_step=purged))
-        for events in set(folder.events.glob("*")) - earlier:
-            folder.manifest.claim(events.relative_to(folder.path).as_posix())
-        for name, layer in network.layers.named_children() if every else []:
-            stack.enter_context(layer.register_forward_hook(functools.partial(keep, name)))
-        for record in records:
-            match record:
-                case Stepped():
-                    write("lr", record.rates)
-                    write(
-                        "step",
-                        {
-                            "loss": float(record.loss),
-                            "gradient_norm": float(record.gradient_norm or 0),
-                        },
-                    )
-                    if every and record.step % every == 0:
-                        weights = {f"parameters/{n}": p for n, p in network.named_weights().items()}
-                        for name, values in (activations | weights).items():
-                            if len(finite := values[torch.isfinite(values)]):
-                                writer.add_histogram(name, finite.detach().float(), record.step)
-                case Progressed():
-                    write("train", record.train)
-                    write("speed", {"examples_per_second": record.examples_per_second})
-                case Validated():
-                    for group, scores in ({"valid": record.valid} | record.others).items():
-                        write(group, scores)
-                    writer.flush()
-            yield record
+        earlier = set(run.events.glob("*"))
+        self._writer = cleanup.enter_context(SummaryWriter(str(run.events), purge_step=purged))
+        for file in set(run.events.glob("*")) - earlier:
+            run.manifest.claim(file.relative_to(run.path).as_posix())
+        if trainer.cfg.histogram_every_steps:
+            for name, layer in trainer.network.layers.named_children():
+                keep = functools.partial(self._keep_output, name)
+                cleanup.enter_context(layer.register_forward_hook(keep))
+
+    def write(self, event: Event) -> None:
+        """Write the figures of an event, if it has any."""
+        match event:
+            case Stepped():
+                norm = float(event.gradient_norm or 0)
+                self._write_scalars("lr", event.rates)
+                self._write_scalars("step", {"loss": float(event.loss), "gradient_norm": norm})
+                if self._wants_histograms:
+                    self._write_histograms()
+            case Progressed():
+                self._write_scalars("train", event.train)
+                self._write_scalars("speed", {"examples_per_second": event.examples_per_second})
+            case Validated():
+                for group, scores in ({"valid": event.valid} | event.others).items():
+                    self._write_scalars(group, scores)
+                self._writer.flush()
+
+    @property
+    def _wants_histograms(self) -> bool:
+        every = self._trainer.cfg.histogram_every_steps
+        return bool(every and self._trainer.step % every == 0)
+
+    def _keep_output(self, name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
+        if self._wants_histograms and layer.training and isinstance(output, Value):
+            self._activations[f"activations/{name}"] = output.values.detach()[output.mask]
+
+    def _write_scalars(self, group: str, scores: Scores) -> None:
+        for name, score in scores.items():
+            self._writer.add_scalar(f"{group}/{name}", score, self._trainer.step)
+
+    def _write_histograms(self) -> None:
+        weights = {f"parameters/{n}": p for n, p in self._trainer.network.named_weights().items()}
+        for name, values in (self._activations | weights).items():
+            if len(finite := values[torch.isfinite(values)]):
+                self._writer.add_histogram(name, finite.detach().float(), self._trainer.step)

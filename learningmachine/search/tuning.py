@@ -17,20 +17,22 @@ from learningmachine.config.config import Config, as_plain
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import TuneSection
 from learningmachine.config.writer import config_text
-from learningmachine.dataset.dataset import check_before_reading, prepare, set_up
+from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.findings import plan_with_findings
+from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.errors import UserError, import_extra
-from learningmachine.files import drafts_in, remove, scratch_folder
+from learningmachine.events import CandidateEnded, CandidateStarted, Listener, ignore
+from learningmachine.files import drafts_in, locked, remove, scratch_folder
 from learningmachine.fitters.callbacks import Callback, Run
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
+from learningmachine.fitters.pipeline import TRIAL_ERRORS, as_trial, fit_trial
 from learningmachine.model.plan import plan_of
 from learningmachine.permissions import as_private_as
-from learningmachine.runs import training as run
 from learningmachine.search.space import space_of, suggested, try_out
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
 from learningmachine.storage.row_sources import sources_of_training
-from learningmachine.storage.run_folder import BEST, locked
+from learningmachine.storage.run_folder import BEST
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,10 @@ class _Pruner(Callback):
 class Search:
     """A study in the folder `tune` of a config's run, which several processes can share."""
 
-    def __init__(self, path: Path, overrides: Sequence[str], *, force: bool) -> None:
+    def __init__(
+        self, path: Path, overrides: Sequence[str], *, force: bool, events: Listener = ignore
+    ) -> None:
+        self._events = events
         self._optuna = import_extra("optuna", "tune", "`tune`")
         self._optuna.logging.set_verbosity(logging.ERROR)
         self._path, self._overrides = path, list(overrides)
@@ -75,17 +80,17 @@ class Search:
         self._manifest.refuse_others([_STUDY, BEST])
         if (self._folder / BEST).exists() and path.samefile(self._folder / BEST):
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
-        check_before_reading(plan := plan_of(self._for_trial([], self._folder)))
+        check_before_reading(plan := plan_of(self._for_trial([])))
         plan = plan_with_findings(plan)  # as in a trial, which must find this cache
         blind, digests = plan.config, (setup := set_up(plan)).digests
         self._sources = sources_of_training(blind)
         with as_private_as(self._sources):
             data = prepare(setup, blind.data.cache or self._folder)
-        if config.only_indexes or not len(data.train.sizes):
+        if not plan.fitter.learns_rows or not len(data.train.sizes):
             raise UserError(
                 f"{config.where()}: this model learns from no row, and needs no `tune`."
             )
-        if not (data.holds_out or (config.training.solver and config.training.solver.folds)):
+        if not (data.holds_out or plan.fitter.folds):
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`, or let"
                 " it `hold_out` some."
@@ -100,7 +105,7 @@ class Search:
                 if self._force:
                     self._remove_study()
                 # For as long as it lives, a worker holds the lock of a folder of its own.
-                self._scratch = stack.enter_context(scratch_folder(self._folder))
+                stack.enter_context(scratch_folder(self._folder))
                 self._study = self._open_study(stack)
             return self._search()
 
@@ -124,9 +129,9 @@ class Search:
     def _load(self, changes: list[str]) -> Config:
         return load_config(self._path, [*self._overrides, *changes])
 
-    def _for_trial(self, changes: list[str], output: Path) -> Config:
+    def _for_trial(self, changes: list[str]) -> Config:
         config = self._load([*changes, "data.fold=null"])
-        return run.as_trial(config, output, self._folder / "cache")
+        return as_trial(config, self._folder / "cache")
 
     def _remove_study(self) -> None:
         refusal = f"{self._folder}: another worker is at this study. End it, or leave --force out."
@@ -173,19 +178,19 @@ class Search:
         changes, self._is_first = [] if as_given else suggested(trial, self._space), False
         trial.set_user_attr("changes", changes)
         pruner = _Pruner(trial, self._stopping.metric, self._deadline)
-        folder = self._scratch / f"trial-{trial.number}"
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
+        self._events(CandidateStarted(name))
         try:
-            fit = run.trial(self._for_trial(changes, folder), [pruner])
-            score = fit.metrics["valid"][self._stopping.metric]
+            fit = fit_trial(self._for_trial(changes), self._events, callbacks=[pruner])
+            score = fit.scores[self._stopping.metric]
             if math.isnan(score):
                 raise UserError("its score is undefined.")
-        except run.FAILURES as error:
+        except TRIAL_ERRORS as error:
             log.warning("%s failed: %s", name, error)
             self._study.tell(trial, state=states.FAIL)
+            self._events(CandidateEnded(name, "failed"))
             return
-        finally:
-            remove(folder)
+        self._events(CandidateEnded(name, "pruned" if pruner.pruned else "done", score))
         log.info("%s: %s %.4f%s", name, self._stopping.metric, score, ", pruned" * pruner.pruned)
         if pruner.pruned:
             self._study.tell(trial, state=states.PRUNED)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,15 +25,17 @@ from learningmachine.config.loader import with_paths
 from learningmachine.config.sections import DataSection
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Arrays
+from learningmachine.data.examples import Batch
 from learningmachine.errors import UserError, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.model.blend import Blend
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.linear import LinearPredictor
 from learningmachine.model.model import Model, Predictor
 from learningmachine.model.novelty import Novelty
 from learningmachine.model.plan import plan_of, problems_of
 from learningmachine.model.processor import Processor, Reader
-from learningmachine.model.retrieval_index import index_of, indexed, with_index
+from learningmachine.model.retrieval_index import index_of, indexed, retrieval_of, with_index
 from learningmachine.model.scores import Calibration
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.options import options_of
@@ -120,11 +121,30 @@ def copy_model(source: Path, folder: Path) -> None:
             link(own / name, member_folder(folder, number) / name)
 
 
-def assemble(folder: Path, model: Model, sources: Sequence[Path]) -> None:
-    """Put a model together from its members, which are stored as models of their own."""
-    for number, source in enumerate(sources):
-        copy_model(source, member_folder(folder, number))
-    describe(folder, model)
+@dataclasses.dataclass(frozen=True)
+class StoredPredictor:
+    """Stands for weights that stay in a folder, so that choosing among models needs no torch."""
+
+    folder: Path
+
+    def run(self, batch: Batch) -> dict[str, Arrays]:
+        raise TypeError("load this model from its folder before it predicts")
+
+    def step(self, target: str, state: Arrays) -> Arrays:
+        raise TypeError("load this model from its folder before it predicts")
+
+
+def save_whole_model(folder: Path, model: Model, sibling: Path | None = None) -> None:
+    """Write a model with all its members. A `sibling` has the first member's vocabularies."""
+    for number, member in enumerate(model.members):
+        predictor: Any = member.predictor
+        if isinstance(predictor, StoredPredictor):
+            copy_model(predictor.folder, member_folder(folder, number))
+        else:
+            weights = member.quantized or predictor.weights()
+            save_model(member_folder(folder, number), member, weights, None if number else sibling)
+    if isinstance(model, Blend):
+        describe(folder, model)
 
 
 def describe(folder: Path, model: Model) -> None:
@@ -211,14 +231,14 @@ def _load_member(folder: Path, config: Config | None) -> Model:
     predictor: Predictor
     if is_export(folder) and stored.architecture:
         predictor = export_folder.OnnxPredictor(folder)
-    elif stored.needs_torch:
+    elif choose_fitter(stored).needs_torch:
         predictor = load_network(folder, stored, processor, config)
     else:
         with reading(folder / DESCRIPTION):
             predictor = LinearPredictor(plan_of(stored), processor, load_weights(folder))
-    novelty = Novelty.of(_load_arrays(folder / NOVELTY)) if (folder / NOVELTY).exists() else None
+    novelty = Novelty.of(load_arrays(folder / NOVELTY)) if (folder / NOVELTY).exists() else None
     model = Model(stored, processor, predictor, load_calibration(folder, processor), novelty)
-    if not stored.retrieves:
+    if not retrieval_of(processor):
         return model
     with reading(folder / WEIGHTS):
         model = with_index(model, load_weights(folder))
@@ -283,7 +303,7 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
         states = json.loads(path.read_bytes())
         for owner, featurizer in featurizers.items():
             featurizer.restore(states[owner])
-        table = {"candidates": states[_CANDIDATES]} if config.retrieves else {}
+        table = {"candidates": states[_CANDIDATES]} if _CANDIDATES in states else {}
         seen = SeenRows.from_json(states.get(_SEEN, {}))
     with reading(folder / DESCRIPTION):
         for name, problem in problems.items():
@@ -309,10 +329,11 @@ def _calibration_among(states: dict[str, Any], processor: Processor) -> Calibrat
 def load_weights(folder: Path) -> Arrays:
     """Read a model's weights."""
     with reading(folder / WEIGHTS) as path:
-        return dequantized(_load_arrays(path))
+        return dequantized(load_arrays(path))
 
 
-def _load_arrays(path: Path) -> Arrays:
+def load_arrays(path: Path) -> Arrays:
+    """Read a safetensors file as it was stored, and verify its checksum."""
     with reading(path):
         with safetensors.safe_open(path, "numpy") as file:
             stored = (file.metadata() or {}).get(_CHECKSUM)  # format version 1 has none

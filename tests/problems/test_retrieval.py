@@ -17,7 +17,8 @@ from learningmachine.config.loader import load_config
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import unit
 from learningmachine.data.text.tokens import Tokens
-from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.dataset.dataset import prepare
+from learningmachine.dataset.setup import set_up
 from learningmachine.layers.heads.retriever import Retriever
 from learningmachine.layers.specs import Vector
 from learningmachine.model.plan import plan_of

@@ -19,7 +19,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
 from learningmachine.data.tables.reader import read_tables
-from learningmachine.dataset.dataset import check_before_reading, set_up
+from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.fitters.gradient.optimizers import try_out_settings
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool, Task

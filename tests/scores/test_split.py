@@ -13,7 +13,8 @@ from learningmachine import Callback, LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.data.row_keys import linked_groups
 from learningmachine.dataset import split as splitting
-from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.dataset.dataset import prepare
+from learningmachine.dataset.setup import set_up
 from learningmachine.dataset.split import TEST, TRAIN, VALID, Split, deal_folds, hold_out
 from learningmachine.model.plan import plan_of
 from tests.support import config_for, plain_config, read_tsv, sample, weight_bytes, write

@@ -11,7 +11,8 @@ import torch
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.loader import load_config
-from learningmachine.dataset.dataset import prepare, set_up
+from learningmachine.dataset.dataset import prepare
+from learningmachine.dataset.setup import set_up
 from learningmachine.fitters.callbacks import Stepped
 from learningmachine.fitters.gradient import meter, precision
 from learningmachine.fitters.gradient.distributed import DistContext

@@ -10,7 +10,7 @@ from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Array
 from learningmachine.data.examples import Batch, training_order
 from learningmachine.data.parallel_map import in_workers
-from learningmachine.dataset.dataset import Prepared
+from learningmachine.dataset.dataset import Dataset
 from learningmachine.fitters.gradient.distributed import DistContext
 
 _AUTO_BATCHES, _AUTO_SIZES = 64, (4, 128)
@@ -24,7 +24,7 @@ MicroBatch = list[Batch]
 class Batches:
     """Gives the examples of each step, which follow from the seed and the step's number alone."""
 
-    def __init__(self, data: Prepared, cfg: TrainingSection, dist: DistContext) -> None:
+    def __init__(self, data: Dataset, cfg: TrainingSection, dist: DistContext) -> None:
         self._examples, self._cfg, self._dist, sizes = data.train, cfg, dist, data.train.sizes
         by_length = any(own.padded for own in data.processor.featurizers.values())
         self._sizes = sizes if by_length else np.zeros(len(sizes), dtype=np.int8)

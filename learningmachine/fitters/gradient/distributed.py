@@ -1,6 +1,7 @@
 """The processes that train together. A lone one needs no torch."""
 
 import importlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,6 +15,12 @@ Result = TypeVar("Result")
 
 def _torch() -> Any:
     return importlib.import_module("torch")
+
+
+def torchrun_rank() -> int | None:
+    """Return this process's rank, if torchrun or a similar launcher started it."""
+    launched = all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
+    return int(os.environ["RANK"]) if launched else None
 
 
 @dataclass(frozen=True)

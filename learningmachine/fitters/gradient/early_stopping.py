@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.dataset.dataset import Prepared
+from learningmachine.dataset.dataset import Dataset
 from learningmachine.errors import UserError, quoted, suggest
 from learningmachine.model.scores import Scorecard, Scores
 
@@ -30,7 +30,7 @@ class EarlyStopping:
     should_stop: bool = False
 
     @staticmethod
-    def of(config: Config, data: Prepared) -> "EarlyStopping":
+    def of(config: Config, data: Dataset) -> "EarlyStopping":
         """As a config asks for it."""
         cfg, card = config.training, Scorecard(data.processor)
         directions = dict.fromkeys(card.compute(), False)  # the losses stay so

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.data.examples import evaluation_order
-from learningmachine.dataset.dataset import Prepared, Setup
-from learningmachine.fitters.callbacks import Stepped
+from learningmachine.dataset.dataset import Dataset
+from learningmachine.events import Stepped
+from learningmachine.fitters.fitter import Estimate
 from learningmachine.fitters.gradient.batches import MicroBatch
-from learningmachine.fitters.gradient.fitter import trainer_for
-from learningmachine.fitters.gradient.launcher import launch
+from learningmachine.fitters.gradient.launcher import lone_process
 from learningmachine.fitters.gradient.precomputation import constant_nodes, output_of, stub
 from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.model.plan import Node
@@ -23,18 +23,10 @@ _VALIDATION_COST = 0.4  # of a training step on as many rows
 _BYTES_SAVED_A_SECOND = 4e8
 
 
-class Estimate(NamedTuple):
-    """Seconds for an epoch and for a budget that has an end, and the layers."""
-
-    epoch: float
-    total: float | None
-    outline: list[dict[str, Any]]
-
-
-def estimate(setup: Setup, data: Prepared) -> Estimate:
+def estimate(data: Dataset) -> Estimate:
     """Take the first steps twice, and time the repeat: each new size of batch is slow at first."""
-    with launch(setup.plan.config, 1) as dist:
-        trainer = trainer_for(setup, data, dist, precomputed=False)
+    with lone_process(data.plan.config) as dist:
+        trainer = Trainer.build(data, dist, precomputed=False)
         network = trainer.network
         nodes = constant_nodes(network)
         once = sum(_seconds_to_precompute(network, node, data) for node in nodes)
@@ -57,7 +49,7 @@ def estimate(setup: Setup, data: Prepared) -> Estimate:
         trainer.cfg.max_seconds,
     ]
     total = min(filter(None, limits), default=None)
-    return Estimate(epoch, total and total + once, network.outline)
+    return Estimate(network.outline, total and total + once, epoch)
 
 
 class Pace(NamedTuple):
@@ -69,10 +61,10 @@ class Pace(NamedTuple):
     steps: int | None
 
 
-def pace_of(setup: Setup, data: Prepared, seconds: float) -> Pace:
+def pace_of(data: Dataset, seconds: float) -> Pace:
     """Time typical steps, for about so many seconds."""
-    with launch(setup.plan.config, 1) as dist:
-        began, trainer = time.perf_counter(), trainer_for(setup, data, dist)
+    with lone_process(data.plan.config) as dist:
+        began, trainer = time.perf_counter(), Trainer.build(data, dist)
         building = time.perf_counter() - began
 
         def timed(work: Callable[[Any], object], items: list[Any]) -> float:
@@ -94,7 +86,7 @@ def pace_of(setup: Setup, data: Prepared, seconds: float) -> Pace:
     return Pace(building, step, scoring * steps_of_valid, trainer.batches.last_step)
 
 
-def _seconds_to_precompute(network: Network, node: Node, data: Prepared) -> float:
+def _seconds_to_precompute(network: Network, node: Node, data: Dataset) -> float:
     """Time ever larger batches of the size of example that holds the median position."""
     sizes = data.train.sizes
     order = np.argsort(-sizes, kind="stable")

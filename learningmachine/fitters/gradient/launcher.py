@@ -5,15 +5,12 @@ a caller's callbacks, and takes over the signals on which a run saves its checkp
 """
 
 import os
-import pickle
 import re
 import signal
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,29 +18,38 @@ from torch import distributed
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.errors import LostProcessError, UserError
+from learningmachine.errors import LostProcessError, UserError, first_line
 from learningmachine.files import scratch_folder
-from learningmachine.fitters.gradient.distributed import DistContext
-from learningmachine.model.plan import plan_of
+from learningmachine.fitters.gradient.distributed import DistContext, torchrun_rank
 from learningmachine.network.predictor import devices_of
 from learningmachine.registry import run_plugins
-from learningmachine.runs.training import Start, torchrun_rank, train_in_process
-from learningmachine.worker import end_with_the_parent, started
+from learningmachine.worker import Worker
 
-_OF_THE_BACKEND = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", re.IGNORECASE)
-_POLL_SECONDS, _ENDING_SECONDS = 0.05, 2
+Program = Callable[[DistContext], object]
+"""What each further process of a run does. It must be picklable."""
+
+_BACKEND_ERROR = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", re.IGNORECASE)
+_ENDING_SECONDS = 2
 
 
 @contextmanager
-def launch(config: Config, devices: int) -> Iterator[DistContext]:
+def lone_process(config: Config) -> Iterator[DistContext]:
+    """Give this process the config's device, to train on by itself."""
+    dist = DistContext(devices_of(config, 1))
+    with _as_current(dist.devices[0]):
+        yield dist
+
+
+@contextmanager
+def launch(config: Config, devices: int, program: Program) -> Iterator[DistContext]:
     """Give this process its place in the run, and start the others unless torchrun has."""
     dist = _place_in_the_run(config, devices)
     with ExitStack() as stack:
         stack.enter_context(_as_current(dist.devices[0]))
         if torchrun_rank() is not None:
-            stack.enter_context(_joined(config, dist, None))
+            stack.enter_context(_process_group(config, dist, None))
         elif dist.world_size > 1:
-            stack.enter_context(_with_workers(config, dist))
+            stack.enter_context(_followers(config, dist, program))
         yield dist
 
 
@@ -76,48 +82,60 @@ def _backend_for(device: torch.device) -> str:
 
 
 @contextmanager
-def _with_workers(config: Config, dist: DistContext) -> Iterator[DistContext]:
+def _followers(config: Config, dist: DistContext, program: Program) -> Iterator[None]:
+    """Start the other ranks as workers, which share this process's threads, and join them."""
     threads = torch.get_num_threads()
     share = max(1, threads // dist.world_size)
-    workers: dict[int, subprocess.Popen[bytes]] = {}
+    workers: dict[int, Worker] = {}
 
-    def last_words() -> str:
-        lines = []
-        for rank, worker in workers.items():
-            with suppress(subprocess.TimeoutExpired):
-                if status := worker.wait(_ENDING_SECONDS):
-                    said = (scratch / f"{rank}.log").read_text(errors="replace").strip()
-                    lines.append(
-                        f"Process {rank} ended with status {status}. {said.rpartition(chr(10))[2]}"
-                    )
-        return "\n".join(line.strip() for line in lines)
+    def their_errors() -> str:
+        outcomes = {rank: worker.poll(_ENDING_SECONDS) for rank, worker in workers.items()}
+        errors = {rank: outcome[1] for rank, outcome in outcomes.items() if outcome and outcome[1]}
+        return "\n".join(f"Process {rank}: {error}" for rank, error in errors.items())
 
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        (scratch / "config").write_bytes(pickle.dumps(config))
         for rank in range(1, dist.world_size):
-            workers[rank] = stack.enter_context(
-                started(
-                    *(__name__, scratch, rank, dist.world_size),
-                    stderr=stack.enter_context((scratch / f"{rank}.log").open("wb")),
-                    variables={"OMP_NUM_THREADS": str(share)},
-                )
+            worker = Worker(
+                partial(run_plugins, config.plugins),
+                variables={"OMP_NUM_THREADS": str(share)},
+                is_silent=True,
             )
+            workers[rank] = stack.enter_context(worker)
+            worker.submit(partial(_get_ready, config))
         stack.callback(torch.set_num_threads, threads)
         torch.set_num_threads(share)
-        # Torch would wait in vain for one that has died before it joined.
-        while not all((scratch / f"{rank}.ready").exists() for rank in workers):
-            if any(worker.poll() is not None for worker in workers.values()):
-                raise LostProcessError(last_words())
-            time.sleep(_POLL_SECONDS)
-        yield stack.enter_context(_joined(config, dist, scratch, last_words))
+        for rank, worker in workers.items():
+            # Torch would wait in vain for one that has died before it joined.
+            try:
+                worker.result()
+            except LostProcessError as error:
+                raise LostProcessError(f"Process {rank}: {error}") from None
+            worker.submit(partial(_follow, config, program, rank, dist.world_size, scratch))
+        stack.enter_context(_process_group(config, dist, scratch, their_errors))
+        yield
+
+
+def _get_ready(config: Config) -> None:
+    """To find this function and its argument, a worker has imported torch and the plugins."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _follow(config: Config, program: Program, rank: int, world_size: int, scratch: Path) -> None:
+    """Join the run as a further process. Any error goes to the first process, which shows it."""
+    dist = DistContext([devices_of(config, world_size)[rank]], rank, world_size)
+    try:
+        with _as_current(dist.devices[0]), _process_group(config, dist, scratch):
+            program(dist)
+    except Exception as error:
+        raise LostProcessError(f"{type(error).__name__}: {first_line(error)}") from None
 
 
 @contextmanager
-def _joined(
-    config: Config, dist: DistContext, scratch: Path | None, last_words: Callable[[], str] = str
-) -> Iterator[DistContext]:
-    """Processes meet in a `scratch` folder, or else where torchrun's variables say."""
+def _process_group(
+    config: Config, dist: DistContext, scratch: Path | None, their_errors: Callable[[], str] = str
+) -> Iterator[None]:
+    """Join the other processes: in a `scratch` folder, or else where torchrun's variables say."""
     try:
         distributed.init_process_group(
             _backend_for(dist.devices[0]),
@@ -126,30 +144,14 @@ def _joined(
             world_size=dist.world_size,
             timeout=timedelta(seconds=config.training.wait_seconds),
         )
-        yield dist
+        yield
     except RuntimeError as error:
-        if not (isinstance(error, distributed.DistError) or _OF_THE_BACKEND.search(str(error))):
+        if not (isinstance(error, distributed.DistError) or _BACKEND_ERROR.search(str(error))):
             raise
         raise LostProcessError(
             "another process of this run has ended or does not answer. --resume goes on from the"
-            f" last checkpoint.\n{last_words() or str(error).splitlines()[0]}"
+            f" last checkpoint.\n{their_errors() or str(error).splitlines()[0]}"
         ) from None
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
-
-
-def _work(scratch: Path, rank: int, world_size: int) -> None:
-    """The program of a worker."""
-    end_with_the_parent()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    config = pickle.loads((scratch / "config").read_bytes())
-    run_plugins(config.plugins)
-    dist = DistContext([devices_of(config, world_size)[rank]], rank, world_size)
-    (scratch / f"{rank}.ready").touch()
-    with _as_current(dist.devices[0]), _joined(config, dist, scratch):
-        train_in_process(plan_of(config), dist, Start(), [])
-
-
-if __name__ == "__main__":
-    _work(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

@@ -13,8 +13,8 @@ import torch
 from learningmachine.console import progress_bar
 from learningmachine.data.arrays import Array, Arrays, Column, Columns, Ragged, concatenate
 from learningmachine.data.examples import Name, Part, evaluation_order, write_columns
-from learningmachine.dataset.dataset import Prepared
-from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.dataset.dataset import Dataset
+from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.value import Value
 from learningmachine.model.plan import Node
@@ -27,7 +27,7 @@ _EXAMPLES_AT_ONCE = 1024
 _NOISE_ROWS = 257
 
 
-def precompute(network: Network, data: Prepared) -> None:
+def precompute(network: Network, data: Dataset) -> None:
     """Have the sets give each constant layer's output in place of its input."""
     for node in constant_nodes(network):
         weights, part = hashlib.sha256(), Part("inputs", node.id)
@@ -47,7 +47,7 @@ def constant_nodes(network: Network) -> list[Node]:
 
 
 @torch.inference_mode()
-def output_of(network: Network, node: Node, stored: CachedDataset, indices: Array) -> Column:
+def output_of(network: Network, node: Node, stored: EncodedRows, indices: Array) -> Column:
     """A constant layer's output for some examples."""
     inputs = to_tensors(stored.batch(indices).inputs, network.device)[node.id]
     value = network.layer(node.owner)(**inputs)
@@ -68,7 +68,7 @@ def stub(layer: Layer, device: torch.device) -> None:
     layer.forward = forward
 
 
-def _build(network: Network, node: Node, sets: list[CachedDataset], folder: Path) -> None:
+def _build(network: Network, node: Node, sets: list[EncodedRows], folder: Path) -> None:
     log.info("The layer %s is frozen, so its output is computed once.", node.id)
     total = sum(len(stored.sizes) for stored in sets)
     with progress_bar(total=total, unit="example") as bar:
@@ -78,7 +78,7 @@ def _build(network: Network, node: Node, sets: list[CachedDataset], folder: Path
 
 
 def _outputs(
-    network: Network, node: Node, stored: CachedDataset, count: Callable[[int], Any]
+    network: Network, node: Node, stored: EncodedRows, count: Callable[[int], Any]
 ) -> Iterator[dict[Name, Column]]:
     for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
         batches = list(evaluation_order(stored.sizes[start : start + _EXAMPLES_AT_ONCE]))

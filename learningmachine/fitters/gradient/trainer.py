@@ -1,54 +1,70 @@
 """The training loop, and the whole of one step: from batches to new weights."""
 
+import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.dataset.dataset import Prepared
-from learningmachine.dataset.encoded_rows import CachedDataset
-from learningmachine.fitters.callbacks import (
-    EpochEnded,
-    Paused,
-    Progressed,
-    Records,
-    Stepped,
-    Validated,
-    peak_memory,
-)
+from learningmachine.dataset.dataset import Dataset
+from learningmachine.dataset.encoded_rows import EncodedRows
+from learningmachine.events import EpochEnded, Event, Paused, Progressed, Stepped, Validated
+from learningmachine.fitters.fitter import peak_memory
 from learningmachine.fitters.gradient.batches import Batches, MicroBatch
 from learningmachine.fitters.gradient.distributed import DistContext
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from learningmachine.fitters.gradient.ema import EMA
 from learningmachine.fitters.gradient.gradient_checks import check_first_gradients
+from learningmachine.fitters.gradient.initialization import initial_network
 from learningmachine.fitters.gradient.meter import Meter, StepOutput, diverged, peak_gpu_memory
 from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised
 from learningmachine.fitters.gradient.parallel import Outputs, Parallel
+from learningmachine.fitters.gradient.precision import set_precision
+from learningmachine.fitters.gradient.precomputation import precompute
 from learningmachine.fitters.gradient.schedulers import ScheduleContext
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
 from learningmachine.model.model import Model
-from learningmachine.model.plan import Plan
-from learningmachine.model.retrieval_index import indexed
-from learningmachine.model.scores import Predictions, Scores, calibrate, provisional, score
+from learningmachine.model.retrieval_index import index_of, indexed, with_index
+from learningmachine.model.scores import (
+    Calibration,
+    Predictions,
+    Scores,
+    calibrate,
+    provisional,
+    score,
+)
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
+from learningmachine.network.weights import load_weights, weights_of
+
+log = logging.getLogger(__name__)
+
+
+class Snapshot(NamedTuple):
+    """A network's weights and calibration, with its validation predictions if they are at hand."""
+
+    weights: Arrays
+    calibration: Calibration
+    predictions: Predictions | None = None
 
 
 class Trainer:
-    """Trains a network by gradient steps, and yields a record of each thing that happens.
+    """Trains a network by gradient steps, and yields an event for each thing that happens.
 
     The number of the step is its whole position: batches, dropout and schedules follow from it.
     """
 
-    def __init__(self, plan: Plan, network: Network, data: Prepared, dist: DistContext) -> None:
-        self.config, self.cfg = config, cfg = plan.config, plan.config.training
+    def __init__(self, network: Network, data: Dataset, dist: DistContext) -> None:
+        config, cfg = data.plan.config, data.plan.config.training
+        self.config, self.cfg = config, cfg
         self.network, self.data, self.dist = network, data, dist
         self.model = Model(config, data.processor, TorchPredictor(network))
         """The network as it is now, under the calibration of the last validation."""
@@ -73,11 +89,33 @@ class Trainer:
         self._ema = EMA(self._trained, cfg.average_decay) if cfg.average_decay else None
         self._parallel = Parallel(network, dist)
         self._batch_norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm1d)]
-        self.step, self.seconds, self.asked_to_stop = 0, 0.0, False
-        self.best_predictions: Predictions | None = None
-        """Those of the best validation, if it was in this process."""
+        self.step, self.seconds, self._asked_to_stop = 0, 0.0, False
+        self.best: Snapshot | None = None
+        """The model as it was at its best validation."""
 
-    def run(self) -> Records:
+    @staticmethod
+    def build(dataset: Dataset, dist: DistContext, *, precomputed: bool = True) -> "Trainer":
+        """Return the loop around a network with its initial weights."""
+        network = initial_network(dataset, dist.devices[0])
+        if precomputed:
+            precompute(network, dataset)
+        set_precision(network, dataset.plan.config)
+        trainer = Trainer(network, dataset, dist)
+        other_devices = dist.world_size * len(dist.devices) - 1
+        log.info(
+            "%s parameters on %s%s, in steps of %d examples. The best model is picked by %s%s.",
+            f"{sum(p.numel() for p in network.parameters()):,}",
+            *(network.device, f" and {other_devices} more" if other_devices else ""),
+            *(trainer.batches.step_size, trainer.early_stopping.metric),
+            "" if dataset.holds_out else " on the training rows",
+        )
+        return trainer
+
+    def stop(self) -> None:
+        """End the loop after the current step, with a last validation."""
+        self._asked_to_stop = True
+
+    def run(self) -> Generator[Event, None, None]:
         """Train until a budget or the patience runs out."""
         cfg, per_epoch = self.cfg, self.batches.per_epoch
         self._started = time.perf_counter() - self.seconds
@@ -86,7 +124,7 @@ class Trainer:
             yield from self._validate()
         while True:
             self._read_clock()
-            last = bool(self.dist.all_max(bool(self.asked_to_stop or self.reason_to_end())))
+            last = bool(self.dist.all_max(bool(self._asked_to_stop or self.reason_to_end())))
             yield Paused(self.step, self.seconds, last)
             if last:  # after the pause, since a run that is extended would not validate here
                 yield from self._validate()
@@ -206,7 +244,7 @@ class Trainer:
             nn.utils.clip_grad_value_(parameters, cfg.clip_grad_value)
         return norm
 
-    def _validate(self) -> Records:
+    def _validate(self) -> Iterator[Event]:
         data, stopping = self.data, self.early_stopping
         if stopping.last_step == self.step:
             return
@@ -219,7 +257,7 @@ class Trainer:
                 self.model = replace(self.model, calibration=calibrate(predictions))
             valid = provisional(score(predictions, self.model.calibration), stopping.metric)
             if best := stopping.is_new_best(valid):
-                self.best_predictions = predictions
+                self.best = self._snapshot(predictions)
             record = Validated(
                 *(self.epoch, self.step, self._lr, seconds, train, valid, best, speed),
                 peak_memory_gb=peak_memory(),
@@ -232,7 +270,22 @@ class Trainer:
             stopping.set_history([*stopping.history, record.as_line()])
             yield record
 
-    def _score(self, rows: CachedDataset) -> Scores:
+    def _snapshot(self, predictions: Predictions) -> Snapshot:
+        """Copy the weights that training changes. Frozen ones are shared, to save memory."""
+        frozen = {name for name, p in self.network.named_parameters() if not p.requires_grad}
+        weights = {
+            name: array if name in frozen else array.copy()
+            for name, array in weights_of(self.network).items()
+        }
+        return Snapshot(index_of(self.model) | weights, self.model.calibration, predictions)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Give the network and the model a snapshot's weights and calibration."""
+        load_weights(self.network, snapshot.weights)
+        model = replace(self.model, calibration=snapshot.calibration)
+        self.model = with_index(model, snapshot.weights)
+
+    def _score(self, rows: EncodedRows) -> Scores:
         predictions = self.model.predictions(rows, self.dist.map)
         return provisional(score(predictions, self.model.calibration))
 

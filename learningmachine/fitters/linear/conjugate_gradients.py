@@ -14,6 +14,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array
 from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.events import Iterated, Listener, ignore
 from learningmachine.model.linear import Features
 
 _CELLS_AT_ONCE = 2**22  # of the scores, or of the weights: more classes are solved in turns
@@ -29,7 +30,15 @@ class Design:
     The product is never formed. Blocks that memory is not to hold wait in a file in `scratch`.
     """
 
-    def __init__(self, blocks: Iterable[Features], expansion: Matrix, scratch: Path) -> None:
+    def __init__(
+        self,
+        blocks: Iterable[Features],
+        expansion: Matrix,
+        scratch: Path,
+        events: Listener = ignore,
+    ) -> None:
+        self.events = events
+        """It is told of each iteration of the solver on this design."""
         self._expansion = expansion.copy()
         self._expansion.resize((expansion.shape[0], expansion.shape[1] + 1))  # for the bias
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -142,7 +151,9 @@ def solve(
             space = _Scaled(design, scales := _log_count_scales(design, signs, naive_bayes))
         # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
         scaling = (1 + curvatures * scales**2) ** -0.5
-        found, taken = _descend(space, signs, slacks, floor, scaling, tolerance, max_iterations)
+        found, taken = _descend(
+            space, signs, slacks, floor, scaling, tolerance, max_iterations, design.events
+        )
         found *= scales
         weights.append(design.folded(found).T)
         biases.append(found[-1])
@@ -185,6 +196,7 @@ def _descend(
     scaling: Array,
     tolerance: float,
     max_iterations: int,
+    events: Listener,
 ) -> tuple[Array, int]:
     """Each error is its slack, or else the `floor`. A slack falls by `signs` times its score."""
     weights = np.zeros((len(scaling), slacks.shape[1]), np.float32)
@@ -192,6 +204,7 @@ def _descend(
     errors, size, norms = np.maximum(slacks, floor), np.full_like(weights[0], np.inf), 0.0
     objective, iteration, pulls = _dot(errors, errors).sum(), 0, -2 * signs
     while (iteration := iteration + 1) <= max_iterations:
+        events(Iterated(iteration, max_iterations))
         earlier, gradient = gradient, design.sums(errors * pulls)
         gradient += weights
         scaled = gradient * scaling

@@ -1,6 +1,7 @@
 """The fitter of linear models. It needs no torch."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,12 +11,13 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.examples import Batch, Part
-from learningmachine.dataset.dataset import Prepared, Setup
-from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.dataset.dataset import Dataset
+from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.split import TRAIN
 from learningmachine.errors import counted, listed
-from learningmachine.fitters.fit import Fit
-from learningmachine.fitters.index import OnePassFitter
+from learningmachine.events import Listener, Started, ignore
+from learningmachine.fitters.fit import Fit, ValidatedOn
+from learningmachine.fitters.fitter import Estimate, validate_once
 from learningmachine.fitters.linear.head_solver import solve_heads
 from learningmachine.model.linear import LinearHead, LinearPredictor
 from learningmachine.model.model import Model, Predictor
@@ -28,7 +30,6 @@ from learningmachine.model.scores import (
 )
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
-from learningmachine.storage import before_refit
 
 if TYPE_CHECKING:
     from learningmachine.network.network import Network
@@ -42,42 +43,35 @@ _SHARES, _FEWEST_FOR_A_CURVE = (0.25, 0.5), 40
 _FOLD = Part("inputs", "its.fold")  # no layer's id holds a dot
 
 
-class SolverFitter(OnePassFitter):
+class SolverFitter:
     """Solves for each head's weights. With no rows held out, it validates out of fold."""
 
-    def set_up(self, plan: Plan) -> Setup:
-        config, setup = plan.config, super().set_up(plan)
+    def fit(self, dataset: Dataset, events: Listener) -> Fit:
+        began, config = time.perf_counter(), dataset.plan.config
         if unused := sorted(config.given.get("training", {}).keys() - _KEYS_IN_USE):
             log.warning("%s: a solver has no use for %s.", config.where("training"), listed(unused))
-        return setup
-
-    def fit(self, data: Prepared) -> Fit:
-        """Fit, calibrate and store a model."""
-        self.begin()
-        config, solved = self.setup.plan.config, solved_for(self.setup, data)
+        events(Started())
+        solved = solve_model(dataset, events)
         valid = solved.validated()
         for target, problem in valid.processor.problems.items():
-            if isinstance(problem, MultiLabel) and solved.validates:
-                held_out = [(own.gold[target], own.decoded[target]) for own in valid.chunks]
+            if isinstance(problem, MultiLabel) and solved.validated_on.is_unseen:
+                held_out = [(chunk.gold[target], chunk.decoded[target]) for chunk in valid.chunks]
                 solved.sharpen(target, problem.sharpness(held_out))
                 valid = solved.validated()
-        model = solved.model(calibrate(valid) if solved.validates else {})
-
-        def store() -> None:
-            self.folder.write_model(model, solved.frozen | solved.weights)
-            if config.refits:
-                earlier = solved.unrefit or solved.weights
-                before_refit.keep(data.entries[0].parent, self.folder.model, earlier)
-
-        rows = "valid" if data.holds_out else "out of fold" if solved.by_fold else "train"
-        done, steps = f"Solved in {counted(solved.iterations, 'iteration')}", solved.iterations
-        metrics = self.end(model, valid, data, store, done=done, rows=rows, steps=steps)
-        if valid.chunks and not data.holds_out:
-            metrics["validated_on"] = "folds" if solved.by_fold else "train"
-        metrics |= {"refit": True} if solved.unrefit else {}
-        return Fit(
-            model, metrics, valid, [solved.outline], self.folder.model, solved.learning_curve
+        model = solved.model(calibrate(valid) if solved.validated_on.is_unseen else {})
+        fit = validate_once(
+            *(model, valid, solved.validated_on, solved.outline, dataset, events),
+            summary=f"Solved in {counted(solved.iterations, 'iteration')}",
+            began=began,
+            iterations=solved.iterations,
         )
+        before_refit = {0: solved.unrefit} if solved.unrefit else {}
+        return replace(fit, weights_before_refit=before_refit, learning_curve=solved.learning_curve)
+
+    def estimate(self, dataset: Dataset) -> Estimate:
+        """Time the whole solver, since it is quick."""
+        began = time.perf_counter()
+        return Estimate(solve_model(dataset).outline, time.perf_counter() - began)
 
 
 @dataclass
@@ -85,7 +79,7 @@ class Solved:
     """The weights from all training rows, and from those outside each fold if there are folds."""
 
     plan: Plan
-    data: Prepared
+    data: Dataset
     weights: Arrays
     by_fold: list[Arrays]
     folds: Array
@@ -106,9 +100,11 @@ class Solved:
         return weights_of(self.encoders)
 
     @property
-    def validates(self) -> bool:
-        """Whether there are rows to score that the scored weights never saw."""
-        return self.data.holds_out or bool(self.by_fold)
+    def validated_on(self) -> ValidatedOn:
+        """The rows that `validated` predicts."""
+        if self.data.holds_out:
+            return ValidatedOn.HELD_OUT
+        return ValidatedOn.FOLDS if self.by_fold else ValidatedOn.TRAIN
 
     def model(self, calibration: Calibration) -> Model:
         """The model to keep."""
@@ -128,7 +124,7 @@ class Solved:
         if self.by_fold:
             predictor = _OutOfFold(list(map(self._linear, self.by_fold)))
             chunks = _with_folds(self.data.train, self.folds)
-        elif self.plan.config.is_few_shot and not self.validates:
+        elif self.plan.fitter.few_shot and not self.validated_on.is_unseen:
             chunks = []  # on so few rows of its own, it is always right
         return Model(self.plan.config, self.data.processor, predictor).predictions(chunks).kept()
 
@@ -146,7 +142,7 @@ class Solved:
             * len(_SHARES)
             / _CELLS_A_SECOND
         )
-        if not self.validates or count < _FEWEST_FOR_A_CURVE or cost > seconds:
+        if not self.validated_on.is_unseen or count < _FEWEST_FOR_A_CURVE or cost > seconds:
             return []
         draws, curve = np.random.default_rng(0).permutation(count) / count, []
         for share in _SHARES:
@@ -183,20 +179,20 @@ class Solved:
         return outline
 
 
-def solved_for(setup: Setup, data: Prepared) -> Solved:
+def solve_model(data: Dataset, events: Listener = ignore) -> Solved:
     """Solve for every head: on all rows, and without each part that is to score it."""
-    plan, cfg, train = setup.plan, setup.plan.config.training, data.train
+    plan, cfg, train = data.plan, data.plan.config.training, data.train
     assert cfg.solver
-    encoders = _precomputed(setup, data) if plan.config.needs_torch else None
+    encoders = _precomputed(data) if plan.fitter.needs_torch else None
     sets, folds = [train], np.zeros(len(train.sizes), int)
     if not data.holds_out and (by_row := data.split.folds[data.split.roles == TRAIN]).any():
         windows = np.concatenate([np.bincount(chunk.windows.rows) for chunk in train])
         folds = np.repeat(by_row, windows)
     parts = [folds >= 0, *_outside_each(folds)]
-    if refits := plan.config.refits and data.holds_out:
+    if refits := plan.fitter.refits and data.holds_out:
         sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
         parts = [places >= 0, places < len(folds)]
-    weights, iterations = solve_heads(plan, data, sets, parts)
+    weights, iterations = solve_heads(plan, data, sets, parts, events)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
     unrefit = weights.pop() if refits else None
@@ -207,17 +203,16 @@ def _outside_each(folds: Array) -> list[Array]:
     return [folds != fold for fold in range(folds.max() + 1)] if folds.any() else []
 
 
-def _precomputed(setup: Setup, data: Prepared) -> "Network":
-    from learningmachine.fitters.gradient.fitter import initial_network
+def _precomputed(data: Dataset) -> "Network":
+    from learningmachine.fitters.gradient.initialization import initial_network
     from learningmachine.fitters.gradient.precomputation import precompute
-    from learningmachine.network.predictor import devices_of  # these need torch
 
-    network = initial_network(setup, data).to(devices_of(setup.plan.config, 1)[0])
+    network = initial_network(data)
     precompute(network, data)
     return network
 
 
-def _with_folds(train: CachedDataset, folds: Array) -> Iterator[Chunk]:
+def _with_folds(train: EncodedRows, folds: Array) -> Iterator[Chunk]:
     start = 0
     for chunk in train:
         own, old = folds[start : (start := start + len(chunk.examples))], chunk.examples

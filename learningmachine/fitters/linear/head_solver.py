@@ -8,9 +8,10 @@ import numpy as np
 from learningmachine.config.training_section import SolverSection
 from learningmachine.data.arrays import Array, Arrays, blocks_of
 from learningmachine.data.text.ngrams import Matrix, sparse
-from learningmachine.dataset.dataset import Prepared
-from learningmachine.dataset.encoded_rows import CachedDataset
+from learningmachine.dataset.dataset import Dataset
+from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.errors import located
+from learningmachine.events import Listener, ignore
 from learningmachine.fitters.linear.conjugate_gradients import Design, Solution, solve
 from learningmachine.fitters.linear.few_shot import FewShot
 from learningmachine.fitters.linear.label_solver import LabelSolver
@@ -23,7 +24,11 @@ _POSITIONS_A_BLOCK = 2**20
 
 
 def solve_heads(
-    plan: Plan, data: Prepared, sets: list[CachedDataset], parts: list[Array]
+    plan: Plan,
+    data: Dataset,
+    sets: list[EncodedRows],
+    parts: list[Array],
+    events: Listener = ignore,
 ) -> tuple[list[Arrays], int]:
     """The weights from each part of the labelled sets, and the most iterations that any took."""
     cfg, further = (
@@ -37,7 +42,7 @@ def solve_heads(
     weights: list[Arrays] = [{} for _ in parts]
     iterations = 0
     for head in LinearHead.all_of(plan, data.processor).values():
-        solutions = _solved(head, sets, parts, cfg, data.entries[0], unlabelled)
+        solutions = _solved(head, sets, parts, cfg, data.entries[0], unlabelled, events)
         for own, (arrays, taken) in zip(weights, solutions, strict=True):
             own |= arrays
             iterations = max(iterations, taken)
@@ -46,11 +51,12 @@ def solve_heads(
 
 def _solved(
     head: LinearHead,
-    sets: list[CachedDataset],
+    sets: list[EncodedRows],
     parts: list[Array],
     cfg: SolverSection,
     scratch: Path,
     unlabelled: int,
+    events: Listener,
 ) -> Iterator[tuple[Arrays, int]]:
     """A head's weights, and the iterations, for each part of the examples.
 
@@ -74,7 +80,7 @@ def _solved(
                 vectors.append(features.parts[encoder[0]])
             yield features
 
-    with Design(blocks(), head.expansion(), scratch) as design:
+    with Design(blocks(), head.expansion(), scratch, events) as design:
         targets = sparse().vstack([own for own, _ in labels], "csr")
         weights = np.concatenate([own for _, own in labels])
         if isinstance(problem, Labelled):

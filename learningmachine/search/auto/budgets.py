@@ -5,7 +5,8 @@ from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.data.featurizers.subwords import USUAL_WINDOW
-from learningmachine.dataset.dataset import Setup, prepare
+from learningmachine.dataset.dataset import prepare
+from learningmachine.dataset.setup import Setup
 from learningmachine.problems.capabilities import Generative
 from learningmachine.search.auto.clock import SECONDS_OF_STEPS, Scoring
 from learningmachine.search.auto.portfolio import Candidate, Skipped
@@ -99,7 +100,7 @@ def by_its_pace(
     cache = setup.plan.config.data.cache
     assert cache
     data = prepare(setup, cache)
-    pace = pace_of(setup, data, max(0, ends_at - time.monotonic()) / 40)
+    pace = pace_of(data, max(0, ends_at - time.monotonic()) / 40)
     loading = 3 * pace.building  # it is built again, and then stored
     validation = _CAUTION * pace.validation * _scoring(survey)
     outline = _CAUTION * pace.validation * min(1, _WORDS_FOR_NOVELTY / survey.valid)

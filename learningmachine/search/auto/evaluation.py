@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,9 @@ from learningmachine.data.tables.cells import as_name
 from learningmachine.data.tables.reader import name_of
 from learningmachine.data.tables.table import Table
 from learningmachine.dataset.builder import TEST, Key
-from learningmachine.fitters.fit import Fit
 from learningmachine.model.model import Model
 from learningmachine.model.scores import Predictions
 from learningmachine.model.seen_rows import SeenRows, report_copies
-from learningmachine.runs import assessment
 from learningmachine.search.auto.survey import KeyedTable
 from learningmachine.storage.model_folder import load_model
 
@@ -27,19 +25,20 @@ _FEWEST_ROWS = 500
 _FEWEST_SECONDS = 1.0  # nobody would give up part of the test to save less
 
 
-def evaluate(
-    winner: Fit,
+def predict_further_sets(
+    folder: Path,
     task: Config,
     test_sets: dict[Key, list[KeyedTable]],
     ends_at: float,
     seconds_a_row: float,
-) -> tuple[dict[str, Any], Predictions | None]:
-    """Return the winner's metrics with its monitored sets, and its answers on the test rows.
+) -> tuple[dict[Key, Predictions], dict[str, Any]]:
+    """Return a stored model's predictions for the test and monitored rows, and notes on samples.
 
     Rows that it has learnt are left out. If the others cannot all be scored by `ends_at`, which is
-    by `time.monotonic`, each set is cut to a random sample, and the metrics say so.
+    by `time.monotonic`, each set is cut to a random sample. The notes are for `metrics.json`.
     """
-    model, metrics = load_model(winner.folder, task), dict(winner.metrics)
+    model = load_model(folder, task)
+    notes: dict[str, Any] = {}
     seen = SeenRows() if task.data.keep_seen else model.seen
     sources = {key: name_of(files) for key, files in task.data.labelled_sets.items()}
     sets = {key: _unseen(chunks, seen, sources[key]) for key, chunks in test_sets.items()}
@@ -56,15 +55,10 @@ def evaluate(
             *(sources[key], f"{drawn:,}", f"{size:,}"),
         )
         if key == TEST:
-            metrics["test_sample"] = {"rows": drawn, "of": size}
+            notes["test_sample"] = {"rows": drawn, "of": size}
         else:
-            metrics.setdefault("monitor_samples", {})[key[1]] = {"rows": drawn, "of": size}
-    monitored = {key[1]: tables for key, tables in sets.items() if key != TEST}
-    metrics = assessment.monitored(winner._replace(model=model, metrics=metrics), monitored).metrics
-    if TEST not in sets:
-        return metrics, None
-    test = model.predictions_on(sets[TEST])
-    return metrics, replace(test, chunks=[chunk.without_vectors() for chunk in test.chunks])
+            notes.setdefault("monitor_samples", {})[key[1]] = {"rows": drawn, "of": size}
+    return {key: model.predictions_on(rows).without_vectors() for key, rows in sets.items()}, notes
 
 
 def _unseen(chunks: list[KeyedTable], seen: SeenRows, source: str) -> list[Table]:

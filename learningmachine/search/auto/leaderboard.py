@@ -1,16 +1,24 @@
 """What became of each candidate: as lines of the log, and as a file to resume from."""
 
+import hashlib
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from learningmachine.config.config import Config, as_plain
 from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
-from learningmachine.files import to_json
+from learningmachine.data.tables.reader import files_of
+from learningmachine.files import digest_of, to_json
+from learningmachine.search.auto.portfolio import own_members
 from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
 _NAME = 30
+_KEYS_SINCE_VERSION_4 = {
+    "data": ("group_by", "keep_seen", "empty_lists"),
+    "training": ("forget_labels",),
+}
 
 
 @dataclass
@@ -51,6 +59,8 @@ class Leaderboard:
     """Whether an earlier run is waiting for the search to end."""
     entries: dict[str, Entry] = field(default_factory=dict)
     trained: dict[str, dict[str, Any]] = field(default_factory=dict)
+    has_old_split: bool = False
+    """Whether the search began before format version 4, and so keeps that version's split."""
 
     @staticmethod
     def read(folder: RunFolder) -> "Leaderboard | None":
@@ -61,9 +71,30 @@ class Leaderboard:
             stored = json.loads(path.read_bytes())
             refuse_later_format(path, stored["format_version"])
             entries = {name: Entry(**own) for name, own in stored["entries"].items()}
-            return Leaderboard(stored["settled"], stored["replacing"], entries, stored["trained"])
+            is_old = stored.get("has_old_split", stored["format_version"] < 4)
+            return Leaderboard(
+                stored["settled"], stored["replacing"], entries, stored["trained"], is_old
+            )
 
     def write(self, folder: RunFolder) -> None:
         """Store it."""
         stored = {"format_version": FORMAT_VERSION} | asdict(self)
         folder.manifest.write_text(LEADERBOARD, to_json(stored) + "\n")
+
+
+def fingerprint(task: Config, *, is_old: bool) -> str:
+    """Return a hash of the rows, models and limits of a search. `is_old` gives version 3's hash."""
+    assert task.auto
+    data = replace(task.data, cache=None, predict=None, test=None, monitor=None)
+    sources = filter(None, (data.train, data.valid, data.unlabelled, data.exclude))
+    data_keys = as_plain(data)
+    models: list[Any] = [config.as_json() | {"data": None} for config, _ in own_members(task)]
+    if is_old:
+        for key in _KEYS_SINCE_VERSION_4["data"]:
+            del data_keys[key]
+        for model in models:
+            for key in _KEYS_SINCE_VERSION_4["training"]:
+                del model["training"][key]
+    digests = [digest_of(files_of(source)) for source in sources]
+    settled = [data_keys, digests, models, (task.auto.megabytes, task.auto.rows_per_second)]
+    return hashlib.sha256(json.dumps(settled).encode()).hexdigest()

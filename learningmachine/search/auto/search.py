@@ -1,7 +1,5 @@
 """The search itself: try the candidates in turn, and keep the best so far in the run's folder."""
 
-import hashlib
-import json
 import logging
 import time
 from collections.abc import Callable
@@ -9,16 +7,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from learningmachine.config.config import Config, as_plain
+from learningmachine.config.config import Config
 from learningmachine.config.document import as_overrides, document_from
-from learningmachine.data.tables.reader import files_of
-from learningmachine.dataset.findings import with_data_findings
-from learningmachine.errors import LostProcessError, UserError, first_line
-from learningmachine.files import digest_of, remove, remove_drafts
+from learningmachine.dataset.builder import OLD_SPLIT, TEST, KeptSplit
+from learningmachine.dataset.findings import with_data_findings, without_data_findings
+from learningmachine.dataset.setup import check_before_reading
+from learningmachine.errors import LostProcessError, UserError, first_line, located
+from learningmachine.events import CandidateEnded, CandidateStarted, Finished, Listener, ignore
+from learningmachine.files import remove, remove_drafts
 from learningmachine.fitters.fit import Fit
-from learningmachine.model.scores import Predictions
-from learningmachine.runs import assessment
-from learningmachine.runs import training as run
+from learningmachine.fitters.gradient.distributed import torchrun_rank
+from learningmachine.fitters.pipeline import TRIAL_ERRORS
+from learningmachine.model.plan import Plan, plan_of
+from learningmachine.permissions import as_private_as
+from learningmachine.runs.run import Run, Start
 from learningmachine.search.auto import budgets, evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.downloads import download
@@ -29,18 +31,52 @@ from learningmachine.search.auto.leaderboard import (
     SKIPPED,
     Entry,
     Leaderboard,
+    fingerprint,
     heading,
 )
 from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.manifest import MANIFEST
-from learningmachine.storage.run_folder import BEST, RunFolder
+from learningmachine.storage.row_sources import sources_of_training
+from learningmachine.storage.run_folder import BEST
 from learningmachine.worker import DeadlineError, Result, Worker
 
 log = logging.getLogger(__name__)
 
 _FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
+
+
+def search(
+    config: Config, start: Start, began: float, devices: int, events: Listener = ignore
+) -> dict[str, Any]:
+    """Search, and return what `metrics.json` holds. `began` is by `time.monotonic`."""
+    assert config.auto
+    with located(config.where("auto")):
+        _refuse_misfits(plan := plan_of(config), start, devices)
+    check_before_reading(plan)
+    (run := Run(config, start)).check()
+    with (
+        as_private_as(sources_of_training(config)),
+        Worker(partial(trials.initialize, config.plugins), events) as worker,
+    ):
+        return PortfolioSearch(run, Clock(began, config.auto.seconds), worker, events).run()
+
+
+def _refuse_misfits(plan: Plan, start: Start, devices: int) -> None:
+    data = plan.config.data
+    if devices != 1 or torchrun_rank() is not None:
+        raise UserError("a search runs on one device. Leave --devices or torchrun out.")
+    if isinstance(start.resume, str):
+        raise UserError("a search has no checkpoints. Pass --resume without a name.")
+    if plan.retrieves:
+        raise UserError("a search has no models for retrieval. Use `template: pretrained`.")
+    if data.fold:
+        raise UserError("a search cannot be cross-validated. Do that with its best.yaml.")
+    if not (data.valid or data.hold_out):
+        raise UserError(
+            "a search needs rows to validate on. Add `valid`, or let it `hold_out` some."
+        )
 
 
 class PortfolioSearch:
@@ -49,91 +85,86 @@ class PortfolioSearch:
     All that needs torch runs in the worker, so no candidate can hold this process up or end it.
     """
 
-    def __init__(self, task: Config, start: run.Start, clock: Clock, worker: Worker) -> None:
-        assert task.auto
-        self._task, self._limits, self._start, self._clock = task, task.auto, start, clock
-        self._folder, self._worker = RunFolder(task.output, start.log), worker
+    def __init__(self, run: Run, clock: Clock, worker: Worker, events: Listener = ignore) -> None:
+        assert run.config.auto
+        self._task, self._limits, self._clock = run.config, run.config.auto, clock
+        self._run, self._worker, self._events = run, worker, events
+        self._first_split: KeptSplit = None
 
     def run(self) -> dict[str, Any]:
         """Search, score the winner on the test rows, and return what `metrics.json` holds."""
-        with self._folder.claimed():
+        with self._run.claimed(can_resume=True):
             self._begin()
             try:
-                self._take_up()
+                self._reopen_candidates()
                 facts = self._survey.facts(self._task)
                 for candidate in portfolio.candidates(self._task, facts, self._has_gpu):
                     self._consider(candidate)
             except KeyboardInterrupt:
-                kept = f"The best model so far is in {self._folder.model}"
+                kept = f"The best model so far is in {self._run.model}"
                 log.info(
                     "%s. The same command with --resume, and no --force, goes on.",
                     kept if self._standings.best else "No model is done yet",
                 )
                 raise
-            return self._conclude()
+            return self._finish()
 
     def _begin(self) -> None:
-        folder, resumed = self._folder, self._start.resume
-        if not (self._start.force or resumed):
-            folder.refuse_if_used(
-                "Pass --resume to go on with it or --force to replace it, or choose another folder"
-                " with --output."
-            )
-        earlier = Leaderboard.read(folder) if resumed else None
-        if resumed and not earlier:
-            raise UserError(f"{folder.path}: there is no search to resume. Start one with --force.")
-        self._task = with_data_findings(self._task)
-        self._survey, settled = Survey.of(self._task), self._settled()
+        """Survey the data, and clear the folder or take up the leaderboard of an earlier search."""
+        run = self._run
+        earlier = Leaderboard.read(run) if run.start.resume else None
+        if run.start.resume and not earlier:
+            raise UserError(f"{run.path}: there is no search to resume. Start one with --force.")
+        if is_old := bool(earlier and earlier.has_old_split):
+            self._task, self._first_split = without_data_findings(self._task), OLD_SPLIT
+        else:
+            self._task = with_data_findings(self._task)
+        self._survey, settled = Survey.of(self._task), fingerprint(self._task, is_old=is_old)
         if earlier and earlier.settled != settled:
             raise UserError(
-                f"{folder.path}: this search was of other rows, models or limits, so it cannot be"
+                f"{run.path}: this search was of other rows, models or limits, so it cannot be"
                 " resumed. Change them back, or start afresh with --force."
             )
         if earlier:
-            folder.reopen(replacing=earlier.replacing)
+            run.resume_search(replacing=earlier.replacing)
         else:
-            folder.start(None, [])
-            for candidate in folder.candidates.glob("*"):
+            run.begin([])
+            for candidate in run.candidates.glob("*"):
                 self._discard(candidate.name)
-        self._board = earlier or Leaderboard(settled, folder.is_replacing)
-        entries = self._board.entries
-        self._standings = Standings(self._task, self._survey, entries, folder, self._clock)
+        self._board = earlier or Leaderboard(settled, run.is_replacing)
+        self._standings = Standings(
+            self._task, self._survey, self._board.entries, run, self._clock, self._events
+        )
         self._write_board()
         log.info("Trying models for %g s. Scores are on the validation rows.", self._clock.seconds)
         log.info("%s", heading(self._standings.metric))
 
-    def _settled(self) -> str:
-        task, data = (
-            self._task,
-            replace(self._task.data, cache=None, predict=None, test=None, monitor=None),
-        )
-        files = [
-            files_of(own) for own in (data.train, data.valid, data.unlabelled, data.exclude) if own
-        ]
-        models = [own.as_json() | {"data": None} for own, _ in portfolio.own_members(task)]
-        limits = self._limits.megabytes, self._limits.rows_per_second
-        settled = [as_plain(data), list(map(digest_of, files)), models, limits]
-        return hashlib.sha256(json.dumps(settled).encode()).hexdigest()
-
     def _write_board(self) -> None:
-        self._board.replacing = self._folder.is_replacing
-        self._board.write(self._folder)
+        self._board.replacing = self._run.is_replacing
+        self._board.write(self._run)
 
     def _discard(self, name: str) -> None:
-        if (self._folder.candidates / name / MANIFEST).exists():  # or else no run wrote it
-            remove(self._folder.candidates / name)
+        if (self._run.candidates / name / MANIFEST).exists():  # or else no run wrote it
+            remove(self._run.candidates / name)
 
-    def _take_up(self) -> None:
-        """Open what an earlier command trained. The others get another turn."""
+    def _reopen_candidates(self) -> None:
+        """Open the candidates that an earlier command trained. The others get another turn."""
         for name, entry in list(self._board.entries.items()):
+            trained = None
             if entry.status == DONE:
-                stored, split = self._board.trained[name], self._standings.split
-                reopen = partial(trials.reopen, self._task, name, stored, split)
-                self._standings.trained[name] = self._worker.call(reopen)
+                stored, split = self._board.trained[name], self._split
+                trained = self._worker.call(partial(trials.reopen, self._task, name, stored, split))
+            if trained:
+                self._standings.trained[name] = trained
                 log.info("%s", entry.line())
             else:
                 del self._board.entries[name]
         self._standings.keep_best()
+
+    @property
+    def _split(self) -> KeptSplit:
+        """The split that the next candidate must keep, once one is settled."""
+        return self._standings.split or self._first_split
 
     def _has_time(self, seconds: float) -> bool:
         """Return whether so many seconds are left. Until a model is done, there is no deadline."""
@@ -147,7 +178,7 @@ class PortfolioSearch:
         ask = partial(trials.has_gpu, self._task)
         try:
             return self._has_time(_FEWEST_SECONDS) and self._call_in_time(ask)
-        except (DeadlineError, ModuleNotFoundError, *run.FAILURES):
+        except (DeadlineError, ModuleNotFoundError, *TRIAL_ERRORS):
             return False  # the candidates that need torch each report what is wrong
 
     def _consider(self, candidate: Candidate) -> None:
@@ -162,6 +193,7 @@ class PortfolioSearch:
         if name in entries or unwanted or (candidate.taught and not self._standings.teacher):
             return
         entry = entries[name] = Entry(name, RUNNING)
+        self._events(CandidateStarted(name))
         try:
             self._try(candidate, entry)
         except Skipped as reason:
@@ -170,15 +202,16 @@ class PortfolioSearch:
             entry.status, entry.note = SKIPPED, "the time ran out before it had ended"
         except ModuleNotFoundError as error:
             entry.status, entry.note = SKIPPED, f"it needs `pip install {error.name}`"
-        except run.FAILURES as error:  # a lost process is one of them
+        except TRIAL_ERRORS as error:  # a lost process is one of them
             entry.status, entry.note = FAILED, first_line(error)
         self._write_board()
         log.info("%s", entry.line())
+        self._events(CandidateEnded(name, entry.status, entry.score))
         if entry.status == DONE:
             self._standings.keep_best()
         else:
             self._discard(name)
-            remove_drafts(self._folder.cache)
+            remove_drafts(self._run.cache)
 
     def _try(self, candidate: Candidate, entry: Entry) -> None:
         """Have the worker train a candidate, and fill in its entry."""
@@ -192,10 +225,10 @@ class PortfolioSearch:
         self._board.trained[entry.name] = {
             "member": document_from(candidate.member, "").value,
             "changes": outcome.changes,
-            "metrics": fit.metrics,
+            "metrics": fit.validation_metrics(),
             "outlines": fit.outlines,
         }
-        self._standings.measure(entry, fit, outcome.words_per_second)
+        self._standings.measure(entry, fit, outcome.trained.folder, outcome.words_per_second)
         entry.seconds, entry.note = round(self._clock.spent - began, 1), _note_on(config)
 
     def _trial_of(self, candidate: Candidate) -> trials.Trial:
@@ -220,7 +253,7 @@ class PortfolioSearch:
         now, left = time.monotonic(), standings.time_left
         return trials.Trial(
             *(task, replace(survey, test_sets={}), candidate, changes),
-            split=standings.split,
+            split=self._split,
             validated_by=now + min(began + seconds - self._clock.spent, left),
             tested_by=now + left,
             is_first=is_first,
@@ -237,7 +270,7 @@ class PortfolioSearch:
         ):  # a teacher must not know valid
             keys["training.solver.refit"] = not self._limits.is_limited
         if candidate.taught and (teacher := self._standings.teacher):
-            keys["training.teacher.model"] = teacher.folder.absolute()
+            keys["training.teacher.model"] = teacher.absolute()
         taught = candidate.taught or self._task.training.teacher
         is_few_shot = solves and candidate.member["training"]["solver"].get("few_shot")
         unused = self._task.data.unlabelled and not (
@@ -251,31 +284,31 @@ class PortfolioSearch:
         needed = budgets.seconds_for_unlabelled(candidate, self._survey, machine_speed)
         return needed < 0.7 * candidate.seconds_of(self._standings.time_left)
 
-    def _conclude(self) -> dict[str, Any]:
-        task, folder, standings = self._task, self._folder, self._standings
+    def _finish(self) -> dict[str, Any]:
+        """Name the winner, and end the run with it."""
+        task, run, standings = self._task, self._run, self._standings
         if not (best := standings.best):
             first = standings.in_order()[0]
             raise UserError(f"No model could be trained. The first was {first.name}: {first.note}")
-        timing = partial(self._survey.speed_of_stored, best.folder, task)
+        timing = partial(self._survey.speed_of_stored, run.model, task)
         winner = standings.winner(partial(self._call_with_the_winner, timing))
-        folder.finish()
-        self._write_board()
-        standings.write_config()
-        metrics = best.metrics | standings.leaderboard(winner)
-        done = [own.line() for own in standings.in_order(winner) if own.status == DONE]
+        done = [entry.line() for entry in standings.in_order(winner) if entry.status == DONE]
         log.info("The leaderboard:\n%s", "\n".join([heading(standings.metric), *done]))
         why = ": the config's own model, which none beat beyond noise"
         recipe = standings.recipe + why if standings.own_model_wins else standings.recipe
-        log.info("The winner is %s. %s trains it.", recipe, folder.path / BEST)
-        best, scored = self._tested(best._replace(metrics=metrics, folder=folder.model))
-        assessment.conclude(best, scored, task, folder)
+        log.info("The winner is %s. %s trains it.", recipe, run.path / BEST)
+        best = replace(best, further_metrics=standings.leaderboard(winner))
+        metrics = run.finish(self._add_further_sets(best))
+        self._write_board()
+        standings.write_config()
         if standings.excess([winner]) > 1:
             log.warning(
                 "%s: no model keeps to these limits. The nearest was kept: it takes %.3g MB, and"
                 " predicts %.0f rows a second.",
                 *(task.where("auto"), winner.megabytes, winner.rows_per_second),
             )
-        return best.metrics
+        self._events(Finished(metrics))
+        return metrics
 
     def _call_with_the_winner(self, function: Callable[[], Result]) -> Result:
         """Call a function that loads the winner: in the worker if that takes torch, else here."""
@@ -288,16 +321,20 @@ class PortfolioSearch:
                 f"the winner could not be run: {error}. The same command with --resume goes on."
             ) from None
 
-    def _tested(self, best: Fit) -> tuple[Fit, Predictions]:
-        """Return the winner with its final scores, and the predictions for its report."""
-        standings, test = self._standings, None
-        if self._survey.test_rows:
-            timing = standings.test_ends_at, standings.seconds_a_test_row
-            sets = self._survey.test_sets
-            evaluate = partial(evaluation.evaluate, best, self._task, sets, *timing)
-            metrics, test = self._call_with_the_winner(evaluate)
-            best = best._replace(metrics=metrics)
-        return assessment.tested(best, test)
+    def _add_further_sets(self, winner: Fit) -> Fit:
+        """Add the winner's predictions for the test and monitored rows, as far as time allows."""
+        if not self._survey.test_rows:
+            return winner
+        timing = self._standings.test_ends_at, self._standings.seconds_a_test_row
+        arguments = self._run.model, self._task, self._survey.test_sets, *timing
+        predict = partial(evaluation.predict_further_sets, *arguments)
+        predictions, notes = self._call_with_the_winner(predict)
+        return replace(
+            winner,
+            test=predictions.pop(TEST, None),
+            monitored={name: rows for (_, name), rows in predictions.items()},
+            further_metrics={**winner.further_metrics, **notes},
+        )
 
 
 def _note_on(config: Config) -> str:

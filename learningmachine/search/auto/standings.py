@@ -4,15 +4,18 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from learningmachine.config.blends import spelt_out, without_template
 from learningmachine.config.config import Config
 from learningmachine.config.writer import config_text
 from learningmachine.dataset.split import Split
-from learningmachine.fitters.fit import Fit, blended
+from learningmachine.events import BestChanged, Listener
+from learningmachine.fitters.fit import Fit, blend
 from learningmachine.problems.metrics.metric import first_metric
+from learningmachine.runs.run import Run
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
 from learningmachine.search.auto.portfolio import own_members
@@ -20,7 +23,7 @@ from learningmachine.search.auto.selection import Weights, choose
 from learningmachine.search.auto.survey import Survey
 from learningmachine.search.auto.trials import Trained
 from learningmachine.storage.model_folder import megabytes_of
-from learningmachine.storage.run_folder import BEST, RunFolder
+from learningmachine.storage.run_folder import BEST
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +39,13 @@ class Standings:
         task: Config,
         survey: Survey,
         entries: dict[str, Entry],
-        folder: RunFolder,
+        run: Run,
         clock: Clock,
+        events: Listener,
     ) -> None:
         assert task.auto
         self._task, self._limits, self._survey = task, task.auto, survey
-        self._entries, self._folder, self._clock = entries, folder, clock
+        self._entries, self._run, self._clock, self._events = entries, run, clock, events
         target, problem = next(iter(survey.processor.problems.items()))
         name, metric = first_metric(problem)
         self.metric = survey.processor.key(target, name)
@@ -52,10 +56,10 @@ class Standings:
         self.best: Fit | None = None
         self._seconds_to_choose = 0.0
 
-    def measure(self, entry: Entry, fit: Fit, words_per_second: float) -> None:
+    def measure(self, entry: Entry, fit: Fit, folder: Path, words_per_second: float) -> None:
         """Fill in an entry that is done."""
-        entry.status, entry.score = DONE, fit.metrics["valid"][self.metric]
-        entry.megabytes = megabytes_of(fit.folder)
+        entry.status, entry.score = DONE, fit.scores[self.metric]
+        entry.megabytes = megabytes_of(folder)
         entry.rows_per_second = round(words_per_second * self._survey.rows / self._survey.train, 1)
 
     @property
@@ -85,14 +89,14 @@ class Standings:
     @property
     def needs_torch(self) -> bool:
         """Whether any member of the winner does."""
-        return any(self.trained[name].config.needs_torch for name in self.weights)
+        return any(self.trained[name].fit.model.fitter.needs_torch for name in self.weights)
 
     @property
-    def teacher(self) -> Fit | None:
-        """The best candidate, if it is past a limit."""
-        for name, fit in list(self._ranked().items())[:1]:
+    def teacher(self) -> Path | None:
+        """The folder of the best candidate, if it is past a limit."""
+        for name in list(self._ranked())[:1]:
             if self.excess([self._entries[name]]) > 1:
-                return fit
+                return self.trained[name].folder
         return None
 
     def excess(self, members: list[Entry]) -> float:
@@ -133,7 +137,8 @@ class Standings:
         seconds = round(sum(own.seconds or 0 for own in members), 1)
         entry, survey = Entry("blend", DONE, self.recipe, seconds=seconds, weight=1), self._survey
         speed = survey.train / survey.rows / _seconds_a_row(members)
-        self.measure(entry, self.best, timed_speed() if self._limits.rows_per_second else speed)
+        speed = timed_speed() if self._limits.rows_per_second else speed
+        self.measure(entry, self.best, self._run.model, speed)
         return entry
 
     def in_order(self, *others: Entry) -> list[Entry]:
@@ -154,7 +159,7 @@ class Standings:
         if others:
             keys["blend"] = [spelt_out(own, share / weight) for own, share in others]
         text = config_text(keys, output / BEST, {(): [f"The winner of `auto`: {self.recipe}."]})
-        self._folder.manifest.write_text(BEST, text)
+        self._run.manifest.write_text(BEST, text)
 
     def _merit(self, entry: Entry) -> float:
         known = entry.score is not None and not math.isnan(entry.score)
@@ -193,17 +198,16 @@ class Standings:
         )
 
     def _store(self, weights: Weights) -> None:
-        fits, folder = [self.trained[name].fit for name in weights], self._folder
-        best = blended(fits, list(weights.values()), list(weights)) if fits[1:] else fits[0]
-        folder.assemble_model(best.model, [own.folder for own in fits])
-        folder.write_history(RunFolder(fits[0].folder.parent).history())
-        self.weights, self.best = weights, best._replace(folder=folder.model)
+        fits = [self.trained[name].fit for name in weights]
+        best = blend(fits, list(weights.values()), list(weights)) if len(fits) > 1 else fits[0]
         for name, entry in self._entries.items():
             entry.weight = round(weights.get(name, 0) / sum(weights.values()), 3)
-        score = best.metrics["valid"][self.metric]
+        self._run.save(replace(best, further_metrics=self.leaderboard()))
+        self.weights, self.best = weights, best
+        score = best.scores[self.metric]
         log.info("    best after %.0f s: %.4f, %s", self._clock.spent, score, self.recipe)
-        if not folder.is_replacing:
-            folder.write_metrics(best.metrics | self.leaderboard())
+        self._events(BestChanged(self.recipe, score))
+        if not self._run.is_replacing:
             self.write_config()
 
 

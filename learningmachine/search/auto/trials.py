@@ -11,35 +11,39 @@ from typing import Any, NamedTuple
 
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
-from learningmachine.data.arrays import Arrays
-from learningmachine.data.examples import Batch
-from learningmachine.dataset.dataset import prepare, set_up
-from learningmachine.dataset.split import Split
+from learningmachine.dataset.builder import KeptSplit
+from learningmachine.dataset.dataset import prepare
+from learningmachine.dataset.setup import set_up
 from learningmachine.errors import UserError, first_line, is_lack_of_memory
-from learningmachine.fitters.fit import Fit
+from learningmachine.events import Event, Iterated, Progressed, Validated
+from learningmachine.files import scratch_folder
+from learningmachine.fitters.fit import Fit, ValidatedOn
+from learningmachine.fitters.pipeline import TRIAL_ERRORS, as_trial, fit_trial
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.plan import plan_of
 from learningmachine.registry import run_plugins
-from learningmachine.runs import training as run
+from learningmachine.runs.run import Run, Start
 from learningmachine.search.auto import budgets, portfolio
 from learningmachine.search.auto.clock import Stopper
 from learningmachine.search.auto.downloads import without_the_hub
 from learningmachine.search.auto.leaderboard import FAILED, SKIPPED
 from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.survey import Survey
-from learningmachine.storage import before_refit
-from learningmachine.storage.model_folder import load_model, megabytes_of
+from learningmachine.storage.model_folder import StoredPredictor, load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
+from learningmachine.worker import send_to_parent
 
 _START_BESIDE_IMPORTS = 1.4  # a new process also imports NumPy and this package
 _MEGABYTES_LOADED_A_SECOND = 150
 
 
 class Trained(NamedTuple):
-    """A candidate that is done. The weights of its `fit` are on disk, and not in memory."""
+    """A candidate that is done. The weights of its `fit` stay in its `folder`."""
 
     config: Config
     """It gives the same model again."""
     fit: Fit
+    folder: Path
     seconds_to_load: float
     seconds_to_restart: float
     """What a new worker would spend on imports before it could load this model."""
@@ -81,7 +85,7 @@ class Trial:
     survey: Survey
     candidate: Candidate
     changes: list[str]
-    split: Split | None
+    split: KeptSplit
     validated_by: float
     tested_by: float
     is_first: bool
@@ -94,7 +98,7 @@ class Trial:
                 return self._train()
         except Skipped as reason:
             return Failure(SKIPPED, str(reason))
-        except run.FAILURES as error:
+        except TRIAL_ERRORS as error:
             note = "memory ran out" if is_lack_of_memory(error) else first_line(error)
             return Failure(FAILED, note)
 
@@ -111,14 +115,19 @@ class Trial:
             config = self._config(changes)
         scoring = budgets.scoring_of(config, survey)
         stopper = Stopper(self.validated_by, self.tested_by, scoring, is_first=self.is_first)
-        fit = run.trial(_as_trial(self.task, config, candidate.name), [stopper], self.split)
-        if "validated_on" in fit.metrics:
-            raise UserError(
-                "no row can be held out to compare models on. Add rows, or `data.valid`."
-            )
+        trial = _as_trial(self.task, config, candidate.name)
+        with (run := Run(trial, Start(force=True))).claimed(can_resume=False):
+            run.begin([])
+            fit = fit_trial(trial, _forward_progress, callbacks=[stopper], split=self.split)
+            if fit.validated_on is not ValidatedOn.HELD_OUT:
+                raise UserError(
+                    "no row can be held out to compare models on. Add rows, or `data.valid`."
+                )
+            run.save(fit)
         if stopper.has_stopped or (stopper.steps and config.training.max_seconds):
             changes += [f"training.max_steps={stopper.steps}", "training.max_seconds=null"]
-        return Success(_trained(self._config(changes), fit), changes, survey.speed_of(fit.model))
+        trained = _trained(self._config(changes), fit, run.model)
+        return Success(trained, changes, survey.speed_of(fit.model))
 
     def _config(self, changes: list[str]) -> Config:
         return portfolio.config_of(self.task, self.candidate.member, changes)
@@ -129,49 +138,60 @@ def initialize(plugins: Sequence[Path]) -> None:
     run_plugins(plugins)
 
 
-def reopen(task: Config, name: str, stored: dict[str, Any], split: Split | None) -> Trained:
-    """Return a candidate that an earlier command trained, from what the leaderboard `stored`."""
+def _forward_progress(event: Event) -> None:
+    """Send the events that hold only plain values to the process of the search."""
+    if isinstance(event, Progressed | Iterated | Validated):
+        send_to_parent(event)
+
+
+def reopen(task: Config, name: str, stored: dict[str, Any], split: KeptSplit) -> Trained | None:
+    """Return a candidate that an earlier command trained, from what the leaderboard `stored`.
+
+    Return None if the weights that were validated are lost, so that it must be trained again.
+    """
     config = portfolio.config_of(task, stored["member"], stored["changes"])
     _import_libraries(config)
     trial = _as_trial(task, config, name)
-    folder, cache = RunFolder(trial.output).model, trial.data.cache
-    assert cache
-    model = load_model(folder, config)
-    if not (scored := before_refit.load(cache, folder, config) if config.refits else model):
-        raise UserError(f"{cache}: this cache has lost files. Start afresh with --force.")
+    folder = RunFolder(trial.output)
+    assert trial.data.cache
+    with scratch_folder() as scratch:
+        if not (validated := folder.validated_model(scratch)):
+            return None
+        model = load_model(validated, config)
     with log_held_back():
-        data = prepare(set_up(plan_of(trial)).keeping(split), cache)
-    metrics, valid = stored["metrics"], scored.predictions_on(data.valid.tables()).kept()
-    metrics["valid"] = {n: math.nan if s is None else s for n, s in metrics["valid"].items()}
-    return _trained(
-        config, Fit(model, metrics, valid, stored["outlines"], folder, split=data.split)
+        dataset = prepare(set_up(plan_of(trial)).keeping(split), trial.data.cache)
+    scores = {n: math.nan if s is None else s for n, s in stored["metrics"]["valid"].items()}
+    fit = Fit(
+        model,
+        model.predictions_on(dataset.valid.tables()).kept(),
+        ValidatedOn.HELD_OUT,
+        scores,
+        folder.history(),
+        stored["outlines"],
+        dataset.split,
+        weights_before_refit=folder.weights_before_refit() or {},
     )
+    return _trained(config, fit, folder.model)
 
 
-class _OnDisk:
-    """Takes the place of a predictor, so that choosing among models needs no torch."""
-
-    def run(self, batch: Batch) -> dict[str, Arrays]:
-        raise TypeError("load this model from its folder before it predicts")
-
-    def step(self, target: str, state: Arrays) -> Arrays:
-        raise TypeError("load this model from its folder before it predicts")
-
-
-def _trained(config: Config, fit: Fit) -> Trained:
-    light = fit._replace(model=replace(fit.model, predictor=_OnDisk()), learning_curve=None)
-    loading = megabytes_of(fit.folder) / _MEGABYTES_LOADED_A_SECOND
-    return Trained(config, light, loading, _START_BESIDE_IMPORTS * _import_libraries(config))
+def _trained(config: Config, fit: Fit, folder: Path) -> Trained:
+    """Return a stored candidate in a form that is quick to send to the process of the search."""
+    model = replace(fit.model, predictor=StoredPredictor(folder), quantized=None)
+    light = replace(fit, model=model, learning_curve=None)
+    loading = megabytes_of(folder) / _MEGABYTES_LOADED_A_SECOND
+    return Trained(
+        config, light, folder, loading, _START_BESIDE_IMPORTS * _import_libraries(config)
+    )
 
 
 def _as_trial(task: Config, config: Config, name: str) -> Config:
     folder = RunFolder(task.output)
-    return run.as_trial(config, folder.candidates / name, folder.cache)
+    return replace(as_trial(config, folder.cache), output=folder.candidates / name)
 
 
 def _import_libraries(config: Config) -> float:
     """Import the large libraries that a model needs. Return the seconds that they first took."""
-    modules = ["torch"] if config.needs_torch else []
+    modules = ["torch"] if choose_fitter(config).needs_torch else []
     if portfolio.has_extra() and any(entry.layer == "Pretrained" for entry in config.architecture):
         modules.append("transformers.modeling_utils")
     return sum(map(_seconds_to_import, modules))
