@@ -24,8 +24,8 @@ TURNS = 9
 def take_turns(config: str, steps: int, output: str) -> None:
     """Train, and for each line on stdin print the seconds of so many steps."""
     from learningmachine import Callback
+    from learningmachine.api.training import train
     from learningmachine.config.loader import load_config
-    from learningmachine.runs.training import Start, train
 
     class Turns(Callback):
         began = 0.0
@@ -39,7 +39,7 @@ def take_turns(config: str, steps: int, output: str) -> None:
 
     changes = ["training.validate_every_steps=1000000", "training.checkpoints={every_epochs: null}"]
     changes += [f"output={output}", "data.test=null", "data.valid=null", "training.epochs=1000"]
-    train(load_config(config, changes), Start(), 1, [Turns()])
+    train(load_config(config, changes), callbacks=[Turns()])
 
 
 def main() -> None:

@@ -17,10 +17,10 @@ import pandas as pd
 
 from benchmarks.common import dataset, machine, measure, parser_for
 from learningmachine import LearningMachine
+from learningmachine.api.training import train
 from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
 from learningmachine.model.retrieval_index import retrieval_of
-from learningmachine.runs import training as run
 
 _MINILM = ["template=pretrained", "architecture.0.model=sentence-transformers/all-MiniLM-L6-v2"]
 _KEYS = {"problem": "retrieval", "inputs": ["question"], "target": "answer"}
@@ -63,7 +63,8 @@ def scores(data: dict[str, str], changes: list[str], output: Path) -> list[list[
     """Right at rank 1 and MRR: of the model, and then of its encoder alone."""
     config = load_config(_KEYS | {"data": data, "output": str(output)}, changes)
     with log_held_back():
-        model, metrics, *_ = run.train(config, run.Start(force=True))
+        metrics, fit = train(config, force=True)
+        model = fit.model
     found, problem = [metrics["test"]], retrieval_of(model.processor)
     if problem and problem.vectors is not None:
         alone = replace(model, calibration={problem.name: {"weights": [0.0, 1.0]}})

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from learningmachine import LearningMachine
+from learningmachine.api.training import train
 from learningmachine.config.document import parse_yaml
 from learningmachine.config.loader import load_config
-from learningmachine.runs import training as run
 from tests.deployment.test_server import serving
 from tests.neuronblocks.projects import SIMPLE, project
 from tests.support import (
@@ -418,7 +418,7 @@ def test_configs_train(text, classifier):
     for target in config.targets.values():
         columns |= {target.column: CELLS[target.problem], target.group_by or "group": ["a", "a"]}
     write("rows.tsv", pd.concat([pd.DataFrame(columns)] * 3))
-    assert run.train(config, run.Start())[1]["best_step"] == 1 or config.training.solver
+    assert train(config).metrics["best_step"] == 1 or config.training.solver
 
 
 def test_the_python_example(cli):

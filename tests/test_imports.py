@@ -44,4 +44,4 @@ def test_nothing_imports_from_above_itself():
 
 def test_torch_stays_in_its_folders():
     users = {home_of(path) for path in SOURCES for name in imports_of(path) if name[0] == "torch"}
-    assert users == {"layers", "network", "training", "deployment"}
+    assert users == {"layers", "network", "fitters", "runs", "deployment"}

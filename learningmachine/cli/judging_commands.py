@@ -10,7 +10,7 @@ from learningmachine.data.tables.writer import check_table_format, write_file
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.files import to_json, write_text
 from learningmachine.registry import run_plugins
-from learningmachine.reports import comparison as comparing
+from learningmachine.reports import comparison
 from learningmachine.reports.number_format import number, signed
 from learningmachine.reports.page import is_report, paired_page, report_page
 from learningmachine.storage.model_folder import load_model
@@ -45,7 +45,7 @@ def compare(options: Namespace) -> None:
         _check_page(options.out, files_of(options.data))
     run_plugins(options.plugins)
     models = [(str(path), load_model(path)) for path in options.models]
-    found = comparing.compare(
+    found = comparison.compare(
         [(name, own, changed_data_section(own.config, options.overrides)) for name, own in models],
         files_of(options.data),
         options.metric,

@@ -57,16 +57,17 @@ def continued(config: Config, stored: Config, earlier: dict[str, str], blend: li
     """Take from the `stored` config whatever the user has not changed since its fingerprints."""
     now = fingerprints(config)
     changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
+    unwritten = _DATA_DEFAULTS - config.given["data"].keys()
+    data = replace(config.data, **{key: getattr(stored.data, key) for key in unwritten})
+    config = replace(config, data=data)
     if _NETWORK in changed:
         return config
     if "blend" not in config.given:
         config = replace(config, partners=tuple(_partner(config, own) for own in blend))
     changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
     kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
-    unwritten = _DATA_DEFAULTS - config.given["data"].keys()
     return dataclasses.replace(
         config,
-        data=replace(config.data, **{key: getattr(stored.data, key) for key in unwritten}),
         inputs=stored.inputs,
         targets=stored.targets,
         architecture=[

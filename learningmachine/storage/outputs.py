@@ -11,7 +11,6 @@ from learningmachine.data.tables.reader import STANDARD_STREAM, files_of, read_t
 from learningmachine.errors import UserError
 from learningmachine.model.model import Model
 from learningmachine.options import as_list
-from learningmachine.runs.checkpoints import Checkpoints
 from learningmachine.storage import export_folder
 from learningmachine.storage.manifest import MANIFEST, Manifest
 from learningmachine.storage.model_folder import CONTENTS, is_model
@@ -54,7 +53,8 @@ def check_folder(folder: Path, out: Path | None = None, flag: str = "--out") -> 
                 f"{out or folder}: {holder} is a file, and no folder. Choose another place for"
                 f" {flag}."
             )
-        if is_model(holder) or (holder.name == "checkpoints" and Checkpoints(holder).all()):
+        has_checkpoints = holder.name == "checkpoints" and any(map(is_model, holder.glob("step-*")))
+        if is_model(holder) or has_checkpoints:
             raise UserError(
                 f"{out or folder}: {holder} holds a model, and nothing else is written there."
                 f" Choose another place for {flag}."

@@ -90,7 +90,7 @@ def test_it_replaces_neither_data_nor_a_table_that_was_worked_in(refused):
 
 def test_an_output_that_cannot_be_written_is_refused_before_any_fold(refused, monkeypatch):
     config = write("c.json", config_for("classification", template="linear"))
-    monkeypatch.delattr("learningmachine.runs.training.trial")
+    monkeypatch.delattr("learningmachine.inspection.audit.fit_trial")
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     assert "[tables]" in refused("audit", "--conf", config, "--out", "out.xlsx")
     assert "stdout" in refused("audit", "--conf", config, "--out", "-")

@@ -6,6 +6,7 @@ import logging
 import pickle
 import signal
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,12 +17,13 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine, UserError, model_zoo
+from learningmachine.api.training import train
 from learningmachine.config.loader import load_config
 from learningmachine.data.tables.table import Table
 from learningmachine.dataset import findings
 from learningmachine.dataset.split import VALID, Split, hold_out
 from learningmachine.model.plan import plan_of
-from learningmachine.runs.training import Start, train
+from learningmachine.runs.run import Run, Start
 from learningmachine.search.auto import evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock, Scoring, Stopper
 from learningmachine.search.auto.search import PortfolioSearch
@@ -63,7 +65,7 @@ def search(monkeypatch, forked_followers):
         config = load_config(config_for(kind, auto={"seconds": ENDLESS} | (auto or {}), **keys))
         with Worker(partial(trials.initialize, config.plugins)) as child:
             clock = ClockOfFiles(0, ENDLESS)
-            metrics = PortfolioSearch(config, start or Start(), clock, worker or child).run()
+            metrics = PortfolioSearch(Run(config, start or Start()), clock, worker or child).run()
         assert (
             json.loads(Path("run/metrics.json").read_text())["leaderboard"]
             == metrics["leaderboard"]
@@ -194,11 +196,11 @@ def test_resuming_keeps_what_is_trained_and_refuses_other_rows(search):
         search([LINEAR], start=Start(resume=True), rows=150)
 
 
-@pytest.mark.parametrize("moment", ["_try", "_conclude"])
+@pytest.mark.parametrize("moment", ["_try", "_finish"])
 def test_an_earlier_run_stays_until_the_search_has_ended(moment, search, monkeypatch):
     search([LINEAR], rows=100)
     earlier = weight_bytes(), metrics_of()
-    for start, method in ((Start(force=True), moment), (Start(resume=True), "_conclude")):
+    for start, method in ((Start(force=True), moment), (Start(resume=True), "_finish")):
         with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
             patched.setattr(PortfolioSearch, method, lambda *_: signal.raise_signal(signal.SIGINT))
             search([LINEAR], start=start, rows=200)
@@ -422,12 +424,12 @@ def test_ctrl_c_keeps_the_best_so_far():
 @pytest.fixture
 def guessing():
     """Makes fits of a regressor whose errors on 400 rows are given."""
-    fit = train(load_config(config_for("regression", template="linear", rows=40)), Start())
+    fit = train(load_config(config_for("regression", template="linear", rows=40))).fit
     (chunk,), gold = fit.valid.chunks, {"stars": np.zeros(400)}
 
     def with_errors(errors):
         answered = chunk._replace(gold=gold, decoded={"stars": errors})
-        return fit._replace(valid=SimpleNamespace(chunks=[answered], sample=[(errors, answered)]))
+        return replace(fit, valid=SimpleNamespace(chunks=[answered]))
 
     return with_errors
 

@@ -113,5 +113,5 @@ def test_cross_validation(cli, refused):
         np.std(losses, ddof=1),
     )
     assert json.loads(cli("train", "--conf", path, "--folds", 3, "--resume").out) == summary
-    assert "2 or more" in refused("train", "--conf", path, "--folds", 1)
-    assert "too few" in refused("train", "--conf", path, "--folds", 61, "--force")
+    assert "2 to 20" in refused("train", "--conf", path, "--folds", 1)
+    assert "too few" in refused("train", "--conf", path, "--folds", 20, "--force")

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from learningmachine import Callback, LearningMachine
-from learningmachine.fitters.gradient import launcher as launch
+from learningmachine.fitters.gradient import launcher
 from tests.support import (
     HANG_SECONDS,
     KINDS,
@@ -101,7 +101,7 @@ def test_replicas_of_data_parallel_match_one_device(kind, monkeypatch):
     """Three replicas share the one GPU that the tests may count on."""
     device = torch.device("cuda:0" if DEVICE == "cuda" else "cpu")
     LearningMachine(small_config(kind, "one", device=DEVICE)).train()
-    monkeypatch.setattr(launch, "devices_of", lambda config, count: [device] * count)
+    monkeypatch.setattr(launcher, "devices_of", lambda config, count: [device] * count)
     LearningMachine(small_config(kind, device=DEVICE, strategy="data_parallel")).train(devices=3)
     assert_close(last_weights(), last_weights("one"), TOLERANCE)
 
@@ -114,12 +114,12 @@ def test_two_nodes_match_one_process(kind):
     config = write("m.json", small_config(kind, **settings))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = "-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1"
+    torchrun = "-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1"
     loopback = {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
     nodes = [
         start_training(
             *("--conf", config, "--output", output),
-            launcher=f"{launcher} --master-port {port} --node-rank {rank}".split(),
+            launcher=f"{torchrun} --master-port {port} --node-rank {rank}".split(),
             env=os.environ | loopback | {"NCCL_HOSTID": f"node-{rank}"},
         )
         for rank, output in enumerate(["run", "elsewhere"])
@@ -177,4 +177,4 @@ def test_compiled_layers_are_refused_under_data_parallel(refused):
 @pytest.mark.parametrize(("has_nccl", "backend"), [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
 def test_gpus_use_gloo_where_torch_has_no_nccl(has_nccl, backend, monkeypatch):
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
-    assert launch._backend_for(torch.device("cuda")) == backend
+    assert launcher._backend_for(torch.device("cuda")) == backend

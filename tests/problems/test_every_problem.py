@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 from learningmachine import Callback, LearningMachine, model_zoo
+from learningmachine.api.training import train
 from learningmachine.config.loader import load_config
-from learningmachine.runs import training as run
+from learningmachine.model.fitter_choice import GradientSteps
+from learningmachine.model.plan import plan_of
 from tests.support import (
     KINDS,
     NO_CHECKPOINTS,
@@ -108,13 +110,15 @@ def taught(request, tmp_path_factory):
     changes = [f"output={folder / 'run'}", "training.max_steps=5"]
     changes += [f"data.valid={write(folder / 'valid.tsv', rows[:12])}", "data.keep_seen=true"]
     config = load_config(template, changes + without_downloads(template))
-    model = run.train(config, run.Start()).model
+    model = train(config).fit.model
     return Taught(template, config, model, folder / "run", rows[:30])
 
 
 def test_every_template_trains_and_is_not_warned_of(taught):
     log = (taught.folder / "train.log").read_text()
-    assert re.search("Training ends" if taught.config.takes_steps else "Solved|Indexed", log)
+    assert re.search(
+        "Training ends" if isinstance(taught.fitter, GradientSteps) else "Solved|Indexed", log
+    )
     assert "first_batch_checks" not in log
     assert (taught.folder / "report.html").exists()
 
@@ -134,7 +138,11 @@ def test_every_template_saves_loads_predicts_and_exports(taught, cli):
 def test_before_fine_tuning_learns_it_predicts_as_the_template(taught):
     """Repeated rows give the words other counts, and so other ids."""
     template, config, _, folder, rows = taught
-    if "ngram" in template.read_text().lower() or config.training.solver or config.retrieves:
+    if (
+        "ngram" in template.read_text().lower()
+        or config.training.solver
+        or plan_of(config).retrieves
+    ):
         pytest.skip("the weight of an n-gram depends on the data")
     still = {"optimizer": {"name": "SGD", "lr": 0}, "max_steps": 1, "report": False}
     again = {
@@ -173,7 +181,7 @@ def test_every_template_works_on_other_columns_beside_side_columns(template):
     data = {"train": write("rows.tsv", rows)}
     own = config_for("tagging", template=template.stem, data=data, inputs=inputs, targets=targets)
     changes = without_downloads(template)
-    run.train(load_config(own, changes), run.Start())
+    train(load_config(own, changes))
     machine = LearningMachine.load("run")
     if config.training.solver:  # it has no loss, and a constant has no weight
         young, old = (list(machine.predict(rows.assign(city=c)).confidence) for c in ("Oslo", "?"))

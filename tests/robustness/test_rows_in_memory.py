@@ -4,7 +4,6 @@ import pytest
 
 from learningmachine import limits
 from learningmachine.model.model import Model
-from learningmachine.runs import training as run
 from tests.support import config_for, sample, stored_fixture, write
 
 ROWS = sample("classification")[:50]
@@ -25,7 +24,7 @@ def test_one_too_many_is_refused_at_once(command, limit, value, refused, monkeyp
     }
     monkeypatch.setattr(limits, limit, value)
     monkeypatch.delattr(Model, "predictions")
-    monkeypatch.delattr(run, "trial")
+    monkeypatch.delattr("learningmachine.inspection.audit.fit_trial")
     message = refused(command, *arguments[command])
     assert f"`{command}` takes" in message and f"{value:,} " in message
 

@@ -220,7 +220,7 @@ def test_an_earlier_run_stays_until_the_blend_is_whole(monkeypatch):
     trained("classification", rows=40)
     earlier = weight_bytes(), Path("run/metrics.json").read_text()
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr("learningmachine.runs.training.trial", lambda config, split: 1 / 0)
+        patched.setattr("learningmachine.fitters.pipeline.fit_trial", lambda *_, **__: 1 / 0)
         trained("classification", rows=80)
     assert (weight_bytes(), Path("run/metrics.json").read_text()) == earlier
     assert LearningMachine(config_for("classification", rows=80)).train(resume=True)["blend"]

@@ -100,7 +100,7 @@ class Signalling(Layer):
 @pytest.mark.parametrize(
     ("kill", "status", "message"),
     [
-        ("1 SIGKILL", 1, "Process 1 ended with status -9"),
+        ("1 SIGKILL", 1, "Process 1: its process ended with status -9"),
         ("1 SIGSTOP", 1, "does not answer"),
         ("1 SIGTERM", 143, "Saved step 8"),
         ("0 SIGINT", 130, "Saved step 8"),

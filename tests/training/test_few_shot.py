@@ -9,10 +9,10 @@ import pytest
 from scipy import sparse
 
 from learningmachine import LearningMachine
+from learningmachine.api import training
 from learningmachine.config.loader import load_config
 from learningmachine.dataset import few_shot_rows
 from learningmachine.fitters.linear.few_shot import FewShot
-from learningmachine.runs import training as run
 from tests.support import config_for, sample, stored, weight_bytes, write
 from tests.tiny_models import tiny_model
 
@@ -30,7 +30,7 @@ def few_shot(data, labels=DESCRIBED, output="run", **target):
 
 
 def metrics_of(*arguments, **keys):
-    return run.train(few_shot(*arguments, **keys), run.Start(force=True)).metrics
+    return training.train(few_shot(*arguments, **keys), force=True).metrics
 
 
 def clusters(sizes, seed=0, spread=0.22):

@@ -13,10 +13,10 @@ from learningmachine import LearningMachine, UserError
 from learningmachine.config.loader import load_config
 from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.setup import set_up
-from learningmachine.fitters.callbacks import Stepped
+from learningmachine.events import Stepped
 from learningmachine.fitters.gradient import meter, precision
 from learningmachine.fitters.gradient.distributed import DistContext
-from learningmachine.fitters.gradient.fitter import trainer_for
+from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.model.plan import plan_of
 from tests.support import (
     KINDS,
@@ -35,7 +35,7 @@ pytestmark = pytest.mark.slow
 
 def trainer_of(keys, device="cpu"):
     setup = set_up(plan_of(config := load_config(keys)))
-    return trainer_for(setup, prepare(setup, config.output), DistContext([torch.device(device)]))
+    return Trainer.build(prepare(setup, config.output), DistContext([torch.device(device)]))
 
 
 @pytest.mark.parametrize("kind", KINDS)
