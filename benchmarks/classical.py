@@ -18,7 +18,7 @@ from learningmachine.data.featurizers.words import shape_of
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
-from learningmachine.problems.schemes import spans_of
+from learningmachine.problems.tag_schemes import spans_of
 
 
 def score(config: Config) -> float | None:

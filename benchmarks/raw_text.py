@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.common import dataset, machine, parser_for
 from benchmarks.quality import cell
 from learningmachine.datasets.catalog import SPLITS
-from learningmachine.problems.schemes import spans_of
+from learningmachine.problems.tag_schemes import spans_of
 
 _NO_SPACE_BEFORE = re.compile(r"[,.;:!?%)]|'s|n't|'")
 

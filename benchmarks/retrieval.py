@@ -1,7 +1,7 @@
 """Retrieval: its scores, and its time and memory as the candidates grow. It needs Linux, and quiet.
 
 For `matches`, the questions on another subject are Banking77's. None of the sets had a say in
-`problems/matching.py` as candidates, and no model has pairs.
+`problems/match_probability.py` as candidates, and no model has pairs.
 
 For `size`, each candidate joins the halves of two of Banking77's texts, and the questions are 1,000
 of its test texts.

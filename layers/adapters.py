@@ -30,11 +30,11 @@ def add_adapters(transformer: nn.Module, rank: int) -> None:
 
 def drop_adapters(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Remove the adapters' weights from a state dict. This is a plain model's pre-load hook."""
-    for name in [name for name in state if name.startswith(prefix) and is_an_adapter(name)]:
+    for name in [name for name in state if name.startswith(prefix) and is_adapter_weight(name)]:
         del state[name]
 
 
-def is_an_adapter(name: str) -> bool:
+def is_adapter_weight(name: str) -> bool:
     return ".lora_A." in name or ".lora_B." in name
 
 
@@ -50,7 +50,7 @@ def _merge(module: Any, state: dict[str, Tensor], prefix: str, _: Any) -> None:
 def _unmerge(module: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Subtract the adapter from the merged weight of a state dict that is being loaded."""
     for name, parameter in module.named_parameters():
-        if is_an_adapter(prefix + name):
+        if is_adapter_weight(prefix + name):
             parameter.copy_(state[prefix + name])
     for name in module.base_layer.state_dict():
         state[prefix + _BASE + name] = state.pop(prefix + name)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from learningmachine.errors import UserError
 from learningmachine.layers.blocks import ActivationName, Dense, Drop, make_activation, pool
-from learningmachine.layers.combining import common_spec, require_equal_widths
+from learningmachine.layers.combiners import common_spec, require_equal_widths
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value

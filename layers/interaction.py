@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError
-from learningmachine.layers.combining import Operations, common_spec, compare, compared_width
+from learningmachine.layers.combiners import Operations, common_spec, compare, compared_width
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Grid, Seq
 from learningmachine.layers.value import Value

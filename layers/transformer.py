@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from learningmachine.layers import attention
 from learningmachine.layers.blocks import ActivationName, Drop, make_activation
-from learningmachine.layers.combining import project_width
+from learningmachine.layers.combiners import project_width
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value

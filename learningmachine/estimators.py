@@ -20,10 +20,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from learningmachine.config.sections import DataSection
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import as_name, plain
+from learningmachine.data.tables.cells import as_name, to_builtin
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.files import atomic_folder, scratch_folder
-from learningmachine.given_rows import as_several
+from learningmachine.given_rows import wrap_single_row
 from learningmachine.machine import LearningMachine, arguments_for_flags
 from learningmachine.model.corpus import read_inputs
 from learningmachine.problems.capabilities import classes_of
@@ -177,7 +177,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
                 raise UserError("y mixes texts and numbers. Give its labels one type.")
             check_classification_targets(labels)
         classes, ids = np.unique(labels, return_inverse=True)
-        cells = _cells_for(plain(classes))
+        cells = _cells_for(to_builtin(classes))
         names = [cell if isinstance(cell, str) else as_name(cell) for cell in cells]
         self._train(X, y, [cells[number] for number in ids], {"exact_labels": True})
         (problem,) = self._model.problems.values()
@@ -252,7 +252,7 @@ def _as_frame(data: Any, *layouts: list[str]) -> pd.DataFrame:
         raise UserError("X must be a list of texts, or a DataFrame. Pass the texts themselves.")
     name = getattr(data, "name", None) if isinstance(data, pd.Series) else None
     defaults = layouts[-1] if layouts else [name if isinstance(name, str) else "text"]
-    data = as_several(data, defaults)
+    data = wrap_single_row(data, defaults)
     if isinstance(data, pd.DataFrame):
         return data.rename(columns=str)
     frame = pd.DataFrame(list(data), dtype=object).infer_objects()

@@ -88,7 +88,7 @@ def as_rows(data: Any, columns: Sequence[str]) -> Source:
                 f"there is no file {quoted(data)}. If this is a text, pass it in a list."
             )
         return data
-    data = as_several(data, columns)
+    data = wrap_single_row(data, columns)
     if hasattr(data, "itertuples") or isinstance(data, os.PathLike):
         return data
     items = iter(data)
@@ -114,7 +114,7 @@ def _are_texts(data: Any, first: Any) -> bool:
     return isinstance(first, str | float | None)
 
 
-def as_several(data: Any, columns: Sequence[str]) -> Any:
+def wrap_single_row(data: Any, columns: Sequence[str]) -> Any:
     """Wrap a single row in a list, and refuse values that cannot be iterated as rows."""
     if hasattr(data, "to_frame") and all(name in data.index for name in columns):
         return [data.to_dict()]  # one row of a DataFrame

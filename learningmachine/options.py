@@ -174,7 +174,7 @@ def schema_of(component: Callable[..., Any]) -> Schema:
     }
 
 
-def adapted(
+def with_options_of(
     foreign: Callable[..., Any], build: Callable[..., Any], *, without: set[str]
 ) -> Callable[..., Any]:
     """Wrap `build` so that it shows the options of another library's class, less `without`."""

@@ -9,7 +9,7 @@ from learningmachine.config import sections, training_section
 from learningmachine.config.validation import describe
 from learningmachine.layers.specs import InputSignature
 from learningmachine.options import schema_of, signature_in, signature_of, summary_of
-from learningmachine.problems.metrics.metric import metrics_for
+from learningmachine.problems.metrics.metric import metrics_for_kind
 from learningmachine.registry import LAYERS, LOSSES, METRICS, OPTIMIZERS, PROBLEMS, SCHEDULERS
 
 _SECTIONS = {
@@ -52,7 +52,7 @@ def keys_page() -> str:
     """Return the text of docs/keys.md."""
     problems = [_entry(f"`problem: {name}`", problem) for name, problem in PROBLEMS.items()]
     kinds = dict.fromkeys(key.partition("/")[0] for key in METRICS)
-    metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for(kind))}`" for kind in kinds]
+    metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for_kind(kind))}`" for kind in kinds]
     entries = [_entry(title, section) for title, section in _SECTIONS.items()]
     entries += [
         _entry(f"`scheduler: {{name: {name}}}`", build)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.problems.bounds import p_value_above
+from learningmachine.problems.confidence_bounds import p_value_above
 
 # Each start's risk, the least share of the answers that it covers, and the errors it tolerates.
 _STARTS = ((0.05, 0.5, 2), (0.025, 0.25, 0), (0.025, 0.1, 0))

@@ -16,12 +16,12 @@ EDGE = PADDING
 _STATE = "state."
 
 
-def as_start(state: dict[str, Part]) -> dict[str, Part]:
+def mark_initial_state(state: dict[str, Part]) -> dict[str, Part]:
     """Prefix the keys of a head's outputs, to mark them as the search's initial state."""
     return {_STATE + key: part for key, part in state.items()}
 
 
-def start_in(outputs: dict[str, Part]) -> dict[str, Part]:
+def initial_state_in(outputs: dict[str, Part]) -> dict[str, Part]:
     """Return the search's initial state from a head's outputs. Empty if it does not generate."""
     return {k.removeprefix(_STATE): part for k, part in outputs.items() if k.startswith(_STATE)}
 

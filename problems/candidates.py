@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays import Array, blocks_of
+from learningmachine.data.arrays import Array, split_into_blocks
 from learningmachine.data.text.tokenizers import cleaned
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.problems.bm25 import BM25
@@ -41,7 +41,9 @@ class Candidates:
 
     def in_chunks(self) -> Iterator[list[str]]:
         """Yield the texts in chunks of a bounded number of characters."""
-        blocks = blocks_of(np.array([len(text) + 20 for text in self.texts]), _CHARACTERS_AT_ONCE)
+        blocks = split_into_blocks(
+            np.array([len(text) + 20 for text in self.texts]), _CHARACTERS_AT_ONCE
+        )
         return (self.texts[block[0] : block[-1] + 1] for block in blocks)
 
     def tokens(self, texts: list[str]) -> Tokens:

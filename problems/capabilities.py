@@ -32,7 +32,7 @@ class Labelled(Problem):
     """A problem whose answers are made of classes or tags."""
 
     labels = Labels()
-    unseen_are = "labels that training lacked"
+    unseen_description = "labels that training lacked"
 
     def class_id(self, label: object | None) -> int:
         """Return the id of a label that the config names, or for None the positive class's id."""
@@ -121,7 +121,7 @@ class Pretokenized(Problem):
     """The name of the tokenised input."""
 
     @abstractmethod
-    def with_raw_text_cut(self, rows: Rows) -> Rows:
+    def tokenize_raw_rows(self, rows: Rows) -> Rows:
         """Return the rows, with any text that looks raw tokenised as the training text was."""
 
     @abstractmethod
@@ -164,7 +164,7 @@ class Selective(Calibrated):
             return self.calibrated_key, MIN_CONFIDENCE
         return (self.calibrated_key,)
 
-    def sure_enough(self, confidences: Array) -> Array:
+    def reaches_min_confidence(self, confidences: Array) -> Array:
         """Return a mask of the confidences that reach the threshold, once rounded as shown.
 
         If calibration found no threshold that keeps `min_precision`, the mask is all false.
@@ -180,7 +180,7 @@ class Auditable(Problem):
     def suspicions(self, gold: Any, decoded: Any) -> Array:
         """Return how firmly the model contradicts each row's label, from 0 to 1."""
 
-    def rescaled(self, suspicions: Array) -> Array:
+    def rescale_suspicions(self, suspicions: Array) -> Array:
         """Rescale the suspicions once those of all rows are known. An unlabelled row has NaN."""
         return suspicions
 
@@ -200,7 +200,7 @@ class Blendable(Problem):
     def losses(self, gold: Any, decoded: Any) -> Array:
         """Return the log loss or the squared error of each row whose label can be learnt."""
 
-    def least_losses(self, gold: Any, decoded: Any) -> Array:
+    def calibrated_losses(self, gold: Any, decoded: Any) -> Array:
         """Return each row's loss as it would be after calibration. Blends are chosen by these."""
         return self.losses(gold, decoded)
 
@@ -242,7 +242,7 @@ class Ranking(Problem):
 class Searching(Problem):
     """A problem that ranks candidate texts, which go through the same layers as its rows."""
 
-    unseen_are = "answers that are not among the candidates"
+    unseen_description = "answers that are not among the candidates"
 
     @abstractmethod
     def unseen(self, rows: Rows) -> set[str]:
@@ -282,7 +282,7 @@ def classes_of(problem: Problem) -> list[str]:
     return problem.labels.names if isinstance(problem, Labelled) else []
 
 
-def weights_of_classes(problem: Labelled, setting: ClassWeights) -> list[float]:
+def resolve_class_weights(problem: Labelled, setting: ClassWeights) -> list[float]:
     """Return each label's weight in the loss. `balanced` gives all labels the same total weight."""
     weights = [1.0] * len(problem.labels.names)
     if problem.state and setting == "balanced":

@@ -18,8 +18,8 @@ from learningmachine.data.tables.cells import (
     as_name,
     as_text,
     is_multi_hot,
-    switched_on,
-    typed,
+    multi_hot_indices,
+    parse_cell,
 )
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
@@ -37,7 +37,7 @@ from learningmachine.problems.capabilities import (
     Stratified,
 )
 from learningmachine.problems.labels import (
-    FROM_THE_DATA,
+    NO_FIXED_LABELS,
     NO_LABEL,
     NO_NAMES,
     FixedLabels,
@@ -49,7 +49,7 @@ from learningmachine.problems.labels import (
     faults_among,
     label_counts,
     logarithm,
-    or_fault,
+    read_or_fault,
     rounded,
     sigmoid,
     softmax,
@@ -96,7 +96,7 @@ class Classification(
         positive_label: object | None,
         exact_labels: bool,
         names: Names = NO_NAMES,
-        fixed: FixedLabels = FROM_THE_DATA,
+        fixed: FixedLabels = NO_FIXED_LABELS,
         min_precision: float | None = None,
         reject_label: object | None = None,
     ) -> None:
@@ -236,7 +236,7 @@ class Classification(
         rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
         return -logarithm(decoded[rows, gold[rows]])
 
-    def least_losses(self, gold: Array, decoded: Array) -> Array:
+    def calibrated_losses(self, gold: Array, decoded: Array) -> Array:
         return min((self._losses_at(t, gold, decoded) for t in _BLEND_TEMPERATURES), key=np.sum)
 
     def _losses_at(self, temperature: float, gold: Array, decoded: Array) -> Array:
@@ -308,15 +308,19 @@ class Classification(
         if not self.abstains:
             return None
         rejected = NO_LABEL if self._reject_label is None else self.class_id(self._reject_label)
-        return self.sure_enough(probabilities.max(axis=1)) & (probabilities.argmax(1) != rejected)
+        return self.reaches_min_confidence(probabilities.max(axis=1)) & (
+            probabilities.argmax(1) != rejected
+        )
 
     def _map_labels(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
         """Apply a function to each row's label, or to its error. Equal texts are read once."""
         cells = rows.table.cells(self.column)
         if set(map(type, cells)) != {str}:  # 1, 1.0 and True are one key; lists are unhashable
-            return list(map(function, or_fault(self._read_label, cells)))
+            return list(map(function, read_or_fault(self._read_label, cells)))
         texts = list(dict.fromkeys(cells))
-        results = dict(zip(texts, map(function, or_fault(self._read_label, texts)), strict=True))
+        results = dict(
+            zip(texts, map(function, read_or_fault(self._read_label, texts)), strict=True)
+        )
         return list(map(results.__getitem__, cells))
 
     def _is_class(self, cell: Any) -> bool:
@@ -328,10 +332,10 @@ class Classification(
     def _read_label(self, cell: Any) -> Any:
         """Read a cell's label. A list or mapping stands for its one item, unless it is a class."""
         is_name = isinstance(cell, str) and (self._exact or cell.lstrip()[:1] not in ("[", "{"))
-        if not is_name and isinstance(typed(cell), list | dict) and not self._is_class(cell):
+        if not is_name and isinstance(parse_cell(cell), list | dict) and not self._is_class(cell):
             labels = as_labels(cell, None) or []
             if is_multi_hot(labels):
-                labels = list(map(self._names.at, switched_on(labels)))
+                labels = list(map(self._names.at, multi_hot_indices(labels)))
             if len(set(labels)) > 1:
                 raise UserError(
                     f"this row has several labels: {listed(labels)}. Keep one, or give the target"

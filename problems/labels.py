@@ -208,7 +208,7 @@ class FixedLabels:
         return ": ".join(filter(None, [words, (self.descriptions.get(name) or "").strip()]))
 
 
-FROM_THE_DATA = FixedLabels()
+NO_FIXED_LABELS = FixedLabels()
 
 
 def label_counts(labels: Labels, spellings: Counter[str]) -> list[int]:
@@ -230,7 +230,7 @@ def typed_labels(names: Sequence[str]) -> list[bool] | list[int] | list[float] |
     return list(map(float, values)) if float in map(type, values) else values
 
 
-def or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:
+def read_or_fault(read: Callable[..., Read], *columns: Iterable[Any]) -> Iterator[Read | UserError]:
     """Yield `read(*cells)` for each row, or the `UserError` that it raises."""
     for cells in zip(*columns, strict=True):
         try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.cells import as_items, typed
+from learningmachine.data.tables.cells import as_items, parse_cell
 from learningmachine.data.tables.table import fold
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, quoted
@@ -25,7 +25,7 @@ from learningmachine.problems.capabilities import (
     Stratified,
     Windowed,
 )
-from learningmachine.problems.labels import faults_among, or_fault, rounded
+from learningmachine.problems.labels import faults_among, read_or_fault, rounded
 from learningmachine.problems.metrics.texts import answer_f1
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
@@ -50,7 +50,7 @@ def read_answers(
     passage: str, answer: Any, start: Any, end: Any, separator: str | None
 ) -> Answers | None:
     """Parse a row's answer cells and locate the answer. Return None if the row is unlabelled."""
-    answer, start = unpacked(answer, start)
+    answer, start = unpack_squad_cell(answer, start)
     texts, starts = as_items(answer, separator), _parse_offsets(start, separator)
     if not texts:
         return Answers([]) if texts == [] or starts == [-1] else None
@@ -70,9 +70,9 @@ def read_answers(
     return Answers(texts, first, stop)
 
 
-def unpacked(answer: Any, start: Any) -> tuple[Any, Any]:
+def unpack_squad_cell(answer: Any, start: Any) -> tuple[Any, Any]:
     """Return the answers' texts and starts, unpacking a cell that holds both as SQuAD's do."""
-    cell = typed(answer)
+    cell = parse_cell(answer)
     if isinstance(cell, dict) and ("text" in cell or not isinstance(answer, str)):
         return cell.get("text"), cell.get(START_COLUMN)
     if isinstance(cell, list) and cell and all(isinstance(a, dict) and "text" in a for a in cell):
@@ -82,7 +82,7 @@ def unpacked(answer: Any, start: Any) -> tuple[Any, Any]:
 
 def _parse_offsets(cell: Any, separator: str | None) -> list[int]:
     try:
-        numbers = [float(item) for item in as_items(typed(cell), separator) or []]
+        numbers = [float(item) for item in as_items(parse_cell(cell), separator) or []]
         if all(number.is_integer() for number in numbers):
             return list(map(int, numbers))
     except ValueError:
@@ -316,7 +316,7 @@ class Mrc(Checked, Stratified, Windowed, Calibrated, Reported):
             table.cells(column) if column and table.has(column) else [None] * len(rows)
             for column in self._offset_columns
         )
-        answers = or_fault(read, rows.texts(self.passage), table.cells(self.column), *places)
+        answers = read_or_fault(read, rows.texts(self.passage), table.cells(self.column), *places)
         return (answer or self._unlabelled for answer in answers)
 
     def _best_spans(self, outputs: Arrays) -> Columns:

@@ -9,7 +9,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted_sum
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.cells import as_labels, is_multi_hot, switched_on
+from learningmachine.data.tables.cells import as_labels, is_multi_hot, multi_hot_indices
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.capabilities import (
     Auditable,
@@ -22,7 +22,7 @@ from learningmachine.problems.capabilities import (
     Reported,
 )
 from learningmachine.problems.labels import (
-    FROM_THE_DATA,
+    NO_FIXED_LABELS,
     NO_NAMES,
     FixedLabels,
     Labels,
@@ -32,7 +32,7 @@ from learningmachine.problems.labels import (
     faults_among,
     label_counts,
     logarithm,
-    or_fault,
+    read_or_fault,
     rounded,
     sigmoid,
 )
@@ -111,7 +111,7 @@ class MultiLabel(
         exact: bool,
         empty_means_none: bool,
         names: Names = NO_NAMES,
-        fixed: FixedLabels = FROM_THE_DATA,
+        fixed: FixedLabels = NO_FIXED_LABELS,
     ) -> None:
         super().__init__(target)
         self.fixed = fixed
@@ -139,14 +139,14 @@ class MultiLabel(
 
     def faults(self, rows: Rows) -> dict[int, str]:
         parse = self._read_labels if self.state else self._label_names_unless_multi_hot
-        return faults_among(or_fault(parse, rows.table.cells(self.column)))
+        return faults_among(read_or_fault(parse, rows.table.cells(self.column)))
 
     def labelled(self, rows: Rows) -> Array:
-        cells = or_fault(self._items, rows.table.cells(self.column))
+        cells = read_or_fault(self._items, rows.table.cells(self.column))
         return np.array([isinstance(items, list) for items in cells], dtype=bool)
 
     def observe(self, rows: Rows) -> None:
-        parsed = or_fault(self._items, rows.table.cells(self.column))
+        parsed = read_or_fault(self._items, rows.table.cells(self.column))
         cells = Counter(tuple(items) for items in parsed if isinstance(items, list))
         self._cell_counts.update(cells)
         self._items_seen.update(*cells)
@@ -177,7 +177,7 @@ class MultiLabel(
         self.labels = Labels(state["labels"], exact=self._exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
-        parsed = or_fault(self._read_labels, rows.table.cells(self.column))
+        parsed = read_or_fault(self._read_labels, rows.table.cells(self.column))
         return [names if isinstance(names, list) else [] for names in parsed]
 
     def cell_of(self, label: str) -> list[str]:
@@ -242,7 +242,7 @@ class MultiLabel(
         matrix, probabilities = self._stack_chunks([(gold, decoded)])
         return -logarithm(np.where(matrix, probabilities, 1 - probabilities)).mean(axis=1)
 
-    def least_losses(self, gold: LabelSets, decoded: Array) -> Array:
+    def calibrated_losses(self, gold: LabelSets, decoded: Array) -> Array:
         """Return each row's loss with each label's log-odds shifted, as its threshold will do."""
         matrix, odds = gold.matrix(decoded.shape[1])[:, : decoded.shape[1]], _log_odds(decoded)
         for _ in range(_NEWTON_STEPS):
@@ -319,7 +319,7 @@ class MultiLabel(
                 f"this row has a 0 or a 1 for {len(items)} labels, and training for {positions}."
                 " Give it one for each."
             )
-        return [self.fixed.checked(self._names.at(place)) for place in switched_on(items)]
+        return [self.fixed.checked(self._names.at(place)) for place in multi_hot_indices(items)]
 
     def _multi_hot_width(self) -> int | None:
         """Return the length of the cells if they are multi-hot, or else None."""

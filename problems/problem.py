@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.config.sections import InputSection, TargetSection, texts_among
+from learningmachine.config.sections import InputSection, TargetSection, text_inputs
 from learningmachine.data.arrays import Array, Columns
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.errors import UserError, quoted, suggest
@@ -28,7 +28,7 @@ class Target:
     @property
     def texts(self) -> list[str]:
         """The names of the text inputs, without those that only annotate another's tokens."""
-        return texts_among(self.inputs)
+        return text_inputs(self.inputs)
 
     def text(self, name: str | None) -> str:
         """Return the name of the text input that an option chooses. The default is the first."""

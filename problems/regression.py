@@ -100,7 +100,7 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
     def suspicions(self, gold: Array, decoded: Array) -> Array:
         return abs(gold - decoded)
 
-    def rescaled(self, suspicions: Array) -> Array:
+    def rescale_suspicions(self, suspicions: Array) -> Array:
         """Map absolute errors to 0..1, where three times the typical error gives 0.5."""
         # 1.48 times the median absolute error estimates the standard deviation.
         typical = 1.48 * np.nanmedian(suspicions) + 1e-9 * np.nanmax(suspicions) + 1e-30

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine import limits
-from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, unit
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, unit_rows
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.table import Table, plain
+from learningmachine.data.tables.table import Table, fold_text
 from learningmachine.data.text.ngrams import keys_of
 from learningmachine.errors import UserError
 from learningmachine.problems.bm25 import Terms
@@ -25,7 +25,7 @@ from learningmachine.problems.capabilities import (
     Stratified,
 )
 from learningmachine.problems.labels import rounded, softmax
-from learningmachine.problems.matching import chance_of_a_match, closeness, shift_for_pairs
+from learningmachine.problems.match_probability import chance_of_a_match, closeness, shift_for_pairs
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
 
@@ -129,7 +129,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         super().restore(state)
 
     def questions(self, rows: Rows) -> list[str]:
-        return list(map(plain, rows.texts(self.input)))
+        return list(map(fold_text, rows.texts(self.input)))
 
     def units(self, rows: Rows) -> list[str]:
         return self.questions(rows)
@@ -184,7 +184,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         return Outcome([], [])  # a rank within a batch says little of that among all candidates
 
     def decode(self, collected: Columns, rows: Rows, windows: Windows) -> Questions:
-        vectors = unit(windows.mean_by_row(collected["vector"])) if collected else None
+        vectors = unit_rows(windows.mean_by_row(collected["vector"])) if collected else None
         return self._prepare_questions(rows, vectors)
 
     def calibrate(self, held_out: Sequence[tuple[Answers, Questions]]) -> dict[str, Any]:
@@ -255,7 +255,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         return {"a random order": Outcome(outcome.gold, outcome.gold, ranks=ranks)}
 
     def _accepted(self, places: Array, confidences: Array) -> Array:
-        return self.sure_enough(confidences) & (places != _NO_ANSWER)
+        return self.reaches_min_confidence(confidences) & (places != _NO_ANSWER)
 
     def _prepare_questions(self, rows: Rows, vectors: Array | None) -> Questions:
         tokens = self.candidates.tokens(rows.table.inputs(self.target.inputs[self.input].column))

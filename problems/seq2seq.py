@@ -27,7 +27,7 @@ from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import RESERVED, UNKNOWN, Vocabulary, commonest
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name, NonNegativeFloat, PositiveInt, Rule
-from learningmachine.problems.beam_search import EDGE, beam_search, start_in
+from learningmachine.problems.beam_search import EDGE, beam_search, initial_state_in
 from learningmachine.problems.capabilities import Checked, Generative, Reported, Step
 from learningmachine.problems.labels import rounded
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
@@ -233,7 +233,7 @@ class Seq2Seq(Checked, Generative, Reported, HasPretrainedTokenizer):
         )
 
     def generate(self, outputs: Arrays, step: Step, options: PredictOptions) -> Columns:
-        state = start_in(outputs)
+        state = initial_state_in(outputs)
         max_lengths = (state["source"] >= 0).sum(axis=1) + self.state["longest"]
         if self._max_length:
             max_lengths[:] = self._max_length

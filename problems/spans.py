@@ -16,14 +16,14 @@ from learningmachine.data.tables.span_cells import (
     as_spans,
     has_surrogates_in_utf16,
     may_be_utf16,
-    placed,
-    placed_if_clear,
-    shifted,
+    place_spans,
+    place_spans_if_unambiguous,
+    shift_spans,
 )
 from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import Name
-from learningmachine.problems import crf, schemes, span_search
+from learningmachine.problems import crf, span_search, tag_schemes
 from learningmachine.problems.capabilities import (
     Auditable,
     Calibrated,
@@ -33,7 +33,7 @@ from learningmachine.problems.capabilities import (
     Reported,
     Windowed,
 )
-from learningmachine.problems.labels import Labels, faults_among, or_fault, rounded
+from learningmachine.problems.labels import Labels, faults_among, read_or_fault, rounded
 from learningmachine.problems.metrics.classes import best_recall_bias, offset_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.problems.span_search import Overlap, ScoredSpans, TagLattice, group_by_row
@@ -89,7 +89,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
     default_head = "SpanFinder"
     calibrated_key = "recall_bias"
     advice_on_empty = " If they have no span, write [] in them."
-    scheme: schemes.Scheme = "BIO"
+    scheme: tag_schemes.Scheme = "BIO"
     """The tag scheme in which a CRF head learns the spans."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
     @property
     def tags(self) -> list[str]:
         """The tags that a CRF head scores at each token."""
-        return schemes.bio_tags(self.labels.keys)
+        return tag_schemes.bio_tags(self.labels.keys)
 
     def default_metrics(self) -> list[str]:
         return ["span_f1", "span_precision", "span_recall"]
@@ -243,7 +243,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         places = (windows.rows, windows.starts[self.input], windows.stops[self.input])
         within = [_window_spans(by_row[row], a, b) for row, a, b in zip(*places, strict=True)]
         return {
-            "gold": schemes.reopen_cut_spans(tags),
+            "gold": tag_schemes.reopen_cut_spans(tags),
             "spans": _stack_rows(within),
             "weight": gold.known[windows.rows].astype(np.float32),
         }
@@ -349,10 +349,14 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         def read(text: str, cell: Any) -> list[Span] | None:
             if not (spans := as_spans(cell)):
                 return spans
-            spans = shifted(spans, 0, self._inclusive_end)
-            return placed(spans, text, self._unit) if self._unit else placed_if_clear(spans, text)
+            spans = shift_spans(spans, 0, self._inclusive_end)
+            return (
+                place_spans(spans, text, self._unit)
+                if self._unit
+                else place_spans_if_unambiguous(spans, text)
+            )
 
-        return or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
+        return read_or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
 
     def _ambiguous_rows(self, rows: Rows) -> Iterator[str]:
         """Yield the place of each row whose offsets may count characters or UTF-16 units."""
@@ -361,7 +365,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         parts = (rows.texts(self.input), rows.table.cells(self.column), rows.table.places())
         for text, cell, place in zip(*parts, strict=True):
             spans = as_spans(cell) if has_surrogates_in_utf16(text) else None
-            if spans and may_be_utf16(shifted(spans, 0, self._inclusive_end), text):
+            if spans and may_be_utf16(shift_spans(spans, 0, self._inclusive_end), text):
                 yield place
 
 

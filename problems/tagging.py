@@ -14,12 +14,12 @@ from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted_sum
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_text
-from learningmachine.data.text.conventions import ConventionCounter, Conventions, pattern_of
+from learningmachine.data.text.conventions import ConventionCounter, Conventions, token_pattern
 from learningmachine.data.text.raw_text import RawTextCutter, looks_raw
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
-from learningmachine.problems import crf, schemes
+from learningmachine.problems import crf, tag_schemes
 from learningmachine.problems.capabilities import (
     Auditable,
     Blendable,
@@ -33,10 +33,17 @@ from learningmachine.problems.capabilities import (
     Windowed,
 )
 from learningmachine.problems.crf import Lattice
-from learningmachine.problems.labels import NO_LABEL, Labels, Names, logarithm, or_fault, rounded
+from learningmachine.problems.labels import (
+    NO_LABEL,
+    Labels,
+    Names,
+    logarithm,
+    read_or_fault,
+    rounded,
+)
 from learningmachine.problems.metrics.classes import Tally, best_recall_bias, span_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
-from learningmachine.problems.schemes import Scheme
+from learningmachine.problems.tag_schemes import Scheme
 from learningmachine.registry import PROBLEMS
 
 log = logging.getLogger(__name__)
@@ -92,7 +99,7 @@ class Tagging(
                 " and `stop_words`."
             )
         self._given_scheme, self._given_bias, self._names = scheme, recall_bias, Names(names)
-        self._detector = schemes.SchemeDetector()
+        self._detector = tag_schemes.SchemeDetector()
         self._conventions = ConventionCounter()
         self._non_span_tags: dict[str, str] = {}
         self._bio_counts: Counter[str] = Counter()
@@ -127,7 +134,7 @@ class Tagging(
                     f"this row has {counted(length, 'token')} but {counted(len(tags), 'tag')}."
                     " Give each token one tag."
                 )
-            elif marks_spans and (odd := [t for t in tags if not schemes.is_span_tag(t)]):
+            elif marks_spans and (odd := [t for t in tags if not tag_schemes.is_span_tag(t)]):
                 faults[row] = _bad_tag_message(odd[0], self.scheme)
         return faults
 
@@ -135,7 +142,7 @@ class Tagging(
         self._conventions.observe(map(split_on_whitespace, rows.texts(self.input)))
         for line, tags in zip(rows.table.lines, self._tags(rows), strict=True):
             for tag in sorted(set(tags) - self._detector.tags.keys()):
-                if not schemes.is_span_tag(tag):
+                if not tag_schemes.is_span_tag(tag):
                     self._non_span_tags[tag] = f"line {line}"
             self._detector.observe(tags)
             if not self._non_span_tags:
@@ -151,14 +158,16 @@ class Tagging(
         inherited = self._inherited.get(scheme == "plain", [])
         if scheme == "plain":
             seen, labels = self._detector.tags, sorted({*self._detector.tags, *inherited})
-            if self._given_scheme == "auto" and (advice := schemes.advice_on_plain(seen)):
+            if self._given_scheme == "auto" and (advice := tag_schemes.advice_on_plain_tags(seen)):
                 log.warning("Column %s: %s", quoted(self.column), advice)
         else:
             if self._non_span_tags:
                 tag, place = next(iter(self._non_span_tags.items()))
                 raise UserError(f"{place}: {_bad_tag_message(tag, scheme)}")
-            types = {tag[2:] for tag in (*self._bio_counts, *inherited) if tag != schemes.OUTSIDE}
-            seen, labels = self._bio_counts, schemes.bio_tags(sorted(types))
+            types = {
+                tag[2:] for tag in (*self._bio_counts, *inherited) if tag != tag_schemes.OUTSIDE
+            }
+            seen, labels = self._bio_counts, tag_schemes.bio_tags(sorted(types))
         self._warn_of_case(labels)
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
@@ -177,7 +186,7 @@ class Tagging(
             return {}
         warnings = {}
         for row, tags in enumerate(self._tags(rows)):
-            legal = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+            legal = tag_schemes.tags_of(tag_schemes.spans_of(tags), len(tags), self.scheme)
             if legal != tags:
                 place = next(n for n, tag in enumerate(tags) if tag != legal[n])
                 warnings[row] = (
@@ -190,7 +199,9 @@ class Tagging(
         sentences = list(self._learnt_tags(rows))
         distinct = sorted({tag for tags in sentences for tag in tags})
         if self.scheme != "plain":  # a new type gets both of its ids, in BIO order
-            distinct = schemes.bio_tags(sorted({t[2:] for t in distinct if t != schemes.OUTSIDE}))
+            distinct = tag_schemes.bio_tags(
+                sorted({t[2:] for t in distinct if t != tag_schemes.OUTSIDE})
+            )
         ids = {tag: self.labels.id_of(tag) for tag in distinct}
         pairs = zip(sentences, rows.lengths(self.input), strict=True)
         by_row = [[ids[tag] for tag in tags] or [NO_LABEL] * length for tags, length in pairs]
@@ -199,7 +210,7 @@ class Tagging(
     def encode(self, gold: Ragged, rows: Rows, windows: Windows) -> Columns:
         tags = windows.cut(self.input, gold)
         if self.scheme != "plain":
-            tags = schemes.reopen_cut_spans(tags)
+            tags = tag_schemes.reopen_cut_spans(tags)
         ids = tags.values.astype(np.int64)
         unlearnable = (ids == NO_LABEL) | (ids >= len(self.labels.names))
         usable = np.bincount(tags.owners, unlearnable, minlength=len(tags)) == 0
@@ -251,7 +262,7 @@ class Tagging(
         by_token = -logarithm(decoded.marginals().values[places, gold.values[places]])
         return np.bincount(gold.owners[places], by_token)[np.unique(gold.owners[places])]
 
-    def least_losses(self, gold: Ragged, decoded: Lattice) -> Array:
+    def calibrated_losses(self, gold: Ragged, decoded: Lattice) -> Array:
         """Return each row's loss at the best scaling of the lattice's scores."""
         # Unscaled, a useless member would be welcome in a blend for making another less sure.
         scores, moves = decoded.scores, decoded.moves
@@ -295,7 +306,7 @@ class Tagging(
             columns["entities"] = list(map(_entities, *parts))
         return columns
 
-    def with_raw_text_cut(self, rows: Rows) -> Rows:
+    def tokenize_raw_rows(self, rows: Rows) -> Rows:
         table, cfg = rows.table, rows.inputs[self.input]
         has_token_features = any(other.aligned_with for other in rows.inputs.values())
         if cfg.tokenizer != "whitespace" or has_token_features or table.originals:
@@ -325,7 +336,7 @@ class Tagging(
 
     @property
     def _token_pattern(self) -> re.Pattern[str]:
-        return pattern_of(self.state.get("conventions"))  # format version 1 has none
+        return token_pattern(self.state.get("conventions"))  # format version 1 has none
 
     def baselines(self, outcome: Outcome, rows: Rows) -> dict[str, Outcome]:
         commonest = np.argmax(self.state["counts"]) if self.scheme == "plain" else 0
@@ -336,7 +347,7 @@ class Tagging(
     def parts(self, answer: list[str]) -> dict[Any, str]:
         if self.scheme == "plain":
             return {(place, place + 1): tag for place, tag in enumerate(answer)}
-        return {(span.start, span.stop): span.type for span in schemes.spans_of(answer)}
+        return {(span.start, span.stop): span.type for span in tag_schemes.spans_of(answer)}
 
     def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
         offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
@@ -358,14 +369,14 @@ class Tagging(
         return ([] if isinstance(tags, UserError) else tags for tags in self._tags_or_faults(rows))
 
     def _tags_or_faults(self, rows: Rows) -> Iterator[list[str] | UserError]:
-        return or_fault(self._parse_tags, rows.table.tags(self.column))
+        return read_or_fault(self._parse_tags, rows.table.tags(self.column))
 
     def _parse_tags(self, cell: str) -> list[str]:
         tags = split_on_whitespace(cell)
         if self._names:
             tags = list(map(self._names.of, tags))
         if self._given_scheme == "IO":
-            return [tag if tag == schemes.OUTSIDE else f"I-{tag}" for tag in tags]
+            return [tag if tag == tag_schemes.OUTSIDE else f"I-{tag}" for tag in tags]
         return tags
 
     def _learnt_tags(self, rows: Rows) -> Iterator[list[str]]:
@@ -377,7 +388,7 @@ class Tagging(
     def _in_given_scheme(self, tags: list[str]) -> list[str]:
         if self.scheme in ("plain", "BIO"):
             return tags
-        tags = schemes.tags_of(schemes.spans_of(tags), len(tags), self.scheme)
+        tags = tag_schemes.tags_of(tag_schemes.spans_of(tags), len(tags), self.scheme)
         return [tag[2:] or tag for tag in tags] if self.scheme == "IO" else tags
 
 
@@ -392,7 +403,7 @@ def _entities(
 ) -> list[dict[str, Any]]:
     """Return the entities that a sentence's tags mark, with their text, offsets and confidence."""
     entities = []
-    for span in schemes.spans_of(tags):
+    for span in tag_schemes.spans_of(tags):
         start, end = offsets[span.start][0], offsets[span.stop - 1][1]
         place = {"text": text[start:end], "type": span.type, "start": start, "end": end}
         entities.append(place | {"confidence": min(rounded(confidences[span.start : span.stop]))})
@@ -400,7 +411,7 @@ def _entities(
 
 
 def _as_bio(tags: list[str]) -> list[str]:
-    return schemes.tags_of(schemes.spans_of(tags), len(tags), "BIO")
+    return tag_schemes.tags_of(tag_schemes.spans_of(tags), len(tags), "BIO")
 
 
 def _bad_tag_message(tag: str, scheme: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import read_tables
-from learningmachine.problems.schemes import spans_of
+from learningmachine.problems.tag_schemes import spans_of
 
 Row = tuple[str, ...]
 

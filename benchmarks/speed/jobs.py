@@ -11,7 +11,7 @@ from benchmarks.speed.sides.race import Row, read_rows, tokens_of, write_rows
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import read_tables
-from learningmachine.problems.schemes import spans_of, tags_of
+from learningmachine.problems.tag_schemes import spans_of, tags_of
 
 # The data set, and its columns for the text and the label.
 JOBS = {

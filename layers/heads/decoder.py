@@ -10,13 +10,13 @@ from learningmachine.data.text.vocabulary import UNKNOWN
 from learningmachine.errors import UserError
 from learningmachine.layers import attention
 from learningmachine.layers.blocks import Dense, Drop, EmbeddingTable, pool
-from learningmachine.layers.combining import project_width
+from learningmachine.layers.combiners import project_width
 from learningmachine.layers.heads.head import GenerativeHead, Tensors, require_tokens_of
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, Fraction, NonNegativeFloat, PositiveInt, Rate
-from learningmachine.problems.beam_search import as_start
+from learningmachine.problems.beam_search import mark_initial_state
 from learningmachine.problems.seq2seq import Seq2Seq
 from learningmachine.registry import LAYERS
 
@@ -178,7 +178,7 @@ class Decoder(GenerativeHead):
     def forward(self, x: Value, source: Tensor) -> Tensors:
         memory = x.mapped(self.memory)
         state = {"memory": memory.values, "mask": x.mask, "source": source}
-        return as_start(state | self.core.start(memory))
+        return mark_initial_state(state | self.core.start(memory))
 
     def step(self, state: Tensors) -> Tensors:
         _, log_probabilities, _, updates = self._decode(state["token"][:, None], state)

@@ -9,7 +9,7 @@ from learningmachine.errors import UserError, counted, quoted
 from learningmachine.layers.blocks import Dense
 from learningmachine.layers.layer import Component
 from learningmachine.layers.specs import Seq, Spec
-from learningmachine.problems.beam_search import EDGE, start_in
+from learningmachine.problems.beam_search import EDGE, initial_state_in
 from learningmachine.problems.problem import Problem
 
 Tensors = dict[str, Tensor]
@@ -79,7 +79,9 @@ class GenerativeHead(Head):
     def loss(self, outputs: Tensors, labels: Tensors) -> Tensors:
         real, gold = labels["gold"] >= 0, labels["gold"].clamp(min=0)
         tokens = functional.pad(gold[:, :-1], (1, 0), value=EDGE)
-        losses, gold_scores, guesses = self.score_gold(tokens, gold, start_in(outputs), labels)
+        losses, gold_scores, guesses = self.score_gold(
+            tokens, gold, initial_state_in(outputs), labels
+        )
         return {
             "loss": (losses * real).sum(1),
             "gold_score": (gold_scores * real).sum(1),

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.errors import UserError, listed, quoted
-from learningmachine.options import Choice, NonNegativeFloat, OneOf, Rule, adapted, as_list
-from learningmachine.problems.capabilities import ClassWeights, Labelled, weights_of_classes
+from learningmachine.options import Choice, NonNegativeFloat, OneOf, Rule, as_list, with_options_of
+from learningmachine.problems.capabilities import ClassWeights, Labelled, resolve_class_weights
 from learningmachine.registry import LOSSES
 
 Answer = Literal["class", "labels", "scaled", "number"]
@@ -48,7 +48,7 @@ def _register_from_torch(name: str, transforms: dict[Answer, Callable[[Tensor], 
 
         return {answer: functools.partial(compute, transforms[answer]) for answer in transforms}
 
-    LOSSES.register(name)(adapted(getattr(nn, name), build, without=_RESERVED_OPTIONS))
+    LOSSES.register(name)(with_options_of(getattr(nn, name), build, without=_RESERVED_OPTIONS))
 
 
 _register_from_torch("NLLLoss", {"class": lambda scores: scores.log_softmax(-1)})
@@ -126,7 +126,7 @@ class ClassFactors(nn.Module):
 
     def __init__(self, problem: Labelled, class_weights: ClassWeights) -> None:
         super().__init__()
-        weights = weights_of_classes(problem, class_weights)
+        weights = resolve_class_weights(problem, class_weights)
         self._on_the_cpu = torch.tensor(weights, dtype=torch.float32)
         self.register_buffer("per_class", self._on_the_cpu, persistent=False)
 

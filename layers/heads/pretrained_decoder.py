@@ -16,7 +16,7 @@ from learningmachine.layers.pretrained import ModelName
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Name, Rate
-from learningmachine.problems.beam_search import EDGE, as_start
+from learningmachine.problems.beam_search import EDGE, mark_initial_state
 from learningmachine.problems.seq2seq import Seq2Seq
 from learningmachine.registry import LAYERS
 
@@ -74,7 +74,7 @@ class PretrainedDecoder(GenerativeHead):
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
         mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros
-        return as_start({"memory": x.filled(), "mask": mask, "source": source})
+        return mark_initial_state({"memory": x.filled(), "mask": mask, "source": source})
 
     def step(self, state: Tensors) -> Tensors:
         from transformers import DynamicCache, EncoderDecoderCache

@@ -13,7 +13,7 @@ from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Seq
 from learningmachine.layers.value import Value
 from learningmachine.options import Depth, PositiveInt
-from learningmachine.problems import crf, schemes
+from learningmachine.problems import crf, tag_schemes
 from learningmachine.problems.capabilities import ClassWeights
 from learningmachine.problems.spans import Spans
 from learningmachine.problems.tagging import Tagging
@@ -31,7 +31,7 @@ class _TagScorer(Head):
         self._tags = problem.tags if problem.state else []
         size = len(self._tags) or 1
         self.projection = score_projection(problem, x, len(self._tags), projection)
-        allowed = torch.from_numpy(schemes.allowed_moves(size, problem.scheme))
+        allowed = torch.from_numpy(tag_schemes.allowed_moves(size, problem.scheme))
         self.register_buffer("constraints", allowed.float().log(), persistent=False)
 
     def named_axes(self) -> NamedAxes:

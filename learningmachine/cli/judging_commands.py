@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
-from learningmachine.config.loader import changed_data_section
+from learningmachine.config.loader import override_data_section
 from learningmachine.data.tables.reader import STANDARD_STREAM, files_of
 from learningmachine.data.tables.writer import check_table_format, write_file
 from learningmachine.errors import UserError, counted, quoted
@@ -46,7 +46,7 @@ def compare(options: Namespace) -> None:
     run_plugins(options.plugins)
     models = [(str(path), load_model(path)) for path in options.models]
     found = comparison.compare(
-        [(name, own, changed_data_section(own.config, options.overrides)) for name, own in models],
+        [(name, own, override_data_section(own.config, options.overrides)) for name, own in models],
         files_of(options.data),
         options.metric,
     )

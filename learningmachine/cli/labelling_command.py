@@ -13,7 +13,7 @@ from pathlib import Path
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.config.loader import load_config, reading_keys
+from learningmachine.config.loader import data_keys_from_overrides, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reader import STANDARD_STREAM, extension_of, files_of
 from learningmachine.data.tables.table import fold, missing_column
@@ -56,7 +56,7 @@ def label(options: Namespace) -> None:
         raise UserError("--target is empty. Name the column for the labels.")
     reading = [keys for keys in options.overrides if keys.startswith("data.")]
     settings, reads = (
-        DataSection(**reading_keys(reading)),
+        DataSection(**data_keys_from_overrides(reading)),
         [*files_of(data), *filter(None, [options.review])],
     )
     path = options.log or _beside(data, options.target, "answers.jsonl")

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = (
         flags.parse(arguments)
-        if flags.is_meant(arguments)
+        if flags.is_neuronblocks_command(arguments)
         else command_parser().parse_args(arguments)
     )
     options.began = began

@@ -9,7 +9,7 @@ from typing import Any
 
 from learningmachine import model_zoo
 from learningmachine.config.document import read_document
-from learningmachine.config.loader import load_config, reading_keys
+from learningmachine.config.loader import data_keys_from_overrides, load_config
 from learningmachine.config.sections import ConfigFile
 from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back
@@ -45,7 +45,7 @@ def init(options: Namespace) -> None:
     if extension_of(out) in ("tsv", "csv", "jsonl", "conll", "xlsx", "parquet"):
         raise UserError(f"{out}: this names a table. End a config's name in .yaml or .json.")
     config, comments = propose(
-        options.data, options.target, options.problem, reading_keys(options.overrides)
+        options.data, options.target, options.problem, data_keys_from_overrides(options.overrides)
     )
     loaded = load_config(config)
     if loaded.data.group_by is None and (

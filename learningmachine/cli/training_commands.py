@@ -16,8 +16,8 @@ from learningmachine.cli.closing_lines import closing_lines
 from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
 from learningmachine.config.loader import (
+    data_keys_from_overrides,
     load_config,
-    reading_keys,
 )
 from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back, warnings_noted
@@ -86,7 +86,9 @@ def train(options: Namespace) -> None:
 def _proposal(options: Namespace) -> "Proposal":
     from learningmachine.inspection.proposal import propose
 
-    reading = reading_keys([keys for keys in options.overrides if keys.startswith("data.")])
+    reading = data_keys_from_overrides(
+        [keys for keys in options.overrides if keys.startswith("data.")]
+    )
     with log_held_back():  # training reads the file again, and says the same
         proposal = propose(options.data, options.target, options.problem, reading)
     log.info("%s", config_text(proposal.config, None, proposal.comments))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from learningmachine.cli.parser import TOLERANCE
 from learningmachine.config.config import Config
 from learningmachine.config.loader import (
-    changed_data_section,
+    override_data_section,
 )
 from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reader import STANDARD_STREAM, Source, files_of
@@ -119,7 +119,7 @@ def _open(options: Namespace, key: str) -> tuple[Model, Config | None, Source, D
     if config:
         return load_model(config.output, config), config, source, config.data
     model = load_model(options.model)
-    return model, None, source, changed_data_section(model.config, options.overrides)
+    return model, None, source, override_data_section(model.config, options.overrides)
 
 
 def compress(options: Namespace) -> None:

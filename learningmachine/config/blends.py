@@ -50,7 +50,7 @@ def member_document(document: Document, member: Document) -> Document:
     return member_config
 
 
-def spelt_out(config: Config, weight: float) -> dict[str, Any]:
+def as_blend_item(config: Config, weight: float) -> dict[str, Any]:
     """Return a config as an item of `blend` that needs no template."""
     keys = {key: value for key, value in without_template(config).items() if key in _MEMBER_KEYS}
     training = {k: v for k, v in keys["training"].items() if k not in _SHARED_TRAINING}

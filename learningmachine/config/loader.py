@@ -100,11 +100,11 @@ def _build_config(written: Written, layer_overrides: list[str], schema: Schema) 
     config = replace(config, earlier_model=config.training.init_from)
     partners = [Partner(variant_of(config, member), member.value["weight"]) for member in members]
     if partners:
-        document.value["blend"] = [blends.spelt_out(*partner) for partner in partners]
+        document.value["blend"] = [blends.as_blend_item(*partner) for partner in partners]
     return replace(config, partners=tuple(partners))
 
 
-def with_paths(document: Document) -> Document:
+def with_data_paths(document: Document) -> Document:
     """Return a stored config with the file names under `data` as paths, to tell their formats."""
     data = _PathResolver(document, Path()).resolve_in(
         document.value["data"], schema_of(DataSection), ("data",)
@@ -112,7 +112,7 @@ def with_paths(document: Document) -> Document:
     return Document(document.value | {"data": data}, document.places)
 
 
-def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSection:
+def override_data_section(config: Config, overrides: Sequence[str]) -> DataSection:
     """Return a stored model's `data` section with overrides, which may change nothing else."""
     document = document_from({"data": config.as_json()["data"]}, config.where())
     keys = _data_keys(document, overrides, "of a trained model, only `data` can be changed.")
@@ -120,7 +120,7 @@ def changed_data_section(config: Config, overrides: Sequence[str]) -> DataSectio
         return DataSection(**keys)
 
 
-def reading_keys(overrides: Sequence[str]) -> dict[str, Any]:
+def data_keys_from_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     """Return the keys under `data` that overrides set, to read a table that has no config yet."""
     refusal = "here only `data` can be set. Edit the config for the rest."
     return _data_keys(document_from({"data": {}}, COMMAND_LINE), overrides, refusal)
@@ -133,7 +133,7 @@ def _data_keys(document: Document, overrides: Sequence[str], refusal: str) -> di
             raise UserError(f"--set {override}: {refusal}")
         apply_override(document, override)
     validate(document, {"properties": {"data": schema_of(DataSection)}})
-    return dict(with_paths(document).value["data"])
+    return dict(with_data_paths(document).value["data"])
 
 
 def _run_plugins(document: Document, folder: Path) -> None:

@@ -169,7 +169,7 @@ class InputSection:
             raise UserError("`truncate` needs a `max_length`. Add one.")
 
 
-def texts_among(inputs: Mapping[str, InputSection]) -> list[str]:
+def text_inputs(inputs: Mapping[str, InputSection]) -> list[str]:
     """Return the names of the text inputs, less those that are aligned with another's tokens."""
     return [name for name, cfg in inputs.items() if cfg.type == "text" and not cfg.aligned_with]
 

@@ -15,7 +15,7 @@ from learningmachine.registry import LAYERS, PROBLEMS
 
 Entry = dict[str, Any]
 
-RIVALS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
+CONFLICTING_KEYS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 """A training key that the user sets keeps a template from adding its rival."""
 _KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes", "sample")
 _TAG_HEADS = ("CRF", "Tagger")
@@ -70,10 +70,10 @@ def _all_recipes() -> dict[str, Any]:
 
 
 def _recipes_for(section: str, facts: set[str]) -> list[dict[str, Any]]:
-    return applying(_all_recipes()[section], facts)
+    return matching_rules(_all_recipes()[section], facts)
 
 
-def applying(rules: list[dict[str, Any]], facts: set[str]) -> list[dict[str, Any]]:
+def matching_rules(rules: list[dict[str, Any]], facts: set[str]) -> list[dict[str, Any]]:
     """Return the rules whose `when` facts all hold, and whose `unless` facts all do not."""
     return [
         rule
@@ -133,7 +133,7 @@ def _fill_in_training(document: Document, template: Document) -> None:
     training, offered = document.value["training"], template.value["training"]
     if "optimizer" in training and "optimizer" in offered:
         training["optimizer"] = merge_optimizers(offered["optimizer"], training["optimizer"])
-    displaced = {RIVALS.get(key) for key in training}
+    displaced = {CONFLICTING_KEYS.get(key) for key in training}
     for key in [key for key in offered if key not in training and key not in displaced]:
         training[key] = offered[key]
         document.adopt(("training", key), template, ("training", key))

@@ -137,7 +137,7 @@ class Moments:
         return {"mean": float(self.means[0]), "spread": spread or 1.0}
 
 
-def blocks_of(sizes: Array, size: int) -> list[Array]:
+def split_into_blocks(sizes: Array, size: int) -> list[Array]:
     """Group the indices of consecutive items into blocks whose sizes add up to about `size`."""
     edges = np.flatnonzero(np.diff(np.cumsum(sizes) // size)) + 1
     return list(filter(len, np.split(np.arange(len(sizes)), edges)))
@@ -148,6 +148,6 @@ def weighted_sum(arrays: Iterable[Array], weights: Sequence[float]) -> Array:
     return np.sum([array * weight for array, weight in zip(arrays, weights, strict=True)], axis=0)
 
 
-def unit(vectors: Array) -> Array:
+def unit_rows(vectors: Array) -> Array:
     """Scale each row to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -31,7 +31,7 @@ def usable_threads() -> int:
     return (int(outermost) if outermost.isdecimal() else 0) or usable_cores()
 
 
-def in_workers(
+def map_in_workers(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
     """Yield `map(function, items)` in order, computed ahead by worker processes.

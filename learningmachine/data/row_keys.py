@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learningmachine.config.sections import texts_among
+from learningmachine.config.sections import text_inputs
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_name
-from learningmachine.data.tables.table import fold, plain
+from learningmachine.data.tables.table import fold, fold_text
 
 NO_KEY = 0
 """The key of an empty text or cell, which links a row to no other."""
@@ -27,7 +27,7 @@ def hashed(names: Sequence[str]) -> Array:
 
 def text_keys(rows: Rows) -> Array:
     """Return a key that rows with the same texts share, whatever their case, spacing or order."""
-    columns = [list(map(plain, rows.texts(name))) for name in texts_among(rows.inputs)]
+    columns = [list(map(fold_text, rows.texts(name))) for name in text_inputs(rows.inputs)]
     if len(columns) == 1:
         return hashed(columns[0])
     joined = ["\t".join(sorted(texts)).strip() for texts in zip(*columns, strict=True)]
@@ -36,7 +36,7 @@ def text_keys(rows: Rows) -> Array:
 
 def input_keys(rows: Rows) -> Array:
     """Return a key that rows share if they agree in every input, but for case and spacing."""
-    cells = zip(*(map(plain, rows.texts(name)) for name in rows.inputs), strict=True)
+    cells = zip(*(map(fold_text, rows.texts(name)) for name in rows.inputs), strict=True)
     return hashed(["\t".join(row).rstrip() for row in cells])
 
 
@@ -46,16 +46,16 @@ def copy_keys(rows: Rows) -> Array:
     A row with no text is nobody's copy, since categories and numbers recur in new data too.
     """
     has_text = np.zeros(len(rows), bool)
-    for name in texts_among(rows.inputs):
+    for name in text_inputs(rows.inputs):
         has_text |= np.array([bool(text.strip()) for text in rows.texts(name)], bool)
     return np.where(has_text, input_keys(rows), NO_KEY)
 
 
 def column_keys(rows: Rows, column: str) -> Array:
     """Return a key that rows with the same value in a column share."""
-    for name in texts_among(rows.inputs):
+    for name in text_inputs(rows.inputs):
         if fold(rows.inputs[name].column) == fold(column):
-            return hashed(list(map(plain, rows.texts(name))))
+            return hashed(list(map(fold_text, rows.texts(name))))
     # The column's name keeps document 5 apart from customer 5.
     values = map(as_name, rows.table.cells(column))
     return hashed([f"{column}\t{value}" if value else "" for value in values])

@@ -20,7 +20,7 @@ from learningmachine.data.examples import (
     Part,
     write_columns,
 )
-from learningmachine.data.parallel_map import in_workers, usable_cores
+from learningmachine.data.parallel_map import map_in_workers, usable_cores
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import for_json
 from learningmachine.data.tables.table import Table, fold
@@ -71,7 +71,7 @@ class EncodedRows:
     def encode(self) -> None:
         """Store the examples of every row."""
         workers = min(usable_cores(), self._chunks // _CHUNKS_PER_WORKER, _MOST_WORKERS)
-        chunks = in_workers(self._encoded, range(self._chunks), workers if workers > 1 else 0)
+        chunks = map_in_workers(self._encoded, range(self._chunks), workers if workers > 1 else 0)
         self._folder.mkdir(exist_ok=True)
         write_columns(self._folder, chunks)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection, texts_among
+from learningmachine.config.sections import DataSection, text_inputs
 from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import name_of
@@ -26,7 +26,7 @@ def label_rows(processor: Processor) -> Table:
     Before the processor is fitted, these are only the config's labels, and no row is labelled.
     """
     rows = []
-    texts = [processor.inputs[name].column for name in texts_among(processor.inputs)]
+    texts = [processor.inputs[name].column for name in text_inputs(processor.inputs)]
     for problem in (own for own in processor.problems.values() if isinstance(own, Described)):
         for name in (problem.labels if problem.state else problem.fixed.labels).names:
             label = {problem.column: problem.cell_of(name)} if problem.state else {}
@@ -58,7 +58,7 @@ def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable
     total, is_cut = 0, False
     for rows in unlabelled_rows(processor, cfg):
         total += len(rows)
-        has_text = sum(map(rows.lengths, texts_among(rows.inputs)), np.zeros(len(rows))) > 0
+        has_text = sum(map(rows.lengths, text_inputs(rows.inputs)), np.zeros(len(rows))) > 0
         cells = zip(*map(rows.table.cells, columns), strict=True)
         for key, own, usable in zip(input_keys(rows).tolist(), cells, has_text, strict=True):
             if usable and key not in known:

@@ -14,14 +14,14 @@ from itertools import chain
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection, InputSection, texts_among
+from learningmachine.config.sections import DataSection, InputSection, text_inputs
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.conll import DOCUMENT
 from learningmachine.data.row_keys import NO_KEY, linked_groups
 from learningmachine.data.tables.cells import LISTS, as_name
 from learningmachine.data.tables.reader import read_tables
-from learningmachine.data.tables.table import Table, fold, plain
+from learningmachine.data.tables.table import Table, fold, fold_text
 from learningmachine.model.processor import Processor
 from learningmachine.problems.problem import Problem
 
@@ -139,7 +139,7 @@ def _text_inputs(table: Table, processor: Processor) -> Iterator[_Candidate]:
 
 
 def _text_columns(inputs: Mapping[str, InputSection]) -> list[str]:
-    return list(dict.fromkeys(inputs[name].column for name in texts_among(inputs)))
+    return list(dict.fromkeys(inputs[name].column for name in text_inputs(inputs)))
 
 
 def _keys(table: Table, columns: list[str], processor: Processor, problem: Problem) -> Array:
@@ -152,7 +152,9 @@ def _keys(table: Table, columns: list[str], processor: Processor, problem: Probl
         names = table.texts(column) if table.has(column) else [""] * len(table)
         return np.array([hash((column, name)) if name.strip() else NO_KEY for name in names])
 
-    texts = [list(map(plain, table.inputs(column))) for column in _text_columns(processor.inputs)]
+    texts = [
+        list(map(fold_text, table.inputs(column))) for column in _text_columns(processor.inputs)
+    ]
     joined = ["".join(row) for row in zip(*texts, strict=True)] or [""] * len(table)
     if problem.kind == "regression" and table.has(problem.column):
         labels = np.nan_to_num(table.numbers(problem.column)[0]).view(np.int64)

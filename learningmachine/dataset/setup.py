@@ -20,7 +20,7 @@ from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor, States
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Described
-from learningmachine.problems.metrics.metric import metrics_of
+from learningmachine.problems.metrics.metric import reported_metrics
 from learningmachine.storage.model_folder import (
     files_in,
     load_processor,
@@ -51,7 +51,7 @@ def check_before_reading(plan: Plan) -> None:
     """Refuse metrics that there are not, and packages and files that are missing."""
     config = plan.config
     for problem in plan.problems.values():
-        metrics_of(problem)
+        reported_metrics(problem)
     if config.training.mlflow:
         with located(config.where("training", "mlflow")):
             import_extra("mlflow", "mlflow", "This")

@@ -24,7 +24,7 @@ from learningmachine.model.model import Model, Predictor
 from learningmachine.model.retrieval_index import index_of, retrieval_of
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
-from learningmachine.problems.beam_search import EDGE, start_in
+from learningmachine.problems.beam_search import EDGE, initial_state_in
 from learningmachine.storage import export_folder
 from learningmachine.storage.export_folder import (
     INPUT,
@@ -200,7 +200,7 @@ def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:
     chunk = model.processor.encode(describing.probe(model.processor, lengths), labels=False)
     batch = chunk.examples.batch(np.arange(len(chunk.examples)))
     for target, outputs in witness.run(batch).items():
-        state = start_in(outputs)
+        state = initial_state_in(outputs)
         tokens = np.full(batch.size, EDGE)
         for _ in range(_STEPS if state else 0):
             changed = witness.step(target, state | {"token": tokens})

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from learningmachine.data.tables.table import fold, plain
+from learningmachine.data.tables.table import fold, fold_text
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import Answers
 
@@ -56,7 +56,7 @@ def _pairs_of_copies(inputs: Sequence[Column], answers: Answers) -> list[tuple[i
         labelled = [row for row, labels in enumerate(answers) if labels]
     copies = defaultdict(list)
     for row in labelled:
-        copies[tuple(plain(column.texts[row]) for column in inputs)].append(row)
+        copies[tuple(fold_text(column.texts[row]) for column in inputs)].append(row)
     return [pair for key, rows in copies.items() if any(key) for pair in pairwise(rows)]
 
 
@@ -69,6 +69,6 @@ def _label_distance(answers: Answers, first: int, second: int) -> float:
 
 def _is_mentioned(column: Column, inputs: Sequence[Column], row: int) -> bool:
     """Return whether a row's value in `column` occurs in one of its input texts."""
-    value = plain(column.texts[row])
+    value = fold_text(column.texts[row])
     is_a_word = len(value) > 2 or not value.isascii()  # annotators are often A and B
-    return is_a_word and any(value in plain(text.texts[row]) for text in inputs)
+    return is_a_word and any(value in fold_text(text.texts[row]) for text in inputs)

@@ -32,7 +32,7 @@ from learningmachine.model.processor import Processor
 from learningmachine.model.scores import Answered, calibrated
 from learningmachine.problems.capabilities import SUSPECT, Auditable
 from learningmachine.problems.problem import PredictOptions, Problem
-from learningmachine.reports.evidence import confusions_of
+from learningmachine.reports.evidence import count_confusions
 from learningmachine.search.cross_validation import check_folds, cross_validate
 from learningmachine.storage.model_folder import load_model
 
@@ -84,7 +84,9 @@ class Audit:
         check_cells([self.table()], out)
         cross_validate(config, folds, self._judge_fold, events)
         for name, found in self._found.items():
-            found.suspicions = cast(Auditable, plan.problems[name]).rescaled(found.suspicions)
+            found.suspicions = cast(Auditable, plan.problems[name]).rescale_suspicions(
+                found.suspicions
+            )
 
     def table(self) -> Table:
         """Every row, the most suspect first. A row with no label has no suspicion."""
@@ -199,7 +201,7 @@ def _refuse_if_learnt(config: Config, chunks: list[Rows]) -> None:
 def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:
     outcome = answered.outcome(problem)
     sides = map(problem.spell, (outcome.gold, outcome.predicted))
-    for gold, predicted, count in confusions_of(problem, *sides):
+    for gold, predicted, count in count_confusions(problem, *sides):
         found.labels[gold] += count
         if gold != predicted and None not in (gold, predicted):
             found.confused[min(gold, predicted), max(gold, predicted)] += count

@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.data.tables.cells import LISTS, as_input, as_tags, structure_of, typed
+from learningmachine.data.tables.cells import (
+    LISTS,
+    as_input,
+    as_tags,
+    describe_structure,
+    parse_cell,
+)
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
-from learningmachine.problems.schemes import is_span_tag
+from learningmachine.problems.tag_schemes import is_span_tag
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|idx|index|key|no|nr|url)$|^unnamed: \d+$)|[a-z]I[dD]$"
@@ -31,7 +37,7 @@ class Column:
         self, name: str, cells: list[Any], decimal_comma: bool = False, *, is_lacking: bool = False
     ) -> None:
         self.name, self.cells, self.is_lacking = name, cells, is_lacking
-        values = [value for value in map(typed, cells) if value is not None and value != ""]
+        values = [value for value in map(parse_cell, cells) if value is not None and value != ""]
         nested = [value for value in values if isinstance(value, list | dict)]
         # A few texts may look like lists, but a list that is given as one always counts.
         has_containers = any(isinstance(cell, (*LISTS, dict)) for cell in cells)
@@ -58,7 +64,7 @@ class Column:
     @property
     def structure(self) -> str | None:
         """The kind of structure in most cells, if it is more than a text, tokens or a number."""
-        kinds = Counter(map(structure_of, filter(None, self.structures)))
+        kinds = Counter(map(describe_structure, filter(None, self.structures)))
         return next((kind for kind, _ in kinds.most_common(1) if kind != "a list"), None)
 
     @property

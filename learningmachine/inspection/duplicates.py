@@ -7,7 +7,7 @@ import numpy as np
 
 from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
-from learningmachine.data.tables.table import fold, plain
+from learningmachine.data.tables.table import fold, fold_text
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem
 
@@ -21,7 +21,7 @@ class Example(NamedTuple):
     def clash_with(self, other: "Example") -> tuple[str, str] | None:
         """Return the first pair of labels in which two examples differ, ignoring empty ones."""
         pairs = zip(self.labels, other.labels, strict=True)
-        return next(((a, b) for a, b in pairs if a and b and plain(a) != plain(b)), None)
+        return next(((a, b) for a, b in pairs if a and b and fold_text(a) != fold_text(b)), None)
 
 
 def examples_in(rows: Rows, problems: Iterable[Problem]) -> Iterator[Example | None]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.sections import texts_among
+from learningmachine.config.sections import text_inputs
 from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import counted, quoted
@@ -65,7 +65,7 @@ class Inspector:
         self._config, self._processor, self._inputs = config, processor, processor.inputs
         problems = processor.open_to_new_labels().problems
         self._labelled = {name: p for name, p in problems.items() if isinstance(p, Labelled)}
-        self._texts = texts_among(self._inputs)
+        self._texts = text_inputs(self._inputs)
         self._findings: dict[str, Finding] = {}
         self._first_seen: dict[int, tuple[str, Example]] = {}
         self._words = {name: Counter[str]() for name in self._texts}

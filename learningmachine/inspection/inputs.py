@@ -15,7 +15,7 @@ from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import LeakTest, leaks_by_token
 from learningmachine.inspection.targets import Guess
 from learningmachine.problems.mrc import START_COLUMN
-from learningmachine.problems.schemes import is_span_tag
+from learningmachine.problems.tag_schemes import is_span_tag
 
 _MOST_TEXTS, _FEW_NUMBERS, _ROWS_SAMPLED = 2, 10, 200
 

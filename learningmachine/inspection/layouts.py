@@ -11,7 +11,7 @@ from learningmachine.data.formats.sheet import split_on_spaces
 from learningmachine.data.tables.reader import format_of, lines_of
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.inspection.columns import Column
-from learningmachine.problems.schemes import is_span_tag
+from learningmachine.problems.tag_schemes import is_span_tag
 
 _LINES_SAMPLED = 500
 _SENTENCE_LENGTHS = (3, 200)

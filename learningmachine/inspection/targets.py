@@ -16,24 +16,24 @@ from learningmachine.data.tables.cells import (
     as_items,
     as_labels,
     is_multi_hot,
-    switched_on,
+    multi_hot_indices,
 )
 from learningmachine.data.tables.span_cells import (
     UNITS,
     Span,
     Unit,
     as_spans,
-    fit_of,
+    boundary_fit,
     has_surrogates_in_utf16,
-    shifted,
+    shift_spans,
 )
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.inspection.columns import Column
 from learningmachine.inspection.leaks import Answers
-from learningmachine.problems import schemes
-from learningmachine.problems.labels import or_fault
-from learningmachine.problems.mrc import unpacked
+from learningmachine.problems import tag_schemes
+from learningmachine.problems.labels import read_or_fault
+from learningmachine.problems.mrc import unpack_squad_cell
 
 _FEW_NUMBERS = 10
 _SEPARATORS = (",", ";", "|", "#", " ")
@@ -143,7 +143,7 @@ def _as_whole_answers(target: Column) -> Column | None:
 
 
 def _has_one_tag_per_row(target: Column, others: list[Column]) -> bool:
-    is_tag = all(map(schemes.is_span_tag, target.counts)) and target.mean_length < 1.2
+    is_tag = all(map(tag_schemes.is_span_tag, target.counts)) and target.mean_length < 1.2
     return is_tag and "O" in target.counts and all(column.mean_length < 1.5 for column in others)
 
 
@@ -158,7 +158,7 @@ def _default_guess(problem: str, target: Column, others: list[Column]) -> Guess:
 
 def _guess_spans(target: Column, others: list[Column]) -> Guess | None:
     """Guess spans, with the text, the unit and the shift under which their offsets fit best."""
-    parsed = list(or_fault(as_spans, target.cells)) if target.structure else []
+    parsed = list(read_or_fault(as_spans, target.cells)) if target.structure else []
     rows = {row: spans for row, spans in enumerate(parsed) if spans and isinstance(spans, list)}
     texts = [column for column in others if not column.structure and not column.is_numeric]
     if not texts or len(rows) <= 9 * sum(isinstance(cell, UserError) for cell in parsed):
@@ -166,7 +166,7 @@ def _guess_spans(target: Column, others: list[Column]) -> Guess | None:
     likeliest: Unit = "utf16" if is_doccano([c.name for c in others]) else "characters"
     units = sorted(UNITS, key=lambda unit: unit != likeliest)
     readings = {
-        shift: {row: shifted(spans, *shift) for row, spans in rows.items()} for shift in _SHIFTS
+        shift: {row: shift_spans(spans, *shift) for row, spans in rows.items()} for shift in _SHIFTS
     }
     fits = {
         (text, unit, shift): _offset_fit(readings[shift], text, unit)
@@ -204,7 +204,9 @@ def _offset_fit(rows: dict[int, list[Span]], text: Column, unit: Unit) -> tuple[
     """Return the share of rows whose spans fit the text, and of their edges between words."""
     # Rows with an emoji tell most, and come first.
     ranked = sorted(rows, key=lambda row: not has_surrogates_in_utf16(text.texts[row]))
-    fits = {row: fit_of(rows[row], text.unstripped(row), unit) for row in ranked[:_ROWS_SAMPLED]}
+    fits = {
+        row: boundary_fit(rows[row], text.unstripped(row), unit) for row in ranked[:_ROWS_SAMPLED]
+    }
     placed = [row for row, fit in fits.items() if fit >= 0]
     edges = sum(2 * len(rows[row]) for row in placed)
     return len(placed) / len(fits), sum(map(fits.__getitem__, placed)) / max(edges, 1)
@@ -216,10 +218,10 @@ def _guess_tagging(target: Column, others: list[Column]) -> Guess | None:
         return None
     text = max(texts, key=lambda column: len(column.tokens))
     reason = f"{quoted(target.name)} has a tag for each token of {quoted(text.name)}."
-    if schemes.are_bare_types(target.tokens):
+    if tag_schemes.are_bare_types(target.tokens):
         reason += " With no B- or I-, each run of a tag is a span. If not, write `scheme: plain`."
         return Guess("tagging", reason, {"scheme": "IO"}, {text: {}})
-    if advice := schemes.advice_on_plain(target.tokens):
+    if advice := tag_schemes.advice_on_plain_tags(target.tokens):
         reason += f" But {advice}"
     return Guess("tagging", reason, reads={text: {}})
 
@@ -253,7 +255,7 @@ def _guess_mrc(target: Column, others: list[Column]) -> Guess | None:
     texts.sort(key=lambda column: -column.mean_words)
     if len(texts) < 2:
         return None
-    answers = [as_items(unpacked(cell, None)[0], None) for cell in target.cells]
+    answers = [as_items(unpack_squad_cell(cell, None)[0], None) for cell in target.cells]
     pairs = [(items[0], text) for items, text in zip(answers, texts[0].texts, strict=True) if items]
     inside = ["".join(answer.split()) in "".join(text.split()) for answer, text in pairs]
     if len({answer for answer, _ in pairs}) <= _FEW_NUMBERS or np.mean(inside) < 0.9:
@@ -267,7 +269,7 @@ def _guess_multi_label(target: Column, others: list[Column]) -> Guess | None:
     """Guess classification from cells that hold lists of labels, trying each separator."""
     name = quoted(target.name)
     for separator in _SEPARATORS:
-        parsed = list(or_fault(partial(as_labels, separator=separator), target.cells))
+        parsed = list(read_or_fault(partial(as_labels, separator=separator), target.cells))
         rows = [list(map(str.strip, cell)) if isinstance(cell, list) else [] for cell in parsed]
         if sum(map(bool, rows)) <= 9 * sum(isinstance(cell, UserError) for cell in parsed):
             return None
@@ -279,7 +281,7 @@ def _guess_multi_label(target: Column, others: list[Column]) -> Guess | None:
                 f"{name} has a 0 or a 1 for each of {max(map(len, rows))} labels. To name them,"
                 " give the target `names: [...]`."
             )
-            answers = [list(map(str, switched_on(row))) for row in rows]
+            answers = [list(map(str, multi_hot_indices(row))) for row in rows]
             return Guess("classification", reason, options, answers=answers)
         labels = Counter(label for row in rows for label in row)
         if target.structures and all(len(set(row)) < 2 for row in rows):

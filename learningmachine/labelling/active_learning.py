@@ -21,7 +21,12 @@ from learningmachine.errors import UserError, first_line
 from learningmachine.files import atomic, scratch_folder
 from learningmachine.labelling.task import Answer, Kind
 from learningmachine.model.processor import Processor
-from learningmachine.problems.metrics.metric import Metric, MetricCollection, every_row, score_of
+from learningmachine.problems.metrics.metric import (
+    Metric,
+    MetricCollection,
+    every_row,
+    score_outcomes,
+)
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports.significance import margins
 from learningmachine.worker import end_with_the_parent, started
@@ -220,7 +225,9 @@ class Learning:
             earlier = [] if reply.is_partial else self._on_fewer(labels, examples, pool, reply)
             models = [*earlier, (len(examples), guess)]
             outcomes = {size: _outcome(model, tests) for size, model in models}
-            reply.curve = [(n, score_of([found], self._board())) for n, found in outcomes.items()]
+            reply.curve = [
+                (n, score_outcomes([found], self._board())) for n, found in outcomes.items()
+            ]
             last = outcomes[len(examples)]
             reply.tests, score = len(last.gold), reply.curve[-1][1]
             groups = np.array(test_groups[: reply.tests])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from learningmachine.data.tables.cells import as_name, for_json, is_label_mapping, typed
+from learningmachine.data.tables.cells import as_name, for_json, is_label_mapping, parse_cell
 from learningmachine.data.tables.span_cells import SPAN_KEYS
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError
@@ -30,7 +30,7 @@ class LabelColumn:
         samples = [pair for pair in labelled if pair[1]][:_CELLS_TO_JUDGE]
         # The fullest cell shows the most, such as what stands between two labels.
         self._sample = max(samples, key=lambda pair: len(pair[1]))[0] if samples else None
-        items = _items_in(typed(self._sample)) if samples else []
+        items = _items_in(parse_cell(self._sample)) if samples else []
         self._sample_item = items[0] if items else None
 
     def cell_for(self, answer: Answer, text: str, cell: Any = None, old: Any = None) -> Any:
@@ -46,7 +46,7 @@ class LabelColumn:
             return answer
         form = self._sample if old is None else cell
         if self._task.kind == "spans":
-            items = [] if old is None else _items_in(typed(cell))
+            items = [] if old is None else _items_in(parse_cell(cell))
             written = _in_form_of(form, self._spans(answer, text, items))
         else:
             written = self._labels(answer, old, form)
@@ -76,7 +76,7 @@ class LabelColumn:
         """Return a cell of several labels. Those that stay keep their place and spelling."""
         kept = [name for name in old or [] if self._respelt([name])[0] in answer]
         names = kept + [name for name in answer if name not in self._respelt(kept)]
-        value = typed(form)
+        value = parse_cell(form)
         if is_label_mapping(value):
             number = next((type(share) for share in value.values() if share is not None), int)
             dropped = value if old is None else [name for name in old if name not in kept]
@@ -147,7 +147,7 @@ def _items_in(value: Any) -> list[Any]:
 
 def _in_form_of(form: Any, items: list[Any]) -> Any:
     """Return a cell that holds the items as the cell `form` holds its own."""
-    value = typed(form)
+    value = parse_cell(form)
     if not _is_mapping_of_lists(value):
         return _as_cell(form, items)
     if len(value) == 1:

@@ -25,7 +25,7 @@ from learningmachine.model.linear import Features, LinearHead
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
-from learningmachine.problems.labels import FROM_THE_DATA
+from learningmachine.problems.labels import NO_FIXED_LABELS
 from learningmachine.problems.problem import PredictOptions
 
 Examples = list[tuple[str, Answer]]
@@ -66,12 +66,12 @@ class LabelLearner:
         self._encoder: Model | None = None
         if choose_fitter(config).needs_torch:
             from learningmachine.network.network import Network  # these need torch
-            from learningmachine.network.predictor import TorchPredictor, devices_of
+            from learningmachine.network.predictor import TorchPredictor, select_devices
 
             network = Network(plan, processor)
             for name in processor.tokenizers:
                 network.layer(name).initialize()
-            predictor = TorchPredictor(network.to(devices_of(config, 1)[0]))
+            predictor = TorchPredictor(network.to(select_devices(config, 1)[0]))
             self._encoder = Model(config, processor, predictor)
         self._vectors: dict[str, Array] = {}
 
@@ -85,7 +85,7 @@ class LabelLearner:
     def fit(self, labels: list[str], examples: Examples, unlabelled: list[str]) -> Guesser | None:
         """None while there is nothing to tell labels apart by."""
         if self._encoder:
-            named = ((FROM_THE_DATA.text_of(name), [name]) for name in labels)
+            named = ((NO_FIXED_LABELS.text_of(name), [name]) for name in labels)
             examples = [*examples, *(own for own in named if own[0])]
         ids = {name: number for number, name in enumerate(labels)}
         cells = [(row, ids[name]) for row, (_, own) in enumerate(examples) for name in own]

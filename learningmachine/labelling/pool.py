@@ -16,7 +16,7 @@ from learningmachine.labelling.label_column import LabelColumn
 from learningmachine.labelling.task import Answer, Task
 from learningmachine.model.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
-from learningmachine.problems.labels import faults_among, or_fault
+from learningmachine.problems.labels import faults_among, read_or_fault
 
 _ROWS_TO_CHOOSE_BY = 200
 
@@ -135,7 +135,7 @@ class Pool:
                 spellings = (text, text.removeprefix("'"))
                 keys = [key for key in map(task.key_of, spellings) if key in self.texts]
                 if keys and suspicion > SUSPECT:
-                    (answer,) = or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
+                    (answer,) = read_or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
                     found.setdefault(keys[0], answer if isinstance(answer, list) else [])
         if not has_suspects:
             raise UserError(f"{path}: the audit doubts no label. Leave --review out.")
@@ -148,7 +148,7 @@ class Pool:
         keys = [task.key_of(text) if text.strip() else "" for text in texts]
         given: list[Any] = [None] * len(table)
         if table.has(task.target):
-            given = list(or_fault(task.answer_in, table.cells(task.target), texts))
+            given = list(read_or_fault(task.answer_in, table.cells(task.target), texts))
         for key, text, answer in zip(keys, texts, given, strict=True):
             self._spelling_counts.update(task.labels_in(answer) if isinstance(answer, list) else [])
             if key:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from learningmachine.data.tables.cells import as_labels, as_name, is_multi_hot
-from learningmachine.data.tables.span_cells import as_spans, placed
-from learningmachine.data.tables.table import fold, plain
+from learningmachine.data.tables.span_cells import as_spans, place_spans
+from learningmachine.data.tables.table import fold, fold_text
 from learningmachine.errors import UserError
 
 Kind = Literal["classes", "labels", "spans"]
@@ -24,7 +24,7 @@ class Task:
 
     def key_of(self, text: str) -> str:
         """Return a text's hash. It ignores case and spacing, unless spans count characters."""
-        kept = text if self.kind == "spans" else plain(text)
+        kept = text if self.kind == "spans" else fold_text(text)
         return hashlib.blake2b(kept.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
     def answer_in(self, cell: Any, text: str) -> Answer | None:
@@ -33,7 +33,7 @@ class Task:
             spans = as_spans(cell)
             if spans is None:
                 return None
-            return [list(span[:3]) for span in placed(spans, text, "characters")]
+            return [list(span[:3]) for span in place_spans(spans, text, "characters")]
         if self.kind == "labels":
             labels = as_labels(cell, ",")
             if labels and is_multi_hot(labels):

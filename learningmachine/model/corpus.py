@@ -13,7 +13,7 @@ from learningmachine.data.row_keys import column_keys, hashed, input_keys, text_
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.empty_lists import UnreadRows
 from learningmachine.data.tables.reader import Source, name_of, read_tables
-from learningmachine.data.tables.table import Table, plain
+from learningmachine.data.tables.table import Table, fold_text
 from learningmachine.errors import Mistakes, UserError, counted, listed, quoted
 from learningmachine.model.processor import Processor, row_weights
 from learningmachine.problems.capabilities import Checked, Labelled, Searching, Stratified
@@ -142,7 +142,7 @@ def link_keys(rows: Rows, processor: Processor) -> Array:
         keys.append(column_keys(rows, column) if rows.table.has(column) else keys[0])
     for problem in processor.problems.values():
         if isinstance(problem, Stratified) and (passages := problem.units(rows)):
-            keys.append(hashed(list(map(plain, passages))))
+            keys.append(hashed(list(map(fold_text, passages))))
     return np.stack(keys, axis=1)
 
 
@@ -151,7 +151,7 @@ def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) 
     if labels:
         log.warning(
             "%s: column %s has %s, which count as wrong: %s.",
-            *(where, quoted(problem.column), problem.unseen_are),
+            *(where, quoted(problem.column), problem.unseen_description),
             listed(sorted(labels), 3) if isinstance(problem, Searching) else listed(sorted(labels)),
         )
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.config.sections import texts_among
+from learningmachine.config.sections import text_inputs
 from learningmachine.data.rows import Rows
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.problems.capabilities import Explainable
@@ -27,7 +27,7 @@ def explanations(
     rows: Rows, decoded: dict[str, Any], problems: dict[str, Explainable], decode: Decode
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """For each target and row, the words of the largest effect. A negative one spoke against."""
-    texts = texts_among(rows.inputs)
+    texts = text_inputs(rows.inputs)
     found: dict[str, list[list[tuple[float, _Omission]]]]
     found = {target: [[] for _ in range(len(rows))] for target in problems}
     everything = np.arange(len(rows))

@@ -13,7 +13,7 @@ import numpy as np
 
 from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
-from learningmachine.data.arrays import Array, Arrays, Columns, concatenate, unit
+from learningmachine.data.arrays import Array, Arrays, Columns, concatenate, unit_rows
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_name
@@ -46,8 +46,8 @@ from learningmachine.problems.capabilities import (
     Windowed,
 )
 from learningmachine.problems.classification import Classification
-from learningmachine.problems.labels import FROM_THE_DATA, logarithm
-from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
+from learningmachine.problems.labels import NO_FIXED_LABELS, logarithm
+from learningmachine.problems.metrics.metric import MetricCollection, reported_metrics
 from learningmachine.problems.problem import PredictOptions, Problem
 
 log = logging.getLogger(__name__)
@@ -102,8 +102,10 @@ class Model:
         cfg = replace(problem.target.cfg, metrics=metrics)
         problem.target = replace(problem.target, cfg=cfg, metrics_place=named_at)
         if isinstance(problem, Described):
-            problem.fixed = FROM_THE_DATA
-        MetricCollection(problem, metrics_of(problem))  # which refuses one that does not apply
+            problem.fixed = NO_FIXED_LABELS
+        MetricCollection(
+            problem, reported_metrics(problem)
+        )  # which refuses one that does not apply
         problems = {**self.processor.problems, target: problem}
         return replace(self, processor=replace(self.processor, problems=problems))
 
@@ -194,11 +196,11 @@ class Model:
     def outline_vectors(self, decoded: dict[str, Any], some: Array) -> Array | None:
         """Some rows' vectors at length 1: the network's, or else their scores for the classes."""
         if EMBEDDING in decoded:
-            return unit(decoded[EMBEDDING][some])
+            return unit_rows(decoded[EMBEDDING][some])
         if (chances := self._chances(decoded, some)) is None:
             return None
         scores = logarithm(chances)
-        return unit(scores - scores.mean(axis=1, keepdims=True))
+        return unit_rows(scores - scores.mean(axis=1, keepdims=True))
 
     def _chances(self, decoded: dict[str, Any], some: Array) -> Array | None:
         """The probabilities of the classes, if there are enough to tell a novel row by."""
@@ -268,7 +270,7 @@ class Model:
         problems, key = self.problems, self.processor.key
         for problem in problems.values():
             if isinstance(problem, Pretokenized) and not options.pretokenized:
-                asked = problem.with_raw_text_cut(asked)
+                asked = problem.tokenize_raw_rows(asked)
 
         def decode(some: Rows) -> dict[str, Any]:
             return self.decode(self.processor.encode(some, labels=False), options)[0]

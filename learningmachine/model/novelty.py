@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learningmachine.config.sections import texts_among
+from learningmachine.config.sections import text_inputs
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.rows import Rows
 from learningmachine.data.text.ngrams import sparse
@@ -36,7 +36,7 @@ class KnownWords:
 
     def add(self, rows: Rows) -> Rows:
         """Note the words of some rows, and pass them on."""
-        for tokens in map(rows.fields.__getitem__, texts_among(rows.inputs)):
+        for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
             self._flags[self._places(tokens)[tokens.ids.values]] = True
         return rows
 
@@ -51,7 +51,7 @@ class KnownWords:
     def new_shares(self, rows: Rows) -> Array:
         """Of each row's words. One or two words say little, and get less than their share."""
         new, total = np.zeros(len(rows)), np.full(len(rows), _PRIOR_WORDS)
-        for tokens in map(rows.fields.__getitem__, texts_among(rows.inputs)):
+        for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
             is_new = ~self._flags[self._places(tokens)]
             new += np.bincount(tokens.ids.owners, is_new[tokens.ids.values], len(rows))
             total += tokens.ids.lengths

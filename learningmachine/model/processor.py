@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.sections import InputSection, TargetSection, columns_of, texts_among
+from learningmachine.config.sections import InputSection, TargetSection, columns_of, text_inputs
 from learningmachine.data.arrays import Array, Arrays, Columns
 from learningmachine.data.examples import Collate, Examples, Part, padded
 from learningmachine.data.featurizers.featurizer import Featurizer
@@ -27,7 +27,7 @@ from learningmachine.problems.capabilities import (
     Searching,
     classes_of,
 )
-from learningmachine.problems.metrics.metric import MetricCollection, metrics_of
+from learningmachine.problems.metrics.metric import MetricCollection, reported_metrics
 from learningmachine.problems.problem import Problem
 from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS
 
@@ -115,7 +115,7 @@ class Processor:
         The `settled` states, which are the `vocabularies` of a resumed run, stay as they are.
         """
         featurizers, problems = copy.deepcopy((dict(self.featurizers), dict(self.problems)))
-        source, empty = "", set(texts_among(self.inputs))
+        source, empty = "", set(text_inputs(self.inputs))
         met: dict[str, set[Any]] = {name: set() for name in problems}
         for rows in chunks:
             source = rows.table.source
@@ -147,7 +147,7 @@ class Processor:
             states["targets"][name] = settled.get(context_of(name), state)
         fitted = self.restored(states, replace(self, featurizers=featurizers).vectors)
         for problem in fitted.problems.values():
-            MetricCollection(problem, metrics_of(problem))  # a metric may name a label
+            MetricCollection(problem, reported_metrics(problem))  # a metric may name a label
         return fitted
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.console import progress_bar
-from learningmachine.data.arrays import Array, Arrays, unit
+from learningmachine.data.arrays import Array, Arrays, unit_rows
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import Source, name_of, read_tables
@@ -21,7 +21,7 @@ from learningmachine.errors import Mistakes, UserError, counted, quoted
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor
 from learningmachine.problems.candidates import key_of
-from learningmachine.problems.matching import NONSENSE, nonsense_level
+from learningmachine.problems.match_probability import NONSENSE, nonsense_level
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS, Retrieval
 
@@ -132,7 +132,7 @@ def indexed(model: Model) -> Model:
 
 def _candidate_vectors(model: Model, problem: Retrieval) -> Array:
     parts, candidates = [], problem.candidates
-    with progress_bar(total=len(candidates), unit="candidate") as bar:
+    with progress_bar(total=len(candidates), unit_rows="candidate") as bar:
         for texts in candidates.in_chunks():
             parts.append(_unit_vectors(model, problem.as_rows(texts)))
             bar.update(len(texts))
@@ -142,7 +142,7 @@ def _candidate_vectors(model: Model, problem: Retrieval) -> Array:
 def _unit_vectors(model: Model, rows: Rows) -> Array:
     vectors = model.vectors(rows)
     assert vectors is not None
-    return unit(vectors)
+    return unit_rows(vectors)
 
 
 def seconds_to_index(model: Model) -> float:

@@ -23,10 +23,10 @@ from learningmachine.problems.capabilities import (
 )
 from learningmachine.problems.labels import rounded
 from learningmachine.problems.metrics.metric import (
-    OF_ABSTAINING,
+    ABSTENTION_METRICS,
     Metric,
     MetricCollection,
-    metrics_of,
+    reported_metrics,
 )
 from learningmachine.problems.problem import Outcome, Problem
 
@@ -160,7 +160,9 @@ class Scorecard:
         self._processor = processor
         self.losses = {name: np.zeros(2) for name in processor.problems}
         self.metrics = {
-            name: MetricCollection(own, {k: m for k, m in metrics_of(own).items() if wanted(m)})
+            name: MetricCollection(
+                own, {k: m for k, m in reported_metrics(own).items() if wanted(m)}
+            )
             for name, own in processor.problems.items()
         }
 
@@ -196,7 +198,9 @@ def without_undefined_losses(scores: Scores) -> Scores:
 def provisional(scores: Scores, keeping: str = "") -> Scores:
     """Leave out the scores of accepted rows, which change when the run ends and fits novelty."""
     return {
-        n: s for n, s in scores.items() if n == keeping or n.split(".")[-1] not in OF_ABSTAINING
+        n: s
+        for n, s in scores.items()
+        if n == keeping or n.split(".")[-1] not in ABSTENTION_METRICS
     }
 
 

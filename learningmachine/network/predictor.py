@@ -54,7 +54,7 @@ class TorchPredictor:
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
 
 
-def megaflops_of(device: torch.device) -> float:
+def measure_megaflops(device: torch.device) -> float:
     """Measure a device's speed in megaflops, on matrix products of an encoder's size."""
     rows, weights = (torch.ones(shape, device=device) for shape in ((1024, 384), (384, 1536)))
     float((rows @ weights)[0, 0])  # a warm-up, since the first product is slow
@@ -65,7 +65,7 @@ def megaflops_of(device: torch.device) -> float:
     return 2e-6 * count * len(rows) * weights.numel() / seconds
 
 
-def devices_of(config: Config | None, count: int) -> list[torch.device]:
+def select_devices(config: Config | None, count: int) -> list[torch.device]:
     """Return `count` devices, starting at the one the config names. By default, CUDA if present."""
     name, gpus = config.training.device if config else "auto", torch.cuda.device_count()
     with located(config.where("training", "device") if config else "CUDA"):

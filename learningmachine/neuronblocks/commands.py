@@ -169,7 +169,7 @@ def predict(options: Namespace) -> None:
     config = _load_translated(project, options) if complete else None
     model = load_model(locate_model(project, options.previous_model_path), config)
     if options.predict_mode == "interactive":
-        predictions.converse(project, model)
+        predictions.predict_interactively(project, model)
         return
     falls_back = project.paths.test_data_path and not project.paths.predict_data_path
     path = require_file(project, "test_data_path" if falls_back else "predict_data_path")

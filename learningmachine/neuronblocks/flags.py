@@ -18,7 +18,7 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "on"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "off", "none", ""), False)
 
 
-def is_meant(arguments: Sequence[str]) -> bool:
+def is_neuronblocks_command(arguments: Sequence[str]) -> bool:
     """Whether a command line is meant for NeuronBlocks, judging by its flags or its config."""
     if not arguments or arguments[0] not in SCRIPTS:
         return False

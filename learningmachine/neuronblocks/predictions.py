@@ -88,7 +88,7 @@ def write_predictions(
     log.info("The predictions are in %s", out)
 
 
-def converse(project: Project, model: Model) -> None:
+def predict_interactively(project: Project, model: Model) -> None:
     """Ask for each column, and print the fields, until the user types `exit`."""
     fields = fields_of(project, model.processor)
     targets = [*project.inputs.target, *(p.column for p in model.processor.problems.values())]

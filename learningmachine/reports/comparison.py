@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.config.sections import DataSection, texts_among
+from learningmachine.config.sections import DataSection, text_inputs
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.row_keys import copy_keys, linked_groups
@@ -28,12 +28,12 @@ from learningmachine.problems.capabilities import Reported
 from learningmachine.problems.metrics.metric import (
     MetricCollection,
     first_metric,
-    metrics_of,
-    score_of,
+    reported_metrics,
+    score_outcomes,
 )
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.reports import significance, tables
-from learningmachine.reports.evidence import confusions_of, shortened
+from learningmachine.reports.evidence import count_confusions, shortened
 from learningmachine.reports.number_format import number
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class _Answers:
 
     @property
     def score(self) -> float:
-        return score_of(self.outcomes, self.new_metrics())
+        return score_outcomes(self.outcomes, self.new_metrics())
 
     @property
     def row_scores(self) -> list[float]:
@@ -117,7 +117,7 @@ def compare(
         "broken": len(broken),
         **_changes_by_label(first, second),
     }
-    higher_is_better = metrics_of(first.problem)[metric].higher_is_better
+    higher_is_better = reported_metrics(first.problem)[metric].higher_is_better
     examples = {
         "fixed": _examples(fixed, changes, first, second),
         "broken": _examples(broken, changes, first, second),
@@ -199,7 +199,7 @@ def _predict(
 
 def _places_and_texts(rows: Rows, problem: Problem) -> Iterator[tuple[str, str]]:
     """Yield the file and line of each labelled row, and its shortened input texts."""
-    texts = zip(*map(rows.texts, texts_among(rows.inputs) or rows.inputs), strict=True)
+    texts = zip(*map(rows.texts, text_inputs(rows.inputs) or rows.inputs), strict=True)
     places = rows.table.short_places()
     for place, row_texts, is_labelled in zip(places, texts, problem.labelled(rows), strict=True):
         if is_labelled:
@@ -211,7 +211,7 @@ def _changes_by_label(first: _Answers, second: _Answers) -> dict[str, list[dict[
     before, after = (
         {
             fold(row["label"]): row
-            for row in tables.per_class(confusions_of(side.problem, side.gold, side.predicted))
+            for row in tables.per_class(count_confusions(side.problem, side.gold, side.predicted))
         }
         for side in (first, second)
     )

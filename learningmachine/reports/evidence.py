@@ -44,7 +44,7 @@ class _Case(NamedTuple):
     familiar: bool | None
 
 
-def evidence_of(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, Any]:
+def collect_evidence(scored: Predictions, verdicts: dict[str, Verdict]) -> dict[str, Any]:
     """Return all that the report shows of each target that has labelled rows."""
     judged = {name: verdict for name, verdict in verdicts.items() if verdict.rows}
     return {name: _target_evidence(scored, name, verdict) for name, verdict in judged.items()}
@@ -84,7 +84,7 @@ def _target_evidence(scored: Predictions, target: str, verdict: Verdict) -> dict
         if cases[0].confidence is not None:
             evidence |= _confidence_evidence(np.array([case.confidence for case in cases]), right)
         gold, predicted = [case.gold for case in cases], [case.predicted for case in cases]
-        evidence["confusions"] = confusions_of(problem, gold, predicted)
+        evidence["confusions"] = count_confusions(problem, gold, predicted)
     if isinstance(problem, Selective) and problem.min_precision:
         evidence["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
     if isinstance(problem, Selective) and problem.abstains:
@@ -133,7 +133,7 @@ def _output_columns(answered: Answered, rows: Rows, problem: Problem) -> dict[st
 def _reasons_for_refusals(problem: Selective, cases: list[_Case]) -> dict[str, int | None]:
     """Count the rows that are not accepted, each under the first reason that applies."""
     refused = [case for case in cases if not case.accepted]
-    is_sure = problem.sure_enough(np.array([case.confidence for case in refused]))
+    is_sure = problem.reaches_min_confidence(np.array([case.confidence for case in refused]))
     novel = sum(case.familiar is False for case in compress(refused, is_sure))
     return {
         "unsure": int((~is_sure).sum()),
@@ -160,7 +160,7 @@ def _confidence_evidence(confidences: Array, right: Array) -> dict[str, Any]:
     }
 
 
-def confusions_of(problem: Problem, gold: list[Any], predicted: list[Any]) -> list[list[Any]]:
+def count_confusions(problem: Problem, gold: list[Any], predicted: list[Any]) -> list[list[Any]]:
     """Count each pair of a gold and a predicted label. None stands for no label at that place."""
     if not isinstance(problem, Labelled):
         return []

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learningmachine.data.arrays import Array
-from learningmachine.problems.bounds import effective_groups, lower_bound
+from learningmachine.problems.confidence_bounds import effective_groups, lower_bound
 from learningmachine.problems.metrics.metric import MetricCollection
 from learningmachine.problems.problem import Outcome
 

@@ -15,8 +15,8 @@ from learningmachine.problems.metrics.metric import (
     Metric,
     MetricCollection,
     kept,
-    metrics_of,
-    score_of,
+    reported_metrics,
+    score_outcomes,
 )
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports.significance import margins
@@ -30,7 +30,7 @@ class Verdict:
 
     def __init__(self, scored: Predictions, target: str) -> None:
         self._problem = problem = scored.processor.problems[target]
-        self._metrics = metrics_of(problem)
+        self._metrics = reported_metrics(problem)
         self._the = f"For {listed([target])}, the" if len(scored.processor.problems) > 1 else "The"
         self.outcomes: list[Outcome] = []
         rule_metrics: dict[str, MetricCollection]
@@ -92,7 +92,7 @@ class Verdict:
         name = next(fair, None)
         if not name:
             return
-        score = score_of(
+        score = score_outcomes(
             self.outcomes, MetricCollection(self._problem, {name: self._metrics[name]})
         )
         baseline = self.baseline[name]

@@ -19,7 +19,7 @@ from learningmachine.model.retrieval_index import retrieval_of
 from learningmachine.model.scores import calibrate, calibrated, describe_scores, score, trials_of
 from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
 from learningmachine.problems.metrics.metric import first_metric
-from learningmachine.reports.evidence import digest_of_rows, evidence_of
+from learningmachine.reports.evidence import collect_evidence, digest_of_rows
 from learningmachine.reports.number_format import percent
 from learningmachine.reports.verdict import Verdict
 
@@ -83,7 +83,7 @@ class Assessment:
         first, *others = self._fit.outlines
         evidence: dict[str, Any] = {
             "network": first,
-            "targets": evidence_of(self._judged, self._verdicts),
+            "targets": collect_evidence(self._judged, self._verdicts),
             "warnings": self._warnings,
             "scored_rows": digest_of_rows(self._judged),
             "learning_curve": _learning_curve(self._fit),

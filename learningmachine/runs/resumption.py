@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.blends import spelt_out
+from learningmachine.config.blends import as_blend_item
 from learningmachine.config.config import Config, Partner, as_plain
 from learningmachine.config.document import document_from
 from learningmachine.config.loader import variant_of
 from learningmachine.config.sections import LayerEntry
-from learningmachine.config.templates import RIVALS
+from learningmachine.config.templates import CONFLICTING_KEYS
 from learningmachine.dataset.builder import TRAIN, UNLABELLED, VALID, Key
 from learningmachine.dataset.setup import CANDIDATES, EXCLUDE, TEACHER
 from learningmachine.errors import UserError, quoted
@@ -24,7 +24,7 @@ from learningmachine.runs.checkpoints import Checkpoint
 
 _NETWORK = "network"
 _OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
-_SWAYED = RIVALS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
+_SWAYED = CONFLICTING_KEYS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
 _DATA_DEFAULTS = {"group_by", "keep_seen", "empty_lists"}
 _PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def fingerprints(config: Config) -> dict[str, str]:
 def default_blend(config: Config) -> list[dict[str, Any]]:
     """The further members that a config has by default, spelt out."""
     partners = () if "blend" in config.given else config.partners
-    return [{"template": own.config.template} | spelt_out(*own) for own in partners]
+    return [{"template": own.config.template} | as_blend_item(*own) for own in partners]
 
 
 def _partner(config: Config, member: dict[str, Any]) -> Partner:

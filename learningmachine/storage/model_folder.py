@@ -21,7 +21,7 @@ from learningmachine.config.description import (
     reading,
 )
 from learningmachine.config.document import document_from
-from learningmachine.config.loader import with_paths
+from learningmachine.config.loader import with_data_paths
 from learningmachine.config.sections import DataSection
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Arrays
@@ -249,9 +249,9 @@ def load_network(
     folder: Path, stored: Config, processor: Processor, config: Config | None = None
 ) -> "TorchPredictor":
     """A model's weights in torch. A `config` can name the device."""
-    from learningmachine.network.predictor import TorchPredictor, devices_of  # these need torch
+    from learningmachine.network.predictor import TorchPredictor, select_devices  # these need torch
 
-    (device,), weights = devices_of(config, 1), load_weights(folder)
+    (device,), weights = select_devices(config, 1), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):
         _require_registered(LAYERS, [entry.layer for entry in stored.architecture], stored)
         return TorchPredictor.from_weights(plan_of(stored), processor, weights, device)
@@ -283,7 +283,7 @@ def load_config_of(folder: Path) -> Config:
         config, known = read_description(folder)["config"], options_of(TrainingSection)
         # A later version may add such keys within this format, since no prediction needs them.
         config["training"] = {key: own for key, own in config["training"].items() if key in known}
-        return Config.from_document(with_paths(document_from(config, str(path))))
+        return Config.from_document(with_data_paths(document_from(config, str(path))))
 
 
 def load_processor(folder: Path) -> tuple[Config, Processor]:

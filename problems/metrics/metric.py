@@ -17,7 +17,7 @@ from learningmachine.registry import METRICS
 Statistic = Callable[[Outcome], Any]
 Score = TypeVar("Score", bound=Callable[..., Any])
 
-OF_ABSTAINING = ("coverage", "accepted_precision")
+ABSTENTION_METRICS = ("coverage", "accepted_precision")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def metric(
     return register
 
 
-def metrics_for(kind: str) -> dict[str, Metric]:
+def metrics_for_kind(kind: str) -> dict[str, Metric]:
     """Return all metrics for a kind of problem, by name."""
     prefix = f"{kind}/"
     return {key.removeprefix(prefix): METRICS[key] for key in METRICS if key.startswith(prefix)}
@@ -74,7 +74,7 @@ def metrics_for(kind: str) -> dict[str, Metric]:
 
 def find_metric(name: str, kind: str) -> Metric:
     """Return the metric of this name for a kind of problem, or raise with the choices."""
-    metrics, (base, at, _) = metrics_for(kind), name.partition("@")
+    metrics, (base, at, _) = metrics_for_kind(kind), name.partition("@")
     if base not in metrics:
         kinds = [key.partition("/")[0] for key in METRICS if key.partition("/")[2] == base]
         # A metric of another problem is no typo, nor is one like `average_precision`.
@@ -91,16 +91,16 @@ def find_metric(name: str, kind: str) -> Metric:
     return metrics[base]
 
 
-def metrics_of(problem: Problem) -> dict[str, Metric]:
+def reported_metrics(problem: Problem) -> dict[str, Metric]:
     """Return the metrics that a problem's target reports, by name."""
     cfg = problem.target.cfg
     with located(problem.target.metrics_place):
         names = cfg.metrics or problem.default_metrics()
         abstains = isinstance(problem, Selective) and problem.abstains
         if abstains:
-            names = [*names, *OF_ABSTAINING]
+            names = [*names, *ABSTENTION_METRICS]
         metrics = {name: find_metric(name, problem.kind) for name in names}
-        misplaced = [name for name in names if name in OF_ABSTAINING]
+        misplaced = [name for name in names if name in ABSTENTION_METRICS]
         if misplaced and not abstains:
             name = misplaced[0]
             raise UserError(f"{name} is about accepted rows. Give the target a `min_precision`.")
@@ -115,7 +115,7 @@ def metrics_of(problem: Problem) -> dict[str, Metric]:
 
 def first_metric(problem: Problem) -> tuple[str, Metric]:
     """Return the name and the metric by which a problem's models are chosen and compared."""
-    return next(iter(metrics_of(problem).items()))
+    return next(iter(reported_metrics(problem).items()))
 
 
 def kept(outcome: Outcome) -> list[Outcome]:
@@ -179,7 +179,7 @@ class MetricCollection:
             return float(function(total, *self._arguments[name]))
 
 
-def score_of(outcomes: Iterable[Outcome], collection: MetricCollection) -> float:
+def score_outcomes(outcomes: Iterable[Outcome], collection: MetricCollection) -> float:
     """Return the score of the outcomes, given an empty collection of one metric."""
     for outcome in outcomes:
         collection.update(outcome)

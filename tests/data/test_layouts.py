@@ -10,7 +10,7 @@ from learningmachine import UserError
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.conll import DOCUMENT
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.cells import typed
+from learningmachine.data.tables.cells import parse_cell
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.files import digest_of
 from tests.support import write, write_lines
@@ -47,7 +47,7 @@ def covered(text, spans):
     ],
 )
 def test_a_cell_that_spells_a_structure_is_one(cell, value):
-    assert typed(cell) == value
+    assert parse_cell(cell) == value
 
 
 def test_fasttext_lines():

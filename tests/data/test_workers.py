@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from learningmachine.data.parallel_map import in_workers, usable_cores, usable_threads
+from learningmachine.data.parallel_map import map_in_workers, usable_cores, usable_threads
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
@@ -11,7 +11,7 @@ def test_other_systems_use_all_cores_and_fork_nothing(platform, monkeypatch):
     monkeypatch.setattr(sys, "platform", platform)
     monkeypatch.setattr(os, "cpu_count", lambda: 12)
     assert usable_cores() == 12
-    assert set(in_workers(lambda _: os.getpid(), range(4), 2)) == {os.getpid()}
+    assert set(map_in_workers(lambda _: os.getpid(), range(4), 2)) == {os.getpid()}
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_replicas_of_data_parallel_match_one_device(kind, monkeypatch):
     """Three replicas share the one GPU that the tests may count on."""
     device = torch.device("cuda:0" if DEVICE == "cuda" else "cpu")
     LearningMachine(small_config(kind, "one", device=DEVICE)).train()
-    monkeypatch.setattr(launcher, "devices_of", lambda config, count: [device] * count)
+    monkeypatch.setattr(launcher, "select_devices", lambda config, count: [device] * count)
     LearningMachine(small_config(kind, device=DEVICE, strategy="data_parallel")).train(devices=3)
     assert_close(last_weights(), last_weights("one"), TOLERANCE)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from learningmachine.layers.heads.tag_heads import log_partition
-from learningmachine.problems import crf, schemes
+from learningmachine.problems import crf, tag_schemes
 
 LENGTHS, TAGS = [4, 1, 3, 2], ["O", "B-A", "I-A", "B-B", "I-B"]
 MASK = torch.arange(4) < torch.tensor(LENGTHS)[:, None]
@@ -35,7 +35,7 @@ def case(request):
     torch.manual_seed(0)
     scores = (scale * torch.randn(4, 4, 5, dtype=torch.float64)).requires_grad_()
     transitions = torch.randn(6, 6, dtype=torch.float64, requires_grad=True)
-    moves = transitions + torch.from_numpy(schemes.allowed_moves(5, scheme)).double().log()
+    moves = transitions + torch.from_numpy(tag_schemes.allowed_moves(5, scheme)).double().log()
     rows = [every_path(row, transitions, n, scheme) for row, n in zip(scores, LENGTHS, strict=True)]
     return scores, transitions, moves, rows
 

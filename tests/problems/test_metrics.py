@@ -11,9 +11,9 @@ from scipy import stats
 from sklearn import metrics
 
 from learningmachine.data.arrays import Ragged
-from learningmachine.problems import schemes
+from learningmachine.problems import tag_schemes
 from learningmachine.problems.labels import softmax
-from learningmachine.problems.metrics.metric import MetricCollection, find_metric, metrics_for
+from learningmachine.problems.metrics.metric import MetricCollection, find_metric, metrics_for_kind
 from learningmachine.problems.problem import Outcome
 
 PROBLEM = SimpleNamespace(
@@ -103,7 +103,7 @@ def test_regression(offset):
 @pytest.mark.parametrize("prefixes", ["BI", "BIES"])
 @pytest.mark.parametrize("name", RATES)
 def test_spans_agree_with_conlleval_also_where_tags_are_illegal(name, prefixes):
-    random, known = np.random.default_rng(0), schemes.bio_tags("XY")
+    random, known = np.random.default_rng(0), tag_schemes.bio_tags("XY")
     tags = ["O", "O", *(f"{prefix}-{kind}" for prefix in prefixes for kind in "XY")]
     gold = [random.choice(tags, random.integers(1, 9)).tolist() for _ in range(90)]
     predicted = [
@@ -111,7 +111,7 @@ def test_spans_agree_with_conlleval_also_where_tags_are_illegal(name, prefixes):
     ]
 
     def ids(rows):
-        as_bio = (schemes.tags_of(schemes.spans_of(row), len(row), "BIO") for row in rows)
+        as_bio = (tag_schemes.tags_of(tag_schemes.spans_of(row), len(row), "BIO") for row in rows)
         return Ragged.from_lists([list(map(known.index, row)) for row in as_bio])
 
     expected = getattr(seqeval.metrics, f"{name}_score")(gold, predicted)
@@ -173,7 +173,7 @@ def test_sequences():
     parts = [list(map(str.split, side)) for side in (gold, predicted)]
     found = {
         name: score("seq2seq", name, *parts, np.array([-4, -0.5, -5]))
-        for name in metrics_for("seq2seq")
+        for name in metrics_for_kind("seq2seq")
     }
     assert found == pytest.approx(expected)
 

@@ -15,16 +15,16 @@ import torch
 from learningmachine import LearningMachine, limits
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import InputSection
-from learningmachine.data.arrays import unit
+from learningmachine.data.arrays import unit_rows
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.setup import set_up
 from learningmachine.layers.heads.retriever import Retriever
 from learningmachine.layers.specs import Vector
 from learningmachine.model.plan import plan_of
-from learningmachine.problems import matching, retrieval
+from learningmachine.problems import match_probability, retrieval
 from learningmachine.problems.bm25 import BM25
-from learningmachine.problems.metrics.metric import MetricCollection, metrics_for
+from learningmachine.problems.metrics.metric import MetricCollection, metrics_for_kind
 from learningmachine.problems.problem import Outcome
 from tests.support import SAMPLES, history, read_tsv, stored, weight_bytes, write
 from tests.tiny_models import tiny_model
@@ -83,7 +83,7 @@ def test_bm25_is_the_formula_however_the_texts_are_chunked():
 
 
 def test_a_question_counts_once_even_if_its_answers_come_in_other_batches():
-    board = MetricCollection(None, metrics_for("retrieval"))
+    board = MetricCollection(None, metrics_for_kind("retrieval"))
     for questions, ranks in ((["a", "b"], [3, 1]), (["a", "c"], [2, np.inf])):
         board.update(
             Outcome(ranks, ranks, groups=np.array(questions), ranks=np.array(ranks, float))
@@ -191,15 +191,17 @@ def test_an_encoder_matches_by_meaning_whatever_its_vectors_share(shared):
     random = np.random.default_rng(0)
 
     def encoded(meanings):
-        return unit(unit(meanings) + shared * np.eye(1, 256))
+        return unit_rows(unit_rows(meanings) + shared * np.eye(1, 256))
 
     meanings = random.normal(size=(500, 256))
     candidates, nonsense = encoded(meanings), encoded(random.normal(size=(32, 256)))
-    level = matching.nonsense_level(nonsense, candidates)
+    level = match_probability.nonsense_level(nonsense, candidates)
 
     def chances(questions):
-        by_meaning = matching.closeness((encoded(questions) @ candidates.T).max(axis=1), level)
-        return matching.chance_of_a_match(np.zeros(len(questions)), by_meaning)
+        by_meaning = match_probability.closeness(
+            (encoded(questions) @ candidates.T).max(axis=1), level
+        )
+        return match_probability.chance_of_a_match(np.zeros(len(questions)), by_meaning)
 
     assert chances(meanings + random.normal(size=meanings.shape)).min() > 0.9
     assert (chances(random.normal(size=meanings.shape)) == 0).mean() > 0.98

@@ -7,7 +7,7 @@ import pytest
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.config.loader import load_config
-from learningmachine.data.tables.span_cells import as_spans, placed
+from learningmachine.data.tables.span_cells import as_spans, place_spans
 from learningmachine.model.corpus import read_labelled
 from learningmachine.problems import span_search
 from learningmachine.reports.evidence import _nesting_lines, _split_at_marks
@@ -124,7 +124,7 @@ def test_a_span_that_cuts_a_token_counts_as_wrong_and_check_names_it(finder, cli
     ids=str,
 )
 def test_spans_as_tools_write_them(cell, unit):
-    assert placed(as_spans(cell), "🦊 Ada ran", unit) == [(2, 5, "PER", None)]
+    assert place_spans(as_spans(cell), "🦊 Ada ran", unit) == [(2, 5, "PER", None)]
 
 
 @pytest.mark.parametrize(

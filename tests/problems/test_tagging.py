@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from learningmachine import LearningMachine, UserError
-from learningmachine.problems import schemes
+from learningmachine.problems import tag_schemes
 from tests.support import SMALL_TAGGER, config_for, sample, stored, trained, weight_bytes, write
 
 SPELLINGS = {
@@ -16,7 +16,9 @@ SPELLINGS = {
 
 
 def in_scheme(cell, scheme):
-    return " ".join(schemes.tags_of(schemes.spans_of(cell.split()), len(cell.split()), scheme))
+    return " ".join(
+        tag_schemes.tags_of(tag_schemes.spans_of(cell.split()), len(cell.split()), scheme)
+    )
 
 
 @pytest.mark.parametrize("scheme", SPELLINGS)

@@ -10,7 +10,7 @@ from learningmachine.config.loader import load_config
 from learningmachine.model.plan import problems_of
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.labels import Labels
-from learningmachine.problems.metrics.metric import MetricCollection, find_metric, score_of
+from learningmachine.problems.metrics.metric import MetricCollection, find_metric, score_outcomes
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports.significance import jackknife, margins, share_interval
 
@@ -38,7 +38,7 @@ def right_in_groups(random, sizes, accuracy, correlation):
 
 def covers(outcome, groups, board, truth):
     ((low, high),) = margins([outcome], [groups], board).values()
-    return low - 1e-9 <= truth - score_of([outcome], board()) <= high + 1e-9
+    return low - 1e-9 <= truth - score_outcomes([outcome], board()) <= high + 1e-9
 
 
 def sizes_of(random, count, size):
@@ -87,7 +87,7 @@ def test_the_intervals_of_a_rare_class_cover_the_truth(name):
         predicted = np.where(gold, random.random(rows) < 0.85, random.random(rows) < 0.02)
         return Outcome(gold.astype(int), predicted.astype(int))
 
-    truth = score_of([drawn(10**6)], board())
+    truth = score_outcomes([drawn(10**6)], board())
     assert np.mean([covers(drawn(30), np.arange(30), board, truth) for _ in range(150)]) >= 0.93
 
 
@@ -100,7 +100,7 @@ def test_the_intervals_of_numbers_cover_the_truth(name, size):
         gold, shared = (np.repeat(random.normal(size=count), size) for _ in range(2))
         return Outcome(gold, gold + 0.4 * shared + 0.3 * random.normal(size=len(gold)))
 
-    truth, groups = score_of([drawn(10**5)], board()), np.repeat(np.arange(20), size)
+    truth, groups = score_outcomes([drawn(10**5)], board()), np.repeat(np.arange(20), size)
     assert np.mean([covers(drawn(20), groups, board, truth) for _ in range(200)]) >= 0.93
 
 
@@ -144,6 +144,6 @@ def test_equally_good_models_are_seldom_called_different_on_grouped_rows(count, 
         for _ in range(2):
             right, groups = right_in_groups(random, sizes, 0.8, 0.6)
             sides.append(([Outcome(np.zeros(len(right), int), (~right).astype(int))], board))
-        first, second = (score_of(outcomes, board()) for outcomes, _ in sides)
+        first, second = (score_outcomes(outcomes, board()) for outcomes, _ in sides)
         alarms.append(jackknife(sides, [groups], second - first).p_value < 0.05)
     assert np.mean(alarms) <= 0.07

@@ -13,7 +13,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data import examples
 from learningmachine.data.arrays import Ragged
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.parallel_map import in_workers
+from learningmachine.data.parallel_map import map_in_workers
 from learningmachine.data.tables import reader
 from learningmachine.dataset import encoded_rows
 from tests.support import (
@@ -126,13 +126,13 @@ def test_workers_keep_the_order_also_when_one_is_killed():
         return number, os.getpid()
 
     parent = os.getpid()
-    numbers, pids = zip(*in_workers(work, range(20), 2), strict=True)
+    numbers, pids = zip(*map_in_workers(work, range(20), 2), strict=True)
     assert numbers == tuple(range(20))
     assert pids[0] != parent == pids[7]
 
 
 def test_a_worker_that_is_killed_as_it_writes_causes_no_hang():
-    results = in_workers(lambda number: (os.getpid(), bytes([number]) * 10**6), range(4), 1)
+    results = map_in_workers(lambda number: (os.getpid(), bytes([number]) * 10**6), range(4), 1)
     worker, _ = next(results)
     time.sleep(0.2)  # it is now stuck in the middle of its next result
     os.kill(worker, signal.SIGKILL)

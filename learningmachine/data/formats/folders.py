@@ -9,7 +9,7 @@ from typing import Any
 
 from learningmachine.data.formats import rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet
-from learningmachine.data.tables.span_cells import Span, placed
+from learningmachine.data.tables.span_cells import Span, place_spans
 from learningmachine.data.tables.table import Fault
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.files import visible_files
@@ -113,7 +113,7 @@ def _brat_spans(lines: list[str], text: str, file: Path) -> list[dict[str, Any]]
         recorded_text = match[3] if len(edges) == 1 else None
         fragments = [Span(start, end, label, recorded_text) for start, end in edges]
         try:
-            checked = placed(fragments, text, "characters")
+            checked = place_spans(fragments, text, "characters")
         except UserError as fault:
             return Fault(number, str(fault), str(file))
         spans += [span._replace(text=text[span.start : span.end])._asdict() for span in checked]

@@ -26,7 +26,7 @@ _SWITCHES = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
-def typed(cell: Any) -> Any:
+def parse_cell(cell: Any) -> Any:
     """Parse a cell into plain Python values. Text that spells a list or a mapping becomes one.
 
     The spelling may be JSON's, or that of Python or NumPy, which pandas writes into a CSV.
@@ -38,8 +38,8 @@ def typed(cell: Any) -> Any:
             source = _ITEM_AND_GAP.sub(lambda m: f"{m[1]}," if m[2] else m[1], cell.strip())
             value = ast.literal_eval(_WithoutNumpy().visit(ast.parse(source, mode="eval")))
             if isinstance(value, (*LISTS, dict)) and cell.rstrip()[-1] in "])}":
-                return plain(value)
-    return plain(cell)
+                return to_builtin(value)
+    return to_builtin(cell)
 
 
 class _WithoutNumpy(ast.NodeTransformer):
@@ -50,18 +50,18 @@ class _WithoutNumpy(ast.NodeTransformer):
         return self.visit(node.args[0]) if wraps else node
 
 
-def plain(cell: Any) -> Any:
+def to_builtin(cell: Any) -> Any:
     """Convert arrays, tuples and sets to lists, and NumPy's numbers to Python's."""
     if isinstance(cell, LISTS):
-        return list(map(plain, sorted(cell, key=str) if isinstance(cell, set) else cell))
+        return list(map(to_builtin, sorted(cell, key=str) if isinstance(cell, set) else cell))
     if isinstance(cell, Mapping):
-        return {str(key): plain(value) for key, value in cell.items()}
+        return {str(key): to_builtin(value) for key, value in cell.items()}
     return cell.item() if isinstance(cell, np.number | np.bool_) else cell
 
 
 def for_json(cell: Any) -> Any:
     """Convert a value that JSON has no type for. This is the `default` of `json.dumps`."""
-    return plain(cell) if isinstance(cell, (*LISTS, np.number, np.bool_)) else as_text(cell)
+    return to_builtin(cell) if isinstance(cell, (*LISTS, np.number, np.bool_)) else as_text(cell)
 
 
 def _looks_like_a_list(cell: Any) -> bool:
@@ -72,7 +72,7 @@ def _looks_like_a_list(cell: Any) -> bool:
 def _parse_string_list(cell: Any) -> Any:
     """Parse `['a', 'b']` into a list, but leave `[1]` or `(3, 4)`, which may well be text."""
     if _looks_like_a_list(cell):
-        items = typed(cell)
+        items = parse_cell(cell)
         if isinstance(items, list) and all(isinstance(item, str) for item in items):
             return items
     return cell
@@ -111,7 +111,7 @@ def is_empty_list(cell: Any) -> bool:
 
 def as_tags(cell: Any) -> str:
     """Return a cell of per-token tags as text. Here numbers in brackets are a list too."""
-    items = typed(cell) if _looks_like_a_list(cell) else cell
+    items = parse_cell(cell) if _looks_like_a_list(cell) else cell
     if isinstance(items, LISTS):
         return as_text([item if type(item) is str else as_name(item) for item in items])
     return as_text(cell)
@@ -140,14 +140,14 @@ def as_items(cell: Any, separator: str | None) -> list[str] | None:
 
 def as_labels(cell: Any, separator: str | None) -> list[str] | None:
     """Return the labels that a cell lists or maps to true, or None if the cell is empty."""
-    value = typed(cell)
+    value = parse_cell(cell)
     if isinstance(value, dict) and len(value) == 1 and isinstance(next(iter(value.values())), list):
         (value,) = value.values()  # as in Label Studio's {"choices": [...]}
     if is_label_mapping(value):
         return [label for label, share in value.items() if share and share >= 0.5]
     if isinstance(value, dict) or (isinstance(value, list) and not _is_list_of_names(value)):
         raise UserError(
-            f"this cell is {structure_of(value)}, which holds no labels: {quoted(value)}."
+            f"this cell is {describe_structure(value)}, which holds no labels: {quoted(value)}."
         )
     if isinstance(value, str) and (bare := _BARE_LIST.fullmatch(value)):
         value = [item.strip(' "') for item in bare[1].split(",")]
@@ -168,7 +168,7 @@ def is_multi_hot(labels: Sequence[str]) -> bool:
     return len(labels) > 1 and all(label.strip().lower() in _SWITCHES for label in labels)
 
 
-def switched_on(switches: Sequence[str]) -> list[int]:
+def multi_hot_indices(switches: Sequence[str]) -> list[int]:
     """Return the positions of the ones in a multi-hot cell."""
     return [place for place, item in enumerate(switches) if _SWITCHES[item.strip().lower()]]
 
@@ -181,7 +181,7 @@ def is_label_mapping(cell: Any) -> bool:
     )
 
 
-def structure_of(cell: Any) -> str:
+def describe_structure(cell: Any) -> str:
     """Describe a parsed list or mapping for a message, as in "a list of numbers"."""
     if isinstance(cell, dict):
         return "a mapping"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from learningmachine.data.tables.cells import as_name, typed
+from learningmachine.data.tables.cells import as_name, parse_cell
 from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.errors import UserError, quoted
 
@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 def as_spans(cell: Any) -> list[Span] | None:
     """Return a cell's spans in the unit that they were written in, or None if the cell is empty."""
-    items = typed(cell)
+    items = parse_cell(cell)
     if isinstance(items, dict):
         items = _mapping_to_list(items)
     if not isinstance(items, list):
@@ -77,12 +77,12 @@ def _not_a_span_message(item: Any) -> str:
     )
 
 
-def shifted(spans: list[Span], start: int, end: int) -> list[Span]:
+def shift_spans(spans: list[Span], start: int, end: int) -> list[Span]:
     """Return the spans with `start` added to each start, and `end` to each end."""
     return [span._replace(start=span.start + start, end=span.end + end) for span in spans]
 
 
-def placed(spans: list[Span], text: str, unit: Unit) -> list[Span]:
+def place_spans(spans: list[Span], text: str, unit: Unit) -> list[Span]:
     """Check the spans and convert them to character offsets, without whitespace at their edges."""
     start_of, end_of, length = _offset_converters(text, unit)
     converted = []
@@ -132,10 +132,10 @@ def _offset_converters(text: str, unit: Unit) -> tuple[_Converter, _Converter, i
     return int, int, len(text)
 
 
-def fit_of(spans: list[Span], text: str, unit: Unit) -> int:
+def boundary_fit(spans: list[Span], text: str, unit: Unit) -> int:
     """Count the span edges that fall between words when read in `unit`. -1 if any is invalid."""
     try:
-        converted = placed(spans, text, unit)
+        converted = place_spans(spans, text, unit)
     except UserError:
         return -1
     offsets = token_offsets(text, "fine")
@@ -143,12 +143,12 @@ def fit_of(spans: list[Span], text: str, unit: Unit) -> int:
     return sum((span.start in starts) + (span.end in ends) for span in converted)
 
 
-def placed_if_clear(spans: list[Span], text: str) -> list[Span]:
+def place_spans_if_unambiguous(spans: list[Span], text: str) -> list[Span]:
     """Read spans of no stated unit as characters, and refuse those that fit another unit better."""
     try:
-        converted = placed(spans, text, "characters")
+        converted = place_spans(spans, text, "characters")
     except UserError as fault:
-        unit = next((unit for unit in UNITS if fit_of(spans, text, unit) >= 0), None)
+        unit = next((unit for unit in UNITS if boundary_fit(spans, text, unit) >= 0), None)
         fix = f" If they count {UNITS[unit]}, give the target `offsets: {unit}`." if unit else ""
         raise UserError(f"{fault}{fix}") from None
     if has_surrogates_in_utf16(text) and _utf16_fit_advantage(spans, text) > 0:
@@ -171,4 +171,4 @@ def has_surrogates_in_utf16(text: str) -> bool:
 
 
 def _utf16_fit_advantage(spans: list[Span], text: str) -> int:
-    return fit_of(spans, text, "utf16") - fit_of(spans, text, "characters")
+    return boundary_fit(spans, text, "utf16") - boundary_fit(spans, text, "characters")

@@ -157,7 +157,7 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold()
 
 
-def plain(text: str) -> str:
+def fold_text(text: str) -> str:
     """Normalise a text's case and spacing. Texts that are then equal are duplicates."""
     return " ".join(fold(text).split())
 

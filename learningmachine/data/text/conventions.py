@@ -74,7 +74,7 @@ class ConventionCounter:
             if self._tokens[token]
             > sum(n for word, n in self._tokens.items() if word != token and word.endswith(token))
         ]
-        cutter = pattern_of(rules | {"whole": []})
+        cutter = token_pattern(rules | {"whole": []})
         whole = (
             token
             for token in commonest(self._tokens, min_count=2)
@@ -83,7 +83,7 @@ class ConventionCounter:
         return rules | {"whole": list(whole)}
 
 
-def pattern_of(conventions: Conventions | None) -> re.Pattern[str]:
+def token_pattern(conventions: Conventions | None) -> re.Pattern[str]:
     """Compile the pattern whose matches are the tokens. With None, by the usual conventions."""
     if conventions is None:
         return prose_pattern()

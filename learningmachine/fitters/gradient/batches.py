@@ -9,7 +9,7 @@ import numpy as np
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Array
 from learningmachine.data.examples import Batch, training_order
-from learningmachine.data.parallel_map import in_workers
+from learningmachine.data.parallel_map import map_in_workers
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.fitters.gradient.distributed import DistContext
 
@@ -44,7 +44,7 @@ class Batches:
 
     def after(self, step: int) -> Iterator[tuple[int, list[MicroBatch]]]:
         """For each later step, without end: its size, and this process's part of it."""
-        parts = in_workers(self._part, self._indices(step), self._cfg.workers)
+        parts = map_in_workers(self._part, self._indices(step), self._cfg.workers)
         while True:  # between two steps, the code for a batch would have left the CPU's caches
             yield from list(islice(parts, 1 if self._cfg.workers else _MADE_AT_ONCE))
 

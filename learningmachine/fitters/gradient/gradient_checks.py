@@ -5,7 +5,7 @@ import logging
 from torch import Tensor, nn
 
 from learningmachine.errors import listed, quoted
-from learningmachine.layers.adapters import is_an_adapter
+from learningmachine.layers.adapters import is_adapter_weight
 from learningmachine.network.network import Network
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def check_first_gradients(network: Network, idle_targets: list[str]) -> None:
         name
         for name, parameter in network.named_weights().items()
         if parameter.requires_grad and name.partition(".")[0] in in_use and name not in cancelled
-        if not (_largest_gradient(parameter) or is_an_adapter(name))  # half of one starts at 0
+        if not (_largest_gradient(parameter) or is_adapter_weight(name))  # half of one starts at 0
     ]:
         log.warning(
             "The first step gave no gradient to %s, so they may never learn. Check that their"

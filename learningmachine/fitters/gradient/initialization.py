@@ -7,7 +7,7 @@ from learningmachine.dataset.dataset import Dataset
 from learningmachine.errors import located
 from learningmachine.model.plan import plan_of
 from learningmachine.network.network import Network
-from learningmachine.network.predictor import devices_of
+from learningmachine.network.predictor import select_devices
 from learningmachine.network.weights import load_weights, transfer
 from learningmachine.storage import model_folder
 
@@ -30,4 +30,4 @@ def initial_network(dataset: Dataset, device: torch.device | None = None) -> Net
                 if node.id not in copied:
                     network.layer(node.id).initialize()
                 network.layer(node.id).prepare_to_train()
-    return network.to(device or devices_of(config, 1)[0])
+    return network.to(device or select_devices(config, 1)[0])

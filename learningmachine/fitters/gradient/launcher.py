@@ -21,7 +21,7 @@ from learningmachine.config.config import Config
 from learningmachine.errors import LostProcessError, UserError, first_line
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.gradient.distributed import DistContext, torchrun_rank
-from learningmachine.network.predictor import devices_of
+from learningmachine.network.predictor import select_devices
 from learningmachine.registry import run_plugins
 from learningmachine.worker import Worker
 
@@ -35,7 +35,7 @@ _ENDING_SECONDS = 2
 @contextmanager
 def lone_process(config: Config) -> Iterator[DistContext]:
     """Give this process the config's device, to train on by itself."""
-    dist = DistContext(devices_of(config, 1))
+    dist = DistContext(select_devices(config, 1))
     with _as_current(dist.devices[0]):
         yield dist
 
@@ -63,11 +63,11 @@ def _place_in_the_run(config: Config, devices: int) -> DistContext:
                 f"{config.where('training', 'strategy')}: data_parallel runs in one process."
                 " Remove this key, or start without torchrun."
             )
-        device = devices_of(config, int(os.environ.get("LOCAL_RANK", 0)) + 1)[-1]
+        device = select_devices(config, int(os.environ.get("LOCAL_RANK", 0)) + 1)[-1]
         return DistContext([device], rank, int(os.environ["WORLD_SIZE"]))
     if together or devices == 1:
-        return DistContext(devices_of(config, devices))
-    return DistContext(devices_of(config, devices)[:1], 0, devices)
+        return DistContext(select_devices(config, devices))
+    return DistContext(select_devices(config, devices)[:1], 0, devices)
 
 
 def _as_current(device: torch.device) -> AbstractContextManager[object]:
@@ -123,7 +123,7 @@ def _get_ready(config: Config) -> None:
 
 def _follow(config: Config, program: Program, rank: int, world_size: int, scratch: Path) -> None:
     """Join the run as a further process. Any error goes to the first process, which shows it."""
-    dist = DistContext([devices_of(config, world_size)[rank]], rank, world_size)
+    dist = DistContext([select_devices(config, world_size)[rank]], rank, world_size)
     try:
         with _as_current(dist.devices[0]), _process_group(config, dist, scratch):
             program(dist)

@@ -20,7 +20,7 @@ from learningmachine.fitters.gradient.schedulers import (
     ScheduleContext,
 )
 from learningmachine.network.network import Network
-from learningmachine.options import adapted, as_list
+from learningmachine.options import as_list, with_options_of
 from learningmachine.registry import OPTIMIZERS
 
 _SUPPLIED = {"params", "maximize", "capturable", "differentiable", "foreach", "fused"}
@@ -57,7 +57,7 @@ def _as_floats(options: dict[str, Any]) -> dict[str, Any]:
 for _name, _kind in vars(torch.optim).items():
     if isinstance(_kind, type) and issubclass(_kind, Optimizer) and _kind is not Optimizer:
         _builder = functools.partial(_build, _kind)
-        OPTIMIZERS.register(_name)(adapted(_kind, _builder, without=_SUPPLIED))
+        OPTIMIZERS.register(_name)(with_options_of(_kind, _builder, without=_SUPPLIED))
 
 
 @dataclass(frozen=True)

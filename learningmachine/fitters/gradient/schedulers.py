@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from learningmachine.config.training_section import Interval, MomentumSchedule
 from learningmachine.errors import UserError
-from learningmachine.options import Count, Fraction, NonNegativeFloat, PositiveInt, adapted
+from learningmachine.options import Count, Fraction, NonNegativeFloat, PositiveInt, with_options_of
 from learningmachine.registry import SCHEDULERS
 
 _SUPPLIED = {"optimizer", "last_epoch", "scale_fn", "scale_mode", "verbose"}
@@ -130,7 +130,7 @@ for _name in lr_scheduler.__all__:
     elif _kind is not LRScheduler:
         _without = _SUPPLIED | ({"mode"} if _kind is lr_scheduler.ReduceLROnPlateau else set())
         _build = functools.partial(_from_torch, _name)
-        SCHEDULERS.register(_name)(adapted(_kind, _build, without=_without))
+        SCHEDULERS.register(_name)(with_options_of(_kind, _build, without=_without))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from learningmachine.config.training_section import SolverSection
-from learningmachine.data.arrays import Array, Arrays, blocks_of
+from learningmachine.data.arrays import Array, Arrays, split_into_blocks
 from learningmachine.data.text.ngrams import Matrix, sparse
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.encoded_rows import EncodedRows
@@ -17,7 +17,7 @@ from learningmachine.fitters.linear.few_shot import FewShot
 from learningmachine.fitters.linear.label_solver import LabelSolver
 from learningmachine.model.linear import Features, LinearHead
 from learningmachine.model.plan import Plan
-from learningmachine.problems.capabilities import Labelled, classes_of, weights_of_classes
+from learningmachine.problems.capabilities import Labelled, classes_of, resolve_class_weights
 from learningmachine.problems.multi_label import MultiLabel
 
 _POSITIONS_A_BLOCK = 2**20
@@ -71,7 +71,7 @@ def _solved(
         for batch in (
             own.batch(block)
             for own in sets
-            for block in blocks_of(own.sizes + 1, _POSITIONS_A_BLOCK)
+            for block in split_into_blocks(own.sizes + 1, _POSITIONS_A_BLOCK)
         ):
             own = batch.labels[problem.name]
             labels.append((_targets(head, own["gold"]), own["weight"]))
@@ -85,7 +85,7 @@ def _solved(
         weights = np.concatenate([own for _, own in labels])
         if isinstance(problem, Labelled):
             with located(head.node.where()):
-                given = np.array(weights_of_classes(problem, head.node.options["class_weights"]))
+                given = np.array(resolve_class_weights(problem, head.node.options["class_weights"]))
             solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), given)
             if encoder:
                 few_shot = FewShot(np.concatenate(vectors), unlabelled)

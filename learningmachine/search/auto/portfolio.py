@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from learningmachine import model_zoo
-from learningmachine.config.blends import spelt_out
+from learningmachine.config.blends import as_blend_item
 from learningmachine.config.config import Config
 from learningmachine.config.document import document_from, read_document
 from learningmachine.config.loader import variant_of
-from learningmachine.config.templates import applying
+from learningmachine.config.templates import matching_rules
 
 
 class Skipped(Exception):  # noqa: N818
@@ -61,11 +61,11 @@ def candidates(task: Config, facts: set[str], has_gpu: Callable[[], bool]) -> It
     names = set()
     for entry in read_document(model_zoo.PORTFOLIO).value:
         on_gpu = "gpu" in entry.get("when", []) and task.auto and task.auto.pretrained
-        if not applying([entry], facts | ({"gpu"} if on_gpu and has_gpu() else set())):
+        if not matching_rules([entry], facts | ({"gpu"} if on_gpu and has_gpu() else set())):
             continue
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
         for config in _models(task, entry):
-            member, name = spelt_out(config, 1), entry.get("name", config.name)
+            member, name = as_blend_item(config, 1), entry.get("name", config.name)
             for layer in member["architecture"] if "encoder" in entry else []:
                 layer |= entry["encoder"] if layer.get("layer") == "Pretrained" else {}
             if name not in names:

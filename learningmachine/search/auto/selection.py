@@ -87,7 +87,10 @@ def _losses_of(fits: Mapping[str, Fit]) -> Callable[[Weights], Array]:
     def of_shares(names: tuple[str, ...], shares: tuple[float, ...]) -> Array:
         chunks = zip(gold, *map(answers.__getitem__, names), strict=True)
         return np.concatenate(
-            [problem.least_losses(right, problem.pooled(own, shares)) for right, *own in chunks]
+            [
+                problem.calibrated_losses(right, problem.pooled(own, shares))
+                for right, *own in chunks
+            ]
         )
 
     def losses(weights: Weights) -> Array:

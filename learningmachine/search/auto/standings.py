@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from learningmachine.config.blends import spelt_out, without_template
+from learningmachine.config.blends import as_blend_item, without_template
 from learningmachine.config.config import Config
 from learningmachine.config.writer import config_text
 from learningmachine.dataset.split import Split
@@ -157,7 +157,7 @@ class Standings:
         output = self._task.output.absolute()
         keys = without_template(first) | {"output": output.with_name(f"{output.name}-best")}
         if others:
-            keys["blend"] = [spelt_out(own, share / weight) for own, share in others]
+            keys["blend"] = [as_blend_item(own, share / weight) for own, share in others]
         text = config_text(keys, output / BEST, {(): [f"The winner of `auto`: {self.recipe}."]})
         self._run.manifest.write_text(BEST, text)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learningmachine.config.config import Config
-from learningmachine.config.sections import texts_among
+from learningmachine.config.sections import text_inputs
 from learningmachine.config.templates import facts_of
 from learningmachine.data.arrays import Array
 from learningmachine.data.row_keys import copy_keys
@@ -165,7 +165,7 @@ class Survey:
 
 
 def _sizes(rows: Rows) -> Array:
-    return sum(map(rows.lengths, texts_among(rows.inputs)), np.ones(len(rows), int))
+    return sum(map(rows.lengths, text_inputs(rows.inputs)), np.ones(len(rows), int))
 
 
 def _words(rows: Rows) -> int:
@@ -180,7 +180,7 @@ def _typical_first(rows: Rows) -> Table:
 
 
 def _common_words(rows: Rows) -> int:
-    common, fields = stop_words_of("english"), map(rows.fields.get, texts_among(rows.inputs))
+    common, fields = stop_words_of("english"), map(rows.fields.get, text_inputs(rows.inputs))
     flags = (
         np.array([w.lower() in common for w in f.words], int)[f.ids.values] for f in fields if f
     )

@@ -207,14 +207,14 @@ def _seconds_to_import(module: str) -> float:
 def machine_speed(task: Config) -> float:
     """Return millions of operations a second. It is measured anew each time, as loads change."""
     _seconds_to_import("torch")
-    from learningmachine.network.predictor import devices_of, megaflops_of
+    from learningmachine.network.predictor import measure_megaflops, select_devices
 
-    return megaflops_of(devices_of(task, 1)[0])
+    return measure_megaflops(select_devices(task, 1)[0])
 
 
 def has_gpu(task: Config) -> bool:
     """Return whether torch will train on a GPU."""
     _seconds_to_import("torch")
-    from learningmachine.network.predictor import devices_of
+    from learningmachine.network.predictor import select_devices
 
-    return devices_of(task, 1)[0].type != "cpu"
+    return select_devices(task, 1)[0].type != "cpu"

@@ -64,7 +64,7 @@ def are_bare_types(tags: Counter[str]) -> bool:
     return tags.most_common(1)[0][0] == OUTSIDE and not any(map(is_span_tag, others))
 
 
-def advice_on_plain(tags: Counter[str]) -> str | None:
+def advice_on_plain_tags(tags: Counter[str]) -> str | None:
     """Return advice on scoring spans if plain tags seem to mark some, or else None."""
     scored = "so single tokens are scored, and no spans."
     if tags and all(tag.removeprefix("-").isdecimal() for tag in tags):
