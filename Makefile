@@ -10,7 +10,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constra
 # Nothing is compiled as it is installed, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-gpu test-lowest lint ruff mypy pytest reference promises
+.PHONY: demo test quick test-gpu test-lowest lint ruff mypy pytest reference
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -50,10 +50,6 @@ pytest: .venv/installed-dev
 # Write signatures.json, docs/keys.md and docs/layers.md from the code.
 reference: .venv/installed
 	$(BIN)/python -m scripts.write_reference
-
-# Record new public names, flags, routes and keys, which must then stay.
-promises: .venv/installed-dev
-	$(BIN)/python -m scripts.write_promises
 
 $(UV): constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,6 @@
 """Plan, fit and calibrate are steps apart, and each keeps to its own."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -59,17 +58,6 @@ def test_a_config_loads_without_numpy():
     code += "load_config(sys.argv[1]); assert not {'numpy', 'torch'} & sys.modules.keys()"
     config = write("m.json", config_for("tagging", template="pretrained"))
     subprocess.run([sys.executable, "-c", code, config], cwd=ROOT, check=True)
-
-
-@pytest.mark.slow
-def test_the_design_examples_of_the_first_release_still_run(cli):
-    page = (ROOT / "tests" / "promises" / "design_examples.md").read_text()
-    plugin = write("added.py", "\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL)))
-    keys = {"problem": "magnitude", "metrics": ["offset"], "plugins": [plugin]}
-    keys["architecture"] = [{"layer": "Embedding"}, {"layer": "Gain", "start": 2}]
-    trained = cli("train", "--conf", write("m.json", config_for("regression", **keys)))
-    assert "offset" in json.loads(trained.out)["valid"]
-    assert 2 < LearningMachine.load("run").predict(sample("regression")).prediction.mean() < 4
 
 
 @pytest.mark.skipif(

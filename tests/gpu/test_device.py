@@ -13,6 +13,7 @@ import torch
 
 from learningmachine import Callback, LearningMachine
 from learningmachine.fitters.gradient import launcher
+from tests.runs.comparison import SGD, assert_close, last_weights
 from tests.support import (
     HANG_SECONDS,
     KINDS,
@@ -26,7 +27,6 @@ from tests.support import (
     write,
 )
 from tests.tiny_models import tiny_model
-from tests.training.runs import SGD, assert_close, last_weights
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ import time
 import uuid
 from contextlib import contextmanager
 
-from tests.deployment.test_server import Server
 from tests.forking import Forked
 from tests.support import HANG_SECONDS, ROOT
+from tests.web.test_server import Server
 
 
 class Labeller(Server):

@@ -23,10 +23,10 @@ from learningmachine.labelling.active_learning import (
 )
 from learningmachine.labelling.learners import Guesses
 from learningmachine.labelling.pool import input_of
-from tests.deployment.test_server import wait_for
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write
 from tests.tiny_models import tiny_model
+from tests.web.test_server import wait_for
 
 pytestmark = pytest.mark.slow
 

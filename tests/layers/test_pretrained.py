@@ -24,9 +24,9 @@ from learningmachine.fitters.gradient.batches import Batches
 from learningmachine.layers import pretrained
 from learningmachine.layers.pretrained import Pretrained
 from learningmachine.layers.specs import Axis, Text
+from tests.runs.comparison import watched
 from tests.support import KINDS, config_for, sample, script, stored, weights, write
 from tests.tiny_models import ENCODERS, SENTENCES, WRITERS, tiny_model, tiny_tokenizer
-from tests.training.runs import watched
 
 pytestmark = pytest.mark.slow
 

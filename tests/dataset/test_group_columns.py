@@ -11,7 +11,7 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.dataset.findings import with_data_findings
-from tests.scores.test_split import WORDS, random_text, task
+from tests.dataset.test_split import WORDS, random_text, task
 from tests.support import stored, write
 
 

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score
 
 from learningmachine import Callback, LearningMachine
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
+from tests.runs.comparison import SGD, Spy, after
 from tests.support import (
     ROOT,
     config_for,
@@ -24,7 +25,6 @@ from tests.support import (
     write,
 )
 from tests.tiny_models import tiny_model
-from tests.training.runs import SGD, Spy, after
 
 
 def train(cli, kind, rows, **keys):

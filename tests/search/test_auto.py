@@ -32,7 +32,7 @@ from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.worker import Worker
 from tests.browser import opened
-from tests.scores.test_grouping import documents
+from tests.dataset.test_group_columns import documents
 from tests.support import KINDS, SAMPLES, config_for, sample, script, weight_bytes, write
 from tests.tiny_models import tiny_model
 

@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import MARKUP, opened
-from tests.deployment.test_server import serving
 from tests.support import stored_fixture, trained
+from tests.web.test_server import serving
 
 pytestmark = pytest.mark.slow
 

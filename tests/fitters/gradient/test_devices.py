@@ -13,6 +13,7 @@ import pytest
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.fitters.gradient import parallel
 from learningmachine.fitters.gradient.parallel import BatchPerDevice
+from tests.runs.comparison import SGD, assert_close, last_weights, watched
 from tests.support import (
     HANG_SECONDS,
     KINDS,
@@ -24,7 +25,6 @@ from tests.support import (
     weight_bytes,
     write,
 )
-from tests.training.runs import SGD, assert_close, last_weights, watched
 
 pytestmark = pytest.mark.slow
 

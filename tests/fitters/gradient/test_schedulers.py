@@ -10,8 +10,8 @@ from learningmachine.config.loader import load_config
 from learningmachine.config.training_section import MomentumSchedule
 from learningmachine.fitters.gradient.schedulers import MomentumTriangle
 from learningmachine.registry import SCHEDULERS
+from tests.runs.comparison import SGD, watched
 from tests.support import config_for, history, plain_config
-from tests.training.runs import SGD, watched
 
 FROM_TORCH = {
     "StepLR": {"step_size": 2},

@@ -16,7 +16,7 @@ from learningmachine import LearningMachine
 from learningmachine.api.training import train
 from learningmachine.config.document import parse_yaml
 from learningmachine.config.loader import load_config
-from tests.deployment.test_server import serving
+from tests.docs.vocabulary import vocabulary
 from tests.neuronblocks.projects import SIMPLE, project
 from tests.support import (
     PUBLIC_DATA,
@@ -32,8 +32,12 @@ from tests.support import (
     write_lines,
 )
 from tests.tiny_models import tiny_model
+from tests.web.test_server import serving
 
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path.stem: path
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def blocks(page, language):
@@ -74,13 +78,12 @@ def tables(page, header):
             yield section.partition("\n")[0], [row.split("|")[1:-1] for row in body.splitlines()]
 
 
-# Another test holds this list to the code.
-SURFACE = (ROOT / "tests" / "promises" / "surface.txt").read_text().splitlines()
+VOCABULARY = vocabulary()
 SOURCES = ("learningmachine", "layers", "problems", "model_zoo", "benchmarks", "scripts")
 
 
 def public(kind):
-    return {line.partition(" ")[2] for line in SURFACE if line.startswith(f"{kind} ")}
+    return {line.partition(" ")[2] for line in VOCABULARY if line.startswith(f"{kind} ")}
 
 
 KEYS = {re.sub(r"\[.*?\]", "", key) for key in public("key")}
@@ -118,7 +121,7 @@ FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBloc
 @functools.cache
 def words_of_the_code():
     """Its names and texts. A comment or a docstring may be as stale as a page, so not those."""
-    texts = [*SURFACE, (ROOT / "pyproject.toml").read_text()]
+    texts = [*VOCABULARY, (ROOT / "pyproject.toml").read_text()]
     for path in (path for name in SOURCES for path in (ROOT / name).rglob("*.py")):
         code = ast.unparse(ast.parse(path.read_bytes()))
         texts += [path.stem, path.parent.name, re.sub(r'(?ms)^ *""".*?"""', "", code)]

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from learningmachine import Callback, LearningMachine, UserError
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
+from tests.runs.comparison import SGD, after, watched
 from tests.support import KINDS, history, plain_config, sample, warnings_in, weight_bytes, write
-from tests.training.runs import SGD, after, watched
 
 FROZEN = {"name": "SGD", "lr": 0}
 

@@ -9,8 +9,8 @@ import torch
 from learningmachine import LearningMachine, UserError
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable
 from learningmachine.registry import OPTIMIZERS
+from tests.runs.comparison import SGD, assert_close, last_weights, watched
 from tests.support import KINDS, history, plain_config, weights
-from tests.training.runs import SGD, assert_close, last_weights, watched
 
 pytestmark = pytest.mark.slow
 

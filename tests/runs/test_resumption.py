@@ -12,6 +12,7 @@ import pytest
 
 from learningmachine import Callback, LearningMachine, UserError, model_zoo
 from learningmachine.problems.classification import Classification
+from tests.runs.comparison import SGD, assert_close, last_weights, watched
 from tests.support import (
     HANG_SECONDS,
     KINDS,
@@ -27,7 +28,6 @@ from tests.support import (
     weights,
     write,
 )
-from tests.training.runs import SGD, assert_close, last_weights, watched
 
 pytestmark = pytest.mark.slow
 

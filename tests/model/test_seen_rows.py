@@ -9,7 +9,7 @@ import pytest
 from learningmachine import LearningMachine, UserError
 from learningmachine.model.model import Model
 from learningmachine.storage.model_folder import load_model
-from tests.scores.test_split import task, twice_with_random_labels
+from tests.dataset.test_split import task, twice_with_random_labels
 from tests.support import write
 
 ROWS = twice_with_random_labels()[:300].drop(columns="query")
