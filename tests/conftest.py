@@ -24,9 +24,9 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 # These use Linux's signals, limits or /proc.
 _OF_LINUX = """
-    analysis/test_auto.py analysis/test_search.py deployment/test_server*.py gpu/* labelling/*
-    robustness/test_limits_and_faults.py robustness/test_lost_work.py test_docs.py
-    training/test_devices.py training/test_large_data.py training/test_resuming.py
+    dataset/test_large_data.py docs/* fitters/gradient/test_devices.py gpu/* labelling/*
+    robustness/test_limits_and_faults.py robustness/test_lost_work.py runs/test_resumption.py
+    search/* web/*
 """
 collect_ignore_glob = [] if sys.platform == "linux" else _OF_LINUX.split()
 

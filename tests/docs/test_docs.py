@@ -100,7 +100,8 @@ FOREIGN = {
     "HF_HOME",
     "matmul",
 }
-FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2"}
+FOREIGN |= {"__label__NAME", "cats", "column3", "label_0", "label_2", "doc_id", "aspect"}
+FOREIGN |= {"prediction_1", "prediction_2", "confidence_2"}  # the code numbers them
 FOREIGN |= {
     "billing",
     "lost_card",
@@ -425,7 +426,8 @@ def test_configs_train(text, classifier):
 
 
 def test_the_python_example(cli):
-    rows = write("test.tsv", sample("classification")[:30])
+    rows = write("train.tsv", sample("classification")[:30])
+    write("test.tsv", sample("classification")[30:60])
     write("model.yaml", config_for("classification", data={"train": rows}, output="runs/model"))
     exec(blocks("python", "python")[0], names := {})
     assert isinstance(names["machine"], LearningMachine)
