@@ -6,6 +6,7 @@ import io
 import re
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -282,12 +283,14 @@ QUICK = {
 def provide_files(page, classifier, tagger):
     """What a page takes for granted."""
     rows = sample("classification")[:30]
+    unseen = rows.assign(text=rows.text + " today")
+    write("rows.tsv", rows)
     for name in ("labelled.tsv", "new.tsv", "more.tsv"):
-        write(name, rows)
-    for name in ("reviews.tsv", "held_out.tsv"):
-        write(name, rows[["text"]].assign(label=rows.intent))
+        write(name, unseen)
+    for name, table in (("reviews.tsv", rows), ("held_out.tsv", unseen)):
+        write(name, table[["text"]].assign(label=table.intent))
     rows[["text"]].assign(queue=rows.intent).to_excel("tickets.xlsx", index=False)
-    config = config_for("classification", data={"train": "labelled.tsv"}, output="runs/model")
+    config = config_for("classification", data={"train": "rows.tsv"}, output="runs/model")
     config["architecture"] = [{"id": "words", "layer": "Embedding", "dim": 8}]
     config["training"]["checkpoints"] = {"keep_last": 9}
     for name in ("student.yaml", *["model.yaml"] * (page not in ("workflow", "neuronblocks"))):
@@ -422,7 +425,7 @@ def test_configs_train(text, classifier):
     for target in config.targets.values():
         columns |= {target.column: CELLS[target.problem], target.group_by or "group": ["a", "a"]}
     write("rows.tsv", pd.concat([pd.DataFrame(columns)] * 3))
-    assert train(config).metrics["best_step"] == 1 or config.training.solver
+    assert train(replace(config, auto=None)).metrics["best_step"] == 1 or config.training.solver
 
 
 def test_the_python_example(cli):

@@ -8,7 +8,9 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.config.description import FORMAT_VERSION
+from learningmachine.dataset.split import TRAIN, VALID, Split
 from tests.promises.layers import BY_NAME, record_of
+from tests.support import read_tsv
 
 HERE = Path(__file__).parent
 VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
@@ -70,6 +72,17 @@ def test_a_run_from_before_splits_were_stored_keeps_its_split(cli):
         assert "54 rows to train on, 6 to validate" in resumed.err
     metrics = json.loads(resumed.out)
     assert metrics["blend"][0]["valid"] == pytest.approx(expected["blend"][0]["valid"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_search_from_before_splits_were_stored_goes_on_with_its_split(cli):
+    shutil.copytree(HERE / "version_3" / "search", ".", dirs_exist_ok=True)
+    before = json.loads(Path("run/metrics.json").read_bytes())
+    for _ in range(2):  # the second time, from a leaderboard of today's format
+        resumed = cli("train", "--conf", "model.json", "--resume", "--auto", 1)
+        assert json.loads(resumed.out)["valid"] == before["valid"], resumed.err
+    split, texts = Split.load(Path("run")), read_tsv("rows.tsv").text
+    assert set(texts[split.roles == VALID]) & set(texts[split.roles == TRAIN])
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
