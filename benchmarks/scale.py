@@ -29,7 +29,7 @@ _CONFIGS = {
 _TRAIN, _LINEAR = "train --conf model.json --force", "--set template=linear"
 _USING = "--model runs/model --data rows.tsv"
 _AUDIT = f"audit --conf model.json --out audit.tsv --force {_LINEAR}"
-_COMPARE = "compare runs/model runs/model --data rows.tsv"
+_COMPARE = "compare runs/model runs/model --data rows.tsv --set data.keep_seen=true"
 JOBS = {
     "default": (
         10_000,
@@ -41,29 +41,34 @@ JOBS = {
         ],
     ),
     "linear": (100_000, [f"{_TRAIN} {_LINEAR}", f"predict {_USING} --out out.tsv"]),
+    "grouped": (200_000, [f"{_TRAIN} {_LINEAR}"]),
     "judging": (10_000, [f"{_TRAIN} {_LINEAR}", _AUDIT, _COMPARE]),
 }
 """The usual number of rows, and the commands in their order."""
 _REFUSING = [_AUDIT, _COMPARE, "label rows.tsv --target label --port 0", "train --conf search.json"]
 
 
-def write_rows(source: Path, path: Path, count: int) -> None:
+def write_rows(source: Path, path: Path, count: int, *, grouped: bool = False) -> None:
+    """Write the rows. If `grouped`, every 20 share a `doc_id`, which training must find."""
     lines = source.read_text(encoding="utf-8").splitlines()
     header, random = lines[0].split("\t"), np.random.default_rng(0)
     rows = [dict(zip(header, line.split("\t"), strict=True)) for line in lines[1:]]
     with path.open("w", encoding="utf-8") as file:
-        file.write("text\tlabel\n")
-        for pick in random.integers(len(rows), size=count):
+        file.write("text\tlabel\tdoc_id\n" if grouped else "text\tlabel\n")
+        for number, pick in enumerate(random.integers(len(rows), size=count)):
             words = rows[pick]["text"].replace('"', "").split()
             for place, rank in zip(random.random(3), random.zipf(1.3, 3), strict=True):
                 words[int(place * len(words))] = f"w{rank:x}"
-            file.write(f"{' '.join(words)}\t{rows[pick]['label']}\n")
+            if grouped:  # or chance copies would link all documents into one group
+                words.append(f"d{number // 20}")
+            document = f"\t{number // 20}" if grouped else ""
+            file.write(f"{' '.join(words)}\t{rows[pick]['label']}{document}\n")
 
 
 def growth(source: Path, job: str, usual: int) -> None:
     commands, costs = JOBS[job][1], []
     for count in (usual, 10 * usual):
-        write_rows(source, Path("rows.tsv"), count)
+        write_rows(source, Path("rows.tsv"), count, grouped=job == "grouped")
         remove(Path("runs"))  # or it might find these rows encoded already
         costs.append([measure(*command.split()) for command in commands])
     for command, (few, many) in zip(commands, zip(*costs, strict=True), strict=True):
