@@ -158,7 +158,8 @@ CORPORA = {
 
 def tagger_of(cli, tokens):
     tags = " ".join(["B-X"] + ["O"] * (len(tokens.split()) - 1))
-    rows = pd.DataFrame({"text": [tokens] * 5, "slots": tags})
+    # Only a token that five different texts have is stored.
+    rows = pd.DataFrame({"text": [f"{tokens} {n}" for n in range(8)], "slots": f"{tags} O"})
     train(cli, "tagging", rows, architecture=[{"layer": "Embedding", "dim": 4}])
 
 

@@ -99,7 +99,9 @@ def test_every_kind_of_problem_has_a_winner_that_best_yaml_gives_again(kind, sea
     board = search([{"own": "linear"}, NETWORK], kind, data=data)
     assert {entry["status"] for entry in board.values()} == {"done"}
     assert [entry["weight"] for entry in board.values()].count(1) == 1
-    assert not list(Path("run/candidates").rglob("metrics.json"))
+    assert ["test" in metrics_of(f"run/candidates/{name}") for name in board] == [False] * len(
+        board
+    )
     assert LearningMachine.load("run").evaluate(data["test"]) == pytest.approx(metrics_of()["test"])
     assert_best_yaml_gives_the_winner()
 

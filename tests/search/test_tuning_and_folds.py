@@ -114,4 +114,5 @@ def test_cross_validation(cli, refused):
     )
     assert json.loads(cli("train", "--conf", path, "--folds", 3, "--resume").out) == summary
     assert "2 to 20" in refused("train", "--conf", path, "--folds", 1)
-    assert "too few" in refused("train", "--conf", path, "--folds", 20, "--force")
+    few = write("few.json", config_for("classification", rows=8, output="few"))
+    assert "too few" in refused("train", "--conf", few, "--folds", 9)
