@@ -13,7 +13,7 @@ import pytest
 
 from learningmachine.dataset.split import deal_folds
 from tests.forking import Forked
-from tests.support import ROOT, plain_config, write
+from tests.support import ROOT, config_for, plain_config, write
 
 pytestmark = pytest.mark.slow
 
