@@ -29,7 +29,7 @@ class Run:
 
 
 class Callback:
-    """Override the methods that you need. Keyword-only parameters of `__init__` are options."""
+    """The base of a user's callbacks. Keyword-only parameters of `__init__` are options."""
 
     def on_start(self, run: Run) -> None:
         """Before the first step, also of a resumed run."""

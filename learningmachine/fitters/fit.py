@@ -37,7 +37,7 @@ class ValidatedOn(StrEnum):
 
 
 class Member(NamedTuple):
-    """One model in a blend, with its share and its own validation scores."""
+    """One model in a blend, with its share and its validation scores."""
 
     name: str
     weight: float
@@ -49,7 +49,7 @@ class Fit:
     """What a fitter returns. Later steps return a new `Fit`, and a `Run` stores the last."""
 
     model: Model
-    """It is calibrated, if `validated_on.is_unseen`."""
+    """The model, which is calibrated if `validated_on.is_unseen`."""
     valid: Predictions
     validated_on: ValidatedOn
     scores: Scores
@@ -57,13 +57,13 @@ class Fit:
     history: list[dict[str, Any]]
     """A line for each validation."""
     outlines: list[Outline]
-    """One for each member."""
+    """The layers of each member."""
     split: Split
     members: Sequence[Member] = ()
     weights_before_refit: Mapping[int, Arrays] = field(default_factory=dict)
     """By the number of each member that went on to learn `valid`: the arrays that predicted it."""
     learning_curve: Callable[[float], list[tuple[int, Predictions]]] | None = None
-    """Given the seconds that it may take, it validates after ever more training examples."""
+    """A function from the seconds allowed to validations after ever more training examples."""
     test: Predictions | None = None
     monitored: Mapping[str, Predictions] = field(default_factory=dict)
     further_metrics: Mapping[str, Any] = field(default_factory=dict)
@@ -83,12 +83,12 @@ class Fit:
         """Return what `metrics.json` holds, but for the scores of test and monitored rows."""
         best = [line for line in self.history if line["best"]][-1]
         metrics = {"best_epoch": best["epoch"], "best_step": best["step"]}
-        metrics |= self._named(self.scores)
+        metrics |= self._keyed_by_rows(self.scores)
         if self.validated_on in (ValidatedOn.FOLDS, ValidatedOn.TRAIN):
             metrics["validated_on"] = self.validated_on.value
         if self.members:
             metrics["blend"] = [
-                {"name": member.name, "weight": member.weight, **self._named(member.scores)}
+                {"name": member.name, "weight": member.weight, **self._keyed_by_rows(member.scores)}
                 | ({"refit": True} if number in self.weights_before_refit else {})
                 for number, member in enumerate(self.members)
             ]
@@ -96,7 +96,7 @@ class Fit:
             metrics["refit"] = True
         return metrics | dict(self.further_metrics)
 
-    def _named(self, scores: Scores) -> dict[str, Scores]:
+    def _keyed_by_rows(self, scores: Scores) -> dict[str, Scores]:
         """Put scores of training rows under `train`, so that nobody takes them for new data's."""
         if self.validated_on is ValidatedOn.TRAIN:
             return {"valid": {}, "train": scores}

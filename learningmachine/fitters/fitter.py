@@ -73,7 +73,7 @@ def validate_once(
 
 
 def peak_memory() -> float | None:
-    """Return the most GB that this process has held."""
+    """Return this process's peak memory in GB, or None on Windows."""
     if sys.platform == "win32":
         return None
     import resource

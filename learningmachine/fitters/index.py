@@ -15,7 +15,7 @@ from learningmachine.model.scores import calibrate
 
 
 class IndexFitter:
-    """Indexes the candidates. Any pairs weigh the lexical and the vector score, and validate."""
+    """Indexes the candidates. Labelled pairs, if any, calibrate and validate the ranking."""
 
     def fit(self, dataset: Dataset, events: Listener) -> Fit:
         began = time.perf_counter()

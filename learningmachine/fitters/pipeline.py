@@ -52,7 +52,7 @@ def check_optimizers(config: Config) -> None:
         if isinstance(choose_fitter(member), GradientSteps):
             from learningmachine.fitters.gradient import optimizers
 
-            optimizers.try_out_settings(member)
+            optimizers.check_settings(member)
 
 
 def fit_model(
@@ -66,8 +66,8 @@ def fit_model(
 
     Args:
         dataset: The encoded rows.
-        events: It gets the events of every member of a blend.
-        hooks: It gets only those of the first member, and gets them first.
+        events: A listener for the events of every member of a blend.
+        hooks: A listener for the first member's events only. It is called before `events`.
         dist: The processes that train the first member, of which this must be the main one.
     """
     config = dataset.plan.config
@@ -107,7 +107,8 @@ def fit_trial(
     """Fit a config from `as_trial`, with no run folder and no log. It may be given a `split`."""
     assert config.data.cache
     with log_held_back(), scratch_folder() as folder_for_callbacks:
-        check_before_reading(plan := plan_of(config))
+        plan = plan_of(config)
+        check_before_reading(plan)
         check_optimizers(config)
         setup = set_up(plan_with_findings(plan)).keeping(split)
         hooks = CallbackListener(config.training, folder_for_callbacks, callbacks)

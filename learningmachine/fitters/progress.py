@@ -29,7 +29,7 @@ def show_progress(dataset: Dataset) -> Iterator[Listener]:
                 bar.set_description("solving", refresh=False)
                 bar.update()
             case Progressed():
-                known = {name: s for name, s in event.train.items() if not math.isnan(s)}
+                known = {key: value for key, value in event.train.items() if not math.isnan(value)}
                 text = f"lr {event.lr:.3g}  {describe_scores(known)}"
                 bar.set_postfix_str(text, refresh=False)
                 log.info(

@@ -182,7 +182,7 @@ def test_a_frozen_encoder_runs_once(kind):
 @pytest.mark.parametrize("kind", ["classification", "tagging"])
 def test_check_charges_a_frozen_encoder_once_and_a_slow_first_step_to_many(kind, cli, monkeypatch):
     """On a clock that only the encoder moves, and the making of batches, which is done ahead."""
-    now, forward, part = [0.0], Pretrained.forward, Batches._part
+    now, forward, part = [0.0], Pretrained.forward, Batches._micro_batches
 
     def slow_forward(self, **arrays):
         now[0] += 0.01 * int(arrays["attended"].sum())
@@ -193,7 +193,7 @@ def test_check_charges_a_frozen_encoder_once_and_a_slow_first_step_to_many(kind,
         return part(self, indices)
 
     monkeypatch.setattr(Pretrained, "forward", slow_forward)
-    monkeypatch.setattr(Batches, "_part", slow_part)
+    monkeypatch.setattr(Batches, "_micro_batches", slow_part)
     monkeypatch.setattr(estimates, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     config = config_for(kind, architecture=[encoder(freeze=True)], epochs=5)
     out = cli("check", "--conf", write("c.json", config)).out

@@ -20,7 +20,7 @@ from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.formats.vectors import read_vectors
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.dataset.setup import check_before_reading, set_up
-from learningmachine.fitters.gradient.optimizers import try_out_settings
+from learningmachine.fitters.gradient.optimizers import check_settings
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool, Task
 from learningmachine.labelling.results import Results
@@ -122,7 +122,7 @@ def test_overrides():
         override = f"{'.'.join(map(str, path))}={value}".encode()
         override = damaged(override, chance) if chance.random() < 0.4 else override
         note(override)
-        try_out_settings(config := load_config(valid, [os.fsdecode(override)]))
+        check_settings(config := load_config(valid, [os.fsdecode(override)]))
         check_before_reading(plan := plan_of(config))
         set_up(plan)
 

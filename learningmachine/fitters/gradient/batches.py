@@ -1,4 +1,4 @@
-"""The batches of training."""
+"""Make the batches of each training step."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -24,9 +24,9 @@ MicroBatch = list[Batch]
 class Batches:
     """Gives the examples of each step, which follow from the seed and the step's number alone."""
 
-    def __init__(self, data: Dataset, cfg: TrainingSection, dist: DistContext) -> None:
-        self._examples, self._cfg, self._dist, sizes = data.train, cfg, dist, data.train.sizes
-        by_length = any(own.padded for own in data.processor.featurizers.values())
+    def __init__(self, dataset: Dataset, cfg: TrainingSection, dist: DistContext) -> None:
+        self._examples, self._cfg, self._dist, sizes = dataset.train, cfg, dist, dataset.train.sizes
+        by_length = any(featurizer.padded for featurizer in dataset.processor.featurizers.values())
         self._sizes = sizes if by_length else np.zeros(len(sizes), dtype=np.int8)
         auto = int(np.clip(len(sizes) // _AUTO_BATCHES, *_AUTO_SIZES))
         batch_size = auto if cfg.batch_size == "auto" else cfg.batch_size
@@ -36,24 +36,24 @@ class Batches:
 
     @cached_property
     def last_step(self) -> int | None:
-        """Where the epochs or the step budget end, if either does."""
+        """The step at which `epochs` or `max_steps` ends training, if either does."""
         epochs, wanted = self._cfg.epochs or 0, self._cfg.min_steps or 0
         epochs = int(np.clip(-(-wanted // self.per_epoch), epochs, _MOST_STRETCH * epochs))
         limits = [epochs * self.per_epoch, self._cfg.max_steps]
         return min(filter(None, limits), default=None)
 
     def after(self, step: int) -> Iterator[tuple[int, list[MicroBatch]]]:
-        """For each later step, without end: its size, and this process's part of it."""
-        parts = map_in_workers(self._part, self._indices(step), self._cfg.workers)
+        """Yield each later step's size and this process's micro-batches, without end."""
+        parts = map_in_workers(self._micro_batches, self._indices(step), self._cfg.workers)
         while True:  # between two steps, the code for a batch would have left the CPU's caches
             yield from list(islice(parts, 1 if self._cfg.workers else _MADE_AT_ONCE))
 
     def typical(self, count: int) -> list[list[MicroBatch]]:
-        """The batches of so many steps, whose sizes are spread as those of a whole pass are."""
+        """Return the micro-batches of `count` steps, whose sizes are spread as in a whole pass."""
         order = training_order(self._sizes, self.step_size, self._cfg.seed, 1)
-        order.sort(key=lambda own: len(own) * self._examples.sizes[own].max())
+        order.sort(key=lambda indices: len(indices) * self._examples.sizes[indices].max())
         places = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
-        return [self._part(order[place])[1] for place in places]
+        return [self._micro_batches(order[place])[1] for place in places]
 
     def _indices(self, step: int) -> Iterator[Array]:
         passes, done = divmod(step, self._per_pass)
@@ -62,16 +62,16 @@ class Batches:
             yield from islice(order, done, None)
             done = 0
 
-    def _part(self, indices: Array) -> tuple[int, list[MicroBatch]]:
-        return len(indices), list(map(self._share_of, _cut(indices, self._cfg.accumulate)))
+    def _micro_batches(self, indices: Array) -> tuple[int, list[MicroBatch]]:
+        return len(indices), list(map(self._share_of, _split_evenly(indices, self._cfg.accumulate)))
 
     def _share_of(self, indices: Array) -> MicroBatch:
         """Return this process's batches of the examples that all devices run at once."""
         share = indices[self._dist.rank :: self._dist.world_size]
         if not len(share):  # every process must take part
             return [self._examples.batch(indices[:1]).weightless()]
-        return list(map(self._examples.batch, _cut(share, len(self._dist.devices))))
+        return list(map(self._examples.batch, _split_evenly(share, len(self._dist.devices))))
 
 
-def _cut(indices: Array, parts: int) -> list[Array]:
+def _split_evenly(indices: Array, parts: int) -> list[Array]:
     return [indices] if parts == 1 else np.array_split(indices, min(parts, len(indices)))

@@ -33,7 +33,7 @@ class DistContext:
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the process that writes."""
+        """Whether this is the main process, which alone writes files."""
         return self.rank == 0
 
     def barrier(self) -> None:
@@ -41,28 +41,28 @@ class DistContext:
         self.all_sum([0])
 
     def all_sum(self, values: list[float]) -> list[float]:
-        """The sum of each value over the processes."""
+        """Return the sum of each value over the processes."""
         return self._reduced(values, "SUM")
 
     def all_reduce(self, tensor: "Tensor") -> "Tensor":
-        """A tensor's sum over the processes, which stays on its device."""
+        """Sum a tensor over the processes in place, on its device, and return it."""
         if self.world_size > 1:
             _torch().distributed.all_reduce(tensor)
         return tensor
 
     def all_max(self, value: float) -> float:
-        """The largest of the processes' values, by which they all decide alike."""
+        """Return the largest of the processes' values, so that all decide alike."""
         return self._reduced([value], "MAX")[0]
 
     def all_gather(self, item: Item) -> list[Item]:
-        """Each process's item."""
+        """Return every process's item, by rank."""
         items: list[Any] = [item] * self.world_size
         if self.world_size > 1:
             _torch().distributed.all_gather_object(items, item)
         return items
 
     def broadcast(self, make: Callable[[], Result]) -> Result:
-        """What the main process makes."""
+        """Call `make` in the main process, and return its result in every process."""
         box: list[Any] = [make() if self.is_main else None]
         if self.world_size > 1:
             _torch().distributed.broadcast_object_list(box)
@@ -70,16 +70,15 @@ class DistContext:
 
     def broadcast_tensors(self, tensors: "list[Tensor]") -> None:
         """Overwrite tensors with the main process's."""
-        for tensor in tensors if self.world_size > 1 else []:
-            _torch().distributed.broadcast(tensor, 0)
+        if self.world_size > 1:
+            for tensor in tensors:
+                _torch().distributed.broadcast(tensor, 0)
 
     def map(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
-        """The result for each item, of which each process computes a part."""
+        """Return the function's result for each item. The processes share the work."""
         parts = self.all_gather(list(map(function, items[self.rank :: self.world_size])))
-        return [
-            parts[number % self.world_size][number // self.world_size]
-            for number in range(len(items))
-        ]
+        places = (divmod(number, self.world_size) for number in range(len(items)))
+        return [parts[rank][turn] for turn, rank in places]
 
     def _reduced(self, values: list[float], operation: str) -> list[float]:
         if self.world_size == 1:

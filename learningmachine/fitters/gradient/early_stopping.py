@@ -16,7 +16,7 @@ _FEW_EXAMPLES = 200
 
 @dataclass
 class EarlyStopping:
-    """Follows one score, whose ties the loss breaks. All that it knows is in its `history`.
+    """Tracks the best validation, and when to stop. The loss breaks ties of the score.
 
     On a few rows a score moves in large, lucky jumps. So with `watches_loss`, a new lowest loss
     renews the patience too.
@@ -30,13 +30,13 @@ class EarlyStopping:
     should_stop: bool = False
 
     @staticmethod
-    def of(config: Config, data: Dataset) -> "EarlyStopping":
-        """As a config asks for it."""
-        cfg, card = config.training, Scorecard(data.processor)
-        directions = dict.fromkeys(card.compute(), False)  # the losses stay so
+    def of(config: Config, dataset: Dataset) -> "EarlyStopping":
+        """Return the early stopping that a config asks for."""
+        cfg, card = config.training, Scorecard(dataset.processor)
+        directions = dict.fromkeys(card.compute(), False)  # for a loss, lower is better
         for target, collection in card.metrics.items():
             for name, metric in collection.metrics.items():
-                directions[data.processor.key(target, name)] = metric.higher_is_better
+                directions[dataset.processor.key(target, name)] = metric.higher_is_better
         name = cfg.best_metric or next(iter(directions))
         if name not in directions:
             raise UserError(
@@ -44,7 +44,7 @@ class EarlyStopping:
                 f" scores that `metrics` asks for. {suggest(name, directions)}"
             )
         higher = cfg.best_direction == "max" if cfg.best_direction else directions[name]
-        return EarlyStopping(name, higher, cfg.patience, len(data.valid.sizes) < _FEW_EXAMPLES)
+        return EarlyStopping(name, higher, cfg.patience, len(dataset.valid.sizes) < _FEW_EXAMPLES)
 
     @property
     def last_step(self) -> int | None:
@@ -57,26 +57,20 @@ class EarlyStopping:
         return [line for line in self.history if line["best"]][-1]
 
     def is_new_best(self, scores: Scores) -> bool:
-        """Whether these beat all earlier ones."""
+        """Return whether these scores beat those of every earlier validation."""
         return not self.history or self._rank(scores) > self._rank(self.best["valid"])
 
     def ranked(self) -> list[Line]:
-        """The history, from the best validation on. Of equals, the earlier is better."""
+        """Return the validations, best first. Of equals, the earlier is better."""
         return sorted(self.history, key=lambda line: self._rank(line["valid"]), reverse=True)
 
     def set_history(self, history: list[Line]) -> None:
         """Take a history, and work out whether the patience has run out."""
         self.history, self.should_stop = history, False
         if history and self.patience:
-            renewed = [
-                self.best,
-                *(
-                    [min(history, key=lambda line: _loss(line["valid"]))]
-                    if self.watches_loss
-                    else []
-                ),
-            ]
-            since = max(line["step"] for line in renewed)
+            since = self.best["step"]
+            if self.watches_loss:
+                since = max(since, min(history, key=lambda line: _loss(line["valid"]))["step"])
             self.should_stop = sum(line["step"] > since for line in history) >= self.patience
 
     def _rank(self, scores: Scores) -> tuple[float, float]:

@@ -14,7 +14,7 @@ _WARMUP = 10  # the decay grows as n / (n + 9), so that the random start is soon
 
 
 class EMA:
-    """A row's average is brought up to date only when the row is about to change.
+    """The moving average of the weights, updated lazily: a row's only when it is about to change.
 
     So a sparse step stays sparse. `_clock` is the log of the product of all decays so far, and a
     row's mark is the clock at which its average was last up to date.
@@ -31,11 +31,11 @@ class EMA:
 
     @torch.no_grad()
     def before_step(self) -> None:
-        """Fold in the rows that have a gradient, as they still are."""
+        """Update the averages of the rows that have a gradient, before the step changes them."""
         for name, parameter in self._parameters.items():
             if (gradient := parameter.grad) is not None:
                 rows = gradient._indices()[0] if gradient.is_sparse else ...
-                self._averages[name][rows] = self._current(name, rows)
+                self._averages[name][rows] = self._average_of(name, rows)
                 self._marks[name][rows] = self._clock
         self._steps += 1
         self._clock += math.log(min(self._decay, self._steps / (self._steps + _WARMUP - 1)))
@@ -43,34 +43,34 @@ class EMA:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Within the block, the parameters hold their averages."""
-        live = self._live()
-        self._set({name: self._current(name, ...) for name in self._parameters})
+        live = self._copy_weights()
+        self._set_weights({name: self._average_of(name, ...) for name in self._parameters})
         try:
             yield
         finally:
-            self._set(live)
+            self._set_weights(live)
 
     def state_dict(self) -> dict[str, Any]:
-        """It has the live weights too, since a stored model has the averaged ones."""
-        counts = {"steps": self._steps, "clock": self._clock}
-        return counts | {"averages": self._averages, "marks": self._marks, "live": self._live()}
+        """Return the state, with the live weights, since a stored model has the averaged ones."""
+        tensors = {"averages": self._averages, "marks": self._marks, "live": self._copy_weights()}
+        return {"steps": self._steps, "clock": self._clock, **tensors}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a state, and put its live weights back."""
         self._steps, self._clock = state["steps"], state["clock"]
-        self._set(state["live"])
+        self._set_weights(state["live"])
         for name in self._parameters:
             self._averages[name].copy_(state["averages"][name])
             self._marks[name].copy_(state["marks"][name])
 
-    def _current(self, name: str, rows: Any) -> Tensor:
+    def _average_of(self, name: str, rows: Any) -> Tensor:
         weights = self._parameters[name].detach()[rows]
         kept = (self._clock - self._marks[name][rows]).exp().to(weights.dtype)
         return weights.lerp(self._averages[name][rows], kept)
 
-    def _live(self) -> dict[str, Tensor]:
+    def _copy_weights(self) -> dict[str, Tensor]:
         return {name: parameter.detach().clone() for name, parameter in self._parameters.items()}
 
-    def _set(self, values: dict[str, Tensor]) -> None:
+    def _set_weights(self, values: dict[str, Tensor]) -> None:
         for name, parameter in self._parameters.items():
             parameter.detach().copy_(values[name])

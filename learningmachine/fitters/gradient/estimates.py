@@ -1,4 +1,4 @@
-"""What a run will cost, from a few steps whose result is thrown away."""
+"""Estimate how long training will take, from a few steps whose result is thrown away."""
 
 import time
 from collections.abc import Callable
@@ -23,32 +23,29 @@ _VALIDATION_COST = 0.4  # of a training step on as many rows
 _BYTES_SAVED_A_SECOND = 4e8
 
 
-def estimate(data: Dataset) -> Estimate:
-    """Take the first steps twice, and time the repeat: each new size of batch is slow at first."""
-    with lone_process(data.plan.config) as dist:
-        trainer = Trainer.build(data, dist, precomputed=False)
+def estimate(dataset: Dataset) -> Estimate:
+    """Estimate the seconds of training, by timing the first steps."""
+    with lone_process(dataset.plan.config) as dist:
+        trainer = Trainer.build(dataset, dist, precomputed=False)
         network = trainer.network
         nodes = constant_nodes(network)
-        once = sum(_seconds_to_precompute(network, node, data) for node in nodes)
+        once = sum(_seconds_to_precompute(network, node, dataset) for node in nodes)
         for node in nodes:
             # Or else only two or three steps fit the time, and the first makes later batches too.
             stub(network.layer(node.owner), network.device)
         first = _timed_steps(trainer, _MOST_STEPS)
-        trainer.step = 0
+        trainer.step = 0  # time a repeat, since each new size of batch is slow at first
         trainer.early_stopping.set_history([])
         steps = _timed_steps(trainer, len(first))
     batches = trainer.batches
     validations = batches.per_epoch / (trainer.cfg.validate_every_steps or batches.per_epoch)
-    checking = _VALIDATION_COST * validations * len(data.valid.sizes) / batches.step_size
+    checking = _VALIDATION_COST * validations * len(dataset.valid.sizes) / batches.step_size
     epoch = sum(steps) / len(steps) * (batches.per_epoch + checking)
     epoch += validations * seconds_to_index(trainer.model)
     if every := trainer.cfg.checkpoints.every_epochs:  # much of a frozen encoder's epoch
         epoch += sum(p.nbytes for p in network.parameters()) / _BYTES_SAVED_A_SECOND / every
-    limits = [
-        batches.last_step and epoch * batches.last_step / batches.per_epoch,
-        trainer.cfg.max_seconds,
-    ]
-    total = min(filter(None, limits), default=None)
+    all_steps = epoch * batches.last_step / batches.per_epoch if batches.last_step else None
+    total = min(filter(None, [all_steps, trainer.cfg.max_seconds]), default=None)
     return Estimate(network.outline, total and total + once, epoch)
 
 
@@ -61,10 +58,10 @@ class Pace(NamedTuple):
     steps: int | None
 
 
-def pace_of(data: Dataset, seconds: float) -> Pace:
-    """Time typical steps, for about so many seconds."""
-    with lone_process(data.plan.config) as dist:
-        began, trainer = time.perf_counter(), Trainer.build(data, dist)
+def measure_pace(dataset: Dataset, seconds: float) -> Pace:
+    """Measure the seconds of a typical step and of a validation, for about `seconds`."""
+    with lone_process(dataset.plan.config) as dist:
+        began, trainer = time.perf_counter(), Trainer.build(dataset, dist)
         building = time.perf_counter() - began
 
         def timed(work: Callable[[Any], object], items: list[Any]) -> float:
@@ -80,36 +77,36 @@ def pace_of(data: Dataset, seconds: float) -> Pace:
         steps = trainer.batches.typical(int(np.clip(seconds / first / 2, 3, _MOST_STEPS)))
         timed(learn, steps[::-1])  # each new size of batch is slow at first
         step = timed(learn, steps)
-        scoring = timed(trainer.model.predictor.run, [own[0][0] for own in steps])
-    size = np.mean([own[0][0].size for own in steps])
-    steps_of_valid = data.valid.sizes.sum() / data.train.sizes.mean() / size
+        scoring = timed(trainer.model.predictor.run, [step_batches[0][0] for step_batches in steps])
+    size = np.mean([step_batches[0][0].size for step_batches in steps])
+    steps_of_valid = dataset.valid.sizes.sum() / dataset.train.sizes.mean() / size
     return Pace(building, step, scoring * steps_of_valid, trainer.batches.last_step)
 
 
-def _seconds_to_precompute(network: Network, node: Node, data: Dataset) -> float:
-    """Time ever larger batches of the size of example that holds the median position."""
-    sizes = data.train.sizes
+def _seconds_to_precompute(network: Network, node: Node, dataset: Dataset) -> float:
+    """Estimate a frozen layer's seconds on all rows, from growing batches of typical examples."""
+    sizes = dataset.train.sizes
     order = np.argsort(-sizes, kind="stable")
     totals = np.cumsum(sizes[order])
     shorter = order[np.searchsorted(totals, totals[-1] / 2) :]
     batch = shorter[next(evaluation_order(sizes[shorter]))]
-    output_of(network, node, data.train, batch[:1])  # the first call is slow
+    output_of(network, node, dataset.train, batch[:1])  # the first call is slow
     for share in (16, 4, 1):
-        some, began = batch[: max(1, len(batch) // share)], time.perf_counter()
-        output_of(network, node, data.train, some)
+        sample, began = batch[: max(1, len(batch) // share)], time.perf_counter()
+        output_of(network, node, dataset.train, sample)
         if (seconds := time.perf_counter() - began) > _MOST_SECONDS / 4:
             break
-    positions = sum(int(stored.sizes.sum()) for stored in data.sets)
-    return seconds * positions / max(1, int(sizes[some].sum()))
+    positions = sum(int(stored.sizes.sum()) for stored in dataset.sets)
+    return seconds * positions / max(1, int(sizes[sample].sum()))
 
 
-def _timed_steps(trainer: Trainer, most: int) -> list[float]:
+def _timed_steps(trainer: Trainer, max_steps: int) -> list[float]:
     seconds: list[float] = []
     began = time.perf_counter()
-    for record in trainer.run():
-        if isinstance(record, Stepped):
+    for event in trainer.run():
+        if isinstance(event, Stepped):
             seconds.append(time.perf_counter() - began)
-            if len(seconds) == most or (sum(seconds) > _MOST_SECONDS and seconds[1:]):
+            if len(seconds) == max_steps or (sum(seconds) > _MOST_SECONDS and len(seconds) > 1):
                 break
         began = time.perf_counter()
     return seconds

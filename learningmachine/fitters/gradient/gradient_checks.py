@@ -1,4 +1,4 @@
-"""What the gradients of the first step tell of a network."""
+"""Check the gradients of the first step for parameters that cannot learn."""
 
 import logging
 
@@ -42,7 +42,7 @@ def check_first_gradients(network: Network, idle_targets: list[str]) -> None:
 
 
 def _cancelled_biases(network: Network) -> list[str]:
-    """Only the gradient tells whether something stands between a bias and the normalisation."""
+    """Return the biases that batch normalisation cancels, as shown by their tiny gradients."""
     owners = {node.id: node.owner for node in network.nodes}
     sources = [
         owners[source]

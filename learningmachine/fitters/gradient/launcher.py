@@ -43,17 +43,18 @@ def lone_process(config: Config) -> Iterator[DistContext]:
 @contextmanager
 def launch(config: Config, devices: int, program: Program) -> Iterator[DistContext]:
     """Give this process its place in the run, and start the others unless torchrun has."""
-    dist = _place_in_the_run(config, devices)
+    dist = _make_context(config, devices)
     with ExitStack() as stack:
         stack.enter_context(_as_current(dist.devices[0]))
         if torchrun_rank() is not None:
             stack.enter_context(_process_group(config, dist, None))
         elif dist.world_size > 1:
-            stack.enter_context(_followers(config, dist, program))
+            stack.enter_context(_start_followers(config, dist, program))
         yield dist
 
 
-def _place_in_the_run(config: Config, devices: int) -> DistContext:
+def _make_context(config: Config, devices: int) -> DistContext:
+    """Return this process's devices, rank and world size."""
     if not 1 <= devices <= limits.DEVICES:
         raise UserError(f"--devices must be 1 to {limits.DEVICES}, but is {devices}.")
     together = config.training.strategy == "data_parallel"
@@ -76,19 +77,19 @@ def _as_current(device: torch.device) -> AbstractContextManager[object]:
 
 
 def _backend_for(device: torch.device) -> str:
-    """Torch for Windows has no NCCL, but its gloo also serves GPUs."""
+    """Return the backend's name. Torch for Windows has no NCCL, but its gloo also serves GPUs."""
     uses_nccl = device.type == "cuda" and distributed.is_nccl_available()
     return "cpu:gloo,cuda:nccl" if uses_nccl else "gloo"
 
 
 @contextmanager
-def _followers(config: Config, dist: DistContext, program: Program) -> Iterator[None]:
+def _start_followers(config: Config, dist: DistContext, program: Program) -> Iterator[None]:
     """Start the other ranks as workers, which share this process's threads, and join them."""
     threads = torch.get_num_threads()
     share = max(1, threads // dist.world_size)
     workers: dict[int, Worker] = {}
 
-    def their_errors() -> str:
+    def worker_errors() -> str:
         outcomes = {rank: worker.poll(_ENDING_SECONDS) for rank, worker in workers.items()}
         errors = {rank: outcome[1] for rank, outcome in outcomes.items() if outcome and outcome[1]}
         return "\n".join(f"Process {rank}: {error}" for rank, error in errors.items())
@@ -112,12 +113,12 @@ def _followers(config: Config, dist: DistContext, program: Program) -> Iterator[
             except LostProcessError as error:
                 raise LostProcessError(f"Process {rank}: {error}") from None
             worker.submit(partial(_follow, config, program, rank, dist.world_size, scratch))
-        stack.enter_context(_process_group(config, dist, scratch, their_errors))
+        stack.enter_context(_process_group(config, dist, scratch, worker_errors))
         yield
 
 
 def _get_ready(config: Config) -> None:
-    """To find this function and its argument, a worker has imported torch and the plugins."""
+    """Make a worker ignore Ctrl-C. Unpickling this call imports torch and the plugins."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -133,7 +134,7 @@ def _follow(config: Config, program: Program, rank: int, world_size: int, scratc
 
 @contextmanager
 def _process_group(
-    config: Config, dist: DistContext, scratch: Path | None, their_errors: Callable[[], str] = str
+    config: Config, dist: DistContext, scratch: Path | None, worker_errors: Callable[[], str] = str
 ) -> Iterator[None]:
     """Join the other processes: in a `scratch` folder, or else where torchrun's variables say."""
     try:
@@ -150,7 +151,7 @@ def _process_group(
             raise
         raise LostProcessError(
             "another process of this run has ended or does not answer. --resume goes on from the"
-            f" last checkpoint.\n{their_errors() or str(error).splitlines()[0]}"
+            f" last checkpoint.\n{worker_errors() or str(error).splitlines()[0]}"
         ) from None
     finally:
         if distributed.is_initialized():

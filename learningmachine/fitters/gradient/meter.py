@@ -27,7 +27,7 @@ _MOST_UNREAD = 32
 
 
 class StepOutput(NamedTuple):
-    """What a step found, still on the device: `seen` has this process's batches and outputs."""
+    """A step's results, still on the device: `seen` has this process's batches and outputs."""
 
     step: int
     seen: list[tuple[Batch, Outputs]]
@@ -46,7 +46,7 @@ class _Window:
 
 
 class Meter:
-    """Keeps two windows: since the last line of the log, and since the last validation.
+    """Sums training scores over two windows: since the last log line, and the last validation.
 
     The second can be a whole epoch, so it leaves out the metrics that must keep every row.
     """
@@ -55,7 +55,7 @@ class Meter:
 
     def __init__(self, config: Config, processor: Processor, dist: DistContext) -> None:
         self._config, self._processor, self._dist = config, processor, dist
-        self._windows = {name: _Window(self._card(name)) for name in (self.RECENT, self.LONG)}
+        self._windows = {name: _Window(self._new_card(name)) for name in (self.RECENT, self.LONG)}
         self._unread: list[StepOutput] = []
 
     def count(self, output: StepOutput, examples: int, seconds: float) -> None:
@@ -68,34 +68,34 @@ class Meter:
             window.examples += examples
             window.seconds += seconds
         self._unread.append(output)
-        if len(self._unread) == _MOST_UNREAD or (
-            output.loss.is_cpu and not math.isfinite(output.loss)
-        ):
-            self._read()
+        has_diverged = output.loss.is_cpu and not math.isfinite(output.loss)
+        if has_diverged or len(self._unread) == _MOST_UNREAD:
+            self._read_outputs()
 
     def take(self, name: str) -> tuple[float, Scores]:
-        """Examples a second and the scores of a window, which then starts anew."""
-        window, scores = self._windows[name], self._pooled(name).compute()
-        self._windows[name] = _Window(self._card(name))
+        """Return a window's examples a second and its scores, and reset the window."""
+        window, scores = self._windows[name], self._merged_card(name).compute()
+        self._windows[name] = _Window(self._new_card(name))
         if window.penalty:
             scores["penalty"] = window.penalty / window.steps
             scores["loss"] += scores["penalty"]
         return window.examples / (window.seconds or 1), scores
 
     def state_dict(self) -> dict[str, Any]:
-        """The long window of all processes, as plain values."""
-        totals = self._pooled(self.LONG).totals
-        card = {target: list(map(_as_plain, own)) for target, own in totals.items()}
+        """Return the long window, summed over all processes, as plain values."""
+        totals = self._merged_card(self.LONG).totals
+        card = {target: list(map(_as_plain, sums)) for target, sums in totals.items()}
         return vars(self._windows[self.LONG]) | {"card": card}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on with a long window."""
+        """Restore the long window."""
         counts = {key: count for key, count in state.items() if key != "card"}
-        window = self._windows[self.LONG] = _Window(self._card(self.LONG), **counts)
+        window = self._windows[self.LONG] = _Window(self._new_card(self.LONG), **counts)
         if self._dist.is_main:
-            window.card.merge({t: list(map(_from_plain, own)) for t, own in state["card"].items()})
+            stored = state["card"].items()
+            window.card.merge({target: list(map(_from_plain, sums)) for target, sums in stored})
 
-    def _read(self) -> None:
+    def _read_outputs(self) -> None:
         unread, self._unread, began = self._unread, [], time.perf_counter()
         for output in unread:
             if not math.isfinite(output.loss):
@@ -117,19 +117,19 @@ class Meter:
             if outcome:
                 window.card.metrics[target].update(outcome, statistics)
 
-    def _card(self, name: str) -> Scorecard:
+    def _new_card(self, name: str) -> Scorecard:
         return Scorecard(self._processor, lambda m: m.bounded if name == self.LONG else m.streams)
 
-    def _pooled(self, name: str) -> Scorecard:
-        self._read()
-        card = self._card(name)
+    def _merged_card(self, name: str) -> Scorecard:
+        self._read_outputs()
+        card = self._new_card(name)
         for totals in self._dist.all_gather(self._windows[name].card.totals):
             card.merge(totals)
         return card
 
 
 def diverged(config: Config, fault: str, step: int) -> UserError:
-    """The error for numbers that have run away."""
+    """Return the error for a loss or weights that are no longer finite."""
     return UserError(
         f"{config.where('training')}: {fault} at step {step}. Lower the optimizer's lr, or set"
         " clip_grad_norm. The best model and the checkpoints so far are kept."

@@ -39,18 +39,17 @@ def _build(kind: type[Optimizer], parameters: Iterable[Any], **options: Any) -> 
         raise UserError(f"{kind.__name__} cannot be used: {_REFUSED[kind.__name__]}.")
     fused = {"fused": True} if issubclass(kind, torch.optim.Adam) else {}
     try:
-        return kind(parameters, **_as_floats(options), **fused)  # type: ignore[arg-type]
+        return kind(parameters, **_lists_to_tuples(options), **fused)  # type: ignore[arg-type]
     except (ValueError, TypeError) as error:
         raise UserError(f"{kind.__name__} refuses its arguments: {error}") from None
 
 
-def _as_floats(options: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no tuples and does not tell 0 from 0.0, but torch insists on both."""
-    return {
-        name: tuple(item if item is None else float(item) for item in value)
-        if isinstance(value, list)
-        else value
-        for name, value in options.items()
+def _lists_to_tuples(options: dict[str, Any]) -> dict[str, Any]:
+    """Turn each list among the options into a tuple of floats, which torch insists on."""
+    lists = {name: value for name, value in options.items() if isinstance(value, list)}
+    return options | {
+        name: tuple(item if item is None else float(item) for item in items)
+        for name, items in lists.items()
     }
 
 
@@ -69,8 +68,8 @@ class OptimizerGroup:
     schedules: list[RateSchedule | MomentumTriangle]
 
 
-def selected(network: Network, cfg: Selection) -> Named:
-    """The parameters of some layers that fit a pattern."""
+def select_parameters(network: Network, cfg: Selection) -> Named:
+    """Return the parameters that a selection's layers and pattern match."""
     named, owners = network.named_weights(), {node.id: node.owner for node in network.nodes}
     if cfg.layers:
         for layer in as_list(cfg.layers):
@@ -96,70 +95,67 @@ def optimizer_groups(
     built = {}
     for number, group in enumerate(config.training.groups):
         with located(config.where("training", "groups", number)):
-            own = {name: rest.pop(name) for name in selected(network, group) if name in rest}
-            if not own:
+            parameters = {
+                name: rest.pop(name) for name in select_parameters(network, group) if name in rest
+            }
+            if not parameters:
                 raise UserError(
                     "its parameters are frozen, or earlier groups take them. Move it up."
                 )
         if group.freeze:
-            for parameter in own.values():
+            for parameter in parameters.values():
                 parameter.requires_grad_(False)
         else:
-            built[f"group_{number}"] = _group(own, config, number, context)
+            built[f"group_{number}"] = _build_group(parameters, config, number, context)
     if not rest and not built:
         where = config.where("training", "groups")
         raise UserError(f"{where}: every parameter is frozen. Leave some to train.")
-    return ({MAIN: _group(rest, config, None, context)} if rest else {}) | built
+    return ({MAIN: _build_group(rest, config, None, context)} if rest else {}) | built
 
 
-def penalised(network: Network, config: Config) -> list[tuple[nn.Parameter, Penalty]]:
-    """Each trained parameter that has a penalty, with that penalty."""
+def penalised_parameters(network: Network, config: Config) -> list[tuple[nn.Parameter, Penalty]]:
+    """Return each trained parameter that has a penalty, with that penalty."""
     pairs = []
     for number, cfg in enumerate(config.training.penalties):
         with located(config.where("training", "penalties", number)):
-            pairs += [(p, cfg) for p in selected(network, cfg).values() if p.requires_grad]
+            pairs += [(p, cfg) for p in select_parameters(network, cfg).values() if p.requires_grad]
     return pairs
 
 
-def try_out_settings(config: Config) -> None:
+def check_settings(config: Config) -> None:
     """Let torch check each optimizer's and scheduler's arguments, before any slow work."""
     settings = config.training
-    context = ScheduleContext(
-        1000 if settings.epochs or settings.max_steps else None,
-        10,
-        settings.max_seconds,
-        "loss",
-        False,
-    )
+    steps = 1000 if settings.epochs or settings.max_steps else None
+    context = ScheduleContext(steps, 10, settings.max_seconds, "loss", higher_is_better=False)
     groups = [number for number, group in enumerate(settings.groups) if not group.freeze]
     for number in (None, *groups):
-        built = _group({"": nn.Parameter(torch.zeros(1, 1))}, config, number, context)
+        built = _build_group({"": nn.Parameter(torch.zeros(1, 1))}, config, number, context)
         try:
             for schedule in built.schedules:
                 schedule.follow(_TRIED_TICKS, _TRIED_TICKS, [], 0)
         except (ValueError, TypeError, ArithmeticError) as error:
-            where = config.where(*_setting(config, number, "scheduler")[1])
+            where = config.where(*_group_setting(config, number, "scheduler")[1])
             raise UserError(f"{where}: it cannot run with these arguments: {error}") from None
 
 
-def _setting(config: Config, number: int | None, key: str) -> tuple[Any, KeyPath]:
-    """A group's own optimizer or scheduler, or else the main one, and where it is written."""
+def _group_setting(config: Config, number: int | None, key: str) -> tuple[Any, KeyPath]:
+    """Return a group's optimizer or scheduler, or else the main one, and its key path."""
     group: Group | None = None if number is None else config.training.groups[number]
     if number is not None and getattr(group, key):
         return getattr(group, key), ("training", "groups", number, key)
     return getattr(config.training, key), ("training", key)
 
 
-def _group(
+def _build_group(
     parameters: Named, config: Config, number: int | None, context: ScheduleContext
 ) -> OptimizerGroup:
     settings = config.training
-    cfg, place = _setting(config, number, "optimizer")
+    cfg, place = _group_setting(config, number, "optimizer")
     with located(config.where(*place)):
         options = {key: value for key, value in cfg.items() if key != "name"}
         optimizer = OPTIMIZERS[cfg["name"]](list(parameters.values()), **options)
     schedules: list[RateSchedule | MomentumTriangle] = []
-    cfg, place = _setting(config, number, "scheduler")
+    cfg, place = _group_setting(config, number, "scheduler")
     if not cfg and settings.lr_decay != 1:
         cfg = {"name": "StepDecay", "interval": "epoch", "every": 1, "factor": settings.lr_decay}
         cfg |= {"start": settings.epoch_start_lr_decay, "minimum_lr": settings.minimum_lr}

@@ -18,7 +18,7 @@ Placed = list[tuple[dict[str, Tensors], dict[str, Tensors]]]
 
 
 class EachBatch(nn.Module):
-    """The network, on the inputs and labels of each batch of a list."""
+    """Runs the network on the inputs and labels of each batch in a list."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -29,7 +29,10 @@ class EachBatch(nn.Module):
 
 
 class BatchPerDevice(nn.DataParallel[EachBatch]):
-    """Torch would cut and join tensors along their first axis, which a batch's do not share."""
+    """A DataParallel that gives each device a whole batch.
+
+    Torch would cut and join tensors along their first axis, which a batch's do not share.
+    """
 
     def __init__(self, module: EachBatch, devices: Sequence[torch.device]) -> None:
         if devices[0].type == "cuda":
@@ -42,17 +45,14 @@ class BatchPerDevice(nn.DataParallel[EachBatch]):
         return [([batch],) for batch in inputs[0]], [{} for _ in inputs[0]]
 
     def gather(self, outputs: Any, output_device: Any) -> list[Outputs]:
-        return [
-            {
-                name: {key: t.to(output_device) for key, t in own.items()}
-                for name, own in one.items()
-            }
-            for (one,) in outputs
-        ]
+        def moved(tensors: Tensors) -> Tensors:
+            return {key: tensor.to(output_device) for key, tensor in tensors.items()}
+
+        return [{name: moved(part) for name, part in output.items()} for (output,) in outputs]
 
 
 class _AllRows(torch.autograd.Function):
-    """The rows of every process's tensor. Each process gets back the gradients of its own rows."""
+    """Gathers the rows of every process's tensor, and gives each its rows' gradients back."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, dist: DistContext) -> Tensor:
@@ -84,7 +84,7 @@ class Parallel:
             self._module = BatchPerDevice(each, dist.devices)
 
     def __call__(self, batches: list[Batch]) -> list[Outputs]:
-        """Each batch's outputs."""
+        """Run each batch on its device, and return the outputs."""
         pairs = zip(batches, self._dist.devices, strict=False)
         placed = [(to_tensors(b.inputs, d), to_tensors(b.labels, d)) for b, d in pairs]
         outputs: list[Outputs] = self._module(placed)
@@ -99,20 +99,20 @@ class Parallel:
         """Score each batch against the counterparts of all devices, as one device would."""
         labels = [to_tensors(batch.labels, self._dist.devices[0])[target] for batch in batches]
         vectors, ids = [], []
-        for batch, found, given in zip(batches, outputs, labels, strict=True):
+        for batch, output, label in zip(batches, outputs, labels, strict=True):
             for role in self._network.head(target).counterparts:
-                vectors.append(found[f"{role}.vector"][: batch.size])  # none, if it is weightless
-                ids.append(given[role][: batch.size])
+                vectors.append(output[f"{role}.vector"][: batch.size])  # none, if it is weightless
+                ids.append(label[role][: batch.size])
         all_vectors = {CANDIDATES: self._all_rows(vectors)}
         all_ids = {CANDIDATES: self._all_rows(ids)}
-        for found, given in zip(outputs, labels, strict=True):
-            found |= self._network.losses(target, found | all_vectors, given | all_ids)
+        for output, label in zip(outputs, labels, strict=True):
+            output |= self._network.losses(target, output | all_vectors, label | all_ids)
 
     def _all_rows(self, parts: list[torch.Tensor]) -> torch.Tensor:
         return _AllRows.apply(torch.cat(parts), self._dist)  # type: ignore[no-untyped-call]
 
     def no_sync(self, wanted: bool) -> AbstractContextManager[None]:
-        """If `wanted`, the gradients of the block stay in this process until a later one."""
+        """Return a context that, if `wanted`, puts off DDP's sharing of gradients."""
         if isinstance(self._module, DistributedDataParallel) and wanted:
             return self._module.no_sync()
         return nullcontext()

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from learningmachine.config.training_section import Interval, MomentumSchedule
 from learningmachine.errors import UserError
+from learningmachine.fitters.gradient.early_stopping import Line
 from learningmachine.options import Count, Fraction, NonNegativeFloat, PositiveInt, with_options_of
 from learningmachine.registry import SCHEDULERS
 
@@ -29,7 +30,7 @@ _TICKS_OF_THE_CLOCK = 1000
 
 
 def _usual_interval(name: str) -> Interval:
-    """What a scheduler counts, where the config does not say."""
+    """Return whether a scheduler counts steps or epochs by default."""
     return "step" if name in _BY_STEP else "epoch"
 
 
@@ -80,8 +81,8 @@ def _register_warmup(name: str, way: str, fall: Callable[[float], float]) -> Non
     SCHEDULERS.register(name)(build)
 
 
-_register_warmup("WarmupLinear", "in another", lambda way: max(0.0, 1 - way))
-_register_warmup("WarmupCosine", "along a cosine", lambda way: (1 + math.cos(math.pi * way)) / 2)
+_register_warmup("WarmupLinear", "in another", lambda done: max(0.0, 1 - done))
+_register_warmup("WarmupCosine", "along a cosine", lambda done: (1 + math.cos(math.pi * done)) / 2)
 
 
 @SCHEDULERS.register("StepDecay")
@@ -145,12 +146,15 @@ class ScheduleContext:
 
 
 class RateSchedule:
-    """It has no state to store: a new one catches up with the run, under today's settings."""
+    """Drives a learning-rate scheduler.
+
+    It has no state to store: a new one catches up with the run, under today's settings.
+    """
 
     def __init__(self, optimizer: Optimizer, cfg: dict[str, Any], context: ScheduleContext) -> None:
         options, self._context, self._ticks = dict(cfg), context, 0
-        name, given = options.pop("name"), options.pop("interval", None)
-        self._by_step = (given or _usual_interval(name)) == "step"
+        name, interval = options.pop("name"), options.pop("interval", None)
+        self._by_step = (interval or _usual_interval(name)) == "step"
         unit = 1 if self._by_step else context.steps_per_epoch
         length = options.pop("length", None) or (context.steps and -(-context.steps // unit))
         # Where only time ends the run, a schedule that spans it follows the clock.
@@ -163,7 +167,7 @@ class RateSchedule:
                     " as a share of the run, such as 0.1, or set epochs or max_steps."
                 )
         if name == ReduceLROnPlateau.__name__:
-            if given:
+            if interval:
                 raise UserError(f"{name} counts validations. Remove `interval`.")
             options["mode"] = "max" if context.higher_is_better else "min"
         try:
@@ -171,12 +175,11 @@ class RateSchedule:
         except (UserError, ValueError, TypeError, ArithmeticError) as error:
             raise UserError(f"{name}: {error}") from None
 
-    def follow(
-        self, steps: int, epochs: int, history: list[dict[str, Any]], seconds: float
-    ) -> None:
-        """Set the rate for the step after so many steps, epochs, validations and seconds."""
+    def follow(self, steps: int, epochs: int, history: list[Line], seconds: float) -> None:
+        """Set the next step's rate, given the steps, epochs, validations and seconds so far."""
         on_scores = isinstance(self._scheduler, ReduceLROnPlateau)
-        due = len(history) if on_scores else steps if self._by_step else epochs
+        elapsed = steps if self._by_step else epochs
+        due = len(history) if on_scores else elapsed
         if self._seconds:
             due = min(int(seconds / self._seconds * _TICKS_OF_THE_CLOCK), _TICKS_OF_THE_CLOCK - 1)
         while self._ticks < due:
@@ -187,7 +190,7 @@ class RateSchedule:
 
 
 class MomentumTriangle:
-    """The momentum falls, rises and then holds."""
+    """A schedule under which the momentum falls, rises and then holds."""
 
     def __init__(self, optimizer: Optimizer, cfg: MomentumSchedule) -> None:
         self._optimizer, self._cfg = optimizer, cfg
@@ -199,10 +202,8 @@ class MomentumTriangle:
                 " an optimizer that has."
             )
 
-    def follow(
-        self, steps: int, epochs: int, history: list[dict[str, Any]], seconds: float
-    ) -> None:
-        """Set the momentum for the step after so many steps and epochs."""
+    def follow(self, steps: int, epochs: int, history: list[Line], seconds: float) -> None:
+        """Set the next step's momentum, given the steps and epochs so far."""
         cfg, group = self._cfg, self._optimizer.param_groups[0]
         done = steps if cfg.interval == "step" else epochs
         depth = max(0.0, min(done / cfg.fall, 1 - (done - cfg.fall) / cfg.rise))

@@ -14,13 +14,10 @@ _LAST_USE = "last_use"
 def make_tables_sparse(network: nn.Module, optimizer: Optimizer, dense: set[Tensor]) -> None:
     """Have large tables give sparse gradients, if this optimizer and device gain by them."""
     if isinstance(optimizer, torch.optim.Adam) or _leaves_unused_rows_alone(optimizer):
-        own = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+        optimized = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         for table in network.modules():
-            if (
-                isinstance(table, nn.Embedding)
-                and hasattr(table, "only_looked_up")
-                and table.weight in own - dense
-            ):
+            is_lookup = hasattr(table, "only_looked_up")
+            if isinstance(table, nn.Embedding) and is_lookup and table.weight in optimized - dense:
                 table.sparse = table.weight.is_cpu and table.weight.numel() >= _LARGE_TABLE
 
 
@@ -32,9 +29,9 @@ def _leaves_unused_rows_alone(optimizer: Optimizer) -> bool:
 
 
 class NarrowedTable:
-    """Within the block, a table with a sparse gradient is only the rows of that gradient.
+    """A context that narrows a table to the rows of its sparse gradient, for one update.
 
-    So is the optimizer's state for it. Clipping and the fused kernel then see small dense tensors.
+    The optimizer's state is narrowed too, so clipping and the fused kernel see small dense tensors.
     """
 
     def __init__(self, parameter: Tensor, optimizer: Optimizer, catch_up: bool) -> None:
@@ -46,8 +43,8 @@ class NarrowedTable:
 
     @staticmethod
     def all_of(optimizer: Optimizer, catch_up: bool) -> "list[NarrowedTable]":
-        """One for each parameter that has a sparse gradient."""
-        parameters = (parameter for own in optimizer.param_groups for parameter in own["params"])
+        """Return a narrowed table for each parameter that has a sparse gradient."""
+        parameters = (p for group in optimizer.param_groups for p in group["params"])
         sparse = (p for p in parameters if p.grad is not None and p.grad.is_sparse)
         return [NarrowedTable(parameter, optimizer, catch_up) for parameter in sparse]
 
@@ -58,8 +55,8 @@ class NarrowedTable:
         if not bool((ids[1:] > ids[:-1]).all()):  # one use of a table names each row once, in order
             gradient = gradient.coalesce()
         self._ids, self._table = gradient._indices()[0], parameter.data
-        self._wholes = {key: state[key] for key in _per_row(state)}
-        for key in self._wholes.keys() - self._unkept:
+        self._wholes = {key: state[key] for key in _per_row_keys(state)}
+        for key in self._wholes.keys() - self._unstored_keys:
             state[key] = state[key].index_select(0, self._ids)
         parameter.grad = None
         parameter.data = self._table.index_select(0, self._ids)
@@ -67,7 +64,7 @@ class NarrowedTable:
         return self
 
     def catch_up(self) -> None:
-        """Before the update, have it do at once what dense Adam would spread over many steps.
+        """Adjust Adam's state, so that one update does what dense Adam spreads over many steps.
 
         Momentum would pay the whole gradient out in the end, and the second moment would have
         decayed in the steps that the row sat out. Without this, rare words learn far more slowly.
@@ -85,20 +82,20 @@ class NarrowedTable:
 
     def __exit__(self, *_: object) -> None:
         parameter, state = self._parameter, self._state
-        for key in _per_row(state):
+        for key in _per_row_keys(state):
             whole = self._wholes.get(key)
             if whole is None:
                 whole = state[key].new_zeros(len(self._table), *state[key].shape[1:])
-            state[key] = (
-                whole if key in self._unkept else whole.index_copy_(0, self._ids, state[key])
-            )
+            if key not in self._unstored_keys:
+                whole.index_copy_(0, self._ids, state[key])
+            state[key] = whole
         parameter.grad = None
         parameter.data = self._table.index_copy_(0, self._ids, parameter.data)
 
     @property
-    def _unkept(self) -> set[str]:
+    def _unstored_keys(self) -> set[str]:
         return {"exp_avg"} if self._catches_up else set()
 
 
-def _per_row(state: dict[str, Tensor]) -> list[str]:
+def _per_row_keys(state: dict[str, Tensor]) -> list[str]:
     return [key for key, value in state.items() if value.dim()]

@@ -25,7 +25,7 @@ from learningmachine.fitters.gradient.ema import EMA
 from learningmachine.fitters.gradient.gradient_checks import check_first_gradients
 from learningmachine.fitters.gradient.initialization import initial_network
 from learningmachine.fitters.gradient.meter import Meter, StepOutput, diverged, peak_gpu_memory
-from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised
+from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised_parameters
 from learningmachine.fitters.gradient.parallel import Outputs, Parallel
 from learningmachine.fitters.gradient.precision import set_precision
 from learningmachine.fitters.gradient.precomputation import precompute
@@ -62,15 +62,15 @@ class Trainer:
     The number of the step is its whole position: batches, dropout and schedules follow from it.
     """
 
-    def __init__(self, network: Network, data: Dataset, dist: DistContext) -> None:
-        config, cfg = data.plan.config, data.plan.config.training
+    def __init__(self, network: Network, dataset: Dataset, dist: DistContext) -> None:
+        config, cfg = dataset.plan.config, dataset.plan.config.training
         self.config, self.cfg = config, cfg
-        self.network, self.data, self.dist = network, data, dist
-        self.model = Model(config, data.processor, TorchPredictor(network))
+        self.network, self.dataset, self.dist = network, dataset, dist
+        self.model = Model(config, dataset.processor, TorchPredictor(network))
         """The network as it is now, under the calibration of the last validation."""
-        self.batches = Batches(data, cfg, dist)
-        self.early_stopping = stopping = EarlyStopping.of(config, data)
-        self.meter = Meter(config, data.processor, dist)
+        self.batches = Batches(dataset, cfg, dist)
+        self.early_stopping = stopping = EarlyStopping.of(config, dataset)
+        self.meter = Meter(config, dataset.processor, dist)
         context = ScheduleContext(
             self.batches.last_step,
             self.batches.per_epoch,
@@ -81,9 +81,10 @@ class Trainer:
         self.groups = optimizer_groups(network, config, context)
         self.optimizers = [group.optimizer for group in self.groups.values()]
         self._trained = {name: p for name, p in network.named_weights().items() if p.requires_grad}
-        self._penalties = penalised(network, config)
-        for optimizer in self.optimizers if cfg.sparse_updates else []:
-            make_tables_sparse(network, optimizer, dense={p for p, _ in self._penalties})
+        self._penalties = penalised_parameters(network, config)
+        if cfg.sparse_updates:
+            for optimizer in self.optimizers:
+                make_tables_sparse(network, optimizer, dense={p for p, _ in self._penalties})
         # Small gradients would round to 0 in float16, unless the loss is scaled up.
         self._scaler = torch.GradScaler(network.device.type, enabled=cfg.precision == "float16")
         self._ema = EMA(self._trained, cfg.average_decay) if cfg.average_decay else None
@@ -153,7 +154,7 @@ class Trainer:
         return Stepped(*place, output.loss + output.penalty, self._rates, output.gradient_norm)
 
     def train_step(self, micro_batches: list[MicroBatch]) -> StepOutput:
-        """Forward, backward and update. Only float16 reads anything back from a GPU."""
+        """Run the forward pass, the backward pass and the update. Only float16 waits for a GPU."""
         self._begin_step()
         shares = self._loss_shares([batch for batches in micro_batches for batch in batches])
         losses = []
@@ -163,11 +164,11 @@ class Trainer:
         for batches in micro_batches:
             with self._parallel.no_sync(batches is not micro_batches[-1]):
                 outputs = self._parallel(batches)
-                parts = [own[t]["loss"].sum() * shares[t] for own in outputs for t in shares]
+                parts = [output[t]["loss"].sum() * shares[t] for output in outputs for t in shares]
                 loss = torch.stack(parts).sum()
                 self._scaler.scale(loss * self.dist.world_size).backward()  # DDP takes the mean
             losses.append(loss.detach())
-            seen += zip(batches, map(_copied, outputs), strict=True)
+            seen += zip(batches, map(_detached_copy, outputs), strict=True)
         if self.step == 1 and self.cfg.first_batch_checks:
             check_first_gradients(self.network, [t for t, share in shares.items() if not share])
         total = self.dist.all_reduce(torch.stack(losses).sum())
@@ -195,6 +196,7 @@ class Trainer:
         return StepOutput(self.step, seen, total, penalty, norm)
 
     def _begin_step(self) -> None:
+        """Put the network in training mode, and seed this step's random draws."""
         if not self.network.training:
             self.network.train()
         for module in self._batch_norms:
@@ -210,7 +212,7 @@ class Trainer:
                 torch.mps.manual_seed(seed)
 
     def _loss_shares(self, batches: list[Batch]) -> dict[str, float]:
-        """The factor on each target's summed loss, from the step's batches in all processes."""
+        """Return the factor on each target's summed loss, from all processes' batches."""
 
         def weight(target: str, batch: Batch) -> float:
             labels = {key: torch.from_numpy(a) for key, a in batch.labels[target].items()}
@@ -225,7 +227,7 @@ class Trainer:
 
     @torch.no_grad()
     def _add_penalties(self) -> Tensor | float:
-        """L1 and L2 gradients are added once, however many batches and processes a step has."""
+        """Add the L1 and L2 gradients, once a step, and return the penalty."""
         total: Tensor | float = 0.0
         for weights, cfg in self._penalties:
             total += cfg.l1 * weights.abs().sum() + cfg.l2 * weights.square().sum()
@@ -234,7 +236,7 @@ class Trainer:
         return total
 
     def _clip_gradients(self) -> Tensor | None:
-        """Return their norm from before, if anything needs it."""
+        """Clip the gradients. Return their norm before clipping, if anything needs it."""
         cfg, parameters, norm = self.cfg, list(self._trained.values()), None
         if cfg.clip_grad_norm or cfg.tensorboard or self._scaler.is_enabled():
             norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
@@ -245,27 +247,27 @@ class Trainer:
         return norm
 
     def _validate(self) -> Iterator[Event]:
-        data, stopping = self.data, self.early_stopping
+        dataset, stopping = self.dataset, self.early_stopping
         if stopping.last_step == self.step:
             return
         speed, train = self.meter.take(Meter.LONG)
         self._check_weights()
         with self.averaged():
             seconds, self.model = self._read_clock(), indexed(self.model)
-            predictions = self.model.predictions(data.valid, self.dist.map).kept()
-            if data.holds_out:  # rows that were trained on would make the model too sure
+            predictions = self.model.predictions(dataset.valid, self.dist.map).kept()
+            if dataset.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))
             valid = provisional(score(predictions, self.model.calibration), stopping.metric)
             if best := stopping.is_new_best(valid):
                 self.best = self._snapshot(predictions)
+            monitored = dataset.monitored.items()
+            test = dataset.test if best and self.cfg.test_each_best else None
             record = Validated(
                 *(self.epoch, self.step, self._lr, seconds, train, valid, best, speed),
                 peak_memory_gb=peak_memory(),
                 peak_gpu_memory_gb=peak_gpu_memory(self.dist.devices),
-                monitor={name: self._score(rows) for name, rows in data.monitored.items()} or None,
-                test=self._score(data.test)
-                if best and data.test and self.cfg.test_each_best
-                else None,
+                monitor={name: self._score(rows) for name, rows in monitored} or None,
+                test=self._score(test) if test else None,
             )
             stopping.set_history([*stopping.history, record.as_line()])
             yield record
@@ -290,18 +292,18 @@ class Trainer:
         return provisional(score(predictions, self.model.calibration))
 
     def _check_weights(self) -> None:
-        """Before they are scored or stored: see that they are sound, and alike in all processes."""
+        """Refuse weights that are not finite, and share the batch norms' running means."""
         if not all(parameter.detach().sum().isfinite() for parameter in self.network.parameters()):
             raise diverged(self.config, "some weights are not finite numbers", self.step)
         for module in self._batch_norms:
             self.dist.broadcast_tensors(list(module.buffers()))
 
     def averaged(self) -> AbstractContextManager[None]:
-        """Within the block, the network has the weights to predict with: the EMA, if any."""
+        """Return a context in which the network has its averaged weights (EMA), if it keeps any."""
         return self._ema.applied() if self._ema else nullcontext()
 
     def reason_to_end(self) -> str | None:
-        """Which limit is reached, if any is."""
+        """Return which limit is reached, in words for the log, or None."""
         if self.step >= (self.batches.last_step or math.inf):
             return "`epochs` or `max_steps` is reached"
         if self.step and self.seconds >= (self.cfg.max_seconds or math.inf):
@@ -309,7 +311,7 @@ class Trainer:
         return "the `patience` has run out" if self.early_stopping.should_stop else None
 
     def state_dict(self) -> dict[str, Any]:
-        """All that resuming needs beside the weights. Every process must call it."""
+        """Return all that resuming needs beside the weights. Every process must call this."""
         self._check_weights()
         return {
             "step": self.step,
@@ -324,12 +326,12 @@ class Trainer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go back to a pause."""
+        """Restore the loop's position, history and optimizers from a checkpoint."""
         self.step, self.seconds, updates = state["step"], state["seconds"], state["updater"]
         self.early_stopping.set_history(state["history"])
         self.meter.load_state_dict(state["meter"])
-        for optimizer, own in zip(self.optimizers, updates["optimizers"], strict=True):
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": own})
+        for optimizer, stored in zip(self.optimizers, updates["optimizers"], strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": stored})
         if updates["scaler"]:
             self._scaler.load_state_dict(updates["scaler"])
         if self._ema:
@@ -342,9 +344,8 @@ class Trainer:
 
     @property
     def _rates(self) -> dict[str, float]:
-        return {
-            name: float(own.optimizer.param_groups[0]["lr"]) for name, own in self.groups.items()
-        }
+        groups = self.groups.items()
+        return {name: float(group.optimizer.param_groups[0]["lr"]) for name, group in groups}
 
     @property
     def _lr(self) -> float:
@@ -355,6 +356,9 @@ class Trainer:
         return self.seconds
 
 
-def _copied(outputs: Outputs) -> Outputs:
-    """Without their graph, and safe from the update, since an output can be a weight."""
-    return {n: {key: t.detach().clone() for key, t in own.items()} for n, own in outputs.items()}
+def _detached_copy(outputs: Outputs) -> Outputs:
+    """Copy outputs without their graph. An output can be a weight, which the update changes."""
+    return {
+        target: {key: tensor.detach().clone() for key, tensor in tensors.items()}
+        for target, tensors in outputs.items()
+    }

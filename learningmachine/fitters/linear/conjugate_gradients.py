@@ -38,7 +38,7 @@ class Design:
         events: Listener = ignore,
     ) -> None:
         self.events = events
-        """It is told of each iteration of the solver on this design."""
+        """The listener for each iteration of the solver on this design."""
         self._expansion = expansion.copy()
         self._expansion.resize((expansion.shape[0], expansion.shape[1] + 1))  # for the bias
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -47,14 +47,15 @@ class Design:
         squares = np.zeros(expansion.shape[0])
         for block in blocks:
             self.rows += len(block)
-            squares += np.concatenate(list(map(_squares, block.parts)))
-            if (size := size + sum(map(_bytes, block.parts))) < _BYTES_IN_MEMORY:
+            squares += np.concatenate(list(map(_column_squares, block.parts)))
+            size += sum(map(_size_in_bytes, block.parts))
+            if size < _BYTES_IN_MEMORY:
                 self._held.append(block)
             else:
                 pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
                 self._stored += 1
         self.squares = np.append(squares @ expansion.power(2), self.rows).astype(np.float32)
-        """Of each feature over the rows, as if the words of a row shared no character n-gram."""
+        """Each feature's sum of squares, as if the words of a row shared no character n-gram."""
 
     def __enter__(self) -> Self:
         return self
@@ -63,23 +64,24 @@ class Design:
         self._file.close()
 
     def folded(self, weights: Array) -> Array:
-        """The weights that give the same scores on the blocks themselves, less the bias."""
+        """Return the weights that give the same scores on the unexpanded blocks, less the bias."""
         return self._expansion @ weights
 
     def scores(self, weights: Array) -> Array:
-        """`[rows, columns]`."""
+        """Return the matrix times the weights, as `[rows, columns]`."""
         folded = self.folded(weights)
         parts = [block @ folded for block in self._blocks()]
-        scores = np.concatenate(parts) if parts[1:] else parts[0]
+        scores = np.concatenate(parts) if len(parts) > 1 else parts[0]
         scores += weights[-1]
         return scores
 
     def sums(self, per_row: Array) -> Array:
-        """`[features, columns]`: the transposed product."""
+        """Return the transposed matrix times `per_row`, as `[features, columns]`."""
         total, start = np.empty(0), 0
         for block in self._blocks():
-            part = block.sums(per_row[start : (start := start + len(block))])
-            total = np.add(part, total, out=part) if start > len(block) else part
+            part = block.sums(per_row[start : start + len(block)])
+            total = np.add(part, total, out=part) if start else part
+            start += len(block)
         sums = self._expansion.T @ total
         sums[-1] = per_row.sum(axis=0)
         return sums
@@ -91,18 +93,18 @@ class Design:
             yield pickle.load(self._file)
 
 
-def _squares(part: Matrix) -> Array:
+def _column_squares(part: Matrix) -> Array:
     if isinstance(part, np.ndarray):
-        return _dot(part, part)
+        return _column_dots(part, part)
     return np.bincount(part.indices, part.data**2, part.shape[1])
 
 
-def _bytes(part: Matrix) -> int:
+def _size_in_bytes(part: Matrix) -> int:
     return int(part.nbytes if isinstance(part, np.ndarray) else 2 * part.data.nbytes)
 
 
 class Solution(NamedTuple):
-    """`[columns, features]` for the blocks' own features, and the most iterations of any column."""
+    """Weights as `[columns, unexpanded features]`, biases, and the most iterations of a column."""
 
     weights: Array
     bias: Array
@@ -120,18 +122,18 @@ def solve(
     tolerance: float,
     max_iterations: int,
 ) -> Solution:
-    """With `hinge`, a target is 1 or 0, and a score that is past 1 or -1 in turn has no error.
+    """Fit a linear SVM or a ridge regression for each column of the targets.
 
     Args:
         design: The rows' features.
         targets: `[rows, columns]`.
-        costs: One for each row.
-        factors: For each column, one on the costs of the rows that have a 1.
-        hinge: The squared hinge loss, and not the squared error.
+        costs: The cost of each row's error.
+        factors: For each column, a factor on the costs of the rows that have a 1.
+        hinge: Use the squared hinge loss, with targets of 1 or 0, and not the squared error.
         naive_bayes: With `hinge`, the share of each weight's variance that its feature's log-count
             ratio sets.
-        tolerance: It stops when an iteration lowers the objective by less than this share.
-        max_iterations: Or after so many.
+        tolerance: Stop when an iteration lowers the objective by less than this share.
+        max_iterations: Stop after this many iterations at the latest.
     """
     targets, count = sparse().csc_array(targets), targets.shape[1]
     turns = -(-count * max(design.rows, len(design.squares)) // _CELLS_AT_ONCE)
@@ -148,16 +150,17 @@ def solve(
         space: Design | _Scaled = design
         scales = np.ones((1, 1), np.float32)
         if hinge and naive_bayes:
-            space = _Scaled(design, scales := _log_count_scales(design, signs, naive_bayes))
+            scales = _log_count_scales(design, signs, naive_bayes)
+            space = _Scaled(design, scales)
         # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
         scaling = (1 + curvatures * scales**2) ** -0.5
-        found, taken = _descend(
+        solved, iterations_taken = _descend(
             space, signs, slacks, floor, scaling, tolerance, max_iterations, design.events
         )
-        found *= scales
-        weights.append(design.folded(found).T)
-        biases.append(found[-1])
-        iterations = max(iterations, taken)
+        solved *= scales
+        weights.append(design.folded(solved).T)
+        biases.append(solved[-1])
+        iterations = max(iterations, iterations_taken)
     return Solution(np.concatenate(weights), np.concatenate(biases), iterations)
 
 
@@ -175,14 +178,17 @@ class _Scaled(NamedTuple):
 
 
 def _log_count_scales(design: Design, signs: Array, share: float) -> Array:
-    """Their squares average 1, so that `c` keeps its meaning. A row of no cost is not counted."""
+    """Return NB-SVM's scale for each feature, from its log-count ratio.
+
+    The squares average 1, so that `c` keeps its meaning. A row of no cost is not counted.
+    """
     sides = [side.astype(np.float32) for side in (signs > 0, signs < 0)]
     rows = [side.sum(axis=0) + 0.5 for side in sides]
-    ours, theirs = (
-        abs(design.sums(side)) * (sum(rows) / own) + _PRIOR_COUNT
-        for side, own in zip(sides, rows, strict=True)
+    positive, negative = (
+        abs(design.sums(side)) * (sum(rows) / side_rows) + _PRIOR_COUNT
+        for side, side_rows in zip(sides, rows, strict=True)
     )
-    variances, usage = np.log(ours / theirs) ** 2, design.squares[:-1]
+    variances, usage = np.log(positive / negative) ** 2, design.squares[:-1]
     variances /= usage @ variances[:-1] / (usage.sum() + _TINY) + 1e-9
     variances[-1] = 1
     return np.sqrt(1 - share + share * variances)
@@ -198,40 +204,43 @@ def _descend(
     max_iterations: int,
     events: Listener,
 ) -> tuple[Array, int]:
-    """Each error is its slack, or else the `floor`. A slack falls by `signs` times its score."""
+    """Minimise the objective, and return the weights and the number of iterations.
+
+    A row's error is its slack, but at least `floor`. A slack falls by `signs` times the score.
+    """
     weights = np.zeros((len(scaling), slacks.shape[1]), np.float32)
     direction, gradient = np.zeros_like(weights), np.zeros_like(weights)
     errors, size, norms = np.maximum(slacks, floor), np.full_like(weights[0], np.inf), 0.0
-    objective, iteration, pulls = _dot(errors, errors).sum(), 0, -2 * signs
-    while (iteration := iteration + 1) <= max_iterations:
+    objective, iteration, pulls = _column_dots(errors, errors).sum(), 0, -2 * signs
+    for iteration in range(1, max_iterations + 1):
         events(Iterated(iteration, max_iterations))
         earlier, gradient = gradient, design.sums(errors * pulls)
         gradient += weights
         scaled = gradient * scaling
-        earlier_size, size = size, _dot(scaled, gradient)
+        earlier_size, size = size, _column_dots(scaled, gradient)
         # Polak and Ribière's share of the last direction.
-        direction *= np.maximum(0, size - _dot(scaled, earlier)) / (earlier_size + _TINY)
+        direction *= np.maximum(0, size - _column_dots(scaled, earlier)) / (earlier_size + _TINY)
         direction -= scaled
 
         slopes = design.scores(direction)
         slopes *= signs
-        along, length = _dot(weights, direction), _dot(direction, direction)
+        along, length = _column_dots(weights, direction), _column_dots(direction, direction)
         step = np.zeros_like(along)
         for _ in range(_NEWTON_STEPS):
-            curvature = length + 2 * _dot(slopes * (errors > floor), slopes) + _TINY
-            change = (2 * _dot(errors, slopes) - along - step * length) / curvature
+            curvature = length + 2 * _column_dots(slopes * (errors > floor), slopes) + _TINY
+            change = (2 * _column_dots(errors, slopes) - along - step * length) / curvature
             step += change
             slacks -= change * slopes
             errors = np.maximum(slacks, floor)
         weights += np.multiply(direction, step, out=scaled)
 
         norms += (step * (2 * along + step * length)).sum()
-        before, objective = objective, norms / 2 + _dot(errors, errors).sum()
+        before, objective = objective, norms / 2 + _column_dots(errors, errors).sum()
         if abs(before - objective) <= tolerance * objective:
             break
-    return weights, min(iteration, max_iterations)
+    return weights, iteration
 
 
-def _dot(one: Array, other: Array) -> Array:
-    """Of each column with its like."""
-    return np.einsum("ij,ij->j", one, other)
+def _column_dots(left: Array, right: Array) -> Array:
+    """Return the dot product of each pair of matching columns."""
+    return np.einsum("ij,ij->j", left, right)

@@ -23,11 +23,7 @@ from learningmachine.model.linear import LinearHead, LinearPredictor
 from learningmachine.model.model import Model, Predictor
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Chunk
-from learningmachine.model.scores import (
-    Calibration,
-    Predictions,
-    calibrate,
-)
+from learningmachine.model.scores import Calibration, Predictions, calibrate
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
 
@@ -52,12 +48,12 @@ class SolverFitter:
             log.warning("%s: a solver has no use for %s.", config.where("training"), listed(unused))
         events(Started())
         solved = solve_model(dataset, events)
-        valid = solved.validated()
+        valid = solved.predict_validation()
         for target, problem in valid.processor.problems.items():
             if isinstance(problem, MultiLabel) and solved.validated_on.is_unseen:
                 held_out = [(chunk.gold[target], chunk.decoded[target]) for chunk in valid.chunks]
                 solved.sharpen(target, problem.sharpness(held_out))
-                valid = solved.validated()
+                valid = solved.predict_validation()
         model = solved.model(calibrate(valid) if solved.validated_on.is_unseen else {})
         fit = validate_once(
             *(model, valid, solved.validated_on, solved.outline, dataset, events),
@@ -65,7 +61,7 @@ class SolverFitter:
             began=began,
             iterations=solved.iterations,
         )
-        before_refit = {0: solved.unrefit} if solved.unrefit else {}
+        before_refit = {0: solved.before_refit} if solved.before_refit else {}
         return replace(fit, weights_before_refit=before_refit, learning_curve=solved.learning_curve)
 
     def estimate(self, dataset: Dataset) -> Estimate:
@@ -79,12 +75,12 @@ class Solved:
     """The weights from all training rows, and from those outside each fold if there are folds."""
 
     plan: Plan
-    data: Dataset
+    dataset: Dataset
     weights: Arrays
     by_fold: list[Arrays]
     folds: Array
     """The fold of each training example."""
-    unrefit: Arrays | None
+    before_refit: Arrays | None
     """Under `refit`, the weights that have not seen the validation rows."""
     iterations: int
     encoders: "Network | None"
@@ -101,122 +97,121 @@ class Solved:
 
     @property
     def validated_on(self) -> ValidatedOn:
-        """The rows that `validated` predicts."""
-        if self.data.holds_out:
+        """The rows that `predict_validation` predicts."""
+        if self.dataset.holds_out:
             return ValidatedOn.HELD_OUT
         return ValidatedOn.FOLDS if self.by_fold else ValidatedOn.TRAIN
 
     def model(self, calibration: Calibration) -> Model:
-        """The model to keep."""
-        plan, processor = self.plan, self.data.processor
+        """Return the model to keep."""
+        plan, processor = self.plan, self.dataset.processor
         if not self.encoders:
-            return Model(plan.config, processor, self._linear(self.weights), calibration)
+            return Model(plan.config, processor, self._predictor(self.weights), calibration)
         from learningmachine.network.predictor import TorchPredictor
         from learningmachine.network.weights import load_weights
 
         load_weights(self.encoders, self.frozen | self.weights)
         return Model(plan.config, processor, TorchPredictor(self.encoders), calibration)
 
-    def validated(self) -> Predictions:
-        """The answers on the validation rows, or out of fold."""
-        predictor: Predictor = self._linear(self.unrefit or self.weights)
-        chunks: Iterable[Chunk] = self.data.valid
+    def predict_validation(self) -> Predictions:
+        """Return the predictions for the validation rows, or those made out of fold."""
+        predictor: Predictor = self._predictor(self.before_refit or self.weights)
+        chunks: Iterable[Chunk] = self.dataset.valid
         if self.by_fold:
-            predictor = _OutOfFold(list(map(self._linear, self.by_fold)))
-            chunks = _with_folds(self.data.train, self.folds)
+            predictor = _OutOfFold(list(map(self._predictor, self.by_fold)))
+            chunks = _with_folds(self.dataset.train, self.folds)
         elif self.plan.fitter.few_shot and not self.validated_on.is_unseen:
-            chunks = []  # on so few rows of its own, it is always right
-        return Model(self.plan.config, self.data.processor, predictor).predictions(chunks).kept()
+            chunks = []  # on so few training rows, it is always right
+        return Model(self.plan.config, self.dataset.processor, predictor).predictions(chunks).kept()
 
     def learning_curve(self, seconds: float) -> list[tuple[int, Predictions]]:
-        """The validation with a quarter, a half and all of the examples, if that is so quick."""
-        count, outside = len(self.folds), _outside_each(self.folds) or [self.folds >= 0]
-        positions = sum(
-            int(own.sizes.sum()) for own in (self.data.train, self.data.unlabelled) if own
-        )
-        columns = sum(len(classes_of(own)) for own in self.data.processor.problems.values())
-        cost = (
-            positions
-            * (columns + _COLUMNS_OF_OVERHEAD)
-            * len(outside)
-            * len(_SHARES)
-            / _CELLS_A_SECOND
-        )
+        """Validate after a quarter, a half and all of the examples, if that fits in `seconds`."""
+        count, outside = len(self.folds), _training_masks(self.folds) or [self.folds >= 0]
+        sets = (self.dataset.train, self.dataset.unlabelled)
+        positions = sum(int(rows.sizes.sum()) for rows in sets if rows)
+        problems = self.dataset.processor.problems.values()
+        columns = sum(len(classes_of(problem)) for problem in problems)
+        cells = positions * (columns + _COLUMNS_OF_OVERHEAD) * len(outside) * len(_SHARES)
+        cost = cells / _CELLS_A_SECOND
         if not self.validated_on.is_unseen or count < _FEWEST_FOR_A_CURVE or cost > seconds:
             return []
         draws, curve = np.random.default_rng(0).permutation(count) / count, []
         for share in _SHARES:
-            parts = [own & (draws < share) for own in outside]
-            weights, _ = solve_heads(self.plan, self.data, [self.data.train], parts)
-            fewer = replace(self, unrefit=weights[0], by_fold=weights * bool(self.by_fold))
-            curve.append((int(parts[0].sum()), fewer.validated()))
-        return [*curve, (int(outside[0].sum()), self.validated())]
+            parts = [mask & (draws < share) for mask in outside]
+            weights, _ = solve_heads(self.plan, self.dataset, [self.dataset.train], parts)
+            fewer = replace(self, before_refit=weights[0], by_fold=weights if self.by_fold else [])
+            curve.append((int(parts[0].sum()), fewer.predict_validation()))
+        return [*curve, (int(outside[0].sum()), self.predict_validation())]
 
-    def _linear(self, weights: Arrays) -> LinearPredictor:
-        return LinearPredictor(self.plan, self.data.processor, weights)
+    def _predictor(self, weights: Arrays) -> LinearPredictor:
+        return LinearPredictor(self.plan, self.dataset.processor, weights)
 
     def sharpen(self, target: str, factor: float) -> None:
         """Multiply a target's scores."""
-        head = LinearHead.all_of(self.plan, self.data.processor)[target]
-        for weights in filter(None, [self.weights, self.unrefit, *self.by_fold]):
+        head = LinearHead.all_of(self.plan, self.dataset.processor)[target]
+        for weights in filter(None, [self.weights, self.before_refit, *self.by_fold]):
             weights[head.weight] *= factor
             weights[head.bias] *= factor
 
     @property
     def outline(self) -> list[dict[str, Any]]:
-        """As that of a network."""
-        processor, outline = self.data.processor, []
+        """The layers with their widths and numbers of parameters, as a network lists them."""
+        processor, outline = self.dataset.processor, []
         widths: dict[str, int] = {}
         for node in self.plan.nodes:
-            own: Any = processor.featurizers.get(node.owner)
-            widths[node.id] = own.size if own else sum(map(widths.__getitem__, node.inputs))
-            count = sum(
-                w.size
-                for n, w in (self.frozen | self.weights).items()
-                if n.split(".")[1] == node.id
-            )
+            featurizer: Any = processor.featurizers.get(node.owner)
+            widths[node.id] = featurizer.size if featurizer else sum(widths[i] for i in node.inputs)
+            arrays = (self.frozen | self.weights).items()
+            count = sum(array.size for name, array in arrays if name.split(".")[1] == node.id)
             outline.append(processor.outline_of(node, f"{widths[node.id]:,} features", count))
         return outline
 
 
-def solve_model(data: Dataset, events: Listener = ignore) -> Solved:
-    """Solve for every head: on all rows, and without each part that is to score it."""
-    plan, cfg, train = data.plan, data.plan.config.training, data.train
+def solve_model(dataset: Dataset, events: Listener = ignore) -> Solved:
+    """Solve for every head: on all rows, and without each fold or the validation rows."""
+    plan, cfg, train = dataset.plan, dataset.plan.config.training, dataset.train
     assert cfg.solver
-    encoders = _precomputed(data) if plan.fitter.needs_torch else None
+    encoders = _precompute_encoders(dataset) if plan.fitter.needs_torch else None
     sets, folds = [train], np.zeros(len(train.sizes), int)
-    if not data.holds_out and (by_row := data.split.folds[data.split.roles == TRAIN]).any():
+    if (
+        not dataset.holds_out
+        and (by_row := dataset.split.folds[dataset.split.roles == TRAIN]).any()
+    ):
         windows = np.concatenate([np.bincount(chunk.windows.rows) for chunk in train])
         folds = np.repeat(by_row, windows)
-    parts = [folds >= 0, *_outside_each(folds)]
-    if refits := plan.fitter.refits and data.holds_out:
-        sets, places = [train, data.valid], np.arange(len(folds) + len(data.valid.sizes))
+    parts = [folds >= 0, *_training_masks(folds)]
+    if refits := plan.fitter.refits and dataset.holds_out:
+        sets, places = [train, dataset.valid], np.arange(len(folds) + len(dataset.valid.sizes))
         parts = [places >= 0, places < len(folds)]
-    weights, iterations = solve_heads(plan, data, sets, parts, events)
+    weights, iterations = solve_heads(plan, dataset, sets, parts, events)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
-    unrefit = weights.pop() if refits else None
-    return Solved(plan, data, weights[0], weights[1:], folds, unrefit, iterations, encoders)
+    before_refit = weights.pop() if refits else None
+    return Solved(plan, dataset, weights[0], weights[1:], folds, before_refit, iterations, encoders)
 
 
-def _outside_each(folds: Array) -> list[Array]:
+def _training_masks(folds: Array) -> list[Array]:
+    """Return for each fold a mask of the examples outside it."""
     return [folds != fold for fold in range(folds.max() + 1)] if folds.any() else []
 
 
-def _precomputed(data: Dataset) -> "Network":
+def _precompute_encoders(dataset: Dataset) -> "Network":
     from learningmachine.fitters.gradient.initialization import initial_network
     from learningmachine.fitters.gradient.precomputation import precompute
 
-    network = initial_network(data)
-    precompute(network, data)
+    network = initial_network(dataset)
+    precompute(network, dataset)
     return network
 
 
 def _with_folds(train: EncodedRows, folds: Array) -> Iterator[Chunk]:
+    """Yield the chunks with each example's fold as a further input, for `_OutOfFold`."""
     start = 0
     for chunk in train:
-        own, old = folds[start : (start := start + len(chunk.examples))], chunk.examples
-        columns = old.columns | {(_FOLD, "number"): own}
+        old = chunk.examples
+        chunk_folds = folds[start : start + len(old)]
+        start += len(old)
+        columns = old.columns | {(_FOLD, "number"): chunk_folds}
         examples = replace(old, columns=columns, collators={**old.collators, _FOLD: dict})
         yield chunk._replace(examples=examples)
 

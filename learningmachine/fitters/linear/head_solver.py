@@ -1,7 +1,8 @@
-"""From encoded data sets to the weights of linear heads."""
+"""Solve for the weights of a model's linear heads, from encoded rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,31 +26,29 @@ _POSITIONS_A_BLOCK = 2**20
 
 def solve_heads(
     plan: Plan,
-    data: Dataset,
+    dataset: Dataset,
     sets: list[EncodedRows],
     parts: list[Array],
     events: Listener = ignore,
 ) -> tuple[list[Arrays], int]:
-    """The weights from each part of the labelled sets, and the most iterations that any took."""
-    cfg, further = (
-        plan.config.training.solver,
-        [own for own in (data.labels, data.unlabelled) if own],
-    )
+    """Return the weights for each mask of examples in `parts`, and the most iterations taken."""
+    cfg = plan.config.training.solver
     assert cfg
-    added = np.ones(sum(len(own.sizes) for own in further), bool)
+    further = [rows for rows in (dataset.labels, dataset.unlabelled) if rows]
+    added = np.ones(sum(len(rows.sizes) for rows in further), bool)
     sets, parts = [*sets, *further], [np.append(part, added) for part in parts]
-    unlabelled = len(data.unlabelled.sizes) if data.unlabelled else 0
+    unlabelled = len(dataset.unlabelled.sizes) if dataset.unlabelled else 0
     weights: list[Arrays] = [{} for _ in parts]
     iterations = 0
-    for head in LinearHead.all_of(plan, data.processor).values():
-        solutions = _solved(head, sets, parts, cfg, data.entries[0], unlabelled, events)
-        for own, (arrays, taken) in zip(weights, solutions, strict=True):
-            own |= arrays
+    for head in LinearHead.all_of(plan, dataset.processor).values():
+        solutions = _solve_head(head, sets, parts, cfg, dataset.entries[0], unlabelled, events)
+        for part_weights, (arrays, taken) in zip(weights, solutions, strict=True):
+            part_weights |= arrays
             iterations = max(iterations, taken)
     return weights, iterations
 
 
-def _solved(
+def _solve_head(
     head: LinearHead,
     sets: list[EncodedRows],
     parts: list[Array],
@@ -58,60 +57,54 @@ def _solved(
     unlabelled: int,
     events: Listener,
 ) -> Iterator[tuple[Arrays, int]]:
-    """A head's weights, and the iterations, for each part of the examples.
+    """Yield a head's weights and the iterations taken, for each mask of examples in `parts`.
 
-    The last so many examples are `unlabelled`.
+    `unlabelled` counts the examples at the end that have no label.
     """
     problem, labels, vectors = head.problem, [], []
-    encoder = (
-        next(iter(head.encoders), None) if cfg.few_shot and isinstance(problem, Labelled) else None
-    )
+    is_few_shot = cfg.few_shot and isinstance(problem, Labelled)
+    encoder = next(iter(head.encoders), None) if is_few_shot else None
 
     def blocks() -> Iterator[Features]:
-        for batch in (
-            own.batch(block)
-            for own in sets
-            for block in split_into_blocks(own.sizes + 1, _POSITIONS_A_BLOCK)
-        ):
-            own = batch.labels[problem.name]
-            labels.append((_targets(head, own["gold"]), own["weight"]))
-            features = head.features(batch)
-            if encoder:
-                vectors.append(features.parts[encoder[0]])
-            yield features
+        for rows in sets:
+            for block in split_into_blocks(rows.sizes + 1, _POSITIONS_A_BLOCK):
+                batch = rows.batch(block)
+                label = batch.labels[problem.name]
+                labels.append((_target_matrix(head, label["gold"]), label["weight"]))
+                features = head.features(batch)
+                if encoder:
+                    vectors.append(features.parts[encoder[0]])
+                yield features
 
     with Design(blocks(), head.expansion(), scratch, events) as design:
-        targets = sparse().vstack([own for own, _ in labels], "csr")
-        weights = np.concatenate([own for _, own in labels])
+        targets = sparse().vstack([target for target, _ in labels], "csr")
+        weights = np.concatenate([weight for _, weight in labels])
         if isinstance(problem, Labelled):
             with located(head.node.where()):
-                given = np.array(resolve_class_weights(problem, head.node.options["class_weights"]))
-            solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), given)
+                by_class = resolve_class_weights(problem, head.node.options["class_weights"])
+            solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), np.array(by_class))
             if encoder:
                 few_shot = FewShot(np.concatenate(vectors), unlabelled)
                 solver = solver._replace(few_shot=few_shot, encoder=encoder[1])
             solutions = (solver.solution(targets, weights * part) for part in parts)
         else:
-            solutions = (_ridge(design, targets, weights * part, cfg) for part in parts)
-        for found in solutions:
-            arrays = {head.weight: found.weights, head.bias: found.bias}
-            yield {n: np.ascontiguousarray(own) for n, own in arrays.items()}, found.iterations
+            solutions = (_solve_ridge(design, targets, weights * part, cfg) for part in parts)
+        for solution in solutions:
+            matrix, bias = (
+                np.ascontiguousarray(solution.weights),
+                np.ascontiguousarray(solution.bias),
+            )
+            yield {head.weight: matrix, head.bias: bias}, solution.iterations
 
 
-def _ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSection) -> Solution:
-    return solve(
-        design,
-        targets,
-        cfg.c * weights,
-        np.ones(1, np.float32),
-        hinge=False,
-        tolerance=cfg.tolerance,
-        max_iterations=cfg.max_iterations,
-    )
+def _solve_ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSection) -> Solution:
+    costs, factors = cfg.c * weights, np.ones(1, np.float32)
+    limits: dict[str, Any] = {"tolerance": cfg.tolerance, "max_iterations": cfg.max_iterations}
+    return solve(design, targets, costs, factors, hinge=False, **limits)
 
 
-def _targets(head: LinearHead, gold: Array) -> Matrix:
-    """`[examples, 1]` numbers, or `[examples, labels]` with a 1 where the example has the label."""
+def _target_matrix(head: LinearHead, gold: Array) -> Matrix:
+    """Return `[examples, 1]` scaled numbers, or `[examples, labels]` with a 1 for each label."""
     if not (count := len(classes_of(head.problem))):
         return sparse().csr_array(((gold - head.mean) / head.spread).astype(np.float32)[:, None])
     ids = gold.reshape(len(gold), -1)

@@ -10,15 +10,15 @@ from learningmachine.data.text.ngrams import Matrix
 from learningmachine.fitters.linear.conjugate_gradients import Design, Solution, solve
 from learningmachine.fitters.linear.few_shot import FewShot
 
-# Margins as log-odds, roughly. Calibration starts from these.
-_OF_CLASSES, _OF_TWO_CLASSES, _OF_LABELS = 5.0, 1.5, 3.0
+# Factors that turn margins into log-odds, roughly. Calibration starts from these.
+_CLASS_SCALE, _BINARY_SCALE, _LABEL_SCALE = 5.0, 1.5, 3.0
 # With few rows or none, calibration cannot move far from its start. This is the largest factor at
 # which no set that `benchmarks/confidence.py` marks "chose" got too high a mean confidence.
-_OF_FEW_SHOT = 1 / 3
+_FEW_SHOT_SCALE = 1 / 3
 
 
 class LabelSolver(NamedTuple):
-    """For one class a row, or with `multi_label` any labels."""
+    """Fits a linear classifier: one class a row, or with `multi_label` any number of labels."""
 
     design: Design
     cfg: SolverSection
@@ -29,17 +29,17 @@ class LabelSolver(NamedTuple):
     """Where the vectors of `few_shot` lie among the features."""
 
     def solution(self, targets: Matrix, weights: Array) -> Solution:
-        """From the rows that have a weight."""
+        """Return the classifier's weights, learnt from the rows whose weight is not 0."""
         prototypes = None
         if self.few_shot:
             targets, weights, prototypes = self.few_shot.lesson(targets, weights)
-        costs, factors, scales = self.cfg.c * weights, self.class_weights, [_OF_LABELS]
+        costs, factors, scales = self.cfg.c * weights, self.class_weights, [_LABEL_SCALE]
         if not self.multi_label:
-            costs, scales = costs * (targets @ self.class_weights), [_OF_CLASSES]
+            costs, scales = costs * (targets @ self.class_weights), [_CLASS_SCALE]
             factors = np.ones(targets.shape[1], np.float32)
             if targets.shape[1] == 2:  # the scores of one class are those of the other, negated
-                targets, scales = targets[:, [1]], [-_OF_TWO_CLASSES, _OF_TWO_CLASSES]
-        found = solve(
+                targets, scales = targets[:, [1]], [-_BINARY_SCALE, _BINARY_SCALE]
+        result = solve(
             self.design,
             targets,
             costs,
@@ -50,11 +50,10 @@ class LabelSolver(NamedTuple):
             max_iterations=self.cfg.max_iterations,
         )
         scale = np.array(scales, np.float32)
-        found = found._replace(weights=found.weights * scale[:, None], bias=found.bias * scale)
+        result = result._replace(weights=result.weights * scale[:, None], bias=result.bias * scale)
         # Where labels have a threshold each, prototypes rank rows worse than the solver alone.
         if prototypes is not None and not self.multi_label:
-            found.weights[:, self.encoder] += _OF_CLASSES * prototypes
-            found = found._replace(
-                weights=_OF_FEW_SHOT * found.weights, bias=_OF_FEW_SHOT * found.bias
-            )
-        return found
+            result.weights[:, self.encoder] += _CLASS_SCALE * prototypes
+            weights, bias = _FEW_SHOT_SCALE * result.weights, _FEW_SHOT_SCALE * result.bias
+            return Solution(weights, bias, result.iterations)
+        return result
