@@ -54,7 +54,7 @@ class Assessment:
         self._warnings = list(self._find_warnings())
 
     def log_summary(self, model_folder: Path) -> None:
-        """Say which weights were kept, and where."""
+        """Log which weights were kept, and where."""
         model = self._fit.model
         if self._fit.weights_before_refit:
             log.info("After validation, the linear model has learnt the held-out rows too.")
@@ -63,11 +63,10 @@ class Assessment:
         log.info("The model%s is in %s", of_epoch, model_folder)
 
     def log_advice(self) -> None:
-        """Say what might give a better model, and last of all the warnings."""
+        """Log what might give a better model, and then the warnings."""
         config = self._config
-        is_default = not (
-            config.auto or config.data.fold or config.given.keys() & _KEYS_THAT_NAME_A_MODEL
-        )
+        names_a_model = config.given.keys() & _KEYS_THAT_NAME_A_MODEL
+        is_default = not (config.auto or config.data.fold or names_a_model)
         if is_default and retrieval_of(self._fit.model.processor):
             log.info("`template: pretrained` would also match by meaning, with an encoder.")
         elif is_default:
@@ -97,7 +96,8 @@ class Assessment:
     def _find_warnings(self) -> Iterator[str]:
         fit = self._fit
         on_train = fit.validated_on is ValidatedOn.TRAIN
-        rows = "test" if fit.test else "training" if on_train else "validation"
+        validation_rows = "training" if on_train else "validation"
+        rows = "test" if fit.test else validation_rows
         for verdict in self._verdicts.values():
             yield from verdict.warnings(rows, self._steps)
         yield from _check_precision_promises(fit)

@@ -61,7 +61,7 @@ class Checkpointer(ExitStack):
         if earlier := self._dist.broadcast(lambda: self._resumed and read(self._resumed)):
             stored, notes, states, split = earlier
             blend = notes.get("blend", [])
-            config = resumption.continued(plan.config, stored, notes["given"], blend)
+            config = resumption.merge_configs(plan.config, stored, notes["given"], blend)
             setup = set_up(plan_of(config), *states).keeping(split)
         else:
             setup = set_up(plan)
@@ -76,7 +76,7 @@ class Checkpointer(ExitStack):
                 self._trainer, self._cfg = trainer, trainer.cfg.checkpoints
                 self._restore()
                 self._begin()  # only now, so that a mistake in the config costs no earlier run
-                self._signals = self.enter_context(_signals_put_off())
+                self._signals = self.enter_context(_deferred_signals())
             case Validated() if self._run:
                 if event.best and (best := self._trainer.best):
                     self._run.save_best_weights(self._trainer.model, best.weights)
@@ -89,8 +89,8 @@ class Checkpointer(ExitStack):
     def _restore(self) -> None:
         """Put every process back to the checkpoint, if the run is resumed."""
         trainer = self._trainer
-        self._settled = resumption.with_parts(self._settled, trainer)
-        if stored := self._dist.broadcast(lambda: self._resumed and self._read(self._resumed)):
+        self._settled = resumption.add_trainer_settings(self._settled, trainer)
+        if stored := self._dist.broadcast(lambda: self._resumed and self._load(self._resumed)):
             last, trainer.best, state = stored
             with located(trainer.config.where("architecture")):
                 trainer.restore(last)
@@ -100,7 +100,7 @@ class Checkpointer(ExitStack):
 
     def _begin(self) -> None:
         if self._run:
-            self._run.begin(self._trainer.data.entries, self._resumed)
+            self._run.begin(self._trainer.dataset.entries, self._resumed)
         if self._run and self._resumed:
             log.info("Resuming after step %d, from %s", self._trainer.step, self._resumed.path)
             self._run.save_history(self._trainer.early_stopping.history)
@@ -114,9 +114,9 @@ class Checkpointer(ExitStack):
             log.info("Saved step %d. The same command with --resume goes on.", pause.step)
             raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)
 
-    def _read(self, checkpoint: Checkpoint) -> tuple[Snapshot, Snapshot | None, dict[str, Any]]:
+    def _load(self, checkpoint: Checkpoint) -> tuple[Snapshot, Snapshot | None, dict[str, Any]]:
         """Return a checkpoint's last model, its best one, and the state of its loop."""
-        config, processor = self._trainer.config, self._trainer.data.processor
+        config, processor = self._trainer.config, self._trainer.dataset.processor
         resumption.refuse_changes(checkpoint, self._settled, config)
         stored_config, stored = model_folder.load_processor(checkpoint.path)
         stored = replace(stored, seen=processor.seen)  # an older checkpoint has none
@@ -126,11 +126,11 @@ class Checkpointer(ExitStack):
                 " resumed. Put back the file of vectors and the init_from model that it began with."
             )
         resumption.warn_of_changes(stored_config, config)
-        best = self._snapshot(checkpoint.best_model) if checkpoint.best_model.exists() else None
-        return self._snapshot(checkpoint.path), best, _load_state(checkpoint.state_file)
+        best = self._snapshot_in(checkpoint.best_model) if checkpoint.best_model.exists() else None
+        return self._snapshot_in(checkpoint.path), best, _load_state(checkpoint.state_file)
 
-    def _snapshot(self, folder: Path) -> Snapshot:
-        calibration = model_folder.load_calibration(folder, self._trainer.data.processor)
+    def _snapshot_in(self, folder: Path) -> Snapshot:
+        calibration = model_folder.load_calibration(folder, self._trainer.dataset.processor)
         return Snapshot(model_folder.load_weights(folder), calibration)
 
     def _is_due(self, pause: Paused) -> bool:
@@ -141,7 +141,7 @@ class Checkpointer(ExitStack):
         return (
             any(step % period == 0 for period in periods if period)
             or bool(cfg.every_seconds and pause.seconds - self._saved_at >= cfg.every_seconds)
-            or self._span(pause.seconds) > self._span(self._saved_at)
+            or self._period_of(pause.seconds) > self._period_of(self._saved_at)
             or (pause.last and any([*periods, cfg.every_seconds]))
             or (step == trainer.early_stopping.last_step and step in self._best_steps())
         )
@@ -159,19 +159,19 @@ class Checkpointer(ExitStack):
             with trainer.averaged():
                 # Any candidates' vectors are from the weights of the last validation.
                 model, weights = with_index(trainer.model, {}), weights_of(trainer.network)
-                split = trainer.data.entries[0] / SPLIT
+                split = trainer.dataset.entries[0] / SPLIT
                 run.checkpoints.write(model, weights, save_state, notes, run.model, split)
-            self._remove_spare(run.checkpoints.all())
+            self._prune_checkpoints(run.checkpoints.all())
 
-    def _remove_spare(self, found: list[Checkpoint]) -> None:
+    def _prune_checkpoints(self, checkpoints: list[Checkpoint]) -> None:
         cfg = self._cfg
-        kept = {checkpoint.step for checkpoint in found[-cfg.keep_last :]}
+        kept = {checkpoint.step for checkpoint in checkpoints[-cfg.keep_last :]}
         kept |= {*self._best_steps(), *([0] if cfg.initial else [])}
         if cfg.keep_every_seconds:
-            whole = (checkpoint for checkpoint in reversed(found) if checkpoint.is_whole)
-            firsts = {self._span(one.notes()["seconds"]): one.step for one in whole}
-            kept |= {step for span, step in firsts.items() if span}
-        for checkpoint in found:
+            whole = (checkpoint for checkpoint in reversed(checkpoints) if checkpoint.is_whole)
+            firsts = {self._period_of(saved.notes()["seconds"]): saved.step for saved in whole}
+            kept |= {step for period, step in firsts.items() if period}
+        for checkpoint in checkpoints:
             if checkpoint.step not in kept:
                 checkpoint.remove()
 
@@ -179,7 +179,8 @@ class Checkpointer(ExitStack):
         ranked = self._trainer.early_stopping.ranked()
         return [line["step"] for line in ranked[: self._cfg.keep_best]]
 
-    def _span(self, seconds: float) -> int:
+    def _period_of(self, seconds: float) -> int:
+        """Return how many whole periods of `keep_every_seconds` lie in `seconds`."""
         return int(seconds // length) if (length := self._cfg.keep_every_seconds) else 0
 
 
@@ -192,7 +193,7 @@ def _save_state(state: dict[str, Any], path: Path) -> None:
 
 
 def _load_state(path: Path) -> dict[str, Any]:
-    """It holds plain values and tensors, so reading it runs no code."""
+    """Load the loop's state. Only plain values and tensors are read, so no code runs."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch writes checksums, but does not check them
@@ -203,7 +204,7 @@ def _load_state(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _signals_put_off() -> Iterator[list[int]]:
+def _deferred_signals() -> Iterator[list[int]]:
     """Yield a list that gets the signals that arrive. A second Ctrl-C acts at once."""
     received: list[int] = []
 

@@ -24,18 +24,18 @@ _NAME = re.compile(r"step-([0-9]+)")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One folder."""
+    """The folder of one checkpoint."""
 
     path: Path
 
     @property
     def step(self) -> int:
-        """The steps before it, by its name."""
+        """The number of steps before the checkpoint, from its folder's name."""
         return int(self.path.name.removeprefix("step-"))
 
     @property
     def best_model(self) -> Path:
-        """The best model up to here, if there was a validation."""
+        """The folder of the best model so far, which exists if there was a validation."""
         return self.path / "best"
 
     @property
@@ -45,11 +45,11 @@ class Checkpoint:
 
     @property
     def is_whole(self) -> bool:
-        """False for what is left of one that was being removed."""
+        """Whether the checkpoint is complete, and not the remains of an interrupted removal."""
         return (self.path / _NOTES).exists()
 
     def notes(self) -> dict[str, Any]:
-        """Its `step` and `seconds`, what was `given` in the config, and what is `settled`."""
+        """Return the `step`, the `seconds`, the hashes of the `given` config, and the `settled`."""
         path = self.path / _NOTES
         try:
             notes: dict[str, Any] = json.loads(path.read_bytes())
@@ -68,7 +68,7 @@ class Checkpoint:
             raise damaged(self.path / SPLIT) from None
 
     def remove(self) -> None:
-        """Remove its files, and no others."""
+        """Remove the checkpoint's files, and no others."""
         for name in (_NOTES, _STATE, SPLIT):
             (self.path / name).unlink(missing_ok=True)
         model_folder.remove_model(self.best_model)
@@ -82,13 +82,13 @@ class Checkpoints:
         self.path = path
 
     def all(self) -> list[Checkpoint]:
-        """From the earliest to the latest."""
+        """Return the checkpoints, from the earliest to the latest."""
         paths = (path for path in self.path.glob("step-*") if _NAME.fullmatch(path.name))
-        found = [Checkpoint(path) for path in paths if model_folder.is_model(path)]
-        return sorted(found, key=lambda checkpoint: checkpoint.step)
+        checkpoints = [Checkpoint(path) for path in paths if model_folder.is_model(path)]
+        return sorted(checkpoints, key=lambda checkpoint: checkpoint.step)
 
     def find(self, name: str | None) -> Checkpoint:
-        """The one with this name or path, or else the latest."""
+        """Return the checkpoint with this name or path, or the latest if there is no name."""
         known = {checkpoint.path.name: checkpoint for checkpoint in self.all()}
         if name is not None and name not in known and Checkpoint(Path(name)).is_whole:
             return Checkpoint(Path(name))
@@ -111,10 +111,9 @@ class Checkpoints:
         notes: dict[str, Any],
         best_model: Path,
         split_file: Path,
-    ) -> Checkpoint:
-        """Write one, whole or not at all."""
-        checkpoint = Checkpoint(self.path / f"step-{notes['step']:08d}")
-        with atomic_folder(checkpoint.path, replacing=PARTS) as draft:
+    ) -> None:
+        """Write a checkpoint, whole or not at all."""
+        with atomic_folder(self.path / f"step-{notes['step']:08d}", replacing=PARTS) as draft:
             model_folder.save_model(draft, model, weights, sibling=best_model)
             if (best_model / DESCRIPTION).exists():
                 model_folder.copy_model(best_model, Checkpoint(draft).best_model)
@@ -122,16 +121,15 @@ class Checkpoints:
             link(split_file, draft / SPLIT)
             notes = {"format_version": FORMAT_VERSION, **notes}
             write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
-        return checkpoint
 
     def take(self, checkpoint: Checkpoint) -> None:
-        """Copy one here from another folder."""
+        """Copy a checkpoint here from another folder."""
         with atomic_folder(self.path / checkpoint.path.name, replacing=PARTS) as draft:
             for file in [path for path in checkpoint.path.rglob("*") if path.is_file()]:
                 link(file, draft / file.relative_to(checkpoint.path))
 
     def remove_after(self, step: int) -> None:
-        """Remove those of later steps, the latest first."""
+        """Remove the checkpoints after a step, the latest first."""
         for checkpoint in reversed(self.all()):
             if checkpoint.step > step:
                 checkpoint.remove()
@@ -139,7 +137,7 @@ class Checkpoints:
 
 
 def damaged(path: Path) -> UserError:
-    """The error for a file of a checkpoint that cannot be read."""
+    """Return the error for a checkpoint's file that cannot be read."""
     return UserError(
         f"{path}: this file is missing or damaged, so training cannot go on from here. Name an"
         " earlier checkpoint after --resume, or start a new run from this one's weights with"

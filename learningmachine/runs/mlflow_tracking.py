@@ -1,4 +1,4 @@
-"""A finished run, as MLflow keeps it."""
+"""Log a finished run to MLflow."""
 
 import json
 import logging
@@ -22,39 +22,36 @@ _LONGEST_KEY, _LONGEST_VALUE = 250, 6000
 
 
 def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFolder) -> None:
-    """Log to the program's open run, which holds one training, or else to a new one.
+    """Log a run's settings, scores and model to MLflow's open run, or else to a new one.
 
     `stored` is the config of the model.
     """
     mlflow = import_extra("mlflow", "mlflow", "This")
     settings = {
-        key: (own if isinstance(own, str) else json.dumps(own))[:_LONGEST_VALUE]
-        for key, own in _leaves(stored.as_json() | {"template": stored.template})
-        if own not in (None, [])
+        key: (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+        for key, value in _flatten(stored.as_json() | {"template": stored.template})
+        if value not in (None, [])
     }
     points = [
-        (key, own, line["step"])
+        (key, value, line["step"])
         for line in folder.history()
-        for key, own in _leaves({name: line[name] for name in _CURVES if name in line})
+        for key, value in _flatten({name: line[name] for name in _CURVES if name in line})
     ]
     final = {"final": {key: metrics[key] for key in ("valid", "test", "monitor") if key in metrics}}
-    points += [(key, own, 0) for key, own in _leaves(final)]
+    points += [(key, value, 0) for key, value in _flatten(final)]
     now = int(1000 * time.time())
     log.info("Logging to MLflow. If its server is down, it tries again for some minutes.")
     try:
         active = mlflow.active_run()
         joins = active and _TAG not in mlflow.get_run(active.info.run_id).data.tags
-        with (
-            nullcontext(active)
-            if joins
-            else mlflow.start_run(run_name=folder.path.name, nested=bool(active))
-        ) as run:
+        options = {"run_name": folder.path.name, "nested": bool(active)}
+        with nullcontext(active) if joins else mlflow.start_run(**options) as run:
             mlflow.set_tag(_TAG, __version__)
             mlflow.log_params(settings)
             scores = [
-                mlflow.entities.Metric(key, own, now, step)
-                for key, own, step in points
-                if isinstance(own, int | float) and math.isfinite(own)
+                mlflow.entities.Metric(key, value, now, step)
+                for key, value, step in points
+                if isinstance(value, int | float) and math.isfinite(value)
             ]
             mlflow.MlflowClient().log_batch(run.info.run_id, metrics=scores)
             mlflow.log_artifacts(str(folder.model), "model")
@@ -68,14 +65,14 @@ def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFo
         )
 
 
-def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted keys, in the characters that MLflow allows. Layers go by id."""
-    if isinstance(value, list) and value and all(isinstance(own, dict) for own in value):
-        value = {own.get("id", number): own for number, own in enumerate(value)}
+def _flatten(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Yield each value with its dotted key, in characters that MLflow allows. Layers go by id."""
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        value = {item.get("id", number): item for number, item in enumerate(value)}
     if not isinstance(value, dict):
         yield ".".join(path)[:_LONGEST_KEY], value
         return
-    for key, own in value.items():
+    for key, item in value.items():
         name = str(key).replace("@", "_at_")
-        name = re.sub(r"[^\w .-]", lambda odd: f"_{ord(odd[0]):x}_", name)
-        yield from _leaves(own, (*path, name))
+        name = re.sub(r"[^\w .-]", lambda match: f"_{ord(match[0]):x}_", name)
+        yield from _flatten(item, (*path, name))

@@ -49,7 +49,7 @@ class Monitor(ExitStack):
 
 def _log_samples(trainer: Trainer) -> None:
     """Log a few validation rows with their predictions. They are the same rows each time."""
-    processor, valid = trainer.data.processor, trainer.data.valid
+    processor, valid = trainer.dataset.processor, trainer.dataset.valid
     table = next(valid.tables())
     rows = valid.parse(table.take(range(0, len(table), -(-len(table) // _SAMPLE_ROWS))))
     with trainer.averaged():

@@ -1,6 +1,5 @@
 """What a resumed run keeps from its checkpoint, and which changes it refuses."""
 
-import dataclasses
 import functools
 import hashlib
 import json
@@ -23,8 +22,8 @@ from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.runs.checkpoints import Checkpoint
 
 _NETWORK = "network"
-_OF_THE_NETWORK = ("inputs", "targets", "architecture", "template", "changes")
-_SWAYED = CONFLICTING_KEYS | {"max_steps": "epochs", "max_seconds": "epochs", "optimizer": "groups"}
+_NETWORK_KEYS = ("inputs", "targets", "architecture", "template", "changes")
+_AFFECTS = dict(CONFLICTING_KEYS, max_steps="epochs", max_seconds="epochs", optimizer="groups")
 _DATA_DEFAULTS = {"group_by", "keep_seen", "empty_lists"}
 _PATHS = {"init_from", "teacher"}
 log = logging.getLogger(__name__)
@@ -33,8 +32,8 @@ _FILES = ("train", "valid", "test", "predict", "unlabelled", "monitor", "cache")
 
 
 def fingerprints(config: Config) -> dict[str, str]:
-    """A hash of what the user wrote of the network, and one for each key under `training`."""
-    parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _OF_THE_NETWORK))}
+    """Return a hash of the network as the user wrote it, and one for each `training` key."""
+    parts = config.given["training"] | {_NETWORK: list(map(config.given.get, _NETWORK_KEYS))}
     return {
         key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
         for key, part in parts.items()
@@ -42,19 +41,21 @@ def fingerprints(config: Config) -> dict[str, str]:
 
 
 def default_blend(config: Config) -> list[dict[str, Any]]:
-    """The further members that a config has by default, spelt out."""
+    """Return the further members that a config's blend has by default, spelt out."""
     partners = () if "blend" in config.given else config.partners
-    return [{"template": own.config.template} | as_blend_item(*own) for own in partners]
+    return [{"template": partner.config.template} | as_blend_item(*partner) for partner in partners]
 
 
 def _partner(config: Config, member: dict[str, Any]) -> Partner:
-    keys = {key: own for key, own in member.items() if key != "template"}
+    keys = {key: value for key, value in member.items() if key != "template"}
     variant = variant_of(config, document_from(keys, "the checkpoint"))
     return Partner(replace(variant, template=member["template"]), member["weight"])
 
 
-def continued(config: Config, stored: Config, earlier: dict[str, str], blend: list[Any]) -> Config:
-    """Take from the `stored` config whatever the user has not changed since its fingerprints."""
+def merge_configs(
+    config: Config, stored: Config, earlier: dict[str, str], blend: list[Any]
+) -> Config:
+    """Return the config to resume with: the `stored` one, but for what the user has changed."""
     now = fingerprints(config)
     changed = {key for key in now.keys() | earlier.keys() if now.get(key) != earlier.get(key)}
     unwritten = _DATA_DEFAULTS - config.given["data"].keys()
@@ -63,10 +64,10 @@ def continued(config: Config, stored: Config, earlier: dict[str, str], blend: li
     if _NETWORK in changed:
         return config
     if "blend" not in config.given:
-        config = replace(config, partners=tuple(_partner(config, own) for own in blend))
-    changed |= {_SWAYED[key] for key in changed if key in _SWAYED} | _PATHS
+        config = replace(config, partners=tuple(_partner(config, member) for member in blend))
+    changed |= {_AFFECTS[key] for key in changed if key in _AFFECTS} | _PATHS
     kept = {key: value for key, value in vars(stored.training).items() if key not in changed}
-    return dataclasses.replace(
+    return replace(
         config,
         inputs=stored.inputs,
         targets=stored.targets,
@@ -74,23 +75,23 @@ def continued(config: Config, stored: Config, earlier: dict[str, str], blend: li
             _with_paths(entry, config.architecture[number:])
             for number, entry in enumerate(stored.architecture)
         ],
-        training=dataclasses.replace(config.training, **kept),
+        training=replace(config.training, **kept),
     )
 
 
 def _with_paths(entry: LayerEntry, today: list[LayerEntry]) -> LayerEntry:
-    """A stored config has only the names of its files. The nearest layer with one has its path."""
+    """Give a stored layer's file names their paths, from the nearest of today's layers."""
     paths: dict[str, Any] = {
         key: path
         for other in reversed(today)
         for key, path in other.options.items()
         if isinstance(path, Path) and path.name == entry.options.get(key)
     }
-    return dataclasses.replace(entry, options=entry.options | paths)
+    return replace(entry, options=entry.options | paths)
 
 
 def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]:
-    """What a resumed run must share with its checkpoint, by the key that sets it."""
+    """Return what a resumed run must share with its checkpoint, by the key that sets it."""
     data, training = config.data, config.training
     contents = {key[0]: digests.get(key) for key in (TRAIN, VALID, UNLABELLED, CANDIDATES, EXCLUDE)}
     same = ("seed", "sample", "batches_per_epoch", "best_metric", "best_direction")
@@ -107,24 +108,24 @@ def settled_by_config(config: Config, digests: dict[Key, str]) -> dict[str, Any]
     }
 
 
-def with_parts(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
-    """Add what is known only once the loop is built."""
+def add_trainer_settings(settled: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
+    """Add the settings that are known only once the trainer is built."""
+    groups = trainer.groups.values()
     training = {
         "batch_size": trainer.batches.step_size,
-        "optimizer": [[type(own.optimizer).__name__, own.names] for own in trainer.groups.values()],
+        "optimizer": [[type(group.optimizer).__name__, group.names] for group in groups],
         "average_decay": bool(trainer.cfg.average_decay),
     }
     return settled | {
-        "targets": as_plain(trainer.data.processor.targets),
+        "targets": as_plain(trainer.dataset.processor.targets),
         "training": settled["training"] | training,
     }
 
 
 def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Config) -> None:
-    """Stop at the first setting that differs from the checkpoint's."""
-    if not (
-        change := _first_change(checkpoint.notes()["settled"], json.loads(json.dumps(settled)))
-    ):
+    """Raise an error for the first setting that differs from the checkpoint's."""
+    change = _first_change(checkpoint.notes()["settled"], json.loads(json.dumps(settled)))
+    if not change:
         return
     path, before = change
     if path in (("data", "train"), ("data", "valid"), ("data", "unlabelled")):
@@ -143,7 +144,10 @@ def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Conf
 
 
 def _first_change(old: Any, new: Any, depth: int = 3) -> tuple[tuple[Any, ...], Any] | None:
-    """Down to the options of a layer, a key that only one side has is that of another version."""
+    """Return the path and the old value of the first difference, or None.
+
+    Down to `depth`, a key that only one side has is ignored: it is from another version.
+    """
     if depth and isinstance(old, dict) and isinstance(new, dict) and old.keys() & new.keys():
         pairs = [(key, old[key], new[key]) for key in new if key in old]
     elif depth and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -157,7 +161,7 @@ def _first_change(old: Any, new: Any, depth: int = 3) -> tuple[tuple[Any, ...], 
 
 
 def warn_of_changes(before: Config, config: Config) -> None:
-    """They may be meant, or come from a `--set` that was not repeated."""
+    """Warn of changed `training` keys, which may come from a `--set` that was not repeated."""
     old, new = before.as_json()["training"], config.as_json()["training"]
     for key in new:
         if change := _first_change(old[key], new[key], depth=1):

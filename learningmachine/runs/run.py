@@ -110,7 +110,9 @@ class Run(RunFolder):
                 )
         self.manifest.refuse_others(names)
         for folder in (self.model, *self.checkpoints.path.glob(f"step-{'[0-9]' * 8}")):
-            for name in () if model_folder.is_model(folder) else PARTS:
+            if model_folder.is_model(folder):
+                continue
+            for name in PARTS:
                 if (folder / name).exists() and name != model_folder.VOCABULARIES:
                     raise not_ours(folder / name)
 
@@ -140,7 +142,7 @@ class Run(RunFolder):
                         self._log_lines.target.close()
                 elif created:
                     cache.clear(self.cache)
-                    unlocked.callback(self._remove, created)  # Windows deletes no open file
+                    unlocked.callback(self._remove_folders, created)  # Windows deletes no open file
 
     def checkpoint_to_resume(self) -> Checkpoint | None:
         """Return the checkpoint that `start` asks for. An unfinished replacement's come first."""
@@ -178,7 +180,7 @@ class Run(RunFolder):
             self.manifest.remove(*_RESULTS, LEADERBOARD, *([] if resumed else [HISTORY]))
         self.checkpoints.remove_after(resumed.notes()["step"] if resumed else -1)
         if resumed and resumed.best_model.exists():
-            self._take_model(resumed.best_model)
+            self._copy_model_from(resumed.best_model)
         if not resumed:
             self.manifest.remove(f"{self.events.name}/*")
         self._open_log(append=bool(resumed))
@@ -253,7 +255,7 @@ class Run(RunFolder):
         """Move the replacement into place. If that breaks off, it can still be resumed."""
         model, checkpoints, history = self.model, self.checkpoints.all(), self.history_file
         self._work_in(self.path)
-        self._take_model(model)
+        self._copy_model_from(model)
         self.manifest.remove(*_RESULTS, *([] if self.config.auto else [LEADERBOARD]))
         link(history, self.manifest.claim(HISTORY))
         self.checkpoints.remove_after(-1)
@@ -277,14 +279,15 @@ class Run(RunFolder):
             log.info("The earlier run stays until this one, in %s, has ended.", self.replacement)
 
     def _work_in(self, folder: Path) -> None:
+        """Keep the model, the checkpoints and the history in this folder from now on."""
         self.model, self.checkpoints = folder / "model", Checkpoints(folder / "checkpoints")
         self.history_file, self.is_replacing = folder / HISTORY, folder == self.replacement
 
-    def _take_model(self, source: Path) -> None:
+    def _copy_model_from(self, source: Path) -> None:
         with atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
             model_folder.copy_model(source, draft)
 
-    def _remove(self, created: list[Path]) -> None:
+    def _remove_folders(self, created: list[Path]) -> None:
         with suppress(OSError):
             (self.path / LOCK).unlink()
         for folder in created:

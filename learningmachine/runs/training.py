@@ -28,7 +28,7 @@ from learningmachine.storage.run_folder import RunFolder
 
 
 class Outcome(NamedTuple):
-    """What `metrics.json` holds, and the fit. Under torchrun, only the first process has that."""
+    """A run's metrics and its fit. Under torchrun, only the main process has the fit."""
 
     metrics: dict[str, Any]
     fit: Fit | None
@@ -44,13 +44,14 @@ def train(
     """Train a config's model into its run folder."""
     plan = plan_of(config)
     check_before_reading(plan)
-    (run := Run(config, start)).check()
+    run = Run(config, start)
+    run.check()
     check_optimizers(config)
     if not start.resume:  # a checkpoint has what was found when its run began
         plan = plan_with_findings(plan)
     with as_private_as(sources_of_training(config)):
         if not isinstance(plan.fitter, GradientSteps):
-            _require_a_plain_start(plan, start, devices)
+            _refuse_resume_and_devices(plan, start, devices)
             return _lead(plan, run, None, callbacks, events)
         from learningmachine.fitters.gradient.launcher import launch  # this needs torch
 
@@ -81,15 +82,15 @@ def _lead(
             dist.barrier()  # no other process writes to the cache before this one has agreed
         dataset = prepare(setup, plan.config.data.cache or run.cache)
 
-        def begin_at_the_latest(event: Event) -> None:
+        def begin_on_validation(event: Event) -> None:
             if isinstance(event, Validated):
                 run.begin(dataset.entries)
 
-        users = CallbackListener(dataset.plan.config.training, run.path, callbacks)
-        hook = send_to_all(*hooks, begin_at_the_latest, users)
+        user_callbacks = CallbackListener(dataset.plan.config.training, run.path, callbacks)
+        hook = send_to_all(*hooks, begin_on_validation, user_callbacks)
         fit = add_further_sets(fit_model(dataset, events, hooks=hook, dist=dist), dataset)
         metrics = run.finish(fit)
-        send_to_all(users, events)(Finished(metrics))
+        send_to_all(user_callbacks, events)(Finished(metrics))
         return Outcome(dist.broadcast(lambda: metrics) if dist else metrics, fit)
 
 
@@ -117,7 +118,7 @@ def add_further_sets(fit: Fit, dataset: Dataset) -> Fit:
     return replace(fit, test=predict(dataset.test) if dataset.test else None, monitored=monitored)
 
 
-def _require_a_plain_start(plan: Plan, start: Start, devices: int) -> None:
+def _refuse_resume_and_devices(plan: Plan, start: Start, devices: int) -> None:
     """Refuse to resume, or to use several processes, with a fitter that takes no steps."""
     fitter = plan.fitter.description
     with located(plan.config.where("training", "solver")):
