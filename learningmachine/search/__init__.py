@@ -1,1 +1,1 @@
-"""Commands that train a config many times: `tune` and `--folds`."""
+"""Commands that train many models: `tune`, `auto` and `--folds`."""

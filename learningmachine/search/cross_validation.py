@@ -43,10 +43,9 @@ def cross_validate(
         log.info("Fold %d of %d", number, count)
         events(FoldStarted(number, count))
         data = replace(config.data, fold=(number, count))
+        fold = replace(config, data=data, output=fold_folder(config.output, number))
         with located(f"Fold {number} of {count}"):
-            results.append(
-                fit_fold(replace(config, data=data, output=fold_folder(config.output, number)))
-            )
+            results.append(fit_fold(fold))
     return results
 
 

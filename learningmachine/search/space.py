@@ -20,12 +20,12 @@ _FIXED = ("data", "metrics", "output", "tune", "training.seed", "training.best_"
 
 
 def space_of(config: Config) -> Space:
-    """The config's space, or else rate, batch size, dropouts and sizes, or a solver's `c`."""
-    given = (config.document.value.get("tune") or {}).get("space")
-    if not given:
+    """Return the config's space, or a default: rate, batch size, dropouts, sizes, or solver `c`."""
+    written = (config.document.value.get("tune") or {}).get("space")
+    if not written:
         return _default_space(config)
     space: Space = {}
-    for key, values in given.items():
+    for key, values in written.items():
         with located(config.where("tune", "space", key)):
             if key.startswith(_FIXED):
                 raise UserError("trials that differ in this cannot be compared. Remove it.")
@@ -33,7 +33,7 @@ def space_of(config: Config) -> Space:
     return space
 
 
-def try_out(space: Space, config: Config, load: Callable[[list[str]], Config]) -> None:
+def check_space(space: Space, config: Config, load: Callable[[list[str]], Config]) -> None:
     """Refuse a key that no value fits, such as a misspelt one."""
     for key, values in space.items():
         faults = []
@@ -47,8 +47,8 @@ def try_out(space: Space, config: Config, load: Callable[[list[str]], Config]) -
             raise UserError(f"{config.where('tune', 'space', key)}: {faults[0]}")
 
 
-def suggested(trial: Any, space: Space) -> list[str]:
-    """A trial's values, as for `--set`."""
+def suggest_changes(trial: Any, space: Space) -> list[str]:
+    """Draw an Optuna trial's values, and return them spelt as for `--set`."""
     changes = []
     for key, values in space.items():
         if isinstance(values, list):  # as JSON, since Optuna stores only plain choices
@@ -69,17 +69,15 @@ def _default_space(config: Config) -> Space:
     rates = _RATES.get(training.optimizer["name"], _USUAL_RATES)
     if any(e.layer == "Pretrained" and e.options.get("freeze") is not True for e in entries):
         rates = _FINE_TUNING_RATES
-        # A rate of one's own would drop the group that speeds up the other layers.
+        # Setting the rate would drop the group that speeds up the other layers.
         space["training.groups"] = [config.document.value["training"].get("groups", [])]
     space |= {
         "training.optimizer.lr": Range(low=rates[0], high=rates[1], log=True),
         "training.batch_size": [16, 32, 64, 128],
     }
     # Where layers meet, other than side by side, their widths may have to agree.
-    free = all(
-        e.layer == "Concat" or not isinstance(e.input, list) or e.layer in _READ_PAIRS
-        for e in entries
-    )
+    joining = [entry.layer for entry in entries if isinstance(entry.input, list)]
+    free = all(layer == "Concat" or layer in _READ_PAIRS for layer in joining)
     for number, entry in enumerate(entries):
         key = f"architecture.{entry.id or number}"
         if entry.layer in _DROPOUTS:

@@ -28,7 +28,7 @@ from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from learningmachine.fitters.pipeline import TRIAL_ERRORS, as_trial, fit_trial
 from learningmachine.model.plan import plan_of
 from learningmachine.permissions import as_private_as
-from learningmachine.search.space import space_of, suggested, try_out
+from learningmachine.search.space import check_space, space_of, suggest_changes
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.outputs import check_folder
 from learningmachine.storage.row_sources import sources_of_training
@@ -74,32 +74,34 @@ class Search:
         self._budget = TuneSection(**config.document.value.get("tune") or {})
         self._deadline = time.monotonic() + (self._budget.seconds or math.inf)
         self._folder, self._space = config.output / "tune", space_of(config)
-        try_out(self._space, config, self._load)
+        check_space(self._space, config, self._load)
         check_folder(self._folder, flag="--output")
         self._manifest, self._force = Manifest(self._folder), force
         self._manifest.refuse_others([_STUDY, BEST])
         if (self._folder / BEST).exists() and path.samefile(self._folder / BEST):
             raise UserError(f"{path}: the search would replace its own config. Tune a copy of it.")
-        check_before_reading(plan := plan_of(self._for_trial([])))
+        plan = plan_of(self._trial_config([]))
+        check_before_reading(plan)
         plan = plan_with_findings(plan)  # as in a trial, which must find this cache
-        blind, digests = plan.config, (setup := set_up(plan)).digests
-        self._sources = sources_of_training(blind)
+        baseline, setup = plan.config, set_up(plan)
+        self._sources = sources_of_training(baseline)
         with as_private_as(self._sources):
-            data = prepare(setup, blind.data.cache or self._folder)
-        if not plan.fitter.learns_rows or not len(data.train.sizes):
+            dataset = prepare(setup, baseline.data.cache or self._folder)
+        if not plan.fitter.learns_rows or not len(dataset.train.sizes):
             raise UserError(
                 f"{config.where()}: this model learns from no row, and needs no `tune`."
             )
-        if not (data.holds_out or plan.fitter.folds):
+        if not (dataset.holds_out or plan.fitter.folds):
             raise UserError(
                 f"{config.where('data')}: a search needs rows to validate on. Add `valid`, or let"
                 " it `hold_out` some."
             )
-        self._stopping, self._is_first = EarlyStopping.of(blind, data), True
-        self._settled = json.dumps([blind.as_json(), list(digests.values()), as_plain(self._space)])
+        self._stopping, self._is_first = EarlyStopping.of(baseline, dataset), True
+        digests = list(setup.digests.values())
+        self._settled = json.dumps([baseline.as_json(), digests, as_plain(self._space)])
 
     def run(self) -> dict[str, Any]:
-        """Add trials until a budget is spent, and say what was best."""
+        """Run trials until a budget is spent, and return a summary with the best."""
         with as_private_as(self._sources), ExitStack() as stack:
             with FileLock(self._folder / ".lock"):
                 if self._force:
@@ -111,10 +113,10 @@ class Search:
 
     def _search(self) -> dict[str, Any]:
         wanted = self._budget.trials or (math.inf if self._budget.seconds else _USUAL_TRIALS)
-        while len(self._ended()) < wanted and time.monotonic() < self._deadline:
-            self._try(self._study.ask())
-        states = [trial.state.name.lower() for trial in self._ended()]
-        if not (complete := [t for t in self._ended() if t.state.name == "COMPLETE"]):
+        while len(self._ended_trials()) < wanted and time.monotonic() < self._deadline:
+            self._run_trial(self._study.ask())
+        states = [trial.state.name.lower() for trial in self._ended_trials()]
+        if not (complete := [t for t in self._ended_trials() if t.state.name == "COMPLETE"]):
             raise UserError("No trial came to its end. Fix what the log names, or allow more time.")
         best = self._study.best_trial
         return {
@@ -129,7 +131,7 @@ class Search:
     def _load(self, changes: list[str]) -> Config:
         return load_config(self._path, [*self._overrides, *changes])
 
-    def _for_trial(self, changes: list[str]) -> Config:
+    def _trial_config(self, changes: list[str]) -> Config:
         config = self._load([*changes, "data.fold=null"])
         return as_trial(config, self._folder / "cache")
 
@@ -161,27 +163,25 @@ class Search:
         study.set_user_attr("settled", settled)
         return study
 
-    def _ended(self) -> list[Any]:
-        """A trial whose process was killed never ends, and so another takes its place."""
-        return [
-            trial for trial in self._study.get_trials(deepcopy=False) if trial.state.is_finished()
-        ]
+    def _ended_trials(self) -> list[Any]:
+        """Return the finished trials. A trial whose process was killed never finishes."""
+        trials = self._study.get_trials(deepcopy=False)
+        return [trial for trial in trials if trial.state.is_finished()]
 
-    def _try(self, trial: Any) -> None:
-        """The first trial is the config as it is, so the best is never worse."""
+    def _run_trial(self, trial: Any) -> None:
+        """Fit and score a trial. The first is the unchanged config, so the best is never worse."""
         states, seed = self._optuna.trial.TrialState, self._config.training.seed + trial.number
-        self._study.sampler = self._optuna.samplers.TPESampler(
-            n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32
-        )
-        ended = (t for t in self._ended() if t.state != states.PRUNED)
+        sampler = self._optuna.samplers.TPESampler
+        self._study.sampler = sampler(n_startup_trials=_RANDOM_TRIALS, seed=seed % 2**32)
+        ended = (t for t in self._ended_trials() if t.state != states.PRUNED)
         as_given = self._is_first and all(t.user_attrs["changes"] for t in ended)
-        changes, self._is_first = [] if as_given else suggested(trial, self._space), False
+        changes, self._is_first = [] if as_given else suggest_changes(trial, self._space), False
         trial.set_user_attr("changes", changes)
         pruner = _Pruner(trial, self._stopping.metric, self._deadline)
         name = f"Trial {trial.number} ({' '.join(changes) or 'the config as given'})"
         self._events(CandidateStarted(name))
         try:
-            fit = fit_trial(self._for_trial(changes), self._events, callbacks=[pruner])
+            fit = fit_trial(self._trial_config(changes), self._events, callbacks=[pruner])
             score = fit.scores[self._stopping.metric]
             if math.isnan(score):
                 raise UserError("its score is undefined.")
@@ -191,7 +191,8 @@ class Search:
             self._events(CandidateEnded(name, "failed"))
             return
         self._events(CandidateEnded(name, "pruned" if pruner.pruned else "done", score))
-        log.info("%s: %s %.4f%s", name, self._stopping.metric, score, ", pruned" * pruner.pruned)
+        suffix = ", pruned" if pruner.pruned else ""
+        log.info("%s: %s %.4f%s", name, self._stopping.metric, score, suffix)
         if pruner.pruned:
             self._study.tell(trial, state=states.PRUNED)
         else:

@@ -156,7 +156,7 @@ def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch)
 
 def test_without_the_extra_or_the_wish_no_encoder_is_tried(search, monkeypatch):
     assert list(search([LINEAR, tuned()], auto={"pretrained": False})) == ["linear"]
-    monkeypatch.setattr(portfolio, "has_extra", lambda: False)
+    monkeypatch.setattr(portfolio, "has_transformers", lambda: False)
     assert "pip install" in search([LINEAR, tuned()], start=Start(force=True))["tuned"]["note"]
 
 

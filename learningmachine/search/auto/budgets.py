@@ -25,7 +25,7 @@ _CAUTION = 1.35  # scoring also reads, decodes and calibrates
 NO_TIME = "the time that is left is too short for it"
 
 
-def at_a_glance(
+def sample_to_fit(
     candidate: Candidate,
     config: Config,
     survey: Survey,
@@ -42,10 +42,9 @@ def at_a_glance(
     fixed, whole = survey.seconds_to_prepare, survey.seconds_to_solve
     solver, least = config.training.solver, min(survey.rows, candidate.least or _FEWEST_ROWS)
     if candidate.megaflops:
-        a_word = _seconds_a_word(candidate, machine_speed) * _share_read(config, survey)
-        fixed += candidate.seconds_to_load + a_word * (survey.valid + survey.test) * _scoring(
-            survey
-        )
+        a_word = _seconds_a_word(candidate, machine_speed) * _share_of_text_read(config, survey)
+        scoring = a_word * (survey.valid + survey.test) * _decoding_factor(survey)
+        fixed += candidate.seconds_to_load + scoring
         whole = whole + a_word * survey.train if solver else _TRAINING * a_word * survey.train
         if not solver:  # whose epochs meet each row several times
             least = min(candidate.least, survey.rows * (config.training.epochs or 1))
@@ -65,7 +64,7 @@ def at_a_glance(
 
 
 def seconds_for_unlabelled(candidate: Candidate, survey: Survey, machine_speed: float) -> float:
-    """What `few_shot` takes if it also encodes those rows."""
+    """Estimate the seconds that `few_shot` takes if it also encodes the unlabelled rows."""
     words = survey.unlabelled + survey.train + survey.valid + survey.test
     return candidate.seconds_to_load + words * _seconds_a_word(candidate, machine_speed)
 
@@ -74,16 +73,16 @@ def _seconds_a_word(candidate: Candidate, machine_speed: float) -> float:
     return _PIECES_A_WORD * candidate.megaflops / machine_speed / _EFFICIENCY
 
 
-def scoring_of(config: Config, survey: Survey) -> Scoring:
-    """By the rows, and the size of a step."""
+def estimate_scoring(config: Config, survey: Survey) -> Scoring:
+    """Estimate the cost of validating and testing, from the rows and the size of a step."""
     cfg = config.training
     size = cfg.accumulate * (_USUAL_BATCH if cfg.batch_size == "auto" else cfg.batch_size)
     batches = survey.rows * survey.valid / survey.train / size
-    return Scoring(_BESIDE_A_STEP * _scoring(survey) * batches, survey.test / survey.valid)
+    return Scoring(_BESIDE_A_STEP * _decoding_factor(survey) * batches, survey.test / survey.valid)
 
 
 def spans_the_run(config: Config) -> bool:
-    """Whether its schedule must know the number of steps."""
+    """Return whether the config's scheduler must know the total number of steps."""
     if config.training.solver or not (scheduler := config.training.scheduler):
         return False
     from learningmachine.fitters.gradient.schedulers import SPAN_THE_RUN  # this needs torch
@@ -91,18 +90,18 @@ def spans_the_run(config: Config) -> bool:
     return scheduler["name"] in SPAN_THE_RUN and scheduler.get("interval") != "epoch"
 
 
-def by_its_pace(
+def steps_to_fit(
     candidate: Candidate, setup: Setup, survey: Survey, ends_at: float, *, is_first: bool
 ) -> list[str]:
-    """For a schedule that spans the run: time some steps, and take as many as there is time for."""
-    from learningmachine.fitters.gradient.estimates import pace_of  # this needs torch
+    """Time some steps, and return the changes that end the schedule by `ends_at`."""
+    from learningmachine.fitters.gradient.estimates import measure_pace  # this needs torch
 
     cache = setup.plan.config.data.cache
     assert cache
-    data = prepare(setup, cache)
-    pace = pace_of(data, max(0, ends_at - time.monotonic()) / 40)
+    dataset = prepare(setup, cache)
+    pace = measure_pace(dataset, max(0, ends_at - time.monotonic()) / 40)
     loading = 3 * pace.building  # it is built again, and then stored
-    validation = _CAUTION * pace.validation * _scoring(survey)
+    validation = _CAUTION * pace.validation * _decoding_factor(survey)
     outline = _CAUTION * pace.validation * min(1, _WORDS_FOR_NOVELTY / survey.valid)
     test = validation * survey.test / survey.valid
     seconds = ends_at - time.monotonic() - loading - validation - test - outline
@@ -116,18 +115,16 @@ def by_its_pace(
     return ["training.epochs=null", *(f"training.{key}={steps}" for key in keys)]
 
 
-def _scoring(survey: Survey) -> float:
+def _decoding_factor(survey: Survey) -> float:
+    """Return how many passes through the encoder a prediction costs. Generating takes more."""
     problems = survey.processor.problems.values()
-    return _SEARCHING if any(isinstance(own, Generative) for own in problems) else 1
+    return _SEARCHING if any(isinstance(problem, Generative) for problem in problems) else 1
 
 
-def _share_read(config: Config, survey: Survey) -> float:
-    """Of the text, by an encoder that reads only its first window."""
-    windows = [
-        entry.options.get("window") or USUAL_WINDOW
-        for entry in config.architecture
-        if _truncates(entry.options)
-    ]
+def _share_of_text_read(config: Config, survey: Survey) -> float:
+    """Return the share of the text that an encoder reads, if it stops after its first window."""
+    truncating = [entry.options for entry in config.architecture if _truncates(entry.options)]
+    windows = [options.get("window") or USUAL_WINDOW for options in truncating]
     pieces = _PIECES_A_WORD * survey.train / survey.rows / len(config.inputs)
     return min([1, *(window / pieces for window in windows)])
 

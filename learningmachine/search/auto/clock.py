@@ -16,7 +16,7 @@ _SHARE_OF_STEPS = 0.35
 
 @dataclass
 class Clock:
-    """`began` is by `time.monotonic`, which all processes share."""
+    """The time budget of a search. `began` is by `time.monotonic`, which all processes share."""
 
     began: float
     seconds: float
@@ -33,7 +33,7 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The block's time does not count."""
+        """Keep the time spent in the block from counting."""
         began = time.monotonic()
         try:
             yield

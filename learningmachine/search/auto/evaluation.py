@@ -41,7 +41,7 @@ def predict_further_sets(
     notes: dict[str, Any] = {}
     seen = SeenRows() if task.data.keep_seen else model.seen
     sources = {key: name_of(files) for key, files in task.data.labelled_sets.items()}
-    sets = {key: _unseen(chunks, seen, sources[key]) for key, chunks in test_sets.items()}
+    sets = {key: _drop_learnt_rows(chunks, seen, sources[key]) for key, chunks in test_sets.items()}
     sets = {key: tables for key, tables in sets.items() if tables}
     sizes = {key: sum(map(len, tables)) for key, tables in sets.items()}
     affordable = max(_FEWEST_SECONDS, ends_at - time.monotonic()) / seconds_a_row
@@ -61,7 +61,7 @@ def predict_further_sets(
     return {key: model.predictions_on(rows).without_vectors() for key, rows in sets.items()}, notes
 
 
-def _unseen(chunks: list[KeyedTable], seen: SeenRows, source: str) -> list[Table]:
+def _drop_learnt_rows(chunks: list[KeyedTable], seen: SeenRows, source: str) -> list[Table]:
     """Return the rows that are no copies of training rows, and log how many are."""
     tables = _chosen_rows([c.table for c in chunks], [~seen.has_learnt(c.keys) for c in chunks])
     total = sum(len(chunk.table) for chunk in chunks)

@@ -14,7 +14,7 @@ from learningmachine.search.auto.portfolio import own_members
 from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
-_NAME = 30
+_NAME_WIDTH = 30
 _KEYS_SINCE_VERSION_4 = {
     "data": ("group_by", "keep_seen", "empty_lists"),
     "training": ("forget_labels",),
@@ -36,22 +36,23 @@ class Entry:
     """Its share in the model that was kept."""
 
     def line(self) -> str:
-        """For the log."""
+        """Return the entry as a line for the log."""
         if self.status != DONE:
-            return f"  {self.name:{_NAME}} {self.status}: {self.note}"
+            return f"  {self.name:{_NAME_WIDTH}} {self.status}: {self.note}"
         figures = f"{self.seconds:7.1f} {self.megabytes:7.2f} {self.rows_per_second:9,.0f}"
         score = math.nan if self.score is None else self.score
-        return f"  {self.name:{_NAME}} {score:10.4f} {figures}  {self.note}".rstrip()
+        return f"  {self.name:{_NAME_WIDTH}} {score:10.4f} {figures}  {self.note}".rstrip()
 
 
 def heading(metric: str) -> str:
-    """The line above the entries."""
-    return f"  {'model':{_NAME - max(0, len(metric) - 10)}} {metric:>10} seconds      MB    rows/s"
+    """Return the line of column names above the entries."""
+    width = _NAME_WIDTH - max(0, len(metric) - 10)
+    return f"  {'model':{width}} {metric:>10} seconds      MB    rows/s"
 
 
 @dataclass
 class Leaderboard:
-    """`trained` has what it takes to open each candidate that is done, by its name."""
+    """The stored state of a search. `trained` has what it takes to reopen each candidate."""
 
     settled: str
     """A hash of all that the candidates follow from."""
@@ -64,20 +65,19 @@ class Leaderboard:
 
     @staticmethod
     def read(folder: RunFolder) -> "Leaderboard | None":
-        """That of an earlier search, if there is one."""
+        """Return the leaderboard of an earlier search in a folder, if there is one."""
         if not (path := folder.path / LEADERBOARD).exists():
             return None
         with reading(path):
             stored = json.loads(path.read_bytes())
             refuse_later_format(path, stored["format_version"])
-            entries = {name: Entry(**own) for name, own in stored["entries"].items()}
+            entries = {name: Entry(**fields) for name, fields in stored["entries"].items()}
             is_old = stored.get("has_old_split", stored["format_version"] < 4)
-            return Leaderboard(
-                stored["settled"], stored["replacing"], entries, stored["trained"], is_old
-            )
+            settled, replacing = stored["settled"], stored["replacing"]
+            return Leaderboard(settled, replacing, entries, stored["trained"], is_old)
 
     def write(self, folder: RunFolder) -> None:
-        """Store it."""
+        """Store the leaderboard in a run's folder."""
         stored = {"format_version": FORMAT_VERSION} | asdict(self)
         folder.manifest.write_text(LEADERBOARD, to_json(stored) + "\n")
 

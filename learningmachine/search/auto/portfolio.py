@@ -14,12 +14,12 @@ from learningmachine.config.templates import matching_rules
 
 
 class Skipped(Exception):  # noqa: N818
-    """Why a candidate is not tried."""
+    """Raised with the reason why a candidate is not tried."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An entry of the portfolio, whose head explains the fields."""
+    """An entry of `portfolio.yaml`, whose opening comment explains the fields."""
 
     name: str
     member: dict[str, Any]
@@ -35,22 +35,22 @@ class Candidate:
 
     @property
     def encoders(self) -> list[str]:
-        """Those that come from the hub."""
+        """The names of the candidate's encoders that come from the hub."""
         models = (entry.get("model") for entry in self.member["architecture"])
         return [model for model in models if isinstance(model, str)]
 
     @property
     def sentence_encoders(self) -> list[str]:
-        """Those whose sentence-transformers files it needs."""
+        """The names of the encoders whose sentence-transformers files are needed."""
         return [e["model"] for e in self.member["architecture"] if e.get("output") == "sentence"]
 
     def seconds_of(self, left: float) -> float:
-        """Its part of the time that is left."""
+        """Return the candidate's share of the seconds that are left."""
         return min(left, self.seconds, max(self.share * left, self.at_least_seconds))
 
 
 def config_of(task: Config, member: dict[str, Any], changes: Sequence[str] = ()) -> Config:
-    """The whole config of a member, with changes as for `--set`."""
+    """Return the whole config of a member, with changes spelt as for `--set`."""
     config = variant_of(task, document_from(member, model_zoo.PORTFOLIO.name), changes)
     # Where the search has found no group column, a candidate need not look for one again.
     return replace(config, data=replace(config.data, group_by=task.data.group_by))
@@ -66,30 +66,32 @@ def candidates(task: Config, facts: set[str], has_gpu: Callable[[], bool]) -> It
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
         for config in _models(task, entry):
             member, name = as_blend_item(config, 1), entry.get("name", config.name)
-            for layer in member["architecture"] if "encoder" in entry else []:
-                layer |= entry["encoder"] if layer.get("layer") == "Pretrained" else {}
+            for layer in member["architecture"]:
+                if "encoder" in entry and layer.get("layer") == "Pretrained":
+                    layer |= entry["encoder"]
             if name not in names:
                 names.add(name)
                 yield Candidate(name, member, **keys)
 
 
 def own_members(task: Config) -> list[tuple[Config, float]]:
-    """Those of the model that the config gives without `auto`, each with a name of its own."""
-    members = [(task, 1.0), *task.partners]
-    names = [config.name for config, _ in members]
-    return [
-        (replace(own, template=f"{name}_{n + 1}") if name in names[:n] else own, weight)
-        for n, (name, (own, weight)) in enumerate(zip(names, members, strict=True))
-    ]
+    """Return the members and weights of the config's model without `auto`, uniquely named."""
+    members, names = [], set()
+    for number, (member, weight) in enumerate([(task, 1.0), *task.partners], 1):
+        renamed = replace(member, template=f"{member.name}_{number}")
+        members.append((renamed if member.name in names else member, weight))
+        names.add(member.name)
+    return members
 
 
 def _models(task: Config, entry: dict[str, Any]) -> list[Config]:
+    """Return the configs that an entry of the portfolio stands for."""
     if "model" in entry:
         return [config_of(task, entry["model"])]
     linear = entry["own"] == "linear"
-    return [own for own, _ in own_members(task) if bool(own.training.solver) == linear]
+    return [member for member, _ in own_members(task) if bool(member.training.solver) == linear]
 
 
-def has_extra() -> bool:
-    """Whether pretrained models can be loaded."""
+def has_transformers() -> bool:
+    """Return whether the `transformers` extra is installed."""
     return bool(importlib.util.find_spec("transformers"))

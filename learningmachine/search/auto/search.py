@@ -50,12 +50,14 @@ _FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
 def search(
     config: Config, start: Start, began: float, devices: int, events: Listener = ignore
 ) -> dict[str, Any]:
-    """Search, and return what `metrics.json` holds. `began` is by `time.monotonic`."""
+    """Run `auto`, and return what `metrics.json` holds. `began` is by `time.monotonic`."""
     assert config.auto
     with located(config.where("auto")):
-        _refuse_misfits(plan := plan_of(config), start, devices)
+        plan = plan_of(config)
+        _check_searchable(plan, start, devices)
     check_before_reading(plan)
-    (run := Run(config, start)).check()
+    run = Run(config, start)
+    run.check()
     with (
         as_private_as(sources_of_training(config)),
         Worker(partial(trials.initialize, config.plugins), events) as worker,
@@ -63,7 +65,7 @@ def search(
         return PortfolioSearch(run, Clock(began, config.auto.seconds), worker, events).run()
 
 
-def _refuse_misfits(plan: Plan, start: Start, devices: int) -> None:
+def _check_searchable(plan: Plan, start: Start, devices: int) -> None:
     data = plan.config.data
     if devices != 1 or torchrun_rank() is not None:
         raise UserError("a search runs on one device. Leave --devices or torchrun out.")
@@ -167,7 +169,7 @@ class PortfolioSearch:
         return self._standings.split or self._first_split
 
     def _has_time(self, seconds: float) -> bool:
-        """Return whether so many seconds are left. Until a model is done, there is no deadline."""
+        """Return whether `seconds` are left. Until a model is done, there is no deadline."""
         return not self._standings.trained or self._standings.time_left >= seconds
 
     def _call_in_time(self, function: Callable[[], Result]) -> Result:
@@ -182,6 +184,7 @@ class PortfolioSearch:
             return False  # the candidates that need torch each report what is wrong
 
     def _consider(self, candidate: Candidate) -> None:
+        """Train a candidate unless it is done or unwanted, and record the outcome."""
         entries, seconds = self._board.entries, candidate.seconds_of(self._standings.time_left)
         # One that an earlier command cut short is trained again, if it now gets far more time.
         while (earlier := entries.get(candidate.name)) and earlier.status == DONE and earlier.note:
@@ -195,7 +198,7 @@ class PortfolioSearch:
         entry = entries[name] = Entry(name, RUNNING)
         self._events(CandidateStarted(name))
         try:
-            self._try(candidate, entry)
+            self._train_candidate(candidate, entry)
         except Skipped as reason:
             entry.status, entry.note = SKIPPED, str(reason)
         except DeadlineError:
@@ -213,7 +216,7 @@ class PortfolioSearch:
             self._discard(name)
             remove_drafts(self._run.cache)
 
-    def _try(self, candidate: Candidate, entry: Entry) -> None:
+    def _train_candidate(self, candidate: Candidate, entry: Entry) -> None:
         """Have the worker train a candidate, and fill in its entry."""
         began = self._clock.spent
         outcome = self._call_in_time(self._trial_of(candidate).run)
@@ -239,7 +242,7 @@ class PortfolioSearch:
         began, seconds = self._clock.spent, candidate.seconds_of(standings.time_left)
         is_first, speed = not standings.trained, 0.0
         if candidate.megaflops:
-            if not portfolio.has_extra():
+            if not portfolio.has_transformers():
                 raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
             if self._limits.is_limited:
                 seconds = min(seconds, standings.time_left / 2)  # the rest is for its student
@@ -248,7 +251,9 @@ class PortfolioSearch:
             speed = self._call_in_time(partial(trials.machine_speed, task))
         changes = self._changes_for(candidate, speed)
         config = portfolio.config_of(task, candidate.member, changes)
-        changes += budgets.at_a_glance(candidate, config, survey, seconds, speed, is_first=is_first)
+        changes += budgets.sample_to_fit(
+            candidate, config, survey, seconds, speed, is_first=is_first
+        )
         is_downloaded = download(candidate, self._clock)
         now, left = time.monotonic(), standings.time_left
         return trials.Trial(
@@ -261,13 +266,13 @@ class PortfolioSearch:
         )
 
     def _changes_for(self, candidate: Candidate, machine_speed: float) -> list[str]:
+        """Return the overrides that suit a candidate to the search's limits, teacher and data."""
         keys: dict[str, Any] = {}
         if not candidate.megaflops:  # pruning takes nothing from an encoder
             keys["training.megabytes"] = self._limits.megabytes
         solves = candidate.member["training"].get("solver") is not None
-        if solves and (
-            self._limits.is_limited or not candidate.own
-        ):  # a teacher must not know valid
+        if solves and (self._limits.is_limited or not candidate.own):
+            # Under limits the model may become a teacher, which must not learn the validation rows.
             keys["training.solver.refit"] = not self._limits.is_limited
         if candidate.taught and (teacher := self._standings.teacher):
             keys["training.teacher.model"] = teacher.absolute()
@@ -291,7 +296,7 @@ class PortfolioSearch:
             first = standings.in_order()[0]
             raise UserError(f"No model could be trained. The first was {first.name}: {first.note}")
         timing = partial(self._survey.speed_of_stored, run.model, task)
-        winner = standings.winner(partial(self._call_with_the_winner, timing))
+        winner = standings.winner(partial(self._call_with_winner, timing))
         done = [entry.line() for entry in standings.in_order(winner) if entry.status == DONE]
         log.info("The leaderboard:\n%s", "\n".join([heading(standings.metric), *done]))
         why = ": the config's own model, which none beat beyond noise"
@@ -310,7 +315,7 @@ class PortfolioSearch:
         self._events(Finished(metrics))
         return metrics
 
-    def _call_with_the_winner(self, function: Callable[[], Result]) -> Result:
+    def _call_with_winner(self, function: Callable[[], Result]) -> Result:
         """Call a function that loads the winner: in the worker if that takes torch, else here."""
         if not self._standings.needs_torch:
             return function()
@@ -328,7 +333,7 @@ class PortfolioSearch:
         timing = self._standings.test_ends_at, self._standings.seconds_a_test_row
         arguments = self._run.model, self._task, self._survey.test_sets, *timing
         predict = partial(evaluation.predict_further_sets, *arguments)
-        predictions, notes = self._call_with_the_winner(predict)
+        predictions, notes = self._call_with_winner(predict)
         return replace(
             winner,
             test=predictions.pop(TEST, None),
@@ -338,6 +343,7 @@ class PortfolioSearch:
 
 
 def _note_on(config: Config) -> str:
+    """Return the leaderboard's note on a config that was cut to a sample or to fewer steps."""
     cfg = config.training
     notes = [f"{cfg.sample:.0%} of the rows"] if cfg.sample < 1 else []
     return ", ".join(notes + ([f"{cfg.max_steps:,} steps"] if cfg.max_steps else []))

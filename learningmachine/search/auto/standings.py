@@ -32,7 +32,7 @@ _SHARE_FOR_A_WHOLE_TEST = 0.15
 
 
 class Standings:
-    """`weights` are those of the winner's members, the slowest to train first."""
+    """Ranks the trained candidates, and stores the winner. `weights` are its members' shares."""
 
     def __init__(
         self,
@@ -51,13 +51,13 @@ class Standings:
         self.metric = survey.processor.key(target, name)
         self._sign = 1 if metric.higher_is_better else -1
         self.trained: dict[str, Trained] = {}
-        self._own = {config.name: weight for config, weight in own_members(task)}
+        self._default_weights = {config.name: weight for config, weight in own_members(task)}
         self.weights: Weights = {}
         self.best: Fit | None = None
         self._seconds_to_choose = 0.0
 
     def measure(self, entry: Entry, fit: Fit, folder: Path, words_per_second: float) -> None:
-        """Fill in an entry that is done."""
+        """Mark an entry as done, and fill in its score, size and speed."""
         entry.status, entry.score = DONE, fit.scores[self.metric]
         entry.megabytes = megabytes_of(folder)
         entry.rows_per_second = round(words_per_second * self._survey.rows / self._survey.train, 1)
@@ -77,38 +77,38 @@ class Standings:
 
     @property
     def seconds_a_test_row(self) -> float:
-        """What the winner takes to score a test row and to report on it."""
+        """The seconds that the winner takes to score a test row and to report on it."""
         survey = self._survey
         return self._seconds_a_word(self.weights) * survey.all_test / survey.test_rows
 
     @property
     def split(self) -> Split | None:
-        """That of the first candidate that was done. All others must hold out the same rows."""
+        """The split of the first trained candidate. All others must hold out the same rows."""
         return next((trained.fit.split for trained in self.trained.values()), None)
 
     @property
     def needs_torch(self) -> bool:
-        """Whether any member of the winner does."""
+        """Whether any member of the winner needs torch."""
         return any(self.trained[name].fit.model.fitter.needs_torch for name in self.weights)
 
     @property
     def teacher(self) -> Path | None:
         """The folder of the best candidate, if it is past a limit."""
-        for name in list(self._ranked())[:1]:
-            if self.excess([self._entries[name]]) > 1:
-                return self.trained[name].folder
+        best = next(iter(self._ranked()), None)
+        if best is not None and self.excess([self._entries[best]]) > 1:
+            return self.trained[best].folder
         return None
 
     def excess(self, members: list[Entry]) -> float:
-        """How far they are past the size or the speed, together. Up to 1, they keep to both."""
-        size = sum(own.megabytes or 0 for own in members) / (self._limits.megabytes or math.inf)
+        """Return the members' size or slowness as a multiple of its limit. Up to 1 is allowed."""
+        size = sum(entry.megabytes or 0 for entry in members) / (self._limits.megabytes or math.inf)
         return max(size, _seconds_a_row(members) * (self._limits.rows_per_second or 0))
 
     def keep_best(self) -> None:
-        """Choose among all that are trained, and store the choice."""
+        """Choose the best model or blend among the trained candidates, and store it."""
         began, ranked, entries = time.monotonic(), self._ranked(), self._entries
         if fitting := {name: fit for name, fit in ranked.items() if self._allows({name: 1})}:
-            weights = choose(fitting, self._own, self._allows)
+            weights = choose(fitting, self._default_weights, self._allows)
         elif ranked:
             weights = {min(ranked, key=lambda name: self.excess([entries[name]])): 1}
         else:
@@ -121,20 +121,22 @@ class Standings:
     @property
     def recipe(self) -> str:
         """The winner, in words."""
-        members = sorted(map(self._entries.__getitem__, self.weights), key=lambda own: -own.weight)
-        return " + ".join(f"{own.weight:.0%} " * bool(members[1:]) + own.name for own in members)
+        members = sorted((self._entries[name] for name in self.weights), key=lambda e: -e.weight)
+        if len(members) == 1:
+            return members[0].name
+        return " + ".join(f"{entry.weight:.0%} {entry.name}" for entry in members)
 
     @property
     def own_model_wins(self) -> bool:
         """Whether the winner is what the config gives without `auto`."""
-        return self.weights == self._own
+        return self.weights == self._default_weights
 
     def winner(self, timed_speed: Callable[[], float]) -> Entry:
         """Return the winner's entry. A blend gets one here, timed whole if its speed is limited."""
         members = [self._entries[name] for name in self.weights]
-        if not (self.best and members[1:]):
+        if not self.best or len(members) == 1:
             return members[0]
-        seconds = round(sum(own.seconds or 0 for own in members), 1)
+        seconds = round(sum(member.seconds or 0 for member in members), 1)
         entry, survey = Entry("blend", DONE, self.recipe, seconds=seconds, weight=1), self._survey
         speed = survey.train / survey.rows / _seconds_a_row(members)
         speed = timed_speed() if self._limits.rows_per_second else speed
@@ -142,14 +144,14 @@ class Standings:
         return entry
 
     def in_order(self, *others: Entry) -> list[Entry]:
-        """The entries with any others, from the best on."""
-        entries = {own.name: own for own in (*others, *self._entries.values())}
+        """Return the entries, with any `others`, best first."""
+        entries = {entry.name: entry for entry in (*others, *self._entries.values())}
         return sorted(entries.values(), key=self._merit, reverse=True)
 
     def leaderboard(self, *others: Entry) -> dict[str, Any]:
-        """As `metrics.json` has it."""
+        """Return the leaderboard as `metrics.json` has it."""
         entries = self.in_order(*others)
-        return {"leaderboard": [asdict(own) | {"metric": self.metric} for own in entries]}
+        return {"leaderboard": [asdict(entry) | {"metric": self.metric} for entry in entries]}
 
     def write_config(self) -> None:
         """Write best.yaml."""
@@ -157,7 +159,7 @@ class Standings:
         output = self._task.output.absolute()
         keys = without_template(first) | {"output": output.with_name(f"{output.name}-best")}
         if others:
-            keys["blend"] = [as_blend_item(own, share / weight) for own, share in others]
+            keys["blend"] = [as_blend_item(config, share / weight) for config, share in others]
         text = config_text(keys, output / BEST, {(): [f"The winner of `auto`: {self.recipe}."]})
         self._run.manifest.write_text(BEST, text)
 
@@ -169,7 +171,7 @@ class Standings:
         return {e.name: self.trained[e.name].fit for e in self.in_order() if e.name in self.trained}
 
     def _seconds_a_word(self, weights: Weights) -> float:
-        """Return what some members together take to score a word, and to report on it."""
+        """Return the seconds that these members take to score a word, and to report on it."""
         survey, members = self._survey, [self._entries[name] for name in weights]
         scoring = _seconds_a_row(members) * survey.rows / survey.train
         return scoring + _READINGS_TO_REPORT * survey.seconds_a_word
@@ -185,17 +187,15 @@ class Standings:
         return _SECONDS_TO_END + loading + max(a_word * survey.test, whole)
 
     def _allows(self, weights: Weights) -> bool:
-        """One model is never turned down for the time that its test takes, but a blend is."""
+        """Return whether members keep to the limits and, if a blend, can be tested in time."""
         if self.excess([self._entries[name] for name in weights]) > 1:
             return False
         settings = [self.trained[name].config.training for name in weights]
-        shared = all(own.teacher == self._task.training.teacher for own in settings)
+        shared = all(cfg.teacher == self._task.training.teacher for cfg in settings)
         alone = max(self._seconds_to_end({name: 1}) for name in weights)
-        return len(weights) == 1 or (
-            shared
-            and not any(own.init_from for own in settings)
-            and self._seconds_to_end(weights) < max(self._clock.left, 1.05 * alone)
-        )
+        is_blendable = shared and not any(cfg.init_from for cfg in settings)
+        ends_in_time = self._seconds_to_end(weights) < max(self._clock.left, 1.05 * alone)
+        return len(weights) == 1 or (is_blendable and ends_in_time)
 
     def _store(self, weights: Weights) -> None:
         fits = [self.trained[name].fit for name in weights]
@@ -212,4 +212,4 @@ class Standings:
 
 
 def _seconds_a_row(members: list[Entry]) -> float:
-    return sum(1 / (own.rows_per_second or math.inf) for own in members)
+    return sum(1 / (entry.rows_per_second or math.inf) for entry in members)

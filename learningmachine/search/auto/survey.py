@@ -43,20 +43,20 @@ class KeyedTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """Sizes are in words, with one more for each row."""
+    """The sizes of the data and the time to read it. Sizes are in words, plus one a row."""
 
     processor: Processor
-    """It has the labels, and no featurizer."""
+    """A processor with the labels, and no featurizer."""
     rows: int
     train: float
     valid: float
     all_test: float
-    """Of the test rows and the monitored ones."""
+    """The size of the test rows and the monitored ones."""
     test_rows: int
     test_sets: dict[tuple[str, ...], list[KeyedTable]]
     """The test rows and the monitored ones, by their keys under `data`."""
     unlabelled: float
-    """Of as many such rows as `few_shot` takes."""
+    """The size of the unlabelled rows that `few_shot` takes."""
     seconds: float
     """What it took to read train once."""
     seconds_a_word: float
@@ -75,8 +75,9 @@ class Survey:
 
         def counted(chunks: Iterable[Rows]) -> Iterator[Rows]:
             for rows in chunks:
-                counts.update(rows=len(rows), words=_words(rows), common=_common_words(rows))
-                first[:] = first or [_typical_first(rows)]
+                counts.update(rows=len(rows), words=_words(rows), common=_count_stop_words(rows))
+                if not first:
+                    first.append(_typical_first(rows))
                 yield rows
 
         (_, train), *others = data.labelled_sets.items()
@@ -115,13 +116,13 @@ class Survey:
         )
 
     def facts(self, config: Config) -> set[str]:
-        """Those that portfolio.yaml lists, but for `gpu`, which takes torch to tell."""
+        """Return which of portfolio.yaml's facts hold, but for `gpu`, which takes torch to tell."""
         assert config.auto
         holds = {
             "english": self.english,
             "long": self.train > _LONG * self.rows,
-            "many_labels": self.rows < _ROWS_A_LABEL * self._labels,
-            "few_rows": self.rows < _FEW_ROWS_A_LABEL * self._labels,
+            "many_labels": self.rows < _ROWS_A_LABEL * self._label_count,
+            "few_rows": self.rows < _FEW_ROWS_A_LABEL * self._label_count,
             "large": self.seconds_to_solve > _LARGE_SECONDS,
             "limited": config.auto.is_limited,
         }
@@ -134,23 +135,25 @@ class Survey:
 
     @property
     def seconds_to_prepare(self) -> float:
-        """What any candidate spends on the rows, however few it learns from."""
+        """The seconds that any candidate spends on the rows, however few it learns from."""
         return _READINGS_TO_PREPARE * self.seconds
 
     @property
     def seconds_to_solve(self) -> float:
-        """Roughly, for a linear model on every row."""
-        return self.seconds * (5 + self._labels / 4)
+        """Roughly the seconds that a linear model takes on every row."""
+        return self.seconds * (5 + self._label_count / 4)
 
     def speed_of(self, model: Model) -> float:
-        """Its words a second, from cells to answers. A slow model is timed for longer."""
+        """Return a model's words a second, from cells to answers. A slow one is timed longer."""
         order, count = np.arange(len(self.table)), 16
         inputs = model.processor.inputs
-        model.answer(Rows.parse(self.table.take([0]), inputs)[0], PredictOptions())  # it is slow
+        model.answer(Rows.parse(self.table.take([0]), inputs)[0], PredictOptions())  # warm-up
         while True:
             table, began = self.table.take(np.resize(order, count).tolist()), time.perf_counter()
-            model.answer(rows := Rows.parse(table, inputs)[0], PredictOptions())
-            speed = _words(rows) / (seconds := time.perf_counter() - began)
+            rows = Rows.parse(table, inputs)[0]
+            model.answer(rows, PredictOptions())
+            words, seconds = _words(rows), time.perf_counter() - began
+            speed = words / seconds
             if count >= _ROWS_TO_TIME or seconds > max(_SECONDS_TO_TIME, self.test / speed / 50):
                 return speed
             count *= 4 if seconds < _SECONDS_TO_TIME else 2
@@ -160,8 +163,8 @@ class Survey:
         return self.speed_of(load_model(folder, config))
 
     @property
-    def _labels(self) -> int:
-        return max(1, sum(len(classes_of(own)) for own in self.processor.problems.values()))
+    def _label_count(self) -> int:
+        return max(1, sum(len(classes_of(problem)) for problem in self.processor.problems.values()))
 
 
 def _sizes(rows: Rows) -> Array:
@@ -173,15 +176,16 @@ def _words(rows: Rows) -> int:
 
 
 def _typical_first(rows: Rows) -> Table:
-    """A few rows of like length are padded as little as the batches of a whole file."""
+    """Sort rows by how typical their length is, so that the first few need little padding."""
     sizes = _sizes(rows)
     distances = abs(sizes - np.average(sizes, weights=sizes))
     return rows.table.take(np.argsort(distances, kind="stable").tolist())
 
 
-def _common_words(rows: Rows) -> int:
+def _count_stop_words(rows: Rows) -> int:
     common, fields = stop_words_of("english"), map(rows.fields.get, text_inputs(rows.inputs))
-    flags = (
-        np.array([w.lower() in common for w in f.words], int)[f.ids.values] for f in fields if f
-    )
-    return int(sum(own.sum() for own in flags))
+    count = 0
+    for field in filter(None, fields):
+        is_common = np.array([word.lower() in common for word in field.words], int)
+        count += int(is_common[field.ids.values].sum())
+    return count

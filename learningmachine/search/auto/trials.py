@@ -41,7 +41,7 @@ class Trained(NamedTuple):
     """A candidate that is done. The weights of its `fit` stay in its `folder`."""
 
     config: Config
-    """It gives the same model again."""
+    """The config that gives the same model again."""
     fit: Fit
     folder: Path
     seconds_to_load: float
@@ -54,7 +54,7 @@ class Success(NamedTuple):
 
     trained: Trained
     changes: list[str]
-    """All that were made to its config, spelt as for `--set`."""
+    """The changes that were made to the candidate's config, spelt as for `--set`."""
     words_per_second: float
 
 
@@ -73,7 +73,7 @@ class Trial:
         task: The config of the search.
         survey: What is known of the data.
         candidate: The model to train.
-        changes: To its config, spelt as for `--set`.
+        changes: The changes to its config, spelt as for `--set`.
         split: Which rows to hold out, once another candidate has settled that.
         validated_by: When its share of the time ends.
         tested_by: When the time for all candidates ends.
@@ -109,14 +109,15 @@ class Trial:
         if budgets.spans_the_run(config):
             trial = _as_trial(self.task, config, candidate.name)
             setup = set_up(plan_of(trial)).keeping(self.split)
-            changes += budgets.by_its_pace(
+            changes += budgets.steps_to_fit(
                 candidate, setup, survey, self.validated_by, is_first=self.is_first
             )
             config = self._config(changes)
-        scoring = budgets.scoring_of(config, survey)
+        scoring = budgets.estimate_scoring(config, survey)
         stopper = Stopper(self.validated_by, self.tested_by, scoring, is_first=self.is_first)
         trial = _as_trial(self.task, config, candidate.name)
-        with (run := Run(trial, Start(force=True))).claimed(can_resume=False):
+        run = Run(trial, Start(force=True))
+        with run.claimed(can_resume=False):
             run.begin([])
             fit = fit_trial(trial, _forward_progress, callbacks=[stopper], split=self.split)
             if fit.validated_on is not ValidatedOn.HELD_OUT:
@@ -126,7 +127,7 @@ class Trial:
             run.save(fit)
         if stopper.has_stopped or (stopper.steps and config.training.max_seconds):
             changes += [f"training.max_steps={stopper.steps}", "training.max_seconds=null"]
-        trained = _trained(self._config(changes), fit, run.model)
+        trained = _as_trained(self._config(changes), fit, run.model)
         return Success(trained, changes, survey.speed_of(fit.model))
 
     def _config(self, changes: list[str]) -> Config:
@@ -134,7 +135,7 @@ class Trial:
 
 
 def initialize(plugins: Sequence[Path]) -> None:
-    """Prepare a new worker. To find this function, it has imported what a trial needs."""
+    """Load the plugins in a new worker. Unpickling this call imports what a trial needs."""
     run_plugins(plugins)
 
 
@@ -171,17 +172,16 @@ def reopen(task: Config, name: str, stored: dict[str, Any], split: KeptSplit) ->
         dataset.split,
         weights_before_refit=folder.weights_before_refit() or {},
     )
-    return _trained(config, fit, folder.model)
+    return _as_trained(config, fit, folder.model)
 
 
-def _trained(config: Config, fit: Fit, folder: Path) -> Trained:
+def _as_trained(config: Config, fit: Fit, folder: Path) -> Trained:
     """Return a stored candidate in a form that is quick to send to the process of the search."""
     model = replace(fit.model, predictor=StoredPredictor(folder), quantized=None)
     light = replace(fit, model=model, learning_curve=None)
     loading = megabytes_of(folder) / _MEGABYTES_LOADED_A_SECOND
-    return Trained(
-        config, light, folder, loading, _START_BESIDE_IMPORTS * _import_libraries(config)
-    )
+    restarting = _START_BESIDE_IMPORTS * _import_libraries(config)
+    return Trained(config, light, folder, loading, restarting)
 
 
 def _as_trial(task: Config, config: Config, name: str) -> Config:
@@ -192,7 +192,9 @@ def _as_trial(task: Config, config: Config, name: str) -> Config:
 def _import_libraries(config: Config) -> float:
     """Import the large libraries that a model needs. Return the seconds that they first took."""
     modules = ["torch"] if choose_fitter(config).needs_torch else []
-    if portfolio.has_extra() and any(entry.layer == "Pretrained" for entry in config.architecture):
+    if portfolio.has_transformers() and any(
+        entry.layer == "Pretrained" for entry in config.architecture
+    ):
         modules.append("transformers.modeling_utils")
     return sum(map(_seconds_to_import, modules))
 
