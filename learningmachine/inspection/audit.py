@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +43,8 @@ _PAIRS_SHOWN, _FEWEST_CONFUSIONS = 5, 3
 
 
 @dataclass
-class _Found:
-    """For one target, by each row's number in the training data."""
+class _Findings:
+    """One target's suspicions and suggested labels by row, and its counts of confusions."""
 
     suspicions: Array
     suggested: list[Any]
@@ -53,67 +53,66 @@ class _Found:
 
 
 class Audit:
-    """Trains the config's model once for each fold, and lets it judge the rows that it lacked."""
+    """Finds likely wrong labels: each row is judged by a model that was fitted without its fold."""
 
     def __init__(self, config: Config, folds: int, out: Path, events: Listener = ignore) -> None:
         check_folds(folds)
         if not (train := config.data.train):
             raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
         check_before_reading(plan_of(config))
-        plan = plan_of(config := with_data_findings(replace(config, auto=None)))
-        self._bare, self._events = Processor.for_reading(config), events
-        targets = [name for name, own in plan.problems.items() if isinstance(own, Auditable)]
-        if not targets:
+        config = with_data_findings(replace(config, auto=None))
+        plan = plan_of(config)
+        self._processor, self._events = Processor.for_reading(config), events
+        problems = {name: p for name, p in plan.problems.items() if isinstance(p, Auditable)}
+        if not problems:
             raise UserError(
                 f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
                 " these labels, look at the mistakes in the report."
             )
-        for column in self._bare.wanted(labels=True).required:
+        wanted = self._processor.wanted(labels=True)
+        for column in wanted.required:
             if fold(column) in _ADDED:
                 raise UserError(
                     f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
                     " Rename yours."
                 )
-        wanted = self._bare.wanted(labels=True)
         check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
-        self._chunks = list(read_train(config.data, self._bare))
+        self._chunks = list(read_train(config.data, self._processor))
         _refuse_if_learnt(config, self._chunks)
         count = sum(map(len, self._chunks))
-        self._found = {name: _Found(np.full(count, np.nan), [""] * count) for name in targets}
-        self._conflicts = self._conflicting()
+        self._findings = {t: _Findings(np.full(count, np.nan), [""] * count) for t in problems}
+        self._conflicts = self._find_conflicts()
         check_cells([self.table()], out)
         cross_validate(config, folds, self._judge_fold, events)
-        for name, found in self._found.items():
-            found.suspicions = cast(Auditable, plan.problems[name]).rescale_suspicions(
-                found.suspicions
-            )
+        for name, findings in self._findings.items():
+            findings.suspicions = problems[name].rescale_suspicions(findings.suspicions)
 
     def table(self) -> Table:
-        """Every row, the most suspect first. A row with no label has no suspicion."""
+        """Return every row, the most suspect first. A row with no label has no suspicion."""
         tables = [rows.table for rows in self._chunks]
-        spelt = {fold(name): name for own in tables for name in distinct_names(own.header)}
+        spelt = {fold(name): name for table in tables for name in distinct_names(table.header)}
         columns: dict[str, list[Any]] = {key: [] for key in spelt}
         for table in tables:
             cells = dict(zip(map(fold, distinct_names(table.header)), table.columns, strict=False))
             for key, column in columns.items():
                 column += cells.get(key, [""] * len(table))
         lines = [line for table in tables for line in table.lines]
-        added: dict[str, list[Any]] = {
-            "file": [t.source for t in tables for _ in t.lines],
-            "line": lines,
-        }
-        for name, found in self._found.items():
-            numbers = [None if np.isnan(own) else own for own in found.suspicions.round(6).tolist()]
-            added[self._bare.key(name, "suggested")] = found.suggested
-            added[self._bare.key(name, "suspicion")] = numbers
+        files = [table.source for table in tables for _ in table.lines]
+        added: dict[str, list[Any]] = {"file": files, "line": lines}
+        for name, findings in self._findings.items():
+            rounded = findings.suspicions.round(6).tolist()
+            numbers = [None if np.isnan(value) else value for value in rounded]
+            added[self._processor.key(name, "suggested")] = findings.suggested
+            added[self._processor.key(name, "suspicion")] = numbers
         added["conflicts_with"] = [self._conflicts.get(row, "") for row in range(len(lines))]
-        tokenised = self._bare.tokenised_columns
+        tokenised = self._processor.tokenised_columns
         whole = Table("", list(spelt.values()), list(columns.values()), lines, tokenised=tokenised)
-        return whole.with_columns(added).take(np.argsort(-self._worst, kind="stable").tolist())
+        order = np.argsort(-self._row_suspicions, kind="stable")
+        return whole.with_columns(added).take(order.tolist())
 
     def summary(self) -> Iterator[str]:
-        """What was found, in sentences."""
-        worst = self._worst
+        """Yield sentences that sum up the findings."""
+        worst = self._row_suspicions
         yield (
             f"The model disagrees with {(worst > SUSPECT).sum():,} of {counted(len(worst), 'row')},"
             f" and with {(worst > 0.9).sum():,} firmly (a suspicion over 0.9)."
@@ -123,22 +122,23 @@ class Audit:
                 f"{counted(len(self._conflicts), 'row')} have the same text as a row with another"
                 " label. `conflicts_with` says where."
             )
-        for found in self._found.values():
+        for findings in self._findings.values():
             shares = {
-                pair: count / sum(map(found.labels.__getitem__, pair))
-                for pair, count in found.confused.items()
+                pair: count / sum(map(findings.labels.__getitem__, pair))
+                for pair, count in findings.confused.items()
                 if count >= _FEWEST_CONFUSIONS
             }
             if pairs := sorted(shares, key=lambda pair: -shares[pair])[:_PAIRS_SHOWN]:
                 yield "These labels overlap most. Merge them, or agree on where the line runs:"
-            for one, other in pairs:
-                count, share = found.confused[one, other], shares[one, other]
+            for first, second in pairs:
+                count, share = findings.confused[first, second], shares[first, second]
                 times = f"confused {count:,} times, which is {share:.0%} of their cases"
-                yield f"  {quoted(one)} and {quoted(other)}: {times}"
+                yield f"  {quoted(first)} and {quoted(second)}: {times}"
 
     @property
-    def _worst(self) -> Array:
-        return np.max([np.nan_to_num(own.suspicions, nan=-1) for own in self._found.values()], 0)
+    def _row_suspicions(self) -> Array:
+        by_target = [findings.suspicions for findings in self._findings.values()]
+        return np.max([np.nan_to_num(suspicions, nan=-1) for suspicions in by_target], 0)
 
     def _judge_fold(self, config: Config) -> None:
         """Fit a model without one fold, and note what it makes of that fold's rows."""
@@ -146,30 +146,30 @@ class Audit:
             fit, start = fit_trial(as_trial(config, cache), self._events), 0
         for rows in self._chunks:
             if len(places := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
-                self._note(fit.model, rows.table.take(places.tolist()), start + places)
+                self._record_suspicions(fit.model, rows.table.take(places.tolist()), start + places)
             start += len(rows)
 
-    def _note(self, model: Model, table: Table, numbers: Array) -> None:
+    def _record_suspicions(self, model: Model, table: Table, numbers: Array) -> None:
         with log_held_back():
             predictions = model.predictions_on([table]).kept()
         (answered,) = predictions.chunks
         rows = answered.rows()
         problems = calibrated(predictions.processor, model.calibration).problems
-        for name, found in self._found.items():
+        for name, findings in self._findings.items():
             problem, decoded = problems[name], answered.decoded[name]
             assert isinstance(problem, Auditable)
             if (labelled := problem.labelled(rows)).any():
                 suspicions = problem.suspicions(answered.gold[name], decoded)
-                found.suspicions[numbers[labelled]] = suspicions[labelled]
-                _count_confusions(problem, answered, found)
+                findings.suspicions[numbers[labelled]] = suspicions[labelled]
+                _count_confusions(problem, answered, findings)
             suggested = problem.render(decoded, rows, PredictOptions())["prediction"]
-            for number, own in zip(numbers.tolist(), suggested, strict=True):
-                found.suggested[number] = own
+            for number, label in zip(numbers.tolist(), suggested, strict=True):
+                findings.suggested[number] = label
 
-    def _conflicting(self) -> dict[int, str]:
-        """For each row whose inputs another has with another label, where that one is."""
-        problems = [self._bare.problems[name] for name in self._found]
-        examples = [own for rows in self._chunks for own in examples_in(rows, problems)]
+    def _find_conflicts(self) -> dict[int, str]:
+        """Map each row to the place of a row with the same inputs and another label, if any."""
+        problems = [self._processor.problems[name] for name in self._findings]
+        examples = [example for rows in self._chunks for example in examples_in(rows, problems)]
         places = (place for rows in self._chunks for place in rows.table.short_places())
         variants: dict[int, dict[Example, str]] = defaultdict(dict)
         for example, place in zip(examples, places, strict=True):
@@ -180,11 +180,12 @@ class Audit:
             others = variants[example.key].items()
             return next((place for other, place in others if example.clash_with(other)), None)
 
-        return {row: at for row, own in enumerate(examples) if own and (at := rival_of(own))}
+        rivals = {row: rival_of(example) for row, example in enumerate(examples) if example}
+        return {row: place for row, place in rivals.items() if place}
 
 
 def _refuse_if_learnt(config: Config, chunks: list[Rows]) -> None:
-    """A model that has learnt a wrong label passes it on, and the label then looks right."""
+    """Refuse an `init_from` or teacher model that has learnt the rows and would hide errors."""
     teacher = config.training.teacher
     earlier = {"init_from": config.training.init_from, "teacher": teacher and teacher.model}
     for key, folder in earlier.items():
@@ -198,10 +199,10 @@ def _refuse_if_learnt(config: Config, chunks: list[Rows]) -> None:
             )
 
 
-def _count_confusions(problem: Problem, answered: Answered, found: _Found) -> None:
+def _count_confusions(problem: Problem, answered: Answered, findings: _Findings) -> None:
     outcome = answered.outcome(problem)
     sides = map(problem.spell, (outcome.gold, outcome.predicted))
     for gold, predicted, count in count_confusions(problem, *sides):
-        found.labels[gold] += count
+        findings.labels[gold] += count
         if gold != predicted and None not in (gold, predicted):
-            found.confused[min(gold, predicted), max(gold, predicted)] += count
+            findings.confused[min(gold, predicted), max(gold, predicted)] += count
