@@ -198,7 +198,7 @@ def test_resuming_keeps_what_is_trained_and_refuses_other_rows(search):
         search([LINEAR], start=Start(resume=True), rows=150)
 
 
-@pytest.mark.parametrize("moment", ["_try", "_finish"])
+@pytest.mark.parametrize("moment", ["_train_candidate", "_finish"])
 def test_an_earlier_run_stays_until_the_search_has_ended(moment, search, monkeypatch):
     search([LINEAR], rows=100)
     earlier = weight_bytes(), metrics_of()
