@@ -132,7 +132,7 @@ def indexed(model: Model) -> Model:
 
 def _candidate_vectors(model: Model, problem: Retrieval) -> Array:
     parts, candidates = [], problem.candidates
-    with progress_bar(total=len(candidates), unit_rows="candidate") as bar:
+    with progress_bar(total=len(candidates), unit="candidate") as bar:
         for texts in candidates.in_chunks():
             parts.append(_unit_vectors(model, problem.as_rows(texts)))
             bar.update(len(texts))
