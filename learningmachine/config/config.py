@@ -27,14 +27,14 @@ Section = TypeVar("Section")
 
 
 class Written(NamedTuple):
-    """A valid config before any template or default, and the folder that its paths start from."""
+    """A valid config as written, before templates and defaults, and its base folder for paths."""
 
     document: Document
     folder: Path
 
 
 class Partner(NamedTuple):
-    """A member of a blend after the first, which is the config's own model, whose weight is 1."""
+    """A further member of a blend. Its weight is relative to the first member's, which is 1."""
 
     config: "Config"
     weight: float
@@ -61,7 +61,7 @@ class Config:
     partners: tuple[Partner, ...] = ()
     auto: AutoSection | None = None
     written: Written | None = None
-    """What configs of other models for the same task are made from."""
+    """The config as written, from which other models for the same task are derived."""
     earlier_model: Path | None = None
     """The `init_from` of the task. No model for the task is scored on that one's training rows."""
     unscored_sets: tuple[Files, ...] = ()
@@ -69,11 +69,11 @@ class Config:
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
-        """Freeze a document that is already valid and in full form."""
+        """Build the config from a document that is already valid and in full form."""
         value = document.value
 
         def section(kind: type[Section], *path: Any) -> Section:
-            return _build(kind, document, path)
+            return _build_section(kind, document, path)
 
         return cls(
             data=section(DataSection, "data"),
@@ -92,34 +92,39 @@ class Config:
         )
 
     def as_json(self) -> dict[str, Any]:
-        """The full form, for storing. Of a path, only the file's name is kept."""
+        """Return the full config as JSON values, for storing. A path keeps only its file name."""
         sections = ("data", "inputs", "targets", "architecture", "training", "plugins")
         return {name: as_plain(getattr(self, name)) for name in sections}
 
     @property
     def files(self) -> list[Path]:
-        """Its own file, and the files, patterns and folders that it learns from."""
+        """The config's file, and the files, patterns and folders that the model learns from."""
         data = dataclasses.replace(self.data, predict=None, cache=None)
-        own = _paths_in([self.path, data, self.architecture, self.training, self.plugins])
-        return [*own, *(file for partner in self.partners for file in partner.config.files)]
+        paths = _paths_in([self.path, data, self.architecture, self.training, self.plugins])
+        return [*paths, *(file for partner in self.partners for file in partner.config.files)]
+
+    @property
+    def members(self) -> list["Config"]:
+        """This config, and those of the other members if it is a blend."""
+        return [self, *(partner.config for partner in self.partners)]
 
     @property
     def name(self) -> str:
-        """What a table of several models calls this one."""
+        """The model's name in a table of several models."""
         return self.template or "as given"
 
     @property
     def input_columns(self) -> list[str]:
-        """Each once."""
+        """The distinct columns that the inputs read."""
         return columns_of(self.inputs)
 
     @property
     def target_columns(self) -> list[str]:
-        """Each once."""
+        """The distinct columns that the targets read."""
         return columns_of(self.targets)
 
     def where(self, *path: str | int) -> str:
-        """The file, line and key at which a value was written."""
+        """Return the file, line and key at which a value was written."""
         return self.document.where(*path)
 
 
@@ -133,25 +138,27 @@ def _paths_in(value: Any) -> Iterator[Path]:
             yield from _paths_in(item)
 
 
-def _build(kind: Callable[..., Section], document: Document, path: KeyPath) -> Section:
+def _build_section(kind: Callable[..., Section], document: Document, path: KeyPath) -> Section:
+    """Build a section and its subsections. Keys that it has no field for become its options."""
     keys, known = functools.reduce(operator.getitem, path, document.value), options_of(kind)
-    own = {key: value for key, value in keys.items() if key in known}
-    others = {key: value for key, value in keys.items() if key not in known}
-    for key, value in own.items():
+    fields = {key: value for key, value in keys.items() if key in known}
+    options = {key: value for key, value in keys.items() if key not in known}
+    for key, value in fields.items():
         annotation = known[key].annotation
         for inner in (annotation, *typing.get_args(annotation)):
             if value is None or not (isinstance(inner, type) and dataclasses.is_dataclass(inner)):
                 continue
             if isinstance(value, list):
-                own[key] = [_build(inner, document, (*path, key, n)) for n in range(len(value))]
+                places = [(*path, key, number) for number in range(len(value))]
+                fields[key] = [_build_section(inner, document, place) for place in places]
             else:
-                own[key] = _build(inner, document, (*path, key))
+                fields[key] = _build_section(inner, document, (*path, key))
     with located(document.where(*path)):
-        return kind(others, **own) if others else kind(**own)
+        return kind(options, **fields) if options else kind(**fields)
 
 
 def as_plain(value: Any) -> Any:
-    """Sections and options as JSON values."""
+    """Return sections and options as JSON values."""
     if dataclasses.is_dataclass(value):
         keys = dict(vars(value))
         options = keys.pop("options", {})

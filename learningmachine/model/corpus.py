@@ -1,4 +1,4 @@
-"""Read rows for a model, deal with those that it cannot use, and hold some out."""
+"""Read and check the rows for a model, and leave out those that it cannot use."""
 
 import logging
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def read_inputs(
     source: Source, settings: DataSection, wanted: Wanted, inputs: Mapping[str, InputSection]
 ) -> Iterator[Rows]:
-    """Rows to predict. Each must get its answer, so a malformed one is always an error."""
+    """Yield rows to predict. Each needs an answer, so a malformed row is always an error."""
     for table in read_tables(source, settings, wanted):
         Mistakes(table.mistakes({})).raise_any()  # with no row, it may lack the columns
         rows, faults = Rows.parse(table, inputs)
@@ -35,19 +35,19 @@ def read_inputs(
 def read_labelled(
     source: Source, settings: DataSection, processor: Processor, *, taught: bool = False
 ) -> Iterator[Rows]:
-    """Rows to train or score on. What is wrong with the file is reported at its end.
+    """Yield labelled rows to train or score on. Mistakes are reported at the end of the file.
 
     With `taught`, a teacher is about to fill the empty labels in.
     """
     mistakes, name, total = Mistakes(), name_of(source), 0
     labelled: Counter[str] = Counter()
     unseen: dict[str, set[str]] = defaultdict(set)
-    unread = UnreadRows(_columns_in_doubt(processor, settings), settings.empty_lists)
+    unread = UnreadRows(_ambiguous_list_columns(processor, settings), settings.empty_lists)
     for table in unread.unlabelled(read_tables(source, settings, processor.wanted(labels=True))):
         if table.faults and not len(table):
             mistakes.add(table.mistakes({}))
             continue
-        rows = _usable(table, processor, mistakes)
+        rows = _usable_rows(table, processor, mistakes)
         total += len(rows)
         for target, problem in processor.problems.items():
             labelled[target] += int(problem.labelled(rows).sum())
@@ -79,8 +79,8 @@ def read_labelled(
             warn_of_unseen(name, problem, unseen[target])
 
 
-def _columns_in_doubt(processor: Processor, settings: DataSection) -> list[str]:
-    """Return the targets' columns in which `[]` would teach "none", and may not mean it."""
+def _ambiguous_list_columns(processor: Processor, settings: DataSection) -> list[str]:
+    """Return the target columns in which `[]` could mean either "none" or "not labelled"."""
     return [
         problem.column
         for problem in processor.problems.values()
@@ -89,10 +89,10 @@ def _columns_in_doubt(processor: Processor, settings: DataSection) -> list[str]:
     ]
 
 
-def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, allowing: str) -> None:
-    """Warn of the bad rows if `data.bad_rows` allows so many, and else refuse them."""
+def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, how_to_allow: str) -> None:
+    """Warn of the bad rows if `data.bad_rows` allows their number, or else raise an error."""
     if settings.bad_rows == "error":
-        mistakes.raise_any(f"Fix them, or {allowing} to leave them out.")
+        mistakes.raise_any(f"Fix them, or {how_to_allow} to leave them out.")
     share = mistakes.count / max(1, mistakes.count + good_rows)
     if not isinstance(settings.bad_rows, str) and share > settings.bad_rows:
         mistakes.raise_any(
@@ -108,7 +108,7 @@ def leave_out(mistakes: Mistakes, good_rows: int, settings: DataSection, allowin
 def read_train(
     settings: DataSection, processor: Processor, *, taught: bool = False
 ) -> Iterator[Rows]:
-    """The rows of `data.train`, less those to `exclude`."""
+    """Yield the rows of `data.train`, without those in `data.exclude`."""
     assert settings.train
     chunks, count = read_labelled(settings.train, settings, processor, taught=taught), 0
     for rows in without_excluded(chunks, settings, processor):
@@ -121,21 +121,20 @@ def read_train(
 def without_excluded(
     chunks: Iterable[Rows], settings: DataSection, processor: Processor
 ) -> Iterator[Rows]:
-    """The rows that have no duplicate in `data.exclude`."""
+    """Yield the rows that have no duplicate in `data.exclude`."""
     if not settings.exclude:
         yield from chunks
         return
-    theirs = read_inputs(
-        settings.exclude, settings, processor.wanted(labels=False), processor.inputs
-    )
-    excluded = np.concatenate(list(map(input_keys, theirs)))
+    wanted = processor.wanted(labels=False)
+    to_exclude = read_inputs(settings.exclude, settings, wanted, processor.inputs)
+    excluded = np.concatenate(list(map(input_keys, to_exclude)))
     for rows in chunks:
         if len(kept := np.flatnonzero(~np.isin(input_keys(rows), excluded))):
             yield rows[kept]
 
 
 def link_keys(rows: Rows, processor: Processor) -> Array:
-    """Return `[rows, kinds]` keys, the first for the text. Rows that share one stay together."""
+    """Return `[rows, kinds]` keys, the text's first. Rows that share a key are never split up."""
     keys = [text_keys(rows)]
     for column in processor.group_columns:
         # Files that are only scored may lack it.
@@ -147,7 +146,7 @@ def link_keys(rows: Rows, processor: Processor) -> Array:
 
 
 def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) -> None:
-    """Name the labels that training lacked, if there are any."""
+    """Warn of the labels that training lacked, if there are any."""
     if labels:
         log.warning(
             "%s: column %s has %s, which count as wrong: %s.",
@@ -156,7 +155,8 @@ def warn_of_unseen(where: str, problem: Labelled | Searching, labels: set[str]) 
         )
 
 
-def _usable(table: Table, processor: Processor, mistakes: Mistakes) -> Rows:
+def _usable_rows(table: Table, processor: Processor, mistakes: Mistakes) -> Rows:
+    """Return a table's well-formed rows, and add the faults of the others to `mistakes`."""
     rows, faults = Rows.parse(table, processor.inputs)
     for problem in processor.problems.values():
         faults = row_weights(problem, rows)[1] | problem.faults(rows) | faults

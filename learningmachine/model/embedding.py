@@ -1,4 +1,4 @@
-"""Each row's vector, from a model that has one for a whole text."""
+"""Turn rows into vectors, with a model that has an embedding for a whole text."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,11 +14,11 @@ from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError
 from learningmachine.model.corpus import read_inputs
 from learningmachine.model.model import Model
-from learningmachine.model.retrieval_index import for_candidates, retrieval_of
+from learningmachine.model.retrieval_index import candidate_settings, retrieval_of
 
 
-def embedder_of(model: Model) -> tuple[Model, int] | None:
-    """The first member that has a vector, and its width."""
+def _find_embedder(model: Model) -> tuple[Model, int] | None:
+    """Return the first member that embeds whole texts, and the width of its vectors."""
     for member in model.members:
         inputs = member.processor.inputs
         columns = columns_of(inputs)
@@ -31,22 +31,22 @@ def embedder_of(model: Model) -> tuple[Model, int] | None:
 def embed(
     model: Model, source: Source, cfg: DataSection, *, as_candidates: bool = False
 ) -> Iterator[tuple[Table, Array]]:
-    """The rows and their vectors, a chunk at a time."""
-    if not (found := embedder_of(model)):
+    """Yield the rows and their vectors, a chunk at a time."""
+    if not (embedder := _find_embedder(model)):
         raise UserError(
             "this model has no vector for a whole text. A classifier, regressor or retriever has"
             " one, unless it is `linear` or `bm25`, or an export from before `embed`. Train with"
             " `template: pretrained_frozen`, or export the model again."
         )
-    member, width = found
+    member, width = embedder
     wanted, inputs = member.processor.wanted(labels=False), member.processor.inputs
     problem = retrieval_of(member.processor) if as_candidates else None
     if as_candidates and not problem:
         raise UserError("only retrieval has candidates. Embed these rows as they are.")
     if problem:
-        wanted, cfg = Wanted([problem.column], [], False), for_candidates(cfg)
+        wanted, cfg = Wanted([problem.column], [], False), candidate_settings(cfg)
         inputs = {problem.input: replace(inputs[problem.input], column=problem.column)}
     for rows in read_inputs(source, cfg, wanted, inputs):
-        read = problem.as_rows(rows.table.texts(problem.column)) if problem else rows
-        vectors = member.vectors(read) if len(rows) else None
+        parsed = problem.as_rows(rows.table.texts(problem.column)) if problem else rows
+        vectors = member.vectors(parsed) if len(rows) else None
         yield rows.table, np.empty((0, width), np.float32) if vectors is None else vectors

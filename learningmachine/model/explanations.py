@@ -1,5 +1,6 @@
-"""Which words drove a prediction: leave each out, and see how far the answer loses support."""
+"""Explain a prediction by leaving out each word, and measuring how much support it loses."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,78 +18,79 @@ Decode = Callable[[Rows], dict[str, Any]]
 
 
 class _Omission(NamedTuple):
+    """A range of tokens to leave out of one input of one row."""
+
     row: int
     input: str
     start: int
     stop: int
 
 
-def explanations(
+def explain_rows(
     rows: Rows, decoded: dict[str, Any], problems: dict[str, Explainable], decode: Decode
 ) -> dict[str, list[list[dict[str, Any]]]]:
-    """For each target and row, the words of the largest effect. A negative one spoke against."""
+    """Return, for each target and row, the words that affect the prediction most.
+
+    A negative effect means that the word spoke against the prediction.
+    """
     texts = text_inputs(rows.inputs)
-    found: dict[str, list[list[tuple[float, _Omission]]]]
-    found = {target: [[] for _ in range(len(rows))] for target in problems}
-    everything = np.arange(len(rows))
-    whole = {t: p.support(decoded[t], decoded[t], everything) for t, p in problems.items()}
-    for omissions in _in_batches(rows, texts):
-        owners = np.array([omission.row for omission in omissions])
-        without = decode(_without(rows[owners], omissions))
+    scored: dict[str, list[list[tuple[float, _Omission]]]]
+    scored = {target: [[] for _ in range(len(rows))] for target in problems}
+    all_rows = np.arange(len(rows))
+    full_support = {t: p.support(decoded[t], decoded[t], all_rows) for t, p in problems.items()}
+    for omissions in _omission_batches(rows, texts):
+        row_numbers = np.array([omission.row for omission in omissions])
+        without = decode(_apply_omissions(rows[row_numbers], omissions))
         for target, problem in problems.items():
-            effects = whole[target][owners] - problem.support(
-                without[target], decoded[target], owners
-            )
+            remaining = problem.support(without[target], decoded[target], row_numbers)
+            effects = full_support[target][row_numbers] - remaining
             for effect, omission in zip(effects.tolist(), omissions, strict=True):
-                found[target][omission.row].append((effect, omission))
+                scored[target][omission.row].append((effect, omission))
     cells = {name: list(zip(rows.texts(name), rows.offsets(name), strict=True)) for name in texts}
 
-    def described(effect: float, part: _Omission) -> dict[str, Any]:
+    def describe(effect: float, part: _Omission) -> dict[str, Any]:
         text, offsets = cells[part.input][part.row]
         start, end = offsets[part.start][0], offsets[part.stop - 1][1]
-        place = {"input": part.input} if texts[1:] else {}
-        return {
-            "text": text[start:end],
-            "effect": float(f"{effect:.3}"),
-            **place,
-            "start": start,
-            "end": end,
-        }
+        entry = {"text": text[start:end], "effect": float(f"{effect:.3}")}
+        if len(texts) > 1:
+            entry["input"] = part.input
+        return entry | {"start": start, "end": end}
 
     return {
         target: [
-            [described(*pair) for pair in sorted(own, key=lambda p: -abs(p[0]))[:_SHOWN]]
-            for own in by_row
+            [describe(*pair) for pair in sorted(pairs, key=lambda p: -abs(p[0]))[:_SHOWN]]
+            for pairs in by_row
         ]
-        for target, by_row in found.items()
+        for target, by_row in scored.items()
     }
 
 
-def _in_batches(rows: Rows, texts: list[str]) -> Iterator[list[_Omission]]:
+def _omission_batches(rows: Rows, texts: list[str]) -> Iterator[list[_Omission]]:
     lengths = np.array([rows.lengths(name) for name in texts]).reshape(len(texts), len(rows))
     batch: list[_Omission] = []
     tokens = 0
-    for row, own in enumerate(lengths.T.tolist()):
-        for name, length in zip(texts, own, strict=True):
-            size = max(1, -(-length // _MOST_PARTS))
+    for row, row_lengths in enumerate(lengths.T.tolist()):
+        for name, length in zip(texts, row_lengths, strict=True):
+            size = max(1, math.ceil(length / _MOST_PARTS))
             for start in range(0, length, size):
                 batch.append(_Omission(row, name, start, min(start + size, length)))
-                if (tokens := tokens + sum(own)) > _TOKENS_AT_ONCE:
+                tokens += sum(row_lengths)
+                if tokens > _TOKENS_AT_ONCE:
                     yield batch
                     batch, tokens = [], 0
     if batch:
         yield batch
 
 
-def _without(rows: Rows, omissions: list[_Omission]) -> Rows:
-    """Each row less its omission, also in the features that follow those tokens."""
+def _apply_omissions(rows: Rows, omissions: list[_Omission]) -> Rows:
+    """Cut each row's omission out of its text, and out of the features aligned with it."""
     _, names, starts, stops = map(np.array, zip(*omissions, strict=True))
     fields, cells = dict(rows.fields), {}  # a member of a blend may read the cells its own way
     for name, field in fields.items():
         if isinstance(field, Tokens):
-            own = names == (rows.inputs[name].aligned_with or name)
-            fields[name] = field.without(starts * own, stops * own)
-            cuts = zip(rows.texts(name), rows.offsets(name), own, starts, stops, strict=True)
+            cut = names == (rows.inputs[name].aligned_with or name)
+            fields[name] = field.without(np.where(cut, starts, 0), np.where(cut, stops, 0))
+            cuts = zip(rows.texts(name), rows.offsets(name), cut, starts, stops, strict=True)
             cells[rows.inputs[name].column] = [
                 text[: places[start][0]] + text[places[stop - 1][1] :] if is_cut else text
                 for text, places, is_cut, start, stop in cuts

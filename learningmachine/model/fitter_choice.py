@@ -22,19 +22,19 @@ class FitterChoice:
 
 
 class GradientSteps(FitterChoice):
-    """Train a network step by step. Only this can be resumed, or use several devices."""
+    """Training a network step by step. Only this fitter can resume, or use several devices."""
 
     description = "a network"
 
 
 class Solver(FitterChoice):
-    """Solve for the weights of a linear model."""
+    """Solving for the weights of a linear model."""
 
     description = "a solver"
 
 
 class Indexing(FitterChoice):
-    """Index the candidates of retrieval, with no pairs to learn from or no weights to learn."""
+    """Indexing the candidates of retrieval, when there are no pairs or no weights to learn."""
 
     description, learns_rows = "indexing", False
 

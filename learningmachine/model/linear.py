@@ -15,32 +15,33 @@ from learningmachine.model.plan import Node, Plan
 from learningmachine.model.processor import EMBEDDING, Processor
 
 
-def _tfidf(featurizer: Any, ids: Array, weights: Array, offsets: Array) -> Matrix:
+def _csr_features(featurizer: Any, ids: Array, weights: Array, offsets: Array) -> Matrix:
     parts = (weights, ids.astype(np.int32), offsets.astype(np.int32))
     return sparse().csr_array(parts, shape=(len(offsets) - 1, featurizer.size))
 
 
-def _one_hot(featurizer: Any, ids: Array) -> Matrix:
+def _one_hot_features(featurizer: Any, ids: Array) -> Matrix:
     offsets = np.arange(len(ids) + 1) * ids.shape[1]
-    return _tfidf(featurizer, (ids + featurizer.firsts).ravel(), np.ones(ids.size, "f"), offsets)
+    columns = (ids + featurizer.firsts).ravel()
+    return _csr_features(featurizer, columns, np.ones(ids.size, "f"), offsets)
 
 
-def _dense(featurizer: Any, **arrays: Array) -> Array:
+def _dense_features(featurizer: Any, **arrays: Array) -> Array:
     (features,) = arrays.values()
     return features
 
 
 _FEATURES: dict[str, Callable[..., Matrix]] = {
-    "TfIdf": _tfidf,
-    "OneHot": _one_hot,
-    "Overlap": _dense,
-    "Numbers": _dense,
-    "Pretrained": _dense,  # whose output is precomputed
+    "TfIdf": _csr_features,
+    "OneHot": _one_hot_features,
+    "Overlap": _dense_features,
+    "Numbers": _dense_features,
+    "Pretrained": _dense_features,  # whose output is precomputed
 }
 
 
 class Features:
-    """`[examples, features]`, as sparse and dense matrices side by side."""
+    """An `[examples, features]` matrix, made of sparse and dense parts side by side."""
 
     def __init__(self, parts: list[Matrix]) -> None:
         self.parts, self._cuts = parts, np.cumsum([part.shape[1] for part in parts])[:-1]
@@ -53,9 +54,9 @@ class Features:
         return functools.reduce(operator.iadd, products)
 
     def sums(self, per_example: Array) -> Array:
-        """The transposed product."""
+        """Return `features.T @ per_example`: a weighted sum over the examples for each feature."""
         parts = [part.T @ per_example for part in self.parts]
-        return np.concatenate(parts) if parts[1:] else parts[0]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 class LinearHead:
@@ -63,60 +64,58 @@ class LinearHead:
 
     def __init__(self, node: Node, plan: Plan, processor: Processor) -> None:
         self.node, self.problem = node, processor.problems[str(node.target)]
-        self._owners = {own.id: own.owner for own in plan.nodes}
+        self._owners = {layer.id: layer.owner for layer in plan.nodes}
         self._readers: list[tuple[str, Callable[..., Matrix], Any]] = [
             (reader.id, _FEATURES[reader.layer], processor.featurizers[reader.owner])
-            for reader in _readers_of(node, {own.id: own for own in plan.nodes})
+            for reader in _readers_of(node, {layer.id: layer for layer in plan.nodes})
         ]
         self.weight, self.bias = (f"layers.{node.id}.projection.{n}" for n in ("weight", "bias"))
-        """Their names among the weights of the torch network."""
+        """The names of the head's parameters among the weights of the torch network."""
         scale = self.problem.state if node.options.get("scaled") else {}
         self.mean, self.spread = scale.get("mean", 0.0), scale.get("spread", 1.0)
 
     @staticmethod
     def all_of(plan: Plan, processor: Processor) -> "dict[str, LinearHead]":
-        """By target."""
+        """Return each target's head."""
         heads = (node for node in plan.nodes if node.signature.is_head)
         return {str(node.target): LinearHead(node, plan, processor) for node in heads}
 
     @property
     def columns(self) -> Iterator[tuple[str, slice]]:
-        """The owner of each reader's featurizer, and where its features lie."""
+        """For each reading layer, the id of its featurizer and the columns of its features."""
         start = 0
-        for name, _, own in self._readers:
-            yield self._owners[name], slice(start, start := start + own.size)
+        for name, _, featurizer in self._readers:
+            yield self._owners[name], slice(start, start + featurizer.size)
+            start += featurizer.size
 
     @functools.cached_property
     def encoders(self) -> list[tuple[int, slice]]:
-        """For each encoder's vector: which part of the features it is, and where that lies."""
-        places = enumerate(zip(self._readers, self.columns, strict=True))
-        return [
-            (n, columns) for n, ((*_, own), (_, columns)) in places if isinstance(own, Subwords)
-        ]
+        """For each pretrained encoder, the number of its part of the features, and its columns."""
+        is_encoder = [isinstance(featurizer, Subwords) for *_, featurizer in self._readers]
+        return [(n, columns) for n, (_, columns) in enumerate(self.columns) if is_encoder[n]]
 
     def features(self, batch: Batch) -> Features:
-        """Those of a batch."""
-        return Features([read(own, **batch.inputs[name]) for name, read, own in self._readers])
+        """Return the feature matrix of a batch."""
+        return Features([read(f, **batch.inputs[name]) for name, read, f in self._readers])
 
     def expansion(self) -> Matrix:
-        """`[features, features]`: what each stands for while the weights are solved for."""
+        """Return the `[features, features]` matrix that expands the features for the solver."""
         parts = [
-            own.expansion() if read is _tfidf else sparse().eye_array(own.size, dtype=np.float32)
-            for _, read, own in self._readers
+            f.expansion() if read is _csr_features else sparse().eye_array(f.size, dtype=np.float32)
+            for _, read, f in self._readers
         ]
-        return sparse().block_diag(parts, "csr") if parts[1:] else parts[0]
+        return sparse().block_diag(parts, "csr") if len(parts) > 1 else parts[0]
 
     def outputs(self, scores: Array) -> Arrays:
-        """What the torch head gives for these scores."""
+        """Return the outputs that the torch head would give for these scores."""
         if self.node.layer == "Classifier":
             return {"scores": scores}
-        return {
-            "scaled": scores[:, 0],
-            "value": scores[:, 0].astype(float) * self.spread + self.mean,
-        }
+        scaled = scores[:, 0]
+        return {"scaled": scaled, "value": scaled.astype(float) * self.spread + self.mean}
 
 
 def _readers_of(node: Node, nodes: dict[str, Node]) -> Iterator[Node]:
+    """Yield the layers that read the data which reaches a node, in the order of its inputs."""
     if node.signature.reads_data:
         yield node
     else:
@@ -125,7 +124,7 @@ def _readers_of(node: Node, nodes: dict[str, Node]) -> Iterator[Node]:
 
 
 class LinearPredictor:
-    """One product of a sparse matrix for each target. It gives no loss."""
+    """The predictor of a linear model: a matrix product for each target. It computes no loss."""
 
     def __init__(self, plan: Plan, processor: Processor, weights: Arrays) -> None:
         self._heads = LinearHead.all_of(plan, processor)
@@ -143,7 +142,7 @@ class LinearPredictor:
         return arrays
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
-        """Each target's outputs."""
+        """Run the weights on a batch, and return each target's outputs."""
         outputs = {}
         for target, head in self._heads.items():
             (weight, bias), features = self._weights[target], head.features(batch)
@@ -153,5 +152,5 @@ class LinearPredictor:
         return outputs
 
     def step(self, target: str, state: Arrays) -> Arrays:
-        """No linear head generates."""
+        """Raise an error, since no linear head generates text."""
         raise NotImplementedError

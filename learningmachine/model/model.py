@@ -1,8 +1,9 @@
-"""A model at work. Validation, `test` and `predict` all go through it, and none changes it."""
+"""The `Model`, which scores and predicts rows. Validation, `test` and `predict` all use it."""
 
 import copy
 import functools
 import logging
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from learningmachine.data.tables.reader import Source, name_of
 from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.model.corpus import read_inputs, read_labelled
-from learningmachine.model.explanations import explanations
+from learningmachine.model.explanations import explain_rows
 from learningmachine.model.fitter_choice import FitterChoice, choose_fitter
 from learningmachine.model.novelty import FEWEST_HELD_OUT, NOVEL, Novelty, Signs
 from learningmachine.model.processor import EMBEDDING, Chunk, Processor
@@ -56,17 +57,18 @@ Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 """Maps a function over batches. Several processes can each take a part of them."""
 _ROWS_KEPT_IN_MEMORY = 25_000
 _FEWEST_CLASSES = 3  # two scores have no direction but their sign
-_ROWS_WATCHED, _FEWEST_NOVEL, _FAR_MORE_NOVEL = 256, 5, 0.15
+_NOVELTY_SAMPLE_SIZE = 256  # rows of each chunk, to warn of unfamiliar data
+_FEWEST_NOVEL_TO_WARN, _NOVEL_SHARE_TO_WARN = 5, 0.15
 
 
 class Predictor(Protocol):
     """Fitted weights, which map a batch's arrays to each target's."""
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
-        """Each target's outputs."""
+        """Run the weights on a batch, and return each target's outputs."""
 
     def step(self, target: str, state: Arrays) -> Arrays:
-        """One step of a head that generates."""
+        """Run one decoding step of a generating head, and return its next state."""
 
 
 @dataclass(frozen=True)
@@ -83,29 +85,30 @@ class Model:
 
     @functools.cached_property
     def fitter(self) -> FitterChoice:
-        """How its weights were fitted. For a blend, those of the first member."""
+        """The kind of fitter that gave the weights. For a blend, that of the first member."""
         return choose_fitter(self.config)
 
     @functools.cached_property
     def problems(self) -> Mapping[str, Problem]:
-        """The processor's, under the calibration."""
+        """Each target's problem, with the calibration applied."""
         return calibrated(self.processor, self.calibration).problems
 
     @property
     def members(self) -> "tuple[Model, ...]":
-        """The models that answer for it: itself, unless it is a blend."""
+        """The members of a blend. A single model is its only member."""
         return (self,)
 
     def scored_by(self, target: str, metrics: list[str], named_at: str) -> Self:
-        """Under other metrics. A label that it lacks then counts as wrong, and is no bad row."""
+        """Return the model with other metrics for a target.
+
+        A label that the model lacks then counts as a wrong answer, and not as a bad row.
+        """
         problem = copy.copy(self.processor.problems[target])
         cfg = replace(problem.target.cfg, metrics=metrics)
         problem.target = replace(problem.target, cfg=cfg, metrics_place=named_at)
         if isinstance(problem, Described):
             problem.fixed = NO_FIXED_LABELS
-        MetricCollection(
-            problem, reported_metrics(problem)
-        )  # which refuses one that does not apply
+        MetricCollection(problem, reported_metrics(problem))  # refuses metrics that do not apply
         problems = {**self.processor.problems, target: problem}
         return replace(self, processor=replace(self.processor, problems=problems))
 
@@ -126,33 +129,33 @@ class Model:
 
     @functools.cached_property
     def seen(self) -> SeenRows:
-        """The rows that any of its members was trained on."""
+        """The rows that any member of the model was trained on."""
         return functools.reduce(operator.or_, (member.processor.seen for member in self.members))
 
     def rows_to_score(self, source: Source, cfg: DataSection) -> Iterator[Rows]:
-        """Read labelled rows, but no copies of its training rows, which would flatter it."""
+        """Read labelled rows, without copies of training rows, which would inflate the scores."""
         seen = SeenRows() if cfg.keep_seen else self.seen
         return unseen_rows(read_labelled(source, cfg, self.processor), seen, name_of(source))
 
     def evaluate(self, source: Source, cfg: DataSection) -> Scores:
-        """The scores on labelled rows."""
-        rows = self.rows_to_score(source, cfg)
-        chunks = (self.processor.encode(own, labels=True) for own in rows)
+        """Read labelled rows, and return the model's scores on them."""
+        labelled = self.rows_to_score(source, cfg)
+        chunks = (self.processor.encode(rows, labels=True) for rows in labelled)
         return score(self.predictions(chunks), self.calibration, keep_nan=False)
 
     def predictions_on(self, tables: Iterable[Table]) -> Predictions:
-        """The answers on labelled rows that have passed their checks."""
-        rows = (Rows.parse(table, self.processor.inputs)[0] for table in tables)
-        return self.predictions(self.processor.encode(own, labels=True) for own in rows)
+        """Return the predictions for labelled tables whose rows have passed their checks."""
+        parsed = (Rows.parse(table, self.processor.inputs)[0] for table in tables)
+        return self.predictions(self.processor.encode(rows, labels=True) for rows in parsed)
 
     def predictions(self, chunks: Iterable[Chunk], share: Map = map) -> Predictions:
-        """The answers on encoded, labelled rows. They are computed as they are read."""
+        """Return the predictions for encoded, labelled rows. They are computed as they are read."""
         processor = self.processor.open_to_new_labels()
 
         def answers() -> Iterator[Answered]:
             count = 0
             for chunk in chunks:
-                answered = self._answered(chunk, processor.problems, share)
+                answered = self._answer_chunk(chunk, processor.problems, share)
                 count += len(chunk.rows)
                 if chunk.reread and count > _ROWS_KEPT_IN_MEMORY:
                     answered = answered._replace(rows=chunk.reread)
@@ -160,87 +163,87 @@ class Model:
 
         return Predictions(processor, answers())
 
-    def _answered(self, chunk: Chunk, problems: Mapping[str, Problem], share: Map) -> Answered:
+    def _answer_chunk(self, chunk: Chunk, problems: Mapping[str, Problem], share: Map) -> Answered:
         decoded, losses = self.decode(chunk, PredictOptions(), share)
         gold = {name: problem.gold(chunk.rows) for name, problem in problems.items()}
-        groups = {name: _groups(problem, chunk.rows) for name, problem in problems.items()}
+        groups = {name: _metric_groups(problem, chunk.rows) for name, problem in problems.items()}
         rows = chunk.rows  # the examples need not stay in memory with them
         in_memory = functools.partial(_unchanged, rows)  # unlike a lambda, this can be pickled
         return Answered(in_memory, gold, decoded, groups, losses, self.familiar(rows, decoded))
 
     def familiar(self, rows: Rows, decoded: dict[str, Any]) -> dict[str, Array]:
-        """For each target that abstains, which labelled rows are not too novel for it."""
-        choosy = list(filter(abstains, self.problems.values()))
-        novelty = self.novelty_of(rows, decoded, np.arange(len(rows))) if choosy else None
+        """Return, for each target that abstains, which labelled rows are not too novel."""
+        abstaining = list(filter(abstains, self.problems.values()))
+        novelty = self.novelty_of(rows, decoded, np.arange(len(rows))) if abstaining else None
         if novelty is None:
             return {}
-        return {own.name: novelty[own.labelled(rows)] < NOVEL for own in choosy}
+        return {problem.name: novelty[problem.labelled(rows)] < NOVEL for problem in abstaining}
 
-    def novelty_of(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Array | None:
-        """For some of the rows, the share of held-out rows that were closer to training."""
-        return self.novelty.shares(self.signs(rows, decoded, some)) if self.novelty else None
+    def novelty_of(self, rows: Rows, decoded: dict[str, Any], indices: Array) -> Array | None:
+        """Return the novelty of the rows at `indices`, or None if the model has no detector."""
+        return self.novelty.shares(self.signs(rows, decoded, indices)) if self.novelty else None
 
-    def signs(self, rows: Rows, decoded: dict[str, Any], some: Array) -> Signs:
-        """What the novelty of some of the rows goes by."""
+    def signs(self, rows: Rows, decoded: dict[str, Any], indices: Array) -> Signs:
+        """Return the signs of novelty of the rows at `indices`."""
         assert self.novelty
-        searches = (own for own in self.problems.values() if isinstance(own, Searching))
-        best = next((own.best_scores(decoded[own.name], some) for own in searches), None)
-        signs = self.novelty.signs(rows[some], self.outline_vectors(decoded, some), best)
-        if (chances := self._chances(decoded, some)) is None:
+        retrievals = (p for p in self.problems.values() if isinstance(p, Searching))
+        best = next((p.best_scores(decoded[p.name], indices) for p in retrievals), None)
+        signs = self.novelty.signs(rows[indices], self.outline_vectors(decoded, indices), best)
+        if (probabilities := self._class_probabilities(decoded, indices)) is None:
             return signs
-        ranked = np.sort(chances, axis=1)
-        return signs._replace(
-            doubt=logarithm(ranked[:, :-1].sum(axis=1)) - logarithm(ranked[:, -1])
-        )
+        ranked = np.sort(probabilities, axis=1)
+        doubt = logarithm(ranked[:, :-1].sum(axis=1)) - logarithm(ranked[:, -1])
+        return signs._replace(doubt=doubt)
 
-    def outline_vectors(self, decoded: dict[str, Any], some: Array) -> Array | None:
-        """Some rows' vectors at length 1: the network's, or else their scores for the classes."""
+    def outline_vectors(self, decoded: dict[str, Any], indices: Array) -> Array | None:
+        """Return unit vectors for the rows at `indices`: embeddings, or else class scores."""
         if EMBEDDING in decoded:
-            return unit_rows(decoded[EMBEDDING][some])
-        if (chances := self._chances(decoded, some)) is None:
+            return unit_rows(decoded[EMBEDDING][indices])
+        if (probabilities := self._class_probabilities(decoded, indices)) is None:
             return None
-        scores = logarithm(chances)
+        scores = logarithm(probabilities)
         return unit_rows(scores - scores.mean(axis=1, keepdims=True))
 
-    def _chances(self, decoded: dict[str, Any], some: Array) -> Array | None:
-        """The probabilities of the classes, if there are enough to tell a novel row by."""
-        classes = (name for name, own in self.problems.items() if isinstance(own, Classification))
-        chances = next((decoded[name][some] for name in classes), None)
-        return chances if chances is not None and chances.shape[1] >= _FEWEST_CLASSES else None
+    def _class_probabilities(self, decoded: dict[str, Any], indices: Array) -> Array | None:
+        """Return the class probabilities, if there are enough classes to tell novelty by."""
+        for name, problem in self.problems.items():
+            if isinstance(problem, Classification):
+                probabilities = decoded[name][indices]
+                return probabilities if probabilities.shape[1] >= _FEWEST_CLASSES else None
+        return None
 
     def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
-        """The rows with their predictions, a chunk at a time."""
-        problems, inputs = self.problems.values(), self.inputs_for(options)
-        tokenised = self.processor.tokenised_columns
+        """Yield the rows with their predictions, a chunk at a time. Warn if many are novel."""
+        inputs, tokenised = self.inputs_for(options), self.processor.tokenised_columns
+        key = self.processor.key
         tagged = [
-            TaggedColumns(
-                inputs[own.input].column, own.column, self.processor.key(own.name, "prediction")
-            )
-            for own in problems
-            if isinstance(own, Pretokenized)
+            TaggedColumns(inputs[tagger.input].column, tagger.column, key(name, "prediction"))
+            for name, tagger in self.problems.items()
+            if isinstance(tagger, Pretokenized)
         ]
-        watched = novel = 0.0
+        total = novel = 0.0
         for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
             table = replace(rows.table, tokenised=tokenised, tagged=tagged)
-            columns, novelty = self._answer(rows, options, watching=True)
+            columns, novelty = self._answer_with_novelty(rows, options, sample_novelty=True)
             if novelty is not None:
-                watched, novel = watched + len(rows), novel + len(rows) * (novelty >= NOVEL).mean()
+                total += len(rows)
+                novel += len(rows) * (novelty >= NOVEL).mean()
             yield table.with_columns(columns)
-        if novel >= max(_FEWEST_NOVEL, _FAR_MORE_NOVEL * watched):
+        if novel >= max(_FEWEST_NOVEL_TO_WARN, _NOVEL_SHARE_TO_WARN * total):
             log.warning(
                 "%s: about %.0f%% of these rows are unlike the training data, against %.0f%% in"
                 " validation, so expect lower scores. `--novelty` says which.",
-                *(name_of(source), 100 * novel / watched, 100 * (1 - NOVEL)),
+                *(name_of(source), 100 * novel / total, 100 * (1 - NOVEL)),
             )
 
     @functools.cached_property
     def options(self) -> set[str]:
-        """Those of `PredictOptions` that apply."""
-        own = {name for problem in self.problems.values() for name in problem.predict_options}
-        return own | ({"novelty"} if any(member.novelty for member in self.members) else set())
+        """The names of the `PredictOptions` that apply to this model."""
+        names = {name for problem in self.problems.values() for name in problem.predict_options}
+        return names | ({"novelty"} if any(member.novelty for member in self.members) else set())
 
     def inputs_for(self, options: PredictOptions) -> Mapping[str, InputSection]:
-        """How to read the inputs under some options, all of which must apply."""
+        """Return how to read the inputs under `options`. Refuse options that do not apply."""
         problems, inputs = self.problems.values(), self.processor.inputs
         for option in options.asked:
             if option == "novelty" and option not in self.options:
@@ -258,13 +261,13 @@ class Model:
         return inputs
 
     def answer(self, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
-        """The columns that a prediction adds to some rows."""
-        return self._answer(rows, options)[0]
+        """Predict rows, and return the columns to add to them."""
+        return self._answer_with_novelty(rows, options)[0]
 
-    def _answer(
-        self, rows: Rows, options: PredictOptions, *, watching: bool = False
+    def _answer_with_novelty(
+        self, rows: Rows, options: PredictOptions, *, sample_novelty: bool = False
     ) -> tuple[dict[str, list[Any]], Array | None]:
-        """Those, and the novelty of all rows where it is needed, or of some if `watching`."""
+        """Return the predicted columns, and the novelty of all rows, of a sample, or of none."""
         # A table with no rows still gets its header, from the answer to an empty row.
         asked = rows if len(rows) else rows.parse(rows.table.blank_row(), rows.inputs)[0]
         problems, key = self.problems, self.processor.key
@@ -272,35 +275,32 @@ class Model:
             if isinstance(problem, Pretokenized) and not options.pretokenized:
                 asked = problem.tokenize_raw_rows(asked)
 
-        def decode(some: Rows) -> dict[str, Any]:
-            return self.decode(self.processor.encode(some, labels=False), options)[0]
+        def decode(parsed: Rows) -> dict[str, Any]:
+            return self.decode(self.processor.encode(parsed, labels=False), options)[0]
 
         decoded = decode(asked)
-        columns = {
-            name: own.render(decoded[name], asked, options) for name, own in problems.items()
-        }
+        rendered = {name: p.render(decoded[name], asked, options) for name, p in problems.items()}
         if options.explain:
-            explained = {
-                name: own for name, own in problems.items() if isinstance(own, Explainable)
-            }
-            for name, column in explanations(asked, decoded, explained, decode).items():
-                columns[name]["explanation"] = column
-        added = {key(t, name): column for t, own in columns.items() for name, column in own.items()}
+            explainable = {name: p for name, p in problems.items() if isinstance(p, Explainable)}
+            for name, column in explain_rows(asked, decoded, explainable, decode).items():
+                rendered[name]["explanation"] = column
+        added = {key(t, name): column for t in rendered for name, column in rendered[t].items()}
         for name, problem in problems.items():
             if isinstance(problem, Ranking) and (scores := problem.ranking_scores(decoded[name])):
                 added[key(name, "score")] = scores
-        choosy = [key(own.name, "accepted") for own in filter(abstains, problems.values())]
-        step = 1 if options.novelty or choosy else -(-len(asked) // _ROWS_WATCHED)
-        novelty = None
-        if watching or options.novelty or choosy:
+        accepted_columns = [key(name, "accepted") for name, p in problems.items() if abstains(p)]
+        needs_every_row, novelty = options.novelty or accepted_columns, None
+        if needs_every_row or sample_novelty:
+            step = 1 if needs_every_row else math.ceil(len(asked) / _NOVELTY_SAMPLE_SIZE)
             novelty = self.novelty_of(asked, decoded, np.arange(0, len(asked), step))
         if novelty is not None:
-            added |= {name: (added[name] & (novelty < NOVEL)).tolist() for name in choosy}
-            added |= {"novelty": novelty.round(4).tolist()} if options.novelty else {}
+            added |= {name: (added[name] & (novelty < NOVEL)).tolist() for name in accepted_columns}
+            if options.novelty:
+                added["novelty"] = novelty.round(4).tolist()
         return {name: column[: len(rows)] for name, column in added.items()}, novelty
 
     def vectors(self, rows: Rows) -> Array | None:
-        """`[rows, features]`, if the network has a vector for a whole text."""
+        """Return `[rows, features]` embeddings, or None if the model has none for a whole text."""
         _, windows, examples, _ = self.processor.encode(rows, labels=False)
         batches = list(evaluation_order(examples.sizes, self.config.training.eval_batch_size))
         parts = []
@@ -314,13 +314,13 @@ class Model:
     def decode(
         self, chunk: Chunk, options: PredictOptions, share: Map = map
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Each target's answers in the order of the rows, and its summed loss.
+        """Run a chunk, and return each target's answers in row order, and its summed loss.
 
-        Any vectors of the rows stand beside the answers, under `EMBEDDING`.
+        Any embeddings of the rows stand beside the answers, under `EMBEDDING`.
         """
         batches = list(evaluation_order(chunk.examples.sizes, self.config.training.eval_batch_size))
         places = np.argsort(np.concatenate(batches))
-        runs = list(share(functools.partial(self._run, chunk, options), batches))
+        runs = list(share(functools.partial(self._run_batch, chunk, options), batches))
         decoded, losses = {}, {}
         for name, problem in self.problems.items():
             stacked = concatenate([batch[name][0] for batch in runs])
@@ -332,10 +332,10 @@ class Model:
             decoded[EMBEDDING] = chunk.windows.mean_by_row(vectors[places])
         return decoded, losses
 
-    def _run(
+    def _run_batch(
         self, chunk: Chunk, options: PredictOptions, indices: Array
     ) -> dict[str, tuple[Columns, Array]]:
-        """For each target: what a batch leaves to decode, and its summed loss."""
+        """Run the examples at `indices`. Return each target's columns to decode, and its loss."""
         results = {}
         by_target = self.predictor.run(chunk.examples.batch(indices))
         for name, problem in self.problems.items():
@@ -353,7 +353,7 @@ class Model:
 
 
 def abstains(problem: Problem) -> bool:
-    """Whether it says which of its answers are accepted."""
+    """Return whether a problem marks each of its answers as accepted or not."""
     return isinstance(problem, Selective) and problem.abstains
 
 
@@ -361,8 +361,8 @@ def _unchanged(rows: Rows) -> Rows:
     return rows
 
 
-def _groups(problem: Problem, rows: Rows) -> Array | None:
-    """The group of each labelled row, if the target has groups."""
+def _metric_groups(problem: Problem, rows: Rows) -> Array | None:
+    """Return the group of each labelled row for the metrics, or None if the target has none."""
     if isinstance(problem, Searching):
         names = problem.questions(rows)
     elif column := problem.target.cfg.group_by:

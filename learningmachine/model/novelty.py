@@ -1,12 +1,13 @@
-"""How unlike the training data a row is, beside the rows that were held out.
+"""Novelty detection: how unlike the training data a row is, compared with the held-out rows.
 
 A row is far if its vector is far from every centroid of the training rows' vectors, or if many of
 its words are new. Among several classes, the model's doubt adds to that.
 The words are kept only as a Bloom filter.
 """
 
+import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,49 +22,49 @@ NOVEL = 0.98
 """From this novelty on, an answer is not accepted."""
 FEWEST_HELD_OUT = 20
 
-_MOST_BITS, _BITS_A_WORD = 2**20, 12
-_MOST_CENTROIDS, _ROUNDS, _MOST_DISTANCES = 1024, 2, 1000
-_WORDS_COUNT_FROM = 1.5  # standard deviations: the vector tells better, but may miss a foreign text
-_OF_DOUBT = 0.5  # beside the vector, since a familiar row can be doubtful too
+_MOST_BITS, _BITS_PER_WORD = 2**20, 12
+_MOST_CENTROIDS, _ROUNDS, _MOST_HELD_OUT = 1024, 2, 1000
+_WORDS_MARGIN = 1.5  # standard deviations: the vector tells better, but may miss a foreign text
+_DOUBT_WEIGHT = 0.5  # beside the vector, since a familiar row can be doubtful too
 _PRIOR_WORDS, _LEAST_SPREAD = 2, 0.03
 
 
 class KnownWords:
-    """A Bloom filter with one hash. A few new words in a hundred pass for known ones."""
+    """The training words, as a Bloom filter with one hash. A few new ones in 100 pass for known."""
 
     def __init__(self, bits: Array | None = None) -> None:
         self._flags = np.zeros(_MOST_BITS, bool) if bits is None else np.unpackbits(bits) > 0
 
     def add(self, rows: Rows) -> Rows:
-        """Note the words of some rows, and pass them on."""
+        """Add the words of some rows to the filter, and return the rows."""
         for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
-            self._flags[self._places(tokens)[tokens.ids.values]] = True
+            self._flags[self._bit_positions(tokens)[tokens.ids.values]] = True
         return rows
 
     @property
     def bits(self) -> Array:
-        """Folded in halves, down to the size that its words need."""
+        """The filter as packed bits, folded in halves down to the size that its words need."""
         flags: Any = self._flags
-        while len(flags) >= 2 * _BITS_A_WORD * max(flags.sum(), 64):
+        while len(flags) >= 2 * _BITS_PER_WORD * max(flags.sum(), 64):
             flags = flags.reshape(2, -1).any(axis=0)
         return np.packbits(flags)
 
-    def new_shares(self, rows: Rows) -> Array:
-        """Of each row's words. One or two words say little, and get less than their share."""
+    def new_word_shares(self, rows: Rows) -> Array:
+        """Return the share of new words in each row, shrunk towards 0 for very short rows."""
         new, total = np.zeros(len(rows)), np.full(len(rows), _PRIOR_WORDS)
         for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
-            is_new = ~self._flags[self._places(tokens)]
+            is_new = ~self._flags[self._bit_positions(tokens)]
             new += np.bincount(tokens.ids.owners, is_new[tokens.ids.values], len(rows))
             total += tokens.ids.lengths
         return new / total
 
-    def _places(self, tokens: Tokens) -> Array:
+    def _bit_positions(self, tokens: Tokens) -> Array:
         hashes = (zlib.crc32(word.lower().encode(errors="replace")) for word in tokens.words)
         return np.fromiter(hashes, np.int64, len(tokens.words)) % len(self._flags)
 
 
 def centroids_of(vectors: Array) -> Array:
-    """By spherical k-means, on vectors of length 1. Each stands for several rows."""
+    """Cluster unit vectors by spherical k-means, and return the centroids."""
     count = int(np.clip(len(vectors) // 2, 1, _MOST_CENTROIDS))
     centroids = vectors[np.linspace(0, len(vectors) - 1, count).astype(int)]
     for _ in range(_ROUNDS):
@@ -77,7 +78,7 @@ def centroids_of(vectors: Array) -> Array:
 
 
 class Signs(NamedTuple):
-    """For each row: how far it is, the share of new words, and the odds against its best class."""
+    """Each row's signs of novelty: its distance, share of new words, and odds against its class."""
 
     farness: Array | None
     new_words: Array | None
@@ -86,7 +87,7 @@ class Signs(NamedTuple):
 
 @dataclass(frozen=True)
 class Novelty:
-    """What is stored: the training data in outline, and the signs of some held-out rows."""
+    """The novelty detector: a summary of the training data, and the signs of held-out rows."""
 
     words: Array | None
     centroids: Array | None
@@ -94,54 +95,58 @@ class Novelty:
 
     @staticmethod
     def of(arrays: Arrays) -> "Novelty":
-        """The reverse of `arrays`."""
+        """Return the detector that was stored as these `arrays`."""
         held_out = Signs(*map(arrays.get, Signs._fields))
         return Novelty(arrays.get("words"), arrays.get("centroids"), held_out)
 
     @property
     def arrays(self) -> Arrays:
-        """Those to store."""
+        """The arrays to store."""
         parts = {"words": self.words, "centroids": self.centroids} | self.held_out._asdict()
-        return {name: own for name, own in parts.items() if own is not None}
+        return {name: array for name, array in parts.items() if array is not None}
 
     def beside(self, signs: Signs) -> "Novelty":
-        """The same outline, with these as the signs of the held-out rows."""
-        kept = (None if own is None else own[:: -(-len(own) // _MOST_DISTANCES)] for own in signs)
-        held_out = Signs(*(None if own is None else own.astype(np.float32) for own in kept))
-        return Novelty(self.words, self.centroids, held_out)
+        """Return the detector that compares rows with these signs of held-out rows."""
+
+        def sample(values: Array) -> Array:
+            return values[:: math.ceil(len(values) / _MOST_HELD_OUT)].astype(np.float32)
+
+        held_out = Signs(*(None if values is None else sample(values) for values in signs))
+        return replace(self, held_out=held_out)
 
     def by_words_alone(self) -> "Novelty":
-        """For a model whose vectors have changed."""
+        """Return the detector without its centroids, for a model whose vectors have changed."""
         if self.centroids is None:
             return self
         return Novelty(self.words, None, self.held_out._replace(farness=None, doubt=None))
 
     def signs(self, rows: Rows, vectors: Array | None, best_scores: Array | None) -> Signs:
-        """From the rows' vectors, or from the scores of their best candidates."""
+        """Return the signs of rows, given their vectors or the scores of their best candidates."""
         farness = None if best_scores is None else -best_scores
         if vectors is not None and self.centroids is not None:
             farness = -(vectors @ self.centroids.T.astype(np.float32)).max(axis=1)
-        return Signs(
-            farness, None if self.words is None else KnownWords(self.words).new_shares(rows)
-        )
+        new_words = None if self.words is None else KnownWords(self.words).new_word_shares(rows)
+        return Signs(farness, new_words)
 
     def shares(self, signs: Signs) -> Array:
-        """For each row, the share of the held-out rows that are closer than it is."""
-        theirs = np.sort(self._distances(self.held_out))
-        # A row's own distance must not pass itself by the noise of another batch.
-        return np.searchsorted(theirs, self._distances(signs) - 1e-4) / len(theirs)
+        """Return each row's novelty: the share of held-out rows that are closer to training."""
+        usual = np.sort(self._distances(self.held_out))
+        # The margin keeps a held-out row from outranking itself by the noise of another batch.
+        return np.searchsorted(usual, self._distances(signs) - 1e-4) / len(usual)
 
     def _distances(self, signs: Signs) -> Array:
-        def standard(own: Array, theirs: Array, least: float = 1e-4) -> Array:
-            return (own - theirs.mean()) / max(theirs.std(), least)
+        """Combine each row's signs into one distance, in deviations from the held-out rows."""
+
+        def z_score(values: Array, reference: Array, least_spread: float = 1e-4) -> Array:
+            return (values - reference.mean()) / max(reference.std(), least_spread)
 
         usual, parts = self.held_out, []
         if signs.farness is not None and usual.farness is not None:
-            own, theirs = (standard(far, usual.farness) for far in (signs.farness, usual.farness))
+            far, usual_far = (z_score(s, usual.farness) for s in (signs.farness, usual.farness))
             if signs.doubt is not None and usual.doubt is not None:
-                own = own + _OF_DOUBT * standard(signs.doubt, usual.doubt)
-                theirs = theirs + _OF_DOUBT * standard(usual.doubt, usual.doubt)
-            parts.append(standard(own, theirs))
+                far = far + _DOUBT_WEIGHT * z_score(signs.doubt, usual.doubt)
+                usual_far = usual_far + _DOUBT_WEIGHT * z_score(usual.doubt, usual.doubt)
+            parts.append(z_score(far, usual_far))
         if signs.new_words is not None and usual.new_words is not None:
-            parts.append(standard(signs.new_words, usual.new_words, _LEAST_SPREAD))
-        return np.maximum(parts[0], parts[1] - _WORDS_COUNT_FROM) if parts[1:] else parts[0]
+            parts.append(z_score(signs.new_words, usual.new_words, _LEAST_SPREAD))
+        return np.maximum(parts[0], parts[1] - _WORDS_MARGIN) if len(parts) > 1 else parts[0]

@@ -1,4 +1,4 @@
-"""From a config to a `Plan`: the wired graph, its featurizers and its problems.
+"""The `Plan` of a config: its wired graph of layers, its featurizers and its problems.
 
 Planning reads no data and imports no torch. Widths are left to `Network`, since only a layer's
 constructor knows what it gives.
@@ -38,7 +38,7 @@ class Node:
     """What a head predicts, or what a Projection is sized for."""
     signature: InputSignature
     entry: LayerEntry
-    """As it was written."""
+    """The layer as the config wrote it."""
     where: Callable[..., str]
     if_needed: bool = False
     """Marks the Pool before a default head, which is left out after a layer that gives a vector."""
@@ -46,7 +46,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that follows from a config alone. Its featurizers and problems are never fitted."""
+    """Everything that follows from a config alone. Its featurizers and problems are unfitted."""
 
     config: Config
     nodes: tuple[Node, ...]
@@ -61,7 +61,7 @@ class Plan:
         return _retrieves(self.problems)
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Plan":
-        """The plan of these nodes, whose config spells out every layer, option and wire."""
+        """Return the plan with these nodes, and a config that spells out each option and wire."""
         nodes = tuple(nodes)
         entries = [
             replace(
@@ -77,7 +77,7 @@ class Plan:
 
 
 def plan_of(config: Config) -> Plan:
-    """Wire the graph, add the default heads, and refuse what cannot work on any data."""
+    """Return a config's plan, with default heads added. Refuse what cannot work on any data."""
     problems = problems_of(config)
     for name, problem in problems.items():
         if config.training.solver and problem.default_head not in _LINEAR_HEADS:
@@ -90,8 +90,8 @@ def plan_of(config: Config) -> Plan:
                 f"{config.where('blend')}: answers of {problem.kind} cannot be pooled. Remove this"
                 " key, or let `auto` pick one model."
             )
-    for member in [config, *(own.config for own in config.partners)] if config.partners else []:
-        if member.training.init_from:
+    for member in config.members:
+        if config.partners and member.training.init_from:
             raise UserError(
                 f"{member.where('training', 'init_from')}: the members of a blend need the same"
                 " labels, so none starts from another model. Remove this key, or `blend`."
@@ -110,15 +110,15 @@ def plan_of(config: Config) -> Plan:
             with located(node.where()):
                 featurizers[node.id] = FEATURIZER_OF[node.layer](len(node.inputs), node.options)
     plan = Plan(config, tuple(nodes.values()), featurizers, problems, choose_fitter(config))
-    return _as_linear(plan) if config.training.solver else plan
+    return _as_linear_plan(plan) if config.training.solver else plan
 
 
 def _retrieves(problems: Mapping[str, Problem]) -> bool:
     return any(isinstance(problem, Searching) for problem in problems.values())
 
 
-def _as_linear(plan: Plan) -> Plan:
-    """The plan without the Pool that it does not need. Any graph that is not linear is refused."""
+def _as_linear_plan(plan: Plan) -> Plan:
+    """Return the plan without its default Pool. Refuse any graph that is not linear."""
     pools = {node.id: node.inputs[0] for node in plan.nodes if node.if_needed}
     nodes = [
         replace(node, inputs=[pools.get(name, name) for name in node.inputs])
@@ -163,7 +163,7 @@ def _require_few_shot_parts(plan: Plan) -> None:
 
 
 def problems_of(config: Config) -> dict[str, Problem]:
-    """Each target's problem."""
+    """Return each target's problem, unfitted."""
     problems = {}
     for name, cfg in config.targets.items():
         with located(config.where("targets", name)):
@@ -182,7 +182,7 @@ def _signature(layer: str) -> InputSignature:
 
 
 class _Wiring:
-    """Resolves the ids, wires and targets of an architecture, from the top down."""
+    """An architecture's nodes, with ids, inputs and targets resolved from the top down."""
 
     def __init__(self, config: Config, problems: Mapping[str, Problem]) -> None:
         self._config, self._problems = config, problems
@@ -191,27 +191,28 @@ class _Wiring:
         for number, entry in enumerate(config.architecture):
             self._add(entry, partial(config.where, "architecture", number))
         self._add_default_heads()
-        self._refuse_loose_ends()
+        self._refuse_unread()
 
     @property
-    def _layers(self) -> list[str]:
-        """Those that a later one can read."""
+    def _readable_layers(self) -> list[str]:
+        """The ids of the layers so far that a later layer can read: all but the heads."""
         return [name for name, node in self.nodes.items() if not node.signature.is_head]
 
     def _add(self, entry: LayerEntry, where: Callable[..., str], if_needed: bool = False) -> str:
+        """Add the node for an entry, and return its id."""
         with located(where()):
-            reused = self._reused(entry)
+            reused = self._reused_node(entry)
             layer = reused.layer if reused else str(entry.layer)
-            signature, name = _signature(layer), self._name(entry, layer)
+            signature, name = _signature(layer), self._choose_id(entry, layer)
             if signature.reads_data and layer not in FEATURIZER_OF:
                 raise UserError(
                     f"{layer} reads an input, but FEATURIZER_OF lacks it. Add it there."
                 )
         with located(where("input") if entry.input else where()):
             inputs = as_list(entry.input) if entry.input else self._default_inputs(signature)
-            signature.check(layer, inputs, list(map(self._kind, inputs)))
+            signature.check(layer, inputs, list(map(self._kind_of, inputs)))
         with located(where()):
-            target = self._target(entry, signature)
+            target = self._choose_target(entry, signature)
         options = signature_in(LAYERS, layer)["defaults"] | (reused or entry).options
         owner = reused.owner if reused else name
         self.nodes[name] = Node(
@@ -219,18 +220,18 @@ class _Wiring:
         )
         return name
 
-    def _reused(self, entry: LayerEntry) -> Node | None:
+    def _reused_node(self, entry: LayerEntry) -> Node | None:
         if (entry.layer is None) == (entry.reuse is None):
             raise UserError("give either `layer`, the kind of layer, or `reuse`, an earlier id.")
         if entry.reuse is None:
             return None
         if entry.options:
             raise UserError(f"a reused layer keeps its options. Remove {listed(entry.options)}.")
-        if entry.reuse not in self._layers:
-            raise UserError(self._not_above(entry.reuse, self._layers))
+        if entry.reuse not in self._readable_layers:
+            raise UserError(self._explain_unknown_source(entry.reuse, self._readable_layers))
         return self.nodes[entry.reuse]
 
-    def _name(self, entry: LayerEntry, layer: str) -> str:
+    def _choose_id(self, entry: LayerEntry, layer: str) -> str:
         taken = {*self.nodes, *self._inputs}
         if entry.id in taken:
             raise UserError(
@@ -246,23 +247,25 @@ class _Wiring:
         return entry.id or name
 
     def _default_inputs(self, signature: InputSignature) -> list[str]:
-        if self._layers and not signature.reads_data:
-            return self._layers[-1:]
-        fitting = [name for name in self._inputs if signature.accepts(0, self._kind(name))]
-        if not signature.takes(len(fitting)):  # then a text is meant, not features that follow it
-            fitting = [name for name in fitting if not self._inputs[name].aligned_with]
-        if len(fitting) > 1 and not signature.takes(len(fitting)):
-            raise UserError(f"add `input`, to say which of {listed(fitting)} this layer reads.")
-        return fitting or list(self._inputs)[:1]
+        if self._readable_layers and not signature.reads_data:
+            return self._readable_layers[-1:]
+        accepted = [name for name in self._inputs if signature.accepts(0, self._kind_of(name))]
+        if not signature.takes(len(accepted)):  # then a text is meant, not features that follow it
+            accepted = [name for name in accepted if not self._inputs[name].aligned_with]
+        if len(accepted) > 1 and not signature.takes(len(accepted)):
+            raise UserError(f"add `input`, to say which of {listed(accepted)} this layer reads.")
+        return accepted or list(self._inputs)[:1]
 
-    def _kind(self, source: str) -> type[Spec] | type[Input]:
+    def _kind_of(self, source: str) -> type[Spec] | type[Input]:
         if source in self._inputs:
             return input_kind(self._inputs[source])
-        if source not in self._layers:
-            raise UserError(self._not_above(source, [*self._inputs, *self._layers]))
+        if source not in self._readable_layers:
+            raise UserError(
+                self._explain_unknown_source(source, [*self._inputs, *self._readable_layers])
+            )
         return Spec
 
-    def _not_above(self, name: str, choices: list[str]) -> str:
+    def _explain_unknown_source(self, name: str, choices: list[str]) -> str:
         if name in self.nodes:
             return f"{quoted(name)} is a head, which ends the graph. Name a layer before it."
         if any(entry.id == name for entry in self._config.architecture):
@@ -272,7 +275,7 @@ class _Wiring:
             )
         return f"nothing above is named {quoted(name)}. {suggest(name, choices)}"
 
-    def _target(self, entry: LayerEntry, signature: InputSignature) -> str | None:
+    def _choose_target(self, entry: LayerEntry, signature: InputSignature) -> str | None:
         problems = self._problems
         if not signature.problems:
             if entry.target:
@@ -282,7 +285,7 @@ class _Wiring:
             raise UserError(
                 f"there is no target {quoted(entry.target)}. {suggest(entry.target, problems)}"
             )
-        candidates = self._without_head() if signature.is_head else problems
+        candidates = self._targets_without_head() if signature.is_head else problems
         open_targets = [name for name in candidates if entry.target in (None, name)]
         if not open_targets:
             raise UserError("its target has a head already. Keep one head for each target.")
@@ -295,27 +298,27 @@ class _Wiring:
             f" target. Use {problem.default_head}."
         )
 
-    def _without_head(self) -> list[str]:
+    def _targets_without_head(self) -> list[str]:
         served = {node.target for node in self.nodes.values() if node.signature.is_head}
         return [name for name in self._problems if name not in served]
 
     def _add_default_heads(self) -> None:
-        last, pool = self._layers[-1], None
+        last, pool = self._readable_layers[-1], None
 
         def where(*_: str) -> str:
             return self.nodes[last].where()
 
-        for target in self._without_head():
+        for target in self._targets_without_head():
             head, source = self._problems[target].default_head, last
             if not _signature(head).accepts(0, Seq):
                 entry = LayerEntry(layer="Pool", input=last)
                 source = pool = pool or self._add(entry, where, if_needed=True)
             self._add(LayerEntry(layer=head, input=source, target=target), where)
 
-    def _refuse_loose_ends(self) -> None:
+    def _refuse_unread(self) -> None:
         read = {source for node in self.nodes.values() for source in node.inputs}
         fix = "Name it under a layer's `input`, or remove it."
-        for name in self._layers:
+        for name in self._readable_layers:
             if name not in read:
                 where = self.nodes[name].where()
                 raise UserError(f"{where}: nothing reads the layer {quoted(name)}. {fix}")

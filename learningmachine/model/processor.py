@@ -1,4 +1,4 @@
-"""The `Processor`: vocabularies, labels and scales, by which rows become arrays."""
+"""The `Processor`: the vocabularies, labels and scales that turn rows into arrays."""
 
 import copy
 import logging
@@ -72,34 +72,32 @@ class Processor:
 
     @staticmethod
     def for_reading(config: Config) -> "Processor":
-        """Return one that reads and checks a config's rows, but has no featurizers."""
+        """Return a processor that reads and checks a config's rows, but has no featurizers."""
         return Processor(config.inputs, {}, {}, problems_of(config), config.data.group_columns)
 
     @staticmethod
     def unfitted(
         plan: Plan, earlier: "Processor | None" = None, tokenizers: States | None = None
     ) -> "Processor":
-        """One that has seen no row. It has the words and labels of an `earlier` one.
+        """Return a plan's processor before fitting, with any `earlier` one's words and labels.
 
-        `tokenizers` are those of the checkpoint that is resumed.
+        `tokenizers` are those of a checkpoint that is resumed.
         """
         featurizers, problems = copy.deepcopy((dict(plan.featurizers), dict(plan.problems)))
-        for parts, theirs in (
-            (featurizers, earlier.featurizers if earlier else {}),
-            (problems, earlier.problems if earlier else {}),
-        ):
-            for name, part in parts.items():
-                if type(theirs.get(name)) is type(part):
-                    part.inherit(theirs[name].state)
-        kept = tokenizers or (earlier.tokenizers if earlier else {})
+        if earlier:
+            for parts, old in ((featurizers, earlier.featurizers), (problems, earlier.problems)):
+                for name, part in parts.items():
+                    if type(old.get(name)) is type(part):
+                        part.inherit(old[name].state)
+        tokenizers = tokenizers or (earlier.tokenizers if earlier else {})
         for node in plan.nodes:
             user = problems[node.target] if node.target else featurizers.get(node.id)
             if isinstance(user, HasPretrainedTokenizer) and (model := node.options.get("model")):
-                own = kept.get(context_of(node.target) if node.target else node.id)
-                had, revision = own["description"] if own else {}, node.options.get("revision")
+                kept = tokenizers.get(context_of(node.target) if node.target else node.id)
+                had, revision = kept["description"] if kept else {}, node.options.get("revision")
                 same = (had.get("name"), had.get("revision")) == (short_name(model), revision)
                 with located(node.where()), located(node.layer):
-                    user.fetch_tokenizer(model, own if same else None, revision)
+                    user.fetch_tokenizer(model, kept if same else None, revision)
         readers = {n.id: Reader(n.owner, n.inputs) for n in plan.nodes if n.signature.reads_data}
         group_by = plan.config.data.group_columns
         return Processor(plan.config.inputs, readers, featurizers, problems, group_by)
@@ -110,35 +108,35 @@ class Processor:
         earlier: "Processor | None" = None,
         settled: States | None = None,
     ) -> "Processor":
-        """The processor that has learnt these rows. It must keep the labels of an `earlier` one.
+        """Return a processor fitted to the rows. They must have the labels of an `earlier` one.
 
         The `settled` states, which are the `vocabularies` of a resumed run, stay as they are.
         """
         featurizers, problems = copy.deepcopy((dict(self.featurizers), dict(self.problems)))
         source, empty = "", set(text_inputs(self.inputs))
-        met: dict[str, set[Any]] = {name: set() for name in problems}
+        labels_seen: dict[str, set[Any]] = {name: set() for name in problems}
         for rows in chunks:
             source = rows.table.source
             empty = {name for name in empty if not rows.lengths(name).any()}
             for name, problem in problems.items():
                 if column := problem.target.cfg.row_weights:
-                    rows.table.cells(column)  # training must have it
+                    rows.table.cells(column)  # raises if the training rows lack this column
                 with located(source):
                     problem.observe(rows)
                 if earlier and isinstance(problem, Labelled):
-                    met[name].update(*problem.labels_in(rows))
+                    labels_seen[name].update(*problem.labels_in(rows))
             for reader in self.readers.values():
                 featurizers[reader.owner].observe_rows(rows, reader.inputs)
         if source:  # a lexical search may have no row at all
             self._refuse_empty_texts(source, empty)
         with located(source):
-            states: States = {"targets": {name: own.fit() for name, own in problems.items()}}
-        for name, before in earlier.problems.items() if earlier else ():
-            if isinstance(before, Labelled) and met.get(name):
-                _refuse_forgetting(source, before, met[name])
+            states: States = {"targets": {name: p.fit() for name, p in problems.items()}}
+        for name, earlier_problem in earlier.problems.items() if earlier else ():
+            if isinstance(earlier_problem, Labelled) and labels_seen.get(name):
+                _refuse_forgetting(source, earlier_problem, labels_seen[name])
         states["featurizers"] = {
-            owner: own.fit([self.inputs[name] for name in self._read_by(owner)])
-            for owner, own in featurizers.items()
+            owner: featurizer.fit([self.inputs[name] for name in self._inputs_read_by(owner)])
+            for owner, featurizer in featurizers.items()
         }
         settled = settled or {}
         for owner in featurizers.keys() & settled.keys():
@@ -155,28 +153,25 @@ class Processor:
         """What was learnt from the rows, as plain JSON."""
         return {
             "targets": {name: problem.state for name, problem in self.problems.items()},
-            "featurizers": {name: own.state for name, own in self.featurizers.items()},
+            "featurizers": {name: f.state for name, f in self.featurizers.items()},
         }
 
     @property
     def vocabularies(self) -> States:
-        """The states that number words: those of the featurizers, and of generated targets."""
-        writing = {n: p for n, p in self.problems.items() if isinstance(p, Generative)}
-        return self.states["featurizers"] | {context_of(n): p.state for n, p in writing.items()}
+        """The states that map words to ids: those of the featurizers and of generated targets."""
+        generative = {n: p for n, p in self.problems.items() if isinstance(p, Generative)}
+        return self.states["featurizers"] | {context_of(n): p.state for n, p in generative.items()}
 
     @property
     def vectors(self) -> Arrays:
-        """Those that fitting found for layers to start from. A stored model has none."""
-        return {
-            n: own.vectors_found
-            for n, own in self.featurizers.items()
-            if own.vectors_found is not None
-        }
+        """The pretrained word vectors that fitting found. A stored processor has none."""
+        by_layer = {name: featurizer.vectors_found for name, featurizer in self.featurizers.items()}
+        return {name: vectors for name, vectors in by_layer.items() if vectors is not None}
 
     @property
     def tokenizers(self) -> States:
-        """Those of pretrained models. Weights keep the tokenizer that they were trained with."""
-        parts = {**self.featurizers, **{context_of(n): own for n, own in self.problems.items()}}
+        """The tokenizers of pretrained models, which are kept with the weights that use them."""
+        parts = {**self.featurizers, **{context_of(n): p for n, p in self.problems.items()}}
         return {
             name: kept
             for name, part in parts.items()
@@ -184,9 +179,9 @@ class Processor:
         }
 
     def restored(self, states: States, vectors: Arrays | None = None) -> "Processor":
-        """The processor that has these `states`."""
-        featurizers = {name: copy.copy(own) for name, own in self.featurizers.items()}
-        problems = {name: copy.copy(own) for name, own in self.problems.items()}
+        """Return a copy of the processor with these `states`."""
+        featurizers = {name: copy.copy(featurizer) for name, featurizer in self.featurizers.items()}
+        problems = {name: copy.copy(problem) for name, problem in self.problems.items()}
         for name, featurizer in featurizers.items():
             featurizer.restore(states["featurizers"][name])
             featurizer.vectors_found = (vectors or {}).get(name)
@@ -195,7 +190,7 @@ class Processor:
         return replace(self, featurizers=featurizers, problems=problems)
 
     def open_to_new_labels(self) -> "Processor":
-        """A copy for one round of scoring, which tells apart the labels that training lacked."""
+        """Return a copy for one round of scoring, which also numbers labels that are new."""
         problems = {name: copy.copy(problem) for name, problem in self.problems.items()}
         for problem in problems.values():
             if isinstance(problem, Labelled):
@@ -204,30 +199,29 @@ class Processor:
 
     @property
     def targets(self) -> dict[str, TargetSection]:
-        """The config's, with their metrics spelt out. The default ones follow from the labels."""
+        """The config's targets, with their default metrics spelt out."""
         return {
-            name: replace(own.target.cfg, metrics=own.target.cfg.metrics or own.default_metrics())
-            for name, own in self.problems.items()
+            name: replace(p.target.cfg, metrics=p.target.cfg.metrics or p.default_metrics())
+            for name, p in self.problems.items()
         }
 
     @property
     def collators(self) -> dict[Part, Collate]:
-        """How each part of the examples is made into a batch."""
+        """The function that makes a batch of each part of the examples."""
         collators: dict[Part, Collate] = {
             Part("inputs", name): self.featurizers[reader.owner].collate
             for name, reader in self.readers.items()
         }
         for part, collate in list(collators.items()):
-            collators |= {
-                Part("inputs", counterpart_of(part.name, r)): collate for r in COUNTERPARTS
-            }
+            for role in COUNTERPARTS:
+                collators[Part("inputs", counterpart_of(part.name, role))] = collate
         for name in self.problems:
             collators |= {Part("inputs", context_of(name)): padded, Part("labels", name): padded}
         return collators
 
     @property
     def tokenised_columns(self) -> list[str]:
-        """Those in which a list stands for a text's tokens."""
+        """The columns in which a list stands for a text's tokens."""
         labels = [problem.column for problem in self.problems.values() if problem.tokenised]
         return [*(cfg.column for cfg in self.inputs.values()), *labels]
 
@@ -238,7 +232,7 @@ class Processor:
         return list(dict.fromkeys([*self.group_by, *filter(None, of_targets)]))
 
     def wanted(self, *, labels: bool) -> Wanted:
-        """The columns to read."""
+        """Return the columns to read, with or without the labels."""
         inputs = columns_of(self.inputs)
         targets = [problem.target.cfg for problem in self.problems.values()]
         answers = dict.fromkeys(c for cfg in targets for c in (cfg.column, cfg.group_by) if c)
@@ -255,30 +249,32 @@ class Processor:
         parts, sizes = {}, windows.sizes
         fields = {name: windows.field(rows, name) for name in rows.fields}
         for name, cfg in self.inputs.items():
-            if cfg.tokenizer == "whitespace" != rows.inputs[name].tokenizer:
+            if cfg.tokenizer == "whitespace" and rows.inputs[name].tokenizer != "whitespace":
                 fields[name] = fields[name].spaced()  # raw text, for a model trained on tokens
         for name, reader in self.readers.items():
             featurizer = self.featurizers[reader.owner]
-            own = parts[Part("inputs", name)] = featurizer.encode(*map(fields.get, reader.inputs))
-            sizes = np.maximum(sizes, featurizer.sizes(own))
+            encoded = featurizer.encode(*map(fields.get, reader.inputs))
+            parts[Part("inputs", name)] = encoded
+            sizes = np.maximum(sizes, featurizer.sizes(encoded))
         for name, problem in self.problems.items():
             if isinstance(problem, Generative):
                 parts[Part("inputs", context_of(name))] = problem.context(rows)
             if not labels:
                 continue
-            own = parts[Part("labels", name)] = problem.encode(problem.gold(rows), rows, windows)
-            own["weight"] *= row_weights(problem, rows)[0][windows.rows]
-            if isinstance(problem, Distillable) and rows.table.has(column := soft_column(name)):
-                own["soft"] = problem.encode_soft(rows.table.cells(column), rows, windows)
+            gold = parts[Part("labels", name)] = problem.encode(problem.gold(rows), rows, windows)
+            gold["weight"] *= row_weights(problem, rows)[0][windows.rows]
+            if isinstance(problem, Distillable) and rows.table.has(soft_column(name)):
+                soft_labels = rows.table.cells(soft_column(name))
+                gold["soft"] = problem.encode_soft(soft_labels, rows, windows)
             if isinstance(problem, Generative):
-                sizes = sizes + own["gold"].lengths
+                sizes = sizes + gold["gold"].lengths
             if isinstance(problem, Searching):
-                parts |= self._of_counterparts(problem.counterparts(rows), windows)
-        columns = {(part, key): c for part, own in parts.items() for key, c in own.items()}
+                parts |= self._encode_counterparts(problem.counterparts(rows), windows)
+        columns = {(part, key): c for part in parts for key, c in parts[part].items()}
         return Chunk(rows, windows, Examples(columns, self.collators, sizes))
 
-    def _of_counterparts(self, texts: dict[str, Rows], windows: Windows) -> dict[Part, Columns]:
-        """Each example gets the first window of its row's counterpart."""
+    def _encode_counterparts(self, texts: dict[str, Rows], windows: Windows) -> dict[Part, Columns]:
+        """Encode the texts that each row is compared with. Only their first windows are used."""
         parts: dict[Part, Columns] = {}
         for role, rows in texts.items():
             chunk = self.encode(rows, labels=False)
@@ -288,19 +284,19 @@ class Processor:
         return parts
 
     def key(self, target: str, name: str) -> str:
-        """The name of a target's metric or column. Several targets are told apart by a prefix."""
+        """Return the name of a target's metric or column, prefixed if there are several targets."""
         return f"{target}.{name}" if len(self.problems) > 1 else name
 
     def outline_of(self, node: Node, shape: str, parameters: int) -> dict[str, Any]:
-        """A layer, as `check` and the report show it. A head shows its target, and no `shape`."""
+        """Describe a layer for `check` and the report. A head shows its target, not its shape."""
         if node.target and node.signature.is_head:
             classes = len(classes_of(self.problems[node.target]))
             shape = f"{node.target} ({classes:,} labels)" if classes else node.target
         layer = {"id": node.id, "layer": node.layer, "inputs": node.inputs}
         return layer | {"shape": shape, "parameters": parameters, "owner": node.owner}
 
-    def _read_by(self, owner: str) -> list[str]:
-        return [name for own in self.readers.values() if own.owner == owner for name in own.inputs]
+    def _inputs_read_by(self, owner: str) -> list[str]:
+        return [name for r in self.readers.values() if r.owner == owner for name in r.inputs]
 
     def _refuse_empty_texts(self, source: str, empty: set[str]) -> None:
         columns = listed(cfg.column for name, cfg in self.inputs.items() if name in empty)
@@ -312,7 +308,7 @@ class Processor:
 
 
 def row_weights(problem: Problem, rows: Rows) -> tuple[Array, dict[int, str]]:
-    """How much each row counts in a target's loss, and the reason for each malformed row."""
+    """Return each row's weight in a target's loss, and the fault of each malformed weight."""
     column = problem.target.cfg.row_weights
     if not column or not rows.table.has(column):
         return np.ones(len(rows)), {}
@@ -323,22 +319,23 @@ def row_weights(problem: Problem, rows: Rows) -> tuple[Array, dict[int, str]]:
 
 
 def context_of(target: str) -> str:
-    """The key of a target's context among a batch's inputs. No layer's id holds a dot."""
+    """Return the key of a target's context in a batch. The dot keeps it apart from layer ids."""
     return f"{target}.context"
 
 
 def counterpart_of(reader: str, role: str) -> str:
-    """The key among a batch's inputs of what a layer reads of each example's counterpart."""
+    """Return the key in a batch of what a layer reads of each example's counterpart."""
     return f"{reader}.{role}"
 
 
 def soft_column(target: str) -> str:
-    """The column that a teacher adds to the training rows. No user's file has such a name."""
+    """Return the name of the column for a teacher's soft labels, which no user's file has."""
     return f"{target}\0soft"
 
 
-def _refuse_forgetting(source: str, earlier: Labelled, met: set[Any]) -> None:
-    kept = set(map(earlier.labels.id_of, met))
+def _refuse_forgetting(source: str, earlier: Labelled, labels_seen: set[Any]) -> None:
+    """Raise an error if the training rows lack labels that the earlier model has."""
+    kept = set(map(earlier.labels.id_of, labels_seen))
     lacking = [name for number, name in enumerate(earlier.labels.names) if number not in kept]
     # A tagger keeps a type for as long as its spans open.
     if lacking := [name for name in lacking if not (earlier.tokenised and name.startswith("I-"))]:

@@ -1,6 +1,7 @@
-"""Give a retrieval model its candidates, their vectors, and its pairs their negatives."""
+"""The index of a retrieval model: its candidates, their vectors, and hard negatives."""
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,49 +29,52 @@ from learningmachine.problems.retrieval import NEGATIVE, RIGHT_ANSWERS, Retrieva
 log = logging.getLogger(__name__)
 
 _VECTORS, _NONSENSE_LEVEL = "candidates.vectors", "candidates.nonsense_level"
-_TIMED = 32
+_CANDIDATES_TIMED = 32
 
 
 def retrieval_of(processor: Processor) -> Retrieval | None:
-    """Its problem, if that is retrieval."""
-    return next((own for own in processor.problems.values() if isinstance(own, Retrieval)), None)
+    """Return the processor's retrieval problem, or None if it has another kind."""
+    return next((p for p in processor.problems.values() if isinstance(p, Retrieval)), None)
 
 
 def with_candidates(processor: Processor, stored: dict[str, Any]) -> Processor:
-    """The processor that searches these."""
+    """Return the processor that searches the `stored` candidates."""
     problem = retrieval_of(processor)
     assert problem
     problem = problem.among(stored, blended=bool(processor.readers))
     return replace(processor, problems={problem.name: problem})
 
 
-def for_candidates(cfg: DataSection) -> DataSection:
-    """`data.columns` is about the pairs. A table of candidates has its header."""
+def candidate_settings(cfg: DataSection) -> DataSection:
+    """Return the settings for reading candidates, without those that describe the pairs' file."""
     return replace(cfg, columns=None, skip_header=False, sentence_column=None)
 
 
 def read_candidates(source: Source, cfg: DataSection, column: str) -> dict[str, Any]:
-    """A table of candidates."""
-    cfg = for_candidates(cfg)
+    """Read a table of candidates, and return it in the form that is stored."""
+    cfg = candidate_settings(cfg)
 
     def tables() -> Iterator[Table]:
         for table in read_tables(source, cfg, Wanted([column], [], False)):
             Mistakes(table.mistakes({})).raise_any()
             yield table
 
-    stored, rows = candidates_in(tables(), column, name_of(source), with_others=True)
-    if spare := rows - len(stored["texts"]):
+    stored, rows = collect_candidates(tables(), column, name_of(source), with_others=True)
+    if left_out := rows - len(stored["texts"]):
         log.warning(
             "%s: left out %s whose %s is empty, or is that of an earlier row.",
-            *(name_of(source), counted(spare, "row"), quoted(column)),
+            *(name_of(source), counted(left_out, "row"), quoted(column)),
         )
     return stored
 
 
-def candidates_in(
+def collect_candidates(
     tables: Iterable[Table], column: str, where: str, *, with_others: bool
 ) -> tuple[dict[str, Any], int]:
-    """The distinct texts of a column, each with the other cells of its first row; and the rows."""
+    """Return the distinct texts of a column as candidates, and the number of rows read.
+
+    `with_others` keeps the other cells of each text's first row.
+    """
     texts: dict[str, str] = {}
     others: dict[str, list[str]] = defaultdict(list)
     rows = characters = 0
@@ -88,10 +92,10 @@ def candidates_in(
                 " vectors with `embed --as-candidates`, and index those with a library such as"
                 " FAISS."
             )
-        rows, own = rows + len(table), find_column(table.header, column, where)
+        rows, text_place = rows + len(table), find_column(table.header, column, where)
         named = replace(table.take(new), header=distinct_names(list(map(str.strip, table.header))))
         for place, name in enumerate(named.header if with_others else []):
-            if place != own and name:
+            if place != text_place and name:
                 cells = replace(named, header=[name], columns=[named.columns[place]]).texts(name)
                 others[name] += [""] * (before - len(others[name])) + cells
     if not texts:
@@ -101,27 +105,28 @@ def candidates_in(
 
 
 def right_answers(problem: Retrieval, chunks: Iterable[Rows]) -> dict[str, list[str]]:
-    """Those of each question."""
+    """Return the distinct right answers to each question."""
     answers: dict[str, dict[str, None]] = defaultdict(dict)
     for rows in chunks:
         for question, answer in zip(problem.questions(rows), problem.gold(rows).texts, strict=True):
             answers[question][answer] = None
-    return {question: list(filter(None, own)) for question, own in answers.items()}
+    return {question: list(filter(None, texts)) for question, texts in answers.items()}
 
 
 def with_negatives(
     problem: Retrieval, chunks: Iterable[Rows], answers: dict[str, list[str]]
 ) -> Iterator[Rows]:
-    """The rows that have an answer, each with a hard negative and all its question's answers."""
+    """Yield the labelled rows, each with a hard negative and all answers to its question."""
     for rows in chunks:
-        if len(rows := rows[np.flatnonzero(problem.labelled(rows))]):
+        rows = rows[np.flatnonzero(problem.labelled(rows))]
+        if len(rows):
             right = [answers[question] for question in problem.questions(rows)]
             table = rows.table.with_columns({NEGATIVE: problem.hard_negatives(rows, right)})
             yield replace(rows, table=table.with_columns({RIGHT_ANSWERS: right}))
 
 
 def indexed(model: Model) -> Model:
-    """The model with the vectors that its weights now give its candidates, if it has any."""
+    """Return the model with its candidates embedded by its current weights, if it has any."""
     if not ((problem := retrieval_of(model.processor)) and model.processor.readers):
         return model
     vectors, level = _candidate_vectors(model, problem), None
@@ -146,21 +151,22 @@ def _unit_vectors(model: Model, rows: Rows) -> Array:
 
 
 def seconds_to_index(model: Model) -> float:
-    """Roughly, from a few of the candidates. A model that has none takes no time."""
+    """Estimate how long indexing takes, by timing a sample of the candidates."""
     if not (problem := retrieval_of(model.processor)):
         return 0
     texts = problem.candidates.texts
-    some = texts[:: -(-len(texts) // (_TIMED if model.processor.readers else 100 * _TIMED))]
-    few = with_candidates(model.processor, {"texts": some, "others": {}})
-    model, began = replace(model, processor=few), time.perf_counter()
-    if few.readers:  # without the nonsense, whose cost does not grow with the candidates
-        model = _with_vectors(model, _unit_vectors(model, problem.as_rows(some)), None)
-    model.answer(problem.as_rows(some[:1]), PredictOptions())
-    return (time.perf_counter() - began) * len(texts) / len(some)
+    count = _CANDIDATES_TIMED if model.processor.readers else 100 * _CANDIDATES_TIMED
+    sample = texts[:: math.ceil(len(texts) / count)]
+    processor = with_candidates(model.processor, {"texts": sample, "others": {}})
+    model, began = replace(model, processor=processor), time.perf_counter()
+    if processor.readers:  # without the nonsense, whose cost does not grow with the candidates
+        model = _with_vectors(model, _unit_vectors(model, problem.as_rows(sample)), None)
+    model.answer(problem.as_rows(sample[:1]), PredictOptions())
+    return (time.perf_counter() - began) * len(texts) / len(sample)
 
 
 def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
-    """The model with other candidates in place of its own, if any are given."""
+    """Return the model that searches the candidates in `source`. With none, it is unchanged."""
     if source is None:
         return model
     if not (problem := retrieval_of(model.processor)):
@@ -178,7 +184,7 @@ def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
 
 
 def index_of(model: Model) -> Arrays:
-    """What is stored of the candidates beside the weights."""
+    """Return the arrays of the index, which are stored beside the weights."""
     problem = retrieval_of(model.processor)
     if not problem or problem.vectors is None:
         return {}
@@ -189,7 +195,7 @@ def index_of(model: Model) -> Arrays:
 
 
 def with_index(model: Model, stored: Arrays) -> Model:
-    """The model with the candidates' vectors that are among some arrays, or else with none."""
+    """Return the model with the index in the `stored` arrays, or with none if they lack it."""
     level = stored[_NONSENSE_LEVEL].item() if _NONSENSE_LEVEL in stored else None
     return _with_vectors(model, stored.get(_VECTORS), level)
 

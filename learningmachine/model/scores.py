@@ -1,4 +1,4 @@
-"""From a model's predictions on labelled rows to its scores, and to its calibration."""
+"""Scores and calibration, computed from a model's predictions on labelled rows."""
 
 import copy
 import math
@@ -36,7 +36,7 @@ Calibration = Mapping[str, Mapping[str, Any]]
 
 
 class Answered(NamedTuple):
-    """One chunk of rows. By target: the right answers, the model's, the groups and the loss."""
+    """A predicted chunk of rows. By target: the right answers, the model's, groups and losses."""
 
     rows: Callable[[], Rows]
     """Returns the rows, which it may have to read again."""
@@ -52,13 +52,12 @@ class Answered(NamedTuple):
         return self._replace(decoded={name: self.decoded[name] for name in self.gold})
 
     def outcome(self, problem: Problem) -> Outcome:
-        """What a target's metrics are computed on."""
+        """Return the outcome that a target's metrics are computed on."""
         name = problem.name
         outcome = problem.outcome(self.gold[name], self.decoded[name])
-        accepted = (
-            outcome.accepted & self.familiar[name] if name in self.familiar else outcome.accepted
-        )
-        return replace(outcome, groups=self.groups[name], accepted=accepted)
+        if name in self.familiar:
+            outcome = replace(outcome, accepted=outcome.accepted & self.familiar[name])
+        return replace(outcome, groups=self.groups[name])
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Predictions:
     chunks: Iterable[Answered]
 
     def kept(self) -> "Predictions":
-        """The same in memory, to be read more than once."""
+        """Return these predictions in memory, so that they can be read more than once."""
         return replace(self, chunks=list(self.chunks))
 
     def without_vectors(self) -> "Predictions":
@@ -96,19 +95,19 @@ class Predictions:
 def calibrate(held_out: Predictions) -> Calibration:
     """Fit temperatures and thresholds. The weights must never have seen these rows."""
     calibration = {
-        name: problem.calibrate([(own.gold[name], own.decoded[name]) for own in held_out.chunks])
+        name: problem.calibrate([(a.gold[name], a.decoded[name]) for a in held_out.chunks])
         for name, problem in held_out.processor.problems.items()
         if isinstance(problem, Calibrated)
     }
     for name, problem in held_out.processor.problems.items():
         if isinstance(problem, Selective) and problem.min_precision:
-            least = trials_of(held_out, calibration, name).threshold(problem.min_precision)
-            calibration[name] |= {MIN_CONFIDENCE: least}
+            threshold = trials_of(held_out, calibration, name).threshold(problem.min_precision)
+            calibration[name] |= {MIN_CONFIDENCE: threshold}
     return calibration
 
 
 def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
-    """The answers that some threshold would accept. A question with several answers is one."""
+    """Return the answers that a threshold could accept. A retrieval question counts once."""
     lowest = {target: {**calibration.get(target, {}), MIN_CONFIDENCE: 0}}
     problem = calibrated(held_out.processor, lowest).problems[target]
     confidences: list[float] = []
@@ -126,19 +125,20 @@ def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> T
 
 
 def calibrated(processor: Processor, calibration: Calibration) -> Processor:
-    """A processor whose problems answer under a calibration."""
+    """Return a copy of the processor whose problems apply a calibration."""
     problems = {name: copy.copy(problem) for name, problem in processor.problems.items()}
     for name, values in calibration.items():
-        problem, own = problems[name], processor.problems[name]
-        problem.restore({**own.state, **values})
-        if isinstance(problem, Labelled) and isinstance(own, Labelled):
-            problem.labels = own.labels  # which may have numbered new ones
+        problem, original = problems[name], processor.problems[name]
+        problem.restore({**original.state, **values})
+        if isinstance(problem, Labelled) and isinstance(original, Labelled):
+            problem.labels = original.labels  # which may have numbered new ones
     return replace(processor, problems=problems)
 
 
 def score(predictions: Predictions, calibration: Calibration, *, keep_nan: bool = True) -> Scores:
-    """Each metric, and the loss. One that is undefined is NaN, or is left out."""
-    card = Scorecard(processor := calibrated(predictions.processor, calibration))
+    """Return the metrics and losses. An undefined loss is NaN, or without `keep_nan` left out."""
+    processor = calibrated(predictions.processor, calibration)
+    card = Scorecard(processor)
     for answered in predictions.chunks:
         for name, problem in processor.problems.items():
             card.metrics[name].update(answered.outcome(problem))
@@ -147,7 +147,7 @@ def score(predictions: Predictions, calibration: Calibration, *, keep_nan: bool 
 
 
 def summed_loss(outputs: Arrays) -> Array:
-    """A batch's loss and what it is to be divided by. With no labels, or in an export, zeros."""
+    """Return a batch's summed loss and its weight. Both are 0 with no labels, or in an export."""
     return np.array([np.sum(outputs.get(key, 0), dtype=float) for key in ("loss", "loss_weight")])
 
 
@@ -160,50 +160,48 @@ class Scorecard:
         self._processor = processor
         self.losses = {name: np.zeros(2) for name in processor.problems}
         self.metrics = {
-            name: MetricCollection(
-                own, {k: m for k, m in reported_metrics(own).items() if wanted(m)}
-            )
-            for name, own in processor.problems.items()
+            name: MetricCollection(p, {k: m for k, m in reported_metrics(p).items() if wanted(m)})
+            for name, p in processor.problems.items()
         }
 
     @property
     def totals(self) -> dict[str, list[Any]]:
-        """What has been counted for each target."""
-        return {name: [self.losses[name], *own.totals] for name, own in self.metrics.items()}
+        """The sums that have been counted for each target."""
+        return {
+            name: [self.losses[name], *metrics.totals] for name, metrics in self.metrics.items()
+        }
 
     def merge(self, totals: dict[str, list[Any]]) -> None:
-        """Count the totals of another scorecard too."""
+        """Add the `totals` of another scorecard to this one."""
         for target, (losses, *statistics) in totals.items():
             self.metrics[target].merge(statistics)
             self.losses[target] += losses
 
     def compute(self) -> Scores:
-        """Each metric, then the loss: with several targets, each one's and their weighted sum."""
+        """Return each metric and the loss. For several targets, the loss is a weighted sum."""
         scores: Scores = {}
         losses = []
         for target, problem in self._processor.problems.items():
             total, weight = self.losses[target].tolist()
-            own = self.metrics[target].compute() | {"loss": total / weight if weight else math.nan}
-            scores |= {self._processor.key(target, name): value for name, value in own.items()}
+            loss = total / weight if weight else math.nan
+            values = self.metrics[target].compute() | {"loss": loss}
+            scores |= {self._processor.key(target, name): value for name, value in values.items()}
             if weight:
-                losses.append(own["loss"] * problem.target.cfg.weight)
+                losses.append(loss * problem.target.cfg.weight)
         return scores | {"loss": sum(losses) if losses else math.nan}
 
 
 def without_undefined_losses(scores: Scores) -> Scores:
-    """An export or a linear model has no loss, nor have labels that are all new."""
+    """Drop the NaN losses: those of an export, a linear model, or labels that are all new."""
     return {n: s for n, s in scores.items() if n.split(".")[-1] != "loss" or not math.isnan(s)}
 
 
 def provisional(scores: Scores, keeping: str = "") -> Scores:
-    """Leave out the scores of accepted rows, which change when the run ends and fits novelty."""
-    return {
-        n: s
-        for n, s in scores.items()
-        if n == keeping or n.split(".")[-1] not in ABSTENTION_METRICS
-    }
+    """Drop the metrics of abstention, which change once the novelty detector is fitted."""
+    final_only = {name for name in scores if name.split(".")[-1] in ABSTENTION_METRICS} - {keeping}
+    return {name: value for name, value in scores.items() if name not in final_only}
 
 
 def describe_scores(scores: Scores) -> str:
-    """`accuracy 0.9132  loss 0.3104`."""
+    """Return the scores as text, such as `accuracy 0.9132  loss 0.3104`."""
     return "  ".join(f"{n} {value:.4f}" for n, value in without_undefined_losses(scores).items())

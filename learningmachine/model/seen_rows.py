@@ -14,34 +14,30 @@ from learningmachine.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_STORED = np.dtype("<u4")  # of a million new rows, 2 pass for one of 10,000 training rows
+_HASH_TYPE = np.dtype("<u4")  # of a million new rows, 2 pass for one of 10,000 training rows
 
 
-def _none() -> Array:
-    return np.empty(0, _STORED)
+def _no_hashes() -> Array:
+    return np.empty(0, _HASH_TYPE)
 
 
 @dataclass(frozen=True, eq=False)
 class SeenRows:
-    """Sorted hashes of the rows that the weights have `learnt`, and of those `held_out` of them."""
+    """Sorted hashes of the rows that the weights have learnt, and of those that were held out."""
 
-    learnt: Array = field(default_factory=_none)
-    held_out: Array = field(default_factory=_none)
+    learnt: Array = field(default_factory=_no_hashes)
+    held_out: Array = field(default_factory=_no_hashes)
 
     @staticmethod
     def of(learnt: Array, held_out: Array) -> "SeenRows":
-        """Keep two arrays of `copy_keys`."""
-        return SeenRows(*(np.unique(k[k != NO_KEY].astype(_STORED)) for k in (learnt, held_out)))
+        """Return the record of the rows that have these `copy_keys`."""
+        return SeenRows(*(np.unique(k[k != NO_KEY].astype(_HASH_TYPE)) for k in (learnt, held_out)))
 
     @staticmethod
     def from_json(stored: dict[str, str]) -> "SeenRows":
         """Read what `as_json` returned."""
-        return SeenRows(
-            **{
-                name: np.frombuffer(base64.b64decode(text), _STORED)
-                for name, text in stored.items()
-            }
-        )
+        decoded = {name: base64.b64decode(text) for name, text in stored.items()}
+        return SeenRows(**{name: np.frombuffer(raw, _HASH_TYPE) for name, raw in decoded.items()})
 
     def as_json(self) -> dict[str, str]:
         """Return the hashes as base64."""
@@ -77,7 +73,7 @@ class SeenRows:
 def _is_among(keys: Array, hashes: Array) -> Array:
     if not len(hashes):
         return np.zeros(len(keys), bool)
-    short = keys.astype(_STORED)
+    short = keys.astype(_HASH_TYPE)
     places = np.searchsorted(hashes, short).clip(max=len(hashes) - 1)
     return (hashes[places] == short) & (keys != NO_KEY)
 
@@ -100,7 +96,7 @@ def unseen_rows(
 
 
 def report_copies(source: str, copies: int, total: int) -> None:
-    """Say how many rows are left out, if some are and some remain."""
+    """Log how many copies of training rows are left out, unless that is none or all."""
     if 0 < copies < total:
         log.log(
             logging.WARNING if copies > total / 2 else logging.INFO,
@@ -110,7 +106,7 @@ def report_copies(source: str, copies: int, total: int) -> None:
 
 
 def refuse_if_all_are_copies(source: str, copies: int, total: int) -> None:
-    """Stop if no row is left to score."""
+    """Raise an error if no row is left to score."""
     if 0 < total <= copies:
         raise UserError(
             f"{source}: the training data has all of these {total:,} rows too, so their score would"
