@@ -48,7 +48,7 @@ KeptSplit = Split | Literal["old"] | None
 
 @dataclass(frozen=True)
 class Precedents:
-    """What binds a run's split: the rows of its `init_from` model, and any split to keep."""
+    """What constrains a run's split: the rows of its `init_from` model, and any split to keep."""
 
     earlier_rows: SeenRows
     split: KeptSplit = None
@@ -62,9 +62,9 @@ def build_sets(
     words: KnownWords,
     precedents: Precedents,
 ) -> tuple[Processor, Split, list[tuple[int, Key]]]:
-    """Return the fitted processor, the split, and the number of each set's folder.
+    """Encode the sets. Return the fitted processor, the split, and each set's folder number.
 
-    Train has a folder even if it is empty. `words` gains those of the training rows.
+    Train has a folder even if it is empty. The training rows' words are added to `words`.
     """
     config, fitter = plan.config, plan.fitter
     data, sources = config.data, config.data.labelled_sets
@@ -72,26 +72,27 @@ def build_sets(
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
     sets = {key: EncodedRows(folder / str(number), unfitted) for number, key in enumerate(keys)}
     whole = EncodedRows(folder / "all", unfitted, whole=True)  # a teacher may read any column
-    split, seen = _split(plan, unfitted, whole, precedents)
+    split, seen = _read_and_split(plan, unfitted, whole, precedents)
     fold = EncodedRows(folder / "fold", unfitted)
     labelled = _training_rows(whole, split, sets[VALID], fold)
-    chunks = _with_additions(labelled, plan, unfitted, [sets[VALID], fold])
+    chunks = _add_teaching_signals(labelled, plan, unfitted, [sets[VALID], fold])
     # An index learns nothing from its pairs, so all of them can score it.
     learnt = sets[TRAIN if fitter.learns_rows else VALID].adding(map(words.add, chunks))
-    processor = fit(unfitted, chain(learnt, _further_texts(plan, unfitted, sets, fold)))
+    processor = fit(unfitted, chain(learnt, _unlabelled_texts(plan, unfitted, sets, fold)))
     processor = replace(processor, seen=seen.after_refit() if fitter.refits else seen)
     if _holds_out(plan):
         _warn_of_held_out(processor, sets[VALID])
     scored = {key: read_labelled(files, data, processor) for key, files in sources.items()}
-    scored |= {TEST: _rows_of(fold)} if data.fold else {}
+    if data.fold:
+        scored[TEST] = _rows_of(fold)
     for key in [key for key in scored if key != TRAIN]:
-        _add_unseen(scored[key], sets[key], key, config, seen)
+        _store_unseen_rows(scored[key], sets[key], key, config, seen)
     for scratch in ("all", "fold"):
         remove(folder / scratch)
     if fitter.few_shot:
-        _add_labels(config, processor, sets)
+        _store_label_rows(config, processor, sets)
     counts = {key: stored.rows_added for key, stored in sets.items()}
-    log.info("%s", _sizes_in_words(plan, counts, split))
+    log.info("%s", _describe_sizes(plan, counts, split))
     numbers = [(number, key) for number, key in enumerate(keys) if counts[key] or key == TRAIN]
     for number, _ in numbers:
         EncodedRows(folder / str(number), processor).encode()
@@ -101,11 +102,12 @@ def build_sets(
 
 
 def _holds_out(plan: Plan) -> bool:
+    """Return whether the validation rows are taken out of `data.train`."""
     data = plan.config.data
     return bool(data.train and data.hold_out and not data.valid and plan.fitter.learns_rows)
 
 
-def _split(
+def _read_and_split(
     plan: Plan, unfitted: Processor, whole: EncodedRows, precedents: Precedents
 ) -> tuple[Split, SeenRows]:
     """Read `data.train` into `whole`. Return its split, and the rows that the model will know."""
@@ -114,7 +116,7 @@ def _split(
     if not data.train:
         return Split(*(np.empty(0, np.uint8) for _ in range(3))), earlier
     chunks = read_train(data, unfitted, taught=bool(training.teacher))
-    keys = SplitKeys.of(whole.adding(_with_group_columns(chunks, config)), unfitted)
+    keys = SplitKeys.of(whole.adding(_require_group_columns(chunks, config)), unfitted)
     split = Split.of(keys)
     if precedents.split == OLD_SPLIT:
         split = replace(split, roles=old_roles(_rows_of(whole), unfitted, config))
@@ -140,7 +142,7 @@ def _split(
     return split, earlier | SeenRows.of(learnt, held_out)
 
 
-def _with_group_columns(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
+def _require_group_columns(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
     """Pass the rows on, and at their end refuse a `group_by` that none of them has."""
     missing = config.data.group_columns
     for rows in chunks:
@@ -157,15 +159,16 @@ def _training_rows(
     """Yield the rows to learn from, and add the others to their sets."""
     start = 0
     for table in whole.tables():
-        of_chunk = split.roles[start : (start := start + len(table))]
+        row_roles = split.roles[start : start + len(table)]
+        start += len(table)
         for role, stored in ((roles.VALID, valid), (roles.TEST, test)):
-            if len(places := np.flatnonzero(of_chunk == role)):
+            if len(places := np.flatnonzero(row_roles == role)):
                 stored.add(table.take(places.tolist()))
-        if len(places := np.flatnonzero(of_chunk == roles.TRAIN)):
+        if len(places := np.flatnonzero(row_roles == roles.TRAIN)):
             yield whole.parse(table if len(places) == len(table) else table.take(places.tolist()))
 
 
-def _with_additions(
+def _add_teaching_signals(
     chunks: Iterable[Rows], plan: Plan, unfitted: Processor, held_out: list[EncodedRows]
 ) -> Iterable[Rows]:
     """Add a teacher's answers and its further rows, or the negatives that retrieval learns from."""
@@ -190,7 +193,8 @@ def _unscored_unlabelled_rows(
     scored = list(map(input_keys, _scored_inputs(config, unfitted, held_out)))
     keys: Array = np.concatenate(scored) if scored else np.empty(0, np.int64)
     for rows in unlabelled_rows(unfitted, config.data):
-        if len(rows := rows.without(np.flatnonzero(np.isin(input_keys(rows), keys)).tolist())):
+        rows = rows.without(np.flatnonzero(np.isin(input_keys(rows), keys)).tolist())
+        if len(rows):
             yield rows
 
 
@@ -209,12 +213,11 @@ def _scored_inputs(
         yield from chunks
 
 
-def _add_unseen(
+def _store_unseen_rows(
     chunks: Iterable[Rows], stored: EncodedRows, key: Key, config: Config, seen: SeenRows
 ) -> None:
     """Store the rows of a scored set, less the copies of rows that the weights will learn."""
-    members = [config, *(partner.config for partner in config.partners)]
-    if key != VALID and any(choose_fitter(member).refits for member in members):
+    if key != VALID and any(choose_fitter(member).refits for member in config.members):
         seen = seen.after_refit()
     source = name_of(config.data.labelled_sets.get(key) or config.data.train or [])
     seen = SeenRows() if config.data.keep_seen else seen
@@ -227,7 +230,7 @@ def _add_unseen(
         )
 
 
-def _sizes_in_words(plan: Plan, counts: dict[Key, int], split: Split) -> str:
+def _describe_sizes(plan: Plan, counts: dict[Key, int], split: Split) -> str:
     parts = [f"{counted(counts[TRAIN], 'row')} to train on"]
     if counts[VALID]:
         origin = " (held out of train)" if _holds_out(plan) else ""
@@ -240,7 +243,7 @@ def _sizes_in_words(plan: Plan, counts: dict[Key, int], split: Split) -> str:
 
 
 def _with_candidates(config: Config, unfitted: Processor) -> Processor:
-    """The answers of held-out rows are candidates too."""
+    """Give a retrieval processor its candidates: `data.candidates`, or all answers in train."""
     data, column = config.data, next(iter(config.targets.values())).column
     if data.candidates:
         stored = retrieval_index.read_candidates(data.candidates, data, column)
@@ -248,7 +251,7 @@ def _with_candidates(config: Config, unfitted: Processor) -> Processor:
         assert data.train
         with log_held_back():  # the next reading says the same
             tables = (rows.table for rows in read_labelled(data.train, data, unfitted))
-            stored, _ = retrieval_index.candidates_in(
+            stored, _ = retrieval_index.collect_candidates(
                 tables, column, name_of(data.train), with_others=False
             )
     log.info(
@@ -259,18 +262,16 @@ def _with_candidates(config: Config, unfitted: Processor) -> Processor:
     return retrieval_index.with_candidates(unfitted, stored)
 
 
-def _further_texts(
+def _unlabelled_texts(
     plan: Plan, unfitted: Processor, sets: Sets, fold: EncodedRows
 ) -> Iterator[Rows]:
-    """Those with no label whose words the featurizers are to know. Train is read by then."""
+    """Yield the unlabelled texts that the featurizers also learn. Train must be read first."""
     config = plan.config
-    if problem := retrieval_index.retrieval_of(unfitted):
-        chunks = problem.candidates.in_chunks()
-        yield from map(problem.as_rows, chunks if unfitted.readers else [])
+    if (problem := retrieval_index.retrieval_of(unfitted)) and unfitted.readers:
+        yield from map(problem.as_rows, problem.candidates.in_chunks())
     if plan.fitter.few_shot:
-        labelled = chain(
-            _rows_of(sets[TRAIN]), _scored_inputs(config, unfitted, [sets[VALID], fold])
-        )
+        scored = _scored_inputs(config, unfitted, [sets[VALID], fold])
+        labelled = chain(_rows_of(sets[TRAIN]), scored)
         if len(sample := few_shot_rows.unlabelled_sample(unfitted, config.data, labelled)):
             yield from sets[UNLABELLED].adding([sets[UNLABELLED].parse(sample)])
         if len(table := few_shot_rows.label_rows(unfitted)):
@@ -282,7 +283,7 @@ def _further_texts(
             )
 
 
-def _add_labels(config: Config, processor: Processor, sets: Sets) -> None:
+def _store_label_rows(config: Config, processor: Processor, sets: Sets) -> None:
     with located(config.where("targets")):
         few_shot_rows.refuse_blank_labels(processor)
     if len(table := few_shot_rows.label_rows(processor)):
@@ -294,6 +295,7 @@ def _rows_of(stored: EncodedRows) -> Iterator[Rows]:
 
 
 def _warn_of_held_out(processor: Processor, held: EncodedRows) -> None:
+    """Warn if no row could be held out, or if the held-out rows have labels that train lacks."""
     if not held.rows_added:
         log.warning(
             "No row can be held out. Each label needs a text or a group to train on, and what an"

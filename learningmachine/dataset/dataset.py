@@ -23,14 +23,7 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import name_of
 from learningmachine.data.tables.table import Table
-from learningmachine.dataset.builder import (
-    LABELS,
-    TEST,
-    TRAIN,
-    UNLABELLED,
-    VALID,
-    build_sets,
-)
+from learningmachine.dataset.builder import LABELS, TEST, TRAIN, UNLABELLED, VALID, build_sets
 from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.setup import Setup, data_sources
 from learningmachine.dataset.split import SPLIT, Split
@@ -41,10 +34,8 @@ from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor, States
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Calibrated
-from learningmachine.storage.cache import cached, found
-from learningmachine.storage.model_folder import (
-    save_arrays,
-)
+from learningmachine.storage.cache import cached, find_entry
+from learningmachine.storage.model_folder import save_arrays
 from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -55,7 +46,7 @@ _CODE = (
     learningmachine.model,
     learningmachine.problems,
 )
-_FINDINGS, _VECTORS, _WORDS = "findings.json", "vectors.safetensors", "words.npy"
+_SUMMARY, _VECTORS, _WORDS = "findings.json", "vectors.safetensors", "words.npy"
 
 
 @dataclass(frozen=True)
@@ -72,7 +63,7 @@ class Dataset:
     monitored: dict[str, EncodedRows]
     labels: EncodedRows | None = None
     unlabelled: EncodedRows | None = None
-    """For `few_shot`, as the `labels` in words are."""
+    """`labels` (a row for each label's name) and `unlabelled` are only for `few_shot`."""
 
     @property
     def plan(self) -> Plan:
@@ -81,7 +72,7 @@ class Dataset:
 
     @property
     def cache(self) -> Path:
-        """The folder that its entries lie in."""
+        """The cache folder that holds the `entries`."""
         return self.entries[0].parent
 
     @cached_property
@@ -91,7 +82,7 @@ class Dataset:
 
     @property
     def known_words(self) -> Array:
-        """Those of the training rows, as a Bloom filter."""
+        """The words of the training rows, as a Bloom filter."""
         return np.load(self.entries[0] / _WORDS)
 
     @property
@@ -101,15 +92,9 @@ class Dataset:
 
     @property
     def sets(self) -> list[EncodedRows]:
-        """Each set, once."""
-        sets = [
-            self.train,
-            self.valid,
-            self.test,
-            *self.monitored.values(),
-            self.labels,
-            self.unlabelled,
-        ]
+        """All the distinct sets of rows."""
+        scored = [self.valid, self.test, *self.monitored.values()]
+        sets = [self.train, *scored, self.labels, self.unlabelled]
         return list(dict.fromkeys(stored for stored in sets if stored))
 
 
@@ -131,73 +116,64 @@ def prepare(setup: Setup, cache: Path) -> Dataset:
         np.save(folder / _WORDS, words.bits)
         (folder / SPLIT).write_bytes(split.as_bytes())
         save_arrays(folder / _VECTORS, processor.vectors)
-        findings = {"sets": numbers, "log": lines, "seen": processor.seen.as_json()}
-        (folder / _FINDINGS).write_text(json.dumps(processor.states | findings), encoding="ascii")
+        summary = {"sets": numbers, "log": lines, "seen": processor.seen.as_json()}
+        (folder / _SUMMARY).write_text(json.dumps(processor.states | summary), encoding="ascii")
 
     key, kept = _cache_key(setup), setup.precedents.split
     if isinstance(kept, Split):
         # A resumed run finds the entry that it began with, which no kept split was a part of.
-        if not (
-            (usual := found(cache, key)) and np.array_equal(Split.load(usual).roles, kept.roles)
-        ):
+        usual = find_entry(cache, key)
+        if not (usual and np.array_equal(Split.load(usual).roles, kept.roles)):
             key["split"] = hashlib.sha256(kept.roles.tobytes()).hexdigest()
     elif kept:
         key["split"] = kept
-    if setup.settled and setup.settled != _vocabularies_in(found(cache, key), setup.unfitted):
+    if setup.settled and setup.settled != _vocabularies_in(find_entry(cache, key), setup.unfitted):
         key["settled"] = setup.settled  # a new run must not find these in place of its own
     entry = cached(cache, key, build)
-    findings = json.loads((entry / _FINDINGS).read_bytes())
+    summary = json.loads((entry / _SUMMARY).read_bytes())
     if not built:
         log.info("The data is encoded already, in %s", entry)
-    for level, line in findings["log"]:
+    for level, line in summary["log"]:
         log.log(level, "%s", line)
-    processor = setup.unfitted.restored(findings, safetensors.numpy.load_file(entry / _VECTORS))
-    processor = replace(processor, seen=SeenRows.from_json(findings["seen"]))
-    sets = {tuple(key): EncodedRows(entry / str(n), processor) for n, key in findings["sets"]}
-    monitored = {key[1]: stored for key, stored in sets.items() if key[1:]}
-    train = sets[TRAIN]
-    scored = sets.get(VALID, train), sets.get(TEST), monitored
-    return Dataset(
-        setup, processor, [entry], train, *scored, sets.get(LABELS), sets.get(UNLABELLED)
-    )
+    processor = setup.unfitted.restored(summary, safetensors.numpy.load_file(entry / _VECTORS))
+    processor = replace(processor, seen=SeenRows.from_json(summary["seen"]))
+    sets = {tuple(key): EncodedRows(entry / str(n), processor) for n, key in summary["sets"]}
+    monitored = {key[1]: stored for key, stored in sets.items() if len(key) > 1}
+    train, valid, test = sets[TRAIN], sets.get(VALID, sets[TRAIN]), sets.get(TEST)
+    labels, unlabelled = sets.get(LABELS), sets.get(UNLABELLED)
+    return Dataset(setup, processor, [entry], train, valid, test, monitored, labels, unlabelled)
 
 
 def _vocabularies_in(entry: Path | None, unfitted: Processor) -> States | None:
     if entry is None:
         return None
-    return unfitted.restored(json.loads((entry / _FINDINGS).read_bytes())).vocabularies
+    return unfitted.restored(json.loads((entry / _SUMMARY).read_bytes())).vocabularies
 
 
 def validation_tables(run: RunFolder, processor: Processor) -> list[Table]:
-    """The rows that validated a processor's model, if the cache of its run still has them."""
-    calibrated = {
-        key
-        for own in processor.problems.values()
-        if isinstance(own, Calibrated)
-        for key in own.calibrated_keys
-    }
+    """Return the rows that validated a processor's model, if its run's cache still has them."""
+    problems = [p for p in processor.problems.values() if isinstance(p, Calibrated)]
+    calibrated = {key for problem in problems for key in problem.calibrated_keys}
 
-    def learnt(states: States) -> Any:
-        targets = [
-            {k: v for k, v in own.items() if k not in calibrated}
-            for own in states["targets"].values()
-        ]
-        return targets, states["featurizers"]
+    def without_calibration(states: States) -> Any:
+        targets = states["targets"].values()
+        fitted = [{k: v for k, v in state.items() if k not in calibrated} for state in targets]
+        return fitted, states["featurizers"]
 
-    for path in run.cache.glob(f"*/{_FINDINGS}"):
+    for path in run.cache.glob(f"*/{_SUMMARY}"):
         with suppress(OSError, ValueError, LookupError, TypeError):
-            findings = json.loads(path.read_bytes())
-            if learnt(findings) == learnt(processor.states):
-                number = {tuple(key): number for number, key in findings["sets"]}[VALID]
+            summary = json.loads(path.read_bytes())
+            if without_calibration(summary) == without_calibration(processor.states):
+                number = {tuple(key): number for number, key in summary["sets"]}[VALID]
                 return list(EncodedRows(path.parent / str(number), processor).tables())
     return []
 
 
 def _cache_key(setup: Setup) -> dict[str, Any]:
-    """All that the encoded data follows from, this code included."""
+    """Return everything that the encoded data depends on, including this code."""
     config, unfitted = setup.plan.config, setup.unfitted
     code = sorted(path for package in _CODE for path in Path(*package.__path__).rglob("*.py"))
-    options = [option for own in unfitted.featurizers.values() for option in vars(own).values()]
+    options = [option for f in unfitted.featurizers.values() for option in vars(f).values()]
     files = [option for option in options if isinstance(option, Path) and option.is_file()]
     is_split = config.training.solver or config.data.fold or not config.data.valid
     return {

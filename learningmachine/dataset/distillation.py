@@ -21,51 +21,48 @@ log = logging.getLogger(__name__)
 
 
 def taught_by(teacher: Processor, student: Processor) -> dict[str, str]:
-    """For each target of the student, the teacher's target of the same column."""
-    known = {fold(problem.column): name for name, problem in teacher.problems.items()}
+    """Map each target of the student to the teacher's target of the same column."""
+    by_column = {fold(problem.column): name for name, problem in teacher.problems.items()}
     for problem in student.problems.values():
         if not (isinstance(problem, Distillable) and problem.teachable):
             raise UserError(f"{problem.kind} cannot be distilled. Train it without a teacher.")
-        theirs = known.get(fold(problem.column))
-        if not theirs or teacher.problems[theirs].kind != problem.kind:
+        match = by_column.get(fold(problem.column))
+        if not match or teacher.problems[match].kind != problem.kind:
             offered = (f"{p.column} ({p.kind})" for p in teacher.problems.values())
             raise UserError(
                 f"the student predicts {quoted(f'{problem.column} ({problem.kind})')}, but the"
                 f" teacher {listed(offered)}. Give them the same target."
             )
-    return {name: known[fold(problem.column)] for name, problem in student.problems.items()}
+    return {name: by_column[fold(problem.column)] for name, problem in student.problems.items()}
 
 
 def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
-    """Those of `data.unlabelled`, with empty labels whatever the file has."""
+    """Yield the rows of `data.unlabelled`, with empty labels whatever the file has."""
+    if not cfg.unlabelled:
+        return
     wanted = student.wanted(labels=False)
-    for source in filter(None, [cfg.unlabelled]):
-        for rows in without_excluded(
-            read_inputs(source, cfg, wanted, student.inputs), cfg, student
-        ):
-            weights = (own.row_weights for own in student.targets.values() if own.row_weights)
-            blank = {column: [None] * len(rows) for column in [*wanted.labels, *weights]}
-            if len(rows):
-                yield replace(rows, table=rows.table.with_columns(blank))
+    weights = [target.row_weights for target in student.targets.values() if target.row_weights]
+    chunks = read_inputs(cfg.unlabelled, cfg, wanted, student.inputs)
+    for rows in filter(len, without_excluded(chunks, cfg, student)):
+        blank = {column: [None] * len(rows) for column in [*wanted.labels, *weights]}
+        yield replace(rows, table=rows.table.with_columns(blank))
 
 
 def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows]) -> Iterator[Rows]:
-    """Add the teacher's soft answers. Its answer also fills each label that is missing."""
-
-    problems = [
-        teacher.processor.problems[name] for name in taught_by(teacher.processor, student).values()
-    ]
-    strange: dict[str, set[str]] = {problem.column: set() for problem in problems}
+    """Yield the rows with the teacher's soft labels. Its answers also fill in missing labels."""
+    names = taught_by(teacher.processor, student).values()
+    problems = [teacher.processor.problems[name] for name in names]
+    unknown: dict[str, set[str]] = {problem.column: set() for problem in problems}
     count = 0
     with progress_bar(desc="teacher", unit="row") as bar:
         for rows in chunks:
-            for problem in (own for own in problems if isinstance(own, Labelled)):
-                strange[problem.column] |= _strange_labels(problem, rows)
-            yield _taught(teacher, student, rows)
+            for problem in (p for p in problems if isinstance(p, Labelled)):
+                unknown[problem.column] |= _labels_unknown_to(problem, rows)
+            yield _add_teacher_answers(teacher, student, rows)
             bar.update(len(rows))
             count += len(rows)
     log.info("The teacher has answered %s.", counted(count, "row"))
-    for column, labels in strange.items():
+    for column, labels in unknown.items():
         if labels:
             log.warning(
                 "The teacher does not know %s of column %s, so only the rows that are labelled so"
@@ -74,37 +71,37 @@ def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows])
             )
 
 
-def _strange_labels(teachers: Labelled, rows: Rows) -> set[str]:
-    strange = teachers.unseen(rows)
-    if strange and len(strange) == len(set(chain.from_iterable(teachers.labels_in(rows)))):
+def _labels_unknown_to(teacher_problem: Labelled, rows: Rows) -> set[str]:
+    """Return the rows' labels that the teacher lacks. Refuse the rows if it knows none."""
+    unknown = teacher_problem.unseen(rows)
+    if unknown and len(unknown) == len(set(chain.from_iterable(teacher_problem.labels_in(rows)))):
         raise UserError(
-            f"{rows.table.source}: column {quoted(teachers.column)} holds "
-            f"{listed(sorted(strange))}, but the teacher knows only"
-            f" {listed(teachers.labels.names)}. Give both the same labels."
+            f"{rows.table.source}: column {quoted(teacher_problem.column)} holds "
+            f"{listed(sorted(unknown))}, but the teacher knows only"
+            f" {listed(teacher_problem.labels.names)}. Give both the same labels."
         )
-    return strange
+    return unknown
 
 
-def _taught(teacher: Model, student: Processor, rows: Rows) -> Rows:
-    seen, faults = Rows.parse(rows.table, teacher.processor.inputs)
-    _refuse(rows.table, faults)
-    decoded = teacher.decode(teacher.processor.encode(seen, labels=False), PredictOptions())[0]
+def _add_teacher_answers(teacher: Model, student: Processor, rows: Rows) -> Rows:
+    parsed, faults = Rows.parse(rows.table, teacher.processor.inputs)
+    _refuse_faults(rows.table, faults)
+    decoded = teacher.decode(teacher.processor.encode(parsed, labels=False), PredictOptions())[0]
     added: dict[str, list[Any]] = {}
-    for ours, theirs in taught_by(teacher.processor, student).items():
-        problem, teachers = student.problems[ours], teacher.problems[theirs]
-        assert isinstance(teachers, Distillable)
-        answers, soft = teachers.soft_labels(decoded[theirs])
-        if isinstance(teachers, Labelled) and (strange := teachers.unseen(rows)):
-            for row, names in enumerate(teachers.labels_in(rows)):
-                if new := strange.intersection(map(str, names)):
+    for target, teacher_target in taught_by(teacher.processor, student).items():
+        problem, teacher_problem = student.problems[target], teacher.problems[teacher_target]
+        assert isinstance(teacher_problem, Distillable)
+        answers, soft = teacher_problem.soft_labels(decoded[teacher_target])
+        if isinstance(teacher_problem, Labelled) and (unknown := teacher_problem.unseen(rows)):
+            for row, names in enumerate(teacher_problem.labels_in(rows)):
+                if new := unknown.intersection(map(str, names)):
                     soft[row] = _with_new_labels(soft[row], new, problem.kind)
-        added[soft_column(ours)] = soft
+        added[soft_column(target)] = soft
         guessed = replace(rows, table=rows.table.with_columns({problem.column: answers}))
-        _refuse(rows.table, problem.faults(guessed))
-        choices = zip(
-            problem.labelled(rows), rows.table.cells(problem.column), answers, strict=True
-        )
-        added[problem.column] = [given if known else answer for known, given, answer in choices]
+        _refuse_faults(rows.table, problem.faults(guessed))
+        labels = rows.table.cells(problem.column)
+        choices = zip(problem.labelled(rows), labels, answers, strict=True)
+        added[problem.column] = [label if known else answer for known, label, answer in choices]
     return replace(rows, table=rows.table.with_columns(added))
 
 
@@ -115,7 +112,7 @@ def _with_new_labels(soft: Any, labels: set[str], kind: str) -> Any:
     return (soft if kind == "multi_label" else {}) | dict.fromkeys(labels, 1.0)
 
 
-def _refuse(table: Table, faults: dict[int, str]) -> None:
+def _refuse_faults(table: Table, faults: dict[int, str]) -> None:
     for row, reason in faults.items():
         raise UserError(
             f"{table.source}:{table.lines[row]}: the teacher and the student must read this row"

@@ -1,4 +1,4 @@
-"""A data set in a folder of the cache, so that its size does not matter to memory."""
+"""`EncodedRows`: a data set in a folder of the cache, so that it need not fit in memory."""
 
 import hashlib
 import json
@@ -31,12 +31,12 @@ _CHUNKS_PER_WORKER, _MOST_WORKERS = 2, 8
 
 
 class EncodedRows:
-    """A file of cells for each chunk of rows, and the encoded examples of them all."""
+    """A set of rows on disk: a file of cells for each chunk, and all the encoded examples."""
 
     def __init__(self, folder: Path, processor: Processor, *, whole: bool = False) -> None:
-        """It keeps the columns that the processor reads, or else `whole` rows."""
+        """Open a folder. Only the columns that the processor reads are kept, unless `whole`."""
         self._folder, self._processor, self._whole = folder, processor, whole
-        self._chunks = len(list(folder.glob("*.rows")))
+        self._chunk_count = len(list(folder.glob("*.rows")))
         self.rows_added = 0
         self._maps: list[MappedColumns] = []
 
@@ -48,87 +48,88 @@ class EncodedRows:
         header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
         table = replace(table, header=header, columns=columns, faults=[], originals={})
         self._folder.mkdir(exist_ok=True)
-        self._file(self._chunks).write_text(
-            json.dumps(vars(table), default=for_json), encoding="ascii"
-        )
-        self._chunks += 1
+        text = json.dumps(vars(table), default=for_json)
+        self._file(self._chunk_count).write_text(text, encoding="ascii")
+        self._chunk_count += 1
         self.rows_added += len(table)
 
     def adding(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
-        """Add rows, and pass them on."""
+        """Store each chunk of rows, and yield it."""
         for rows in chunks:
             self.add(rows.table)
             yield rows
 
     def tables(self) -> Iterator[Table]:
-        """The rows, as they were added."""
-        return map(_read_table, map(self._file, range(self._chunks)))
+        """Read the chunks of rows back, as they were added."""
+        return map(_read_table, map(self._file, range(self._chunk_count)))
 
     def parse(self, table: Table) -> Rows:
-        """Tokenise some of the rows."""
+        """Tokenise a table of these rows."""
         return Rows.parse(table, self._processor.inputs)[0]
 
     def encode(self) -> None:
-        """Store the examples of every row."""
-        workers = min(usable_cores(), self._chunks // _CHUNKS_PER_WORKER, _MOST_WORKERS)
-        chunks = map_in_workers(self._encoded, range(self._chunks), workers if workers > 1 else 0)
+        """Encode every row, and store the examples."""
+        count = self._chunk_count
+        workers = min(usable_cores(), count // _CHUNKS_PER_WORKER, _MOST_WORKERS)
+        chunks = map_in_workers(self._encode_chunk, range(count), workers if workers > 1 else 0)
         self._folder.mkdir(exist_ok=True)
         write_columns(self._folder, chunks)
 
     def drop_rows(self) -> None:
-        """Keep only the examples, which are all that training needs."""
-        for number in range(self._chunks):
+        """Delete the files of cells, since training needs only the examples."""
+        for number in range(self._chunk_count):
             self._file(number).unlink()
 
     @property
     def sizes(self) -> Array:
-        """The positions of each example."""
+        """The length of each example, by which batches are formed."""
         return self._examples.sizes
 
     def batch(self, indices: Array) -> Batch:
-        """Some of the examples."""
+        """Return the examples at `indices` as a batch."""
         batch = self._examples.batch(indices)
-        self._release()
+        self._release_pages()
         return batch
 
     def __iter__(self) -> Iterator[Chunk]:
         start = 0
-        for number in range(self._chunks):
-            windows = Windows.over(rows := self._rows(number))
-            examples = self._examples[np.arange(start, start := start + len(windows))]
-            self._release()
+        for number in range(self._chunk_count):
+            rows = self._rows(number)
+            windows = Windows.over(rows)
+            examples = self._examples[np.arange(start, start + len(windows))]
+            start += len(windows)
+            self._release_pages()
             reread = partial(_read_rows, self._file(number), self._processor.inputs)
             yield Chunk(rows, windows, examples, reread)
 
     def digest_of(self, part: Part) -> str:
-        """A hash of one part of all the examples."""
+        """Return a hash of one part of all the examples."""
         total = hashlib.sha256()
-        for column in (own for name, own in self._examples.columns.items() if name[0] == part):
-            for array in (
-                (column.values, column.offsets) if isinstance(column, Ragged) else [column]
-            ):
+        for column in (c for name, c in self._examples.columns.items() if name[0] == part):
+            arrays = (column.values, column.offsets) if isinstance(column, Ragged) else [column]
+            for array in arrays:
                 total.update(array.data)
-        self._release()
+        self._release_pages()
         return total.hexdigest()
 
     def replace(self, part: Part, folder: Path, collate: Collate) -> None:
-        """Take a part of the examples from the columns in another folder."""
+        """Replace one part of the examples with the columns in another folder."""
         old = self._examples
         columns = {name: column for name, column in old.columns.items() if name[0] != part}
-        columns |= {(part, key): column for (key,), column in self._map(folder).items()}
+        columns |= {(part, key): column for (key,), column in self._memory_map(folder).items()}
         self._examples = Examples(columns, {**old.collators, part: collate}, old.sizes)
 
-    def _map(self, folder: Path) -> dict[Name, Column]:
+    def _memory_map(self, folder: Path) -> dict[Name, Column]:
         self._maps.append(MappedColumns(folder))
         return dict(self._maps[-1].columns)
 
-    def _release(self) -> None:
+    def _release_pages(self) -> None:
         for mapped in self._maps:
             mapped.release()
 
     @cached_property
     def _examples(self) -> Examples:
-        stored = self._map(self._folder)
+        stored = self._memory_map(self._folder)
         sizes = np.array(stored.pop(_SIZES, []), np.int64)
         columns = {(Part(role, name), key): column for (role, name, key), column in stored.items()}
         return Examples(columns, self._processor.collators, sizes)
@@ -139,7 +140,7 @@ class EncodedRows:
     def _rows(self, number: int) -> Rows:
         return _read_rows(self._file(number), self._processor.inputs)
 
-    def _encoded(self, number: int) -> dict[Name, Column]:
+    def _encode_chunk(self, number: int) -> dict[Name, Column]:
         examples = self._processor.encode(self._rows(number), labels=True).examples
         columns: dict[Name, Column] = {_SIZES: examples.sizes}
         return columns | {(*part, key): column for (part, key), column in examples.columns.items()}

@@ -21,24 +21,23 @@ MOST_UNLABELLED = 20_000
 
 
 def label_rows(processor: Processor) -> Table:
-    """A row for each label that says something, with its name and description as the text.
+    """Return a row for each label with a meaningful name or description, which is its text.
 
-    Before the processor is fitted, these are only the config's labels, and no row is labelled.
+    Before the processor is fitted, only the config's labels count, and the rows are unlabelled.
     """
     rows = []
     texts = [processor.inputs[name].column for name in text_inputs(processor.inputs)]
-    for problem in (own for own in processor.problems.values() if isinstance(own, Described)):
+    for problem in (p for p in processor.problems.values() if isinstance(p, Described)):
         for name in (problem.labels if problem.state else problem.fixed.labels).names:
             label = {problem.column: problem.cell_of(name)} if problem.state else {}
-            rows += [
-                dict.fromkeys(texts, text) | label for text in [problem.fixed.text_of(name)] if text
-            ]
-    return _table(processor, "the labels", rows)
+            if text := problem.fixed.text_of(name):
+                rows.append(dict.fromkeys(texts, text) | label)
+    return _make_table(processor, "the labels", rows)
 
 
 def refuse_blank_labels(processor: Processor) -> None:
-    """A label that has neither a row nor a word cannot be learnt."""
-    for problem in (own for own in processor.problems.values() if isinstance(own, Described)):
+    """Refuse labels that have neither a row nor a meaningful name to be learnt from."""
+    for problem in (p for p in processor.problems.values() if isinstance(p, Described)):
         pairs = zip(problem.labels.names, problem.state["counts"], strict=True)
         if blank := [name for name, rows in pairs if not (rows or problem.fixed.text_of(name))]:
             raise UserError(
@@ -48,7 +47,7 @@ def refuse_blank_labels(processor: Processor) -> None:
 
 
 def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable[Rows]) -> Table:
-    """The distinct rows of `data.unlabelled` that are not labelled too, up to a limit.
+    """Return the distinct rows of `data.unlabelled` that are not also labelled, up to a limit.
 
     Those with the lowest hashes are kept, so their order in the file does not matter.
     """
@@ -60,19 +59,19 @@ def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable
         total += len(rows)
         has_text = sum(map(rows.lengths, text_inputs(rows.inputs)), np.zeros(len(rows))) > 0
         cells = zip(*map(rows.table.cells, columns), strict=True)
-        for key, own, usable in zip(input_keys(rows).tolist(), cells, has_text, strict=True):
+        for key, row, usable in zip(input_keys(rows).tolist(), cells, has_text, strict=True):
             if usable and key not in known:
-                kept.setdefault(key, dict(zip(columns, own, strict=True)))
+                kept.setdefault(key, dict(zip(columns, row, strict=True)))
         is_cut |= len(kept) > MOST_UNLABELLED
         kept = {key: kept[key] for key in sorted(kept)[:MOST_UNLABELLED]}
     if cfg.unlabelled:
         why = "that is the limit" if is_cut else "the others are empty, repeated or labelled"
-        of_all = f" of {total:,}: {why}" * (len(kept) < total)
+        of_all = f" of {total:,}: {why}" if len(kept) < total else ""
         log.info("It learns from %s%s.", counted(len(kept), "unlabelled row"), of_all)
-    return _table(processor, name_of(cfg.unlabelled or []), list(kept.values()))
+    return _make_table(processor, name_of(cfg.unlabelled or []), list(kept.values()))
 
 
-def _table(processor: Processor, source: str, rows: list[dict[str, object]]) -> Table:
+def _make_table(processor: Processor, source: str, rows: list[dict[str, object]]) -> Table:
     wanted = processor.wanted(labels=True)
     weights = [cfg.row_weights for cfg in processor.targets.values() if cfg.row_weights]
     header = list(dict.fromkeys([*wanted.required, *weights]))

@@ -1,4 +1,4 @@
-"""Fill in the keys that a config leaves to its training file: its groups and its class names."""
+"""Config keys that are found in the training file: the group columns and the class names."""
 
 import copy
 import logging
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def with_data_findings(config: Config) -> Config:
-    """Return the config as if the user had written these keys. A second call changes nothing."""
+    """Return the config with the group columns and class names that its training file shows.
+
+    They are added as if the user had written them, so a second call changes nothing.
+    """
     if not config.data.train:
         return config
     for target, cfg in config.targets.items():
@@ -54,7 +57,7 @@ def without_data_findings(config: Config) -> Config:
 
 
 def _class_names(config: Config, column: str) -> list[str] | None:
-    """Return those of a Parquet file's schema, unless an earlier model knows only the numbers."""
+    """Return the class names in a Parquet schema, unless an earlier model knows only numbers."""
     first = files_of(config.data.train or [])[0]
     if format_of(first, config.data) != "parquet" or config.training.init_from:
         return None

@@ -1,4 +1,4 @@
-"""Find the columns that group a table's rows, such as the id of a document or of a customer.
+"""Detection of the columns that group a table's rows, such as a document's or customer's id.
 
 Rows of one group resemble each other, so a score on held-out rows holds for new groups only if
 whole groups are held out. A column of categories must not be taken for such a column, since new
@@ -60,7 +60,7 @@ def find_group_columns(
 ) -> list[str]:
     """Return the columns of `data.train` whose equal rows should be held out together.
 
-    Unless it is `labelled`, it may lack the target's column.
+    Unless `labelled` is set, the file may lack the target's column.
     """
     assert settings.train
     wanted = processor.wanted(labels=labelled)
@@ -71,15 +71,16 @@ def find_group_columns(
         if (first := next(tables, None)) is None:
             return []
         in_use = {fold(name) for name in (*wanted.inputs, *wanted.labels, *wanted.optional)}
-        candidates = [*_spare_columns(first, in_use, problem), *_text_inputs(first, processor)]
+        candidates = _unused_columns(first, in_use, problem)
+        candidates += _longest_text_input(first, processor)
         if not candidates:
             return []
         columns = [candidate.column for candidate in candidates]
-        chunks = [_keys(table, columns, processor, problem) for table in chain([first], tables)]
+        chunks = [_row_keys(table, columns, processor, problem) for table in chain([first], tables)]
     labels, texts, *keys = np.concatenate(chunks).T
     if problem.kind == "regression":
         labels = labels.view(float) > np.median(labels.view(float))
-    links, found = [texts], []
+    links, group_columns = [texts], []
     groups = linked_groups(texts[:, None])
     for candidate, column_keys in zip(candidates, keys, strict=True):
         merged = linked_groups(np.stack([*links, column_keys], axis=1))
@@ -87,9 +88,9 @@ def find_group_columns(
             candidate, merged, column_keys, labels, problem
         ):
             links.append(column_keys)
-            found.append(candidate.column)
+            group_columns.append(candidate.column)
             groups = merged
-    return found
+    return group_columns
 
 
 def is_named_as_group(column: str) -> bool:
@@ -102,7 +103,7 @@ def _words_of(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
-def _spare_columns(table: Table, in_use: set[str], problem: Problem) -> list[_Candidate]:
+def _unused_columns(table: Table, in_use: set[str], problem: Problem) -> list[_Candidate]:
     """Return the unused columns that could name things, those with the most telling names first."""
     names, candidates = list(map(fold, table.header)), []
     for column, cells in zip(table.header, table.columns, strict=False):
@@ -120,19 +121,17 @@ def _spare_columns(table: Table, in_use: set[str], problem: Problem) -> list[_Ca
         is_coded = has_digits and all(re.search(r"[^\W\d]", value) for value in values)
         is_id = bool(_ID_NAME.fullmatch(words))
         candidates.append(_Candidate(column.strip(), is_group, is_id, has_digits, is_coded))
-    candidates.sort(key=lambda found: (not found.is_named_as_group, not found.is_named_as_id))
+    candidates.sort(key=lambda c: (not c.is_named_as_group, not c.is_named_as_id))
     return candidates[:_MOST_CANDIDATES]
 
 
-def _text_inputs(table: Table, processor: Processor) -> Iterator[_Candidate]:
+def _longest_text_input(table: Table, processor: Processor) -> Iterator[_Candidate]:
     """Yield the longest of several texts, such as a premise that has several hypotheses."""
     columns = _text_columns(processor.inputs)
     if len(columns) < 2 or any(problem.kind == "mrc" for problem in processor.problems.values()):
         return  # the split knows of MRC's passages
-    lengths = {
-        c: np.mean([len(text.encode(errors="replace")) for text in table.inputs(c)])
-        for c in columns
-    }
+    sizes = {c: [len(text.encode(errors="replace")) for text in table.inputs(c)] for c in columns}
+    lengths = {column: np.mean(sizes[column]) for column in columns}
     longest = max(lengths, key=lengths.__getitem__)
     if lengths[longest] >= _SHORTEST_TEXT:
         yield _Candidate(longest, is_input=True)
@@ -142,7 +141,7 @@ def _text_columns(inputs: Mapping[str, InputSection]) -> list[str]:
     return list(dict.fromkeys(inputs[name].column for name in text_inputs(inputs)))
 
 
-def _keys(table: Table, columns: list[str], processor: Processor, problem: Problem) -> Array:
+def _row_keys(table: Table, columns: list[str], processor: Processor, problem: Problem) -> Array:
     """Return `[rows, 2 + columns]` keys: of the label, of the texts, and of each column.
 
     They never leave this process, so Python's quick `hash` will do. It gives "" no key.
@@ -152,9 +151,8 @@ def _keys(table: Table, columns: list[str], processor: Processor, problem: Probl
         names = table.texts(column) if table.has(column) else [""] * len(table)
         return np.array([hash((column, name)) if name.strip() else NO_KEY for name in names])
 
-    texts = [
-        list(map(fold_text, table.inputs(column))) for column in _text_columns(processor.inputs)
-    ]
+    text_columns = _text_columns(processor.inputs)
+    texts = [list(map(fold_text, table.inputs(column))) for column in text_columns]
     joined = ["".join(row) for row in zip(*texts, strict=True)] or [""] * len(table)
     if problem.kind == "regression" and table.has(problem.column):
         labels = np.nan_to_num(table.numbers(problem.column)[0]).view(np.int64)

@@ -1,4 +1,4 @@
-"""All that is checked and known before a row is read."""
+"""The `Setup` of a run: everything that is checked and known before a row is read."""
 
 from dataclasses import dataclass, replace
 
@@ -6,12 +6,7 @@ from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.data.tables.reader import files_of
-from learningmachine.dataset.builder import (
-    UNLABELLED,
-    KeptSplit,
-    Key,
-    Precedents,
-)
+from learningmachine.dataset.builder import UNLABELLED, KeptSplit, Key, Precedents
 from learningmachine.dataset.distillation import taught_by
 from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
@@ -21,10 +16,7 @@ from learningmachine.model.processor import Processor, States
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Described
 from learningmachine.problems.metrics.metric import reported_metrics
-from learningmachine.storage.model_folder import (
-    files_in,
-    load_processor,
-)
+from learningmachine.storage.model_folder import files_in, load_processor
 
 TEACHER, CANDIDATES, EXCLUDE = ("teacher",), ("candidates",), ("exclude",)
 
@@ -36,7 +28,7 @@ class Setup:
     plan: Plan
     unfitted: Processor
     earlier: Processor | None
-    """That of the model which training starts from."""
+    """The processor of the model that training starts from."""
     digests: dict[Key, str]
     settled: States
     """The `vocabularies` of a run that is resumed."""
@@ -48,7 +40,7 @@ class Setup:
 
 
 def check_before_reading(plan: Plan) -> None:
-    """Refuse metrics that there are not, and packages and files that are missing."""
+    """Refuse unknown metrics, missing packages and files, and data that nothing would use."""
     config = plan.config
     for problem in plan.problems.values():
         reported_metrics(problem)
@@ -58,11 +50,10 @@ def check_before_reading(plan: Plan) -> None:
     if config.data.train is None:
         with located(config.where("data")):
             _require_something_to_learn(plan)
-    members = [config, *(partner.config for partner in config.partners)]
     if config.data.unlabelled and not (
         config.training.teacher
         or config.auto
-        or any(choose_fitter(member).few_shot for member in members)
+        or any(choose_fitter(member).few_shot for member in config.members)
     ):
         raise UserError(
             f"{config.where('data', 'unlabelled')}: only a teacher or `template: few_shot` can use"
@@ -82,13 +73,14 @@ def check_before_reading(plan: Plan) -> None:
 
 
 def _require_something_to_learn(plan: Plan) -> None:
+    """Refuse a config without `data.train`, unless its model can do without labelled rows."""
     config, lacking = plan.config, 'add the key "train", the file to learn from.'
-    described = [own for own in plan.problems.values() if isinstance(own, Described)]
+    described = [p for p in plan.problems.values() if isinstance(p, Described)]
     if plan.retrieves:
         if not config.data.candidates:
             raise UserError('add "candidates", the table to search, or "train", a file of pairs.')
-        given = {"Pretrained", "Pool", "Retriever"}
-        if not config.training.init_from and {node.layer for node in plan.nodes} - given:
+        untrained = {node.layer for node in plan.nodes} - {"Pretrained", "Pool", "Retriever"}
+        if untrained and not config.training.init_from:
             raise UserError(f"{lacking} With no pairs, only a pretrained encoder has vectors.")
     elif len(described) < len(plan.problems):
         raise UserError(lacking)
@@ -102,7 +94,10 @@ def _require_something_to_learn(plan: Plan) -> None:
 
 
 def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None = None) -> Setup:
-    """Check all else that needs no row. The other arguments are those of a resumed run."""
+    """Check a plan's shapes, teacher and earlier model, and hash its data files.
+
+    `tokenizers` and `settled` are the tokenizers and vocabularies of a run that is resumed.
+    """
     config, cfg = plan.config, plan.config.training
     if cfg.tensorboard:
         with located(config.where("training", "tensorboard")):

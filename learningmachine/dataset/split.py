@@ -36,7 +36,7 @@ class SplitKeys(NamedTuple):
 
     @staticmethod
     def of(chunks: Iterable[Rows], processor: Processor) -> "SplitKeys":
-        """Read the rows once, and keep only hashes."""
+        """Read the rows once, and return their keys."""
         parts = []
         for rows in chunks:
             links = link_keys(rows, processor)
@@ -74,11 +74,11 @@ class Split:
         return Split(**safetensors.numpy.load_file(folder / SPLIT))
 
     def as_bytes(self) -> bytes:
-        """Return the contents of its file."""
+        """Return the contents of the split's file."""
         return safetensors.numpy.save(vars(self))
 
     def with_roles_of(self, other: "Split") -> "Split":
-        """Hold out the same rows as another split of these rows does."""
+        """Return the split that holds out the same rows as another split of these rows."""
         if len(other.roles) != len(self.roles):
             raise UserError(
                 f"{counted(len(self.roles), 'row')} can be used, but the run was split with"
@@ -88,7 +88,7 @@ class Split:
         return Split(roles, self.groups, self.folds)
 
     def with_test_fold(self, strata: Array, seed: int, fold: tuple[int, int]) -> "Split":
-        """Make test rows of the N-th of K folds."""
+        """Return the split with the N-th of K folds as its test rows."""
         number, count = fold
         if (groups := self.groups.max() + 1) < count:
             raise UserError(
@@ -98,10 +98,10 @@ class Split:
         return self._with_role(deal_folds(strata, self.groups, seed, count) == number - 1, TEST)
 
     def with_lasting_test(self, hashes: Array, one_in: int) -> "Split":
-        """Make test rows of about one group in so many, for a table that is still changing.
+        """Return the split with about one group in `one_in` as test rows, for a changing table.
 
-        The least of its rows' unsigned `hashes` draws a group. So unlike a fold, it keeps its side
-        when rows are reordered, or other groups come and go.
+        A group is drawn by the least of its rows' unsigned `hashes`. So unlike a fold, it keeps
+        its side when rows are reordered, or other groups come and go.
         """
         order = np.argsort(hashes)
         _, firsts = np.unique(self.groups[order], return_index=True)
@@ -110,7 +110,7 @@ class Split:
         return self._with_role(lots[self.groups] == drawn, TEST)
 
     def with_hold_out(self, keys: SplitKeys, seed: int, earlier: SeenRows) -> "Split":
-        """Make validation rows of a tenth of the training rows.
+        """Return the split with a tenth of the training rows held out for validation.
 
         What an `earlier` model has learnt cannot validate, and what it held out still does.
         """
@@ -119,12 +119,13 @@ class Split:
         held = self._in_groups_of(earlier.has_held_out(keys.copies)) & ~was_learnt & is_training
         if not (was_learnt & is_training).any():  # or those rows might be all that there are
             held[:] = False
-        if (new := is_training & ~was_learnt & ~held).any():
+        new = is_training & ~was_learnt & ~held
+        if new.any():
             held[new] = hold_out(keys.strata[new], self.groups[new], seed)
         return self._with_role(held, VALID)
 
     def with_sample(self, share: float, seed: int) -> "Split":
-        """Leave all but a share of the training rows unused."""
+        """Return the split with all but a `share` of the training rows unused."""
         is_training, unused = self.roles == TRAIN, np.zeros(len(self.roles), bool)
         unused[is_training] = np.random.default_rng(seed).random(is_training.sum()) >= share
         return self._with_role(unused, UNUSED)
