@@ -15,50 +15,51 @@ from learningmachine.permissions import restrict
 
 _LISTING = "listing.json"
 _KEY_LENGTH = 24
-_OURS = re.compile(rf"[0-9a-f]{{{_KEY_LENGTH}}}(\.lock)?")
+_ENTRY_NAME = re.compile(rf"[0-9a-f]{{{_KEY_LENGTH}}}(\.lock)?")
 
 
 def cached(folder: Path, settings: Any, build: Callable[[Path], None]) -> Path:
-    """The entry for some settings. Of the processes that ask at once, one builds it."""
-    entry = _entry(folder, settings)
+    """Return the entry for some settings, and `build` it if needed, in one process only."""
+    entry = _entry_path(folder, settings)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         if not _is_whole(entry):
             remove(entry)
             with atomic_folder(entry) as draft:
                 build(draft)
-                (draft / _LISTING).write_text(json.dumps(_sizes(draft)), encoding="ascii")
+                (draft / _LISTING).write_text(json.dumps(_file_sizes(draft)), encoding="ascii")
         restrict(entry)  # it may be from when the table was more open
     return entry
 
 
-def found(folder: Path, settings: Any) -> Path | None:
-    """The entry for some settings, if it is there and whole."""
-    return entry if _is_whole(entry := _entry(folder, settings)) else None
+def find_entry(folder: Path, settings: Any) -> Path | None:
+    """Return the entry for some settings, or None if it is missing or incomplete."""
+    entry = _entry_path(folder, settings)
+    return entry if _is_whole(entry) else None
 
 
-def _entry(folder: Path, settings: Any) -> Path:
+def _entry_path(folder: Path, settings: Any) -> Path:
     key = hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest()
     return folder / key[:_KEY_LENGTH]
 
 
 def clear(folder: Path, keeping: Container[Path] = ()) -> None:
-    """Remove the entries of a folder that no other run uses."""
+    """Remove the cache's entries, except those in `keeping`. No other run may be using it."""
     remove_drafts(folder)
     for path in list(folder.glob("*")):
-        if _OURS.fullmatch(path.name) and path not in keeping:
+        if _ENTRY_NAME.fullmatch(path.name) and path not in keeping:
             with suppress(OSError):  # Windows keeps what an earlier run of this process has mapped
                 remove(path)
     remove_if_empty(folder)
 
 
-def _sizes(entry: Path) -> dict[str, int]:
+def _file_sizes(entry: Path) -> dict[str, int]:
     files = (path for path in entry.rglob("*") if path.is_file() and path.name != _LISTING)
     return {path.relative_to(entry).as_posix(): path.stat().st_size for path in files}
 
 
 def _is_whole(entry: Path) -> bool:
     try:
-        return bool(json.loads((entry / _LISTING).read_bytes()) == _sizes(entry))
+        return bool(json.loads((entry / _LISTING).read_bytes()) == _file_sizes(entry))
     except (OSError, ValueError):
         return False

@@ -21,20 +21,18 @@ from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
 MEMBERS = "member-[0-9]*"
-_OF_A_MODEL = (DESCRIPTION, "vocabularies.json", "weights.safetensors", "novelty.safetensors")
-FILES = (MANIFEST, NETWORK, "step-*.onnx", *_OF_A_MODEL, MEMBERS)
+_MODEL_FILES = (DESCRIPTION, "vocabularies.json", "weights.safetensors", "novelty.safetensors")
+FILES = (MANIFEST, NETWORK, "step-*.onnx", *_MODEL_FILES, MEMBERS)
 INPUT, OUTPUT = "in", "out"
 
 
 def flattened(role: str, parts: dict[str, Any]) -> dict[str, Any]:
-    """Arrays by layer or target and then by key, under the names that a graph has for them."""
-    return {
-        f"{role}/{name}/{key}": array for name, own in parts.items() for key, array in own.items()
-    }
+    """Flatten `{layer or target: {key: array}}` to ONNX names of the form `role/name/key`."""
+    return {f"{role}/{name}/{key}": array for name in parts for key, array in parts[name].items()}
 
 
 def nested(arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The reverse of `flattened`."""
+    """Group arrays with ONNX names by layer or target. This reverses `flattened`."""
     parts: dict[str, dict[str, Any]] = {}
     for path, array in arrays.items():
         name, _, key = path.partition("/")[2].rpartition("/")
@@ -43,19 +41,19 @@ def nested(arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def step_file(number: int) -> str:
-    """The name of a graph that takes a step of a search."""
+    """Return the file name of a graph that runs one decoding step."""
     return f"step-{number}.onnx"
 
 
 def write_manifest(folder: Path, steps: list[Collection[str]]) -> None:
-    """Say which arrays of a search each step's graph is for, and what each graph's checksum is."""
+    """Write `export.json`: the inputs of each decoding step's graph, and the checksums."""
     manifest = {"format_version": FORMAT_VERSION, "steps": list(map(sorted, steps))}
     manifest["checksums"] = {path.name: digest_of([path]) for path in sorted(folder.glob("*.onnx"))}
     write_text(folder / MANIFEST, to_json(manifest, indent=1) + "\n")
 
 
 class OnnxPredictor:
-    """Arrays to arrays, by ONNX Runtime."""
+    """The predictor of an export, which runs its graphs in ONNX Runtime."""
 
     def __init__(self, folder: Path) -> None:
         with reading(folder / MANIFEST) as path:
@@ -71,11 +69,11 @@ class OnnxPredictor:
         self._steps = {names: _Graph(folder / step_file(n)) for n, names in enumerate(steps)}
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
-        """Each target's outputs."""
+        """Run the graph on a batch, and return each target's outputs."""
         return nested(self._network(flattened(INPUT, batch.inputs)))
 
     def step(self, target: str, state: Arrays) -> Arrays:
-        """One step of a head that generates."""
+        """Run one decoding step of a generating head, and return its next state."""
         arrays = flattened(INPUT, {target: state})
         return nested(self._steps[frozenset(arrays)](arrays))[target]
 

@@ -1,4 +1,4 @@
-"""Which of a folder's files a run wrote. No other file there is ever replaced or removed."""
+"""The record of which files a run wrote. No other file in its folder is replaced or removed."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -16,30 +16,31 @@ Entries = dict[str, list[str] | None]
 
 
 class Manifest:
-    """A file stays the run's own for as long as it has the bytes that the run gave it."""
+    """The files that a run wrote in a folder. A file counts only while it is unchanged."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder, folder / MANIFEST
 
     def owns(self, name: str) -> bool:
-        """Whether there is such a file, and a run wrote it."""
+        """Return whether this file exists, and is as a run wrote it."""
         digests, path = self._entries().get(name, []), self.folder / name
         return digests != [] and path.is_file() and (not digests or digest_of([path]) in digests)
 
     def refuse_others(self, names: Iterable[str]) -> None:
-        """Stop if one of the names that are about to be written is taken by a user's file."""
+        """Raise an error if a user's file has one of the names that are about to be written."""
         for name in names:
             if (self.folder / name).exists() and not self.owns(name):
                 raise not_ours(self.folder / name)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """Yield a path to write a file at, which then takes this name."""
+        """Yield a temporary path to write to, then rename it to `name` and record it."""
         self.refuse_others([name])
-        with atomic(path := self.folder / name) as draft:
+        path = self.folder / name
+        with atomic(path) as draft:
             yield draft
             # Both are listed, so that a kill before or after the rename leaves a known file.
-            self._enter(name, [digest_of([file]) for file in (path, draft) if file.exists()])
+            self._record(name, [digest_of([file]) for file in (path, draft) if file.exists()])
 
     def write_text(self, name: str, text: str) -> None:
         """Write a file of UTF-8 text."""
@@ -47,18 +48,19 @@ class Manifest:
             draft.write_text(text, encoding="utf-8", newline="")
 
     def claim(self, name: str) -> Path:
-        """The path for a file that grows in place, such as a log."""
-        self._enter(name, None)
+        """Record a file that grows in place, such as a log, and return its path."""
+        self._record(name, None)
         return self.folder / name
 
     def remove(self, *patterns: str) -> None:
-        """Remove those of the files that fit which a run wrote."""
+        """Remove the files that match the patterns, if a run wrote them."""
         for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
-            if self.owns(name := path.relative_to(self.folder).as_posix()):
+            name = path.relative_to(self.folder).as_posix()
+            if self.owns(name):
                 path.unlink()
-                self._enter(name, [])
+                self._record(name, [])
 
-    def _enter(self, name: str, digests: list[str] | None) -> None:
+    def _record(self, name: str, digests: list[str] | None) -> None:
         files = {n: d for n, d in (self._entries() | {name: digests}).items() if d != []}
         write_text(self._file, to_json({"format_version": FORMAT_VERSION, "files": files}) + "\n")
 
@@ -67,19 +69,19 @@ class Manifest:
             stored = json.loads(self._file.read_bytes())
             refuse_later_format(self._file, stored["format_version"])
             return dict(stored["files"])
-        return dict.fromkeys(_unlisted(self.folder))
+        return dict.fromkeys(_guess_run_files(self.folder))
 
 
 def not_ours(path: Path) -> UserError:
-    """The error for a user's file in a place where a run writes."""
+    """Return the error for a user's file in a place where a run writes."""
     return UserError(
         f"{path}: a run did not write this file, or it was changed since, and this run would"
         " replace it. Move it, or choose another folder with --output."
     )
 
 
-def _unlisted(folder: Path) -> Iterator[str]:
-    """The files of a run with no manifest, as in format version 1, by the company they keep."""
+def _guess_run_files(folder: Path) -> Iterator[str]:
+    """Yield the files of a run of format version 1, which has no manifest, by their contents."""
 
     def holds(name: str, sign: str) -> bool:
         return (folder / name).is_file() and sign.encode() in (folder / name).read_bytes()
@@ -87,14 +89,16 @@ def _unlisted(folder: Path) -> Iterator[str]:
     if is_model(folder / "model") and holds("history.jsonl", '"examples_per_second"'):
         yield from ("history.jsonl", "train.log")
         yield from (f"tensorboard/{p.name}" for p in folder.glob("tensorboard/events.out.*"))
-        yield from ("report.json", "report.html") if holds("report.json", '"network"') else ()
-    results = {"metrics.json": '"best_step"', "folds.json": '"folds"'}
-    for name in results if is_model(folder / "model") or is_model(folder / "fold-1/model") else ():
-        if holds(name, results[name]):
+        if holds("report.json", '"network"'):
+            yield from ("report.json", "report.html")
+    has_model = is_model(folder / "model") or is_model(folder / "fold-1/model")
+    for name, sign in (("metrics.json", '"best_step"'), ("folds.json", '"folds"')):
+        if has_model and holds(name, sign):
             yield name
-            # `train --data` wrote its config right after the scores. A user's own came before.
+            # `train --data` wrote its config right after the scores. A user's config came before.
             if holds("config.yaml", "\noutput: .\n"):
                 delay = (folder / "config.yaml").stat().st_mtime - (folder / name).stat().st_mtime
-                yield from ["config.yaml"] if 0 <= delay < 60 else ()
+                if 0 <= delay < 60:
+                    yield "config.yaml"
     if folder.name == "tune" and holds("study.db", "settled"):
         yield from ("study.db", "best.yaml")

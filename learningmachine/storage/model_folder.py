@@ -61,40 +61,40 @@ _SEEN = "its.rows"
 
 
 def is_model(folder: Path) -> bool:
-    """Whether a folder is a model's or an export's. `model.json` alone may be a user's config."""
+    """Return whether a folder holds a model or an export. A lone `model.json` may be a config."""
     return sum((folder / name).is_file() for name in FILES) > 1
 
 
 def is_export(folder: Path) -> bool:
-    """Whether a model's folder is an export's."""
+    """Return whether a model's folder holds an ONNX export."""
     return (folder / export_folder.MANIFEST).exists()
 
 
 def files_in(path: Path) -> list[Path]:
-    """Those of the model, or of the export, that a path means."""
+    """Return the files of the model or export at a path, including those of its members."""
     folders, names = member_folders(find_model(path)), (*FILES, NOVELTY, "*.onnx")
-    return [file for own in folders for name in names for file in sorted(own.glob(name))]
+    return [file for member in folders for name in names for file in sorted(member.glob(name))]
 
 
 def member_folder(folder: Path, number: int) -> Path:
-    """Where a blend has a member, counted from 0. The first has the blend's own folder."""
+    """Return the folder of a blend's member, counted from 0. The first is in `folder` itself."""
     return folder / f"member-{number + 1}" if number else folder
 
 
 def member_folders(folder: Path) -> list[Path]:
-    """Those of a blend's members, or else the model's own."""
+    """Return the folder of each member of a model. A single model has just one."""
     with reading(folder / DESCRIPTION):
         count = len(read_description(folder).get("blend", {"weights": [1]})["weights"])
     return [member_folder(folder, number) for number in range(count)]
 
 
 def megabytes_of(path: Path) -> float:
-    """The size of a model, or of an export."""
+    """Return the size on disk of a model or an export."""
     return sum(file.stat().st_size for file in files_in(path)) / 1e6
 
 
 def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None = None) -> None:
-    """Write a model. A `sibling` is another model of this processor, whose vocabularies will do."""
+    """Write one member's files. A `sibling` folder with the same vocabularies is linked to."""
     if sibling and (sibling / VOCABULARIES).exists():
         link(sibling / VOCABULARIES, folder / VOCABULARIES)
     else:
@@ -107,7 +107,7 @@ def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None
 
 
 def save_novelty(folder: Path, model: Model) -> None:
-    """Write the model's own, or remove that of earlier weights."""
+    """Write the model's novelty detector. If it has none, remove that of earlier weights."""
     if model.novelty:
         save_arrays(folder / NOVELTY, model.novelty.arrays)
     else:
@@ -115,15 +115,16 @@ def save_novelty(folder: Path, model: Model) -> None:
 
 
 def copy_model(source: Path, folder: Path) -> None:
-    """Give a model a second folder."""
-    for number, own in enumerate(member_folders(source)):
-        for name in (*[NOVELTY] * (own / NOVELTY).exists(), *FILES):
-            link(own / name, member_folder(folder, number) / name)
+    """Copy a model with all its members to another folder, by hard links where possible."""
+    for number, member in enumerate(member_folders(source)):
+        names = (NOVELTY, *FILES) if (member / NOVELTY).exists() else FILES
+        for name in names:
+            link(member / name, member_folder(folder, number) / name)
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredPredictor:
-    """Stands for weights that stay in a folder, so that choosing among models needs no torch."""
+    """A placeholder for weights that stay on disk, so that choosing a model needs no torch."""
 
     folder: Path
 
@@ -148,9 +149,9 @@ def save_whole_model(folder: Path, model: Model, sibling: Path | None = None) ->
 
 
 def describe(folder: Path, model: Model) -> None:
-    """Write `model.json`, for each member too."""
-    for number, own in enumerate([model, *model.members[1:]]):
-        write_text(member_folder(folder, number) / DESCRIPTION, description_of(own))
+    """Write the `model.json` of a model and of each of its members."""
+    for number, member in enumerate([model, *model.members[1:]]):
+        write_text(member_folder(folder, number) / DESCRIPTION, description_of(member))
 
 
 def remove_model(folder: Path) -> None:
@@ -161,15 +162,17 @@ def remove_model(folder: Path) -> None:
 
 
 def vocabularies_of(processor: Processor) -> str:
-    """What the featurizers learnt, any candidates, and the rows' hashes, as JSON."""
+    """Return the text of `vocabularies.json`: featurizer states, candidates and row hashes."""
     states = processor.states
-    searches = next(filter(_searches, states["targets"].values()), None)
-    table = {_CANDIDATES: searches["candidates"]} if searches else {}
-    table |= {_SEEN: seen} if (seen := processor.seen.as_json()) else {}
-    return json.dumps(states["featurizers"] | table, separators=(",", ":"))
+    stored = states["featurizers"]
+    if retrieval := next(filter(_has_candidates, states["targets"].values()), None):
+        stored[_CANDIDATES] = retrieval["candidates"]
+    if seen := processor.seen.as_json():
+        stored[_SEEN] = seen
+    return json.dumps(stored, separators=(",", ":"))
 
 
-def _searches(state: dict[str, Any]) -> bool:
+def _has_candidates(state: dict[str, Any]) -> bool:
     return isinstance(state.get("candidates"), dict)
 
 
@@ -185,25 +188,25 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
 
 
 def description_of(model: Model) -> str:
-    """The text of `model.json`."""
+    """Return the text of `model.json`."""
     kinds, processor = {kind: name for name, kind in FEATURIZERS.items()}, model.processor
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": f"learningmachine {__version__}",
         "config": dataclasses.replace(model.config, targets=processor.targets).as_json(),
         "targets": {
-            name: own.state | ({"candidates": {}} if _searches(own.state) else {})
-            for name, own in model.members[0].problems.items()
+            name: problem.state | ({"candidates": {}} if _has_candidates(problem.state) else {})
+            for name, problem in model.members[0].problems.items()
         },
         "views": {
-            owner: {"kind": kinds[type(own)], "options": as_plain(dataclasses.asdict(own))}  # type: ignore[call-overload]
-            for owner, own in processor.featurizers.items()
+            owner: {"kind": kinds[type(f)], "options": as_plain(dataclasses.asdict(f))}  # type: ignore[call-overload]
+            for owner, f in processor.featurizers.items()
         },
         "readers": {n: {"view": r.owner, "inputs": r.inputs} for n, r in processor.readers.items()},
     }
     if isinstance(model, Blend):
-        states = {name: own.state for name, own in model.problems.items()}
-        calibration = _calibration_among(states, processor)
+        states = {name: problem.state for name, problem in model.problems.items()}
+        calibration = _calibration_in(states, processor)
         description["blend"] = {"weights": model.weights, "calibration": calibration}
     return to_json(description, indent=1) + "\n"
 
@@ -214,12 +217,12 @@ def load_model(folder: Path, config: Config | None = None) -> Model:
     model = _load_member(folder, config)
     if config and not config.auto:
         _warn_of_differences(config, model.config, folder)
-    with reading(folder / DESCRIPTION):  # an edit may show only at work, and is blamed here
+    with reading(folder / DESCRIPTION):  # predict a row, so that a damaging edit is blamed here
         if blend := read_description(folder).get("blend"):
             others = []
-            for own in member_folders(folder)[1:]:
-                with reading(own):
-                    others.append(_load_member(own, config))
+            for member in member_folders(folder)[1:]:
+                with reading(member):
+                    others.append(_load_member(member, config))
             model = Blend.of([model, *others], blend["weights"], blend["calibration"])
         row = {cfg.column: "1" for cfg in model.processor.inputs.values()}
         next(model.predict([row], DataSection(), PredictOptions()))
@@ -248,7 +251,7 @@ def _load_member(folder: Path, config: Config | None) -> Model:
 def load_network(
     folder: Path, stored: Config, processor: Processor, config: Config | None = None
 ) -> "TorchPredictor":
-    """A model's weights in torch. A `config` can name the device."""
+    """Load a model's weights into a torch predictor. A `config` can name the device."""
     from learningmachine.network.predictor import TorchPredictor, select_devices  # these need torch
 
     (device,), weights = select_devices(config, 1), load_weights(folder)
@@ -267,10 +270,10 @@ def _require_registered(registry: Registry, names: list[Any], stored: Config) ->
 
 
 def _warn_of_differences(config: Config, stored: Config, folder: Path) -> None:
-    """Only what the user wrote counts, since a default may have changed."""
+    """Warn if the inputs or targets that the user wrote differ from the stored model's."""
     for section in ("inputs", "targets"):
-        old, given = stored.as_json()[section], config.given[section]
-        if list(old) != list(given) or not all(given[n].items() <= old[n].items() for n in old):
+        old, written = stored.as_json()[section], config.given[section]
+        if list(old) != list(written) or not all(written[n].items() <= old[n].items() for n in old):
             log.warning(
                 "%s: these differ from those that %s was trained with, which are the ones in use.",
                 *(config.where(section), folder),
@@ -282,7 +285,7 @@ def load_config_of(folder: Path) -> Config:
     with reading(folder / DESCRIPTION) as path:
         config, known = read_description(folder)["config"], options_of(TrainingSection)
         # A later version may add such keys within this format, since no prediction needs them.
-        config["training"] = {key: own for key, own in config["training"].items() if key in known}
+        config["training"] = {k: value for k, value in config["training"].items() if k in known}
         return Config.from_document(with_data_paths(document_from(config, str(path))))
 
 
@@ -293,12 +296,9 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
         with located(str(folder)):
             _require_registered(PROBLEMS, [cfg.problem for cfg in config.targets.values()], config)
         problems = problems_of(config)
-        readers = {
-            n: Reader(own["view"], own["inputs"]) for n, own in description["readers"].items()
-        }
-        featurizers = {
-            n: FEATURIZERS[v["kind"]](**v["options"]) for n, v in description["views"].items()
-        }
+        readers = {n: Reader(r["view"], r["inputs"]) for n, r in description["readers"].items()}
+        views = description["views"]  # the stored name for featurizers
+        featurizers = {n: FEATURIZERS[v["kind"]](**v["options"]) for n, v in views.items()}
     with reading(folder / VOCABULARIES) as path:
         states = json.loads(path.read_bytes())
         for owner, featurizer in featurizers.items():
@@ -315,10 +315,10 @@ def load_processor(folder: Path) -> tuple[Config, Processor]:
 def load_calibration(folder: Path, processor: Processor) -> Calibration:
     """Read a model's temperatures and thresholds, which are stored among its targets' states."""
     with reading(folder / DESCRIPTION):
-        return _calibration_among(read_description(folder)["targets"], processor)
+        return _calibration_in(read_description(folder)["targets"], processor)
 
 
-def _calibration_among(states: dict[str, Any], processor: Processor) -> Calibration:
+def _calibration_in(states: dict[str, Any], processor: Processor) -> Calibration:
     return {
         name: {key: states[name][key] for key in problem.calibrated_keys if key in states[name]}
         for name, problem in processor.problems.items()
@@ -344,7 +344,7 @@ def load_arrays(path: Path) -> Arrays:
 
 
 def _checksum(arrays: Arrays) -> str:
-    """It stands in the file that it is about, so that one rename replaces both."""
+    """Return the CRC-32 of arrays. It is stored in their file, so one rename replaces both."""
     total = 0
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total)

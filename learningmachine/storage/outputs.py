@@ -1,4 +1,4 @@
-"""Whether a path may be written. Every command asks here, before its slow work."""
+"""Checks of whether a path may be written. Every command runs them before its slow work."""
 
 import os
 from collections.abc import Iterable
@@ -25,19 +25,19 @@ def check_output(
         out: The file to write.
         reads: The files, patterns and folders that the command reads or its config names.
         replace: Whether it may take the place of any other file.
-        flag: What the user named it with.
+        flag: The option that named the file, for messages.
     """
     if str(out) == STANDARD_STREAM:
         raise UserError(f"{flag}: this command cannot write to stdout. Name a file.")
     check_folder(Path(os.path.realpath(out)).parent, out, flag)
-    if out.exists() and (fault := _why_not_replaced(out, reads)):
+    if out.exists() and (fault := _reason_to_keep(out, reads)):
         raise UserError(f"{out}: {fault}. Choose another name for {flag}.")
     if out.exists() and not replace:
         raise UserError(f"{out}: this file exists. Pass --force to replace it, or another {flag}.")
 
 
 def check_new_files(contents: dict[Path, bytes | None]) -> None:
-    """Refuse files that the user did not name, where something else is in their place."""
+    """Refuse to write files that the user did not name over files with other contents."""
     for path, content in contents.items():
         check_folder(path.parent, path)
         if path.exists() and not (content and path.is_file() and path.read_bytes() == content):
@@ -78,18 +78,18 @@ def check_model_folder(out: Path, source: Path | None, *, replace: bool) -> None
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
     check_folder(real.parent, out)
-    names = _contents_of(out)
-    if names and not (is_model(out) and all(any(map(own.match, CONTENTS)) for own in names)):
+    paths = _contents_of(out)
+    if paths and not (is_model(out) and all(any(map(path.match, CONTENTS)) for path in paths)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
-    of_a_run = real.name == "model" and (real.parent / "history.jsonl").exists()
-    if names and (of_a_run or (source and out.samefile(source))):
+    belongs_to_run = real.name == "model" and (real.parent / "history.jsonl").exists()
+    if paths and (belongs_to_run or (source and out.samefile(source))):
         raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
-    if names and not replace:
+    if paths and not replace:
         raise UserError(f"{out}: this holds a model. Pass --force to replace it, or another --out.")
 
 
 def check_not_trained_on(out: Path, model: Model) -> None:
-    """A model knows its files by name alone. One of such a name must hold predictions already."""
+    """Refuse to overwrite a file named like the model's data, unless it holds predictions."""
     data = model.config.data
     stored = filter(None, [*data.labelled_sets.values(), data.unlabelled, data.candidates])
     names = {path.name for files in stored for path in as_list(files)}
@@ -110,14 +110,15 @@ def _contents_of(out: Path) -> list[Path]:
     return list(out.iterdir()) if out.exists() else []
 
 
-def _why_not_replaced(out: Path, reads: Iterable[Path]) -> str | None:
+def _reason_to_keep(out: Path, reads: Iterable[Path]) -> str | None:
+    """Return why an existing path must not be overwritten, or None if it may be."""
     real = Path(os.path.realpath(out))
     if not real.is_file():
         return "this is a folder" if real.is_dir() else "this is a device or a pipe, and no file"
     for read in files_of([path.expanduser() for path in reads]):
         with suppress(OSError):
-            given = os.fstat(0) if str(read) == STANDARD_STREAM else read.stat()
-            if any(os.path.samestat(given, path.stat()) for path in (real, *real.parents)):
+            input_stat = os.fstat(0) if str(read) == STANDARD_STREAM else read.stat()
+            if any(os.path.samestat(input_stat, path.stat()) for path in (real, *real.parents)):
                 return "this is an input of the command or its config"
     if real.name == MANIFEST or Manifest(real.parent).owns(real.name):
         return "this file belongs to a run"

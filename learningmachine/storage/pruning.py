@@ -1,4 +1,4 @@
-"""Make a model smaller: store its matrices in 8 bits, and prune the rows that add least."""
+"""Compression of a model: storing its matrices in 8 bits, and pruning its least useful items."""
 
 import json
 import logging
@@ -31,12 +31,12 @@ _SPARE_BYTES = 200  # a new calibration may have more digits
 
 
 class TooLargeError(UserError):
-    """No pruning makes a model so small."""
+    """The model cannot be pruned down to the size that was asked for."""
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """A featurizer's items, in an array: along `axis`, the item at each place, or else -1."""
+class _ItemTable:
+    """A weight array with a slice for each id along `axis`. `items` has each id's item, or -1."""
 
     owner: str
     array: str
@@ -45,36 +45,38 @@ class _Rows:
 
 
 def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) -> bool:
-    """Write a smaller copy of the model that is stored in `source`. Say whether it was pruned."""
+    """Write a smaller copy of the model in `source` to `folder`. Return whether it was pruned."""
     folders = [member_folder(folder, number) for number in range(len(model.members))]
-    members = [
-        _with_less_novelty(own, *_folded(own, model_folder.load_weights(stored)), megabytes)
-        for own, stored in zip(model.members, model_folder.member_folders(source), strict=True)
-    ]
-    model, sizes = _save(folder, model, members)
+    members = []
+    for member, stored in zip(model.members, model_folder.member_folders(source), strict=True):
+        folded, weights = _fold_projection(member, model_folder.load_weights(stored))
+        members.append((_shrink_novelty(folded, folded is not member, megabytes), weights))
+    model, sizes = _save_quantized(folder, model, members)
     if not megabytes:
         return False
-    if megabytes_of(folder) > megabytes and _seen_size(model) > _SHARE_FOR_SEEN_ROWS * megabytes:
+    hashes_are_large = _seen_rows_megabytes(model) > _SHARE_FOR_SEEN_ROWS * megabytes
+    if megabytes_of(folder) > megabytes and hashes_are_large:
         log.info(
             "%g MB has no room for the hashes of the training rows, so `test` and `compare` cannot"
             " leave such rows out of this model's scores.",
             megabytes,
         )
         members = [(_without_seen_rows(member), weights) for member, weights in members]
-        model, sizes = _save(folder, model, members)
+        model, sizes = _save_quantized(folder, model, members)
     if (excess := megabytes_of(folder) - megabytes) <= 0:
         return False
     # Pruning takes nothing from an encoder, so members that have none give way first.
-    plain = [n for n, (own, _) in enumerate(members) if not own.processor.tokenizers]
-    giving = sorted(plain or range(len(members)), key=sizes.__getitem__)
-    room, pruned = sum(sizes[number] for number in giving) - excess, {}
-    for place, number in enumerate(giving):  # equal parts, and what one leaves goes to the others
-        share = room / (len(giving) - place)
-        pruned[number] = _prune(folders[number], *members[number], sizes[number], share)
+    no_encoder = [n for n, (member, _) in enumerate(members) if not member.processor.tokenizers]
+    to_prune = sorted(no_encoder or range(len(members)), key=sizes.__getitem__)
+    room, pruned = sum(sizes[number] for number in to_prune) - excess, {}
+    for place, number in enumerate(to_prune):  # equal shares; any unused room is passed on
+        share = room / (len(to_prune) - place)
+        pruned[number] = _prune_to_size(folders[number], *members[number], sizes[number], share)
         room -= pruned[number]
-    for number in giving[:-1]:  # if a larger one could not come down to its part
+    for number in to_prune[:-1]:  # if a larger one could not come down to its part
         if room < 0:
-            size = _prune(folders[number], *members[number], sizes[number], pruned[number] + room)
+            goal = pruned[number] + room
+            size = _prune_to_size(folders[number], *members[number], sizes[number], goal)
             room += pruned[number] - size
     model_folder.describe(folder, model)
     if (size := megabytes_of(folder)) > megabytes:
@@ -83,20 +85,23 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
 
 
 def recalibrated(model: Model, held_out: list[Table]) -> Model:
-    """After pruning, the n-grams that stay share a text's whole weight."""
-    answers = [own.predictions_on(held_out).kept() for own in model.members]
+    """Return the model calibrated anew on held-out rows, since pruning shifts its scores."""
+    answers = [m.predictions_on(held_out).kept() for m in model.members]
     pairs = zip(model.members, answers, strict=True)
-    model = _with_members(model, [replace(own, calibration=calibrate(a)) for own, a in pairs])
+    model = _with_members(model, [replace(m, calibration=calibrate(a)) for m, a in pairs])
     if isinstance(model, Blend):
         model = replace(model, calibration=calibrate(model.pooled(answers)))
     return model
 
 
 def without_promises(model: Model) -> Model:
-    """Its weights have changed, and no rows can back a `min_precision` anew. So it accepts none."""
+    """Return the model without its `min_precision` thresholds, so that it accepts no answer.
+
+    This is for weights that have changed when no rows are left to choose new thresholds on.
+    """
     calibration = {
-        name: {key: None if key == MIN_CONFIDENCE else value for key, value in own.items()}
-        for name, own in model.calibration.items()
+        name: {key: None if key == MIN_CONFIDENCE else value for key, value in values.items()}
+        for name, values in model.calibration.items()
     }
     return replace(model, calibration=calibration)
 
@@ -107,7 +112,7 @@ def _with_members(model: Model, members: list[Model]) -> Model:
     return members[0]
 
 
-def _save(
+def _save_quantized(
     folder: Path, model: Model, members: list[tuple[Model, Arrays]]
 ) -> tuple[Model, list[float]]:
     """Write a model with other members, in 8 bits. Return it, and the size of each member."""
@@ -115,11 +120,12 @@ def _save(
     for number, (member, weights) in enumerate(members):
         save_model(member_folder(folder, number), member, quantized(weights))
         sizes.append(megabytes_of(member_folder(folder, number)))
-    model_folder.describe(folder, model := _with_members(model, [member for member, _ in members]))
+    model = _with_members(model, [member for member, _ in members])
+    model_folder.describe(folder, model)
     return model, sizes
 
 
-def _seen_size(model: Model) -> float:
+def _seen_rows_megabytes(model: Model) -> float:
     """Return the megabytes that the hashes of the training rows take, in all members."""
     return sum(len(json.dumps(member.processor.seen.as_json())) for member in model.members) / 1e6
 
@@ -128,30 +134,30 @@ def _without_seen_rows(model: Model) -> Model:
     return replace(model, processor=replace(model.processor, seen=SeenRows()))
 
 
-def _prune(folder: Path, model: Model, weights: Arrays, size: float, megabytes: float) -> float:
-    """Go on until the model in a folder is so small, or nothing is left to drop. Give its size."""
+def _prune_to_size(
+    folder: Path, model: Model, weights: Arrays, size: float, megabytes: float
+) -> float:
+    """Prune and save a member until it fits `megabytes` or nothing is left. Return its size."""
     before = None
     while size != before and (excess := 1e6 * (size - megabytes) + _SPARE_BYTES) > 0:
-        model, weights = _pruned(model, weights, excess)
+        model, weights = _drop_weakest_items(model, weights, excess)
         save_model(folder, model, quantized(weights))
         before, size = size, megabytes_of(folder)
     return size
 
 
-def _with_less_novelty(
-    before: Model, model: Model, weights: Arrays, megabytes: float | None
-) -> tuple[Model, Arrays]:
-    """Folding and pruning move a model's vectors, and a tiny one has no room for its words."""
+def _shrink_novelty(model: Model, was_folded: bool, megabytes: float | None) -> Model:
+    """Drop the centroids, which folding and pruning outdate, or a detector that is too large."""
     novelty = model.novelty
-    if novelty and (megabytes or model is not before):
+    if novelty and (megabytes or was_folded):
         novelty = novelty.by_words_alone()
         size = sum(array.nbytes for array in novelty.arrays.values()) / 1e6
         novelty = None if megabytes and size > _SHARE_FOR_NOVELTY * megabytes else novelty
-    return replace(model, novelty=novelty), weights
+    return replace(model, novelty=novelty)
 
 
-def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
-    """A bag right under a head needs only as many features as the head has scores."""
+def _fold_projection(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
+    """Multiply the head's projection into an n-gram bag right under it, to narrow the bag."""
     if not model.config.architecture:
         return model, weights
     bag, *between, head = plan_of(model.config).nodes
@@ -170,32 +176,29 @@ def _folded(model: Model, weights: Arrays) -> tuple[Model, Arrays]:
     return replace(model, config=config), weights | dict(zip(names, arrays, strict=True))
 
 
-def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays]:
-    """Drop the items that add least for their size, until so many bytes are saved."""
+def _drop_weakest_items(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays]:
+    """Drop the items that add least for their size, until `excess` bytes are saved."""
     featurizers = model.processor.featurizers
-    tables = list(_tables(model, weights))
+    tables = list(_item_tables(model, weights))
     prunable = {
-        name: own
-        for name, own in featurizers.items()
-        if isinstance(own, Prunable)
-        and (not len(own.items_of_ids) or any(rows.owner == name for rows in tables))
+        name: featurizer
+        for name, featurizer in featurizers.items()
+        if isinstance(featurizer, Prunable)
+        and (not len(featurizer.items_of_ids) or any(rows.owner == name for rows in tables))
     }
     merits, sizes = [np.empty(0)], [np.empty(0)]
     for owner, featurizer in prunable.items():
         entries = featurizer.entries
         size = np.array([len(json.dumps(name)) + len(str(count)) + 2 for name, count in entries])
-        own, squares = [rows for rows in tables if rows.owner == owner], np.zeros(len(entries))
-        for rows in own:
+        owned, squares = [rows for rows in tables if rows.owner == owner], np.zeros(len(entries))
+        for rows in owned:
             table, places = np.moveaxis(weights[rows.array], rows.axis, 0), rows.items >= 0
             squares += np.bincount(rows.items[places], (table[places] ** 2).sum(1), len(entries))
-            each = (
-                table.shape[1] + 4 * (rows.axis == 0)
-                if is_worth_quantizing(table)
-                else 4 * table.shape[1]
-            )
-            size = size + each * np.bincount(rows.items[places], minlength=len(entries))
+            width, scale_bytes = table.shape[1], 4 if rows.axis == 0 else 0
+            bytes_per_id = width + scale_bytes if is_worth_quantizing(table) else 4 * width
+            size = size + bytes_per_id * np.bincount(rows.items[places], minlength=len(entries))
         counts = np.array([count for _, count in entries], float)
-        merit = squares * np.sqrt(counts) if own else counts**2
+        merit = squares * np.sqrt(counts) if owned else counts**2
         merits.append(merit / (merit.sum() or 1) / size)
         merits[-1][-1:] = np.inf  # one stays, in the last of its tables
         sizes.append(size)
@@ -207,7 +210,7 @@ def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays
 
     states = model.processor.states
     staying: dict[tuple[str, int], Array] = {}
-    states["featurizers"] |= {name: own.state_with(kept[name]) for name, own in prunable.items()}
+    states["featurizers"] |= {name: f.state_with(kept[name]) for name, f in prunable.items()}
     for rows in tables:
         stays = np.append(kept[rows.owner], True)[rows.items]
         staying[rows.array, rows.axis] = staying.get((rows.array, rows.axis), True) & stays
@@ -215,22 +218,20 @@ def _pruned(model: Model, weights: Arrays, excess: float) -> tuple[Model, Arrays
     return replace(model, processor=model.processor.restored(states)), weights | pruned
 
 
-def _tables(model: Model, weights: Arrays) -> Iterator[_Rows]:
-    """Where the weights have a place for each id of a featurizer."""
+def _item_tables(model: Model, weights: Arrays) -> Iterator[_ItemTable]:
+    """Yield the weight arrays that have a row or a column for each id of a featurizer."""
     plan, processor = plan_of(model.config), model.processor
-    items = {
-        owner: own.items_of_ids
-        for owner, own in processor.featurizers.items()
-        if isinstance(own, Prunable)
-    }
-    for owner, own in items.items():
+    items = {n: f.items_of_ids for n, f in processor.featurizers.items() if isinstance(f, Prunable)}
+    for owner, remaining in items.items():
         for name in (f"layers.{owner}.table.weight", f"layers.{owner}.frozen"):
             if name in weights:
-                yield _Rows(owner, name, 0, own[: len(weights[name])])
-                own = own[len(weights[name]) :]
-    for head in LinearHead.all_of(plan, processor).values() if model.config.training.solver else ():
+                yield _ItemTable(owner, name, 0, remaining[: len(weights[name])])
+                remaining = remaining[len(weights[name]) :]
+    if not model.config.training.solver:
+        return
+    for head in LinearHead.all_of(plan, processor).values():
         for owner, columns in head.columns:
             if len(items.get(owner, [])):
                 along = np.full(weights[head.weight].shape[1], -1)
                 along[columns] = items[owner]
-                yield _Rows(owner, head.weight, 1, along)
+                yield _ItemTable(owner, head.weight, 1, along)

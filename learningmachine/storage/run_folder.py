@@ -60,7 +60,7 @@ class RunFolder:
         return self.cache / f"before-refit-{member}.safetensors"
 
     def weights_before_refit(self) -> dict[int, Arrays] | None:
-        """Return those of each member that was refit, or None if the cache has lost any."""
+        """Return the earlier weights of each refitted member, or None if the cache lost any."""
         weights = {}
         for number, member in enumerate(model_folder.member_folders(self.model)):
             if choose_fitter(model_folder.load_config_of(member)).refits:
@@ -72,7 +72,7 @@ class RunFolder:
     def validated_model(self, scratch: Path) -> Path | None:
         """Return a folder with the model as it was validated, or None if that is lost.
 
-        That is the run's own model, unless it was refit. Then a copy is written into `scratch`.
+        That is the run's model, unless it was refit. Then a copy is written into `scratch`.
         """
         weights = self.weights_before_refit()
         if not weights:
