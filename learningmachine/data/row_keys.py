@@ -13,6 +13,9 @@ from learningmachine.data.tables.table import fold, fold_text
 
 NO_KEY = 0
 """The key of an empty text or cell, which links a row to no other."""
+NEARLY_ALL = 0.9
+"""A group with more than this share of the rows leaves too few to hold out."""
+_GROUPS_OF_A_STOCK_PHRASE = 5
 
 
 def hashed(names: Sequence[str]) -> Array:
@@ -64,8 +67,21 @@ def column_keys(rows: Rows, column: str) -> Array:
 def linked_groups(keys: Array) -> Array:
     """Number the groups of a `[rows, kinds]` array of keys, in the order of their first rows.
 
-    Rows that share a key are in one group, and so are rows that are linked through others.
+    Rows that share a key are in one group, and so are rows that are linked through others. The
+    first kind of key is the text. If stock phrases such as "thanks" link nearly all rows, so that
+    none could be held out, then each such phrase is a group by itself, and links no others.
     """
+    groups = _connected_rows(keys)
+    if keys.shape[1] == 1 or np.bincount(groups).max(initial=0) <= NEARLY_ALL * len(keys):
+        return groups
+    texts, counts = np.unique(np.unique(keys, axis=0)[:, 0], return_counts=True)
+    stock_phrases = texts[(counts >= _GROUPS_OF_A_STOCK_PHRASE) & (texts != NO_KEY)]
+    unlinked = keys.copy()
+    unlinked[np.isin(keys[:, 0], stock_phrases), 1:] = NO_KEY
+    return _connected_rows(unlinked)
+
+
+def _connected_rows(keys: Array) -> Array:
     rows, kinds = np.nonzero(keys != NO_KEY)
     _, first_places, key_numbers = np.unique(
         keys[rows, kinds], return_index=True, return_inverse=True

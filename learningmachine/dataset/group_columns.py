@@ -18,7 +18,7 @@ from learningmachine.config.sections import DataSection, InputSection, text_inpu
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.conll import DOCUMENT
-from learningmachine.data.row_keys import NO_KEY, linked_groups
+from learningmachine.data.row_keys import NEARLY_ALL, NO_KEY, linked_groups
 from learningmachine.data.tables.cells import LISTS, as_name
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table, fold, fold_text
@@ -83,6 +83,9 @@ def find_group_columns(
     links, group_columns = [texts], []
     groups = linked_groups(texts[:, None])
     for candidate, column_keys in zip(candidates, keys, strict=True):
+        sizes = np.unique(column_keys[column_keys != NO_KEY], return_counts=True)[1]
+        if sizes.max(initial=0) > _LARGEST_SHARE * len(texts):
+            continue
         merged = linked_groups(np.stack([*links, column_keys], axis=1))
         if _can_be_split(merged, groups, labels, problem) and _is_a_group(
             candidate, merged, column_keys, labels, problem
@@ -166,7 +169,7 @@ def _can_be_split(groups: Array, before: Array, labels: Array, problem: Problem)
     sizes = np.bincount(groups)
     if len(sizes) > (1 - _LEAST_MERGED) * (before.max() + 1):
         return False
-    if sizes.max() > _LARGEST_SHARE * len(groups):
+    if sizes.max() > NEARLY_ALL * len(groups):
         return False
     if problem.kind != "classification":
         return True

@@ -152,8 +152,11 @@ def hold_out(strata: Array, groups: Array, seed: int) -> Array:
     spare = order[1:][group_strata[1:] == group_strata[:-1]]  # all but each stratum's first
     sizes = np.bincount(group_of_row)
     # A group of more than a tenth would cost training too much, and be most of the score.
-    spare = spare[sizes[spare] <= max(len(groups) / HELD_OUT_ONE_IN, 2 * np.median(sizes))]
-    count = min(len(spare), max(1, round(len(order) / HELD_OUT_ONE_IN)))
+    is_small = sizes <= max(len(groups) / HELD_OUT_ONE_IN, 2 * np.median(sizes))
+    spare = spare[is_small[spare]]
+    # The small groups make up for the rows of the large ones, with up to a third of their number.
+    one_in = max(3, HELD_OUT_ONE_IN * sizes[is_small].sum() / len(groups))
+    count = min(len(spare), max(1, round(is_small.sum() / one_in)))
     chosen = spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]
     held = np.isin(group_of_row, chosen)
     # Groups mix strata, so a stratum may have lost all its rows to the groups of rarer ones.

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def fitter_for(plan: Plan, dist: DistContext | None = None) -> Fitter:
 
 def check_optimizers(config: Config) -> None:
     """Let torch check the arguments of the optimizers, for each member that takes steps."""
-    for member in (config, *(partner.config for partner in config.partners)):
+    for member in config.members:
         if isinstance(choose_fitter(member), GradientSteps):
             from learningmachine.fitters.gradient import optimizers
 
@@ -103,10 +104,11 @@ def fit_trial(
     *,
     callbacks: Sequence[Callback] = (),
     split: KeptSplit = None,
+    quiet: bool = True,
 ) -> Fit:
-    """Fit a config from `as_trial`, with no run folder and no log. It may be given a `split`."""
+    """Fit a config from `as_trial`, with no run folder. If `quiet`, nothing is logged."""
     assert config.data.cache
-    with log_held_back(), scratch_folder() as folder_for_callbacks:
+    with log_held_back() if quiet else nullcontext(), scratch_folder() as folder_for_callbacks:
         plan = plan_of(config)
         check_before_reading(plan)
         check_optimizers(config)

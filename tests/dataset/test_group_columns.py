@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from learningmachine import LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.dataset.findings import with_data_findings
+from learningmachine.dataset.split import VALID, Split
 from tests.dataset.test_split import WORDS, random_text, task
 from tests.support import stored, write
 
@@ -120,3 +122,32 @@ def test_sentences_of_real_paragraphs_validate_as_new_paragraphs_test(public_dat
     config = {"problem": "classification", "inputs": ["text"], "target": "topic", "data": sides}
     metrics = LearningMachine(config | {"template": "linear"}).train()
     assert metrics["valid"]["accuracy"] == pytest.approx(metrics["test"]["accuracy"], abs=0.1)
+
+
+def split_of(rows, **data):
+    LearningMachine(task(rows, **data)).train()
+    return Split.load(Path("run")).roles
+
+
+def test_documents_are_held_out_although_a_repeated_line_links_most_of_them():
+    rows = documents(100).rename(columns={"number": "doc_id"})
+    datelines = rows[rows.doc_id < 60].drop_duplicates("doc_id").assign(text="London, Monday")
+    rows = pd.concat([rows, datelines])
+    is_held = split_of(rows) == VALID
+    assert 0.08 < is_held.mean() < 0.12
+    assert not set(rows.doc_id[is_held]) & set(rows.doc_id[~is_held])
+
+
+def test_a_stock_phrase_in_every_thread_does_not_stop_threads_from_being_held_out():
+    rows = documents(100).rename(columns={"number": "thread"})
+    rows = pd.concat([rows, rows.drop_duplicates("thread").assign(text="thanks", label="a")])
+    rows["is_held"] = split_of(rows) == VALID
+    assert 0.05 < rows.is_held.mean() < 0.15
+    assert rows.groupby("text").is_held.nunique().max() == 1
+    assert rows[rows.text != "thanks"].groupby("thread").is_held.nunique().max() == 1
+
+
+def test_the_documents_of_conll_2003_are_found(public_data):
+    data = {"train": public_data / "conll2003" / "eng.train", "format": "conll"}
+    keys = {"problem": "tagging", "data": data, "inputs": ["tokens"], "target": "tags"}
+    assert with_data_findings(load_config(keys)).data.group_by == ["-DOCSTART-"]

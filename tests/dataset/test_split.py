@@ -100,7 +100,7 @@ def test_a_tenth_of_each_class_is_held_out_and_folds_are_even():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_text_that_fills_half_the_table_is_never_held_out(seed):
     groups = np.append(np.zeros(30, int), np.arange(1, 31))
-    assert hold_out(np.zeros(60, int), groups, seed).sum() == 3
+    assert hold_out(np.zeros(60, int), groups, seed).sum() == 6
 
 
 def twice_with_random_labels(copy=str):

@@ -119,7 +119,9 @@ class Trial:
         run = Run(trial, Start(force=True))
         with run.claimed(can_resume=False):
             run.begin([])
-            fit = fit_trial(trial, _forward_progress, callbacks=[stopper], split=self.split)
+            fit = fit_trial(
+                trial, _forward_progress, callbacks=[stopper], split=self.split, quiet=False
+            )
             if fit.validated_on is not ValidatedOn.HELD_OUT:
                 raise UserError(
                     "no row can be held out to compare models on. Add rows, or `data.valid`."
