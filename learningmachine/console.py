@@ -17,6 +17,8 @@ LEAST_SHOWN = ContextVar("least_shown", default=logging.INFO)
 
 
 class _Console(logging.Handler):
+    """Prints each line, without breaking a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, SHOWN_IN_THE_BAR, False):
             warns = record.levelno >= logging.WARNING
@@ -25,23 +27,20 @@ class _Console(logging.Handler):
             stream = sys.stdout if in_a_notebook and not warns else sys.stderr
             # Tqdm writes around its bars. It is slow to import, and until then there are none.
             write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
-            write("warning: " * warns + record.getMessage(), file=stream)
+            write(("warning: " if warns else "") + record.getMessage(), file=stream)
 
 
-class _PassingOn(logging.Handler):
-    """Hands lines to the handlers that a logger has now."""
+class _Forwarder(logging.Handler):
+    """Passes lines to the handlers that a logger had when this was made."""
 
     def __init__(self, logger: logging.Logger) -> None:
         super().__init__()
-        self._twin = twin = logging.Logger(logger.name)
-        twin.handlers, twin.parent, twin.propagate = (
-            logger.handlers,
-            logger.parent,
-            logger.propagate,
-        )
+        self._copy = logging.Logger(logger.name)
+        self._copy.handlers, self._copy.parent = logger.handlers, logger.parent
+        self._copy.propagate = logger.propagate
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._twin.handle(record)
+        self._copy.handle(record)
 
 
 class _LogFile(logging.FileHandler):
@@ -61,7 +60,7 @@ def log_file(path: Path | None, *, append: bool = False) -> logging.Handler:
 
 
 def progress_bar(**options: Any) -> Any:
-    """It shows on a terminal, unless the log is quiet."""
+    """Return a progress bar, which shows on a terminal unless the log is quiet."""
     from tqdm import tqdm
 
     return tqdm(leave=False, disable=LEAST_SHOWN.get() > logging.INFO or None, **options)
@@ -95,8 +94,9 @@ def _logging_only_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def _showing(handler: logging.Handler, least: int) -> Iterator[logging.Handler]:
-    handler.setLevel(least := max(least, LEAST_SHOWN.get()))
-    token = LEAST_SHOWN.set(least)
+    """Raise the level from which lines are shown to `least`, within the block."""
+    handler.setLevel(max(least, LEAST_SHOWN.get()))
+    token = LEAST_SHOWN.set(handler.level)
     try:
         yield handler
     finally:
@@ -105,21 +105,21 @@ def _showing(handler: logging.Handler, least: int) -> Iterator[logging.Handler]:
 
 @contextmanager
 def logging_to_console(least: int = logging.INFO) -> Iterator[None]:
-    """Show the log."""
+    """Show the log on the console within the block."""
     with _showing(_Console(), least) as handler, logging_to(handler):
         yield
 
 
 @contextmanager
 def logging_for_a_program(least: int = logging.INFO) -> Iterator[None]:
-    """Keep to the level that a program gave our logger, and to its handlers if it has any."""
+    """Show the log at the level that a program gave our logger, through its handlers if any."""
     logger = logging.getLogger("learningmachine")
-    handler = _PassingOn(logger) if logger.hasHandlers() else _Console()
+    handler = _Forwarder(logger) if logger.hasHandlers() else _Console()
     with _showing(handler, max(least, logger.level)), _logging_only_to(handler):
         yield
 
 
-class _Notes(logging.Handler):
+class _Recorder(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[tuple[int, str]] = []
@@ -131,14 +131,15 @@ class _Notes(logging.Handler):
 @contextmanager
 def log_held_back() -> Iterator[list[tuple[int, str]]]:
     """Show nothing of the log. Yield a list that gets each line's level and text."""
-    with _logging_only_to(notes := _Notes()):
-        yield notes.lines
+    recorder = _Recorder()
+    with _logging_only_to(recorder):
+        yield recorder.lines
 
 
 @contextmanager
 def warnings_noted() -> Iterator[list[tuple[int, str]]]:
     """Yield a list that gets the level and text of each warning, which is also shown as usual."""
-    notes = _Notes()
-    notes.setLevel(logging.WARNING)
-    with logging_to(notes):
-        yield notes.lines
+    recorder = _Recorder()
+    recorder.setLevel(logging.WARNING)
+    with logging_to(recorder):
+        yield recorder.lines

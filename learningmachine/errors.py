@@ -6,12 +6,23 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 _MISTAKES_SHOWN = 5
 _NAMES_SHOWN = 20
 _LEAST_LIKENESS = 0.7
+_SPELLINGS = {
+    "force": ("--force", "force=True"),
+    "resume": ("--resume", "resume=True"),
+    "output": ("--output", "the key `output`"),
+    "metrics": ("--metric", "metrics"),
+    "plugins": ("--plugin", "`plugins`"),
+}
+
+SPELLS_FLAGS = ContextVar("spells_flags", default=False)
+"""Whether the caller is the command line, and not a Python program."""
 
 
 class UserError(Exception):
@@ -30,6 +41,22 @@ class RefusedError(Exception):
         self.status = status
 
 
+def argument(name: str) -> str:
+    """Return an argument's name as the caller writes it, such as `--force` or `force=True`."""
+    flag, in_python = _SPELLINGS.get(name, (f"--{name.replace('_', '-')}", f"`{name}`"))
+    return flag if SPELLS_FLAGS.get() else in_python
+
+
+@contextmanager
+def spelling_flags() -> Iterator[None]:
+    """Make `argument` return flags within the block."""
+    token = SPELLS_FLAGS.set(True)
+    try:
+        yield
+    finally:
+        SPELLS_FLAGS.reset(token)
+
+
 def quoted(value: object) -> str:
     """Show a user's value on one line, with its control characters escaped."""
     text = json.dumps(value, ensure_ascii=False, default=str)
@@ -44,17 +71,17 @@ def listed(names: Iterable[object], limit: int = _NAMES_SHOWN) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 row`, `2 rows`."""
+    """Return a count with its noun, as in `1 row` or `2 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def first_line(error: Exception) -> str:
-    """What a library's error says first."""
+    """Return the first line of an error's message, or else the name of its type."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def is_lack_of_memory(error: Exception) -> bool:
-    """Torch and ONNX Runtime tell of that only in words."""
+    """Return whether memory has run out, which torch and ONNX Runtime tell only in words."""
     signs = ("can't allocate memory", "out of memory", "bad_alloc", "Failed to allocate")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
@@ -72,37 +99,37 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 
 def _may_be_meant(name: str, choice: str) -> bool:
-    """Return false if a word differs, as in `average_precision` and `macro_precision`."""
-    given, known = (re.findall(r"[^\W_]+", text) for text in (name, choice))
-    only_given = "".join(word for word in given if word not in known)
-    only_known = "".join(word for word in known if word not in given)
-    if only_given in only_known or only_known in only_given or sorted(name) == sorted(choice):
+    """Return whether `name` may be a typo of `choice`, and not another word in its place."""
+    typed, known = (re.findall(r"[^\W_]+", text) for text in (name, choice))
+    only_typed = "".join(word for word in typed if word not in known)
+    only_known = "".join(word for word in known if word not in typed)
+    if only_typed in only_known or only_known in only_typed or sorted(name) == sorted(choice):
         return True  # a part is missing or spare, or letters are swapped
-    return difflib.SequenceMatcher(None, only_given, only_known).ratio() >= _LEAST_LIKENESS
+    return difflib.SequenceMatcher(None, only_typed, only_known).ratio() >= _LEAST_LIKENESS
 
 
 class Mistakes:
     """Independent mistakes, to be reported in one error. The first few are kept."""
 
-    def __init__(self, found: Iterable[str] = ()) -> None:
+    def __init__(self, mistakes: Iterable[str] = ()) -> None:
         self.count = 0
         self._shown: list[str] = []
-        self.add(found)
+        self.add(mistakes)
 
     @property
     def first(self) -> str:
         """The first mistake."""
         return self._shown[0]
 
-    def add(self, found: Iterable[str]) -> None:
-        """Note some more."""
-        for mistake in found:
+    def add(self, mistakes: Iterable[str]) -> None:
+        """Add mistakes to those that will be reported."""
+        for mistake in mistakes:
             self.count += 1
             if self.count <= _MISTAKES_SHOWN:
                 self._shown.append(mistake)
 
     def raise_any(self, fix: str = "") -> None:
-        """Raise the error, if there is a mistake."""
+        """Raise one `UserError` for all the mistakes, if there are any."""
         if self.count:
             hidden = self.count - len(self._shown)
             more = [f"... and {hidden:,} more."] if hidden else []

@@ -24,7 +24,7 @@ from learningmachine.data.tables.cells import as_name, to_builtin
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.files import atomic_folder, scratch_folder
 from learningmachine.given_rows import wrap_single_row
-from learningmachine.machine import LearningMachine, arguments_for_flags
+from learningmachine.machine import LearningMachine
 from learningmachine.model.corpus import read_inputs
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
@@ -78,8 +78,8 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write an ordinary model folder. `force` replaces a model that is there."""
         check_is_fitted(self)
-        with _as_value_errors(), arguments_for_flags():
-            check_model_folder(Path(folder), None, replace=force)
+        with _as_value_errors():
+            check_model_folder(Path(folder), None, replace=force, flag="`folder`")
             with atomic_folder(Path(folder), replacing=model_folder.CONTENTS) as draft:
                 self._write_model_files(draft)
 

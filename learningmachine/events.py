@@ -175,3 +175,12 @@ class Finished(Event):
     """A run is complete, and its folder has the model and these `metrics`."""
 
     metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CopyScored(Event):
+    """A smaller copy was scored on `rows`. Each metric has the original, the copy and the loss."""
+
+    rows: str
+    megabytes: tuple[float, float]
+    scores: dict[str, tuple[float, float, float]]

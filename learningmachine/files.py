@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all.
+"""Atomic writes, which appear whole or not at all, and other helpers for files.
 
 Unfinished work lies in a hidden folder, whose lock its process holds. The system frees the lock of
 a process that is killed, so the next write beside that folder knows that it may remove it.
@@ -22,7 +22,6 @@ from learningmachine.errors import UserError
 from learningmachine.permissions import restrict
 
 PARTIAL_SUFFIX = ".partial"
-
 LOCK = ".lock"
 _HIDDEN = re.compile(r"\..*|.*~|__MACOSX|Thumbs\.db|desktop\.ini")
 
@@ -32,7 +31,7 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write a file at. It becomes `path` if the block succeeds."""
     with _drafted(path) as (draft, path):
         draft.touch()
-        _take_rights(path, draft)
+        _copy_permissions(path, draft)
         yield draft
         restrict(draft)
         with draft.open("rb+") as file:
@@ -53,12 +52,12 @@ def atomic_folder(path: Path, replacing: Iterable[str] = ("*",)) -> Iterator[Pat
         try:
             if path.is_dir():
                 for new in draft.iterdir():
-                    _take_rights(path / new.name, new)
+                    _copy_permissions(path / new.name, new)
             restrict(draft)
             if path.is_dir():
-                ours = shutil.ignore_patterns(*replacing)
-                shutil.copytree(path, draft, symlinks=True, ignore=ours, dirs_exist_ok=True)
-                path.rename(_aside(path))  # Windows renames nothing onto a folder
+                replaced = shutil.ignore_patterns(*replacing)
+                shutil.copytree(path, draft, symlinks=True, ignore=replaced, dirs_exist_ok=True)
+                path.rename(_backup_of(path))  # Windows renames nothing onto a folder
             draft.rename(path)
         finally:
             end_swap(path)
@@ -67,16 +66,18 @@ def atomic_folder(path: Path, replacing: Iterable[str] = ("*",)) -> Iterator[Pat
 def end_swap(path: Path) -> None:
     """Drop the folder that was set aside for `path`, or put it back if the new one never came."""
     path = Path(os.path.realpath(path))
-    if _aside(path).is_dir():
-        remove(_aside(path)) if path.exists() else _aside(path).rename(path)
+    if _backup_of(path).is_dir() and path.exists():
+        remove(_backup_of(path))
+    elif _backup_of(path).is_dir():
+        _backup_of(path).rename(path)
 
 
-def _aside(path: Path) -> Path:
+def _backup_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.replaced")
 
 
 def drafts_in(folder: Path) -> list[Path]:
-    """What some process is writing, or was when it was killed."""
+    """Return the drafts that some process is writing, or was writing when it was killed."""
     return list(folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"))
 
 
@@ -84,7 +85,8 @@ def drafts_in(folder: Path) -> list[Path]:
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a private temporary folder. If this process is killed, the next call removes it."""
     with _working_beside(Path(parent or tempfile.gettempdir(), "learningmachine")) as workplace:
-        (folder := workplace / "scratch").mkdir()
+        folder = workplace / "scratch"
+        folder.mkdir()
         yield folder
 
 
@@ -176,7 +178,7 @@ def _is_abandoned(draft: Path) -> bool:
         return is_free
 
 
-def _take_rights(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
     """Give a replacement the mode and owner of what it replaces, as far as we may."""
     with suppress(OSError):
         shutil.copymode(old, new)
@@ -210,14 +212,14 @@ def link(source: Path, path: Path) -> None:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """The files at any depth, in order, without those that systems and editors leave behind."""
+    """Return the files at any depth, in order, but not those that systems and editors leave."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    parts = sorted(path.parts for path in paths)
-    return [folder.joinpath(*own) for own in parts if not any(map(_HIDDEN.fullmatch, own))]
+    visible = (path.parts for path in paths if not any(map(_HIDDEN.fullmatch, path.parts)))
+    return [folder.joinpath(*parts) for parts in sorted(visible)]
 
 
 def digest_of(paths: Iterable[Path]) -> str:
-    """A hash of the contents of some files. In a folder, their names count too."""
+    """Return a hash of the contents of some files. In a folder, their names count too."""
     total = hashlib.sha256()
     for path in paths:
         if path.is_dir():
@@ -237,7 +239,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which a number that is undefined is null."""
+    """Return strict JSON, in which NaN and the infinities are null."""
     return json.dumps(_without_nan(value), indent=indent, allow_nan=False)
 
 

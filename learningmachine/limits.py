@@ -17,3 +17,4 @@ LABELS_ON_A_PAGE = 1_000
 FOLDS = 20
 BEAM = 64
 DEVICES = 64
+TOLERANCE = 0.01  # what a smaller copy of a model may lose of its first metric, by default

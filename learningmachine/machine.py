@@ -1,41 +1,25 @@
-"""The Python API."""
+"""The class `LearningMachine`, by which a Python program trains and uses a model."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from learningmachine.config.config import Config
+from learningmachine.api import inference
 from learningmachine.config.loader import ConfigSource
-from learningmachine.config.sections import Files
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reader import Source
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError
 from learningmachine.fitters.callbacks import Callback
 from learningmachine.given_rows import GivenRows, as_rows
-from learningmachine.model.embedding import embed
-from learningmachine.model.model import Model
-from learningmachine.model.retrieval_index import searching
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
-from learningmachine.storage.model_folder import load_model
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_ARGUMENTS = {
-    "--force": "force=True",
-    "--resume": "resume=True",
-    "--devices": "`devices`",
-    "--output": "the key `output`",
-    "--out": "`folder`",
-}
 
 
 class LearningMachine:
@@ -53,8 +37,7 @@ class LearningMachine:
         self._given = GivenRows(config)
         self._config = self._given.config
         check_optimizers(self._config)
-        self._model: Model | None = None
-        self._has_data = True
+        self._trained = inference.TrainedModel.from_config(self._config)
 
     @classmethod
     def load(
@@ -63,8 +46,8 @@ class LearningMachine:
         """Open a trained model. It runs no code but that of the `plugins` named here."""
         run_plugins(plugins)
         machine = cls.__new__(cls)
-        machine._model = load_model(Path(folder))
-        machine._config, machine._has_data = machine._model.config, False
+        machine._trained = inference.TrainedModel.from_folder(Path(folder))
+        machine._config = machine._trained.model.config
         return machine
 
     def train(
@@ -85,15 +68,15 @@ class LearningMachine:
         """
         from learningmachine.api.training import train
 
-        if not self._has_data:
+        if not self._trained.config:
             raise UserError("A loaded model has no data to train on. Train from a config.")
-        with logging_for_a_program(), arguments_for_flags():
-            self._model = None
+        with logging_for_a_program():
+            self._trained.loaded = None
             resume = resume if isinstance(resume, bool) else os.fspath(resume)
             metrics, fit = train(
                 self._config, force=force, resume=resume, devices=devices, callbacks=callbacks
             )
-        self._model = fit.model if fit else None
+        self._trained.loaded = fit.model if fit else None
         return metrics
 
     def evaluate(
@@ -112,14 +95,14 @@ class LearningMachine:
             keep_seen: Also score the rows that are copies of training rows.
             candidates: For retrieval, a table to search in place of the model's own.
         """
-        source = self._source(
-            data, "test", [*self._config.input_columns, *self._config.target_columns]
+        config = self._config
+        return inference.test(
+            self._trained,
+            _optional_rows(data, [*config.input_columns, *config.target_columns]),
+            metrics=[metrics] if isinstance(metrics, str) else metrics,
+            keep_seen=keep_seen,
+            candidates=_optional_rows(candidates, config.target_columns),
         )
-        settings = replace(self._config.data, keep_seen=keep_seen or self._config.data.keep_seen)
-        model = self._searching(candidates).with_metrics(
-            [metrics] if isinstance(metrics, str) else metrics, "metrics"
-        )
-        return model.evaluate(source, settings)
 
     def embed(
         self, data: Source | Iterable[str] | None = None, *, as_candidates: bool = False
@@ -129,8 +112,8 @@ class LearningMachine:
         With `as_candidates`, a retrieval model reads the target's column, as texts to be found.
         """
         columns = self._config.target_columns if as_candidates else self._config.input_columns
-        source, cfg = self._source(data, "predict", columns), self._config.data
-        chunks = embed(self._trained(), source, cfg, as_candidates=as_candidates)
+        rows = _optional_rows(data, columns)
+        chunks = inference.embed(self._trained, rows, as_candidates=as_candidates)
         return np.concatenate([vectors for _, vectors in chunks])
 
     def predict(
@@ -163,7 +146,7 @@ class LearningMachine:
         """
         import pandas as pd
 
-        source = self._source(data, "predict", self._config.input_columns)
+        source = _optional_rows(data, self._config.input_columns)
         options = PredictOptions(
             probabilities=probabilities,
             top_k=top_k,
@@ -174,53 +157,21 @@ class LearningMachine:
             explain=explain,
             novelty=novelty,
         )
-        model = self._searching(candidates)
+        candidates = _optional_rows(candidates, self._config.target_columns)
+        tables = inference.predict(self._trained, source, options, candidates=candidates)
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
-                for table in model.predict(source, self._config.data, options)
+                for table in tables
             )
         if not isinstance(source, pd.DataFrame):
             return frame.reset_index(drop=True)
-        given = source.set_axis(frame.columns[: source.shape[1]], axis=1)  # its index and types
+        original = source.set_axis(frame.columns[: source.shape[1]], axis=1)  # its index and types
         added = frame.iloc[:, source.shape[1] :]
         return pd.concat(
-            [given.reset_index(drop=True), added.reset_index(drop=True)], axis=1
+            [original.reset_index(drop=True), added.reset_index(drop=True)], axis=1
         ).set_axis(source.index)
 
-    def _trained(self) -> Model:
-        if self._model is None:
-            self._model = load_model(self._config.output, self._config)
-        return self._model
 
-    def _searching(self, candidates: Source | None) -> Model:
-        rows = None if candidates is None else as_rows(candidates, self._config.target_columns)
-        return searching(self._trained(), rows, self._config.data)
-
-    def _source(self, data: Any, key: str, columns: list[str]) -> Source:
-        if data is None:
-            return default_source(self._config if self._has_data else None, key)
-        return as_rows(data, columns)
-
-
-@contextmanager
-def arguments_for_flags() -> Iterator[None]:
-    """Let messages name what a program passes, and not the command's flags."""
-    try:
-        yield
-    except UserError as error:
-        flags = rf"(?<!\S)({'|'.join(_ARGUMENTS)})(?![\w-])"
-        error.args = (re.sub(flags, lambda flag: _ARGUMENTS[flag[1]], str(error)),)
-        raise
-
-
-def default_source(config: Config | None, key: str) -> Files:
-    """The file that a config names under `data`, for a call that names none."""
-    if config is None:
-        raise UserError("Say which data to use: a saved model does not know where any is.")
-    path: Files | None = getattr(config.data, key)
-    if path is None:
-        raise UserError(
-            f"{config.where('data')}: add the key {quoted(key)}, or pass the data to use."
-        )
-    return path
+def _optional_rows(data: Any, columns: Sequence[str]) -> Source | None:
+    return None if data is None else as_rows(data, columns)

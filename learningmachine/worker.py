@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from learningmachine.console import LEAST_SHOWN, logging_to
-from learningmachine.errors import LostProcessError, UserError
+from learningmachine.errors import SPELLS_FLAGS, LostProcessError, UserError
 from learningmachine.events import Event, Listener, ignore
 
 Result = TypeVar("Result")
@@ -148,7 +148,7 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         child = started(
-            *(__name__, LEAST_SHOWN.get()),
+            *(__name__, LEAST_SHOWN.get(), int(SPELLS_FLAGS.get())),
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             variables=self._variables,
@@ -217,11 +217,12 @@ class _LogForwarder(logging.Handler):
         send_to_parent(logging.makeLogRecord(line))
 
 
-def answer_calls(least_shown: int) -> None:
+def answer_calls(least_shown: int, spells_flags: int) -> None:
     """Run the calls of a `Worker`. This is the program of its process."""
     calls = end_with_the_parent()
     _pipe_to_parent()  # before anything can print
     LEAST_SHOWN.set(least_shown)  # a quiet parent wants no progress bars
+    SPELLS_FLAGS.set(bool(spells_flags))
     with logging_to(_LogForwarder()):
         pickle.loads(calls.get())()  # the initializer
         while True:
@@ -237,4 +238,4 @@ def _outcome_of(function: Callable[[], Any]) -> Outcome:
 
 if __name__ == "__main__":
     # Calls import this module by its name, and must find the same pipe there.
-    importlib.import_module("learningmachine.worker").answer_calls(int(sys.argv[1]))
+    importlib.import_module("learningmachine.worker").answer_calls(*map(int, sys.argv[1:]))

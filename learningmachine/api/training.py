@@ -1,18 +1,31 @@
 """`train` and `tune`: fit models, and store them."""
 
+import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.errors import UserError
+from learningmachine.config.loader import data_keys_from_overrides, load_config
+from learningmachine.config.writer import config_text
+from learningmachine.console import log_held_back
+from learningmachine.errors import UserError, argument
 from learningmachine.events import Listener, ignore
 from learningmachine.fitters.callbacks import Callback
+from learningmachine.fitters.gradient.distributed import torchrun_rank
+from learningmachine.permissions import as_private_as
 from learningmachine.runs import training
 from learningmachine.runs.run import Start
 from learningmachine.runs.training import Outcome
+from learningmachine.storage.manifest import Manifest
+from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import LOG
+
+log = logging.getLogger(__name__)
+
+_CONFIG = "config.yaml"
 
 
 def train(
@@ -36,7 +49,7 @@ def train(
         devices: Train on so many GPUs, or processes on a CPU.
         folds: Cross-validate with so many runs, and return their scores as the metrics.
         callbacks: Objects to call as training goes, after those of the config.
-        events: It is told of the progress.
+        events: A listener for the progress.
         log_file: Where to copy the log, from the run's folder.
         began: When the time of `auto` began, by `time.monotonic`. By default, now.
     """
@@ -45,7 +58,9 @@ def train(
         from learningmachine.search.auto.search import search  # a plain run need not load this
 
         if folds is not None:
-            raise UserError("--folds and `auto` do not go together. Cross-validate its best.yaml.")
+            raise UserError(
+                f"{argument('folds')} and `auto` do not go together. Cross-validate its best.yaml."
+            )
         if callbacks:
             raise UserError(
                 f"{config.where('auto')}: a search trains in another process. Name callbacks under"
@@ -55,8 +70,43 @@ def train(
     if folds is not None:
         from learningmachine.search.cross_validation import train_folds
 
-        return Outcome(train_folds(config, folds, start, devices, events), None)
+        with as_private_as(sources_of_training(config)):
+            return Outcome(train_folds(config, folds, start, devices, events), None)
     return training.train(config, start, devices, callbacks, events)
+
+
+def train_on_table(
+    data: Path,
+    targets: Sequence[str],
+    *,
+    problem: str | None = None,
+    overrides: Sequence[str] = (),
+    output: Path | None = None,
+    **options: Any,
+) -> tuple[Path, Outcome]:
+    """Train as `init` proposes, and keep that config in the run folder, which is also returned.
+
+    `options` are those of `train`.
+    """
+    from learningmachine.inspection.proposal import propose
+
+    reading = data_keys_from_overrides([keys for keys in overrides if keys.startswith("data.")])
+    with log_held_back():  # training reads the file again, and says the same
+        keys, comments = propose(data, targets, problem, reading)
+    log.info("%s", config_text(keys, None, comments))
+    keys["output"] = Path("runs", data.name.partition(".")[0] or "model")
+    config = load_config(keys, overrides)
+    config = replace(config, output=output or config.output)
+    manifest = Manifest(config.output)
+    manifest.refuse_others([_CONFIG])
+    outcome = train(config, **options)
+    if not torchrun_rank():  # of the processes of torchrun, only the first writes
+        if overrides:  # the comments may no longer be true
+            keys, comments = config.document.value, {}
+        text = config_text(keys | {"output": config.output}, config.output / _CONFIG, comments)
+        with as_private_as(sources_of_training(config)):
+            manifest.write_text(_CONFIG, text)
+    return config.output, outcome
 
 
 def tune(

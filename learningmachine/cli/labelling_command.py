@@ -28,7 +28,9 @@ from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
 from learningmachine.labelling.task import Kind, Task
 from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.permissions import as_private_as
 from learningmachine.storage.outputs import check_output
+from learningmachine.storage.row_sources import row_sources
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +48,8 @@ _FORMATS_KEPT_IN_A_REVIEW = ("tsv", "csv", "jsonl", "json", "xlsx", "parquet")
 def label(options: Namespace) -> None:
     """Serve the page until Ctrl-C. Then write the table, and print how to train on it."""
     import_extra("aiohttp", "serve", "`label`")
-    from learningmachine.deployment.http import listener_at, serve
     from learningmachine.labelling.routes import application
+    from learningmachine.web.http import listener_at, serve
 
     data: Path = options.data
     if str(data) == STANDARD_STREAM or not data.exists():
@@ -62,7 +64,8 @@ def label(options: Namespace) -> None:
     path = options.log or _beside(data, options.target, "answers.jsonl")
     labels = _labels(options.labels)
     check_output(path, reads, flag="--log")
-    with Journal.opened(path) as journal, listener_at(_HOST, options.port) as listener:
+    private = as_private_as(row_sources([data, options.review, options.log]))
+    with private, Journal.opened(path) as journal, listener_at(_HOST, options.port) as listener:
         task = _task(options, settings, journal)
         columns = group_columns_of(data, settings, task, journal)
         pool = Pool(data, replace(settings, group_by=columns), task)

@@ -1,4 +1,4 @@
-"""Run a command. Commands import what they need, so that `--help` is quick."""
+"""The command line's entry point. A command is imported only to run, so `--help` is quick."""
 
 import atexit
 import gc
@@ -9,17 +9,11 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
-from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory
+from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory, spelling_flags
 from learningmachine.neuronblocks import flags
-from learningmachine.permissions import as_private_as
-
-if TYPE_CHECKING:
-    from learningmachine.config.config import Config
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
@@ -30,25 +24,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     began = time.monotonic()
     arguments = sys.argv[1:] if arguments is None else arguments
-    options = (
-        flags.parse(arguments)
-        if flags.is_neuronblocks_command(arguments)
-        else command_parser().parse_args(arguments)
-    )
-    options.began = began
-    if getattr(options, "auto", None) is not None:
-        options.overrides.append(f"auto.seconds={options.auto:g}")
+    if flags.is_neuronblocks_command(arguments):
+        args = flags.parse(arguments)
+    else:
+        args = command_parser().parse_args(arguments)
+    args.began = began
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     gc.set_threshold(_NEW_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it ends
-    module, function = options.run.split(":")
     try:
-        with logging_to_console():
-            if getattr(options, "loads_config", False):
-                options.config = _config(options)
-            with as_private_as(_sources(options)):
-                getattr(importlib.import_module(f"learningmachine.{module}"), function)(options)
+        with logging_to_console(), spelling_flags():
+            _run_command(args)
             sys.stdout.flush()
     except UserError as error:
         return _fail(str(error))
@@ -81,19 +68,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _config(options: Namespace) -> "Config | None":
-    """It is checked before the command's own imports, so that a mistake shows at once."""
+def _run_command(args: Namespace) -> None:
+    """Run the plugins, load the config, and only then do the slow imports of the command."""
     from learningmachine.config.loader import load_config
     from learningmachine.registry import run_plugins
 
-    run_plugins(getattr(options, "plugins", []))
-    return load_config(options.conf, options.overrides) if options.conf else None
-
-
-def _sources(options: Namespace) -> list[Path]:
-    from learningmachine.storage.row_sources import sources_of_command
-
-    return sources_of_command(options)
+    if getattr(args, "auto", None) is not None:
+        args.overrides.append(f"auto.seconds={args.auto:g}")
+    run_plugins(getattr(args, "plugins", []))
+    if getattr(args, "loads_config", False):
+        args.config = load_config(args.conf, args.overrides) if args.conf else None
+    module, function = args.run.split(":")
+    getattr(importlib.import_module(f"learningmachine.{module}"), function)(args)
 
 
 def _fail(message: str, status: int = USER_MISTAKE) -> int:

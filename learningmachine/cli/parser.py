@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import TypeAlias
 
 from learningmachine import __version__
-
-TOLERANCE = 0.01
+from learningmachine.limits import TOLERANCE
 
 
 def command_parser() -> argparse.ArgumentParser:
-    """Each command sets `run` to the module and function that do its work."""
+    """Return the parser. Each command sets `run` to the module and function that do its work."""
     parser = argparse.ArgumentParser(
         prog="learningmachine",
         usage="%(prog)s COMMAND ...",
@@ -21,7 +20,7 @@ def command_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         required=True, metavar="COMMAND", prog=parser.prog, help=argparse.SUPPRESS
     )
-    path = {
+    stages = {
         "label": [_add_label, _add_audit],
         "train": [_add_init, _add_check, _add_train, _add_tune, _add_distill],
         "judge": [_add_test, _add_report, _add_compare],
@@ -29,12 +28,12 @@ def command_parser() -> argparse.ArgumentParser:
         "look up and convert": [_add_zoo, _add_reference, _add_datasets, _add_convert],
     }
     lines = ["Train text models from a short config."]
-    for stage, adders in path.items():
+    for stage, adders in stages.items():
         earlier = len(commands.choices)
         for add in adders:
             add(commands)
         added = list(commands.choices.items())[earlier:]
-        lines += ["", f"{stage}:", *(f"  {name:<11}{own.description}" for name, own in added)]
+        lines += ["", f"{stage}:", *(f"  {name:<11}{sub.description}" for name, sub in added)]
     parser.description = "\n".join(lines)
     return parser
 
@@ -48,7 +47,7 @@ def _command(commands: Commands, name: str, run: str, purpose: str) -> argparse.
     return parser
 
 
-def _add_set(parser: argparse.ArgumentParser, example: str) -> None:
+def _add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--set",
         dest="overrides",
@@ -72,7 +71,7 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="FILE",
         help=f"the rows; - is stdin (default: {default})",
     )
-    _add_set(parser, "data.encoding=cp1252")
+    _add_overrides(parser, "data.encoding=cp1252")
     _add_plugins(parser)
 
 
@@ -123,31 +122,31 @@ def _add_label(commands: Commands) -> None:
         metavar="N",
         help="with 0, any that is free (default: 8001)",
     )
-    _add_set(parser, "template=linear")
+    _add_overrides(parser, "template=linear")
 
 
 def _add_init(commands: Commands) -> None:
-    parser = _command(commands, "init", "cli.setup_commands:init", "write a config for a table")
+    parser = _command(commands, "init", "cli.preparation:init", "write a config for a table")
     parser.add_argument("data", type=Path, metavar="DATA", help="the table")
     _add_target(parser, required=True)
     parser.add_argument(
         "--out", type=Path, default=Path("model.yaml"), metavar="FILE", help="default: model.yaml"
     )
     parser.add_argument("--force", action="store_true", help="replace that file")
-    _add_set(parser, "data.encoding=cp1252")
+    _add_overrides(parser, "data.encoding=cp1252")
 
 
 def _add_check(commands: Commands) -> None:
     parser = _command(
-        commands, "check", "cli.setup_commands:check", "look for faults in a config and its data"
+        commands, "check", "cli.preparation:check", "look for faults in a config and its data"
     )
     parser.set_defaults(loads_config=True)
     _add_conf(parser)
-    _add_set(parser, "training.epochs=3")
+    _add_overrides(parser, "training.epochs=3")
 
 
 def _add_train(commands: Commands) -> None:
-    parser = _command(commands, "train", "cli.training_commands:train", "train a model")
+    parser = _command(commands, "train", "cli.training:train", "train a model")
     parser.set_defaults(loads_config=True)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--conf", type=Path, metavar="FILE", help="the config")
@@ -155,7 +154,7 @@ def _add_train(commands: Commands) -> None:
         "--data", type=Path, metavar="FILE", help="a table, to train on as `init` proposes"
     )
     _add_target(parser, required=False)
-    _add_run(parser)
+    _add_run_flags(parser)
     parser.add_argument(
         "--auto", type=float, metavar="SECONDS", help="try many models, and keep the best"
     )
@@ -166,7 +165,7 @@ def _add_report(commands: Commands) -> None:
     parser = _command(
         commands,
         "report",
-        "cli.judging_commands:report",
+        "cli.reports:report",
         "write the page of a run, or compare runs",
     )
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
@@ -177,7 +176,7 @@ def _add_report(commands: Commands) -> None:
 
 def _add_compare(commands: Commands) -> None:
     parser = _command(
-        commands, "compare", "cli.judging_commands:compare", "test whether one model beats another"
+        commands, "compare", "cli.reports:compare", "test whether one model beats another"
     )
     parser.add_argument(
         "models", type=Path, nargs=2, metavar="MODEL", help="the one in use, and then the new one"
@@ -189,13 +188,13 @@ def _add_compare(commands: Commands) -> None:
     parser.add_argument("--metric", metavar="NAME", help="default: the first model's first")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--out", type=Path, metavar="PAGE", help="also write a page, with rows")
-    _add_set(parser, "data.encoding=cp1252")
+    _add_overrides(parser, "data.encoding=cp1252")
     _add_plugins(parser)
 
 
 def _add_audit(commands: Commands) -> None:
     parser = _command(
-        commands, "audit", "cli.judging_commands:audit", "find the labels that are likely wrong"
+        commands, "audit", "cli.preparation:audit", "find the labels that are likely wrong"
     )
     parser.set_defaults(loads_config=True)
     _add_conf(parser)
@@ -206,15 +205,13 @@ def _add_audit(commands: Commands) -> None:
         "--folds", type=int, default=5, metavar="K", help="train so many times (default: 5)"
     )
     parser.add_argument("--force", action="store_true", help="replace that file")
-    _add_set(parser, "template=linear")
+    _add_overrides(parser, "template=linear")
 
 
 def _add_tune(commands: Commands) -> None:
-    parser = _command(
-        commands, "tune", "cli.training_commands:tune", "search for a config's best settings"
-    )
+    parser = _command(commands, "tune", "cli.training:tune", "search for a config's best settings")
     _add_conf(parser)
-    _add_set(parser, "training.epochs=3")
+    _add_overrides(parser, "training.epochs=3")
     parser.add_argument("--trials", type=int, metavar="N", help="stop when the study has so many")
     parser.add_argument("--seconds", type=float, metavar="S", help="stop after so much time")
     parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder, for the study")
@@ -227,7 +224,7 @@ def _add_conf(parser: argparse.ArgumentParser) -> None:
 
 def _add_distill(commands: Commands) -> None:
     parser = _command(
-        commands, "distill", "cli.training_commands:distill", "train a small model from a large one"
+        commands, "distill", "cli.training:distill", "train a small model from a large one"
     )
     parser.add_argument(
         "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
@@ -237,11 +234,11 @@ def _add_distill(commands: Commands) -> None:
     )
     _add_plugins(parser)
     _add_conf(parser)
-    _add_run(parser)
+    _add_run_flags(parser)
 
 
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    _add_set(parser, "training.epochs=3")
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    _add_overrides(parser, "training.epochs=3")
     parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
     earlier = parser.add_mutually_exclusive_group()
     earlier.add_argument("--force", action="store_true", help="replace the run in that folder")
@@ -255,7 +252,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_test(commands: Commands) -> None:
-    parser = _command(commands, "test", "cli.using_commands:test", "score a model on labelled rows")
+    parser = _command(commands, "test", "cli.inference:test", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     _add_candidates(parser)
     parser.add_argument(
@@ -266,7 +263,7 @@ def _add_test(commands: Commands) -> None:
 
 
 def _add_predict(commands: Commands) -> None:
-    parser = _command(commands, "predict", "cli.using_commands:predict", "add predictions to rows")
+    parser = _command(commands, "predict", "cli.inference:predict", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
     _add_candidates(parser)
     parser.add_argument(
@@ -318,7 +315,7 @@ def _add_candidates(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_embed(commands: Commands) -> None:
-    parser = _command(commands, "embed", "cli.using_commands:embed", "add each row's vector")
+    parser = _command(commands, "embed", "cli.inference:embed", "add each row's vector")
     _add_model_and_data(parser, "data.predict")
     parser.add_argument(
         "--out", default="-", metavar="FILE", help="a table, or a .npy file for the matrix alone"
@@ -329,7 +326,7 @@ def _add_embed(commands: Commands) -> None:
 
 
 def _add_compress(commands: Commands) -> None:
-    parser = _command(commands, "compress", "cli.using_commands:compress", "make a model smaller")
+    parser = _command(commands, "compress", "cli.deployment:compress", "make a model smaller")
     _add_model_and_copy(parser, "model")
     parser.add_argument(
         "--megabytes", type=float, metavar="N", help="prune words and n-grams until it is so small"
@@ -338,7 +335,7 @@ def _add_compress(commands: Commands) -> None:
 
 
 def _add_export(commands: Commands) -> None:
-    parser = _command(commands, "export", "cli.using_commands:export", "write a model as ONNX")
+    parser = _command(commands, "export", "cli.deployment:export", "write a model as ONNX")
     _add_model_and_copy(parser, "export")
     parser.add_argument("--int8", action="store_true", help="compute in 8 bits, if the score holds")
     _add_tolerance(parser)
@@ -368,7 +365,7 @@ def _add_tolerance(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_serve(commands: Commands) -> None:
-    parser = _command(commands, "serve", "cli.serving_command:serve", "answer over HTTP")
+    parser = _command(commands, "serve", "cli.deployment:serve", "answer over HTTP")
     parser.epilog = "If LEARNINGMACHINE_TOKEN is set, requests need it as their bearer token."
     parser.add_argument(
         "--model", type=Path, required=True, metavar="DIR", help="a model or an export"
@@ -392,15 +389,14 @@ def _add_serve(commands: Commands) -> None:
 
 def _add_zoo(commands: Commands) -> None:
     parser = _command(
-        commands, "zoo", "cli.setup_commands:list_templates", "list, show and copy the templates"
+        commands, "zoo", "cli.preparation:list_templates", "list, show and copy the templates"
     )
     actions = parser.add_subparsers(metavar="ACTION")
-    _command(actions, "list", "cli.setup_commands:list_templates", "list the templates")
-    _command(actions, "show", "cli.setup_commands:show_template", "print a template").add_argument(
-        "name", metavar="NAME"
-    )
+    _command(actions, "list", "cli.preparation:list_templates", "list the templates")
+    show = _command(actions, "show", "cli.preparation:show_template", "print a template")
+    show.add_argument("name", metavar="NAME")
     copy = _command(
-        actions, "copy", "cli.setup_commands:copy_template", "copy a template and its sample data"
+        actions, "copy", "cli.preparation:copy_template", "copy a template and its sample data"
     )
     copy.add_argument("name", metavar="NAME")
     copy.add_argument(
@@ -411,9 +407,9 @@ def _add_zoo(commands: Commands) -> None:
 def _add_datasets(commands: Commands) -> None:
     parser = commands.add_parser("datasets", description="list and download public data sets")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    _command(actions, "list", "cli.setup_commands:list_datasets", "list the data sets")
+    _command(actions, "list", "cli.preparation:list_datasets", "list the data sets")
     get = _command(
-        actions, "get", "cli.setup_commands:get_dataset", "write a data set's tables and a config"
+        actions, "get", "cli.preparation:get_dataset", "write a data set's tables and a config"
     )
     get.add_argument("name", metavar="NAME")
     get.add_argument(
@@ -435,8 +431,8 @@ def _add_convert(commands: Commands) -> None:
 
 
 def _add_reference(commands: Commands) -> None:
-    _command(commands, "schema", "cli.setup_commands:schema", "print the JSON Schema of a config")
+    _command(commands, "schema", "cli.preparation:schema", "print the JSON Schema of a config")
     layers = _command(
-        commands, "layers", "cli.setup_commands:layers", "list the layers, or describe one"
+        commands, "layers", "cli.preparation:layers", "list the layers, or describe one"
     )
     layers.add_argument("name", nargs="?", metavar="NAME")

@@ -1,1 +1,1 @@
-"""Ship a model: as ONNX, and behind HTTP. Only `tracing` and `exporting` import torch."""
+"""Smaller copies of a model: the ONNX export, and the check of what a copy loses."""

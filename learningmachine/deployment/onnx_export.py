@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from learningmachine.config.description import find_model
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.deployment import describing
+from learningmachine.deployment.probes import probe_rows
 from learningmachine.deployment.tolerance import Tolerance
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
@@ -53,36 +53,39 @@ log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-3
 _STEPS = 4
-Function = Callable[[dict[str, Tensors]], dict[str, Tensors]]
-
 _OPSET = 18
+_TRACED_LENGTHS = (11, 6, 9)  # the tokens in each row of a batch
+_CHECKED_LENGTHS = ((0,), (1,), (2, 1), (23, 0, 4, 17, 1, 8, 30), (70, 45))
+
+Function = Callable[[dict[str, Tensors]], dict[str, Tensors]]
 
 
 @dataclass
-class _Witness:
-    """Runs the model, and notes what it is given. With a `twin`, that must give the same."""
+class _Recorder:
+    """A predictor that records its inputs, and checks that any `exported` one agrees with it."""
 
     original: Predictor
-    twin: Predictor | None = None
+    exported: Predictor | None = None
     inputs: Arrays = field(default_factory=dict)
     steps: dict[frozenset[str], Arrays] = field(default_factory=dict)
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         self.inputs, outputs = flattened(INPUT, batch.inputs), self.original.run(batch)
-        for target, theirs in self.twin.run(batch).items() if self.twin else ():
-            _require_the_same(outputs[target], theirs)
+        if self.exported:
+            for target, actual in self.exported.run(batch).items():
+                _check_close(outputs[target], actual)
         return outputs
 
     def step(self, target: str, state: Arrays) -> Arrays:
         arrays, outputs = flattened(INPUT, {target: state}), self.original.step(target, state)
         self.steps[frozenset(arrays)] = arrays
-        if self.twin:
-            _require_the_same(outputs, self.twin.step(target, state))
+        if self.exported:
+            _check_close(outputs, self.exported.step(target, state))
         return outputs
 
 
 def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | None = None) -> None:
-    """The folder appears whole or not at all. `int8` says what 8-bit weights may cost."""
+    """Write a model as ONNX, whole or not at all. `int8` says what 8-bit weights may cost."""
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
@@ -91,11 +94,11 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
         raise UserError(f"{source}: this is an export already. Name a trained model.")
 
     def write(original: Path, folder: Path) -> None:
-        own = model if original == source else load_model(original)
-        for number, member in enumerate(own.members):
+        loaded = model if original == source else load_model(original)
+        for number, member in enumerate(loaded.members):
             places = member_folder(original, number), member_folder(folder, number)
             _write_member(member, *places, int8=bool(int8))
-        describe(folder, own)
+        describe(folder, loaded)
 
     with (
         int8.baseline(source, model) if int8 else nullcontext() as baseline,
@@ -103,7 +106,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
     ):
         write(source, draft)
         if baseline:
-            baseline.require_kept_by(draft, write)
+            baseline.check_loss(draft, write)
     agrees = "" if int8 else " agrees with the model on other batch sizes and lengths. It"
     log.info("The export%s is in %s", agrees, out)
 
@@ -121,7 +124,10 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
     try:
         steps = _write_graphs(model, predictor.network.cpu(), folder)
         export_folder.write_manifest(folder, steps)
-        _check(model, OnnxPredictor(folder))
+        exported = OnnxPredictor(folder)
+        for lengths in _CHECKED_LENGTHS:
+            _run_probe(model, _Recorder(model.predictor, exported), lengths)
+        del exported  # its sessions hold the weights, which quantizing loads again
         if int8:
             for graph in sorted(folder.glob("*.onnx")):
                 _quantize(graph)
@@ -136,22 +142,22 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
 
 
 def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collection[str]]:
-    """Return the names of the arrays that each step's graph is for."""
-    witness = _Witness(model.predictor)
-    _answer(model, witness, describing.TRACED)
-    trace(network, network, witness.inputs, folder / NETWORK)
+    """Trace the network and its decoding steps. Return the input names of each step's graph."""
+    recorder = _Recorder(model.predictor)
+    _run_probe(model, recorder, _TRACED_LENGTHS)
+    trace(network, network, recorder.inputs, folder / NETWORK)
 
     def step(states: dict[str, Tensors]) -> dict[str, Tensors]:
         heads: dict[str, Any] = {target: network.head(target) for target in states}
         return {target: heads[target].step(state) for target, state in states.items()}
 
-    for number, arrays in enumerate(witness.steps.values()):
+    for number, arrays in enumerate(recorder.steps.values()):
         trace(network, step, arrays, folder / step_file(number))
-    return list(witness.steps)
+    return list(recorder.steps)
 
 
 def _quantize(graph: Path) -> None:
-    """Dynamic quantization: weights are stored in 8 bits, and each batch's values are cut to 8."""
+    """Quantize a graph in place: its weights, and each batch's values as it runs, get 8 bits."""
     names = ("onnx", "onnxruntime", "onnxruntime.quantization")
     onnx, onnxruntime, quantization = (import_extra(name, "onnx", "`export`") for name in names)
 
@@ -182,7 +188,7 @@ def _quantize(graph: Path) -> None:
 
 @contextmanager
 def _root_log_muted() -> Iterator[None]:
-    """The quantizer writes advice there, and would give it a handler that repeats our lines."""
+    """Keep the quantizer from giving the root logger a handler, which would repeat our lines."""
     logging.root.addHandler(handler := logging.NullHandler())
     try:
         yield
@@ -190,32 +196,29 @@ def _root_log_muted() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def _check(model: Model, exported: Predictor) -> None:
-    for lengths in describing.CHECKED:
-        _answer(model, _Witness(model.predictor, exported), lengths)
-
-
-def _answer(model: Model, witness: _Witness, lengths: tuple[int, ...]) -> None:
+def _run_probe(model: Model, recorder: _Recorder, lengths: tuple[int, ...]) -> None:
     """Run some rows as one batch, and take a few steps of any search, past its end if need be."""
-    chunk = model.processor.encode(describing.probe(model.processor, lengths), labels=False)
+    chunk = model.processor.encode(probe_rows(model.processor, lengths), labels=False)
     batch = chunk.examples.batch(np.arange(len(chunk.examples)))
-    for target, outputs in witness.run(batch).items():
+    for target, outputs in recorder.run(batch).items():
         state = initial_state_in(outputs)
         tokens = np.full(batch.size, EDGE)
         for _ in range(_STEPS if state else 0):
-            changed = witness.step(target, state | {"token": tokens})
+            changed = recorder.step(target, state | {"token": tokens})
             tokens = changed.pop("log_probabilities").argmax(axis=1)
             state |= changed
 
 
-def _require_the_same(ours: Arrays, theirs: Arrays) -> None:
-    for key, array in ours.items():
-        same = array.shape == theirs[key].shape
-        if not same or not np.allclose(array, theirs[key], rtol=_TOLERANCE, atol=_TOLERANCE):
+def _check_close(expected: Arrays, actual: Arrays) -> None:
+    for key, array in expected.items():
+        same = array.shape == actual[key].shape
+        if not same or not np.allclose(array, actual[key], rtol=_TOLERANCE, atol=_TOLERANCE):
             raise ValueError(f"at another size, the graph disagrees on {quoted(key)}")
 
 
 class _Positional(nn.Module):
+    """A function of named tensors as a module of positional ones, which the tracer needs."""
+
     def __init__(self, weights: nn.Module, function: Function, names: list[str]) -> None:
         super().__init__()
         self.weights, self._function, self._names = weights, function, names
@@ -226,12 +229,12 @@ class _Positional(nn.Module):
         )
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        # An input that is passed straight through would lose its own name.
+        # An input that is passed straight through would lose its name.
         return tuple(output.clone() for output in self.named_outputs(tensors).values())
 
 
 def trace(weights: nn.Module, function: Function, arrays: Arrays, path: Path) -> None:
-    """`arrays` is one call's input, under the names that the graph is to have."""
+    """Write a function as an ONNX graph. `arrays` is one call's input, under the graph's names."""
     module = _Positional(weights, function, list(arrays)).eval()
     tensors = tuple(torch.from_numpy(array.copy()) for array in arrays.values())
     # The tracer warns of each size that it might freeze. The export's own check settles that.

@@ -10,19 +10,19 @@ from typing import Any
 
 from aiohttp import web
 
-from learningmachine.deployment.access import has_token, is_from_another_site
-from learningmachine.deployment.http import (
+from learningmachine.errors import RefusedError, UserError
+from learningmachine.files import to_json
+from learningmachine.labelling.active_learning import Worker, no_room
+from learningmachine.labelling.progress import progress_of
+from learningmachine.labelling.session import Session
+from learningmachine.web.access import has_token, is_from_another_site
+from learningmachine.web.http import (
     Handler,
     bare_application,
     body_of,
     json_response,
     page_response,
 )
-from learningmachine.errors import RefusedError, UserError
-from learningmachine.files import to_json
-from learningmachine.labelling.active_learning import Worker, no_room
-from learningmachine.labelling.progress import progress_of
-from learningmachine.labelling.session import Session
 
 _MOST_BYTES, _LONGEST_ID, _PAUSE_SECONDS = 1_000_000, 64, 0.1
 

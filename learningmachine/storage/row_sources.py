@@ -1,6 +1,5 @@
 """Find the files that a command takes rows from, whose permissions its outputs must not exceed."""
 
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,6 @@ from learningmachine.data.tables.reader import STANDARD_STREAM, files_of
 from learningmachine.files import visible_files
 from learningmachine.options import as_list
 
-_TABLE_OPTIONS = ("data", "unlabelled", "candidates", "review", "log")
-_MODEL_OPTIONS = ("model", "models", "runs", "teacher")
 _FROM_ROWS = (".", "vocabularies.json", "model", "model/vocabularies.json", "report.json")
 
 
@@ -21,20 +18,12 @@ def sources_of_training(config: Config) -> list[Path]:
     tables = [*data.labelled_sets.values(), data.unlabelled, data.candidates]
     models = [training.init_from, training.teacher and training.teacher.model]
     of_partners = [path for other in config.partners for path in sources_of_training(other.config)]
-    return [*_table_files(tables), *_model_files(models), *of_partners]
+    return [*row_sources(tables, models), *of_partners]
 
 
-def sources_of_command(options: Namespace) -> list[Path]:
-    """Return the tables, models and runs that a command's options or its config name."""
-    given = vars(options)
-    tables, models = list(map(given.get, _TABLE_OPTIONS)), list(map(given.get, _MODEL_OPTIONS))
-    learnt_from = []
-    if (config := given.get("config")) and "model" in given:  # the config stands for its model
-        models.append(config.output)
-        tables.append(given.get("data") or config.data.predict)
-    elif config:
-        learnt_from = sources_of_training(config)
-    return [*_table_files(tables), *_model_files(models), *learnt_from]
+def row_sources(tables: Iterable[Any] = (), models: Iterable[Any] = ()) -> list[Path]:
+    """Return the files of some tables and of some models or runs. An item may be None or a list."""
+    return [*_table_files(tables), *_model_files(models)]
 
 
 def _table_files(sources: Iterable[Any]) -> Iterator[Path]:

@@ -67,7 +67,7 @@ def test_the_rarest_words_of_a_frozen_table_go_and_the_others_keep_their_vectors
     trained("classification", architecture=[layer])
     ended = cli(*COMPRESS, "--megabytes", 0.4 * megabytes_of(Path("run")), "--tolerance", 1)
     assert ended.status == 0, ended.err
-    before, after = (LearningMachine.load(name)._model for name in ("run", "small"))
+    before, after = (LearningMachine.load(name)._trained.model for name in ("run", "small"))
     known = [model.processor.featurizers["embedding"].state["words"] for model in (before, after)]
     assert set(known[1]) < set(known[0])
     rows = [{"text": word} for word in known[1]]
@@ -92,7 +92,7 @@ def test_the_hashes_of_the_training_rows_go_only_if_they_do_not_fit(cli):
         ended = cli(*COMPRESS, "--megabytes", most, "--tolerance", 1, "--force")
         assert ended.status == 0, ended.err
         assert megabytes_of(Path("small")) <= most
-        assert bool(len(LearningMachine.load("small")._model.seen.learnt)) == are_kept
+        assert bool(len(LearningMachine.load("small")._trained.model.seen.learnt)) == are_kept
         assert ("no room for the hashes" in ended.err) != are_kept
 
 

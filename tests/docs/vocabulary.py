@@ -11,10 +11,11 @@ from learningmachine import model_zoo
 from learningmachine.cli.parser import command_parser
 from learningmachine.config.sections import ConfigFile
 from learningmachine.datasets.catalog import catalog
-from learningmachine.deployment.server import Limits, application
 from learningmachine.options import schema_of
 from learningmachine.registry import METRICS
 from learningmachine.storage.model_folder import load_model
+from learningmachine.web.requests import Limits
+from learningmachine.web.server import application
 from tests.support import stored_fixture
 
 

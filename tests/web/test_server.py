@@ -18,9 +18,9 @@ import pytest
 
 from learningmachine import LearningMachine
 from learningmachine.cli.main import main
-from learningmachine.deployment import requests
-from learningmachine.deployment.requests import question_of
 from learningmachine.storage.model_folder import load_model
+from learningmachine.web import requests
+from learningmachine.web.requests import parse_request
 from tests.forking import Forked
 from tests.support import HANG_SECONDS, ROOT, plain_config, sample, trained, write, write_lines
 
@@ -48,13 +48,13 @@ class Slow(Layer):
 
 IMPATIENT = """
 import resource
-from learningmachine.deployment import http
+from learningmachine.web import http
 
 http._CLIENT_SECONDS = http._GRACE_SECONDS = 0.5
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 """
 PATIENT = """
-from learningmachine.deployment import http
+from learningmachine.web import http
 
 http._CLIENT_SECONDS, http._GRACE_SECONDS = 1000, 10
 """
@@ -319,7 +319,7 @@ def test_a_batch_is_no_larger_than_a_request_may_be(shop, monkeypatch):
 
     async def ask():
         batcher = requests.Batcher(model, batch_rows=99, batch_bytes=3 * len(body), max_queue=99)
-        await asyncio.gather(*(batcher.answer(question_of(body, model, 1)) for _ in range(7)))
+        await asyncio.gather(*(batcher.answer(parse_request(body, model, 1)) for _ in range(7)))
 
     monkeypatch.setattr(requests, "answer_all", answer_all)
     asyncio.run(ask())

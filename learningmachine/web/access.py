@@ -1,4 +1,4 @@
-"""Who may ask a server: whoever has its token, or the programs and pages of this machine."""
+"""Access checks: a client must have the token, or be a program or page of this machine."""
 
 import hmac
 import ipaddress
@@ -12,9 +12,9 @@ def has_token(request: web.Request, token: str) -> bool:
 
     A cookie would not do, since a browser sends it to every port of the host.
     """
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    scheme, _, sent = request.headers.get("Authorization", "").partition(" ")
     return scheme.lower() == "bearer" and hmac.compare_digest(
-        given.strip().encode(errors="surrogateescape"), token.encode(errors="surrogateescape")
+        sent.strip().encode(errors="surrogateescape"), token.encode(errors="surrogateescape")
     )
 
 

@@ -1,38 +1,23 @@
 """The routes of `serve`. It logs nothing that a client sent."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from aiohttp import web
 
-from learningmachine.deployment.access import has_token, is_from_another_site
-from learningmachine.deployment.describing import openapi_of, summary_of
-from learningmachine.deployment.http import (
+from learningmachine.errors import RefusedError
+from learningmachine.files import to_json
+from learningmachine.model.model import Model
+from learningmachine.web.access import has_token, is_from_another_site
+from learningmachine.web.http import (
     Handler,
     bare_application,
     body_of,
     json_response,
     page_response,
 )
-from learningmachine.deployment.requests import Batcher, question_of
-from learningmachine.errors import RefusedError, UserError
-from learningmachine.files import to_json
-from learningmachine.model.model import Model
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Bytes and rows of a request, requests that may wait, and rows that are predicted at once."""
-
-    max_bytes: int
-    max_rows: int
-    max_queue: int
-    batch_rows: int
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value < 1:
-                raise UserError(f"--{name.replace('_', '-')} must be 1 or more, but is {value}.")
+from learningmachine.web.openapi import openapi_of, summary_of
+from learningmachine.web.requests import Batcher, Limits, parse_request
 
 
 def application(
@@ -57,25 +42,25 @@ def application(
             )
         return await handler(request)
 
-    def admit(request: web.Request) -> None:
+    def require_token(request: web.Request) -> None:
         if token and not has_token(request, token):
             raise RefusedError(401, "Send the token in the header `Authorization: Bearer TOKEN`.")
 
     async def predict(request: web.Request) -> web.Response:
-        admit(request)
+        require_token(request)
         batcher.refuse_if_full()
         body = await body_of(request, limits.max_bytes)
-        return json_response(await batcher.answer(question_of(body, model, limits.max_rows)))
+        return json_response(await batcher.answer(parse_request(body, model, limits.max_rows)))
 
     async def health(request: web.Request) -> web.Response:
         return json_response('{"status": "ok"}')
 
     async def describe(request: web.Request) -> web.Response:
-        admit(request)
+        require_token(request)
         return json_response(to_json(summary_of(model) | {"limits": asdict(limits)}))
 
     async def schema(request: web.Request) -> web.Response:
-        admit(request)
+        require_token(request)
         return json_response(openapi)
 
     async def try_it(request: web.Request) -> web.Response:

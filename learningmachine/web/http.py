@@ -1,4 +1,4 @@
-"""What every server of ours does: limits on clients, errors as JSON, and a clean stop."""
+"""The base of every server: limits on clients, errors as JSON, and a clean stop."""
 
 import asyncio
 import errno
@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from learningmachine.errors import RefusedError, UserError
+from learningmachine.errors import RefusedError, UserError, argument
 from learningmachine.files import to_json
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def bare_application(*middlewares: Any) -> web.Application:
 
 
 def page_response(page: str, *, may_be_framed: bool = True) -> web.Response:
-    """A page that can load nothing, and call only its own server."""
+    """Return a page that may load nothing, and may call only its own server."""
     policy = _PAGE_POLICY if may_be_framed else f"{_PAGE_POLICY}; frame-ancestors 'none'"
     return web.Response(
         text=page, content_type="text/html", headers={"Content-Security-Policy": policy}
@@ -62,9 +62,8 @@ def listener_at(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
         is_foreign = getattr(error, "errno", None) == errno.EADDRNOTAVAIL
-        flag = (
-            "--host" if is_foreign or isinstance(error.__context__, socket.gaierror) else "--port"
-        )
+        is_unknown = isinstance(error.__context__, socket.gaierror)
+        flag = argument("host" if is_foreign or is_unknown else "port")
         raise UserError(
             f"cannot listen on {host}:{port}: {str(error).rstrip('.')}. Choose another {flag}."
         ) from None
@@ -118,11 +117,12 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
         return
     else:
         message = f"The server met {type(error).__name__}."
-    _warn_once(message, minute=time.monotonic() // 60)
+    _warn_once_a_minute(message, minute=time.monotonic() // 60)
 
 
 @functools.lru_cache(maxsize=16)
-def _warn_once(message: str, minute: float) -> None:
+def _warn_once_a_minute(message: str, minute: float) -> None:
+    """Log a warning. The cache drops its repeats within the same minute."""
     log.warning(message)
 
 
@@ -131,7 +131,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 @web.middleware
 async def _send_in_time(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """aiohttp has no timeout for a client that does not read."""
+    """Send the response, and drop a client that does not read it. aiohttp has no such timeout."""
     response = await handler(request)
     if transport := request.transport:
         transport.set_write_buffer_limits(0)  # so that `write_eof` waits for the last byte

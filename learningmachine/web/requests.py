@@ -1,4 +1,4 @@
-"""From a request's body to its rows, through the batcher, to the body of its response."""
+"""Parse the requests to `/predict`, and answer them in batches."""
 
 import asyncio
 import logging
@@ -14,23 +14,38 @@ from learningmachine.data.formats.json_rows import parse_json_value
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import table_of
 from learningmachine.data.tables.table import Fault, Table, distinct_names, fold
-from learningmachine.errors import Mistakes, RefusedError, UserError, quoted, suggest
+from learningmachine.errors import Mistakes, RefusedError, UserError, argument, quoted, suggest
 from learningmachine.files import to_json
 from learningmachine.model.model import Model
 from learningmachine.problems.problem import PredictOptions
+
+log = logging.getLogger(__name__)
 
 OPTIONS = {
     option.name: bool if option.default is False else int for option in fields(PredictOptions)
 }
 
 _DEEPEST, _MOST_FIELDS = 16, 200
-log = logging.getLogger(__name__)
-
 _LONG_BYTES = 20_000
 
 
 @dataclass(frozen=True)
-class Question:
+class Limits:
+    """Bytes and rows of a request, requests that may wait, and rows that are predicted at once."""
+
+    max_bytes: int
+    max_rows: int
+    max_queue: int
+    batch_rows: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value < 1:
+                raise UserError(f"{argument(name)} must be 1 or more, but is {value}.")
+
+
+@dataclass(frozen=True)
+class Request:
     """The rows of a request, which are well formed as far as their cells show, and its options."""
 
     table: Table
@@ -38,7 +53,7 @@ class Question:
     size: int  # of the body, in bytes
 
 
-def question_of(body: bytes, model: Model, max_rows: int) -> Question:
+def parse_request(body: bytes, model: Model, max_rows: int) -> Request:
     """Parse a body. What is wrong with it is refused before it meets any other request."""
     try:
         value = parse_json_value(body.decode("utf-8-sig"))
@@ -52,65 +67,71 @@ def question_of(body: bytes, model: Model, max_rows: int) -> Question:
     if len(rows) > max_rows:
         raise RefusedError(413, f"A request may hold {max_rows:,} rows. Send them in parts.")
     try:
-        return Question(_table(rows, model), _options(value, model), len(body))
+        return Request(_parse_rows(rows, model), _parse_options(value, model), len(body))
     except UserError as error:
         raise RefusedError(422, str(error)) from None
 
 
-def answer_all(model: Model, questions: list[Question]) -> list[str | RefusedError]:
-    """The body for each of some questions that have the same options, from one prediction."""
-    options = questions[0].options
+def answer_all(model: Model, requests: list[Request]) -> list[str | RefusedError]:
+    """Predict for requests with the same options at once. Return a body or a refusal for each."""
+    options = requests[0].options
     inputs = model.inputs_for(options)
     columns = model.processor.wanted(labels=False).inputs
-    cells = [[cell for q in questions for cell in q.table.cells(column)] for column in columns]
-    lines = [line for question in questions for line in question.table.lines]
-    owners = np.repeat(np.arange(len(questions)), [len(question.table) for question in questions])
+    cells = [[cell for item in requests for cell in item.table.cells(column)] for column in columns]
+    lines = [line for request in requests for line in request.table.lines]
+    owners = np.repeat(np.arange(len(requests)), [len(request.table) for request in requests])
     rows, faults = Rows.parse(Table("rows", columns, cells, lines), inputs)
-    mistakes = [Mistakes() for _ in questions]
+    mistakes = [Mistakes() for _ in requests]
     for row, reason in sorted(faults.items()):
-        mistakes[owners[row]].add([_at(lines[row], reason)])
+        mistakes[owners[row]].add([_at_row(lines[row], reason)])
     if faults:
         rows = rows[np.flatnonzero(~np.isin(owners, owners[list(faults)]))]
     added, start = model.answer(rows, options), 0
     bodies: list[str | RefusedError] = []
-    for question, own in zip(questions, mistakes, strict=True):
-        if own.count:
-            bodies.append(RefusedError(422, own.first))
+    for request, row_mistakes in zip(requests, mistakes, strict=True):
+        if row_mistakes.count:
+            bodies.append(RefusedError(422, row_mistakes.first))
             continue
-        part = slice(start, start := start + len(question.table))
-        table = question.table.with_columns({name: column[part] for name, column in added.items()})
+        part = slice(start, start + len(request.table))
+        start = part.stop
+        table = request.table.with_columns({name: column[part] for name, column in added.items()})
         names = distinct_names(table.header)
         answered = [dict(zip(names, row, strict=True)) for row in zip(*table.columns, strict=True)]
         bodies.append(to_json({"rows": answered}))
     return bodies
 
 
-def _at(line: int, reason: str) -> str:
+def _at_row(line: int, reason: str) -> str:
     return f"rows[{line - 1}]: {reason}"
 
 
-def _table(rows: list[Any], model: Model) -> Table:
+def _parse_rows(rows: list[Any], model: Model) -> Table:
     wanted = model.processor.wanted(labels=False)
     for line, row in enumerate(rows, 1):
-        for column in wanted.inputs if isinstance(row, dict) else ():
+        if not isinstance(row, dict):
+            continue  # `table_of` reports it
+        for column in wanted.inputs:
             if column not in row and fold(column) not in map(fold, row):
-                raise UserError(_at(line, f"add the field {quoted(column)}."))
-        for key, cell in row.items() if isinstance(row, dict) else ():
+                raise UserError(_at_row(line, f"add the field {quoted(column)}."))
+        for key, cell in row.items():
             read = fold(key) in map(fold, wanted.inputs)
             if (read and isinstance(cell, dict)) or _depth(cell) > (1 if read else _DEEPEST):
-                raise UserError(_at(line, f"{quoted(key)} holds nested values. Send plain ones."))
+                raise UserError(
+                    _at_row(line, f"{quoted(key)} holds nested values. Send plain ones.")
+                )
             if isinstance(cell, str) and len(cell) > limits.CELL_CHARACTERS:
                 raise UserError(
-                    _at(line, f"{quoted(key)} may hold {limits.CELL_CHARACTERS:,} characters.")
+                    _at_row(line, f"{quoted(key)} may hold {limits.CELL_CHARACTERS:,} characters.")
                 )
     if len({key for row in rows if isinstance(row, dict) for key in row}) > _MOST_FIELDS:
         raise UserError(f"rows: they may have {_MOST_FIELDS} different fields. Send fewer.")
     table = table_of(rows, wanted)
-    Mistakes(_at(fault.line, fault.reason) for fault in table.faults).raise_any()
+    Mistakes(_at_row(fault.line, fault.reason) for fault in table.faults).raise_any()
     return table
 
 
 def _depth(cell: Any) -> int:
+    """Return how deeply lists and dicts are nested in a cell."""
     depth, level = 0, [cell]
     while level := [item for item in level if isinstance(item, list | dict)]:
         level = [
@@ -120,22 +141,22 @@ def _depth(cell: Any) -> int:
     return depth
 
 
-def _options(given: dict[str, Any], model: Model) -> PredictOptions:
-    for name, value in given.items():
+def _parse_options(values: dict[str, Any], model: Model) -> PredictOptions:
+    for name, value in values.items():
         if name not in OPTIONS:
             raise UserError(f"{quoted(name)} is no option. {suggest(name, OPTIONS)}")
         if value is not None and type(value) is not OPTIONS[name]:
             kind = "true or false" if OPTIONS[name] is bool else "a whole number"
             raise UserError(f"{name}: expected {kind}, but found {quoted(value)}.")
-    options = PredictOptions(**{name: value for name, value in given.items() if value is not None})
+    options = PredictOptions(**{name: value for name, value in values.items() if value is not None})
     model.inputs_for(options)
     return options
 
 
 class Batcher:
-    """Long requests have a queue and a thread of their own, so that short ones pass them.
+    """Answers requests in batches. Long ones have a separate queue, so that short ones pass them.
 
-    Both threads use the one model, which a prediction only reads.
+    The threads of both queues share the model, which a prediction only reads.
     """
 
     def __init__(self, model: Model, batch_rows: int, batch_bytes: int, max_queue: int) -> None:
@@ -143,33 +164,35 @@ class Batcher:
         self._max_queue = max_queue
 
     def refuse_if_full(self) -> None:
-        """Turn a request away, where too many wait."""
+        """Refuse a request if too many are waiting."""
         if len(self._short) + len(self._long) >= self._max_queue:
             raise RefusedError(503, "Too many requests are waiting. Try again in a moment.")
 
-    async def answer(self, question: Question) -> str:
-        """The body of the response."""
+    async def answer(self, request: Request) -> str:
+        """Return the body of the response to a request."""
         self.refuse_if_full()
-        return await (self._long if question.size > _LONG_BYTES else self._short).answer(question)
+        return await (self._long if request.size > _LONG_BYTES else self._short).answer(request)
 
 
 class _Queue:
-    """No request waits for company: a batch is whatever came in while the last one ran."""
+    """Waiting requests and their thread. A batch is whatever came in while the last one ran."""
 
     def __init__(self, model: Model, batch_rows: int, batch_bytes: int) -> None:
         self._model, self._batch_rows, self._batch_bytes = model, batch_rows, batch_bytes
-        self._waiting: deque[tuple[Question, asyncio.Future[str | RefusedError]]] = deque()
+        self._waiting: deque[tuple[Request, asyncio.Future[str | RefusedError]]] = deque()
         self._thread = ThreadPoolExecutor(1)
         self._working: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    async def answer(self, question: Question) -> str:
-        self._waiting.append((question, future := asyncio.get_running_loop().create_future()))
+    async def answer(self, request: Request) -> str:
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, future))
         if not self._working or self._working.done():
             self._working = asyncio.create_task(self._work())
-        if isinstance(body := await future, RefusedError):
+        body: str | RefusedError = await future
+        if isinstance(body, RefusedError):
             raise body
         return body
 
@@ -183,21 +206,20 @@ class _Queue:
                 if rows > self._batch_rows or size > self._batch_bytes:
                     break
                 batch.append(self._waiting.popleft())
-            questions = [question for question, _ in batch]
-            bodies = await asyncio.wrap_future(self._thread.submit(self._answer, questions))
+            requests = [request for request, _ in batch]
+            bodies = await asyncio.wrap_future(self._thread.submit(self._answer, requests))
             for (_, future), body in zip(batch, bodies, strict=True):
                 if not future.cancelled():
                     future.set_result(body)
 
-    def _answer(self, questions: list[Question]) -> list[str | RefusedError]:
+    def _answer(self, requests: list[Request]) -> list[str | RefusedError]:
         try:
-            return answer_all(self._model, questions)
+            return answer_all(self._model, requests)
         except Exception as error:
-            if questions[1:]:  # so that only the request that is to blame fails
-                return [body for question in questions for body in self._answer([question])]
+            if len(requests) > 1:  # so that only the request that is to blame fails
+                return [body for request in requests for body in self._answer([request])]
             if isinstance(error, UserError):
                 return [RefusedError(422, str(error))]
-            log.warning(
-                "A prediction failed with %s.", type(error).__name__
-            )  # its text may quote a row
-            return [RefusedError(500, f"The prediction failed with {type(error).__name__}.")]
+            kind = type(error).__name__  # its text may quote a row
+            log.warning("A prediction failed with %s.", kind)
+            return [RefusedError(500, f"The prediction failed with {kind}.")]

@@ -1,0 +1,91 @@
+"""`compress` and `export`: write a smaller or portable copy of a model."""
+
+import logging
+from pathlib import Path
+
+from learningmachine.config.description import find_model
+from learningmachine.deployment.tolerance import Tolerance
+from learningmachine.errors import UserError, argument
+from learningmachine.events import Listener, ignore
+from learningmachine.files import atomic_folder
+from learningmachine.permissions import as_private_as
+from learningmachine.problems.capabilities import MIN_CONFIDENCE
+from learningmachine.storage import model_folder
+from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.outputs import check_model_folder
+from learningmachine.storage.pruning import TooLargeError, recalibrated, shrink, without_promises
+from learningmachine.storage.row_sources import row_sources
+
+log = logging.getLogger(__name__)
+
+
+def compress(
+    source: Path,
+    out: Path,
+    *,
+    megabytes: float | None = None,
+    data: list[Path] | None = None,
+    tolerance: float | None = None,
+    force: bool = False,
+    events: Listener = ignore,
+) -> None:
+    """Write a smaller copy of a model, unless it loses more than `tolerance` on `data`."""
+    if megabytes is not None and not megabytes > 0:
+        raise UserError(f"{argument('megabytes')} must be above 0, but is {megabytes}.")
+    limit = Tolerance(tolerance, data, events)
+    check_model_folder(out, find_model(source), replace=force)
+    model = load_model(source)
+    if model_folder.is_export(find_model(source)):
+        raise UserError(f"{source}: this is an export. Compress its model, and export that.")
+
+    def write(original: Path, folder: Path) -> bool:
+        try:
+            return shrink(model, original, folder, megabytes)
+        except TooLargeError as error:
+            raise UserError(
+                f"{error} Raise {argument('megabytes')}, or `distill` it into a smaller one."
+            ) from None
+
+    with (
+        as_private_as(row_sources(data or [], [source])),
+        limit.baseline(source, model) as baseline,
+        atomic_folder(out, replacing=model_folder.CONTENTS) as draft,
+    ):
+        pruned = write(find_model(source), draft)
+        abstains = any(MIN_CONFIDENCE in calibration for calibration in model.calibration.values())
+        if (pruned or abstains) and baseline.held_out:
+            scored = baseline.copy_for_held_out_rows(draft, write)
+            small = recalibrated(load_model(scored), baseline.held_out)
+            for folder in {scored, draft}:
+                model_folder.describe(folder, small)
+        elif pruned and model.calibration:
+            model_folder.describe(draft, without_promises(load_model(draft)))
+            log.warning(
+                "With no validation rows at hand, the pruned model is not calibrated anew%s.",
+                ", and accepts no answer" if abstains else "",
+            )
+        baseline.check_loss(draft, write)
+    log.info("The compressed model is in %s", out)
+
+
+def export(
+    source: Path,
+    out: Path,
+    *,
+    int8: bool = False,
+    data: list[Path] | None = None,
+    tolerance: float | None = None,
+    force: bool = False,
+    events: Listener = ignore,
+) -> None:
+    """Write a model as ONNX. With `int8`, refuse if it loses more than `tolerance` on `data`."""
+    from learningmachine.deployment import onnx_export  # it imports torch
+
+    if not int8 and (data or tolerance is not None):
+        raise UserError(
+            f"{argument('data')} and {argument('tolerance')} go with {argument('int8')}. Add it, or"
+            " leave them out."
+        )
+    limit = Tolerance(tolerance, data, events) if int8 else None
+    with as_private_as(row_sources(data or [], [source])):
+        onnx_export.export(source, out, force=force, int8=limit)

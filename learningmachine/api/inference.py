@@ -1,0 +1,175 @@
+"""`test`, `predict` and `embed`: run a trained model on rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from learningmachine.config.config import Config
+from learningmachine.config.loader import override_data_section
+from learningmachine.config.sections import DataSection
+from learningmachine.data.arrays import Array
+from learningmachine.data.tables.reader import Source, files_of
+from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.writer import (
+    WRITTEN_FORMATS,
+    output_format,
+    write_file,
+    write_matrix,
+)
+from learningmachine.errors import UserError, argument, quoted
+from learningmachine.model import embedding
+from learningmachine.model.model import Model
+from learningmachine.model.retrieval_index import searching
+from learningmachine.model.scores import Scores
+from learningmachine.permissions import as_private_as
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.outputs import check_not_trained_on, check_output
+from learningmachine.storage.row_sources import row_sources
+
+_VECTOR_FORMATS = {"", "txt", "npy", *WRITTEN_FORMATS} - {"conll", "conllu"}
+
+
+@dataclass
+class TrainedModel:
+    """A model's folder, the settings for reading rows, and the config that names it, if any."""
+
+    folder: Path
+    settings: DataSection
+    config: Config | None
+    loaded: Model | None = None
+
+    @classmethod
+    def from_config(cls, config: Config, loaded: Model | None = None) -> Self:
+        """Return the model in a config's run folder. It is loaded when it is first needed."""
+        return cls(config.output, config.data, config, loaded)
+
+    @classmethod
+    def from_folder(cls, folder: Path, overrides: Sequence[str] = ()) -> Self:
+        """Load a model. `overrides` change the `data` keys that it was stored with."""
+        model = load_model(folder)
+        config = model.config
+        settings = override_data_section(config, overrides) if overrides else config.data
+        return cls(folder, settings, None, model)
+
+    @property
+    def model(self) -> Model:
+        """The model itself."""
+        if self.loaded is None:
+            self.loaded = load_model(self.folder, self.config)
+        return self.loaded
+
+    def source(self, data: Source | None, key: str) -> Source:
+        """Return `data`, or if it is None the files that the config names under `data.KEY`."""
+        if data is not None:
+            return data
+        if self.config is None:
+            raise UserError("Say which data to use: a saved model does not know where any is.")
+        files: Source | None = getattr(self.config.data, key)
+        if files is None:
+            raise UserError(
+                f"{self.config.where('data')}: add the key {quoted(key)}, or pass the data to use."
+            )
+        return files
+
+
+def test(
+    trained: TrainedModel,
+    data: Source | None = None,
+    *,
+    metrics: Sequence[str] = (),
+    keep_seen: bool = False,
+    candidates: Source | None = None,
+) -> Scores:
+    """Return a model's scores on labelled rows, by default those of `data.test`."""
+    source = trained.source(data, "test")
+    settings = replace(trained.settings, keep_seen=keep_seen or trained.settings.keep_seen)
+    model = trained.model.with_metrics(metrics, argument("metrics"))
+    return searching(model, candidates, settings).evaluate(source, settings)
+
+
+def predict(
+    trained: TrainedModel,
+    data: Source | None,
+    options: PredictOptions,
+    *,
+    candidates: Source | None = None,
+    file_format: str | None = None,
+) -> Iterator[Table]:
+    """Return the rows with their predictions, in chunks that `file_format` can hold."""
+    source, model = trained.source(data, "predict"), trained.model
+    if file_format in ("conll", "conllu"):
+        is_tagger = any(problem.kind == "tagging" for problem in model.problems.values())
+        if options.entities or options.tokenize or not is_tagger:
+            raise UserError(
+                "CoNLL holds only the tags of text that is already tokenised, and no entities."
+                " Write .tsv or .jsonl."
+            )
+        options = replace(options, pretokenized=True)
+    return searching(model, candidates, trained.settings).predict(source, trained.settings, options)
+
+
+def predict_to_file(
+    trained: TrainedModel,
+    data: Source | None,
+    options: PredictOptions,
+    out: Path,
+    *,
+    candidates: Source | None = None,
+    raw: bool = False,
+    keep: Sequence[Path] = (),
+) -> None:
+    """Write the rows with their predictions. `keep` names more files that `out` may not replace."""
+    file_format = output_format(out)
+    with _guard_output(out, trained, [trained.source(data, "predict"), candidates], keep):
+        tables = predict(trained, data, options, candidates=candidates, file_format=file_format)
+        write_file(tables, out, raw=raw)
+
+
+def embed(
+    trained: TrainedModel, data: Source | None = None, *, as_candidates: bool = False
+) -> Iterator[tuple[Table, Array]]:
+    """Return the rows and their vectors, in chunks."""
+    source = trained.source(data, "predict")
+    return embedding.embed(trained.model, source, trained.settings, as_candidates=as_candidates)
+
+
+def embed_to_file(
+    trained: TrainedModel,
+    data: Source | None,
+    out: Path,
+    *,
+    as_candidates: bool = False,
+    keep: Sequence[Path] = (),
+) -> None:
+    """Write the rows with their vectors, or to a `.npy` file the vectors alone."""
+    extension = out.suffix.lower().removeprefix(".")
+    if extension not in _VECTOR_FORMATS:
+        raise UserError(
+            f"{out}: this format holds no vector. Write .npy, .jsonl, .parquet or .tsv."
+        )
+    with _guard_output(out, trained, [trained.source(data, "predict")], keep):
+        chunks = embed(trained, data, as_candidates=as_candidates)
+        if extension == "npy":
+            write_matrix((vectors for _, vectors in chunks), out)
+        else:
+            write_file(with_vector_column(chunks), out)
+
+
+def with_vector_column(chunks: Iterator[tuple[Table, Array]]) -> Iterator[Table]:
+    """Yield each table with a column of its vectors, at the seven digits that a float32 has."""
+    for table, vectors in chunks:
+        cells = [[float(f"{x:.7g}") for x in vector] for vector in vectors.tolist()]
+        yield table.with_columns({"vector": cells})
+
+
+def _guard_output(
+    out: Path, trained: TrainedModel, sources: list[Source | None], keep: Sequence[Path]
+) -> AbstractContextManager[None]:
+    """Refuse an `out` that is an input. Return a context that keeps it as private as the inputs."""
+    tables = [file for source in sources if source is not None for file in files_of(source)]
+    check_output(out, [*tables, *keep, *(trained.config.files if trained.config else [])])
+    check_not_trained_on(out, trained.model)
+    return as_private_as(row_sources(tables, [trained.folder]))

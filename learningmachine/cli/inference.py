@@ -1,0 +1,55 @@
+"""The commands `test`, `predict` and `embed`."""
+
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from learningmachine.api import inference as api
+from learningmachine.data.tables.reader import STANDARD_STREAM
+from learningmachine.data.tables.writer import output_format, write_stdout
+from learningmachine.errors import UserError
+from learningmachine.files import to_json
+from learningmachine.problems.problem import PredictOptions
+
+
+def test(args: Namespace) -> None:
+    """Print a model's scores."""
+    scores = api.test(_model(args), args.data, metrics=args.metrics, candidates=args.candidates)
+    width = max(map(len, scores))
+    lines = (f"{name:{width}}  {value:.4f}" for name, value in scores.items())
+    print(to_json(scores) if args.json else "\n".join(lines))
+
+
+def predict(args: Namespace) -> None:
+    """Write rows with their predictions, to a file or to stdout."""
+    options = PredictOptions(**{f.name: getattr(args, f.name) for f in fields(PredictOptions)})
+    out, candidates, file_format = Path(args.out), args.candidates, args.format or "tsv"
+    if args.out == STANDARD_STREAM:
+        tables = api.predict(
+            _model(args), args.data, options, candidates=candidates, file_format=file_format
+        )
+        write_stdout(tables, file_format, raw=args.raw)
+    elif args.format not in (None, output_format(out)):
+        raise UserError(f"{args.out}: its extension sets the format. Leave --format out.")
+    else:
+        keep = list(map(Path, args.plugins))
+        api.predict_to_file(
+            _model(args), args.data, options, out, candidates=candidates, raw=args.raw, keep=keep
+        )
+
+
+def embed(args: Namespace) -> None:
+    """Write rows with their vectors, to a file or to stdout."""
+    if args.out == STANDARD_STREAM:
+        chunks = api.embed(_model(args), args.data, as_candidates=args.as_candidates)
+        write_stdout(api.with_vector_column(chunks), "tsv")
+    else:
+        out, keep = Path(args.out), list(map(Path, args.plugins))
+        api.embed_to_file(_model(args), args.data, out, as_candidates=args.as_candidates, keep=keep)
+
+
+def _model(args: Namespace) -> api.TrainedModel:
+    """Return the model that --conf or --model names."""
+    if args.config:
+        return api.TrainedModel.from_config(args.config)
+    return api.TrainedModel.from_folder(args.model, args.overrides)

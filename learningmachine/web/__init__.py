@@ -1,0 +1,1 @@
+"""The HTTP server: its routes, access checks, OpenAPI document and page."""
