@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from learningmachine import __version__
 from learningmachine.limits import TOLERANCE
@@ -39,12 +39,31 @@ def command_parser() -> argparse.ArgumentParser:
 
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Flags: TypeAlias = argparse._ActionsContainer  # a parser, or a group of its flags
 
 
 def _command(commands: Commands, name: str, run: str, purpose: str) -> argparse.ArgumentParser:
+    """Add a command. `run` is `module:function`, or a module whose function is called `name`."""
     parser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run if ":" in run else f"{run}:{name}")
     return parser
+
+
+def _switch(parser: Flags, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, action="store_true", help=meaning)
+
+
+def _path(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) -> None:
+    parser.add_argument(flag, type=Path, metavar=metavar, help=meaning, **options)
+
+
+def _files(parser: Flags, flag: str, meaning: str, *, required: bool = False) -> None:
+    _path(parser, flag, "FILE", meaning, nargs="+", required=required)
+
+
+def _number(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) -> None:
+    suffix = " (default: %(default)s)" if "default" in options else ""
+    parser.add_argument(flag, metavar=metavar, help=meaning + suffix, **{"type": int, **options})
 
 
 def _add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
@@ -62,15 +81,9 @@ def _add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
     parser.set_defaults(loads_config=True)
     model = parser.add_mutually_exclusive_group(required=True)
-    model.add_argument("--conf", type=Path, metavar="FILE", help="use the model of this config")
-    model.add_argument("--model", type=Path, metavar="DIR", help="use the model in this folder")
-    parser.add_argument(
-        "--data",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help=f"the rows; - is stdin (default: {default})",
-    )
+    _path(model, "--conf", "FILE", "use the model of this config")
+    _path(model, "--model", "DIR", "use the model in this folder")
+    _files(parser, "--data", f"the rows; - is stdin (default: {default})")
     _add_overrides(parser, "data.encoding=cp1252")
     _add_plugins(parser)
 
@@ -99,46 +112,34 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
 
 
 def _add_label(commands: Commands) -> None:
-    parser = _command(
-        commands, "label", "cli.labelling_command:label", "label texts in the browser"
-    )
-    parser.add_argument("data", type=Path, metavar="DATA", help="the texts; it is never written")
+    parser = _command(commands, "label", "cli.labelling_command", "label texts in the browser")
+    _path(parser, "data", "DATA", "the texts; it is never written")
     parser.add_argument("--target", required=True, metavar="COLUMN", help="the column to fill in")
     parser.add_argument("--labels", metavar="A,B,C", help="those to start with")
     parser.add_argument("--problem", choices=["classification", "spans"], help="default: classes")
-    parser.add_argument("--multi-label", action="store_true", help="a text may have several")
+    _switch(parser, "--multi-label", "a text may have several")
     parser.add_argument("--input", metavar="COLUMN", help="default: the one with the most words")
-    parser.add_argument("--review", type=Path, metavar="FILE", help="go through `audit`'s suspects")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: beside DATA")
-    parser.add_argument(
-        "--log", type=Path, metavar="FILE", help="the answers; default: beside DATA"
-    )
-    parser.add_argument("--force", action="store_true", help="replace an --out that was edited")
+    _path(parser, "--review", "FILE", "go through `audit`'s suspects")
+    _path(parser, "--out", "FILE", "default: beside DATA")
+    _path(parser, "--log", "FILE", "the answers; default: beside DATA")
+    _switch(parser, "--force", "replace an --out that was edited")
     _add_raw(parser)
-    parser.add_argument(
-        "--port",
-        type=int,
-        default=8001,
-        metavar="N",
-        help="with 0, any that is free (default: 8001)",
-    )
+    _number(parser, "--port", "N", "with 0, any that is free", default=8001)
     _add_overrides(parser, "template=linear")
 
 
 def _add_init(commands: Commands) -> None:
-    parser = _command(commands, "init", "cli.preparation:init", "write a config for a table")
-    parser.add_argument("data", type=Path, metavar="DATA", help="the table")
+    parser = _command(commands, "init", "cli.preparation", "write a config for a table")
+    _path(parser, "data", "DATA", "the table")
     _add_target(parser, required=True)
-    parser.add_argument(
-        "--out", type=Path, default=Path("model.yaml"), metavar="FILE", help="default: model.yaml"
-    )
-    parser.add_argument("--force", action="store_true", help="replace that file")
+    _path(parser, "--out", "FILE", "default: model.yaml", default=Path("model.yaml"))
+    _switch(parser, "--force", "replace that file")
     _add_overrides(parser, "data.encoding=cp1252")
 
 
 def _add_check(commands: Commands) -> None:
     parser = _command(
-        commands, "check", "cli.preparation:check", "look for faults in a config and its data"
+        commands, "check", "cli.preparation", "look for faults in a config and its data"
     )
     parser.set_defaults(loads_config=True)
     _add_conf(parser)
@@ -146,92 +147,67 @@ def _add_check(commands: Commands) -> None:
 
 
 def _add_train(commands: Commands) -> None:
-    parser = _command(commands, "train", "cli.training:train", "train a model")
+    parser = _command(commands, "train", "cli.training", "train a model")
     parser.set_defaults(loads_config=True)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--conf", type=Path, metavar="FILE", help="the config")
-    source.add_argument(
-        "--data", type=Path, metavar="FILE", help="a table, to train on as `init` proposes"
-    )
+    _path(source, "--conf", "FILE", "the config")
+    _path(source, "--data", "FILE", "a table, to train on as `init` proposes")
     _add_target(parser, required=False)
     _add_run_flags(parser)
-    parser.add_argument(
-        "--auto", type=float, metavar="SECONDS", help="try many models, and keep the best"
-    )
-    parser.add_argument("--folds", type=int, metavar="K", help="cross-validate on K parts of train")
+    _number(parser, "--auto", "SECONDS", "try many models, and keep the best", type=float)
+    _number(parser, "--folds", "K", "cross-validate on K parts of train")
 
 
 def _add_report(commands: Commands) -> None:
-    parser = _command(
-        commands,
-        "report",
-        "cli.reports:report",
-        "write the page of a run, or compare runs",
-    )
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="default: RUN/report.html, or comparison.html"
-    )
+    parser = _command(commands, "report", "cli.reports", "write the page of a run, or compare runs")
+    _path(parser, "runs", "RUN", "run folders", nargs="+")
+    _path(parser, "--out", "FILE", "default: RUN/report.html, or comparison.html")
 
 
 def _add_compare(commands: Commands) -> None:
-    parser = _command(
-        commands, "compare", "cli.reports:compare", "test whether one model beats another"
+    parser = _command(commands, "compare", "cli.reports", "test whether one model beats another")
+    _path(parser, "models", "MODEL", "the one in use, and then the new one", nargs=2)
+    _files(
+        parser,
+        "--data",
+        "labelled rows; those that either was trained on are left out",
+        required=True,
     )
-    parser.add_argument(
-        "models", type=Path, nargs=2, metavar="MODEL", help="the one in use, and then the new one"
-    )
-    parser.add_argument(
-        "--data", type=Path, nargs="+", required=True, metavar="FILE",
-        help="labelled rows; those that either was trained on are left out",
-    )  # fmt: skip
     parser.add_argument("--metric", metavar="NAME", help="default: the first model's first")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--out", type=Path, metavar="PAGE", help="also write a page, with rows")
+    _switch(parser, "--json", "print one JSON object")
+    _path(parser, "--out", "PAGE", "also write a page, with rows")
     _add_overrides(parser, "data.encoding=cp1252")
     _add_plugins(parser)
 
 
 def _add_audit(commands: Commands) -> None:
-    parser = _command(
-        commands, "audit", "cli.preparation:audit", "find the labels that are likely wrong"
-    )
+    parser = _command(commands, "audit", "cli.preparation", "find the labels that are likely wrong")
     parser.set_defaults(loads_config=True)
     _add_conf(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="a table, such as suspects.xlsx"
-    )
-    parser.add_argument(
-        "--folds", type=int, default=5, metavar="K", help="train so many times (default: 5)"
-    )
-    parser.add_argument("--force", action="store_true", help="replace that file")
+    _path(parser, "--out", "FILE", "a table, such as suspects.xlsx", required=True)
+    _number(parser, "--folds", "K", "train so many times", default=5)
+    _switch(parser, "--force", "replace that file")
     _add_overrides(parser, "template=linear")
 
 
 def _add_tune(commands: Commands) -> None:
-    parser = _command(commands, "tune", "cli.training:tune", "search for a config's best settings")
+    parser = _command(commands, "tune", "cli.training", "search for a config's best settings")
     _add_conf(parser)
     _add_overrides(parser, "training.epochs=3")
-    parser.add_argument("--trials", type=int, metavar="N", help="stop when the study has so many")
-    parser.add_argument("--seconds", type=float, metavar="S", help="stop after so much time")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder, for the study")
-    parser.add_argument("--force", action="store_true", help="start the study afresh")
+    _number(parser, "--trials", "N", "stop when the study has so many")
+    _number(parser, "--seconds", "S", "stop after so much time", type=float)
+    _path(parser, "--output", "DIR", "the run folder, for the study")
+    _switch(parser, "--force", "start the study afresh")
 
 
 def _add_conf(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--conf", type=Path, required=True, metavar="FILE", help="the config")
+    _path(parser, "--conf", "FILE", "the config", required=True)
 
 
 def _add_distill(commands: Commands) -> None:
-    parser = _command(
-        commands, "distill", "cli.training:distill", "train a small model from a large one"
-    )
-    parser.add_argument(
-        "--teacher", type=Path, required=True, metavar="DIR", help="the large model"
-    )
-    parser.add_argument(
-        "--unlabelled", type=Path, nargs="+", metavar="FILE", help="more rows, for it to label"
-    )
+    parser = _command(commands, "distill", "cli.training", "train a small model from a large one")
+    _path(parser, "--teacher", "DIR", "the large model", required=True)
+    _files(parser, "--unlabelled", "more rows, for it to label")
     _add_plugins(parser)
     _add_conf(parser)
     _add_run_flags(parser)
@@ -239,31 +215,40 @@ def _add_distill(commands: Commands) -> None:
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     _add_overrides(parser, "training.epochs=3")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="the run folder")
+    _path(parser, "--output", "DIR", "the run folder")
     earlier = parser.add_mutually_exclusive_group()
-    earlier.add_argument("--force", action="store_true", help="replace the run in that folder")
+    _switch(earlier, "--force", "replace the run in that folder")
     earlier.add_argument(
-        "--resume", nargs="?", const=True, default=False, metavar="CHECKPOINT",
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="CHECKPOINT",
         help="go on from its latest checkpoint, or from the one with this name or path",
-    )  # fmt: skip
+    )
     parser.add_argument(
         "--devices", type=int, default=1, metavar="N", help="use N GPUs, or N processes on a CPU"
     )
 
 
 def _add_test(commands: Commands) -> None:
-    parser = _command(commands, "test", "cli.inference:test", "score a model on labelled rows")
+    parser = _command(commands, "test", "cli.inference", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     _add_candidates(parser)
     parser.add_argument(
-        "--metric", dest="metrics", nargs="+", action="extend", default=[], metavar="NAME",
+        "--metric",
+        dest="metrics",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
         help="default: those that the model was trained with",
-    )  # fmt: skip
-    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    )
+    _switch(parser, "--json", "print the scores as one JSON object")
 
 
 def _add_predict(commands: Commands) -> None:
-    parser = _command(commands, "predict", "cli.inference:predict", "add predictions to rows")
+    parser = _command(commands, "predict", "cli.inference", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
     _add_candidates(parser)
     parser.add_argument(
@@ -273,117 +258,81 @@ def _add_predict(commands: Commands) -> None:
         help="a .tsv, .csv, .jsonl, .json, .conll, .conllu, .xlsx or .parquet file",
     )
     parser.add_argument(
-        "--format", choices=["tsv", "csv", "jsonl", "json", "conll", "conllu"],
+        "--format",
+        choices=["tsv", "csv", "jsonl", "json", "conll", "conllu"],
         help="the format of stdout, where rows go without --out (default: tsv)",
-    )  # fmt: skip
-    parser.add_argument(
-        "--probabilities", action="store_true", help="add that of every class, or of every token"
     )
-    parser.add_argument(
-        "--top-k", type=int, metavar="K", help="give the K likeliest classes or candidates"
-    )
-    parser.add_argument(
-        "--entities", action="store_true", help="tagging: add the spans, with their offsets"
-    )
-    parser.add_argument(
-        "--tokenize", action="store_true", help="tagging: take every text for raw text"
-    )
-    parser.add_argument(
-        "--pretokenized", action="store_true", help="tagging: cut every text only at its spaces"
-    )
-    parser.add_argument(
-        "--explain", action="store_true", help="add the words that drove the class or value"
-    )
-    parser.add_argument(
-        "--novelty", action="store_true", help="add how unlike the training data each row is"
-    )
-    parser.add_argument("--beam-size", type=int, metavar="N", help="seq2seq: search with N beams")
+    _switch(parser, "--probabilities", "add that of every class, or of every token")
+    _number(parser, "--top-k", "K", "give the K likeliest classes or candidates")
+    _switch(parser, "--entities", "tagging: add the spans, with their offsets")
+    _switch(parser, "--tokenize", "tagging: take every text for raw text")
+    _switch(parser, "--pretokenized", "tagging: cut every text only at its spaces")
+    _switch(parser, "--explain", "add the words that drove the class or value")
+    _switch(parser, "--novelty", "add how unlike the training data each row is")
+    _number(parser, "--beam-size", "N", "seq2seq: search with N beams")
     _add_raw(parser)
 
 
 def _add_raw(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--raw", action="store_true", help="in CSV, put no ' before cells that look like formulas"
-    )
+    _switch(parser, "--raw", "in CSV, put no ' before cells that look like formulas")
 
 
 def _add_candidates(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--candidates", type=Path, nargs="+", metavar="FILE",
-        help="retrieval: search these, in place of the model's own",
-    )  # fmt: skip
+    _files(parser, "--candidates", "retrieval: search these, in place of the model's own")
 
 
 def _add_embed(commands: Commands) -> None:
-    parser = _command(commands, "embed", "cli.inference:embed", "add each row's vector")
+    parser = _command(commands, "embed", "cli.inference", "add each row's vector")
     _add_model_and_data(parser, "data.predict")
     parser.add_argument(
         "--out", default="-", metavar="FILE", help="a table, or a .npy file for the matrix alone"
     )
-    parser.add_argument(
-        "--as-candidates", action="store_true", help="retrieval: read the target's column"
-    )
+    _switch(parser, "--as-candidates", "retrieval: read the target's column")
 
 
 def _add_compress(commands: Commands) -> None:
-    parser = _command(commands, "compress", "cli.deployment:compress", "make a model smaller")
+    parser = _command(commands, "compress", "cli.deployment", "make a model smaller")
     _add_model_and_copy(parser, "model")
-    parser.add_argument(
-        "--megabytes", type=float, metavar="N", help="prune words and n-grams until it is so small"
-    )
+    _number(parser, "--megabytes", "N", "prune words and n-grams until it is so small", type=float)
     _add_tolerance(parser)
 
 
 def _add_export(commands: Commands) -> None:
-    parser = _command(commands, "export", "cli.deployment:export", "write a model as ONNX")
+    parser = _command(commands, "export", "cli.deployment", "write a model as ONNX")
     _add_model_and_copy(parser, "export")
-    parser.add_argument("--int8", action="store_true", help="compute in 8 bits, if the score holds")
+    _switch(parser, "--int8", "compute in 8 bits, if the score holds")
     _add_tolerance(parser)
 
 
 def _add_model_and_copy(parser: argparse.ArgumentParser, copy: str) -> None:
-    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a trained model")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--force", action="store_true", help=f"replace the {copy} in that folder")
+    _path(parser, "--model", "DIR", "a trained model", required=True)
+    _path(parser, "--out", "DIR", "a new folder", required=True)
+    _switch(parser, "--force", f"replace the {copy} in that folder")
     _add_plugins(parser)
 
 
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    _files(
+        parser,
         "--data",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help="labelled rows to compare both models on (default: the run's validation rows)",
+        "labelled rows to compare both models on (default: the run's validation rows)",
     )
-    parser.add_argument(
-        "--tolerance",
-        type=float,
-        metavar="N",
-        help=f"what a first metric may lose; of an error, as a share (default: {TOLERANCE})",
-    )
+    meaning = f"what a first metric may lose; of an error, as a share (default: {TOLERANCE})"
+    _number(parser, "--tolerance", "N", meaning, type=float)
 
 
 def _add_serve(commands: Commands) -> None:
-    parser = _command(commands, "serve", "cli.deployment:serve", "answer over HTTP")
+    parser = _command(commands, "serve", "cli.deployment", "answer over HTTP")
     parser.epilog = "If LEARNINGMACHINE_TOKEN is set, requests need it as their bearer token."
-    parser.add_argument(
-        "--model", type=Path, required=True, metavar="DIR", help="a model or an export"
-    )
+    _path(parser, "--model", "DIR", "a model or an export", required=True)
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
-    parser.add_argument(
-        "--no-token", action="store_true", help="let anyone ask, on a --host that others can reach"
-    )
-    for flag, default, meaning in (
-        ("--port", 8000, "with 0, any that is free"),
-        ("--max-bytes", 1_000_000, "of a request"),
-        ("--max-rows", 1000, "of a request"),
-        ("--max-queue", 256, "requests that may wait"),
-        ("--batch-rows", 256, "rows of several requests to predict at once; 1 turns that off"),
-    ):
-        parser.add_argument(
-            flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
-        )
+    _switch(parser, "--no-token", "let anyone ask, on a --host that others can reach")
+    _number(parser, "--port", "N", "with 0, any that is free", default=8000)
+    _number(parser, "--max-bytes", "N", "of a request", default=1_000_000)
+    _number(parser, "--max-rows", "N", "of a request", default=1000)
+    _number(parser, "--max-queue", "N", "requests that may wait", default=256)
+    meaning = "rows of several requests to predict at once; 1 turns that off"
+    _number(parser, "--batch-rows", "N", meaning, default=256)
     _add_plugins(parser)
 
 
@@ -399,9 +348,7 @@ def _add_zoo(commands: Commands) -> None:
         actions, "copy", "cli.preparation:copy_template", "copy a template and its sample data"
     )
     copy.add_argument("name", metavar="NAME")
-    copy.add_argument(
-        "--out", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
-    )
+    _path(copy, "--out", "DIR", "where to write (default: here)", default=Path())
 
 
 def _add_datasets(commands: Commands) -> None:
@@ -412,27 +359,22 @@ def _add_datasets(commands: Commands) -> None:
         actions, "get", "cli.preparation:get_dataset", "write a data set's tables and a config"
     )
     get.add_argument("name", metavar="NAME")
-    get.add_argument(
-        "--from", dest="source", type=Path, metavar="DIR", help="take the raw files from here"
-    )
-    get.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: data/NAME)")
+    _path(get, "--from", "DIR", "take the raw files from here", dest="source")
+    _path(get, "--out", "DIR", "where to write (default: data/NAME)")
 
 
 def _add_convert(commands: Commands) -> None:
-    run = "neuronblocks.commands:convert"
-    parser = _command(commands, "convert", run, "rewrite a NeuronBlocks config as one of ours")
+    parser = _command(
+        commands, "convert", "neuronblocks.commands", "rewrite a NeuronBlocks config as one of ours"
+    )
     parser.add_argument(
         "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
     )
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .yaml or .json file (default: stdout)"
-    )
-    parser.add_argument("--force", action="store_true", help="replace that file")
+    _path(parser, "--out", "FILE", "a .yaml or .json file (default: stdout)")
+    _switch(parser, "--force", "replace that file")
 
 
 def _add_reference(commands: Commands) -> None:
-    _command(commands, "schema", "cli.preparation:schema", "print the JSON Schema of a config")
-    layers = _command(
-        commands, "layers", "cli.preparation:layers", "list the layers, or describe one"
-    )
+    _command(commands, "schema", "cli.preparation", "print the JSON Schema of a config")
+    layers = _command(commands, "layers", "cli.preparation", "list the layers, or describe one")
     layers.add_argument("name", nargs="?", metavar="NAME")
