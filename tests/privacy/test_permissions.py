@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from learningmachine import LearningMachine
+from learningmachine.api.inference import TrainedModel, predict_to_file
 from learningmachine.files import write_text
 from learningmachine.labelling.journal import Journal
 from learningmachine.permissions import as_private_as
+from learningmachine.problems.problem import PredictOptions
 from tests.support import config_for, sample, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
@@ -158,3 +160,11 @@ def test_blocks_may_overlap_as_those_of_two_threads_do():
         {0o640},
         {0o644},
     ]
+
+
+def test_a_python_caller_keeps_a_table_private_too():
+    table(0o644)
+    LearningMachine(config(output="public")).train()
+    trained = TrainedModel.from_folder(Path("public"))
+    predict_to_file(trained, table(0o600, "secret.tsv"), PredictOptions(), Path("out.tsv"))
+    assert modes("out.tsv") == {0o600}
