@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from learningmachine.errors import LostProcessError, UserError
+from learningmachine.errors import LostProcessError, UserError, argument, spelling_flags
 from learningmachine.registry import run_plugins
 from learningmachine.worker import DeadlineError, Worker
 from tests.support import ROOT
@@ -76,3 +76,10 @@ def test_a_busy_worker_ends_with_its_parent():
     # The worker shares its parent's stderr, so this returns only when both have ended.
     done = subprocess.run([sys.executable, "-c", _PARENT], cwd=ROOT, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_child_names_arguments_as_its_caller_writes_them():
+    with Worker(int) as worker:
+        assert worker.call(partial(argument, "force")) == "force=True"
+    with spelling_flags(), Worker(int) as worker:
+        assert worker.call(partial(argument, "force")) == "--force"
