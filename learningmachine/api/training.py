@@ -54,25 +54,25 @@ def train(
         began: When the time of `auto` began, by `time.monotonic`. By default, now.
     """
     start = Start(force, resume, log_file)
-    if config.auto:
-        from learningmachine.search.auto.search import search  # a plain run need not load this
+    if config.auto and folds is not None:
+        raise UserError(
+            f"{argument('folds')} and `auto` do not go together. Cross-validate its best.yaml."
+        )
+    if config.auto and callbacks:
+        raise UserError(
+            f"{config.where('auto')}: a search trains in another process. Name callbacks under"
+            " `training`."
+        )
+    with as_private_as(sources_of_training(config)):
+        if config.auto:
+            from learningmachine.search.auto.search import search  # a plain run need not load this
 
+            return Outcome(search(config, start, began or time.monotonic(), devices, events), None)
         if folds is not None:
-            raise UserError(
-                f"{argument('folds')} and `auto` do not go together. Cross-validate its best.yaml."
-            )
-        if callbacks:
-            raise UserError(
-                f"{config.where('auto')}: a search trains in another process. Name callbacks under"
-                " `training`."
-            )
-        return Outcome(search(config, start, began or time.monotonic(), devices, events), None)
-    if folds is not None:
-        from learningmachine.search.cross_validation import train_folds
+            from learningmachine.search.cross_validation import train_folds
 
-        with as_private_as(sources_of_training(config)):
             return Outcome(train_folds(config, folds, start, devices, events), None)
-    return training.train(config, start, devices, callbacks, events)
+        return training.train(config, start, devices, callbacks, events)
 
 
 def train_on_table(

@@ -21,9 +21,7 @@ from learningmachine.fitters.pipeline import check_optimizers, fit_model, fitter
 from learningmachine.model.fitter_choice import GradientSteps
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.model.scores import Predictions
-from learningmachine.permissions import as_private_as
 from learningmachine.runs.run import Run, Start
-from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import RunFolder
 
 
@@ -49,16 +47,15 @@ def train(
     check_optimizers(config)
     if not start.resume:  # a checkpoint has what was found when its run began
         plan = plan_with_findings(plan)
-    with as_private_as(sources_of_training(config)):
-        if not isinstance(plan.fitter, GradientSteps):
-            _refuse_resume_and_devices(plan, start, devices)
-            return _lead(plan, run, None, callbacks, events)
-        from learningmachine.fitters.gradient.launcher import launch  # this needs torch
+    if not isinstance(plan.fitter, GradientSteps):
+        _refuse_resume_and_devices(plan, start, devices)
+        return _lead(plan, run, None, callbacks, events)
+    from learningmachine.fitters.gradient.launcher import launch  # this needs torch
 
-        with launch(plan.config, devices, partial(_follow, plan.config)) as dist:
-            if not dist.is_main:
-                return _follow(plan.config, dist)
-            return _lead(plan, run, dist, callbacks, events)
+    with launch(plan.config, devices, partial(_follow, plan.config)) as dist:
+        if not dist.is_main:
+            return _follow(plan.config, dist)
+        return _lead(plan, run, dist, callbacks, events)
 
 
 def _lead(

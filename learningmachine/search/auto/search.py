@@ -19,7 +19,6 @@ from learningmachine.fitters.fit import Fit
 from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.fitters.pipeline import TRIAL_ERRORS
 from learningmachine.model.plan import Plan, plan_of
-from learningmachine.permissions import as_private_as
 from learningmachine.runs.run import Run, Start
 from learningmachine.search.auto import budgets, evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock
@@ -38,7 +37,6 @@ from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.manifest import MANIFEST
-from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import BEST
 from learningmachine.worker import DeadlineError, Result, Worker
 
@@ -58,10 +56,7 @@ def search(
     check_before_reading(plan)
     run = Run(config, start)
     run.check()
-    with (
-        as_private_as(sources_of_training(config)),
-        Worker(partial(trials.initialize, config.plugins), events) as worker,
-    ):
+    with Worker(partial(trials.initialize, config.plugins), events) as worker:
         return PortfolioSearch(run, Clock(began, config.auto.seconds), worker, events).run()
 
 
