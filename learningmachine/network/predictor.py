@@ -9,7 +9,7 @@ import torch
 from learningmachine.config.config import Config
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.errors import UserError, counted, located, quoted
+from learningmachine.errors import UserError, argument, counted, located, quoted
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.network.network import Network, to_arrays, to_tensors
@@ -75,7 +75,9 @@ def select_devices(config: Config | None, count: int) -> list[torch.device]:
             if not torch.backends.mps.is_available():
                 raise UserError("torch finds no Apple GPU here. Write `device: cpu`.")
             if count > 1:
-                raise UserError("there is only one Apple GPU. Leave --devices or torchrun out.")
+                raise UserError(
+                    f"there is only one Apple GPU. Leave {argument('devices')} or torchrun out."
+                )
             return [torch.device("mps")]
         if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
             return [torch.device("cpu")] * count

@@ -18,7 +18,7 @@ from learningmachine.data.row_keys import copy_keys, linked_groups
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import check_fits_in_memory, name_of
 from learningmachine.data.tables.table import fold
-from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.errors import UserError, argument, counted, listed, quoted
 from learningmachine.model.corpus import read_labelled
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Chunk
@@ -82,8 +82,9 @@ def compare(
     wanted = loaded[0].processor.wanted(labels=False)
     check_fits_in_memory(files, settings[0], wanted, "compare", "Draw a sample.")
     learnt = _places_of_training_rows(models, targets, files)
+    named_at = argument("metric")
     first, second = (
-        _predict(name, model.scored_by(target, [metric], "--metric"), target, files, cfg, learnt)
+        _predict(name, model.scored_by(target, [metric], named_at), target, files, cfg, learnt)
         for (name, model, cfg), target in zip(models, targets, strict=True)
     )
     if [place for place, _ in first.rows] != [place for place, _ in second.rows]:

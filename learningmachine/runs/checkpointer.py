@@ -17,7 +17,7 @@ import torch
 from learningmachine.dataset.builder import OLD_SPLIT
 from learningmachine.dataset.setup import Setup, set_up
 from learningmachine.dataset.split import SPLIT
-from learningmachine.errors import UserError, located
+from learningmachine.errors import UserError, argument, located
 from learningmachine.events import Ended, Event, Paused, Validated
 from learningmachine.files import atomic
 from learningmachine.fitters.gradient.distributed import DistContext
@@ -111,7 +111,9 @@ class Checkpointer(ExitStack):
         if received or self._dist.all_max(self._is_due(pause)):
             self._save(pause)
         if received:
-            log.info("Saved step %d. The same command with --resume goes on.", pause.step)
+            log.info(
+                f"Saved step %d. The same command with {argument('resume')} goes on.", pause.step
+            )
             raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)
 
     def _load(self, checkpoint: Checkpoint) -> tuple[Snapshot, Snapshot | None, dict[str, Any]]:

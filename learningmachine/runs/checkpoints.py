@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from learningmachine.config.description import DESCRIPTION, FORMAT_VERSION, refuse_later_format
 from learningmachine.data.arrays import Arrays
 from learningmachine.dataset.split import SPLIT, Split
-from learningmachine.errors import UserError, listed, quoted
+from learningmachine.errors import UserError, argument, listed, quoted
 from learningmachine.files import atomic_folder, link, remove_if_empty, to_json, write_text
 from learningmachine.model.model import Model
 from learningmachine.storage import model_folder
@@ -94,8 +94,8 @@ class Checkpoints:
             return Checkpoint(Path(name))
         if not known:
             raise UserError(
-                f"{self.path}: there is no checkpoint {f'{quoted(name)} ' if name else ''}to resume"
-                " from. Check the folder, or start afresh with --force."
+                f"{self.path}: there is no checkpoint {f'{quoted(name)} ' if name else ''}to"
+                f" resume from. Check the folder, or start afresh with {argument('force')}."
             )
         if name is not None and name not in known:
             raise UserError(
@@ -140,6 +140,6 @@ def damaged(path: Path) -> UserError:
     """Return the error for a checkpoint's file that cannot be read."""
     return UserError(
         f"{path}: this file is missing or damaged, so training cannot go on from here. Name an"
-        " earlier checkpoint after --resume, or start a new run from this one's weights with"
-        " training.init_from."
+        f" earlier checkpoint after {argument('resume')}, or start a new run from this one's"
+        " weights with training.init_from."
     )

@@ -17,7 +17,7 @@ from learningmachine.config.sections import LayerEntry
 from learningmachine.config.templates import CONFLICTING_KEYS
 from learningmachine.dataset.builder import TRAIN, UNLABELLED, VALID, Key
 from learningmachine.dataset.setup import CANDIDATES, EXCLUDE, TEACHER
-from learningmachine.errors import UserError, quoted
+from learningmachine.errors import UserError, argument, quoted
 from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.runs.checkpoints import Checkpoint
 
@@ -138,8 +138,8 @@ def refuse_changes(checkpoint: Checkpoint, settled: dict[str, Any], config: Conf
         what = f"this was {quoted(before)} at the checkpoint"
     raise UserError(
         f"{config.where(*path)}: {what}, so the run cannot be resumed. Change it back, or start a"
-        f" new run from these weights with `training.init_from: {checkpoint.path}`"
-        " and another --output."
+        f" new run from these weights with `training.init_from: {checkpoint.path}` and another"
+        f" {argument('output')}."
     )
 
 

@@ -13,7 +13,7 @@ from learningmachine.config.description import FORMAT_VERSION
 from learningmachine.console import log_file, logging_to
 from learningmachine.data.arrays import Arrays
 from learningmachine.dataset.split import SPLIT
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, argument
 from learningmachine.files import (
     LOCK,
     atomic_folder,
@@ -90,7 +90,7 @@ class Run(RunFolder):
 
     def check(self) -> None:
         """Refuse a run that would replace a user's file, or a model that it reads."""
-        check_folder(self.path, flag="--output")
+        check_folder(self.path, flag=argument("output"))
         config, training = self.config, self.config.training
         replaced = [self.model, self.checkpoints.path, self.replacement]
         names = [METRICS, HISTORY, SPLIT]
@@ -105,8 +105,9 @@ class Run(RunFolder):
         for key, folder in (("init_from", training.init_from), ("teacher", teacher)):
             if folder and any(_is_within(folder / "model", path) for path in replaced):
                 raise UserError(
-                    f"{config.where('training', key)}: this model is in the run's own folder, where"
-                    " the run would replace it. Choose another folder with --output."
+                    f"{config.where('training', key)}: this model is in the run's own folder,"
+                    " where the run would replace it. Choose another folder with"
+                    f" {argument('output')}."
                 )
         self.manifest.refuse_others(names)
         for folder in (self.model, *self.checkpoints.path.glob(f"step-{'[0-9]' * 8}")):
@@ -122,17 +123,17 @@ class Run(RunFolder):
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         refusal = (
-            f"{self.path}: another run is writing to this folder. Wait for it to end, or"
-            " choose another folder with --output."
+            f"{self.path}: another run is writing to this folder. Wait for it to end, or choose"
+            f" another folder with {argument('output')}."
         )
         with ExitStack() as unlocked, locked(self.path, refusal), logging_to(self._log_lines):
             end_swap(self.model)
             try:
                 if not (self.start.force or self.start.resume):
-                    resume = "--resume to go on with it or " if can_resume else ""
+                    resume = f"{argument('resume')} to go on with it or " if can_resume else ""
                     self._refuse_if_used(
-                        f"Pass {resume}--force to replace it, or choose another folder with"
-                        " --output."
+                        f"Pass {resume}{argument('force')} to replace it, or choose another folder"
+                        f" with {argument('output')}."
                     )
                 yield
             finally:
@@ -158,7 +159,9 @@ class Run(RunFolder):
         if home == newer.path.resolve():
             self._work_in(self.replacement)
         elif home != self.checkpoints.path.resolve():
-            self._refuse_if_used("For another run's checkpoint, choose a new folder with --output.")
+            self._refuse_if_used(
+                f"For another run's checkpoint, choose a new folder with {argument('output')}."
+            )
         return checkpoint
 
     def begin(self, cache_entries: list[Path], resumed: Checkpoint | None = None) -> None:

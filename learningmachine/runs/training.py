@@ -12,7 +12,7 @@ from learningmachine.dataset.dataset import Dataset, prepare
 from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.findings import plan_with_findings
 from learningmachine.dataset.setup import check_before_reading, set_up
-from learningmachine.errors import UserError, located
+from learningmachine.errors import UserError, argument, located
 from learningmachine.events import Event, Finished, Listener, Validated, ignore, send_to_all
 from learningmachine.fitters.callbacks import Callback, CallbackListener
 from learningmachine.fitters.fit import Fit
@@ -120,6 +120,10 @@ def _refuse_resume_and_devices(plan: Plan, start: Start, devices: int) -> None:
     fitter = plan.fitter.description
     with located(plan.config.where("training", "solver")):
         if start.resume:
-            raise UserError(f"{fitter} writes no checkpoint to resume from. Pass --force instead.")
+            raise UserError(
+                f"{fitter} writes no checkpoint to resume from. Pass {argument('force')} instead."
+            )
         if devices != 1 or torchrun_rank() is not None:
-            raise UserError(f"{fitter} runs in one process. Leave --devices or torchrun out.")
+            raise UserError(
+                f"{fitter} runs in one process. Leave {argument('devices')} or torchrun out."
+            )

@@ -11,7 +11,7 @@ from learningmachine import limits
 from learningmachine.config.config import Config
 from learningmachine.dataset.findings import with_data_findings
 from learningmachine.dataset.setup import check_before_reading
-from learningmachine.errors import UserError, located
+from learningmachine.errors import UserError, argument, located
 from learningmachine.events import FoldStarted, Listener, ignore
 from learningmachine.files import to_json
 from learningmachine.model.plan import plan_of
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 def check_folds(count: int) -> None:
     """Refuse a number of folds that is too small or too large."""
     if not 2 <= count <= limits.FOLDS:
-        raise UserError(f"--folds must be 2 to {limits.FOLDS}, but is {count}.")
+        raise UserError(f"{argument('folds')} must be 2 to {limits.FOLDS}, but is {count}.")
 
 
 def cross_validate(
@@ -54,7 +54,9 @@ def train_folds(
 ) -> dict[str, Any]:
     """Store a run for each fold, and return the folds' test scores with their mean and spread."""
     if isinstance(start.resume, str):
-        raise UserError("each fold has checkpoints of its own. Pass --resume without a name.")
+        raise UserError(
+            f"each fold has checkpoints of its own. Pass {argument('resume')} without a name."
+        )
     manifest = Manifest(config.output)
     manifest.refuse_others([FOLDS])
 

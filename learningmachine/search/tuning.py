@@ -20,7 +20,7 @@ from learningmachine.config.writer import config_text
 from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.findings import plan_with_findings
 from learningmachine.dataset.setup import check_before_reading, set_up
-from learningmachine.errors import UserError, import_extra
+from learningmachine.errors import UserError, argument, import_extra
 from learningmachine.events import CandidateEnded, CandidateStarted, Listener, ignore
 from learningmachine.files import drafts_in, locked, remove, scratch_folder
 from learningmachine.fitters.callbacks import Callback, Run
@@ -75,7 +75,7 @@ class Search:
         self._deadline = time.monotonic() + (self._budget.seconds or math.inf)
         self._folder, self._space = config.output / "tune", space_of(config)
         check_space(self._space, config, self._load)
-        check_folder(self._folder, flag="--output")
+        check_folder(self._folder, flag=argument("output"))
         self._manifest, self._force = Manifest(self._folder), force
         self._manifest.refuse_others([_STUDY, BEST])
         if (self._folder / BEST).exists() and path.samefile(self._folder / BEST):
@@ -136,7 +136,10 @@ class Search:
         return as_trial(config, self._folder / "cache")
 
     def _remove_study(self) -> None:
-        refusal = f"{self._folder}: another worker is at this study. End it, or leave --force out."
+        refusal = (
+            f"{self._folder}: another worker is at this study. End it, or leave"
+            f" {argument('force')} out."
+        )
         for scratch in filter(Path.is_dir, drafts_in(self._folder)):
             with locked(scratch, refusal):
                 pass
@@ -157,8 +160,8 @@ class Search:
         )
         if study.user_attrs.get("settled", settled) != settled:
             raise UserError(
-                f"{file}: this study is of another config, data or space. Pass --force to replace"
-                " it, or choose another folder with --output."
+                f"{file}: this study is of another config, data or space. Pass {argument('force')}"
+                f" to replace it, or choose another folder with {argument('output')}."
             )
         study.set_user_attr("settled", settled)
         return study

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from learningmachine.config.description import FORMAT_VERSION, refuse_later_format
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, argument
 from learningmachine.files import atomic, digest_of, to_json, write_text
 from learningmachine.storage.model_folder import is_model
 
@@ -76,7 +76,7 @@ def not_ours(path: Path) -> UserError:
     """Return the error for a user's file in a place where a run writes."""
     return UserError(
         f"{path}: a run did not write this file, or it was changed since, and this run would"
-        " replace it. Move it, or choose another folder with --output."
+        f" replace it. Move it, or choose another folder with {argument('output')}."
     )
 
 

@@ -26,7 +26,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
-from learningmachine.errors import UserError, listed, located, quoted
+from learningmachine.errors import UserError, argument, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.model.blend import Blend
 from learningmachine.model.fitter_choice import choose_fitter
@@ -264,8 +264,9 @@ def _require_registered(registry: Registry, names: list[Any], stored: Config) ->
     for name in filter(None, names):
         if name not in registry and stored.plugins:
             raise UserError(
-                f"the {registry.kind} {quoted(name)} comes from a plugin, and a saved model runs no"
-                f" code by itself. If you trust {listed(stored.plugins)}, pass it with --plugin."
+                f"the {registry.kind} {quoted(name)} comes from a plugin, and a saved model runs"
+                f" no code by itself. If you trust {listed(stored.plugins)}, pass it with"
+                f" {argument('plugins')}."
             )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import STANDARD_STREAM, files_of, read_tables
-from learningmachine.errors import UserError
+from learningmachine.errors import UserError, argument
 from learningmachine.model.model import Model
 from learningmachine.options import as_list
 from learningmachine.storage import export_folder
@@ -17,7 +17,7 @@ from learningmachine.storage.model_folder import CONTENTS, is_model
 
 
 def check_output(
-    out: Path, reads: Iterable[Path] = (), *, replace: bool = True, flag: str = "--out"
+    out: Path, reads: Iterable[Path] = (), *, replace: bool = True, flag: str = ""
 ) -> None:
     """Refuse a file that would cost the user an input, a model or a run's results.
 
@@ -27,13 +27,16 @@ def check_output(
         replace: Whether it may take the place of any other file.
         flag: The option that named the file, for messages.
     """
+    flag = flag or argument("out")
     if str(out) == STANDARD_STREAM:
         raise UserError(f"{flag}: this command cannot write to stdout. Name a file.")
     check_folder(Path(os.path.realpath(out)).parent, out, flag)
     if out.exists() and (fault := _reason_to_keep(out, reads)):
         raise UserError(f"{out}: {fault}. Choose another name for {flag}.")
     if out.exists() and not replace:
-        raise UserError(f"{out}: this file exists. Pass --force to replace it, or another {flag}.")
+        raise UserError(
+            f"{out}: this file exists. Pass {argument('force')} to replace it, or another {flag}."
+        )
 
 
 def check_new_files(contents: dict[Path, bytes | None]) -> None:
@@ -41,23 +44,25 @@ def check_new_files(contents: dict[Path, bytes | None]) -> None:
     for path, content in contents.items():
         check_folder(path.parent, path)
         if path.exists() and not (content and path.is_file() and path.read_bytes() == content):
-            raise UserError(f"{path}: this file exists. Remove it, or choose a folder with --out.")
+            raise UserError(
+                f"{path}: this file exists. Remove it, or choose a folder with {argument('out')}."
+            )
 
 
-def check_folder(folder: Path, out: Path | None = None, flag: str = "--out") -> None:
+def check_folder(folder: Path, out: Path | None = None, flag: str = "") -> None:
     """Refuse a folder that is a model's, an export's or a checkpoint's, or lies in one."""
     real = Path(os.path.realpath(folder))
     for holder in (real, *real.parents):
         if holder.is_file():
             raise UserError(
                 f"{out or folder}: {holder} is a file, and no folder. Choose another place for"
-                f" {flag}."
+                f" {flag or argument('out')}."
             )
         has_checkpoints = holder.name == "checkpoints" and any(map(is_model, holder.glob("step-*")))
         if is_model(holder) or has_checkpoints:
             raise UserError(
                 f"{out or folder}: {holder} holds a model, and nothing else is written there."
-                f" Choose another place for {flag}."
+                f" Choose another place for {flag or argument('out')}."
             )
 
 
@@ -70,14 +75,15 @@ def check_export(out: Path, *, replace: bool) -> None:
         raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
     if files and not replace:
         raise UserError(
-            f"{out}: this holds an export. Pass --force to replace it, or another --out."
+            f"{out}: this holds an export. Pass {argument('force')} to replace it, or another"
+            f" {argument('out')}."
         )
 
 
-def check_model_folder(out: Path, source: Path | None, *, replace: bool) -> None:
+def check_model_folder(out: Path, source: Path | None, *, replace: bool, flag: str = "") -> None:
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
-    check_folder(real.parent, out)
+    check_folder(real.parent, out, flag)
     paths = _contents_of(out)
     if paths and not (is_model(out) and all(any(map(path.match, CONTENTS)) for path in paths)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
@@ -85,7 +91,10 @@ def check_model_folder(out: Path, source: Path | None, *, replace: bool) -> None
     if paths and (belongs_to_run or (source and out.samefile(source))):
         raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
     if paths and not replace:
-        raise UserError(f"{out}: this holds a model. Pass --force to replace it, or another --out.")
+        raise UserError(
+            f"{out}: this holds a model. Pass {argument('force')} to replace it, or another"
+            f" {flag or argument('out')}."
+        )
 
 
 def check_not_trained_on(out: Path, model: Model) -> None:
@@ -100,7 +109,7 @@ def check_not_trained_on(out: Path, model: Model) -> None:
         except UserError:
             raise UserError(
                 f"{out}: the model was trained or scored on a file of this name. Choose another"
-                " name for --out."
+                f" name for {argument('out')}."
             ) from None
 
 

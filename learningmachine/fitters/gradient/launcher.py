@@ -18,7 +18,7 @@ from torch import distributed
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.errors import LostProcessError, UserError, first_line
+from learningmachine.errors import LostProcessError, UserError, argument, first_line
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.gradient.distributed import DistContext, torchrun_rank
 from learningmachine.network.predictor import select_devices
@@ -56,7 +56,7 @@ def launch(config: Config, devices: int, program: Program) -> Iterator[DistConte
 def _make_context(config: Config, devices: int) -> DistContext:
     """Return this process's devices, rank and world size."""
     if not 1 <= devices <= limits.DEVICES:
-        raise UserError(f"--devices must be 1 to {limits.DEVICES}, but is {devices}.")
+        raise UserError(f"{argument('devices')} must be 1 to {limits.DEVICES}, but is {devices}.")
     together = config.training.strategy == "data_parallel"
     if (rank := torchrun_rank()) is not None:
         if together:
@@ -150,8 +150,8 @@ def _process_group(
         if not (isinstance(error, distributed.DistError) or _BACKEND_ERROR.search(str(error))):
             raise
         raise LostProcessError(
-            "another process of this run has ended or does not answer. --resume goes on from the"
-            f" last checkpoint.\n{worker_errors() or str(error).splitlines()[0]}"
+            f"another process of this run has ended or does not answer. {argument('resume')} goes"
+            f" on from the last checkpoint.\n{worker_errors() or str(error).splitlines()[0]}"
         ) from None
     finally:
         if distributed.is_initialized():

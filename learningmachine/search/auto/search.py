@@ -12,7 +12,7 @@ from learningmachine.config.document import as_overrides, document_from
 from learningmachine.dataset.builder import OLD_SPLIT, TEST, KeptSplit
 from learningmachine.dataset.findings import with_data_findings, without_data_findings
 from learningmachine.dataset.setup import check_before_reading
-from learningmachine.errors import LostProcessError, UserError, first_line, located
+from learningmachine.errors import LostProcessError, UserError, argument, first_line, located
 from learningmachine.events import CandidateEnded, CandidateStarted, Finished, Listener, ignore
 from learningmachine.files import remove, remove_drafts
 from learningmachine.fitters.fit import Fit
@@ -63,9 +63,11 @@ def search(
 def _check_searchable(plan: Plan, start: Start, devices: int) -> None:
     data = plan.config.data
     if devices != 1 or torchrun_rank() is not None:
-        raise UserError("a search runs on one device. Leave --devices or torchrun out.")
+        raise UserError(
+            f"a search runs on one device. Leave {argument('devices')} or torchrun out."
+        )
     if isinstance(start.resume, str):
-        raise UserError("a search has no checkpoints. Pass --resume without a name.")
+        raise UserError(f"a search has no checkpoints. Pass {argument('resume')} without a name.")
     if plan.retrieves:
         raise UserError("a search has no models for retrieval. Use `template: pretrained`.")
     if data.fold:
@@ -100,7 +102,8 @@ class PortfolioSearch:
             except KeyboardInterrupt:
                 kept = f"The best model so far is in {self._run.model}"
                 log.info(
-                    "%s. The same command with --resume, and no --force, goes on.",
+                    f"%s. The same command with {argument('resume')}, and no {argument('force')},"
+                    " goes on.",
                     kept if self._standings.best else "No model is done yet",
                 )
                 raise
@@ -111,7 +114,9 @@ class PortfolioSearch:
         run = self._run
         earlier = Leaderboard.read(run) if run.start.resume else None
         if run.start.resume and not earlier:
-            raise UserError(f"{run.path}: there is no search to resume. Start one with --force.")
+            raise UserError(
+                f"{run.path}: there is no search to resume. Start one with {argument('force')}."
+            )
         if is_old := bool(earlier and earlier.has_old_split):
             self._task, self._first_split = without_data_findings(self._task), OLD_SPLIT
         else:
@@ -120,7 +125,7 @@ class PortfolioSearch:
         if earlier and earlier.settled != settled:
             raise UserError(
                 f"{run.path}: this search was of other rows, models or limits, so it cannot be"
-                " resumed. Change them back, or start afresh with --force."
+                f" resumed. Change them back, or start afresh with {argument('force')}."
             )
         if earlier:
             run.resume_search(replacing=earlier.replacing)
@@ -318,7 +323,8 @@ class PortfolioSearch:
             return self._worker.call(function)
         except LostProcessError as error:
             raise LostProcessError(
-                f"the winner could not be run: {error}. The same command with --resume goes on."
+                f"the winner could not be run: {error}. The same command with {argument('resume')}"
+                " goes on."
             ) from None
 
     def _add_further_sets(self, winner: Fit) -> Fit:
