@@ -61,7 +61,8 @@ def test_bad_rows_in_memory_are_named():
 def test_whole_numbers_beside_a_gap_stay_whole_and_a_bare_column_is_refused():
     codes = ROWS["intent"].astype("category").cat.codes.astype(float).mask(ROWS.index == 3)
     (machine := LearningMachine(linear(data={"train": ROWS.assign(intent=codes)}))).train()
-    assert machine.predict(ROWS[:1])["prediction"][0] == str(int(codes[0]))
+    assert machine.predict(ROWS[:1])["prediction"][0] == codes[0]
+    assert machine.predict(ROWS[:1])["prediction"].dtype.kind == "i"
     with pytest.raises(UserError, match=r"data\.train: rows need named columns"):
         LearningMachine(linear(data={"train": ROWS["text"]}))
     with pytest.raises(UserError, match='<rows of train>:1: there is no column "text"'):

@@ -364,3 +364,16 @@ def test_spans_in_the_hypertext_of_label_studio():
     assert (span["start"], span["text"]) == (page.rindex("AT"), "AT&amp;T")
     (fault,) = table(write("a.json", [task(page, result("names", "labels", value))])).faults
     assert "HyperText" in fault.reason
+
+
+@pytest.mark.parametrize("more", ["", "and so on\n"])
+def test_raw_sentences_are_not_taken_for_conll_with_many_fields(more, tagger, cli, refused):
+    arguments = (
+        "predict",
+        "--model",
+        tagger,
+        "--data",
+        write("new.txt", f"play some jazz now\n{more}"),
+    )
+    assert "--set data.format=text" in refused(*arguments, "--set", "data.format=conll")
+    assert "play some jazz now\t" in cli(*arguments, "--set", "data.format=text").out

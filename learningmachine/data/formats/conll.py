@@ -12,11 +12,12 @@ from learningmachine.data.formats.sheet import Record, Request, Sheet, split_on_
 from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.table import Fault, Original, Table, find_column, fold
 from learningmachine.data.text.tokenizers import split_on_whitespace
-from learningmachine.errors import counted
+from learningmachine.errors import UserError, counted
 
 log = logging.getLogger(__name__)
 
 ONE_SENTENCE = "This file is one sentence: it has no blank lines. Put one after each sentence."
+_IF_TEXTS = "If each line is a whole text, pass `--set data.format=text`."
 _LONGEST_SENTENCE = 200
 _CONLLU_COLUMNS = "id form lemma upos xpos feats head deprel deps misc".split()  # noqa: SIM905
 _CONLLU_NOT_A_WORD = re.compile(r"#|\d+[-.]\d+\t")  # comments, multiword ranges and empty nodes
@@ -51,6 +52,12 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
         first = tokens[1:], original._replace(lines=kept, tokens=places)
     else:
         header = _default_header(len(header), request)
+        is_one_line = len(tokens) == 1 and original.lines[-1].count(" ") > 1
+        if is_one_line and not wanted.labels_required:
+            # One token with many fields, and nothing after it, is more likely one raw sentence.
+            if (second := next(sentences, None)) is None:
+                raise UserError(f"{request.source}: as CoNLL, this is a single token. {_IF_TEXTS}")
+            sentences = chain(filter(None, [second]), sentences)
     originals: dict[int, Original] = {}
     targets = _conllu_targets(header, request)
 
@@ -66,6 +73,8 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
             if not request.wanted.labels_required:
                 originals[tokens[0][0]] = original
             record = _sentence_to_record(tokens, len(header))
+            if isinstance(record, Fault) and not request.wanted.labels_required:
+                record = record._replace(reason=f"{record.reason} {_IF_TEXTS}")
             if not isinstance(record, Fault):
                 for place in targets:
                     if any(_is_unannotated(fields, place) for _, fields in tokens):
