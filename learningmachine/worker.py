@@ -1,4 +1,4 @@
-"""Child processes that never outlive this one, and a `Worker` that runs calls in one."""
+"""The `Worker`, which runs calls in a child process that never outlives its parent."""
 
 import functools
 import importlib
@@ -10,8 +10,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -29,38 +29,6 @@ _KILLED = -9
 
 class DeadlineError(Exception):
     """A call had not returned by its deadline, so its process was killed."""
-
-
-@contextmanager
-def started(
-    module: str,
-    *arguments: object,
-    stdout: int = subprocess.DEVNULL,
-    stderr: int | None = None,
-    variables: Mapping[str, str] | None = None,
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a module as a process until the block ends. The module calls `end_with_the_parent`.
-
-    `multiprocessing` cannot do this: it would run the user's script again in the child.
-    """
-    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, arguments)],
-        stdin=subprocess.PIPE,  # which closes when this process ends, however it ends
-        stdout=stdout,
-        stderr=stderr,
-        env={**os.environ, "PYTHONPATH": paths, **(variables or {})},
-        start_new_session=True,  # Ctrl-C is for this process, which ends the other
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def end_with_the_parent() -> queue.SimpleQueue[bytes]:
-    """Make a process from `started` exit with its parent. Return the queue of its messages."""
-    return _receive(_take_over(0, "rb"), at_the_end=lambda _: os._exit(1))
 
 
 class Worker:
@@ -86,10 +54,9 @@ class Worker:
         is_silent: bool = False,
     ) -> None:
         self._initializer, self._listener = initializer, events
-        self._variables, self._stderr = variables, subprocess.DEVNULL if is_silent else None
+        self._variables, self._is_silent = variables or {}, is_silent
         self._process: subprocess.Popen[bytes] | None = None
-        self._events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._cleanup = ExitStack()
+        self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def __enter__(self) -> "Worker":
         self._start()  # it then does its imports while the caller prepares the first call
@@ -99,7 +66,7 @@ class Worker:
         self._kill()
 
     def call(self, function: Callable[[], Result], is_late: Callable[[], bool] = bool) -> Result:
-        """Run a function in the child, and return its `result`."""
+        """Run a function in the child, and wait for its result."""
         self.submit(function)
         result: Result = self.result(is_late)
         return result
@@ -128,11 +95,11 @@ class Worker:
             _write(process.stdin, function)
 
     def poll(self, seconds: float = 0) -> Outcome | None:
-        """Handle the child's events for up to so long. Return the call's outcome if it is there."""
+        """Handle the child's events for up to `seconds`. Return the call's outcome, if any."""
         assert self._process
         until = time.monotonic() + seconds
         with suppress(queue.Empty):
-            while message := self._events.get(timeout=max(0, until - time.monotonic())):
+            while message := self._messages.get(timeout=max(0, until - time.monotonic())):
                 event: logging.LogRecord | Event | Outcome = pickle.loads(message)
                 if isinstance(event, logging.LogRecord):
                     logging.getLogger(event.name).handle(event)
@@ -147,22 +114,27 @@ class Worker:
         return None
 
     def _start(self) -> subprocess.Popen[bytes]:
-        child = started(
-            *(__name__, LEAST_SHOWN.get(), int(SPELLS_FLAGS.get())),
+        """Start the child. `multiprocessing` would run the user's script again in it."""
+        paths = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
+        settings = str(LEAST_SHOWN.get()), str(int(SPELLS_FLAGS.get()))
+        self._process = process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *settings],
+            stdin=subprocess.PIPE,  # which closes when this process ends, however it ends
             stdout=subprocess.PIPE,
-            stderr=self._stderr,
-            variables=self._variables,
+            stderr=subprocess.DEVNULL if self._is_silent else None,
+            env={**os.environ, "PYTHONPATH": paths, **self._variables},
+            start_new_session=True,  # Ctrl-C is for this process, which ends the child
         )
-        self._process = process = self._cleanup.enter_context(child)
         assert process.stdout
-        self._events = _receive(process.stdout, at_the_end=lambda events: events.put(b""))
+        self._messages = _receive(process.stdout, at_the_end=lambda messages: messages.put(b""))
         self.submit(self._initializer)
         return process
 
     def _kill(self) -> None:
-        self._process = None
-        with suppress(OSError):  # closing its stdin flushes what it never read
-            self._cleanup.close()
+        process, self._process = self._process, None
+        if process:
+            with suppress(OSError), process:  # closing its stdin flushes what it never read
+                process.kill()
 
 
 def _take_over(descriptor: int, mode: str) -> IO[bytes]:
@@ -219,7 +191,8 @@ class _LogForwarder(logging.Handler):
 
 def answer_calls(least_shown: int, spells_flags: int) -> None:
     """Run the calls of a `Worker`. This is the program of its process."""
-    calls = end_with_the_parent()
+    # Its stdin closes when the parent ends, and then this process ends too.
+    calls = _receive(_take_over(0, "rb"), at_the_end=lambda _: os._exit(1))
     _pipe_to_parent()  # before anything can print
     LEAST_SHOWN.set(least_shown)  # a quiet parent wants no progress bars
     SPELLS_FLAGS.set(bool(spells_flags))
@@ -230,6 +203,7 @@ def answer_calls(least_shown: int, spells_flags: int) -> None:
 
 
 def _outcome_of(function: Callable[[], Any]) -> Outcome:
+    """Call a function, and catch the errors that the parent is to raise."""
     try:
         return function(), None
     except (UserError, OSError, ModuleNotFoundError, LostProcessError) as error:

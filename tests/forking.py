@@ -25,8 +25,10 @@ _ADDRESS = "TEST_FORK_SERVER"  # a variable, so that forks can start forks
 class Forked(Popen):
     """A `Popen` that forks a command of this Python. `limits` maps resources to their limits."""
 
+    inherited_limits = ()  # those of this process, if it is a fork
+
     def __init__(self, *arguments, limits=None, **options):
-        self._limits, self._line = limits or {}, None
+        self._limits, self._line = dict(self.inherited_limits) | (limits or {}), None
         super().__init__(*arguments, **options)
 
     def _execute_child(self, *arguments):
@@ -123,6 +125,7 @@ def _start(line):
         os.setsid()
     import resource  # Windows has none
 
+    Forked.inherited_limits = orders["limits"]
     for kind, limit in orders["limits"]:
         resource.setrlimit(kind, (limit, limit))
     os.chdir(orders["folder"])

@@ -58,6 +58,12 @@ class Examples:
         columns = {key: column[indices] for key, column in self.columns.items()}
         return Examples(columns, self.collators, self.sizes[indices])
 
+    def with_part(self, part: Part, columns: Columns, collate: Collate) -> "Examples":
+        """Return the examples with other columns for one part."""
+        kept = {name: column for name, column in self.columns.items() if name[0] != part}
+        added = {(part, key): column for key, column in columns.items()}
+        return Examples(kept | added, {**self.collators, part: collate}, self.sizes)
+
     def batch(self, indices: Array) -> Batch:
         """Slice a batch out, with no Python work per token."""
         parts: dict[Part, Columns] = defaultdict(dict)

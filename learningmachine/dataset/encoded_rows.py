@@ -91,14 +91,19 @@ class EncodedRows:
         self._release_pages()
         return batch
 
+    def take(self, indices: Array) -> Examples:
+        """Return the examples at `indices`, not yet collated."""
+        examples = self._examples[indices]
+        self._release_pages()
+        return examples
+
     def __iter__(self) -> Iterator[Chunk]:
         start = 0
         for number in range(self._chunk_count):
             rows = self._rows(number)
             windows = Windows.over(rows)
-            examples = self._examples[np.arange(start, start + len(windows))]
+            examples = self.take(np.arange(start, start + len(windows)))
             start += len(windows)
-            self._release_pages()
             reread = partial(_read_rows, self._file(number), self._processor.inputs)
             yield Chunk(rows, windows, examples, reread)
 
@@ -114,10 +119,8 @@ class EncodedRows:
 
     def replace(self, part: Part, folder: Path, collate: Collate) -> None:
         """Replace one part of the examples with the columns in another folder."""
-        old = self._examples
-        columns = {name: column for name, column in old.columns.items() if name[0] != part}
-        columns |= {(part, key): column for (key,), column in self._memory_map(folder).items()}
-        self._examples = Examples(columns, {**old.collators, part: collate}, old.sizes)
+        columns = {key: column for (key,), column in self._memory_map(folder).items()}
+        self._examples = self._examples.with_part(part, columns, collate)
 
     def _memory_map(self, folder: Path) -> dict[Name, Column]:
         self._maps.append(MappedColumns(folder))

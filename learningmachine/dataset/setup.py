@@ -8,6 +8,7 @@ from learningmachine.config.sections import Files
 from learningmachine.data.tables.reader import files_of
 from learningmachine.dataset.builder import UNLABELLED, KeptSplit, Key, Precedents
 from learningmachine.dataset.distillation import taught_by
+from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
 from learningmachine.model.fitter_choice import choose_fitter
@@ -33,6 +34,7 @@ class Setup:
     settled: States
     """The `vocabularies` of a run that is resumed."""
     precedents: Precedents
+    encoders: EncoderCache | None = None
 
     def keeping(self, split: KeptSplit) -> "Setup":
         """Return the setup of a run that must hold out the same rows as an earlier one."""

@@ -1,16 +1,13 @@
-"""Active learning, in a process of its own: fit, choose what to ask next, and score."""
+"""Active learning, in a worker's process: fit, choose what to ask next, and score."""
 
+import functools
 import os
-import pickle
-import sys
-import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain, zip_longest
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,8 +15,9 @@ from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.errors import UserError, first_line
-from learningmachine.files import atomic, scratch_folder
-from learningmachine.labelling.task import Answer, Kind
+from learningmachine.files import scratch_folder
+from learningmachine.labelling.learner import Guesser, Guesses, Learner
+from learningmachine.labelling.task import Answer, Example, Kind
 from learningmachine.model.processor import Processor
 from learningmachine.problems.metrics.metric import (
     Metric,
@@ -29,13 +27,9 @@ from learningmachine.problems.metrics.metric import (
 )
 from learningmachine.problems.problem import Outcome
 from learningmachine.reports.significance import margins
-from learningmachine.worker import end_with_the_parent, started
+from learningmachine.worker import Worker
 
-if TYPE_CHECKING:
-    from learningmachine.labelling.learners import Examples, Guesser, Guesses
-
-_SETTINGS, _REQUEST, _REPLY = "settings", "request", "reply"
-_PAUSE_SECONDS, _NICENESS = 0.05, 10
+_NICENESS, _ENCODED_AT_ONCE = 10, 1000
 _SHORTLIST, _QUEUED, _FOR_VARIETY = 600, 200, 1.0
 _FIRST_ON_THE_CURVE = 25
 _FIRST_EXAMPLES = 3  # that each label gets before doubt decides
@@ -45,25 +39,26 @@ _LONG_SHOT_EVERY, _ANSWERS_TO_GIVE_UP = 3, 20
 
 
 class Request(NamedTuple):
-    """All that a fit needs. The `tests` are the random share's answers, which it never learns."""
+    """What the model is to learn from, to be scored on, and to choose among."""
 
     labels: list[str]
-    given: "Examples"
-    """Those of the table."""
-    answered: "Examples"
-    tests: "Examples"
+    from_table: list[Example]
+    answered: list[Example]
+    tests: list[Example]
+    """The answers for the random sample, which the model never learns."""
     unlabelled: dict[str, str]
+    """The texts by their keys."""
     test_groups: Sequence[int] = ()
 
 
 @dataclass
 class Reply:
-    """By the keys of the unlabelled texts: the order to ask them in, and what to suggest."""
+    """The result of a fit: the keys of the texts to ask, the guess for each key, and the score."""
 
     queue: list[str] = field(default_factory=list)
     guesses: dict[str, tuple[Answer, list[str]]] = field(default_factory=dict)
     curve: list[tuple[int, float]] = field(default_factory=list)
-    """The score on the tests, by the rows learnt. The last is that of today's model."""
+    """The score on the tests, by the number of rows learnt. The last is the current model's."""
     interval: tuple[float, float] = 0.0, 1.0
     """The 95% interval of the last score."""
     tests: int = 0
@@ -72,55 +67,8 @@ class Reply:
     note: str = ""
 
 
-class Worker:
-    """The other process, as the server sees it. It has one request at a time."""
-
-    def __init__(self, scratch: Path, process: Any) -> None:
-        self._scratch, self._process, self.is_busy = scratch, process, False
-
-    @staticmethod
-    @contextmanager
-    def started(configs: list[Config], kind: Kind) -> Iterator["Worker"]:
-        """It takes the first of the configs that can be loaded."""
-        with scratch_folder() as scratch:
-            _send(Path(scratch, _SETTINGS), (configs, kind))
-            with started(__name__, scratch) as process:
-                yield Worker(scratch, process)
-
-    def ask(self, request: Request) -> None:
-        """Start a fit."""
-        _send(self._scratch / _REQUEST, request)
-        self.is_busy = True
-
-    def reply(self) -> Reply | None:
-        """That to the last request, once it is there."""
-        if not self.is_busy:
-            return None
-        if (fields := _received(self._scratch / _REPLY)) is None:
-            if self._process.poll() is None:
-                return None
-            fields = {
-                "note": "The model has stopped. Answers are still saved. Restart to get it back."
-            }
-        self.is_busy = False
-        return Reply(**fields)
-
-
-def _send(path: Path, value: object) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(pickle.dumps(value))
-
-
-def _received(path: Path) -> Any:
-    if not path.exists():
-        return None
-    value = pickle.loads(path.read_bytes())
-    path.unlink()
-    return value
-
-
-def in_order_of_asking(guesses: "Guesses") -> list[int]:
-    """By maximal marginal relevance: each is the most doubtful, less its likeness to an earlier."""
+def in_order_of_asking(guesses: Guesses) -> list[int]:
+    """Return the indices of the most doubtful texts, varied by maximal marginal relevance."""
     shortlist = np.argsort(-guesses.doubts, kind="stable")[:_SHORTLIST]
     if guesses.features is None:
         return shortlist[:_QUEUED].tolist()
@@ -128,7 +76,8 @@ def in_order_of_asking(guesses: "Guesses") -> list[int]:
     merits, nearest = -np.arange(len(shortlist)) / len(shortlist), np.zeros(len(shortlist))
     order = []
     for _ in shortlist[:_QUEUED]:
-        order.append(shortlist[best := (merits - _FOR_VARIETY * nearest).argmax()].item())
+        best = (merits - _FOR_VARIETY * nearest).argmax()
+        order.append(shortlist[best].item())
         merits[best], nearest = -np.inf, np.maximum(nearest, likeness[best])
     return order
 
@@ -166,137 +115,129 @@ def with_first_examples(
     return list(dict.fromkeys(queue))
 
 
-def no_room(error: OSError) -> str:
-    """Return the page's note for a fit whose scratch files could not be written."""
-    return (
-        f"The model cannot learn: {error.strerror}. Make room in {tempfile.gettempdir()}, and it"
-        " goes on at the next answer."
-    )
-
-
 def _hits_and_total(outcome: Outcome) -> Array:
+    """Return the numerator and the denominator of F1."""
     pairs = list(zip(outcome.gold, outcome.predicted, strict=True))
     hits = sum(item in answer for answer, guessed in pairs for item in guessed)
     return np.array([2 * hits, sum(len(answer) + len(guessed) for answer, guessed in pairs)])
 
 
 _F1 = Metric(_hits_and_total, lambda sums: sums[0] / sums[1] if sums[1] else 1.0, cases=every_row)
-"""Over all labels or spans. With one label a row, that is the accuracy."""
+"""F1 over all labels or spans. With one label a row, it equals the accuracy."""
 
 
-def _outcome(guess: "Guesser", tests: "Examples") -> Outcome:
-    guessed = guess([text for text, _ in tests]).answers
-    return Outcome([answer for _, answer in tests[: len(guessed)]], guessed)
+class ActiveLearner:
+    """Replies to one request after another, with the first of its configs that can be fitted."""
 
+    in_this_process: ClassVar["ActiveLearner"]
 
-class Learning:
-    """Answers one request after another. It keeps the models of fewer rows, for the curve."""
-
-    def __init__(self, configs: list[Config], kind: Kind, scratch: Path) -> None:
-        self._configs, self._kind, self._scratch = configs, kind, scratch
+    def __init__(self, configs: list[Config], kind: Kind) -> None:
+        self._learner, *self._fallbacks = (Learner(config, kind) for config in configs)
         (self._problem,) = Processor.for_reading(configs[0]).problems.values()
-        self._learner: Any = None
-        self._earlier: dict[int, tuple[Examples, Guesser | None]] = {}
+        self._encoded: set[str] = set()
+        self._curve_models: dict[int, tuple[list[Example], Guesser | None]] = {}
         self._note = ""
 
     def reply_to(self, request: Request) -> Reply:
-        """Fit on all that is encoded by now."""
-        labels, given, answered, tests, unlabelled, test_groups = request
-        texts = [*unlabelled.values(), *(text for text, _ in given)]
-        learner = self._learner = self._learner or self._loaded(texts + [t for t, _ in answered])
-        turns = np.argsort([*np.arange(len(unlabelled)), *np.arange(len(given))], kind="stable")
-        ready = set(learner.ready([texts[number] for number in turns]))
-        examples = [*(example for example in given if example[0] in ready), *answered]
-        pool = {key: text for key, text in unlabelled.items() if text in ready}
-        reply = Reply(tests=len(tests), is_partial=not ready >= set(texts), note=self._note)
-        if not (guess := learner.fit(labels, examples, list(pool.values()))):
+        """Fit a model, and return its order of asking, its guesses and its score."""
+        labels, from_table, answered, tests, unlabelled, _ = request
+        deferred = self._deferred_texts(request)
+        examples = [example for example in from_table if example[0] not in deferred] + answered
+        pool = {key: text for key, text in unlabelled.items() if text not in deferred}
+        texts = list(pool.values())
+        guess = self._fit(labels, examples, texts)
+        reply = Reply(tests=len(tests), is_partial=bool(guess and deferred), note=self._note)
+        if not guess:
             return reply
+        self._encoded.update(texts, (text for text, _ in examples))
         if keys := list(pool):
-            guesses = guess(list(pool.values()))
+            guesses = guess(texts)
             order = in_order_of_asking(guesses)
             if guesses.scores is not None:
-                uses = Counter(name for _, answer in [*given, *answered] for name in answer)
+                uses = Counter(name for _, answer in from_table + answered for name in answer)
                 counts = [uses[name] for name in labels]
                 order = with_first_examples(order, guesses.scores, counts, len(answered))
-            reply.queue = [keys[number] for number in order]
+            reply.queue = [keys[index] for index in order]
             pairs = zip(guesses.answers, guesses.suggestions, strict=True)
             reply.guesses = dict(zip(keys, pairs, strict=False))
         if tests:
-            earlier = [] if reply.is_partial else self._on_fewer(labels, examples, pool, reply)
-            models = [*earlier, (len(examples), guess)]
-            outcomes = {size: _outcome(model, tests) for size, model in models}
-            reply.curve = [
-                (n, score_outcomes([found], self._board())) for n, found in outcomes.items()
-            ]
-            last = outcomes[len(examples)]
-            reply.tests, score = len(last.gold), reply.curve[-1][1]
-            groups = np.array(test_groups[: reply.tests])
-            below, above = margins([last], [groups], self._board)["f1"]
-            reply.interval = score + below, score + above
+            models: dict[int, Guesser] = {}
+            if not reply.is_partial:
+                models, reply.is_partial = self._smaller_models(labels, examples, texts)
+            self._add_scores(reply, request, models | {len(examples): guess})
         return reply
 
-    def _board(self) -> MetricCollection:
-        return MetricCollection(self._problem, {"f1": _F1})
+    def _deferred_texts(self, request: Request) -> set[str]:
+        """Return the texts to leave for later fits, so that an encoder's first reply comes soon."""
+        if not self._learner.has_encoder:
+            return set()
+        pairs = zip_longest(request.unlabelled.values(), (text for text, _ in request.from_table))
+        new = [text for text in chain.from_iterable(pairs) if text and text not in self._encoded]
+        return set(new[_ENCODED_AT_ONCE:])
 
-    def _on_fewer(
-        self, labels: list[str], examples: "Examples", pool: dict[str, str], reply: Reply
-    ) -> list[tuple[int, "Guesser"]]:
-        """Return models of the first 25 rows, 50, 100 and so on. At most one is fitted now."""
-        models, size, may_fit = [], _FIRST_ON_THE_CURVE, True
+    def _fit(self, labels: list[str], examples: list[Example], pool: list[str]) -> Guesser | None:
+        """Fit a model. If its very first fit fails, as with no download, use the next config."""
+        try:
+            return self._learner.fit(labels, examples, pool)
+        except UserError as error:
+            if self._encoded or not self._fallbacks:
+                raise
+            self._learner = self._fallbacks.pop(0)
+            self._note = f"It suggests by words alone: {first_line(error)}"
+            return self._fit(labels, examples, pool)
+
+    def _smaller_models(
+        self, labels: list[str], examples: list[Example], pool: list[str]
+    ) -> tuple[dict[int, Guesser], bool]:
+        """Return models of the first 25 rows, 50, 100 and so on, and whether any is still missing.
+
+        They are kept between requests, and each request fits at most one.
+        """
+        models, size, outdated = {}, _FIRST_ON_THE_CURVE, 0
         while size < len(examples):
-            is_known = size in self._earlier and self._earlier[size][0] == examples[:size]
-            if not is_known and may_fit:
-                guess = self._learner.fit(labels, examples[:size], list(pool.values()))
-                self._earlier[size], is_known, may_fit = (examples[:size], guess), True, False
-            reply.is_partial |= not is_known
-            models += [(size, model) for model in [is_known and self._earlier[size][1]] if model]
+            learnt, guess = self._curve_models.get(size, ([], None))
+            if learnt != examples[:size]:
+                guess, outdated = None, outdated + 1
+                if outdated == 1:
+                    guess = self._fit(labels, examples[:size], pool)
+                    self._curve_models[size] = examples[:size], guess
+            if guess:
+                models[size] = guess
             size *= 2
-        return models
+        return models, outdated > 1
 
-    def _loaded(self, texts: list[str]) -> Any:
-        from learningmachine.labelling.learners import LabelLearner, SpanLearner
-
-        if self._kind == "spans":
-            return SpanLearner(self._configs[0], self._scratch)
-        *preferred, plain = self._configs
-        multi_label = self._kind == "labels"
-        for config in preferred:
-            try:
-                return LabelLearner(config, texts, self._scratch, multi_label=multi_label)
-            except UserError as error:
-                self._note = f"It suggests by words alone: {first_line(error)}"
-        return LabelLearner(plain, texts, self._scratch, multi_label=multi_label)
+    def _add_scores(self, reply: Reply, request: Request, models: dict[int, Guesser]) -> None:
+        """Give the reply each model's score on the tests, and the interval of the last."""
+        new_metrics = functools.partial(MetricCollection, self._problem, {"f1": _F1})
+        for size, guess in models.items():
+            guessed = guess([text for text, _ in request.tests]).answers  # for spans, not all
+            outcome = Outcome([answer for _, answer in request.tests[: len(guessed)]], guessed)
+            reply.curve.append((size, score_outcomes([outcome], new_metrics())))
+        reply.tests, score = len(outcome.gold), reply.curve[-1][1]
+        groups = np.array(request.test_groups[: reply.tests])
+        below, above = margins([outcome], [groups], new_metrics)["f1"]
+        reply.interval = score + below, score + above
 
 
-def _work(scratch: Path) -> None:
-    end_with_the_parent()
+@contextmanager
+def learning_worker(configs: list[Config], kind: Kind) -> Iterator[Worker]:
+    """Start a worker that can run `reply_in_worker`."""
+    initializer = functools.partial(_set_up_worker, configs, kind)
+    # The worker ends by being killed, so this process must remove its temporary files.
+    with scratch_folder() as temp, Worker(initializer, variables={"TMPDIR": str(temp)}) as worker:
+        yield worker
+
+
+def _set_up_worker(configs: list[Config], kind: Kind) -> None:
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
-    configs, kind = _received(scratch / _SETTINGS)
-    learning = Learning(configs, kind, scratch)
-    while True:
-        if (request := _received(scratch / _REQUEST)) is None:
-            time.sleep(_PAUSE_SECONDS)
-            continue
-        try:
-            with log_held_back():
-                reply = learning.reply_to(request)
-        except (UserError, RuntimeError, MemoryError) as error:
-            reply = Reply(note=f"The model could not be fitted: {first_line(error)}")
-        except OSError as error:
-            reply = Reply(note=no_room(error))
-        _send_reply(scratch / _REPLY, reply)
+    ActiveLearner.in_this_process = ActiveLearner(configs, kind)
 
 
-def _send_reply(path: Path, reply: Reply) -> None:
-    """Send a reply, or on a full disk a note that says so, once there is room for that."""
-    while True:
-        try:
-            return _send(path, vars(reply))  # this process knows its classes under __main__
-        except OSError as error:
-            reply = Reply(note=no_room(error))
-            time.sleep(_PAUSE_SECONDS)
-
-
-if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+def reply_in_worker(request: Request) -> Reply:
+    """Reply to a request in the process of a `learning_worker`."""
+    try:
+        with log_held_back():
+            return ActiveLearner.in_this_process.reply_to(request)
+    except (UserError, RuntimeError, MemoryError) as error:
+        return Reply(note=f"The model could not be fitted: {first_line(error)}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -19,7 +20,7 @@ Event = dict[str, Any]
 
 
 class Journal:
-    """Its first line has the task, and each other one an event."""
+    """A log of answers on disk. Its first line has the task, and each other line an event."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._size = path, 0
@@ -32,21 +33,18 @@ class Journal:
             json.loads(last)
             lines.append(last)
         self._size = min(len(content), sum(len(line) + 1 for line in lines))
-        self._lacks_an_end = self._size > 0 and content[self._size - 1 : self._size] != b"\n"
+        self._lacks_newline = self._size > 0 and content[self._size - 1 : self._size] != b"\n"
         for number, line in enumerate(lines, 1):
             if line.strip():
-                self._read(line, number)
-        if (
-            content.strip()
-            and not self.task
-            and not content.startswith(b'{"format_version'[: len(content)])
-        ):
-            self._read(content, 1)
+                self._read_line(line, number)
+        is_torn_start = content.startswith(b'{"format_version'[: len(content)])
+        if content.strip() and not self.task and not is_torn_start:
+            self._read_line(content, 1)  # which refuses a file that is no log
 
     @staticmethod
     @contextmanager
     def opened(path: Path) -> Iterator["Journal"]:
-        """Keep other commands out. The system frees the lock of one that is killed."""
+        """Open a log and lock other commands out. The lock of a killed command is freed."""
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
@@ -68,23 +66,28 @@ class Journal:
         return next((e["columns"] for e in reversed(self.events) if e["do"] == "group"), [])
 
     def begin(self, task: Task) -> None:
-        """Write the first line, unless it is there."""
+        """Write the task as the first line, unless the log has one."""
         if not self.task:
-            self._size, self._lacks_an_end = 0, False
+            self._size, self._lacks_newline = 0, False
             self._write({"format_version": FORMAT_VERSION} | asdict(task))
             self.task = task
             with suppress(OSError):  # Windows cannot open a folder, and has no need to
                 os.fsync(folder := os.open(self.path.parent, os.O_RDONLY))
                 os.close(folder)
 
+    def record_group_columns(self, columns: list[str]) -> None:
+        """Log the columns that group the rows, if they have changed."""
+        if columns != self.group_columns:
+            self.append({"id": uuid.uuid4().hex, "do": "group", "columns": columns})
+
     def append(self, event: Event) -> None:
-        """When this returns, the event is on disk. If it raises, the event does not count."""
+        """Write an event and flush it to disk. If this raises, the event does not count."""
         self._write(event)
         self.events.append(event)
 
     def _write(self, value: dict[str, Any]) -> None:
         line = json.dumps(value).encode() + b"\n"
-        if self._lacks_an_end:
+        if self._lacks_newline:
             line = b"\n" + line
         # Opened anew each time, so that no answer goes to a file which has been removed.
         try:
@@ -98,9 +101,10 @@ class Journal:
         except OSError as error:
             error.filename = str(self.path)  # a full disk's error names no file
             raise
-        self._size, self._lacks_an_end = self._size + len(line), False
+        self._size, self._lacks_newline = self._size + len(line), False
 
-    def _read(self, line: bytes, number: int) -> None:
+    def _read_line(self, line: bytes, number: int) -> None:
+        """Take in a line as the task or as an event, or refuse it."""
         try:
             value = json.loads(line)
             if not self.task:
@@ -108,7 +112,7 @@ class Journal:
         except (ValueError, LookupError, TypeError):
             value = None
         match value:
-            case {"id": str()} if self.task and _is_whole(value, self.task):
+            case {"id": str()} if self.task and _is_valid_event(value, self.task):
                 self.events.append(value)
             case {"kind": kind, "target": str(target), "input": str(column)} if (
                 not self.task and kind in get_args(Kind)
@@ -121,10 +125,10 @@ class Journal:
                 )
 
 
-def _is_whole(event: Event, task: Task) -> bool:
+def _is_valid_event(event: Event, task: Task) -> bool:
     match event:
-        case {"do": "answer", "key": str(), "text": str(text), "answer": list(given), "random": _}:
-            return task.fits(given, text)
+        case {"do": "answer", "key": str(), "text": str(text), "answer": list(answer), "random": _}:
+            return task.fits(answer, text)
         case {"do": "skip", "key": str()} | {"do": "undo", "of": str()}:
             return True
         case {"do": "group", "columns": list(columns)}:

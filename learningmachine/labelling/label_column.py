@@ -1,4 +1,4 @@
-"""Write an answer into a cell, in the form that the user's column already has."""
+"""The target column, whose new cells are written in the form that it already has."""
 
 import json
 from collections.abc import Iterable
@@ -47,9 +47,9 @@ class LabelColumn:
         form = self._sample if old is None else cell
         if self._task.kind == "spans":
             items = [] if old is None else _items_in(parse_cell(cell))
-            written = _in_form_of(form, self._spans(answer, text, items))
+            written = _in_form_of(form, self._span_items(answer, text, items))
         else:
-            written = self._labels(answer, old, form)
+            written = self._labels_cell(answer, old, form)
         with suppress(UserError):
             read_back = self._task.answer_in(written, text)
             if read_back is not None and self._task.agree(
@@ -72,7 +72,7 @@ class LabelColumn:
                     return float(value) if isinstance(self._sample_item, float) else value
         return name
 
-    def _labels(self, answer: Answer, old: Answer | None, form: Any) -> Any:
+    def _labels_cell(self, answer: Answer, old: Answer | None, form: Any) -> Any:
         """Return a cell of several labels. Those that stay keep their place and spelling."""
         kept = [name for name in old or [] if self._respelt([name])[0] in answer]
         names = kept + [name for name in answer if name not in self._respelt(kept)]
@@ -87,7 +87,7 @@ class LabelColumn:
         example = str(form if "," in str(form) else self._sample)
         return (", " if ", " in example else ",").join(names)
 
-    def _spans(self, answer: Answer, text: str, items: list[Any]) -> list[Any]:
+    def _span_items(self, answer: Answer, text: str, items: list[Any]) -> list[Any]:
         """Return a cell's spans. One that stays, also under a new label, keeps all its fields."""
         missing, spans = list(answer), list[Any]()
         changed = {}
@@ -146,7 +146,7 @@ def _items_in(value: Any) -> list[Any]:
 
 
 def _in_form_of(form: Any, items: list[Any]) -> Any:
-    """Return a cell that holds the items as the cell `form` holds its own."""
+    """Return a cell that holds the items, laid out like the cell `form`."""
     value = parse_cell(form)
     if not _is_mapping_of_lists(value):
         return _as_cell(form, items)

@@ -1,4 +1,4 @@
-"""The texts to label. Each distinct one is known by a hash, so answers follow their rows."""
+"""The pool of texts to label. A text is known by its hash, so answers follow their rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,23 +21,21 @@ from learningmachine.problems.labels import faults_among, read_or_fault
 _ROWS_TO_CHOOSE_BY = 200
 
 
-def input_of(path: Path, settings: DataSection, target: str) -> str:
+def find_text_column(path: Path, settings: DataSection, target: str) -> str:
     """Return the column with the most words."""
     try:  # a target that is there shows which line is the header
         table = next(read_tables(path, settings, Wanted([], [target], True)))
     except UserError:
         table = next(read_tables(path, settings, Wanted([], [target], False)))
     Mistakes(table.mistakes({}) if not len(table) else []).raise_any()
-    words = {
-        name.strip(): [
-            (len(text.split()), len(text)) for text in map(as_text, cells[:_ROWS_TO_CHOOSE_BY])
-        ]
-        for name, cells in zip(table.header, table.columns, strict=False)
-        if fold(name) != fold(target)
-    }
-    if not words:
+    sizes = {}
+    for name, cells in zip(table.header, table.columns, strict=False):
+        if fold(name) != fold(target):
+            texts = list(map(as_text, cells[:_ROWS_TO_CHOOSE_BY]))
+            sizes[name.strip()] = sum(len(text.split()) for text in texts), sum(map(len, texts))
+    if not sizes:
         raise UserError(f"{path}: it has no column but the target. Name another with --target.")
-    return max(words, key=lambda name: list(map(sum, zip(*words[name], strict=True))))
+    return max(sizes, key=sizes.__getitem__)
 
 
 class Variant(NamedTuple):
@@ -64,13 +62,11 @@ class Pool:
         self.given: dict[str, Answer] = {}
         self._spelling_counts: Counter[str] = Counter()
         self._chunks: list[_Chunk] = []
-        mistakes, wanted = (
-            Mistakes(),
-            Wanted([task.input], [task.target], False, self.group_columns),
-        )
+        mistakes = Mistakes()
+        wanted = Wanted([task.input], [task.target], False, self.group_columns)
         check_fits_in_memory(path, settings, wanted, "label", "Draw a sample.")
         for table in read_tables(path, settings, wanted):
-            mistakes.add(self._add(table) if len(table) else table.mistakes({}))
+            mistakes.add(self._add_rows(table) if len(table) else table.mistakes({}))
         rows = sum(len(chunk.table) for chunk in self._chunks)
         leave_out(mistakes, rows, settings, "pass `--set data.bad_rows=skip`")
         if not self.texts:
@@ -81,7 +77,7 @@ class Pool:
         """The commonest spelling of each label of any row, by its folded name."""
         for name, _ in self._spelling_counts.most_common():
             self.labels.setdefault(fold(name), name)
-        self.conflicts = self._conflicts()
+        self.conflicts = self._find_conflicts()
         """For each text whose rows disagree, what they say."""
         self.label_column = LabelColumn(task, self._labelled_cells(), self.labels)
 
@@ -97,7 +93,7 @@ class Pool:
     def tables_with(
         self, answer_of: Callable[[str, Answer | None], Answer | None], *, every_row: bool = False
     ) -> Iterator[Table]:
-        """Yield the rows to which `answer_of` gives an answer, from their key and their own.
+        """Yield the rows to which `answer_of` gives an answer, from their key and old answer.
 
         A cell that says its answer already stays as it is. So do the other rows, with `every_row`.
         """
@@ -118,46 +114,44 @@ class Pool:
 
     def suspects(self, path: Path) -> dict[str, Answer]:
         """Return the texts that a table of `audit` doubts, in its order, and what it suggests."""
-        task, found, has_suspects = self.task, dict[str, Answer](), False
+        task, suggested, has_suspects = self.task, dict[str, Answer](), False
         for table in read_tables(path, DataSection(), Wanted([task.input], [], False)):
             Mistakes(table.mistakes({})).raise_any()
-            if not (prefix := [p for p in ("", f"{task.target}.") if table.has(f"{p}suspicion")]):
+            prefix = "" if table.has("suspicion") else f"{task.target}."
+            if not table.has(f"{prefix}suspicion"):
                 raise UserError(f"{path}: it has no column `suspicion`. Name a table from `audit`.")
-            suspicions = table.numbers(f"{prefix[0]}suspicion")[0]
+            suspicions = table.numbers(f"{prefix}suspicion")[0]
             has_suspects |= bool((suspicions > SUSPECT).any())
-            for text, cell, suspicion in zip(
-                table.inputs(task.input),
-                table.cells(f"{prefix[0]}suggested"),
-                suspicions,
-                strict=True,
-            ):
+            texts, cells = table.inputs(task.input), table.cells(f"{prefix}suggested")
+            for text, cell, suspicion in zip(texts, cells, suspicions, strict=True):
                 # In CSV, a text that looks like a formula has gained a quote.
                 spellings = (text, text.removeprefix("'"))
                 keys = [key for key in map(task.key_of, spellings) if key in self.texts]
                 if keys and suspicion > SUSPECT:
                     (answer,) = read_or_fault(task.answer_in, [cell], [self.texts[keys[0]]])
-                    found.setdefault(keys[0], answer if isinstance(answer, list) else [])
+                    suggested.setdefault(keys[0], answer if isinstance(answer, list) else [])
         if not has_suspects:
             raise UserError(f"{path}: the audit doubts no label. Leave --review out.")
-        if not found:
+        if not suggested:
             raise UserError(f"{path}: none of its suspects is a row of the data. Audit that file.")
-        return found
+        return suggested
 
-    def _add(self, table: Table) -> list[str]:
+    def _add_rows(self, table: Table) -> list[str]:
+        """Take in a part of the table, and return the mistakes in its rows."""
         task, texts = self.task, table.inputs(self.task.input)
         keys = [task.key_of(text) if text.strip() else "" for text in texts]
-        given: list[Any] = [None] * len(table)
+        parsed: list[Any] = [None] * len(table)
         if table.has(task.target):
-            given = list(read_or_fault(task.answer_in, table.cells(task.target), texts))
-        for key, text, answer in zip(keys, texts, given, strict=True):
+            parsed = list(read_or_fault(task.answer_in, table.cells(task.target), texts))
+        for key, text, answer in zip(keys, texts, parsed, strict=True):
             self._spelling_counts.update(task.labels_in(answer) if isinstance(answer, list) else [])
             if key:
                 self.texts.setdefault(key, text)
                 if isinstance(answer, list):
                     self.given.setdefault(key, answer)
-        answers = [answer if isinstance(answer, list) else None for answer in given]
+        answers = [answer if isinstance(answer, list) else None for answer in parsed]
         self._chunks.append(_Chunk(table, keys, answers))
-        return table.mistakes(faults_among(given))
+        return table.mistakes(faults_among(parsed))
 
     def _labelled_cells(self) -> Iterator[tuple[Any, Answer]]:
         for table, _, answers in self._chunks:
@@ -165,7 +159,7 @@ class Pool:
                 pairs = zip(table.cells(self.task.target), answers, strict=True)
                 yield from ((cell, answer) for cell, answer in pairs if answer is not None)
 
-    def _conflicts(self) -> dict[str, list[Variant]]:
+    def _find_conflicts(self) -> dict[str, list[Variant]]:
         rows = [
             (key, answer, line)
             for table, keys, answers in self._chunks
@@ -178,4 +172,4 @@ class Pool:
             if key in differing:
                 usual = sorted(self.task.respelt(answer, self.labels))
                 variants[key].setdefault(repr(usual), Variant(usual, [])).lines.append(line)
-        return {key: list(found.values()) for key, found in variants.items() if len(found) > 1}
+        return {key: list(seen.values()) for key, seen in variants.items() if len(seen) > 1}

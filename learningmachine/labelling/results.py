@@ -19,9 +19,9 @@ from learningmachine.storage.outputs import check_output
 
 
 class Results:
-    """`out` has every labelled row, or after a review every row, and `tests` the random sample.
+    """Writes the labelled rows to `out`, or after a review all rows, and the sample to `tests`.
 
-    Both are made from the log, which notes their checksums: a file that has another is a user's.
+    The log records each file's checksum, so that a file which the user has edited is not replaced.
     """
 
     def __init__(
@@ -29,20 +29,21 @@ class Results:
     ) -> None:
         self.out, self.tests = out, out.with_stem(f"{out.stem}.test")
         self._journal, self._raw = journal, raw
-        self._ours = self._noted
+        self._replaceable = self._logged_checksums
         for path in (self.out, self.tests):
             if path.resolve() == journal.path.resolve():
                 raise UserError(f"{path}: this is the log. Choose another name for --out.")
-            check_output(path, reads, replace=force or self._is_ours(path))
-            self._ours |= {digest_of([path])} if path.exists() else set()
+            check_output(path, reads, replace=force or self._may_replace(path))
+            if path.exists():
+                self._replaceable.add(digest_of([path]))
 
     @property
     def is_written(self) -> bool:
         """Whether `out` is there, as this log once gave it."""
-        return self.out.is_file() and digest_of([self.out]) in self._noted
+        return self.out.is_file() and digest_of([self.out]) in self._logged_checksums
 
     def write(self, session: Session) -> None:
-        """Replace each file whole. A review changes only the cells that were corrected."""
+        """Write both files anew. A review changes only the cells that were corrected."""
         by_key, pool, is_review = session.answers.by_key, session.pool, session.is_review
 
         def answer_of(key: str, in_the_row: Answer | None) -> Answer | None:
@@ -60,9 +61,9 @@ class Results:
             """Return rows for the answers whose text the data no longer has."""
             gone = [by_key[key] for key in keys if key not in pool.texts]
             cells: dict[str, list[Any]] = {
-                fold(pool.task.input): [given.text for given in gone],
+                fold(pool.task.input): [saved.text for saved in gone],
                 fold(pool.task.target): [
-                    pool.label_column.cell_for(given.answer, given.text) for given in gone
+                    pool.label_column.cell_for(saved.answer, saved.text) for saved in gone
                 ],
             }
             columns = [cells.get(fold(name), [""] * len(gone)) for name in header]
@@ -80,46 +81,42 @@ class Results:
             gone = rows_of(key for key in by_key if key in keys)
             self._replace(self.tests, [rows_of([]), *tests, gone])
 
-    def command(
-        self,
-        session: Session,
-        template: str | None,
-        unlabelled: Path | None,
-        group_by: list[str] | None,
+    def train_command(
+        self, session: Session, template: str | None, pool: Path | None, group_by: list[str] | None
     ) -> str:
         """Return the `train` command. It tests on the random rows, once there are enough."""
         task = session.pool.task
-        changes = [
-            f"inputs={_value([task.input])}",
-            *([f"template={template}"] if template else []),
-            *([f"data.unlabelled={_value(str(unlabelled))}"] if unlabelled else []),
-        ]
+        changes = [f"inputs={_spell([task.input])}"]
+        if template:
+            changes.append(f"template={template}")
+        if pool:
+            changes.append(f"data.unlabelled={_spell(str(pool))}")
         if group_by is not None:
-            changes.append(f"data.group_by={_value(group_by)}")
+            changes.append(f"data.group_by={_spell(group_by)}")
         if task.kind == "labels":
-            changes.append(f"target={_value({'column': task.target, 'multi_label': True})}")
+            changes.append(f"target={_spell({'column': task.target, 'multi_label': True})}")
         if len(session.tests) >= FEWEST_TESTS:
-            changes += [f"data.{key}={_value(str(self.tests))}" for key in ("test", "exclude")]
+            changes += [f"data.{key}={_spell(str(self.tests))}" for key in ("test", "exclude")]
         problem = "spans" if task.kind == "spans" else "classification"
         words = ["--data", str(self.out), "--target", task.target, "--problem", problem]
         return shlex.join(["learningmachine", "train", *words, "--set", *changes])
 
-    def _is_ours(self, path: Path) -> bool:
-        return not path.is_file() or digest_of([path]) in self._ours
+    def _may_replace(self, path: Path) -> bool:
+        return not path.is_file() or digest_of([path]) in self._replaceable
 
     def _replace(self, path: Path, tables: list[Table]) -> None:
         try:
-            if not self._is_ours(path):
+            if not self._may_replace(path):
                 raise UserError(
                     f"{path}: this file has been changed, and is left as it is. Your answers are"
                     f" in {self._journal.path}. Run again with another --out, or with --force."
                 )
             with atomic(path) as draft:
                 write_draft(tables, draft, path, raw=self._raw)
-                if (checksum := digest_of([draft])) not in self._noted:
+                if (checksum := digest_of([draft])) not in self._logged_checksums:
                     event = {"id": uuid.uuid4().hex, "do": "write", "checksum": checksum}
                     self._journal.append(event)
-                self._ours.add(checksum)
+                self._replaceable.add(checksum)
         except OSError as error:
             raise UserError(
                 f"{path}: the table could not be written: {error.strerror}. Your answers are safe"
@@ -127,10 +124,10 @@ class Results:
             ) from None
 
     @property
-    def _noted(self) -> set[str]:
+    def _logged_checksums(self) -> set[str]:
         return {event["checksum"] for event in self._journal.events if event["do"] == "write"}
 
 
-def _value(value: Any) -> str:
-    """As `--set` reads it."""
+def _spell(value: Any) -> str:
+    """Return a value as `--set` reads it."""
     return as_line("key", value).partition(": ")[2]

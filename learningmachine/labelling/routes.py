@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from aiohttp import web
 
 from learningmachine.errors import RefusedError, UserError
 from learningmachine.files import to_json
-from learningmachine.labelling.active_learning import Worker, no_room
+from learningmachine.labelling.active_learning import reply_in_worker
 from learningmachine.labelling.progress import progress_of
 from learningmachine.labelling.session import Session
 from learningmachine.web.access import has_token, is_from_another_site
@@ -23,6 +25,7 @@ from learningmachine.web.http import (
     json_response,
     page_response,
 )
+from learningmachine.worker import Worker
 
 _MOST_BYTES, _LONGEST_ID, _PAUSE_SECONDS = 1_000_000, 64, 0.1
 
@@ -53,14 +56,15 @@ def application(
         return _json(session.view(tab or "", query or "", key))
 
     async def act(request: web.Request) -> web.Response:
-        return _json(session.act(_action_in(await body_of(request, _MOST_BYTES))))
+        return _json(session.act(_parse_action(await body_of(request, _MOST_BYTES))))
 
     async def history(request: web.Request) -> web.Response:
         return _json(session.history(request.query.get("search", "")))
 
     async def progress(request: web.Request) -> web.Response:
-        is_learning = worker.is_busy or session.is_changed or session.reply.is_partial
-        return _json(progress_of(session) | {"is_learning": is_learning})
+        return _json(
+            progress_of(session) | {"is_learning": session.is_fitting or session.needs_fit}
+        )
 
     async def end(request: web.Request) -> web.Response:
         try:
@@ -82,17 +86,31 @@ def application(
 
 
 async def _keep_learning(session: Session, worker: Worker) -> None:
+    """Have the worker fit the model whenever it is out of date, until cancelled."""
     while True:
-        try:
-            session.reply = worker.reply() or session.reply
-            if not worker.is_busy and (session.is_changed or session.reply.is_partial):
-                worker.ask(session.request())
-        except OSError as error:  # the next answer tries again
-            session.reply = replace(session.reply, note=no_room(error), is_partial=False)
         await asyncio.sleep(_PAUSE_SECONDS)
+        if not session.needs_fit:
+            continue
+        session.is_fitting = True
+        # A large request fills the pipe, and the page must not wait until the worker reads it.
+        await asyncio.to_thread(worker.submit, partial(reply_in_worker, session.request()))
+        while (outcome := worker.poll()) is None:
+            await asyncio.sleep(_PAUSE_SECONDS)
+        reply, error = outcome
+        session.reply = reply or replace(session.reply, note=_note_on(error), is_partial=False)
+        session.is_fitting = False
 
 
-def _action_in(body: bytes) -> dict[str, Any]:
+def _note_on(error: Exception | None) -> str:
+    """Return what the page says when the worker gave no reply."""
+    if isinstance(error, OSError):
+        advice = f"Make room in {tempfile.gettempdir()}, and it goes on at the next answer."
+        return f"The model cannot learn: {error.strerror}. {advice}"
+    return "The model has stopped. Answers are still saved, and it starts again at the next."
+
+
+def _parse_action(body: bytes) -> dict[str, Any]:
+    """Parse the action in a request's body, or refuse it."""
     with suppress(ValueError, RecursionError):
         match action := json.loads(body):
             case {"id": str(action_id), "tab": str(tab), "do": str()} if (

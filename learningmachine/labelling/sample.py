@@ -13,7 +13,7 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.dataset.group_columns import find_group_columns
 from learningmachine.dataset.split import TEST, Split, SplitKeys
-from learningmachine.labelling.answers import Given
+from learningmachine.labelling.answers import SavedAnswer
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.task import Task
@@ -21,7 +21,7 @@ from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 
 ONE_IN = 7
-"""One group in so many is held out, and one text in so many is asked from those."""
+"""One group in seven is held out, and every seventh question comes from those groups."""
 FEWEST_TESTS = 10
 
 
@@ -31,16 +31,16 @@ def group_columns_of(path: Path, settings: DataSection, task: Task, journal: Jou
         return settings.group_columns
     if any(event["do"] == "answer" for event in journal.events):
         return journal.group_columns
-    return find_group_columns(replace(settings, train=path), _processor(task), labelled=False)
+    return find_group_columns(replace(settings, train=path), _text_processor(task), labelled=False)
 
 
 class Sample:
-    """Which texts are held out from the model, in whole groups.
+    """The texts that are held out from the model, in whole groups.
 
     A group with answers stays on the side of its first one, however the table has changed since.
     """
 
-    def __init__(self, pool: Pool, answers: dict[str, Given]) -> None:
+    def __init__(self, pool: Pool, answers: dict[str, SavedAnswer]) -> None:
         keys, split = _split(pool, answers)
         pairs = zip(keys, split.groups.tolist(), strict=True)
         self.groups = {key: group for key, group in pairs if key}
@@ -49,23 +49,19 @@ class Sample:
         drawn = set(split.groups[split.roles == TEST].tolist())
         # A group that the table has labelled in full has nothing to ask, so it may as well teach.
         is_held = {self.groups[key]: self.groups[key] in drawn for key in unlabelled}
-        is_held |= {self.groups[key]: given.is_random for key, given in reversed(answers.items())}
+        is_held |= {self.groups[key]: saved.is_random for key, saved in reversed(answers.items())}
         self.held_out = {key for key, group in self.groups.items() if is_held.get(group)}
         self.random = [key for key in unlabelled if key in self.held_out]
         self.others = [key for key in unlabelled if key not in self.held_out]
 
-    def tests(self, answers: Mapping[str, Given]) -> dict[str, Given]:
-        """Return the answers that score the model: those that were asked at random."""
-        return {k: given for k, given in answers.items() if given.is_random and k in self.held_out}
 
-
-def _split(pool: Pool, answers: Mapping[str, Given]) -> tuple[list[str], Split]:
+def _split(pool: Pool, answers: Mapping[str, SavedAnswer]) -> tuple[list[str], Split]:
     """Return the key of each row, and their split. Answers whose row is gone count as rows."""
     task = pool.task
-    gone = {key: given.text for key, given in answers.items() if key not in pool.texts}
+    gone = {key: saved.text for key, saved in answers.items() if key not in pool.texts}
     parts = [*pool.keyed_tables()]
     parts.append((Table("", [task.input], [[*gone.values()]], [0] * len(gone)), [*gone]))
-    processor = replace(_processor(task), group_by=pool.group_columns)
+    processor = replace(_text_processor(task), group_by=pool.group_columns)
     keys = [key for _, of_table in parts for key in of_table]
     # Keys need no tokens, so the rows are not parsed.
     links = np.concatenate([link_keys(Rows(t, {}, processor.inputs), processor) for t, _ in parts])
@@ -77,8 +73,8 @@ def _split(pool: Pool, answers: Mapping[str, Given]) -> tuple[list[str], Split]:
     return keys, split.with_lasting_test(lots, ONE_IN)
 
 
-def _processor(task: Task) -> Processor:
-    """Return one that reads the texts. As for spans, it will not compare labels: few are known."""
+def _text_processor(task: Task) -> Processor:
+    """Return a processor that reads the texts. As one for spans, it compares no labels."""
     inputs, target = {"text": {"column": task.input}}, {"column": task.target}
     keys = {"data": {}, "inputs": inputs, "problem": "spans", "target": target}
     return Processor.for_reading(load_config(keys))

@@ -1,4 +1,4 @@
-"""What is labelled, and what an answer is for each kind of task."""
+"""The labelling task, and the form of an answer for each kind of task."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from learningmachine.errors import UserError
 Kind = Literal["classes", "labels", "spans"]
 Answer = list[Any]
 """A row's labels, or its spans as start, end and label."""
+Example = tuple[str, Answer]
+"""A text and its answer."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """What is labelled, in which column, by which column's text."""
+    """The kind of answer to give, the column that it goes to, and the column of the texts."""
 
     kind: Kind
     target: str
@@ -28,7 +30,7 @@ class Task:
         return hashlib.blake2b(kept.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
     def answer_in(self, cell: Any, text: str) -> Answer | None:
-        """What a cell says, or None if it is empty."""
+        """Return the answer in a cell, or None if the cell is empty."""
         if self.kind == "spans":
             spans = as_spans(cell)
             if spans is None:
@@ -42,7 +44,7 @@ class Task:
         return [name] if (name := as_name(cell)) else None
 
     def fits(self, answer: Answer, text: str) -> bool:
-        """Whether a list from the page or the log is an answer for a text."""
+        """Return whether a list from the page or the log is a valid answer for a text."""
         if self.kind == "spans":
             return all(_is_a_span(span, len(text)) for span in answer)
         are_names = all(isinstance(name, str) for name in answer)

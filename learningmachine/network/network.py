@@ -27,10 +27,13 @@ _COPIES_OF_A_TRAINED_WEIGHT = 4  # itself, its gradient and Adam's two moments
 class Network(nn.Module):
     """The layers of a plan, which run from the top down and give each target's outputs."""
 
-    def __init__(self, plan: Plan, processor: Processor) -> None:
-        """Build each layer from the shapes of those before it."""
+    def __init__(
+        self, plan: Plan, processor: Processor, loaded: Mapping[str, Any] | None = None
+    ) -> None:
+        """Build each layer from the shapes of those before it, unless it is `loaded` already."""
         super().__init__()
         self.layers = nn.Module()
+        self.layers._modules.update(loaded or {})
         self.nodes: list[Node] = []
         self.outline: list[dict[str, Any]] = []
         """Each layer's id, kind, inputs, shape and parameters, for `check` and the report."""
@@ -44,7 +47,9 @@ class Network(nn.Module):
                 skipped[node.id] = node.inputs[0]
                 continue
             input_specs = [specs.get(n) or _input_spec(n, node, processor) for n in node.inputs]
-            module = self._build_layer(node, input_specs, processor)
+            module: Any = self.layers._modules.get(node.id)
+            if module is None:
+                module = self._build_layer(node, input_specs, processor)
             if not node.signature.is_head:
                 specs[node.id] = module.output
             self.nodes.append(node)

@@ -16,13 +16,14 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.labelling.active_learning import (
-    Learning,
+    ActiveLearner,
     Request,
     in_order_of_asking,
     with_first_examples,
 )
-from learningmachine.labelling.learners import Guesses
-from learningmachine.labelling.pool import input_of
+from learningmachine.labelling.learner import Guesses
+from learningmachine.labelling.pool import find_text_column
+from learningmachine.registry import LAYERS
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write
 from tests.tiny_models import tiny_model
@@ -84,6 +85,34 @@ def test_few_shot_suggests_from_the_names_alone():
         assert len(server.view()["row"]["suggestions"]) == 5
         server.answer(truly, 30)
         assert "template=few_shot data.unlabelled=texts.tsv" in server.end()
+
+
+def active_learner(kind, *models):
+    keys = {"data": {}, "inputs": ["text"], "problem": "classification", "target": "label"}
+    changes = ([f"architecture.vector.model={model}"] for model in models)
+    configs = [load_config(keys | {"template": "few_shot"}, change) for change in changes]
+    return ActiveLearner([*configs, load_config(keys | {"template": "linear"})], kind)
+
+
+@pytest.mark.parametrize("kind", ["classes", "labels"])
+def test_a_refit_neither_loads_the_encoder_nor_encodes_a_known_text(kind, monkeypatch):
+    learner, labels = active_learner(kind, tiny_model()), [*sorted(set(ROWS.intent)), "7"]
+    answered = [(text, truly(text)) for text in list(TRUTH)[::10]]
+    pool = {text: text for text in TRUTH if text not in dict(answered)}
+    first = learner.reply_to(Request(labels, [], answered, [], pool))
+    for name in ("__init__", "initialize", "forward"):
+        monkeypatch.setattr(LAYERS["Pretrained"], name, None)
+    monkeypatch.setattr("learningmachine.data.featurizers.subwords.describe", None)
+    assert learner.reply_to(Request(labels, [], answered, [], pool)) == first
+    answered.append((pool.pop(first.queue[0]), ["7"]))
+    second = learner.reply_to(Request(labels, [], answered, [], pool))
+    assert second.guesses.keys() == pool.keys() and not first.note + second.note
+
+
+def test_an_encoder_that_cannot_be_loaded_gives_way_to_the_linear_model():
+    request = Request(["a", "b"], [], [("sun", ["a"]), ("fog", ["b"])], [], {"key": "fog here"})
+    reply = active_learner("classes", "./missing").reply_to(request)
+    assert "by words alone" in reply.note and reply.guesses["key"][0] == ["b"]
 
 
 def test_doubtful_rows_come_first_but_not_twice_alike():
@@ -294,7 +323,8 @@ def test_a_full_disk_is_told_in_words_and_loses_no_answer():
 
 
 def test_a_model_with_no_room_says_so_and_answers_are_still_saved():
-    write("texts.tsv", pd.DataFrame({"text": [f"{n} " + "long " * 20_000 for n in range(10)]}))
+    long = pd.DataFrame({"text": [f"{n} " + "long " * 1000 for n in range(400)]})
+    write("texts.tsv", long.assign(tag=["music", "weather", "music", ""] * 100))
     with labelling(*LABELS, limits={resource.RLIMIT_FSIZE: 900_000}) as server:
         wait_for(lambda: server.call("/progress").body["note"])
         assert "File too large. Make room in" in server.call("/progress").body["note"]
@@ -313,7 +343,7 @@ def test_labels_with_few_examples_are_asked_for_before_doubtful_texts():
     assert firsts == [1, 0, 0, 1, 0]
 
 
-def test_a_label_that_the_model_is_sure_of_still_gets_examples(tmp_path):
+def test_a_label_that_the_model_is_sure_of_still_gets_examples():
     """Two labels share all their words, so doubt alone stays between them."""
     chance, words = np.random.default_rng(0), [f"word{n}" for n in range(30)]
     truth = {" ".join(chance.choice(words, 5)): "ab"[n % 2] for n in range(400)}
@@ -321,7 +351,7 @@ def test_a_label_that_the_model_is_sure_of_still_gets_examples(tmp_path):
     answered = [(text, [truth[text]]) for text in [*list(truth)[:6], list(truth)[-1]]]
     keys = {"data": {}, "inputs": ["text"], "problem": "classification", "template": "linear"}
     config = load_config(keys | {"target": {"column": "label", "labels": ["a", "b"]}})
-    learning = Learning([config], "classes", tmp_path)
+    learning = ActiveLearner([config], "classes")
     for _ in range(2):
         left = {text: text for text in truth if text not in dict(answered)}
         text = learning.reply_to(Request(["a", "b", "weather"], [], answered, [], left)).queue[0]
@@ -384,7 +414,7 @@ def test_a_review_asks_again_about_an_answer_but_only_once():
 @pytest.mark.parametrize(("above", "target"), [("", "tag"), ("Tickets\n\n", "tag"), ("", "new")])
 def test_the_text_is_found_however_the_table_was_saved(separator, above, target):
     rows = 'id|text|tag\n1|"an owl, asleep"|bird\n2|a red fox|\n'.replace("|", separator)
-    assert input_of(write("texts.csv", above + rows), DataSection(), target) == "text"
+    assert find_text_column(write("texts.csv", above + rows), DataSection(), target) == "text"
 
 
 def test_a_start_that_fails_leaves_no_log(refused, texts):

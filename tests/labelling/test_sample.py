@@ -11,7 +11,7 @@ from scipy import stats
 
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
-from learningmachine.labelling.active_learning import Learning, Request
+from learningmachine.labelling.active_learning import ActiveLearner, Request
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.sample import group_columns_of
@@ -36,7 +36,7 @@ def session_of(rows, task=TASK, **settings):
     columns = group_columns_of(path, DataSection(**settings), task, journal)
     journal.begin(task)
     session = Session(Pool(path, DataSection(group_by=columns), task), journal, {})
-    session.name(["a"])
+    session.add_starting_labels(["a"])
     return session
 
 
@@ -49,7 +49,7 @@ def answer(session, count):
 def sides(session):
     """Return the texts that the model may learn or ask for, and those of the sample."""
     request = session.request()
-    learnt = {text for text, _ in [*request.given, *request.answered]}
+    learnt = {text for text, _ in [*request.from_table, *request.answered]}
     held = {session.pool.texts[key] for key in session.sample.random}
     return learnt | set(request.unlabelled.values()), held | {text for text, _ in request.tests}
 
@@ -123,10 +123,10 @@ def test_a_few_groups_still_give_a_sample():
         assert all(sides(session_of(rows)))
 
 
-def test_the_interval_counts_groups(tmp_path):
+def test_the_interval_counts_groups():
     keys = {"data": {}, "inputs": ["text"], "problem": "classification", "template": "linear"}
     config = load_config(keys | {"target": {"column": "label", "labels": ["a", "b"]}})
-    learning, answered = Learning([config], "classes", tmp_path), [("sun", ["a"]), ("fog", ["b"])]
+    learning, answered = ActiveLearner([config], "classes"), [("sun", ["a"]), ("fog", ["b"])]
     tests = [("sun", ["a"])] * 36 + [("sun", ["b"])] * 4
     for size in (1, 4):
         request = Request(["a", "b"], [], answered * 3, tests, {}, np.arange(40) // size)

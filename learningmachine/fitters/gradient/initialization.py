@@ -16,7 +16,8 @@ def initial_network(dataset: Dataset, device: torch.device | None = None) -> Net
     """Return a network with random weights, or those of an encoder or of an earlier model."""
     config, earlier_processor = dataset.plan.config, dataset.setup.earlier
     torch.manual_seed(config.training.seed)
-    network, copied = Network(dataset.plan, dataset.processor), []
+    loaded = dataset.setup.encoders.layers if dataset.setup.encoders else {}
+    network, copied = Network(dataset.plan, dataset.processor, loaded), []
     network.require_memory_to_train()
     if earlier_processor and config.training.init_from:
         with located(config.where("training", "init_from")):
@@ -25,7 +26,7 @@ def initial_network(dataset: Dataset, device: torch.device | None = None) -> Net
             load_weights(earlier, model_folder.load_weights(folder))
             copied = transfer(earlier, network)
     for node in network.nodes:
-        if node.id == node.owner:
+        if node.id == node.owner and node.id not in loaded:
             with located(node.where()):
                 if node.id not in copied:
                     network.layer(node.id).initialize()

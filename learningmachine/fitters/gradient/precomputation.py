@@ -12,13 +12,17 @@ import torch
 
 from learningmachine.console import progress_bar
 from learningmachine.data.arrays import Array, Arrays, Column, Columns, Ragged, concatenate
-from learningmachine.data.examples import Name, Part, evaluation_order, write_columns
+from learningmachine.data.examples import Examples, Name, Part, evaluation_order, write_columns
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.encoded_rows import EncodedRows
+from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.value import Value
+from learningmachine.model.model import Model
 from learningmachine.model.plan import Node
+from learningmachine.model.processor import Chunk
 from learningmachine.network.network import COMPUTED, Network, to_tensors
+from learningmachine.network.predictor import TorchPredictor
 from learningmachine.storage.cache import cached
 
 log = logging.getLogger(__name__)
@@ -30,15 +34,28 @@ _NOISE_ROWS = 257
 def precompute(network: Network, data: Dataset) -> None:
     """Have the sets give each constant layer's output in place of its input."""
     for node in constant_nodes(network):
+        if encoders := data.setup.encoders:
+            encoders.layers[node.owner] = network.layer(node.owner)
+            encoders.tokenizers = data.processor.tokenizers
         weights, part = hashlib.sha256(), Part("inputs", node.id)
         for tensor in network.layer(node.owner).state_dict().values():
             weights.update(tensor.numpy(force=True).tobytes())
         # By what the layer is given, so that models which differ in other layers share the entry.
         key = [weights.hexdigest(), node.options, [own.digest_of(part) for own in data.sets]]
-        build = functools.partial(_build, network, node, data.sets)
+        build = functools.partial(_build, network, node, data)
         data.entries.append(cached(data.entries[0].parent, key, build))
         for number, stored in enumerate(data.sets):
             stored.replace(part, data.entries[-1] / str(number), _collate)
+
+
+def precompute_chunk(model: Model, chunk: Chunk, encoders: EncoderCache) -> Chunk:
+    """Return rows to predict, with each constant layer's output in place of its input."""
+    assert isinstance(model.predictor, TorchPredictor)
+    network, examples = model.predictor.network, chunk.examples
+    for node in constant_nodes(network):
+        part, outputs = Part("inputs", node.id), _outputs(network, node, examples, encoders)
+        examples = examples.with_part(part, {COMPUTED: outputs}, _collate)
+    return chunk._replace(examples=examples)
 
 
 def constant_nodes(network: Network) -> list[Node]:
@@ -47,7 +64,9 @@ def constant_nodes(network: Network) -> list[Node]:
 
 
 @torch.inference_mode()
-def output_of(network: Network, node: Node, stored: EncodedRows, indices: Array) -> Column:
+def output_of(
+    network: Network, node: Node, stored: EncodedRows | Examples, indices: Array
+) -> Column:
     """A constant layer's output for some examples."""
     inputs = to_tensors(stored.batch(indices).inputs, network.device)[node.id]
     value = network.layer(node.owner)(**inputs)
@@ -68,25 +87,41 @@ def stub(layer: Layer, device: torch.device) -> None:
     layer.forward = forward
 
 
-def _build(network: Network, node: Node, sets: list[EncodedRows], folder: Path) -> None:
+def _build(network: Network, node: Node, data: Dataset, folder: Path) -> None:
+    """Write a constant layer's output for each set into a folder of the cache."""
     log.info("The layer %s is frozen, so its output is computed once.", node.id)
-    total = sum(len(stored.sizes) for stored in sets)
-    with progress_bar(total=total, unit="example") as bar:
-        for number, stored in enumerate(sets):
+
+    def chunks(stored: EncodedRows) -> Iterator[dict[Name, Column]]:
+        for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
+            stop = min(start + _EXAMPLES_AT_ONCE, len(stored.sizes))
+            examples = stored.take(np.arange(start, stop))
+            yield {(COMPUTED,): _outputs(network, node, examples, data.setup.encoders, bar.update)}
+
+    with progress_bar(total=sum(len(stored.sizes) for stored in data.sets), unit="example") as bar:
+        for number, stored in enumerate(data.sets):
             (folder / str(number)).mkdir()
-            write_columns(folder / str(number), _outputs(network, node, stored, bar.update))
+            write_columns(folder / str(number), chunks(stored))
 
 
 def _outputs(
-    network: Network, node: Node, stored: EncodedRows, count: Callable[[int], Any]
-) -> Iterator[dict[Name, Column]]:
-    for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
-        batches = list(evaluation_order(stored.sizes[start : start + _EXAMPLES_AT_ONCE]))
-        parts = []
+    network: Network,
+    node: Node,
+    examples: Examples,
+    encoders: EncoderCache | None,
+    count: Callable[[int], Any] = int,
+) -> Column:
+    """Return a constant layer's output for each example. `encoders` may know some vectors."""
+
+    def encode(new: Examples) -> Column:
+        batches, parts = list(evaluation_order(new.sizes)), []
         for indices in batches:
-            parts.append({COMPUTED: output_of(network, node, stored, indices + start)})
+            parts.append({COMPUTED: output_of(network, node, new, indices)})
             count(len(indices))
-        yield {(COMPUTED,): concatenate(parts)[COMPUTED][np.argsort(np.concatenate(batches))]}
+        return concatenate(parts)[COMPUTED][np.argsort(np.concatenate(batches))]
+
+    if encoders and not network.layer(node.owner).output.axes:
+        return encoders.vectors(Part("inputs", node.id), examples, encode)
+    return encode(examples)
 
 
 def _collate(columns: Columns) -> Arrays:
