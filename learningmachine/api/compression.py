@@ -13,7 +13,12 @@ from learningmachine.problems.capabilities import MIN_CONFIDENCE
 from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_model_folder
-from learningmachine.storage.pruning import TooLargeError, recalibrated, shrink, without_promises
+from learningmachine.storage.pruning import (
+    TooLargeError,
+    recalibrate,
+    shrink,
+    without_confidence_thresholds,
+)
 from learningmachine.storage.row_sources import row_sources
 
 log = logging.getLogger(__name__)
@@ -55,11 +60,11 @@ def compress(
         abstains = any(MIN_CONFIDENCE in calibration for calibration in model.calibration.values())
         if (pruned or abstains) and baseline.held_out:
             scored = baseline.copy_for_held_out_rows(draft, write)
-            small = recalibrated(load_model(scored), baseline.held_out)
+            small = recalibrate(load_model(scored), baseline.held_out)
             for folder in {scored, draft}:
-                model_folder.describe(folder, small)
+                model_folder.write_descriptions(folder, small)
         elif pruned and model.calibration:
-            model_folder.describe(draft, without_promises(load_model(draft)))
+            model_folder.write_descriptions(draft, without_confidence_thresholds(load_model(draft)))
             log.warning(
                 "With no validation rows at hand, the pruned model is not calibrated anew%s.",
                 ", and accepts no answer" if abstains else "",

@@ -17,7 +17,7 @@ from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
-from learningmachine.dataset.distillation import taught_by
+from learningmachine.dataset.distillation import match_targets
 from learningmachine.dataset.split import VALID
 from learningmachine.events import Listener, ignore
 from learningmachine.files import scratch_folder
@@ -116,7 +116,7 @@ def _teacher_on_new_rows(
 
 def _score(model: Model, student: Model, tables: list[Table]) -> float:
     """Score a model by the student's first metric, which it may not have been trained with."""
-    student_target, target = next(iter(taught_by(model.processor, student.processor).items()))
+    student_target, target = next(iter(match_targets(model.processor, student.processor).items()))
     metric, _ = first_metric(student.problems[student_target])
     scored = model.scored_by(target, [metric], "the student's metric")
     scores = score(scored.predictions_on(tables), scored.calibration)

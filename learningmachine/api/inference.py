@@ -21,7 +21,7 @@ from learningmachine.data.tables.writer import (
 from learningmachine.errors import UserError, argument, quoted
 from learningmachine.model import embedding
 from learningmachine.model.model import Model
-from learningmachine.model.retrieval_index import searching
+from learningmachine.model.retrieval_index import with_candidates_from
 from learningmachine.model.scores import Scores
 from learningmachine.permissions import as_private_as
 from learningmachine.problems.problem import PredictOptions
@@ -87,7 +87,7 @@ def test(
     source = trained.source(data, "test")
     settings = replace(trained.settings, keep_seen=keep_seen or trained.settings.keep_seen)
     model = trained.model.with_metrics(metrics, argument("metrics"))
-    return searching(model, candidates, settings).evaluate(source, settings)
+    return with_candidates_from(model, candidates, settings).evaluate(source, settings)
 
 
 def predict(
@@ -108,7 +108,9 @@ def predict(
                 " Write .tsv or .jsonl."
             )
         options = replace(options, pretokenized=True)
-    return searching(model, candidates, trained.settings).predict(source, trained.settings, options)
+    return with_candidates_from(model, candidates, trained.settings).predict(
+        source, trained.settings, options
+    )
 
 
 def predict_to_file(

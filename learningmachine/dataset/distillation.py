@@ -20,7 +20,7 @@ from learningmachine.problems.problem import PredictOptions
 log = logging.getLogger(__name__)
 
 
-def taught_by(teacher: Processor, student: Processor) -> dict[str, str]:
+def match_targets(teacher: Processor, student: Processor) -> dict[str, str]:
     """Map each target of the student to the teacher's target of the same column."""
     by_column = {fold(problem.column): name for name, problem in teacher.problems.items()}
     for problem in student.problems.values():
@@ -50,7 +50,7 @@ def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
 
 def with_soft_labels(teacher: Model, student: Processor, chunks: Iterable[Rows]) -> Iterator[Rows]:
     """Yield the rows with the teacher's soft labels. Its answers also fill in missing labels."""
-    names = taught_by(teacher.processor, student).values()
+    names = match_targets(teacher.processor, student).values()
     problems = [teacher.processor.problems[name] for name in names]
     unknown: dict[str, set[str]] = {problem.column: set() for problem in problems}
     count = 0
@@ -88,7 +88,7 @@ def _add_teacher_answers(teacher: Model, student: Processor, rows: Rows) -> Rows
     _refuse_faults(rows.table, faults)
     decoded = teacher.decode(teacher.processor.encode(parsed, labels=False), PredictOptions())[0]
     added: dict[str, list[Any]] = {}
-    for target, teacher_target in taught_by(teacher.processor, student).items():
+    for target, teacher_target in match_targets(teacher.processor, student).items():
         problem, teacher_problem = student.problems[target], teacher.problems[teacher_target]
         assert isinstance(teacher_problem, Distillable)
         answers, soft = teacher_problem.soft_labels(decoded[teacher_target])

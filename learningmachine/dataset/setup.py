@@ -7,7 +7,7 @@ from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.data.tables.reader import files_of
 from learningmachine.dataset.builder import UNLABELLED, KeptSplit, Key, Precedents
-from learningmachine.dataset.distillation import taught_by
+from learningmachine.dataset.distillation import match_targets
 from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
@@ -114,7 +114,7 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
     digests = {key: digest_of(files_of(source)) for key, source in data_sources(config).items()}
     if cfg.teacher:
         with located(config.where("training", "teacher")):
-            taught_by(load_processor(find_model(cfg.teacher.model))[1], unfitted)
+            match_targets(load_processor(find_model(cfg.teacher.model))[1], unfitted)
         digests[TEACHER] = digest_of(files_in(cfg.teacher.model))
     if not earlier and config.earlier_model:
         earlier_rows = load_processor(find_model(config.earlier_model))[1].seen

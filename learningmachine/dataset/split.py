@@ -97,7 +97,7 @@ class Split:
             )
         return self._with_role(deal_folds(strata, self.groups, seed, count) == number - 1, TEST)
 
-    def with_lasting_test(self, hashes: Array, one_in: int) -> "Split":
+    def with_stable_test(self, hashes: Array, one_in: int) -> "Split":
         """Return the split with about one group in `one_in` as test rows, for a changing table.
 
         A group is drawn by the least of its rows' unsigned `hashes`. So unlike a fold, it keeps

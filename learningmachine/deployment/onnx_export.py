@@ -21,7 +21,7 @@ from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.model.model import Model, Predictor
-from learningmachine.model.retrieval_index import index_of, retrieval_of
+from learningmachine.model.retrieval_index import index_arrays, retrieval_of
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.problems.beam_search import EDGE, initial_state_in
@@ -115,7 +115,7 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
     write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
     save_novelty(folder, model)
     if retrieval_of(model.processor):
-        save_arrays(folder / WEIGHTS, index_of(model))
+        save_arrays(folder / WEIGHTS, index_arrays(model))
     if not model.config.architecture:
         export_folder.write_manifest(folder, [])
         return

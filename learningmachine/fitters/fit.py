@@ -14,8 +14,8 @@ from learningmachine.model.scores import (
     Scores,
     calibrate,
     describe_scores,
-    provisional,
     score,
+    without_abstention_metrics,
 )
 
 Outline = list[dict[str, Any]]
@@ -77,7 +77,7 @@ class Fit:
     def describe_validation(self) -> str:
         """Return a line for the log, with the scores and the rows that they are from."""
         rows = {ValidatedOn.TRAIN: "on the training rows", ValidatedOn.FOLDS: "out of fold"}
-        return f"{rows.get(self.validated_on, 'valid')} {describe_scores(provisional(self.scores))}"
+        return f"{rows.get(self.validated_on, 'valid')} {describe_scores(without_abstention_metrics(self.scores))}"
 
     def validation_metrics(self) -> dict[str, Any]:
         """Return what `metrics.json` holds, but for the scores of test and monitored rows."""
@@ -119,7 +119,7 @@ def blend(fits: Sequence[Fit], weights: Sequence[float], names: Sequence[str]) -
         scores=score(valid, model.calibration),
         outlines=[fit.outlines[0] for fit in fits],
         members=[
-            Member(name, share, provisional(fit.scores))
+            Member(name, share, without_abstention_metrics(fit.scores))
             for name, share, fit in zip(names, model.weights, fits, strict=True)
         ],
         weights_before_refit={

@@ -9,7 +9,7 @@ from learningmachine.dataset.dataset import Dataset
 from learningmachine.events import Ended, Listener, Validated
 from learningmachine.fitters.fit import Fit, Outline, ValidatedOn
 from learningmachine.model.model import Model
-from learningmachine.model.scores import Predictions, Scores, provisional, score
+from learningmachine.model.scores import Predictions, Scores, score, without_abstention_metrics
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def validate_once(
     """Score a model that was fitted in one go, and end its fit. `summary` opens the log's line."""
 
     def scores_of(predictions: Predictions) -> Scores:
-        return provisional(score(predictions, model.calibration, keep_nan=False))
+        return without_abstention_metrics(score(predictions, model.calibration, keep_nan=False))
 
     scores = scores_of(valid) if valid.chunks else {}
     seconds = time.perf_counter() - began

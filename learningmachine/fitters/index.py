@@ -10,7 +10,7 @@ from learningmachine.fitters.fit import Fit, Outline, ValidatedOn
 from learningmachine.fitters.fitter import Estimate, validate_once
 from learningmachine.model.linear import LinearPredictor
 from learningmachine.model.model import Model
-from learningmachine.model.retrieval_index import indexed, retrieval_of, seconds_to_index
+from learningmachine.model.retrieval_index import build_index, retrieval_of, seconds_to_index
 from learningmachine.model.scores import calibrate
 
 
@@ -21,7 +21,7 @@ class IndexFitter:
         began = time.perf_counter()
         events(Started())
         model, outline = _untrained_model(dataset)
-        model = indexed(model)
+        model = build_index(model)
         valid = model.predictions(dataset.valid).kept()
         model = replace(model, calibration=calibrate(valid))
         problem = retrieval_of(model.processor)

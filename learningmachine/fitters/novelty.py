@@ -12,7 +12,7 @@ from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.split import TRAIN
 from learningmachine.fitters.fit import Fit
 from learningmachine.model.model import Model, abstains
-from learningmachine.model.novelty import FEWEST_HELD_OUT, KnownWords, Novelty, Signs, centroids_of
+from learningmachine.model.novelty import FEWEST_HELD_OUT, KnownWords, Novelty, Signs, fit_centroids
 from learningmachine.model.processor import EMBEDDING
 from learningmachine.model.scores import Answered, calibrate
 from learningmachine.problems.classification import Classification
@@ -51,12 +51,12 @@ def _fit_detector(fit: Fit, dataset: Dataset) -> Fit:
         for rows, answered, held in validated():
             others = np.flatnonzero(~held)
             known.add(rows[others])
-            parts.append(model.outline_vectors(answered.decoded, others[::step]))
+            parts.append(model.novelty_vectors(answered.decoded, others[::step]))
         words, vectors = known.bits, _concatenate(parts)
     elif not dataset.plan.retrieves:  # whose search tells how near a row is
         has_embedding = EMBEDDING in chunks[0].decoded
         words, vectors = dataset.known_words, _training_vectors(model, dataset, has_embedding)
-    centroids = None if vectors is None or not len(vectors) else centroids_of(vectors)
+    centroids = None if vectors is None or not len(vectors) else fit_centroids(vectors)
     outline = Novelty(words, centroids, Signs(None, None))
     outlined, signs, count = replace(model, novelty=outline), [], 0
     for rows, answered, held in validated():
@@ -65,7 +65,7 @@ def _fit_detector(fit: Fit, dataset: Dataset) -> Fit:
             count += len(sampled)
     if count < FEWEST_HELD_OUT:
         return fit
-    novelty = outline.beside(Signs(*map(_concatenate, zip(*signs, strict=True))))
+    novelty = outline.with_held_out(Signs(*map(_concatenate, zip(*signs, strict=True))))
     return replace(fit, model=replace(model, novelty=novelty))
 
 
@@ -98,7 +98,7 @@ def _training_vectors(model: Model, dataset: Dataset, has_embedding: bool) -> Ar
             decoded = {EMBEDDING: outputs[EMBEDDING]["vector"]}
         else:
             decoded = {name: softmax(outputs[name]["scores"]) for name in classifiers}
-        parts.append(model.outline_vectors(decoded, np.arange(len(batch))))
+        parts.append(model.novelty_vectors(decoded, np.arange(len(batch))))
     return _concatenate(parts)
 
 

@@ -27,7 +27,12 @@ from learningmachine.fitters.progress import show_progress
 from learningmachine.model.fitter_choice import GradientSteps, Indexing, Solver, choose_fitter
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.storage import model_folder
-from learningmachine.storage.pruning import TooLargeError, recalibrated, shrink, without_promises
+from learningmachine.storage.pruning import (
+    TooLargeError,
+    recalibrate,
+    shrink,
+    without_confidence_thresholds,
+)
 
 log = logging.getLogger(__name__)
 
@@ -141,9 +146,12 @@ def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
         quantized = model_folder.load_arrays(small / model_folder.WEIGHTS)
         model = replace(model_folder.load_model(small, config), quantized=quantized)
     if dataset.holds_out:
-        model = recalibrated(model, tables)
+        model = recalibrate(model, tables)
     else:
-        model, fit = without_promises(model), replace(fit, validated_on=ValidatedOn.TRAIN)
+        model, fit = (
+            without_confidence_thresholds(model),
+            replace(fit, validated_on=ValidatedOn.TRAIN),
+        )
     valid = model.predictions_on(tables).kept()
     return replace(fit, model=model, valid=valid, scores=fit.score(valid, model))
 

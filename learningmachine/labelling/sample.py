@@ -70,7 +70,7 @@ def _split(pool: Pool, answers: Mapping[str, SavedAnswer]) -> tuple[list[str], S
     lots = np.array([int(key or "0", 16) for key in keys], np.uint64)
     if pool.group_columns:
         lots = np.where(links[:, 1] == NO_KEY, lots, links[:, 1].astype(np.uint64))
-    return keys, split.with_lasting_test(lots, ONE_IN)
+    return keys, split.with_stable_test(lots, ONE_IN)
 
 
 def _text_processor(task: Task) -> Processor:

@@ -188,14 +188,14 @@ class Model:
         assert self.novelty
         retrievals = (p for p in self.problems.values() if isinstance(p, Searching))
         best = next((p.best_scores(decoded[p.name], indices) for p in retrievals), None)
-        signs = self.novelty.signs(rows[indices], self.outline_vectors(decoded, indices), best)
+        signs = self.novelty.signs(rows[indices], self.novelty_vectors(decoded, indices), best)
         if (probabilities := self._class_probabilities(decoded, indices)) is None:
             return signs
         ranked = np.sort(probabilities, axis=1)
         doubt = logarithm(ranked[:, :-1].sum(axis=1)) - logarithm(ranked[:, -1])
         return signs._replace(doubt=doubt)
 
-    def outline_vectors(self, decoded: dict[str, Any], indices: Array) -> Array | None:
+    def novelty_vectors(self, decoded: dict[str, Any], indices: Array) -> Array | None:
         """Return unit vectors for the rows at `indices`: embeddings, or else class scores."""
         if EMBEDDING in decoded:
             return unit_rows(decoded[EMBEDDING][indices])

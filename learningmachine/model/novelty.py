@@ -63,7 +63,7 @@ class KnownWords:
         return np.fromiter(hashes, np.int64, len(tokens.words)) % len(self._flags)
 
 
-def centroids_of(vectors: Array) -> Array:
+def fit_centroids(vectors: Array) -> Array:
     """Cluster unit vectors by spherical k-means, and return the centroids."""
     count = int(np.clip(len(vectors) // 2, 1, _MOST_CENTROIDS))
     centroids = vectors[np.linspace(0, len(vectors) - 1, count).astype(int)]
@@ -105,7 +105,7 @@ class Novelty:
         parts = {"words": self.words, "centroids": self.centroids} | self.held_out._asdict()
         return {name: array for name, array in parts.items() if array is not None}
 
-    def beside(self, signs: Signs) -> "Novelty":
+    def with_held_out(self, signs: Signs) -> "Novelty":
         """Return the detector that compares rows with these signs of held-out rows."""
 
         def sample(values: Array) -> Array:

@@ -287,7 +287,7 @@ class Processor:
         """Return the name of a target's metric or column, prefixed if there are several targets."""
         return f"{target}.{name}" if len(self.problems) > 1 else name
 
-    def outline_of(self, node: Node, shape: str, parameters: int) -> dict[str, Any]:
+    def describe_layer(self, node: Node, shape: str, parameters: int) -> dict[str, Any]:
         """Describe a layer for `check` and the report. A head shows its target, not its shape."""
         if node.target and node.signature.is_head:
             classes = len(classes_of(self.problems[node.target]))

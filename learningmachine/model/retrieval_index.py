@@ -125,7 +125,7 @@ def with_negatives(
             yield replace(rows, table=table.with_columns({RIGHT_ANSWERS: right}))
 
 
-def indexed(model: Model) -> Model:
+def build_index(model: Model) -> Model:
     """Return the model with its candidates embedded by its current weights, if it has any."""
     if not ((problem := retrieval_of(model.processor)) and model.processor.readers):
         return model
@@ -165,7 +165,7 @@ def seconds_to_index(model: Model) -> float:
     return (time.perf_counter() - began) * len(texts) / len(sample)
 
 
-def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
+def with_candidates_from(model: Model, source: Source | None, cfg: DataSection) -> Model:
     """Return the model that searches the candidates in `source`. With none, it is unchanged."""
     if source is None:
         return model
@@ -180,10 +180,10 @@ def searching(model: Model, source: Source | None, cfg: DataSection) -> Model:
             " Check it with `test --candidates`.",
             name_of(source),
         )
-    return indexed(replace(model, processor=with_candidates(model.processor, stored)))
+    return build_index(replace(model, processor=with_candidates(model.processor, stored)))
 
 
-def index_of(model: Model) -> Arrays:
+def index_arrays(model: Model) -> Arrays:
     """Return the arrays of the index, which are stored beside the weights."""
     problem = retrieval_of(model.processor)
     if not problem or problem.vectors is None:

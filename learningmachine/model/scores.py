@@ -101,12 +101,14 @@ def calibrate(held_out: Predictions) -> Calibration:
     }
     for name, problem in held_out.processor.problems.items():
         if isinstance(problem, Selective) and problem.min_precision:
-            threshold = trials_of(held_out, calibration, name).threshold(problem.min_precision)
+            threshold = abstention_trials(held_out, calibration, name).threshold(
+                problem.min_precision
+            )
             calibration[name] |= {MIN_CONFIDENCE: threshold}
     return calibration
 
 
-def trials_of(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
+def abstention_trials(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
     """Return the answers that a threshold could accept. A retrieval question counts once."""
     lowest = {target: {**calibration.get(target, {}), MIN_CONFIDENCE: 0}}
     problem = calibrated(held_out.processor, lowest).problems[target]
@@ -196,7 +198,7 @@ def without_undefined_losses(scores: Scores) -> Scores:
     return {n: s for n, s in scores.items() if n.split(".")[-1] != "loss" or not math.isnan(s)}
 
 
-def provisional(scores: Scores, keeping: str = "") -> Scores:
+def without_abstention_metrics(scores: Scores, keeping: str = "") -> Scores:
     """Drop the metrics of abstention, which change once the novelty detector is fitted."""
     final_only = {name for name in scores if name.split(".")[-1] in ABSTENTION_METRICS} - {keeping}
     return {name: value for name, value in scores.items() if name not in final_only}

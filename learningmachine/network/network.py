@@ -226,4 +226,4 @@ def _describe_layer(node: Node, module: Any, processor: Processor) -> dict[str, 
     spec = Vector(0) if node.signature.is_head else module.output
     shape = " × ".join([*["tokens"] * len(spec.axes), f"{spec.width:,} features"])
     count = sum(p.numel() for p in module.parameters()) if node.owner == node.id else 0
-    return processor.outline_of(node, shape, count)
+    return processor.describe_layer(node, shape, count)

@@ -16,7 +16,13 @@ from learningmachine.model.fitter_choice import GradientSteps
 from learningmachine.model.model import abstains
 from learningmachine.model.novelty import NOVEL
 from learningmachine.model.retrieval_index import retrieval_of
-from learningmachine.model.scores import calibrate, calibrated, describe_scores, score, trials_of
+from learningmachine.model.scores import (
+    abstention_trials,
+    calibrate,
+    calibrated,
+    describe_scores,
+    score,
+)
 from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.reports.evidence import collect_evidence, digest_of_rows
@@ -152,7 +158,7 @@ def _check_precision_promises(fit: Fit) -> Iterator[str]:
         if not fit.validated_on.is_unseen:
             yield f"{opening} no held-out row backs a `min_precision`. Label some more."
             continue
-        trials = trials_of(fit.valid, fit.model.calibration, name)
+        trials = abstention_trials(fit.valid, fit.model.calibration, name)
         rows = sum(len(chunk.outcome(problem).gold) for chunk in fit.valid.chunks)
         best, needed = trials.best_precision(), trials.answers_needed(wanted)
         groups = len(np.unique(np.concatenate(fit.valid.groups(name))))

@@ -34,7 +34,7 @@ from learningmachine.runs.assessment import Assessment
 from learningmachine.runs.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.runs.mlflow_tracking import track
 from learningmachine.storage import cache, model_folder
-from learningmachine.storage.manifest import not_ours
+from learningmachine.storage.manifest import foreign_file_error
 from learningmachine.storage.outputs import check_folder
 from learningmachine.storage.run_folder import (
     BEST,
@@ -115,7 +115,7 @@ class Run(RunFolder):
                 continue
             for name in PARTS:
                 if (folder / name).exists() and name != model_folder.VOCABULARIES:
-                    raise not_ours(folder / name)
+                    raise foreign_file_error(folder / name)
 
     @contextmanager
     def claimed(self, *, can_resume: bool) -> Iterator[None]:

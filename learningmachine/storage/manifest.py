@@ -30,7 +30,7 @@ class Manifest:
         """Raise an error if a user's file has one of the names that are about to be written."""
         for name in names:
             if (self.folder / name).exists() and not self.owns(name):
-                raise not_ours(self.folder / name)
+                raise foreign_file_error(self.folder / name)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -72,7 +72,7 @@ class Manifest:
         return dict.fromkeys(_guess_run_files(self.folder))
 
 
-def not_ours(path: Path) -> UserError:
+def foreign_file_error(path: Path) -> UserError:
     """Return the error for a user's file in a place where a run writes."""
     return UserError(
         f"{path}: a run did not write this file, or it was changed since, and this run would"

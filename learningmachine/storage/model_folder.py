@@ -35,7 +35,12 @@ from learningmachine.model.model import Model, Predictor
 from learningmachine.model.novelty import Novelty
 from learningmachine.model.plan import plan_of, problems_of
 from learningmachine.model.processor import Processor, Reader
-from learningmachine.model.retrieval_index import index_of, indexed, retrieval_of, with_index
+from learningmachine.model.retrieval_index import (
+    build_index,
+    index_arrays,
+    retrieval_of,
+    with_index,
+)
 from learningmachine.model.scores import Calibration
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.options import options_of
@@ -103,7 +108,7 @@ def save_model(folder: Path, model: Model, weights: Arrays, sibling: Path | None
     with atomic(folder / DESCRIPTION) as draft:
         draft.write_bytes(description_of(model).encode())
         save_novelty(folder, model)
-        save_arrays(folder / WEIGHTS, index_of(model) | weights)
+        save_arrays(folder / WEIGHTS, index_arrays(model) | weights)
 
 
 def save_novelty(folder: Path, model: Model) -> None:
@@ -145,10 +150,10 @@ def save_whole_model(folder: Path, model: Model, sibling: Path | None = None) ->
             weights = member.quantized or predictor.weights()
             save_model(member_folder(folder, number), member, weights, None if number else sibling)
     if isinstance(model, Blend):
-        describe(folder, model)
+        write_descriptions(folder, model)
 
 
-def describe(folder: Path, model: Model) -> None:
+def write_descriptions(folder: Path, model: Model) -> None:
     """Write the `model.json` of a model and of each of its members."""
     for number, member in enumerate([model, *model.members[1:]]):
         write_text(member_folder(folder, number) / DESCRIPTION, description_of(member))
@@ -245,7 +250,7 @@ def _load_member(folder: Path, config: Config | None) -> Model:
         return model
     with reading(folder / WEIGHTS):
         model = with_index(model, load_weights(folder))
-    return model if index_of(model) else indexed(model)  # a checkpoint has no vectors
+    return model if index_arrays(model) else build_index(model)  # a checkpoint has no vectors
 
 
 def load_network(

@@ -78,13 +78,13 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
             goal = pruned[number] + room
             size = _prune_to_size(folders[number], *members[number], sizes[number], goal)
             room += pruned[number] - size
-    model_folder.describe(folder, model)
+    model_folder.write_descriptions(folder, model)
     if (size := megabytes_of(folder)) > megabytes:
         raise TooLargeError(f"With no word or n-gram left, this model still takes {size:.3g} MB.")
     return True
 
 
-def recalibrated(model: Model, held_out: list[Table]) -> Model:
+def recalibrate(model: Model, held_out: list[Table]) -> Model:
     """Return the model calibrated anew on held-out rows, since pruning shifts its scores."""
     answers = [m.predictions_on(held_out).kept() for m in model.members]
     pairs = zip(model.members, answers, strict=True)
@@ -94,7 +94,7 @@ def recalibrated(model: Model, held_out: list[Table]) -> Model:
     return model
 
 
-def without_promises(model: Model) -> Model:
+def without_confidence_thresholds(model: Model) -> Model:
     """Return the model without its `min_precision` thresholds, so that it accepts no answer.
 
     This is for weights that have changed when no rows are left to choose new thresholds on.
@@ -121,7 +121,7 @@ def _save_quantized(
         save_model(member_folder(folder, number), member, quantized(weights))
         sizes.append(megabytes_of(member_folder(folder, number)))
     model = _with_members(model, [member for member, _ in members])
-    model_folder.describe(folder, model)
+    model_folder.write_descriptions(folder, model)
     return model, sizes
 
 

@@ -32,14 +32,14 @@ from learningmachine.fitters.gradient.precomputation import precompute
 from learningmachine.fitters.gradient.schedulers import ScheduleContext
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
 from learningmachine.model.model import Model
-from learningmachine.model.retrieval_index import index_of, indexed, with_index
+from learningmachine.model.retrieval_index import build_index, index_arrays, with_index
 from learningmachine.model.scores import (
     Calibration,
     Predictions,
     Scores,
     calibrate,
-    provisional,
     score,
+    without_abstention_metrics,
 )
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
@@ -253,11 +253,13 @@ class Trainer:
         speed, train = self.meter.take(Meter.LONG)
         self._check_weights()
         with self.averaged():
-            seconds, self.model = self._read_clock(), indexed(self.model)
+            seconds, self.model = self._read_clock(), build_index(self.model)
             predictions = self.model.predictions(dataset.valid, self.dist.map).kept()
             if dataset.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))
-            valid = provisional(score(predictions, self.model.calibration), stopping.metric)
+            valid = without_abstention_metrics(
+                score(predictions, self.model.calibration), stopping.metric
+            )
             if best := stopping.is_new_best(valid):
                 self.best = self._snapshot(predictions)
             monitored = dataset.monitored.items()
@@ -279,7 +281,7 @@ class Trainer:
             name: array if name in frozen else array.copy()
             for name, array in weights_of(self.network).items()
         }
-        return Snapshot(index_of(self.model) | weights, self.model.calibration, predictions)
+        return Snapshot(index_arrays(self.model) | weights, self.model.calibration, predictions)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Give the network and the model a snapshot's weights and calibration."""
@@ -289,7 +291,7 @@ class Trainer:
 
     def _score(self, rows: EncodedRows) -> Scores:
         predictions = self.model.predictions(rows, self.dist.map)
-        return provisional(score(predictions, self.model.calibration))
+        return without_abstention_metrics(score(predictions, self.model.calibration))
 
     def _check_weights(self) -> None:
         """Refuse weights that are not finite, and share the batch norms' running means."""

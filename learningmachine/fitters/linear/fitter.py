@@ -163,7 +163,7 @@ class Solved:
             widths[node.id] = featurizer.size if featurizer else sum(widths[i] for i in node.inputs)
             arrays = (self.frozen | self.weights).items()
             count = sum(array.size for name, array in arrays if name.split(".")[1] == node.id)
-            outline.append(processor.outline_of(node, f"{widths[node.id]:,} features", count))
+            outline.append(processor.describe_layer(node, f"{widths[node.id]:,} features", count))
         return outline
 
 

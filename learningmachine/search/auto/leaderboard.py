@@ -10,7 +10,7 @@ from learningmachine.config.config import Config, as_plain
 from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
 from learningmachine.data.tables.reader import files_of
 from learningmachine.files import digest_of, to_json
-from learningmachine.search.auto.portfolio import own_members
+from learningmachine.search.auto.portfolio import configured_members
 from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
@@ -88,7 +88,9 @@ def fingerprint(task: Config, *, is_old: bool) -> str:
     data = replace(task.data, cache=None, predict=None, test=None, monitor=None)
     sources = filter(None, (data.train, data.valid, data.unlabelled, data.exclude))
     data_keys = as_plain(data)
-    models: list[Any] = [config.as_json() | {"data": None} for config, _ in own_members(task)]
+    models: list[Any] = [
+        config.as_json() | {"data": None} for config, _ in configured_members(task)
+    ]
     if is_old:
         for key in _KEYS_SINCE_VERSION_4["data"]:
             del data_keys[key]

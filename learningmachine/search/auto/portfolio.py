@@ -74,7 +74,7 @@ def candidates(task: Config, facts: set[str], has_gpu: Callable[[], bool]) -> It
                 yield Candidate(name, member, **keys)
 
 
-def own_members(task: Config) -> list[tuple[Config, float]]:
+def configured_members(task: Config) -> list[tuple[Config, float]]:
     """Return the members and weights of the config's model without `auto`, uniquely named."""
     members, names = [], set()
     for number, (member, weight) in enumerate([(task, 1.0), *task.partners], 1):
@@ -89,7 +89,9 @@ def _models(task: Config, entry: dict[str, Any]) -> list[Config]:
     if "model" in entry:
         return [config_of(task, entry["model"])]
     linear = entry["own"] == "linear"
-    return [member for member, _ in own_members(task) if bool(member.training.solver) == linear]
+    return [
+        member for member, _ in configured_members(task) if bool(member.training.solver) == linear
+    ]
 
 
 def has_transformers() -> bool:

@@ -18,7 +18,7 @@ from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.runs.run import Run
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
-from learningmachine.search.auto.portfolio import own_members
+from learningmachine.search.auto.portfolio import configured_members
 from learningmachine.search.auto.selection import Weights, choose
 from learningmachine.search.auto.survey import Survey
 from learningmachine.search.auto.trials import Trained
@@ -51,7 +51,7 @@ class Standings:
         self.metric = survey.processor.key(target, name)
         self._sign = 1 if metric.higher_is_better else -1
         self.trained: dict[str, Trained] = {}
-        self._default_weights = {config.name: weight for config, weight in own_members(task)}
+        self._default_weights = {config.name: weight for config, weight in configured_members(task)}
         self.weights: Weights = {}
         self.best: Fit | None = None
         self._seconds_to_choose = 0.0
