@@ -20,7 +20,7 @@ from learningmachine.errors import SPELLS_FLAGS, LostProcessError, UserError
 from learningmachine.events import Event, Listener, ignore
 
 Result = TypeVar("Result")
-Outcome = tuple[Any, Exception | None]
+CallOutcome = tuple[Any, Exception | None]
 """What a call has returned, or else the error that it has raised."""
 
 _POLL_SECONDS = 0.05  # on Windows, Ctrl-C cannot interrupt one long wait
@@ -78,10 +78,13 @@ class Worker:
             DeadlineError: `is_late` became true first.
             LostProcessError: The process ended, as it does on any other error.
         """
-        while (outcome := self.poll(_POLL_SECONDS)) is None:
-            if is_late():
-                self._kill()
-                raise DeadlineError
+        try:
+            while (outcome := self.poll(_POLL_SECONDS)) is None:
+                if is_late():
+                    raise DeadlineError
+        except BaseException:  # or the next call would get this one's result
+            self._kill()
+            raise
         result, error = outcome
         if error:
             raise error
@@ -94,13 +97,13 @@ class Worker:
         with suppress(OSError):  # if the process has ended, `poll` tells how
             _write(process.stdin, function)
 
-    def poll(self, seconds: float = 0) -> Outcome | None:
+    def poll(self, seconds: float = 0) -> CallOutcome | None:
         """Handle the child's events for up to `seconds`. Return the call's outcome, if any."""
         assert self._process
         until = time.monotonic() + seconds
         with suppress(queue.Empty):
             while message := self._messages.get(timeout=max(0, until - time.monotonic())):
-                event: logging.LogRecord | Event | Outcome = pickle.loads(message)
+                event: logging.LogRecord | Event | CallOutcome = pickle.loads(message)
                 if isinstance(event, logging.LogRecord):
                     logging.getLogger(event.name).handle(event)
                 elif isinstance(event, Event):
@@ -171,7 +174,7 @@ def _receive(
     return messages
 
 
-def send_to_parent(message: Event | logging.LogRecord | Outcome) -> None:
+def send_to_parent(message: Event | logging.LogRecord | CallOutcome) -> None:
     """In a worker's process, send an event to the listener of its `Worker`."""
     _write(_pipe_to_parent(), message)
 
@@ -202,7 +205,7 @@ def answer_calls(least_shown: int, spells_flags: int) -> None:
             send_to_parent(_outcome_of(pickle.loads(calls.get())))
 
 
-def _outcome_of(function: Callable[[], Any]) -> Outcome:
+def _outcome_of(function: Callable[[], Any]) -> CallOutcome:
     """Call a function, and catch the errors that the parent is to raise."""
     try:
         return function(), None

@@ -346,6 +346,7 @@ class Classification(
 
 
 def _label_text(label: Any) -> str:
+    """Return a label as text. A cell that could not be read stands as its error, and gives ""."""
     return "" if isinstance(label, UserError) else as_text(label)
 
 

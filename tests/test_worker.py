@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -83,3 +84,10 @@ def test_a_child_names_arguments_as_its_caller_writes_them():
         assert worker.call(partial(argument, "force")) == "force=True"
     with spelling_flags(), Worker(int) as worker:
         assert worker.call(partial(argument, "force")) == "--force"
+
+
+def test_a_call_that_was_broken_off_does_not_answer_the_next():
+    with Worker(int) as worker:
+        with pytest.raises(ZeroDivisionError):
+            worker.call(partial(time.sleep, 0.5), is_late=lambda: 1 / 0)
+        assert worker.call(partial(str, "next")) == "next"

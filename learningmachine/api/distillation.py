@@ -1,7 +1,5 @@
 """`distill`: train a small model from a large one, and measure both."""
 
-import logging
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,16 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from learningmachine.api.training import train
-from learningmachine.config.description import find_model
 from learningmachine.config.document import as_overrides
 from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
-from learningmachine.dataset.distillation import match_targets
+from learningmachine.dataset.distillation import load_teacher, match_targets
 from learningmachine.dataset.split import VALID
 from learningmachine.events import Listener, ignore
-from learningmachine.files import scratch_folder
 from learningmachine.fitters.fit import Fit
 from learningmachine.model.corpus import read_labelled, read_train
 from learningmachine.model.model import Model
@@ -28,10 +24,7 @@ from learningmachine.model.scores import score
 from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.storage.model_folder import is_export, load_model, megabytes_of
-from learningmachine.storage.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
+from learningmachine.storage.model_folder import megabytes_of
 
 
 class Distillation(NamedTuple):
@@ -59,14 +52,10 @@ def distill(
     _, fit = train(config, force=force, resume=resume, devices=devices, events=events)
     if not fit:
         return None
-    student, teacher_model = fit.model, load_model(teacher)
+    student, teacher_model = fit.model, load_teacher(config)
     with log_held_back():  # training has said what there is to say of these rows
         rows_name, tables = _rows_to_score(fit)
-        scored_teacher, unseen = _teacher_on_new_rows(teacher_model, teacher, tables)
-    if not unseen:
-        log.warning("The teacher has learnt these rows, and gets no score. Name a data.test.")
-    teacher_score = _score(scored_teacher, student, unseen) if unseen else math.nan
-    student_score = _score(student, student, unseen or tables)
+    teacher_score, student_score = (_score(m, student, tables) for m in (teacher_model, student))
     models = {
         "teacher": (teacher_score, megabytes_of(teacher), _rows_a_second(teacher_model, tables)),
         "student": (student_score, megabytes_of(config.output), _rows_a_second(student, tables)),
@@ -90,28 +79,6 @@ def _rows_to_score(fit: Fit) -> tuple[str, list[Table]]:
         if places := np.flatnonzero(roles == VALID).tolist():
             held_out.append(table.take(places))
     return ("held-out rows", held_out) if held_out else ("train", tables)
-
-
-def _teacher_on_new_rows(
-    teacher: Model, folder: Path, tables: list[Table]
-) -> tuple[Model, list[Table]]:
-    """Return the teacher to score, and the rows that it has not learnt.
-
-    If it was refit on all of them, its weights from before the refit may have held them out.
-    """
-
-    def unseen_by(seen: SeenRows) -> list[Table]:
-        chunks = (Rows.parse(table, teacher.processor.inputs)[0] for table in tables)
-        return [rows.table for rows in unseen_rows(chunks, seen, "", may_be_none=True)]
-
-    if unseen := unseen_by(teacher.seen):
-        return teacher, unseen
-    run = RunFolder.around(find_model(folder))
-    with scratch_folder() as scratch:
-        validated = None if is_export(run.model) else run.validated_model(scratch)
-        if validated in (None, run.model):
-            return teacher, []
-        return load_model(scratch), unseen_by(teacher.seen.before_refit())
 
 
 def _score(model: Model, student: Model, tables: list[Table]) -> float:

@@ -18,7 +18,7 @@ from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.permissions import as_private_as
 from learningmachine.runs import training
 from learningmachine.runs.run import Start
-from learningmachine.runs.training import Outcome
+from learningmachine.runs.training import TrainingResult
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.row_sources import sources_of_training
 from learningmachine.storage.run_folder import LOG
@@ -39,7 +39,7 @@ def train(
     events: Listener = ignore,
     log_file: Path | None = LOG,
     began: float | None = None,
-) -> Outcome:
+) -> TrainingResult:
     """Train a config's model into its run folder, or search for a model if the config has `auto`.
 
     Args:
@@ -67,11 +67,15 @@ def train(
         if config.auto:
             from learningmachine.search.auto.search import search  # a plain run need not load this
 
-            return Outcome(search(config, start, began or time.monotonic(), devices, events), None)
+            return TrainingResult(
+                search(config, start, began or time.monotonic(), devices, events), None
+            )
         if folds is not None:
             from learningmachine.search.cross_validation import train_folds
 
-            return Outcome(train_folds(config, folds, start, devices, events), None)
+            if callbacks:
+                raise UserError("each fold needs callbacks of its own. Name them under `training`.")
+            return TrainingResult(train_folds(config, folds, start, devices, events), None)
         return training.train(config, start, devices, callbacks, events)
 
 
@@ -83,7 +87,7 @@ def train_on_table(
     overrides: Sequence[str] = (),
     output: Path | None = None,
     **options: Any,
-) -> tuple[Path, Outcome]:
+) -> tuple[Path, TrainingResult]:
     """Train as `init` proposes, and keep that config in the run folder, which is also returned.
 
     `options` are those of `train`.

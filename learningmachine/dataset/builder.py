@@ -12,16 +12,16 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
-from learningmachine.data.row_keys import input_keys
+from learningmachine.data.row_keys import NO_KEY, column_keys, input_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import name_of
 from learningmachine.dataset import few_shot_rows
 from learningmachine.dataset import split as roles
-from learningmachine.dataset.distillation import unlabelled_rows, with_soft_labels
+from learningmachine.dataset.distillation import load_teacher, unlabelled_rows, with_soft_labels
 from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.old_split import old_roles
 from learningmachine.dataset.split import Split, SplitKeys
-from learningmachine.errors import UserError, counted, located
+from learningmachine.errors import UserError, counted, listed, located
 from learningmachine.files import remove
 from learningmachine.model import retrieval_index
 from learningmachine.model.corpus import read_labelled, read_train, warn_of_unseen
@@ -31,7 +31,6 @@ from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.capabilities import Labelled
-from learningmachine.storage.model_folder import load_model
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def build_sets(
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
     sets = {key: EncodedRows(folder / str(number), unfitted) for number, key in enumerate(keys)}
     whole = EncodedRows(folder / "all", unfitted, whole=True)  # a teacher may read any column
-    split, seen = _read_and_split(plan, unfitted, whole, precedents)
+    split, seen, groups = _read_and_split(plan, unfitted, whole, precedents)
     fold = EncodedRows(folder / "fold", unfitted)
     labelled = _training_rows(whole, split, sets[VALID], fold)
     chunks = _add_teaching_signals(labelled, plan, unfitted, [sets[VALID], fold])
@@ -82,7 +81,10 @@ def build_sets(
     processor = replace(processor, seen=seen.after_refit() if fitter.refits else seen)
     if _holds_out(plan):
         _warn_of_held_out(processor, sets[VALID])
-    scored = {key: read_labelled(files, data, processor) for key, files in sources.items()}
+    scored = {
+        key: _warn_of_shared_groups(read_labelled(files, data, processor), groups, config)
+        for key, files in sources.items()
+    }
     if data.fold:
         scored[TEST] = _rows_of(fold)
     for key in [key for key in scored if key != TRAIN]:
@@ -109,12 +111,12 @@ def _holds_out(plan: Plan) -> bool:
 
 def _read_and_split(
     plan: Plan, unfitted: Processor, whole: EncodedRows, precedents: Precedents
-) -> tuple[Split, SeenRows]:
-    """Read `data.train` into `whole`. Return its split, and the rows that the model will know."""
+) -> tuple[Split, SeenRows, Array]:
+    """Read `data.train` into `whole`. Return its split, its seen rows and its group keys."""
     config = plan.config
     data, training, earlier = config.data, config.training, precedents.earlier_rows
     if not data.train:
-        return Split(*(np.empty(0, np.uint8) for _ in range(3))), earlier
+        return Split(*(np.empty(0, np.uint8) for _ in range(3))), earlier, np.empty(0, np.int64)
     chunks = read_train(data, unfitted, taught=bool(training.teacher))
     keys = SplitKeys.of(whole.adding(_require_group_columns(chunks, config)), unfitted)
     split = Split.of(keys)
@@ -134,12 +136,13 @@ def _read_and_split(
             raise UserError(f"{config.where('training', 'sample')}: this leaves no row. Raise it.")
     if plan.fitter.folds:
         split = split.with_folds(keys.strata, training.seed, plan.fitter.folds)
+    groups = np.setdiff1d(keys.links[:, 1 : 1 + len(data.group_columns)], NO_KEY)
     if not plan.fitter.learns_rows:
-        return split, earlier
+        return split, earlier, groups[:0]
     # Rows that a sample passes over count too, so that all members are scored on the same rows.
     learnt = keys.copies[np.isin(split.roles, [roles.TRAIN, roles.UNUSED])]
     held_out = keys.copies[split.roles == roles.VALID]
-    return split, earlier | SeenRows.of(learnt, held_out)
+    return split, earlier | SeenRows.of(learnt, held_out), groups
 
 
 def _require_group_columns(chunks: Iterable[Rows], config: Config) -> Iterator[Rows]:
@@ -178,7 +181,7 @@ def _add_teaching_signals(
         return chunks
     if teacher:
         chunks = chain(chunks, _unscored_unlabelled_rows(config, unfitted, held_out))
-        chunks = with_soft_labels(load_model(teacher.model), unfitted, chunks)
+        chunks = with_soft_labels(load_teacher(config), unfitted, chunks)
     if (problem := retrieval_index.retrieval_of(unfitted)) and plan.fitter.learns_rows:
         with log_held_back():  # the first reading has said the same
             answers = retrieval_index.right_answers(problem, read_train(data, unfitted))
@@ -211,6 +214,21 @@ def _scored_inputs(
         with log_held_back():  # the next reading says the same
             chunks = list(read_labelled(files, data, unfitted))
         yield from chunks
+
+
+def _warn_of_shared_groups(chunks: Iterable[Rows], groups: Array, config: Config) -> Iterator[Rows]:
+    """Pass a scored file's rows on, and at its end count those whose group train has too."""
+    shared = 0
+    for rows in chunks:
+        columns = filter(rows.table.has, config.data.group_columns)
+        shared += np.any([np.isin(column_keys(rows, c), groups) for c in columns], axis=0).sum()
+        yield rows
+    if shared:
+        log.warning(
+            "%s: %s the same %s as a training row, so its scores may be too high for new ones."
+            " Split the files by that column, or let training hold rows out.",
+            *(rows.table.source, f"{shared:,} of its rows have", listed(config.data.group_columns)),
+        )
 
 
 def _store_unseen_rows(

@@ -6,18 +6,56 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from learningmachine.config.config import Config
+from learningmachine.config.description import find_model
 from learningmachine.config.sections import DataSection
 from learningmachine.console import progress_bar
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.files import scratch_folder
 from learningmachine.model.corpus import read_inputs, without_excluded
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor, soft_column
+from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Distillable, Labelled
 from learningmachine.problems.problem import PredictOptions
+from learningmachine.storage.model_folder import (
+    is_export,
+    load_model,
+    load_processor,
+    member_folders,
+)
+from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+
+def load_teacher(config: Config) -> Model:
+    """Open the model that teaches a config's student."""
+    run, is_before_refit = _teachers_run(config)
+    with scratch_folder() as scratch:
+        return load_model((is_before_refit and run.validated_model(scratch)) or run.model)
+
+
+def teachers_rows(config: Config) -> SeenRows:
+    """Return the rows that the teacher knows. It passes their labels on, so they score nothing."""
+    run, is_before_refit = _teachers_run(config)
+    seen = SeenRows()
+    for member in member_folders(run.model):
+        seen |= load_processor(member)[1].seen
+    return seen.before_refit() if is_before_refit else seen
+
+
+def _teachers_run(config: Config) -> tuple[RunFolder, bool]:
+    """Return the teacher's run, and whether to teach by the weights from before its refit.
+
+    Those have not learnt the teacher's held-out rows, which can then validate the student.
+    """
+    assert config.training.teacher
+    run = RunFolder.around(find_model(config.training.teacher.model))
+    holds_out = config.data.hold_out and not config.data.valid
+    return run, bool(holds_out and not is_export(run.model) and run.weights_before_refit())
 
 
 def match_targets(teacher: Processor, student: Processor) -> dict[str, str]:

@@ -34,8 +34,9 @@ def with_data_findings(config: Config) -> Config:
     columns = find_group_columns(config.data, Processor.for_reading(config))
     if columns:
         log.info(
-            "Rows with the same %s stay on one side of every split, so that the scores hold for"
-            " new ones. If new data will have the same ones again, write `data.group_by: []`.",
+            "Rows with the same %s stay on one side of every split of `data.train`, so that its"
+            " scores hold for new ones. If new data will have the same ones again, write"
+            " `data.group_by: []`.",
             " or ".join(listed([column]) for column in columns),
         )
     config = replace(config, data=replace(config.data, group_by=columns))

@@ -7,7 +7,7 @@ from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
 from learningmachine.data.tables.reader import files_of
 from learningmachine.dataset.builder import UNLABELLED, KeptSplit, Key, Precedents
-from learningmachine.dataset.distillation import match_targets
+from learningmachine.dataset.distillation import match_targets, teachers_rows
 from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
@@ -120,6 +120,8 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
         earlier_rows = load_processor(find_model(config.earlier_model))[1].seen
     else:
         earlier_rows = earlier.seen if earlier else SeenRows()
+    if cfg.teacher and not config.data.keep_seen:
+        earlier_rows |= teachers_rows(config)
     return Setup(plan, unfitted, earlier, digests, settled or {}, Precedents(earlier_rows))
 
 

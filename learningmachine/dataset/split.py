@@ -4,6 +4,7 @@ Every hold-out and every fold is made of whole groups. Rows are in one group if 
 text, a passage or a value of a `group_by` column, and also if other rows link them.
 """
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import Stratified
+
+log = logging.getLogger(__name__)
 
 SPLIT = "split.safetensors"
 TRAIN, VALID, TEST, UNUSED = range(4)
@@ -95,7 +98,14 @@ class Split:
                 f"{counted(len(self.groups), 'row')} in {counted(groups, 'group')} are too few for"
                 f" {count} folds, since rows with the same text or group stay together. Use fewer."
             )
-        return self._with_role(deal_folds(strata, self.groups, seed, count) == number - 1, TEST)
+        is_test = deal_folds(strata, self.groups, seed, count) == number - 1
+        if is_test.mean() > 0.5 + 1 / (2 * count):
+            log.warning(
+                "This fold has %.0f%% of the rows, since repeated texts link most groups into one,"
+                " so its model learns from few. Remove the repeats, or name a `data.test`.",
+                100 * is_test.mean(),
+            )
+        return self._with_role(is_test, TEST)
 
     def with_stable_test(self, hashes: Array, one_in: int) -> "Split":
         """Return the split with about one group in `one_in` as test rows, for a changing table.

@@ -38,7 +38,6 @@ from learningmachine.storage.export_folder import (
 from learningmachine.storage.model_folder import (
     VOCABULARIES,
     WEIGHTS,
-    describe,
     is_export,
     load_model,
     load_network,
@@ -46,6 +45,7 @@ from learningmachine.storage.model_folder import (
     save_arrays,
     save_novelty,
     vocabularies_of,
+    write_descriptions,
 )
 from learningmachine.storage.outputs import check_export
 
@@ -98,7 +98,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
         for number, member in enumerate(loaded.members):
             places = member_folder(original, number), member_folder(folder, number)
             _write_member(member, *places, int8=bool(int8))
-        describe(folder, loaded)
+        write_descriptions(folder, loaded)
 
     with (
         int8.baseline(source, model) if int8 else nullcontext() as baseline,

@@ -77,7 +77,8 @@ class Fit:
     def describe_validation(self) -> str:
         """Return a line for the log, with the scores and the rows that they are from."""
         rows = {ValidatedOn.TRAIN: "on the training rows", ValidatedOn.FOLDS: "out of fold"}
-        return f"{rows.get(self.validated_on, 'valid')} {describe_scores(without_abstention_metrics(self.scores))}"
+        scores = describe_scores(without_abstention_metrics(self.scores))
+        return f"{rows.get(self.validated_on, 'valid')} {scores}"
 
     def validation_metrics(self) -> dict[str, Any]:
         """Return what `metrics.json` holds, but for the scores of test and monitored rows."""

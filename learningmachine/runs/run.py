@@ -174,8 +174,12 @@ class Run(RunFolder):
         if not self.is_replacing and self.replacement.exists():
             log.warning("The unfinished run in %s is discarded.", self.replacement)
             remove(self.replacement)
-        if not resumed and model_folder.is_model(self.model):
+        is_finished = not self.is_replacing and self.manifest.owns(METRICS)
+        if model_folder.is_model(self.model) and (is_finished or not resumed):
+            checkpoints = self.checkpoints.all() if resumed else []
             self._work_in(self.replacement)
+            for checkpoint in reversed(checkpoints):
+                self.checkpoints.take(checkpoint)
         for folder in (self.path, self.model, self.checkpoints.path):
             remove_drafts(folder)
         cache.clear(self.cache, keeping=cache_entries)

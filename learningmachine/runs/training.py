@@ -25,7 +25,7 @@ from learningmachine.runs.run import Run, Start
 from learningmachine.storage.run_folder import RunFolder
 
 
-class Outcome(NamedTuple):
+class TrainingResult(NamedTuple):
     """A run's metrics and its fit. Under torchrun, only the main process has the fit."""
 
     metrics: dict[str, Any]
@@ -38,7 +38,7 @@ def train(
     devices: int = 1,
     callbacks: Sequence[Callback] = (),
     events: Listener = ignore,
-) -> Outcome:
+) -> TrainingResult:
     """Train a config's model into its run folder."""
     plan = plan_of(config)
     check_before_reading(plan)
@@ -60,7 +60,7 @@ def train(
 
 def _lead(
     plan: Plan, run: Run, dist: DistContext | None, callbacks: Sequence[Callback], events: Listener
-) -> Outcome:
+) -> TrainingResult:
     """Do the work of the main process, which alone writes. Only gradient steps have a `dist`."""
     with run.claimed(can_resume=bool(dist)), ExitStack() as stack:
         hooks: list[Listener] = []
@@ -88,11 +88,11 @@ def _lead(
         fit = add_further_sets(fit_model(dataset, events, hooks=hook, dist=dist), dataset)
         metrics = run.finish(fit)
         send_to_all(user_callbacks, events)(Finished(metrics))
-        return Outcome(dist.broadcast(lambda: metrics) if dist else metrics, fit)
+        return TrainingResult(_share(metrics, dist), fit)
 
 
-def _follow(config: Config, dist: DistContext) -> Outcome:
-    """Do the work of a further process: share the gradient steps, and wait for the metrics."""
+def _follow(config: Config, dist: DistContext) -> TrainingResult:
+    """Do the work of a further process: share the gradient steps of the first member."""
     from learningmachine.runs.checkpointer import Checkpointer
 
     with log_held_back(), Checkpointer(None, dist) as checkpointer:
@@ -100,7 +100,12 @@ def _follow(config: Config, dist: DistContext) -> Outcome:
         dist.barrier()
         dataset = prepare(setup, config.data.cache or RunFolder(config.output).cache)
         fitter_for(setup.plan, dist).fit(dataset, checkpointer)
-        return Outcome(dist.broadcast(dict), None)
+        return TrainingResult(_share({}, dist), None)
+
+
+def _share(metrics: dict[str, Any], dist: DistContext | None) -> dict[str, Any]:
+    """Return the main process's metrics. Only under torchrun do the others wait for them."""
+    return dist.broadcast(lambda: metrics) if dist and torchrun_rank() is not None else metrics
 
 
 def add_further_sets(fit: Fit, dataset: Dataset) -> Fit:

@@ -1,12 +1,17 @@
 """Learning from a teacher."""
 
+import json
+import random
 import re
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 from learningmachine import LearningMachine
 from learningmachine.layers.heads.losses import distillation_loss
+from tests.dataset.test_split import random_text, task
 from tests.support import SMALL_TAGGER, config_for, history, sample, trained, write
 
 pytestmark = pytest.mark.slow
@@ -115,3 +120,18 @@ def test_an_export_can_teach(cli, classifier):
     student = write("student.json", config_for("classification"))
     result = cli("distill", "--teacher", "export", "--conf", student)
     assert [line.split()[0] for line in result.out.splitlines()[1:]] == ["teacher", "student"]
+
+
+def test_a_student_is_not_validated_on_rows_that_its_teacher_has_learnt(cli):
+    chance = random.Random(0)
+    texts = [random_text(chance) for _ in range(300)]
+    rows = pd.DataFrame({"text": texts, "label": chance.choices("abcd", k=300)})
+    LearningMachine(
+        task(rows) | {"output": "teacher", "training": {"solver": {"refit": True}}}
+    ).train()
+    alike = write("alike.tsv", pd.DataFrame({"text": [f"{text} too" for text in texts]}))
+    config = write("m.json", task(rows) | {"training": {"seed": 5}})
+    assert (
+        cli("distill", "--teacher", "teacher", "--conf", config, "--unlabelled", alike).status == 0
+    )
+    assert json.loads(Path("run/metrics.json").read_bytes())["valid"]["accuracy"] < 0.5

@@ -151,3 +151,13 @@ def test_the_documents_of_conll_2003_are_found(public_data):
     data = {"train": public_data / "conll2003" / "eng.train", "format": "conll"}
     keys = {"problem": "tagging", "data": data, "inputs": ["tokens"], "target": "tags"}
     assert with_data_findings(load_config(keys)).data.group_by == ["-DOCSTART-"]
+
+
+def test_a_validation_file_that_shares_documents_with_train_is_told_of(caplog):
+    rows = documents().rename(columns={"number": "doc_id"})
+    split_of(rows[:400], valid=write("valid.tsv", rows[400:]))
+    assert '80 of its rows have the same "doc_id" as a training row' in caplog.text
+    caplog.clear()
+    apart = task(rows[rows.doc_id < 50], valid=write("valid.tsv", rows[rows.doc_id >= 50]))
+    LearningMachine(apart).train(force=True)
+    assert "as a training row" not in caplog.text

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from learningmachine import LearningMachine
+from learningmachine import Callback, LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.storage.model_folder import megabytes_of
 from tests.support import (
@@ -232,3 +232,19 @@ def test_a_teacher_is_not_scored_on_the_rows_of_its_refit(cli):
     valid = LearningMachine(config | {"output": "teacher"}).train()["valid"]
     shown = cli("distill", "--teacher", "teacher", "--conf", write("c.json", config)).out
     assert float(shown.splitlines()[1].split()[1]) == pytest.approx(valid["accuracy"], abs=1e-4)
+
+
+def test_a_finished_blend_stays_whole_while_it_is_extended():
+    class Crash(Callback):
+        def on_validation(self, run):
+            raise ZeroDivisionError
+
+    trained("classification", rows=60)
+    earlier = weight_bytes(), Path("run/metrics.json").read_text()
+    longer = LearningMachine(config_for("classification", rows=60, epochs=3))
+    with pytest.raises(ZeroDivisionError):
+        longer.train(resume=True, callbacks=[Crash()])
+    assert (weight_bytes(), Path("run/metrics.json").read_text()) == earlier
+    assert Path("run/model/member-2").exists()
+    assert longer.train(resume=True)["blend"]
+    assert len(Path("run/history.jsonl").read_text().splitlines()) == 3

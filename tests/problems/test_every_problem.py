@@ -10,7 +10,7 @@ import pytest
 from learningmachine import Callback, LearningMachine, model_zoo
 from learningmachine.api.training import train
 from learningmachine.config.loader import load_config
-from learningmachine.model.fitter_choice import GradientSteps
+from learningmachine.model.fitter_choice import GradientSteps, choose_fitter
 from learningmachine.model.plan import plan_of
 from tests.support import (
     KINDS,
@@ -117,7 +117,10 @@ def taught(request, tmp_path_factory):
 def test_every_template_trains_and_is_not_warned_of(taught):
     log = (taught.folder / "train.log").read_text()
     assert re.search(
-        "Training ends" if isinstance(taught.fitter, GradientSteps) else "Solved|Indexed", log
+        "Training ends"
+        if isinstance(choose_fitter(taught.config), GradientSteps)
+        else "Solved|Indexed",
+        log,
     )
     assert "first_batch_checks" not in log
     assert (taught.folder / "report.html").exists()

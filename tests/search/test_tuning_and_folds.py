@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from learningmachine.dataset.split import deal_folds
+from learningmachine.search import cross_validation
 from tests.forking import Forked
 from tests.support import ROOT, config_for, plain_config, write
 
@@ -116,3 +117,28 @@ def test_cross_validation(cli, refused):
     assert "2 to 20" in refused("train", "--conf", path, "--folds", 1)
     few = write("few.json", config_for("classification", rows=8, output="few"))
     assert "too few" in refused("train", "--conf", few, "--folds", 9)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "keys", [{"template": "linear"}, {"architecture": [{"layer": "Embedding"}]}]
+)
+def test_folds_that_replace_others_resume_as_the_new_ones(keys, cli, monkeypatch):
+    def folds(rows, *flags):
+        config = write("m.json", config_for("classification", rows=rows, **keys))
+        return cli("train", "--conf", config, "--folds", 3, *flags).out
+
+    def until_the_second_fold(config, *arguments, **options):
+        if config.data.fold[0] == 2:
+            raise Killed
+        return train(config, *arguments, **options)
+
+    expected, train = folds(90, "--output", "whole"), cross_validation.train
+    assert folds(60) != expected
+    with monkeypatch.context() as patched, pytest.raises(Killed):
+        patched.setattr(cross_validation, "train", until_the_second_fold)
+        folds(90, "--force")
+    assert folds(90, "--resume") == expected

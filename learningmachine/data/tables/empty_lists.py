@@ -41,7 +41,7 @@ class UnreadRows:
 
     def unlabelled(self, tables: Iterable[Table]) -> Iterator[Table]:
         """Yield the same chunks, with no label in the rows that nobody has read."""
-        blank_unread = self._blank_all if self._all_are_unread else self._blank_if_evident
+        blank_unread = self._blank_all if self._all_are_unread else self._blank_unread_runs
         for source, chunks in groupby(tables, attrgetter("source")):
             before = self.counts.copy()
             yield from blank_unread(chunks)
@@ -55,7 +55,8 @@ class UnreadRows:
     def _blank_all(self, chunks: Iterator[Table]) -> Iterator[Table]:
         return (self._blank_cells(table, self._empty_lists_in(table)) for table in chunks)
 
-    def _blank_if_evident(self, chunks: Iterator[Table]) -> Iterator[Table]:
+    def _blank_unread_runs(self, chunks: Iterator[Table]) -> Iterator[Table]:
+        """Yield the chunks, with `[]` made unlabelled where it stands in a run of unread rows."""
         rows_before = 0
         for table in chunks:
             is_empty = self._empty_lists_in(table)
