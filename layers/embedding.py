@@ -9,14 +9,7 @@ from torch import Tensor, nn
 from learningmachine.data.featurizers.words import Form, Words
 from learningmachine.data.text.vocabulary import PADDING, RESERVED
 from learningmachine.errors import UserError
-from learningmachine.layers.blocks import (
-    ActivationName,
-    Drop,
-    EmbeddingTable,
-    WordDropout,
-    make_activation,
-    pad_rows,
-)
+from learningmachine.layers import blocks
 from learningmachine.layers.convolution import Convolution, convolve_and_pool
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.recurrent import Recurrence
@@ -80,9 +73,9 @@ class Embedding(Layer):
         self._words = words
         pretrained_rows = words.state.get("found", 0)
         frozen_rows = pretrained_rows if freeze else 0
-        self.table = EmbeddingTable(len(words.vocabulary) - frozen_rows, width)
+        self.table = blocks.EmbeddingTable(len(words.vocabulary) - frozen_rows, width)
         self.register_buffer("frozen", torch.zeros(frozen_rows, width) if frozen_rows else None)
-        self.word_dropout = WordDropout([0] * RESERVED + words.counts, word_dropout)
+        self.word_dropout = blocks.WordDropout([0] * RESERVED + words.counts, word_dropout)
         if words.vectors_found is not None:
             rows = self.table.weight.data[-pretrained_rows:] if self.frozen is None else self.frozen
             rows.copy_(torch.from_numpy(words.vectors_found))
@@ -92,7 +85,7 @@ class Embedding(Layer):
         return {"table.weight": [names[:learnt]], "frozen": [names[learnt:]]}
 
     def forward(self, ids: Tensor, index: Tensor, mask: Tensor) -> Value:
-        return Value(pad_rows(self._look_up(ids)), mask, self.word_dropout(index, ids))
+        return Value(blocks.pad_rows(self._look_up(ids)), mask, self.word_dropout(index, ids))
 
     def _look_up(self, ids: Tensor) -> Tensor:
         if self.frozen is None:
@@ -114,14 +107,14 @@ class _CharEncoder(Layer):
     def __init__(self, text: Text, width: int, char_dim: int, dropout: float) -> None:
         super().__init__(Seq(width, text.axes))
         self._alphabet = text.featurizer.vocabulary
-        self.table = EmbeddingTable(len(self._alphabet), char_dim)
-        self.drop = Drop(dropout)
+        self.table = blocks.EmbeddingTable(len(self._alphabet), char_dim)
+        self.drop = blocks.Drop(dropout)
 
     def named_axes(self) -> NamedAxes:
         return {"table.weight": [self._alphabet.names]}
 
     def forward(self, spellings: Tensor, index: Tensor, mask: Tensor) -> Value:
-        spellings = pad_rows(spellings)
+        spellings = blocks.pad_rows(spellings)
         alphabet = self.table(torch.arange(self.table.weight.shape[0], device=index.device))
         characters = Value(alphabet, spellings != PADDING, spellings)
         if self.training and self.drop.p:
@@ -154,7 +147,7 @@ class CharCNN(_CharEncoder):
         window: Sizes = 3,
         stride: Sizes = 1,
         padding: Padding = "same",
-        activation: ActivationName | None = None,
+        activation: blocks.ActivationName | None = None,
         char_dim: PositiveInt = 30,
         max_characters: PositiveInt = 20,
         dropout: Rate = 0.0,
@@ -171,7 +164,7 @@ class CharCNN(_CharEncoder):
             Convolution(char_dim, width, Sliding(size, step, padding))
             for width, size, step in zip(dims, sizes, strides, strict=True)
         )
-        self.activation = make_activation(activation)
+        self.activation = blocks.make_activation(activation)
 
     def encode(self, chars: Value) -> Tensor:
         maxima = [convolve_and_pool(c, chars, self.activation, "max") for c in self.convolutions]

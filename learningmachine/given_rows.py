@@ -12,14 +12,8 @@ from typing import Any
 from learningmachine.config.loader import ConfigSource, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
+from learningmachine.data.tables import reader
 from learningmachine.data.tables.cells import LISTS, for_json, whole_if_integer
-from learningmachine.data.tables.reader import (
-    GIVEN_ROWS,
-    Source,
-    files_of,
-    has_a_known_extension,
-    read_tables,
-)
 from learningmachine.errors import Mistakes, UserError, listed, located, quoted
 from learningmachine.files import scratch_folder
 
@@ -60,14 +54,14 @@ class GivenRows:
             self._folder = (stack := ExitStack()).enter_context(scratch_folder())
             weakref.finalize(self, stack.close)
         suffix = f"-{len(self._unwritten)}" if len(keys) > 2 else ""
-        path = self._folder / f"{keys[1]}{suffix}{GIVEN_ROWS}"
+        path = self._folder / f"{keys[1]}{suffix}{reader.GIVEN_ROWS}"
         self._unwritten.append((keys, value, path))
         return path
 
 
-def _write_jsonl(rows: Source, path: Path, encoding: str) -> None:
+def _write_jsonl(rows: reader.Source, path: Path, encoding: str) -> None:
     with path.open("w", encoding=encoding) as file:
-        for table in read_tables(rows, DataSection(), Wanted([], [], False)):
+        for table in reader.read_tables(rows, DataSection(), Wanted([], [], False)):
             Mistakes(table.mistakes({})).raise_any()
             if repeated := {name for name in table.header if table.header.count(name) > 1}:
                 raise UserError(f"several columns are named {listed(sorted(repeated))}. Keep one.")
@@ -76,14 +70,14 @@ def _write_jsonl(rows: Source, path: Path, encoding: str) -> None:
                 file.write(json.dumps(row, default=for_json) + "\n")
 
 
-def as_rows(data: Any, columns: Sequence[str]) -> Source:
+def as_rows(data: Any, columns: Sequence[str]) -> reader.Source:
     """Return `data` as a source of rows. Bare texts become rows of the one column that is read."""
     if isinstance(data, str):
         try:
-            is_there = data == "-" or any(file.exists() for file in files_of(data))
+            is_there = data == "-" or any(file.exists() for file in reader.files_of(data))
         except (OSError, ValueError):  # no file could have such a name
             is_there = False
-        if not is_there and not has_a_known_extension(Path(data)):
+        if not is_there and not reader.has_a_known_extension(Path(data)):
             raise UserError(
                 f"there is no file {quoted(data)}. If this is a text, pass it in a list."
             )

@@ -24,18 +24,7 @@ from learningmachine.data.tables.cells import (
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name, Rule
-from learningmachine.problems.capabilities import (
-    Auditable,
-    Blendable,
-    Described,
-    Distillable,
-    Explainable,
-    Precision,
-    Ranking,
-    Reported,
-    Selective,
-    Stratified,
-)
+from learningmachine.problems import capabilities
 from learningmachine.problems.labels import (
     NO_FIXED_LABELS,
     NO_LABEL,
@@ -73,15 +62,15 @@ _POSITIVE_OF_PAIR = {frozenset(pair): pair[1] for pair in _PAIRS}
 
 
 class Classification(
-    Described,
-    Stratified,
-    Selective,
-    Auditable,
-    Blendable,
-    Distillable,
-    Explainable,
-    Ranking,
-    Reported,
+    capabilities.Described,
+    capabilities.Stratified,
+    capabilities.Selective,
+    capabilities.Auditable,
+    capabilities.Blendable,
+    capabilities.Distillable,
+    capabilities.Explainable,
+    capabilities.Ranking,
+    capabilities.Reported,
 ):
     """Predicts one class for each row."""
 
@@ -375,7 +364,7 @@ def classification(
     empty_means_none: bool = False,
     names: list[Name] | None = None,
     labels: _Declared | None = None,
-    min_precision: Precision | None = None,
+    min_precision: capabilities.Precision | None = None,
     reject_label: str | float | bool | None = None,
 ) -> Problem:
     """Predict a class for each row, or several.

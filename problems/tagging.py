@@ -19,19 +19,7 @@ from learningmachine.data.text.raw_text import RawTextCutter, looks_raw
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name
-from learningmachine.problems import crf, tag_schemes
-from learningmachine.problems.capabilities import (
-    Auditable,
-    Blendable,
-    Calibrated,
-    Checked,
-    Distillable,
-    Labelled,
-    Mark,
-    Pretokenized,
-    Reported,
-    Windowed,
-)
+from learningmachine.problems import capabilities, crf, tag_schemes
 from learningmachine.problems.crf import Lattice
 from learningmachine.problems.labels import (
     NO_LABEL,
@@ -54,15 +42,15 @@ _SHARPNESSES = (0.4, 0.55, 0.75, 1.0)
 
 @PROBLEMS.register("tagging")
 class Tagging(
-    Labelled,
-    Checked,
-    Auditable,
-    Windowed,
-    Pretokenized,
-    Calibrated,
-    Blendable,
-    Distillable,
-    Reported,
+    capabilities.Labelled,
+    capabilities.Checked,
+    capabilities.Auditable,
+    capabilities.Windowed,
+    capabilities.Pretokenized,
+    capabilities.Calibrated,
+    capabilities.Blendable,
+    capabilities.Distillable,
+    capabilities.Reported,
 ):
     """Predict a tag for each token.
 
@@ -349,7 +337,9 @@ class Tagging(
             return {(place, place + 1): tag for place, tag in enumerate(answer)}
         return {(span.start, span.stop): span.type for span in tag_schemes.spans_of(answer)}
 
-    def marks(self, answer: Any, row: Rows, rendered: dict[str, Any]) -> dict[str, list[Mark]]:
+    def marks(
+        self, answer: Any, row: Rows, rendered: dict[str, Any]
+    ) -> dict[str, list[capabilities.Mark]]:
         offsets, parts = next(row.offsets(self.input)), self.parts(answer).items()
         return {self.input: [(offsets[a][0], offsets[b - 1][1], tag) for (a, b), tag in parts]}
 

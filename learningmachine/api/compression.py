@@ -10,15 +10,9 @@ from learningmachine.events import Listener, ignore
 from learningmachine.files import atomic_folder
 from learningmachine.permissions import as_private_as
 from learningmachine.problems.capabilities import MIN_CONFIDENCE
-from learningmachine.storage import model_folder
+from learningmachine.storage import model_folder, pruning
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_model_folder
-from learningmachine.storage.pruning import (
-    TooLargeError,
-    recalibrate,
-    shrink,
-    without_confidence_thresholds,
-)
 from learningmachine.storage.row_sources import row_sources
 
 log = logging.getLogger(__name__)
@@ -45,8 +39,8 @@ def compress(
 
     def write(original: Path, folder: Path) -> bool:
         try:
-            return shrink(model, original, folder, megabytes)
-        except TooLargeError as error:
+            return pruning.shrink(model, original, folder, megabytes)
+        except pruning.TooLargeError as error:
             raise UserError(
                 f"{error} Raise {argument('megabytes')}, or `distill` it into a smaller one."
             ) from None
@@ -60,11 +54,12 @@ def compress(
         abstains = any(MIN_CONFIDENCE in calibration for calibration in model.calibration.values())
         if (pruned or abstains) and baseline.held_out:
             scored = baseline.copy_for_held_out_rows(draft, write)
-            small = recalibrate(load_model(scored), baseline.held_out)
+            small = pruning.recalibrate(load_model(scored), baseline.held_out)
             for folder in {scored, draft}:
                 model_folder.write_descriptions(folder, small)
         elif pruned and model.calibration:
-            model_folder.write_descriptions(draft, without_confidence_thresholds(load_model(draft)))
+            small = pruning.without_confidence_thresholds(load_model(draft))
+            model_folder.write_descriptions(draft, small)
             log.warning(
                 "With no validation rows at hand, the pruned model is not calibrated anew%s.",
                 ", and accepts no answer" if abstains else "",

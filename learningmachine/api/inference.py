@@ -10,14 +10,9 @@ from learningmachine.config.config import Config
 from learningmachine.config.loader import override_data_section
 from learningmachine.config.sections import DataSection
 from learningmachine.data.arrays import Array
+from learningmachine.data.tables import writer
 from learningmachine.data.tables.reader import Source, files_of
 from learningmachine.data.tables.table import Table
-from learningmachine.data.tables.writer import (
-    WRITTEN_FORMATS,
-    output_format,
-    write_file,
-    write_matrix,
-)
 from learningmachine.errors import UserError, argument, quoted
 from learningmachine.model import embedding
 from learningmachine.model.model import Model
@@ -29,7 +24,7 @@ from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import check_not_trained_on, check_output
 from learningmachine.storage.row_sources import row_sources
 
-_VECTOR_FORMATS = {"", "txt", "npy", *WRITTEN_FORMATS} - {"conll", "conllu"}
+_VECTOR_FORMATS = {"", "txt", "npy", *writer.WRITTEN_FORMATS} - {"conll", "conllu"}
 
 
 @dataclass
@@ -124,10 +119,10 @@ def predict_to_file(
     keep: Sequence[Path] = (),
 ) -> None:
     """Write the rows with their predictions. `keep` names more files that `out` may not replace."""
-    file_format = output_format(out)
+    file_format = writer.output_format(out)
     with _guard_output(out, trained, [trained.source(data, "predict"), candidates], keep):
         tables = predict(trained, data, options, candidates=candidates, file_format=file_format)
-        write_file(tables, out, raw=raw)
+        writer.write_file(tables, out, raw=raw)
 
 
 def embed(
@@ -155,9 +150,9 @@ def embed_to_file(
     with _guard_output(out, trained, [trained.source(data, "predict")], keep):
         chunks = embed(trained, data, as_candidates=as_candidates)
         if extension == "npy":
-            write_matrix((vectors for _, vectors in chunks), out)
+            writer.write_matrix((vectors for _, vectors in chunks), out)
         else:
-            write_file(with_vector_column(chunks), out)
+            writer.write_file(with_vector_column(chunks), out)
 
 
 def with_vector_column(chunks: Iterator[tuple[Table, Array]]) -> Iterator[Table]:

@@ -25,7 +25,7 @@ from learningmachine.model.retrieval_index import index_arrays, retrieval_of
 from learningmachine.network.network import Network
 from learningmachine.network.predictor import TorchPredictor
 from learningmachine.problems.beam_search import EDGE, initial_state_in
-from learningmachine.storage import export_folder
+from learningmachine.storage import export_folder, model_folder
 from learningmachine.storage.export_folder import (
     INPUT,
     NETWORK,
@@ -34,18 +34,6 @@ from learningmachine.storage.export_folder import (
     flattened,
     nested,
     step_file,
-)
-from learningmachine.storage.model_folder import (
-    VOCABULARIES,
-    WEIGHTS,
-    is_export,
-    load_model,
-    load_network,
-    member_folder,
-    save_arrays,
-    save_novelty,
-    vocabularies_of,
-    write_descriptions,
 )
 from learningmachine.storage.outputs import check_export
 
@@ -89,16 +77,17 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
-    model, source = load_model(source), find_model(source)
-    if is_export(source):
+    model, source = model_folder.load_model(source), find_model(source)
+    if model_folder.is_export(source):
         raise UserError(f"{source}: this is an export already. Name a trained model.")
 
     def write(original: Path, folder: Path) -> None:
-        loaded = model if original == source else load_model(original)
+        loaded = model if original == source else model_folder.load_model(original)
         for number, member in enumerate(loaded.members):
-            places = member_folder(original, number), member_folder(folder, number)
-            _write_member(member, *places, int8=bool(int8))
-        write_descriptions(folder, loaded)
+            stored = model_folder.member_folder(original, number)
+            exported = model_folder.member_folder(folder, number)
+            _write_member(member, stored, exported, int8=bool(int8))
+        model_folder.write_descriptions(folder, loaded)
 
     with (
         int8.baseline(source, model) if int8 else nullcontext() as baseline,
@@ -112,15 +101,15 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
 
 
 def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> None:
-    write_text(folder / VOCABULARIES, vocabularies_of(model.processor))
-    save_novelty(folder, model)
+    write_text(folder / model_folder.VOCABULARIES, model_folder.vocabularies_of(model.processor))
+    model_folder.save_novelty(folder, model)
     if retrieval_of(model.processor):
-        save_arrays(folder / WEIGHTS, index_arrays(model))
+        model_folder.save_arrays(folder / model_folder.WEIGHTS, index_arrays(model))
     if not model.config.architecture:
         export_folder.write_manifest(folder, [])
         return
     if not isinstance(predictor := model.predictor, TorchPredictor):
-        predictor = load_network(source, model.config, model.processor)
+        predictor = model_folder.load_network(source, model.config, model.processor)
     try:
         steps = _write_graphs(model, predictor.network.cpu(), folder)
         export_folder.write_manifest(folder, steps)

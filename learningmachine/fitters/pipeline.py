@@ -26,13 +26,7 @@ from learningmachine.fitters.novelty import add_novelty_detector
 from learningmachine.fitters.progress import show_progress
 from learningmachine.model.fitter_choice import GradientSteps, Indexing, Solver, choose_fitter
 from learningmachine.model.plan import Plan, plan_of
-from learningmachine.storage import model_folder
-from learningmachine.storage.pruning import (
-    TooLargeError,
-    recalibrate,
-    shrink,
-    without_confidence_thresholds,
-)
+from learningmachine.storage import model_folder, pruning
 
 log = logging.getLogger(__name__)
 
@@ -139,17 +133,17 @@ def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
         if model_folder.megabytes_of(whole) <= megabytes:
             return fit
         try:
-            shrink(fit.model, whole, small, megabytes)
-        except TooLargeError as error:
+            pruning.shrink(fit.model, whole, small, megabytes)
+        except pruning.TooLargeError as error:
             log.warning("%s: %s It is kept whole.", config.where("training", "megabytes"), error)
             return fit
         quantized = model_folder.load_arrays(small / model_folder.WEIGHTS)
         model = replace(model_folder.load_model(small, config), quantized=quantized)
     if dataset.holds_out:
-        model = recalibrate(model, tables)
+        model = pruning.recalibrate(model, tables)
     else:
         model, fit = (
-            without_confidence_thresholds(model),
+            pruning.without_confidence_thresholds(model),
             replace(fit, validated_on=ValidatedOn.TRAIN),
         )
     valid = model.predictions_on(tables).kept()

@@ -17,14 +17,8 @@ from learningmachine.files import to_json
 from learningmachine.labelling.active_learning import reply_in_worker
 from learningmachine.labelling.progress import progress_of
 from learningmachine.labelling.session import Session
+from learningmachine.web import http
 from learningmachine.web.access import has_token, is_from_another_site
-from learningmachine.web.http import (
-    Handler,
-    bare_application,
-    body_of,
-    json_response,
-    page_response,
-)
 from learningmachine.worker import Worker
 
 _MOST_BYTES, _LONGEST_ID, _PAUSE_SECONDS = 1_000_000, 64, 0.1
@@ -37,7 +31,7 @@ def application(
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 
     @web.middleware
-    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def admit(request: web.Request, handler: http.Handler) -> web.StreamResponse:
         if is_from_another_site(request):
             raise RefusedError(403, "Open the address that `label` printed in the terminal.")
         if request.path != "/" and not has_token(request, token):  # the page itself has no data
@@ -49,14 +43,14 @@ def application(
         return response
 
     async def show(request: web.Request) -> web.Response:
-        return page_response(page, may_be_framed=False)
+        return http.page_response(page, may_be_framed=False)
 
     async def view(request: web.Request) -> web.Response:
         tab, query, key = map(request.query.get, ("tab", "search", "key"))
         return _json(session.view(tab or "", query or "", key))
 
     async def act(request: web.Request) -> web.Response:
-        return _json(session.act(_parse_action(await body_of(request, _MOST_BYTES))))
+        return _json(session.act(_parse_action(await http.body_of(request, _MOST_BYTES))))
 
     async def history(request: web.Request) -> web.Response:
         return _json(session.history(request.query.get("search", "")))
@@ -77,7 +71,7 @@ def application(
         yield
         task.cancel()
 
-    app = bare_application(admit)
+    app = http.bare_application(admit)
     app.cleanup_ctx.append(learning)
     pages = {"/": show, "/view": view, "/history": history, "/progress": progress}
     app.add_routes(web.get(path, handler) for path, handler in pages.items())
@@ -121,4 +115,4 @@ def _parse_action(body: bytes) -> dict[str, Any]:
 
 
 def _json(value: Any) -> web.Response:
-    return json_response(to_json(value))
+    return http.json_response(to_json(value))

@@ -8,24 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from learningmachine import files
 from learningmachine.config.config import Config
 from learningmachine.config.description import FORMAT_VERSION
 from learningmachine.console import log_file, logging_to
 from learningmachine.data.arrays import Arrays
 from learningmachine.dataset.split import SPLIT
 from learningmachine.errors import UserError, argument
-from learningmachine.files import (
-    LOCK,
-    atomic_folder,
-    end_swap,
-    link,
-    locked,
-    remove,
-    remove_drafts,
-    remove_if_empty,
-    to_json,
-    write_text,
-)
 from learningmachine.fitters.fit import Fit
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor
@@ -126,8 +115,8 @@ class Run(RunFolder):
             f"{self.path}: another run is writing to this folder. Wait for it to end, or choose"
             f" another folder with {argument('output')}."
         )
-        with ExitStack() as unlocked, locked(self.path, refusal), logging_to(self._log_lines):
-            end_swap(self.model)
+        with ExitStack() as unlocked, files.locked(self.path, refusal), logging_to(self._log_lines):
+            files.end_swap(self.model)
             try:
                 if not (self.start.force or self.start.resume):
                     resume = f"{argument('resume')} to go on with it or " if can_resume else ""
@@ -137,7 +126,7 @@ class Run(RunFolder):
                     )
                 yield
             finally:
-                remove_if_empty(self.replacement)
+                files.remove_if_empty(self.replacement)
                 if self._log_lines.target:
                     with suppress(OSError):
                         self._log_lines.target.close()
@@ -173,7 +162,7 @@ class Run(RunFolder):
             return
         if not self.is_replacing and self.replacement.exists():
             log.warning("The unfinished run in %s is discarded.", self.replacement)
-            remove(self.replacement)
+            files.remove(self.replacement)
         is_finished = not self.is_replacing and self.manifest.owns(METRICS)
         if model_folder.is_model(self.model) and (is_finished or not resumed):
             checkpoints = self.checkpoints.all() if resumed else []
@@ -181,7 +170,7 @@ class Run(RunFolder):
             for checkpoint in reversed(checkpoints):
                 self.checkpoints.take(checkpoint)
         for folder in (self.path, self.model, self.checkpoints.path):
-            remove_drafts(folder)
+            files.remove_drafts(folder)
         cache.clear(self.cache, keeping=cache_entries)
         if not self.is_replacing:
             self.manifest.remove(*_RESULTS, LEADERBOARD, *([] if resumed else [HISTORY]))
@@ -203,7 +192,7 @@ class Run(RunFolder):
         if model_folder.is_model(self.model):
             model_folder.save_model(self.model, model, weights, sibling=self.model)
         else:
-            with atomic_folder(self.model, replacing=model_folder.FILES) as draft:
+            with files.atomic_folder(self.model, replacing=model_folder.FILES) as draft:
                 model_folder.save_model(draft, model, weights)
         self._stored_processor = model.processor
 
@@ -211,12 +200,12 @@ class Run(RunFolder):
         """Store a line for each validation."""
         if not (self.is_replacing or self.manifest.owns(HISTORY)):
             self.manifest.claim(HISTORY)
-        write_text(self.history_file, "".join(to_json(line) + "\n" for line in lines))
+        files.write_text(self.history_file, "".join(files.to_json(line) + "\n" for line in lines))
 
     def save(self, fit: Fit) -> None:
         """Store a fit with its validation scores. A search does so for its best model so far."""
         sibling = self.model if fit.model.processor is self._stored_processor else None
-        with atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
+        with files.atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
             model_folder.save_whole_model(draft, fit.model, sibling)
         self.save_history(fit.history)
         if not self.is_replacing:
@@ -236,7 +225,7 @@ class Run(RunFolder):
         assessment.log_summary(self.model)
         if self.config.training.report:
             evidence = {"format_version": FORMAT_VERSION} | assessment.evidence()
-            self.manifest.write_text(EVIDENCE, to_json(evidence) + "\n")
+            self.manifest.write_text(EVIDENCE, files.to_json(evidence) + "\n")
             self.manifest.write_text(REPORT, report_page([self.path]))
             log.info("Its report is %s", self.report)
         if self.config.training.mlflow:
@@ -256,7 +245,7 @@ class Run(RunFolder):
             model_folder.save_arrays(self.before_refit_file(member), weights)
 
     def _save_metrics(self, metrics: dict[str, Any]) -> None:
-        self.manifest.write_text(METRICS, to_json(metrics, indent=2) + "\n")
+        self.manifest.write_text(METRICS, files.to_json(metrics, indent=2) + "\n")
 
     def _replace_the_earlier_run(self) -> None:
         """Move the replacement into place. If that breaks off, it can still be resumed."""
@@ -264,11 +253,11 @@ class Run(RunFolder):
         self._work_in(self.path)
         self._copy_model_from(model)
         self.manifest.remove(*_RESULTS, *([] if self.config.auto else [LEADERBOARD]))
-        link(history, self.manifest.claim(HISTORY))
+        files.link(history, self.manifest.claim(HISTORY))
         self.checkpoints.remove_after(-1)
         for checkpoint in checkpoints:
             self.checkpoints.take(checkpoint)
-        remove(self.replacement)
+        files.remove(self.replacement)
 
     def _refuse_if_used(self, fix: str) -> None:
         has_results = self.manifest.owns(METRICS) or self.manifest.owns(HISTORY)
@@ -291,14 +280,14 @@ class Run(RunFolder):
         self.history_file, self.is_replacing = folder / HISTORY, folder == self.replacement
 
     def _copy_model_from(self, source: Path) -> None:
-        with atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
+        with files.atomic_folder(self.model, replacing=model_folder.CONTENTS) as draft:
             model_folder.copy_model(source, draft)
 
     def _remove_folders(self, created: list[Path]) -> None:
         with suppress(OSError):
-            (self.path / LOCK).unlink()
+            (self.path / files.LOCK).unlink()
         for folder in created:
-            remove_if_empty(folder)
+            files.remove_if_empty(folder)
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -8,14 +8,8 @@ from aiohttp import web
 from learningmachine.errors import RefusedError
 from learningmachine.files import to_json
 from learningmachine.model.model import Model
+from learningmachine.web import http
 from learningmachine.web.access import has_token, is_from_another_site
-from learningmachine.web.http import (
-    Handler,
-    bare_application,
-    body_of,
-    json_response,
-    page_response,
-)
 from learningmachine.web.openapi import openapi_of, summary_of
 from learningmachine.web.requests import Batcher, Limits, parse_request
 
@@ -33,7 +27,7 @@ def application(
     openapi = to_json(openapi_of(model, limits.max_rows, secured=bool(token)))
 
     @web.middleware
-    async def refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def refuse_other_sites(request: web.Request, handler: http.Handler) -> web.StreamResponse:
         if not token and loopback_name and is_from_another_site(request, loopback_name):
             raise RefusedError(
                 403,
@@ -49,24 +43,24 @@ def application(
     async def predict(request: web.Request) -> web.Response:
         require_token(request)
         batcher.refuse_if_full()
-        body = await body_of(request, limits.max_bytes)
-        return json_response(await batcher.answer(parse_request(body, model, limits.max_rows)))
+        body = await http.body_of(request, limits.max_bytes)
+        return http.json_response(await batcher.answer(parse_request(body, model, limits.max_rows)))
 
     async def health(request: web.Request) -> web.Response:
-        return json_response('{"status": "ok"}')
+        return http.json_response('{"status": "ok"}')
 
     async def describe(request: web.Request) -> web.Response:
         require_token(request)
-        return json_response(to_json(summary_of(model) | {"limits": asdict(limits)}))
+        return http.json_response(to_json(summary_of(model) | {"limits": asdict(limits)}))
 
     async def schema(request: web.Request) -> web.Response:
         require_token(request)
-        return json_response(openapi)
+        return http.json_response(openapi)
 
     async def try_it(request: web.Request) -> web.Response:
-        return page_response(page)
+        return http.page_response(page)
 
-    app = bare_application(refuse_other_sites)
+    app = http.bare_application(refuse_other_sites)
     app.router.add_post("/predict", predict)
     pages = {"/health": health, "/model": describe, "/openapi.json": schema, "/": try_it}
     app.add_routes(web.get(path, handler, allow_head=False) for path, handler in pages.items())

@@ -9,14 +9,8 @@ import numpy as np
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Featurizer
+from learningmachine.data.text import rare_words
 from learningmachine.data.text.ngrams import document_frequencies, word_counts
-from learningmachine.data.text.rare_words import (
-    PROTECTED,
-    WordCounter,
-    is_protected,
-    text_marks,
-    word_marks,
-)
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import RESERVED, Vocabulary, commonest
 from learningmachine.registry import FEATURIZER_OF, FEATURIZERS
@@ -39,25 +33,25 @@ class Matches(Featurizer):
     size = 8 + 2 * len(_REACHES)
 
     def __post_init__(self) -> None:
-        self._seen = WordCounter()
+        self._seen = rare_words.WordCounter()
         self._text_count = 0
 
     def inherit(self, state: dict[str, Any]) -> None:
-        self._seen.inherit(state["stems"], protected=is_protected(state))
+        self._seen.inherit(state["stems"], protected=rare_words.is_protected(state))
         self._text_count = state["texts"]
 
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             stems = Tokens.from_lists([list(map(_stem, tokens.words))])
             by_stem = Tokens(stems.words, tokens.mapped(stems.ids.values))
-            marks = word_marks(by_stem, text_marks(tokens))
+            marks = rare_words.word_marks(by_stem, rare_words.text_marks(tokens))
             self._seen.add(stems.words, document_frequencies(word_counts(by_stem)), marks)
             self._text_count += len(tokens)
 
     def fit(self, inputs: Sequence[InputSection]) -> dict[str, Any]:
         counts = self._seen.stored_counts()
         stems = {stem: counts[stem] for stem in commonest(counts, limit=_STEMS_KEPT)}
-        return {"texts": self._text_count, "stems": stems} | PROTECTED
+        return {"texts": self._text_count, "stems": stems} | rare_words.PROTECTED
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -12,6 +12,7 @@ import numpy as np
 from learningmachine.config.sections import InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged
 from learningmachine.data.featurizers.featurizer import Prunable
+from learningmachine.data.text import rare_words
 from learningmachine.data.text.ngrams import (
     KeyIndex,
     Matrix,
@@ -22,14 +23,6 @@ from learningmachine.data.text.ngrams import (
     sparse,
     word_counts,
     word_ngrams,
-)
-from learningmachine.data.text.rare_words import (
-    PROTECTED,
-    Naming,
-    is_protected,
-    sum_by_name,
-    text_marks,
-    word_marks,
 )
 from learningmachine.data.text.tokens import Tokens
 from learningmachine.data.text.vocabulary import commonest, vocabulary_limits
@@ -103,13 +96,13 @@ class CountedNGrams(Prunable):
         self._text_count = state["texts"]
         for number, group in enumerate(state["groups"][: len(self.groups)]):
             self._seen[number].update(group)
-            self._namings[number] = Naming(group, is_protected(state))
+            self._namings[number] = rare_words.Naming(group, rare_words.is_protected(state))
 
     def observe(self, *fields: Tokens) -> None:
         for tokens in fields:
             self._text_count += len(tokens)
-            row_marks = text_marks(tokens)
-            marks = {"words": row_marks, "characters": word_marks(tokens, row_marks)}
+            row_marks = rare_words.text_marks(tokens)
+            marks = {"words": row_marks, "characters": rare_words.word_marks(tokens, row_marks)}
             for seen, (unit, sizes) in zip(self._seen, self.groups, strict=True):
                 count = functools.partial(self._count_texts, tokens=tokens, unit=unit)
                 seen.add(_find_ngrams(tokens, unit, sizes), count, marks[unit])
@@ -124,17 +117,17 @@ class CountedNGrams(Prunable):
             kept = is_word | naming.keeps_runs(tally.spellings, tally.marks, unit)
             kept &= tally.counts >= self._fewest_texts(unit, is_word, min_count)
             names = naming.names(tally.spellings[kept].tolist(), tally.marks[kept])
-            counts = sum_by_name(names, tally.counts[kept].tolist())
+            counts = rare_words.sum_by_name(names, tally.counts[kept].tolist())
             names = commonest(counts, limit=self.max_ngrams)
             if unit == "words":
                 names = names[:max_vocab]
             groups.append({name: counts[name] for name in names})
-        return {"texts": self._text_count, "groups": groups} | PROTECTED
+        return {"texts": self._text_count, "groups": groups} | rare_words.PROTECTED
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._seen = [Tally(self.max_ngrams) for _ in self.groups]
-        self._namings = [Naming() for _ in self.groups]
+        self._namings = [rare_words.Naming() for _ in self.groups]
         self._indexes = [KeyIndex(list(group)) for group in state["groups"]]
         self._idfs = [self._idf(np.fromiter(group.values(), int)) for group in state["groups"]]
 

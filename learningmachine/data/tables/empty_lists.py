@@ -71,10 +71,7 @@ class UnreadRows:
     ) -> Iterator[Table]:
         """Judge by the whole file. Stdin cannot be read twice, so the chunks wait on disk."""
         with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
-            parts = [
-                np.zeros((len(self._columns), rows_before), bool),
-                self._empty_lists_in(first),
-            ]
+            parts = [np.zeros((len(self._columns), rows_before), bool), self._empty_lists_in(first)]
             for table in rest:
                 parts.append(self._empty_lists_in(table))
                 pickle.dump(table, spool)

@@ -9,11 +9,7 @@ from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.errors import UserError, quoted
 
 Unit = Literal["characters", "utf16", "tokens"]
-UNITS: dict[Unit, str] = {
-    "characters": "characters",
-    "utf16": "UTF-16 units",
-    "tokens": "tokens",
-}
+UNITS: dict[Unit, str] = {"characters": "characters", "utf16": "UTF-16 units", "tokens": "tokens"}
 
 SPAN_KEYS = (
     ("start", "start_offset", "startOffset", "begin"),
