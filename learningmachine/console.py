@@ -104,9 +104,9 @@ def _showing(handler: logging.Handler, least: int) -> Iterator[logging.Handler]:
 
 
 @contextmanager
-def logging_to_console(least: int = logging.INFO) -> Iterator[None]:
+def logging_to_console() -> Iterator[None]:
     """Show the log on the console within the block."""
-    with _showing(_Console(), least) as handler, logging_to(handler):
+    with _showing(_Console(), logging.INFO) as handler, logging_to(handler):
         yield
 
 

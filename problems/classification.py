@@ -26,9 +26,7 @@ from learningmachine.errors import UserError, counted, listed, quoted
 from learningmachine.options import Name, Rule
 from learningmachine.problems import capabilities
 from learningmachine.problems.labels import (
-    NO_FIXED_LABELS,
     NO_LABEL,
-    NO_NAMES,
     FixedLabels,
     Labels,
     Names,
@@ -84,10 +82,10 @@ class Classification(
         target: Target,
         positive_label: object | None,
         exact_labels: bool,
-        names: Names = NO_NAMES,
-        fixed: FixedLabels = NO_FIXED_LABELS,
-        min_precision: float | None = None,
-        reject_label: object | None = None,
+        names: Names,
+        fixed: FixedLabels,
+        min_precision: float | None,
+        reject_label: object | None,
     ) -> None:
         super().__init__(target)
         self.fixed, self.min_precision, self._reject_label = fixed, min_precision, reject_label
@@ -99,8 +97,7 @@ class Classification(
     @property
     def label_values(self) -> list[Any]:
         """The value that a prediction shows for each class: its name, number or boolean."""
-        values: list[Any] = self.state.get("label_values", self.labels.names)
-        return values
+        return self.state.get("label_values", self.labels.names)
 
     @property
     def abstains(self) -> bool:
@@ -297,9 +294,8 @@ class Classification(
         if not self.abstains:
             return None
         rejected = NO_LABEL if self._reject_label is None else self.class_id(self._reject_label)
-        return self.reaches_min_confidence(probabilities.max(axis=1)) & (
-            probabilities.argmax(1) != rejected
-        )
+        is_confident = self.reaches_min_confidence(probabilities.max(axis=1))
+        return is_confident & (probabilities.argmax(1) != rejected)
 
     def _map_labels(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
         """Apply a function to each row's label, or to its error. Equal texts are read once."""
@@ -307,9 +303,8 @@ class Classification(
         if set(map(type, cells)) != {str}:  # 1, 1.0 and True are one key; lists are unhashable
             return list(map(function, read_or_fault(self._read_label, cells)))
         texts = list(dict.fromkeys(cells))
-        results = dict(
-            zip(texts, map(function, read_or_fault(self._read_label, texts)), strict=True)
-        )
+        labels = read_or_fault(self._read_label, texts)
+        results = dict(zip(texts, map(function, labels), strict=True))
         return list(map(results.__getitem__, cells))
 
     def _is_class(self, cell: Any) -> bool:

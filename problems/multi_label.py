@@ -22,8 +22,6 @@ from learningmachine.problems.capabilities import (
     Reported,
 )
 from learningmachine.problems.labels import (
-    NO_FIXED_LABELS,
-    NO_NAMES,
     FixedLabels,
     Labels,
     Names,
@@ -89,8 +87,7 @@ class _Counts(NamedTuple):
         merits /= self.gold + _ROWS_OF_THE_PRIOR
         # A handful of rows is served well by giving every label to each, and new rows are not.
         costs = _COST_OF_A_SHIFT / max(self.rows, 1) * abs(_LOG_ODDS)
-        thresholds: list[float] = _THRESHOLDS[(merits.T - costs).argmax(axis=1)].round(4).tolist()
-        return thresholds
+        return _THRESHOLDS[(merits.T - costs).argmax(axis=1)].round(4).tolist()
 
 
 class MultiLabel(
@@ -110,8 +107,8 @@ class MultiLabel(
         separator: str,
         exact: bool,
         empty_means_none: bool,
-        names: Names = NO_NAMES,
-        fixed: FixedLabels = NO_FIXED_LABELS,
+        names: Names,
+        fixed: FixedLabels,
     ) -> None:
         super().__init__(target)
         self.fixed = fixed

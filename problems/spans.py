@@ -350,11 +350,9 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
             if not (spans := as_spans(cell)):
                 return spans
             spans = shift_spans(spans, 0, self._inclusive_end)
-            return (
-                place_spans(spans, text, self._unit)
-                if self._unit
-                else place_spans_if_unambiguous(spans, text)
-            )
+            if self._unit:
+                return place_spans(spans, text, self._unit)
+            return place_spans_if_unambiguous(spans, text)
 
         return read_or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
 

@@ -53,6 +53,15 @@ def _switch(parser: Flags, flag: str, meaning: str) -> None:
     parser.add_argument(flag, action="store_true", help=meaning)
 
 
+def _option(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) -> None:
+    parser.add_argument(flag, metavar=metavar, help=meaning, **options)
+
+
+def _texts(parser: Flags, flag: str, metavar: str, meaning: str, *, dest: str) -> None:
+    """Add a flag that takes several values, and may be repeated."""
+    _option(parser, flag, metavar, meaning, dest=dest, nargs="+", action="extend", default=[])
+
+
 def _path(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) -> None:
     parser.add_argument(flag, type=Path, metavar=metavar, help=meaning, **options)
 
@@ -67,15 +76,8 @@ def _number(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any
 
 
 def _add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
-    parser.add_argument(
-        "--set",
-        dest="overrides",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help=f"change keys of the config, as in {example}",
-    )
+    meaning = f"change keys of the config, as in {example}"
+    _texts(parser, "--set", "KEY=VALUE", meaning, dest="overrides")
 
 
 def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
@@ -89,24 +91,13 @@ def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def _add_plugins(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="run this file, whose layers or metrics the model uses",
-    )
+    meaning = "run this file, whose layers or metrics the model uses"
+    _option(parser, "--plugin", "FILE", meaning, dest="plugins", action="append", default=[])
 
 
 def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
-    parser.add_argument(
-        "--target",
-        action="append",
-        required=required,
-        metavar="COLUMN",
-        help="the column to predict; repeat it for several",
-    )
+    meaning = "the column to predict; repeat it for several"
+    _option(parser, "--target", "COLUMN", meaning, action="append", required=required)
     problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq", "retrieval"]
     parser.add_argument("--problem", choices=problems, help="by default, the column tells")
 
@@ -114,11 +105,11 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
 def _add_label(commands: Commands) -> None:
     parser = _command(commands, "label", "cli.labelling_command", "label texts in the browser")
     _path(parser, "data", "DATA", "the texts; it is never written")
-    parser.add_argument("--target", required=True, metavar="COLUMN", help="the column to fill in")
-    parser.add_argument("--labels", metavar="A,B,C", help="those to start with")
+    _option(parser, "--target", "COLUMN", "the column to fill in", required=True)
+    _option(parser, "--labels", "A,B,C", "those to start with")
     parser.add_argument("--problem", choices=["classification", "spans"], help="default: classes")
     _switch(parser, "--multi-label", "a text may have several")
-    parser.add_argument("--input", metavar="COLUMN", help="default: the one with the most words")
+    _option(parser, "--input", "COLUMN", "default: the one with the most words")
     _path(parser, "--review", "FILE", "go through `audit`'s suspects")
     _path(parser, "--out", "FILE", "default: beside DATA")
     _path(parser, "--log", "FILE", "the answers; default: beside DATA")
@@ -167,13 +158,9 @@ def _add_report(commands: Commands) -> None:
 def _add_compare(commands: Commands) -> None:
     parser = _command(commands, "compare", "cli.reports", "test whether one model beats another")
     _path(parser, "models", "MODEL", "the one in use, and then the new one", nargs=2)
-    _files(
-        parser,
-        "--data",
-        "labelled rows; those that either was trained on are left out",
-        required=True,
-    )
-    parser.add_argument("--metric", metavar="NAME", help="default: the first model's first")
+    meaning = "labelled rows; those that either was trained on are left out"
+    _files(parser, "--data", meaning, required=True)
+    _option(parser, "--metric", "NAME", "default: the first model's first")
     _switch(parser, "--json", "print one JSON object")
     _path(parser, "--out", "PAGE", "also write a page, with rows")
     _add_overrides(parser, "data.encoding=cp1252")
@@ -218,32 +205,17 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     _path(parser, "--output", "DIR", "the run folder")
     earlier = parser.add_mutually_exclusive_group()
     _switch(earlier, "--force", "replace the run in that folder")
-    earlier.add_argument(
-        "--resume",
-        nargs="?",
-        const=True,
-        default=False,
-        metavar="CHECKPOINT",
-        help="go on from its latest checkpoint, or from the one with this name or path",
-    )
-    parser.add_argument(
-        "--devices", type=int, default=1, metavar="N", help="use N GPUs, or N processes on a CPU"
-    )
+    meaning = "go on from its latest checkpoint, or from the one with this name or path"
+    _option(earlier, "--resume", "CHECKPOINT", meaning, nargs="?", const=True, default=False)
+    _option(parser, "--devices", "N", "use N GPUs, or N processes on a CPU", type=int, default=1)
 
 
 def _add_test(commands: Commands) -> None:
     parser = _command(commands, "test", "cli.inference", "score a model on labelled rows")
     _add_model_and_data(parser, "data.test")
     _add_candidates(parser)
-    parser.add_argument(
-        "--metric",
-        dest="metrics",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME",
-        help="default: those that the model was trained with",
-    )
+    meaning = "default: those that the model was trained with"
+    _texts(parser, "--metric", "NAME", meaning, dest="metrics")
     _switch(parser, "--json", "print the scores as one JSON object")
 
 
@@ -251,12 +223,8 @@ def _add_predict(commands: Commands) -> None:
     parser = _command(commands, "predict", "cli.inference", "add predictions to rows")
     _add_model_and_data(parser, "data.predict")
     _add_candidates(parser)
-    parser.add_argument(
-        "--out",
-        default="-",
-        metavar="FILE",
-        help="a .tsv, .csv, .jsonl, .json, .conll, .conllu, .xlsx or .parquet file",
-    )
+    meaning = "a .tsv, .csv, .jsonl, .json, .conll, .conllu, .xlsx or .parquet file"
+    _option(parser, "--out", "FILE", meaning, default="-")
     parser.add_argument(
         "--format",
         choices=["tsv", "csv", "jsonl", "json", "conll", "conllu"],
@@ -284,9 +252,7 @@ def _add_candidates(parser: argparse.ArgumentParser) -> None:
 def _add_embed(commands: Commands) -> None:
     parser = _command(commands, "embed", "cli.inference", "add each row's vector")
     _add_model_and_data(parser, "data.predict")
-    parser.add_argument(
-        "--out", default="-", metavar="FILE", help="a table, or a .npy file for the matrix alone"
-    )
+    _option(parser, "--out", "FILE", "a table, or a .npy file for the matrix alone", default="-")
     _switch(parser, "--as-candidates", "retrieval: read the target's column")
 
 
@@ -312,11 +278,8 @@ def _add_model_and_copy(parser: argparse.ArgumentParser, copy: str) -> None:
 
 
 def _add_tolerance(parser: argparse.ArgumentParser) -> None:
-    _files(
-        parser,
-        "--data",
-        "labelled rows to compare both models on (default: the run's validation rows)",
-    )
+    meaning = "labelled rows to compare both models on (default: the run's validation rows)"
+    _files(parser, "--data", meaning)
     meaning = f"what a first metric may lose; of an error, as a share (default: {TOLERANCE})"
     _number(parser, "--tolerance", "N", meaning, type=float)
 
