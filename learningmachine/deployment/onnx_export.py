@@ -91,7 +91,7 @@ def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | No
 
     with (
         int8.baseline(source, model) if int8 else nullcontext() as baseline,
-        atomic_folder(out, replacing=export_folder.FILES) as draft,
+        atomic_folder(out, replacing=model_folder.EXPORT_CONTENTS) as draft,
     ):
         write(source, draft)
         if baseline:

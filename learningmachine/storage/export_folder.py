@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from learningmachine.config.description import (
-    DESCRIPTION,
-    FORMAT_VERSION,
-    reading,
-    refuse_later_format,
-)
+from learningmachine.config.description import FORMAT_VERSION, reading, refuse_later_format
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
 from learningmachine.data.parallel_map import usable_threads
@@ -20,9 +15,7 @@ from learningmachine.errors import import_extra
 from learningmachine.files import digest_of, to_json, write_text
 
 MANIFEST, NETWORK = "export.json", "network.onnx"
-MEMBERS = "member-[0-9]*"
-_MODEL_FILES = (DESCRIPTION, "vocabularies.json", "weights.safetensors", "novelty.safetensors")
-FILES = (MANIFEST, NETWORK, "step-*.onnx", *_MODEL_FILES, MEMBERS)
+FILES = (MANIFEST, NETWORK, "step-*.onnx")
 INPUT, OUTPUT = "in", "out"
 
 

@@ -59,7 +59,8 @@ VOCABULARIES, WEIGHTS = "vocabularies.json", "weights.safetensors"
 FILES = (WEIGHTS, VOCABULARIES, DESCRIPTION)
 """The description is written last, so a folder that has one is whole."""
 NOVELTY = "novelty.safetensors"  # a model has it once its training has ended, if at all
-CONTENTS = (*FILES, NOVELTY, export_folder.MEMBERS)
+CONTENTS = (*FILES, NOVELTY, "member-[0-9]*")
+EXPORT_CONTENTS = (*export_folder.FILES, *CONTENTS)
 _CHECKSUM = "crc32"
 _CANDIDATES = "its.candidates"  # among the vocabularies, since `model.json` is read often
 _SEEN = "its.rows"

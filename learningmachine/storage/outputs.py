@@ -13,7 +13,7 @@ from learningmachine.model.model import Model
 from learningmachine.options import as_list
 from learningmachine.storage import export_folder
 from learningmachine.storage.manifest import MANIFEST, Manifest
-from learningmachine.storage.model_folder import CONTENTS, is_model
+from learningmachine.storage.model_folder import CONTENTS, EXPORT_CONTENTS, is_model
 
 
 def check_output(
@@ -70,7 +70,7 @@ def check_export(out: Path, *, replace: bool) -> None:
     """Refuse a folder that holds anything but an export."""
     check_folder(Path(os.path.realpath(out)).parent, out)
     files = _contents_of(out)
-    others = [file for file in files if not any(map(file.match, export_folder.FILES))]
+    others = [file for file in files if not any(map(file.match, EXPORT_CONTENTS))]
     if others or (files and out / export_folder.MANIFEST not in files):
         raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
     if files and not replace:
