@@ -11,7 +11,7 @@ from benchmarks.common import dataset, machine, parser_for
 from learningmachine import LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
-from learningmachine.inspection.audit import Audit
+from learningmachine.inspection.audit import audit_labels
 from learningmachine.problems.abstention import Trials
 from learningmachine.problems.metrics.metric import MetricCollection, find_metric
 from learningmachine.problems.problem import Outcome
@@ -78,7 +78,8 @@ def audit(train: pd.DataFrame, folder: Path, template: str | None) -> str:
     for row in planted:
         wrong = random.choice([name for name in names if name != rows.at[row, "category"]])
         rows.loc[row, ["category", "planted"]] = wrong, True
-    table = Audit(load_config(config(rows, folder, template)), 5).table()
+    loaded = load_config(config(rows, folder, template))
+    table = audit_labels(loaded, 5, folder / "suspects.tsv").table()
     found = np.mean([cell == "True" for cell in table.cells("planted")[: len(planted)]])
     return (
         f"| Planted errors, by {template or 'the default'} | {found:.1%} among as many suspects |"

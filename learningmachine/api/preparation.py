@@ -25,7 +25,7 @@ from learningmachine.events import Listener, ignore
 from learningmachine.files import scratch_folder, write_text
 from learningmachine.fitters.fitter import Estimate, peak_memory
 from learningmachine.fitters.pipeline import check_optimizers, fitter_for
-from learningmachine.inspection.audit import Audit
+from learningmachine.inspection.audit import audit_labels
 from learningmachine.inspection.findings import Finding, Inspector
 from learningmachine.inspection.proposal import propose
 from learningmachine.model.plan import plan_of
@@ -110,7 +110,7 @@ def audit(
     check_table_format(out, has_spans=has_spans)
     check_output(out, config.files, replace=force)  # a person may have worked in it
     with as_private_as(sources_of_training(config)):
-        result = Audit(config, folds, out, events)
+        result = audit_labels(config, folds, out, events)
         write_file([result.table()], out)
     return list(result.summary())
 

@@ -52,40 +52,48 @@ class _Findings:
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
-class Audit:
-    """Finds likely wrong labels: each row is judged by a model that was fitted without its fold."""
+def audit_labels(config: Config, folds: int, out: Path, events: Listener = ignore) -> "Audit":
+    """Find likely wrong labels: each row is judged by a model that was fitted without its fold.
 
-    def __init__(self, config: Config, folds: int, out: Path, events: Listener = ignore) -> None:
-        check_folds(folds)
-        if not (train := config.data.train):
-            raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
-        check_before_reading(plan_of(config))
-        config = with_data_findings(replace(config, auto=None))
-        plan = plan_of(config)
-        self._processor, self._events = Processor.for_reading(config), events
-        problems = {name: p for name, p in plan.problems.items() if isinstance(p, Auditable)}
-        if not problems:
+    Nothing is written, but cells that `out` could not hold are refused before the slow work.
+    """
+    check_folds(folds)
+    if not (train := config.data.train):
+        raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
+    check_before_reading(plan_of(config))
+    config = with_data_findings(replace(config, auto=None))
+    plan, processor = plan_of(config), Processor.for_reading(config)
+    problems = {name: p for name, p in plan.problems.items() if isinstance(p, Auditable)}
+    if not problems:
+        raise UserError(
+            f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
+            " these labels, look at the mistakes in the report."
+        )
+    wanted = processor.wanted(labels=True)
+    for column in wanted.required:
+        if fold(column) in _ADDED:
             raise UserError(
-                f"{config.where('targets')}: `audit` judges classes, tags, spans and numbers. For"
-                " these labels, look at the mistakes in the report."
+                f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
+                " Rename yours."
             )
-        wanted = self._processor.wanted(labels=True)
-        for column in wanted.required:
-            if fold(column) in _ADDED:
-                raise UserError(
-                    f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
-                    " Rename yours."
-                )
-        check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
-        self._chunks = list(read_train(config.data, self._processor))
-        _refuse_if_learnt(config, self._chunks)
-        count = sum(map(len, self._chunks))
-        self._findings = {t: _Findings(np.full(count, np.nan), [""] * count) for t in problems}
+    check_fits_in_memory(train, config.data, wanted, "audit", "Audit it in parts.")
+    chunks = list(read_train(config.data, processor))
+    _refuse_if_learnt(config, chunks)
+    audit = Audit(processor, chunks, list(problems))
+    check_cells([audit.table()], out)
+    cross_validate(config, folds, lambda config: audit.judge_fold(config, events), events)
+    for name, findings in audit.findings.items():
+        findings.suspicions = problems[name].rescale_suspicions(findings.suspicions)
+    return audit
+
+
+class Audit:
+    """The training rows, and what the folds' models have made of their labels."""
+
+    def __init__(self, processor: Processor, chunks: list[Rows], targets: list[str]) -> None:
+        self._processor, self._chunks, count = processor, chunks, sum(map(len, chunks))
+        self.findings = {t: _Findings(np.full(count, np.nan), [""] * count) for t in targets}
         self._conflicts = self._find_conflicts()
-        check_cells([self.table()], out)
-        cross_validate(config, folds, self._judge_fold, events)
-        for name, findings in self._findings.items():
-            findings.suspicions = problems[name].rescale_suspicions(findings.suspicions)
 
     def table(self) -> Table:
         """Return every row, the most suspect first. A row with no label has no suspicion."""
@@ -99,7 +107,7 @@ class Audit:
         lines = [line for table in tables for line in table.lines]
         files = [table.source for table in tables for _ in table.lines]
         added: dict[str, list[Any]] = {"file": files, "line": lines}
-        for name, findings in self._findings.items():
+        for name, findings in self.findings.items():
             rounded = findings.suspicions.round(6).tolist()
             numbers = [None if np.isnan(value) else value for value in rounded]
             added[self._processor.key(name, "suggested")] = findings.suggested
@@ -122,7 +130,7 @@ class Audit:
                 f"{counted(len(self._conflicts), 'row')} have the same text as a row with another"
                 " label. `conflicts_with` says where."
             )
-        for findings in self._findings.values():
+        for findings in self.findings.values():
             shares = {
                 pair: count / sum(map(findings.labels.__getitem__, pair))
                 for pair, count in findings.confused.items()
@@ -137,13 +145,13 @@ class Audit:
 
     @property
     def _row_suspicions(self) -> Array:
-        by_target = [findings.suspicions for findings in self._findings.values()]
+        by_target = [findings.suspicions for findings in self.findings.values()]
         return np.max([np.nan_to_num(suspicions, nan=-1) for suspicions in by_target], 0)
 
-    def _judge_fold(self, config: Config) -> None:
+    def judge_fold(self, config: Config, events: Listener) -> None:
         """Fit a model without one fold, and note what it makes of that fold's rows."""
         with scratch_folder() as cache:
-            fit, start = fit_trial(as_trial(config, cache), self._events), 0
+            fit, start = fit_trial(as_trial(config, cache), events), 0
         for rows in self._chunks:
             if len(places := np.flatnonzero(fit.split.roles[start : start + len(rows)] == TEST)):
                 self._record_suspicions(fit.model, rows.table.take(places.tolist()), start + places)
@@ -155,7 +163,7 @@ class Audit:
         (answered,) = predictions.chunks
         rows = answered.rows()
         problems = calibrated(predictions.processor, model.calibration).problems
-        for name, findings in self._findings.items():
+        for name, findings in self.findings.items():
             problem, decoded = problems[name], answered.decoded[name]
             assert isinstance(problem, Auditable)
             if (labelled := problem.labelled(rows)).any():
@@ -168,7 +176,7 @@ class Audit:
 
     def _find_conflicts(self) -> dict[int, str]:
         """Map each row to the place of a row with the same inputs and another label, if any."""
-        problems = [self._processor.problems[name] for name in self._findings]
+        problems = [self._processor.problems[name] for name in self.findings]
         examples = [example for rows in self._chunks for example in examples_in(rows, problems)]
         places = (place for rows in self._chunks for place in rows.table.short_places())
         variants: dict[int, dict[Example, str]] = defaultdict(dict)
