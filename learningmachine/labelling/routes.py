@@ -56,9 +56,8 @@ def application(
         return _json(session.history(request.query.get("search", "")))
 
     async def progress(request: web.Request) -> web.Response:
-        return _json(
-            progress_of(session) | {"is_learning": session.is_fitting or session.needs_fit}
-        )
+        is_learning = session.is_fitting or session.needs_fit
+        return _json(progress_of(session) | {"is_learning": is_learning})
 
     async def end(request: web.Request) -> web.Response:
         try:

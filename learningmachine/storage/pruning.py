@@ -54,7 +54,8 @@ def shrink(model: Model, source: Path, folder: Path, megabytes: float | None) ->
     model, sizes = _save_quantized(folder, model, members)
     if not megabytes:
         return False
-    hashes_are_large = _seen_rows_megabytes(model) > _SHARE_FOR_SEEN_ROWS * megabytes
+    hash_bytes = sum(len(json.dumps(member.processor.seen.as_json())) for member in model.members)
+    hashes_are_large = hash_bytes / 1e6 > _SHARE_FOR_SEEN_ROWS * megabytes
     if megabytes_of(folder) > megabytes and hashes_are_large:
         log.info(
             "%g MB has no room for the hashes of the training rows, so `test` and `compare` cannot"
@@ -123,11 +124,6 @@ def _save_quantized(
     model = _with_members(model, [member for member, _ in members])
     model_folder.write_descriptions(folder, model)
     return model, sizes
-
-
-def _seen_rows_megabytes(model: Model) -> float:
-    """Return the megabytes that the hashes of the training rows take, in all members."""
-    return sum(len(json.dumps(member.processor.seen.as_json())) for member in model.members) / 1e6
 
 
 def _without_seen_rows(model: Model) -> Model:

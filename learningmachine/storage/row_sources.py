@@ -23,7 +23,8 @@ def sources_of_training(config: Config) -> list[Path]:
 
 def row_sources(tables: Iterable[Any] = (), models: Iterable[Any] = ()) -> list[Path]:
     """Return the files of some tables and of some models or runs. An item may be None or a list."""
-    return [*_table_files(tables), *_model_files(models)]
+    model_files = [folder / name for folder in _paths_in(models) for name in _FROM_ROWS]
+    return [*_table_files(tables), *model_files]
 
 
 def _table_files(sources: Iterable[Any]) -> Iterator[Path]:
@@ -31,10 +32,6 @@ def _table_files(sources: Iterable[Any]) -> Iterator[Path]:
         yield Path("/dev/stdin") if str(path) == STANDARD_STREAM else path
         if path.is_dir():
             yield from visible_files(path)
-
-
-def _model_files(folders: Iterable[Any]) -> list[Path]:
-    return [folder / name for folder in _paths_in(folders) for name in _FROM_ROWS]
 
 
 def _paths_in(values: Iterable[Any]) -> list[Path]:

@@ -126,8 +126,6 @@ def _outputs(
 
 def _collate(columns: Columns) -> Arrays:
     column = columns[COMPUTED]
-    return (
-        {COMPUTED: column.padded(), "mask": column.mask()}
-        if isinstance(column, Ragged)
-        else columns
-    )
+    if isinstance(column, Ragged):
+        return {COMPUTED: column.padded(), "mask": column.mask()}
+    return columns

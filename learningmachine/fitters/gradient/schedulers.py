@@ -10,7 +10,7 @@ from typing import Any
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-from learningmachine.config.training_section import Interval, MomentumSchedule
+from learningmachine.config.training_section import MomentumSchedule
 from learningmachine.errors import UserError
 from learningmachine.fitters.gradient.early_stopping import Line
 from learningmachine.options import Count, Fraction, NonNegativeFloat, PositiveInt, with_options_of
@@ -27,11 +27,6 @@ _REFUSED = {
 SPAN_THE_RUN = {"OneCycleLR", "WarmupLinear", "WarmupCosine"}
 _BY_STEP = {"CyclicLR", "Noam", "StepDecay", *SPAN_THE_RUN}
 _TICKS_OF_THE_CLOCK = 1000
-
-
-def _usual_interval(name: str) -> Interval:
-    """Return whether a scheduler counts steps or epochs by default."""
-    return "step" if name in _BY_STEP else "epoch"
 
 
 @SCHEDULERS.register("Noam")
@@ -154,7 +149,7 @@ class RateSchedule:
     def __init__(self, optimizer: Optimizer, cfg: dict[str, Any], context: ScheduleContext) -> None:
         options, self._context, self._ticks = dict(cfg), context, 0
         name, interval = options.pop("name"), options.pop("interval", None)
-        self._by_step = (interval or _usual_interval(name)) == "step"
+        self._by_step = interval == "step" if interval else name in _BY_STEP
         unit = 1 if self._by_step else context.steps_per_epoch
         length = options.pop("length", None) or (context.steps and -(-context.steps // unit))
         # Where only time ends the run, a schedule that spans it follows the clock.

@@ -15,10 +15,6 @@ from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
 _NAME_WIDTH = 30
-_KEYS_SINCE_VERSION_4 = {
-    "data": ("group_by", "keep_seen", "empty_lists"),
-    "training": ("forget_labels",),
-}
 
 
 @dataclass
@@ -91,12 +87,11 @@ def fingerprint(task: Config, *, is_old: bool) -> str:
     models: list[Any] = [
         config.as_json() | {"data": None} for config, _ in configured_members(task)
     ]
-    if is_old:
-        for key in _KEYS_SINCE_VERSION_4["data"]:
+    if is_old:  # these keys came with format version 4
+        for key in ("group_by", "keep_seen", "empty_lists"):
             del data_keys[key]
         for model in models:
-            for key in _KEYS_SINCE_VERSION_4["training"]:
-                del model["training"][key]
+            del model["training"]["forget_labels"]
     digests = [digest_of(files_of(source)) for source in sources]
     settled = [data_keys, digests, models, (task.auto.megabytes, task.auto.rows_per_second)]
     return hashlib.sha256(json.dumps(settled).encode()).hexdigest()

@@ -194,9 +194,8 @@ def _as_trial(task: Config, config: Config, name: str) -> Config:
 def _import_libraries(config: Config) -> float:
     """Import the large libraries that a model needs. Return the seconds that they first took."""
     modules = ["torch"] if choose_fitter(config).needs_torch else []
-    if portfolio.has_transformers() and any(
-        entry.layer == "Pretrained" for entry in config.architecture
-    ):
+    is_pretrained = any(entry.layer == "Pretrained" for entry in config.architecture)
+    if portfolio.has_transformers() and is_pretrained:
         modules.append("transformers.modeling_utils")
     return sum(map(_seconds_to_import, modules))
 
