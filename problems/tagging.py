@@ -152,10 +152,7 @@ class Tagging(
             if self._non_span_tags:
                 tag, place = next(iter(self._non_span_tags.items()))
                 raise UserError(f"{place}: {_bad_tag_message(tag, scheme)}")
-            types = {
-                tag[2:] for tag in (*self._bio_counts, *inherited) if tag != tag_schemes.OUTSIDE
-            }
-            seen, labels = self._bio_counts, tag_schemes.bio_tags(sorted(types))
+            seen, labels = self._bio_counts, _bio_tags_for([*self._bio_counts, *inherited])
         self._warn_of_case(labels)
         bias = 0.0 if self._given_bias == "auto" or scheme == "plain" else self._given_bias
         counts = [seen[tag] for tag in labels]
@@ -187,9 +184,7 @@ class Tagging(
         sentences = list(self._learnt_tags(rows))
         distinct = sorted({tag for tags in sentences for tag in tags})
         if self.scheme != "plain":  # a new type gets both of its ids, in BIO order
-            distinct = tag_schemes.bio_tags(
-                sorted({t[2:] for t in distinct if t != tag_schemes.OUTSIDE})
-            )
+            distinct = _bio_tags_for(distinct)
         ids = {tag: self.labels.id_of(tag) for tag in distinct}
         pairs = zip(sentences, rows.lengths(self.input), strict=True)
         by_row = [[ids[tag] for tag in tags] or [NO_LABEL] * length for tags, length in pairs]
@@ -398,6 +393,11 @@ def _entities(
         place = {"text": text[start:end], "type": span.type, "start": start, "end": end}
         entities.append(place | {"confidence": min(rounded(confidences[span.start : span.stop]))})
     return entities
+
+
+def _bio_tags_for(tags: list[str]) -> list[str]:
+    """Return the whole BIO tag set for the types among some tags."""
+    return tag_schemes.bio_tags(sorted({tag[2:] for tag in tags if tag != tag_schemes.OUTSIDE}))
 
 
 def _as_bio(tags: list[str]) -> list[str]:

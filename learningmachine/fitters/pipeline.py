@@ -142,10 +142,8 @@ def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
     if dataset.holds_out:
         model = pruning.recalibrate(model, tables)
     else:
-        model, fit = (
-            pruning.without_confidence_thresholds(model),
-            replace(fit, validated_on=ValidatedOn.TRAIN),
-        )
+        model = pruning.without_confidence_thresholds(model)
+        fit = replace(fit, validated_on=ValidatedOn.TRAIN)
     valid = model.predictions_on(tables).kept()
     return replace(fit, model=model, valid=valid, scores=fit.score(valid, model))
 

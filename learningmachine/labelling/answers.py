@@ -59,9 +59,8 @@ class Answers:
                 earlier = self.by_key.get(event["key"])
                 is_random = earlier.is_random if earlier else event["random"]
                 answer = self._respelt(event["answer"], self.labels)
-                self.by_key[event["key"]] = SavedAnswer(
-                    event["text"], answer, is_random, event["id"]
-                )
+                saved = SavedAnswer(event["text"], answer, is_random, event["id"])
+                self.by_key[event["key"]] = saved
             case "skip":
                 self.skipped.add(event["key"])
             case "add":

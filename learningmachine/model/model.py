@@ -341,9 +341,8 @@ class Model:
         for name, problem in self.problems.items():
             columns = outputs = by_target.get(name, {})  # a lexical search has no head
             if isinstance(problem, Generative):
-                columns = problem.generate(
-                    outputs, functools.partial(self.predictor.step, name), options
-                )
+                step = functools.partial(self.predictor.step, name)
+                columns = problem.generate(outputs, step, options)
             elif isinstance(problem, Windowed):
                 columns = problem.collect(outputs)
             results[name] = columns, summed_loss(outputs)

@@ -260,9 +260,8 @@ class _Wiring:
         if source in self._inputs:
             return input_kind(self._inputs[source])
         if source not in self._readable_layers:
-            raise UserError(
-                self._explain_unknown_source(source, [*self._inputs, *self._readable_layers])
-            )
+            choices = [*self._inputs, *self._readable_layers]
+            raise UserError(self._explain_unknown_source(source, choices))
         return Spec
 
     def _explain_unknown_source(self, name: str, choices: list[str]) -> str:

@@ -101,10 +101,8 @@ def calibrate(held_out: Predictions) -> Calibration:
     }
     for name, problem in held_out.processor.problems.items():
         if isinstance(problem, Selective) and problem.min_precision:
-            threshold = abstention_trials(held_out, calibration, name).threshold(
-                problem.min_precision
-            )
-            calibration[name] |= {MIN_CONFIDENCE: threshold}
+            trials = abstention_trials(held_out, calibration, name)
+            calibration[name] |= {MIN_CONFIDENCE: trials.threshold(problem.min_precision)}
     return calibration
 
 

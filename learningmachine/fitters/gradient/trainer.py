@@ -257,9 +257,8 @@ class Trainer:
             predictions = self.model.predictions(dataset.valid, self.dist.map).kept()
             if dataset.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))
-            valid = without_abstention_metrics(
-                score(predictions, self.model.calibration), stopping.metric
-            )
+            scores = score(predictions, self.model.calibration)
+            valid = without_abstention_metrics(scores, stopping.metric)
             if best := stopping.is_new_best(valid):
                 self.best = self._snapshot(predictions)
             monitored = dataset.monitored.items()

@@ -90,10 +90,7 @@ def _solve_head(
         else:
             solutions = (_solve_ridge(design, targets, weights * part, cfg) for part in parts)
         for solution in solutions:
-            matrix, bias = (
-                np.ascontiguousarray(solution.weights),
-                np.ascontiguousarray(solution.bias),
-            )
+            matrix, bias = map(np.ascontiguousarray, (solution.weights, solution.bias))
             yield {head.weight: matrix, head.bias: bias}, solution.iterations
 
 
