@@ -103,15 +103,21 @@ def check(config: Config) -> CheckResult:
 
 
 def audit(
-    config: Config, out: Path, *, folds: int = 5, force: bool = False, events: Listener = ignore
+    config: Config,
+    out: Path,
+    *,
+    folds: int = 5,
+    force: bool = False,
+    raw: bool = False,
+    events: Listener = ignore,
 ) -> list[str]:
     """Write the training rows, those with the most suspect labels first. Return a summary."""
     has_spans = any(target.problem == "spans" for target in config.targets.values())
-    check_table_format(out, has_spans=has_spans)
+    check_table_format(out, has_spans=has_spans and not raw)
     check_output(out, config.files, replace=force)  # a person may have worked in it
     with as_private_as(sources_of_training(config)):
         result = audit_labels(config, folds, out, events)
-        write_file([result.table()], out)
+        write_file([result.table()], out, raw=raw)
     return list(result.summary())
 
 

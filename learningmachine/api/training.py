@@ -80,7 +80,7 @@ def train(
 
 
 def train_on_table(
-    data: Path,
+    data: Sequence[Path],
     targets: Sequence[str],
     *,
     problem: str | None = None,
@@ -88,17 +88,19 @@ def train_on_table(
     output: Path | None = None,
     **options: Any,
 ) -> tuple[Path, TrainingResult]:
-    """Train as `init` proposes, and keep that config in the run folder, which is also returned.
+    """Train on tables as `init` proposes for the first, and return the run folder and the result.
 
-    `options` are those of `train`.
+    The folder also gets that config. `options` are those of `train`.
     """
     from learningmachine.inspection.proposal import propose
 
     reading = data_keys_from_overrides([keys for keys in overrides if keys.startswith("data.")])
     with log_held_back():  # training reads the file again, and says the same
-        keys, comments = propose(data, targets, problem, reading)
+        keys, comments = propose(data[0], targets, problem, reading)
+    if len(data) > 1:
+        keys["data"]["train"] = list(data)
     log.info("%s", config_text(keys, None, comments))
-    keys["output"] = Path("runs", data.name.partition(".")[0] or "model")
+    keys["output"] = Path("runs", data[0].name.partition(".")[0] or "model")
     config = load_config(keys, overrides)
     config = replace(config, output=output or config.output)
     manifest = Manifest(config.output)

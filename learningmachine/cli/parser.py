@@ -67,7 +67,7 @@ def _path(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) 
 
 
 def _files(parser: Flags, flag: str, meaning: str, *, required: bool = False) -> None:
-    _path(parser, flag, "FILE", meaning, nargs="+", required=required)
+    _path(parser, flag, "FILE", meaning, nargs="+", action="extend", required=required)
 
 
 def _number(parser: Flags, flag: str, metavar: str, meaning: str, **options: Any) -> None:
@@ -142,7 +142,7 @@ def _add_train(commands: Commands) -> None:
     parser.set_defaults(loads_config=True)
     source = parser.add_mutually_exclusive_group(required=True)
     _path(source, "--conf", "FILE", "the config")
-    _path(source, "--data", "FILE", "a table, to train on as `init` proposes")
+    _files(source, "--data", "tables, to train on as `init` proposes for the first")
     _add_target(parser, required=False)
     _add_run_flags(parser)
     _number(parser, "--auto", "SECONDS", "try many models, and keep the best", type=float)
@@ -174,6 +174,7 @@ def _add_audit(commands: Commands) -> None:
     _path(parser, "--out", "FILE", "a table, such as suspects.xlsx", required=True)
     _number(parser, "--folds", "K", "train so many times", default=5)
     _switch(parser, "--force", "replace that file")
+    _add_raw(parser)
     _add_overrides(parser, "template=linear")
 
 

@@ -61,7 +61,10 @@ def _format_duration(seconds: float) -> str:
 
 def audit(args: Namespace) -> None:
     """Write the training rows with their suspicions, and print what was found."""
-    print(*api.audit(args.config, args.out, folds=args.folds, force=args.force), sep="\n")
+    print(
+        *api.audit(args.config, args.out, folds=args.folds, force=args.force, raw=args.raw),
+        sep="\n",
+    )
     log.info(
         "The rows are in %s, the most suspect first. The training data is unchanged.", args.out
     )

@@ -52,7 +52,9 @@ class _Candidate:
     has_digits: bool = False
     is_coded: bool = False
     """Whether its cells are such as `file-17`, and not bare numbers."""
-    is_input: bool = False
+    is_title: bool = False
+    """Whether it is an input with phrases, which are no further labels."""
+    is_longest_text: bool = False
 
 
 def find_group_columns(
@@ -72,7 +74,7 @@ def find_group_columns(
             return []
         in_use = {fold(name) for name in (*wanted.inputs, *wanted.labels, *wanted.optional)}
         candidates = _unused_columns(first, in_use, problem)
-        candidates += _longest_text_input(first, processor)
+        candidates += _text_inputs(first, processor)
         if not candidates:
             return []
         columns = [candidate.column for candidate in candidates]
@@ -128,16 +130,18 @@ def _unused_columns(table: Table, in_use: set[str], problem: Problem) -> list[_C
     return candidates[:_MOST_CANDIDATES]
 
 
-def _longest_text_input(table: Table, processor: Processor) -> Iterator[_Candidate]:
-    """Yield the longest of several texts, such as a premise that has several hypotheses."""
+def _text_inputs(table: Table, processor: Processor) -> Iterator[_Candidate]:
+    """Yield those of several texts that could recur: a premise, or the subject of a thread."""
     columns = _text_columns(processor.inputs)
     if len(columns) < 2 or any(problem.kind == "mrc" for problem in processor.problems.values()):
         return  # the split knows of MRC's passages
     sizes = {c: [len(text.encode(errors="replace")) for text in table.inputs(c)] for c in columns}
     lengths = {column: np.mean(sizes[column]) for column in columns}
     longest = max(lengths, key=lengths.__getitem__)
-    if lengths[longest] >= _SHORTEST_TEXT:
-        yield _Candidate(longest, is_input=True)
+    for column in columns:
+        is_group = is_named_as_group(column)
+        if is_group or lengths[column] >= _SHORTEST_TEXT:
+            yield _Candidate(column, is_group, is_title=True, is_longest_text=column == longest)
 
 
 def _text_columns(inputs: Mapping[str, InputSection]) -> list[str]:
@@ -186,7 +190,7 @@ def _is_a_group(
     count = groups.max() + 1
     if candidate.is_named_as_group:
         return bool(count >= _FEWEST_NAMED_GROUPS)
-    if candidate.is_input:
+    if candidate.is_longest_text:
         return bool(count >= _FEWEST_TEXT_GROUPS)
     has_small_groups = count >= math.sqrt(len(groups))
     if count < _FEWEST_GROUPS or not (
@@ -199,7 +203,9 @@ def _is_a_group(
     if problem.kind not in ("classification", "multi_label", "regression"):
         # Tags and texts cannot be compared, but the rows of a document follow each other.
         return candidate.is_named_as_id or bool(comes_in_runs)
-    if not (candidate.is_named_as_id or candidate.has_digits or comes_in_runs):
+    if not (
+        candidate.is_named_as_id or candidate.has_digits or candidate.is_title or comes_in_runs
+    ):
         return False  # words that recur all over the file are more likely further labels
     least = _LEAST_KAPPA_OF_AN_ID if candidate.is_named_as_id else _LEAST_KAPPA
     return _agree_within_groups(labels, keys, least)

@@ -25,6 +25,7 @@ from learningmachine.events import Listener, ignore
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.pipeline import as_trial, fit_trial
 from learningmachine.inspection.duplicates import Example, examples_in
+from learningmachine.inspection.inputs import AUDIT_COLUMNS
 from learningmachine.model.corpus import read_train
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
@@ -38,7 +39,6 @@ from learningmachine.storage.model_folder import load_model
 
 log = logging.getLogger(__name__)
 
-_ADDED = ("file", "line", "suggested", "suspicion", "conflicts_with")
 _PAIRS_SHOWN, _FEWEST_CONFUSIONS = 5, 3
 
 
@@ -71,7 +71,7 @@ def audit_labels(config: Config, folds: int, out: Path, events: Listener = ignor
         )
     wanted = processor.wanted(labels=True)
     for column in wanted.required:
-        if fold(column) in _ADDED:
+        if fold(column) in AUDIT_COLUMNS:
             raise UserError(
                 f"{config.where('data')}: `audit` adds a column {quoted(column)} of its own."
                 " Rename yours."

@@ -19,6 +19,8 @@ from learningmachine.problems.tag_schemes import is_span_tag
 
 _MOST_TEXTS, _FEW_NUMBERS, _ROWS_SAMPLED = 2, 10, 200
 
+AUDIT_COLUMNS = ("file", "line", "suggested", "suspicion", "conflicts_with")
+
 Options = dict[str, Any]
 
 
@@ -125,6 +127,10 @@ def _why_unusable(column: Column, names: list[str]) -> str | None:
         return f"it holds {column.structure}, which no input takes"
     if is_prodigy(names) and "text" in names and re.fullmatch(r"html|_.*", column.name):
         return "Prodigy keeps it to show or to track the task"
+    if fold(column.name) in AUDIT_COLUMNS and AUDIT_COLUMNS[-1] in names:
+        return "`audit` has added it"
+    if re.fullmatch(r"(prediction|confidence)([_@].*)?", column.name) and "prediction" in names:
+        return "`predict` has added it"
     if len(names) <= 1:
         return None
     if example := column.formatted_number:

@@ -82,15 +82,23 @@ def unseen_rows(
     chunks: Iterable[Rows], seen: SeenRows, source: str, *, may_be_none: bool = False
 ) -> Iterator[Rows]:
     """Yield the rows that are no copies of training rows, and at the end count the others."""
-    copies = total = 0
+    copies = total = validated = 0
     for rows in chunks:
         total += len(rows)
         if len(seen.learnt):
-            places = np.flatnonzero(seen.has_learnt(copy_keys(rows))).tolist()
+            keys = copy_keys(rows)
+            validated += int((seen.has_held_out(keys) & ~seen.has_learnt(keys)).sum())
+            places = np.flatnonzero(seen.has_learnt(keys)).tolist()
             rows, copies = rows.without(places), copies + len(places)
         if len(rows):
             yield rows
     report_copies(source, copies, total)
+    if validated > (total - copies) / 2:
+        log.warning(
+            "%s: %s of the scored rows are those that validated the model and chose its"
+            " thresholds, so this is no independent test. Name other rows.",
+            *(source, f"{validated:,}"),
+        )
     if not may_be_none:
         refuse_if_all_are_copies(source, copies, total)
 

@@ -131,11 +131,16 @@ def jackknife(
     count = min(len(differences), effective_groups(_group_sizes(groups)))
     if count < 2 or not np.isfinite(differences).all():
         return Test([math.nan, math.nan], math.nan)
+    (metric,) = sides[0][1]().metrics.values()
+    widest = metric.bounds[1] - metric.bounds[0]
     if abs(difference) < 1e-12 and np.ptp(differences) < 1e-12:
-        return Test([0.0, 0.0], 1.0)
+        # By the rule of three, the models may still differ on so large a share of new groups.
+        share = min(1.0, 3 / effective_groups(_group_sizes(groups)))
+        margin = share * widest if math.isfinite(widest) else 0.0
+        return Test([-margin, margin], 1.0)
     error = max(math.sqrt(_jackknife_variance(differences)), 1e-12)
     margin = _t_critical(count) * error
-    low, high = difference - margin, difference + margin
+    low, high = max(difference - margin, -widest), min(difference + margin, widest)
     # However alike they are, so few groups all point one way by luck this often.
     p_value = max(2 * stdtr(count - 1, -abs(difference) / error), 2.0 ** (1 - count))
     if p_value >= LEVEL:

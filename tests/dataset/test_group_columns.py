@@ -161,3 +161,13 @@ def test_a_validation_file_that_shares_documents_with_train_is_told_of(caplog):
     apart = task(rows[rows.doc_id < 50], valid=write("valid.tsv", rows[rows.doc_id >= 50]))
     LearningMachine(apart).train(force=True)
     assert "as a training row" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["thread", "subject"])
+def test_a_title_that_is_an_input_groups_its_rows(name):
+    rows = documents()
+    rows[name] = rows.pop("number").map("Re: order {} is late".format)
+    rows["text"] += " and some more words"
+    assert found_in(rows, inputs=[name, "text"]) == [name]
+    unrelated = rows.assign(subject=list(rows[name][::-1]))
+    assert found_in(unrelated[["subject", "text", "label"]], inputs=["subject", "text"]) == []

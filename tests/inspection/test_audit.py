@@ -103,3 +103,10 @@ def test_a_cell_too_long_for_excel_is_refused_before_any_fold(cli):
     result = cli("audit", "--conf", write("c.json", keys), "--out", "out.xlsx")
     assert (result.status, "Fold" in result.err) == (2, False)
     assert "32,767 characters" in result.err
+
+
+def test_its_table_trains_on_the_same_inputs(cli):
+    config = write("c.json", config_for("classification", rows=150, template="linear"))
+    assert cli("audit", "--conf", config, "--out", "out.csv", "--raw", "--folds", 2).status == 0
+    proposed = cli("init", "out.csv", "--target", "intent").out
+    assert 'Left out "suspicion": `audit` has added it' in proposed

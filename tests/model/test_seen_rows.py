@@ -10,7 +10,7 @@ from learningmachine import LearningMachine, UserError
 from learningmachine.model.model import Model
 from learningmachine.storage.model_folder import load_model
 from tests.dataset.test_split import task, twice_with_random_labels
-from tests.support import write
+from tests.support import config_for, sample, write
 
 ROWS = twice_with_random_labels()[:300].drop(columns="query")
 OLD, NEW = ROWS[:200], ROWS[200:]
@@ -96,3 +96,18 @@ def test_a_student_does_not_learn_the_texts_that_score_it():
     LearningMachine(config | {"training": {"teacher": {"model": "teacher"}}}).train()
     # 90 of train, again as unlabelled rows, and the 50 that are in no other set.
     assert "230 rows to train on" in Path("run/train.log").read_text()
+
+
+def test_a_score_of_the_validation_rows_is_not_passed_off_as_a_test(cli):
+    config = write("m.json", config_for("classification", rows=100, template="linear"))
+    cli("train", "--conf", config)
+    assert "no independent test" in cli("test", "--conf", config, "--data", "first_rows.tsv").err
+
+
+def test_every_file_after_data_counts(cli):
+    rows = sample("classification")[["text", "intent"]].drop_duplicates("text")
+    files = [write(f"{start}.tsv", rows[start : start + 50]) for start in (0, 50, 100, 150)]
+    flags = "--target", "intent", "--set", "template=linear", "--output", "run"
+    assert "90 rows to train on" in cli("train", "--data", files[0], "--data", files[1], *flags).err
+    predicted = cli("predict", "--model", "run", "--data", files[2], "--data", files[3])
+    assert len(predicted.out.splitlines()) == 101

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import MARKUP, opened
-from tests.support import stored_fixture, trained
+from tests.support import ROOT, stored_fixture, trained
 from tests.web.test_server import serving
 
 pytestmark = pytest.mark.slow
@@ -56,6 +56,15 @@ def test_candidates_are_ranked():
         ask(page, "cancel my bus pass")
         expect(page.locator("li")).to_have_count(5)
         assert "To cancel a bus pass" in page.inner_text("li") and "page: " in page.inner_text("li")
+
+
+def test_where_no_candidate_matches_the_page_says_so():
+    with (
+        serving(ROOT / "tests/promises/version_4/lexical") as server,
+        opened(f"{server.address}/") as page,
+    ):
+        ask(page, "asdf qwer")
+        expect(page.locator("#answer")).to_contain_text("Nothing matches.")
 
 
 def test_each_message_is_for_a_person_and_keeps_what_was_typed(classifier):
