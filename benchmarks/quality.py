@@ -48,6 +48,7 @@ def cell(config: Path, column: str, seeds: int) -> str:
     if column != "default" and metric == "exact_match":
         return ""  # these are tasks on characters and made-up commands
     command = [sys.executable, "-m", "learningmachine", "train", "--conf", str(config), "--force"]
+    command += ["--set", "data.keep_seen=true"]  # as the published and classical scores do
     if column == "auto":
         if config.stem not in AUTO_SECONDS:
             return ""

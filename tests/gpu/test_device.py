@@ -13,6 +13,7 @@ import torch
 
 from learningmachine import Callback, LearningMachine
 from learningmachine.fitters.gradient import launcher
+from learningmachine.fitters.gradient.meter import peak_gpu_memory
 from tests.runs.comparison import SGD, assert_close, last_weights
 from tests.support import (
     HANG_SECONDS,
@@ -178,3 +179,10 @@ def test_compiled_layers_are_refused_under_data_parallel(refused):
 def test_gpus_use_gloo_where_torch_has_no_nccl(has_nccl, backend, monkeypatch):
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
     assert launcher._backend_for(torch.device("cuda")) == backend
+
+
+def test_a_run_uses_and_measures_its_own_gpu(monkeypatch):
+    """The GPU is only pretended, since a second one cannot be counted on."""
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: device.index * 1e9)
+    assert peak_gpu_memory([torch.device("cuda:2")]) == 2
+    assert launcher._as_current(torch.device("cuda:2")).idx == 2
