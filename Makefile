@@ -29,6 +29,7 @@ quick: ruff
 # Train and predict on CUDA, and compare with the CPU. It installs nothing, so that it can use the
 # torch that a GPU machine comes with. Without a GPU it fails.
 test-gpu:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU here.")'
 	TEST_DEVICE=cuda $(PYTHON) -m pytest -n 4 --dist worksteal tests/gpu
 
 # The quick tests, on the lowest versions that pyproject.toml allows. It downloads several GB.

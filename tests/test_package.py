@@ -14,7 +14,7 @@ def test_the_installed_command_trains_from_another_folder():
     shutil.copytree(
         ROOT,
         "source",
-        ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__"),
+        ignore=shutil.ignore_patterns(".*", "demo", "build", "*.egg-info", "__pycache__"),
     )
     site = Path("site").absolute()
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]

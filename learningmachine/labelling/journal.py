@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -127,8 +128,9 @@ class Journal:
 
 def _is_valid_event(event: Event, task: Task) -> bool:
     match event:
-        case {"do": "answer", "key": str(), "text": str(text), "answer": list(answer), "random": _}:
-            return task.fits(answer, text)
+        case {"do": "answer", "key": str(key), "text": str(text), "answer": list(answer)}:
+            is_a_hash = re.fullmatch("[0-9a-f]{16}", key)
+            return bool(is_a_hash and "random" in event and task.fits(answer, text))
         case {"do": "skip", "key": str()} | {"do": "undo", "of": str()}:
             return True
         case {"do": "group", "columns": list(columns)}:

@@ -123,9 +123,9 @@ class Checkpoints:
             write_text(draft / _NOTES, to_json(notes, indent=1) + "\n")
 
     def take(self, checkpoint: Checkpoint) -> None:
-        """Copy a checkpoint here from another folder."""
+        """Copy a checkpoint here from another folder, without any files that a user put in it."""
         with atomic_folder(self.path / checkpoint.path.name, replacing=PARTS) as draft:
-            for file in [path for path in checkpoint.path.rglob("*") if path.is_file()]:
+            for file in [path for path in checkpoint.path.rglob("*") if path.name in PARTS]:
                 link(file, draft / file.relative_to(checkpoint.path))
 
     def remove_after(self, step: int) -> None:

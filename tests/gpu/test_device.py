@@ -38,12 +38,6 @@ TOLERANCE = 1e-4
 PROBLEMS = [*KINDS, "retrieval"] if DEVICE == "cuda" else ["retrieval"]
 
 
-@pytest.fixture(autouse=True)
-def device_is_there():
-    if DEVICE == "cuda" and not torch.cuda.is_available():
-        pytest.exit("torch finds no GPU on this machine, so the GPU tests cannot run.", 1)
-
-
 def small_config(kind, output="run", **training):
     """A small network that draws no random numbers."""
     if kind != "retrieval":

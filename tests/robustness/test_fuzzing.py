@@ -196,7 +196,7 @@ def test_what_label_reads(name):
         texts, suspects, answers = (write(*pair) for pair in (files | {name: changed}).items())
         pool = Pool(texts, DataSection(), task)
         session = Session(pool, journal := Journal(answers), pool.suspects(suspects))
-        Results(Path("out.tsv"), journal, [], force=True).write(session)
+        Results(Path("out.tsv"), journal, [], force=True, raw=False).write(session)
 
     survives(150, attempt)
 

@@ -135,7 +135,8 @@ def test_a_full_disk_loses_nothing(share_of_the_weights, cli):
     _, log = process.communicate(timeout=HANG_SECONDS)
     assert process.returncode == 2
     assert re.search(r"error: \S+: .*File too large.* free space", log.splitlines()[-1])
-    assert LearningMachine.load("run").evaluate(sample("classification"))["accuracy"] > 0.5
+    scores = LearningMachine.load("run").evaluate(sample("classification"), keep_seen=True)
+    assert scores["accuracy"] > 0.5
     assert cli("train", "--conf", config, "--resume", "--set", "training.epochs=2").status == 0
     assert len(history()) == 2
 

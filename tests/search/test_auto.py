@@ -99,9 +99,8 @@ def test_every_kind_of_problem_has_a_winner_that_best_yaml_gives_again(kind, sea
     board = search([{"own": "linear"}, NETWORK], kind, data=data)
     assert {entry["status"] for entry in board.values()} == {"done"}
     assert [entry["weight"] for entry in board.values()].count(1) == 1
-    assert ["test" in metrics_of(f"run/candidates/{name}") for name in board] == [False] * len(
-        board
-    )
+    candidates = [metrics_of(path.parent) for path in Path("run/candidates").glob("*/metrics.json")]
+    assert {"test" in metrics for metrics in candidates} == {False}
     assert LearningMachine.load("run").evaluate(data["test"]) == pytest.approx(metrics_of()["test"])
     assert_best_yaml_gives_the_winner()
 
