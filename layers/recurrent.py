@@ -87,6 +87,7 @@ class Recurrence(nn.Module):
             return self._run_stack(x.mapped(Tensor.float))
 
     def _run_stack(self, x: Value) -> Value:
+        """Run each recurrent layer over the tokens, forwards and, if asked, backwards."""
         mask = x.mask
         steps = torch.arange(mask.shape[1], device=mask.device)
         mirrored = torch.where(mask, mask.sum(1, keepdim=True) - 1 - steps, steps)

@@ -102,6 +102,7 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
                 self._model = model_folder.load_model(folder)
 
     def _train(self, data: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
+        """Check scikit-learn's arguments, write them as a config, and train it."""
         with _as_value_errors(ValueError):
             rows = _as_frame(data)
             check_consistent_length(rows, labels)

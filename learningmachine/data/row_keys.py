@@ -82,6 +82,7 @@ def linked_groups(keys: Array) -> Array:
 
 
 def _connected_rows(keys: Array) -> Array:
+    """Number the connected components of the rows that share keys."""
     rows, kinds = np.nonzero(keys != NO_KEY)
     _, first_places, key_numbers = np.unique(
         keys[rows, kinds], return_index=True, return_inverse=True

@@ -87,6 +87,7 @@ class Journal:
         self.events.append(event)
 
     def _write(self, value: dict[str, Any]) -> None:
+        """Append one line to the log, and wait until it is on the disk."""
         line = json.dumps(value).encode() + b"\n"
         if self._lacks_newline:
             line = b"\n" + line

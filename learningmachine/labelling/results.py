@@ -105,6 +105,7 @@ class Results:
         return not path.is_file() or digest_of([path]) in self._replaceable
 
     def _replace(self, path: Path, tables: list[Table]) -> None:
+        """Write a table over an earlier one, unless the user has changed that file."""
         try:
             if not self._may_replace(path):
                 raise UserError(

@@ -66,6 +66,7 @@ def explain_rows(
 
 
 def _omission_batches(rows: Rows, texts: list[str]) -> Iterator[list[_Omission]]:
+    """Yield, in batches, each word or phrase that is to be left out of its row."""
     lengths = np.array([rows.lengths(name) for name in texts]).reshape(len(texts), len(rows))
     batch: list[_Omission] = []
     tokens = 0

@@ -64,6 +64,7 @@ class Architecture:
         return [name for name in self._entries if self._tensors[name].node in unneeded]
 
     def _add_entry(self, place: KeyPath) -> None:
+        """Read one entry of the architecture, and check its id and its inputs."""
         entry, where = self._source.section(_Entry, place), self._source.where
         name, known = entry.layer_id, [*self._tensors, *self._entries]
         if name in known:
@@ -112,6 +113,7 @@ class Architecture:
         return self._owners.get(name) if has_classes else None
 
     def _translate(self, name: str) -> None:
+        """Add the layers that stand for one block of NeuronBlocks."""
         entry, block, kind = self._entries[name], self.block(name), self._block_type(name)
         has_conf = self._entries[block.owner].conf is not None
         options = self._source.options(BLOCKS[kind], (*block.place, "conf")) if has_conf else {}

@@ -173,6 +173,7 @@ class Embeddings:
         return cfg | ({"max_length": limit, "truncate": True} if limit else {})
 
     def _add_table(self, block: Block, input_name: str, feature: str) -> Tensor:
+        """Add the Embedding for one feature of an input."""
         cfg, inputs = self._features[feature], self._project.inputs
         options: dict[str, Any] = {"dim": cfg.dim}
         if feature == "bpe":

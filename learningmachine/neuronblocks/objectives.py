@@ -119,6 +119,7 @@ def _span_weight(project: Project, terms: list[_Term]) -> dict[str, Any]:
 
 
 def _translate_term(project: Project, place: KeyPath, weight: float, outputs: list[str]) -> _Term:
+    """Translate one of the losses that a config sums up."""
     source, conf = project.source, (*place, "conf")
     entry = source.section(_Entry, place)
     if entry.type not in _LOSSES:

@@ -107,6 +107,7 @@ def _target_evidence(scored: Predictions, target: str, verdict: Verdict) -> dict
 
 
 def _labelled_cases(number: int, answered: Answered, problem: Problem) -> list[_Case]:
+    """Return each labelled row of a chunk with its right answer and its prediction."""
     rows = answered.rows()
     labelled = np.flatnonzero(problem.labelled(rows)).tolist()
     if not labelled:

@@ -53,6 +53,7 @@ def is_report(path: Path) -> bool:
 
 @functools.cache
 def _environment() -> Any:
+    """Return the Jinja environment that draws the pages."""
     import jinja2  # slow to import
 
     environment = jinja2.Environment(

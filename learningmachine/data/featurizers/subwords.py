@@ -100,6 +100,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         return joined | {"slots": 2 * first["slots"]}
 
     def _encode_jointly(self, *fields: Tokens) -> Columns:
+        """Encode the texts of each row as one sequence of pieces, cut into windows."""
         specials, special_types, text_types = self._tokenizer.frame(len(fields))
         window = self.window or (self.state["limit"] if self.sentence else USUAL_WINDOW)
         limit = min(window, self.state["limit"], self.sentence.get("limit") or window)

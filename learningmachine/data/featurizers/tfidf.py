@@ -88,6 +88,7 @@ class WordTfIdf(NGramIds):
         return super()._idf(np.minimum(texts, self.state["texts"]))
 
     def _bag(self, tokens: Tokens) -> Matrix:
+        """Return the TF-IDF weights of each text. Unknown words count by their spelling."""
         known, width = self._indexes[0], sum(map(len, self._indexes))
         ngrams = word_ngrams(tokens, self.groups[0][1])
         counts = ngrams.counted(known.find(ngrams.keys), width)

@@ -58,6 +58,7 @@ def _rasa_examples(files: list[Path], request: Request, read: Read) -> Iterator[
 
 
 def _class_rows(files: list[Path], folder: Path, request: Request, read: Read) -> Iterator[Record]:
+    """Yield a row for each file, whose label is the name of its folder."""
     paths = [file.relative_to(folder).parts for file in files]
     depth = 0
     while all(path[depth + 2 :] and path[depth] == paths[0][depth] for path in paths):

@@ -43,6 +43,7 @@ class GradientFitter:
 
 
 def _train(dataset: Dataset, dist: DistContext, events: Listener) -> Fit:
+    """Run the training loop to its end, and return the fit of its best validation."""
     trainer = Trainer.build(dataset, dist)
     events(TrainerBuilt(trainer))
     events(Started(trainer.epoch, trainer.step, trainer.network, trainer.stop))

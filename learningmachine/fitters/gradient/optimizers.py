@@ -149,6 +149,7 @@ def _group_setting(config: Config, number: int | None, key: str) -> tuple[Any, K
 def _build_group(
     parameters: Named, config: Config, number: int | None, context: ScheduleContext
 ) -> OptimizerGroup:
+    """Build the optimizer and the schedules for one group of parameters."""
     settings = config.training
     cfg, place = _group_setting(config, number, "optimizer")
     with located(config.where(*place)):

@@ -31,21 +31,21 @@ _EXAMPLES_AT_ONCE = 1024
 _NOISE_ROWS = 257
 
 
-def precompute(network: Network, data: Dataset) -> None:
+def precompute(network: Network, dataset: Dataset) -> None:
     """Have the sets give each constant layer's output in place of its input."""
     for node in constant_nodes(network):
-        if encoders := data.setup.encoders:
+        if encoders := dataset.setup.encoders:
             encoders.layers[node.owner] = network.layer(node.owner)
-            encoders.tokenizers = data.processor.tokenizers
+            encoders.tokenizers = dataset.processor.tokenizers
         weights, part = hashlib.sha256(), Part("inputs", node.id)
         for tensor in network.layer(node.owner).state_dict().values():
             weights.update(tensor.numpy(force=True).tobytes())
         # By what the layer is given, so that models which differ in other layers share the entry.
-        key = [weights.hexdigest(), node.options, [own.digest_of(part) for own in data.sets]]
-        build = functools.partial(_build, network, node, data)
-        data.entries.append(cached(data.entries[0].parent, key, build))
-        for number, stored in enumerate(data.sets):
-            stored.replace(part, data.entries[-1] / str(number), _collate)
+        key = [weights.hexdigest(), node.options, [rows.digest_of(part) for rows in dataset.sets]]
+        build = functools.partial(_build, network, node, dataset)
+        dataset.entries.append(cached(dataset.cache, key, build))
+        for number, stored in enumerate(dataset.sets):
+            stored.replace(part, dataset.entries[-1] / str(number), _collate)
 
 
 def precompute_chunk(model: Model, chunk: Chunk, encoders: EncoderCache) -> Chunk:
@@ -87,7 +87,7 @@ def stub(layer: Layer, device: torch.device) -> None:
     layer.forward = forward
 
 
-def _build(network: Network, node: Node, data: Dataset, folder: Path) -> None:
+def _build(network: Network, node: Node, dataset: Dataset, folder: Path) -> None:
     """Write a constant layer's output for each set into a folder of the cache."""
     log.info("The layer %s is frozen, so its output is computed once.", node.id)
 
@@ -95,10 +95,14 @@ def _build(network: Network, node: Node, data: Dataset, folder: Path) -> None:
         for start in range(0, len(stored.sizes), _EXAMPLES_AT_ONCE):
             stop = min(start + _EXAMPLES_AT_ONCE, len(stored.sizes))
             examples = stored.take(np.arange(start, stop))
-            yield {(COMPUTED,): _outputs(network, node, examples, data.setup.encoders, bar.update)}
+            yield {
+                (COMPUTED,): _outputs(network, node, examples, dataset.setup.encoders, bar.update)
+            }
 
-    with progress_bar(total=sum(len(stored.sizes) for stored in data.sets), unit="example") as bar:
-        for number, stored in enumerate(data.sets):
+    with progress_bar(
+        total=sum(len(stored.sizes) for stored in dataset.sets), unit="example"
+    ) as bar:
+        for number, stored in enumerate(dataset.sets):
             (folder / str(number)).mkdir()
             write_columns(folder / str(number), chunks(stored))
 

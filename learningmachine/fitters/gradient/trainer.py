@@ -247,6 +247,7 @@ class Trainer:
         return norm
 
     def _validate(self) -> Iterator[Event]:
+        """Calibrate and score the model on the validation rows, and keep it if it is the best."""
         dataset, stopping = self.dataset, self.early_stopping
         if stopping.last_step == self.step:
             return

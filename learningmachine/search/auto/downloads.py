@@ -47,6 +47,7 @@ def without_the_hub(is_downloaded: bool) -> Iterator[None]:
 
 
 def _download(hub: Any, name: str, clock: Clock, *, has_sentence: bool) -> None:
+    """Download an encoder that the cache lacks, with the clock paused."""
     needed = [_WEIGHTS, "config.json", *([MODULES] if has_sentence else [])]
     files = (hub.try_to_load_from_cache(name, file) for file in needed)
     if all(isinstance(path, str) for path in files):

@@ -103,6 +103,7 @@ class Trial:
             return Failure(FAILED, note)
 
     def _train(self) -> Success:
+        """Size the candidate to its time, fit it, and store it."""
         candidate, survey, changes = self.candidate, self.survey, list(self.changes)
         config = self._config(changes)
         _import_libraries(config)
