@@ -63,6 +63,8 @@ def train(
             f"{config.where('auto')}: a search trains in another process. Name callbacks under"
             " `training`."
         )
+    if folds is not None and callbacks:
+        raise UserError("each fold needs callbacks of its own. Name them under `training`.")
     with as_private_as(sources_of_training(config)):
         if config.auto:
             from learningmachine.search.auto.search import search  # a plain run need not load this
@@ -73,8 +75,6 @@ def train(
         if folds is not None:
             from learningmachine.search.cross_validation import train_folds
 
-            if callbacks:
-                raise UserError("each fold needs callbacks of its own. Name them under `training`.")
             return TrainingResult(train_folds(config, folds, start, devices, events), None)
         return training.train(config, start, devices, callbacks, events)
 

@@ -126,7 +126,7 @@ def fit_trial(
 
 def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
     """Shrink a model whose files would be larger than `megabytes`, and validate it anew."""
-    config, tables = dataset.plan.config, list(dataset.valid.tables())
+    config = dataset.plan.config
     with scratch_folder() as scratch:
         whole, small = scratch / "whole", scratch / "small"
         model_folder.save_whole_model(whole, fit.model)
@@ -139,6 +139,7 @@ def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
             return fit
         quantized = model_folder.load_arrays(small / model_folder.WEIGHTS)
         model = replace(model_folder.load_model(small, config), quantized=quantized)
+    tables = list(dataset.valid.tables())
     if dataset.holds_out:
         model = pruning.recalibrate(model, tables)
     else:

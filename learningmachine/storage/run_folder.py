@@ -1,4 +1,4 @@
-"""The layout of a run's folder, and reading what it holds. Only a `Run` writes there."""
+"""The layout of a run's folder, and reading what it holds."""
 
 import json
 from pathlib import Path
