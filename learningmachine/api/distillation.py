@@ -1,5 +1,7 @@
 """`distill`: train a small model from a large one, and measure both."""
 
+import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +16,7 @@ from learningmachine.config.loader import load_config
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
-from learningmachine.dataset.distillation import load_teacher, match_targets
+from learningmachine.dataset.distillation import load_teacher, match_targets, teachers_rows
 from learningmachine.dataset.split import VALID
 from learningmachine.events import Listener, ignore
 from learningmachine.fitters.fit import Fit
@@ -25,6 +27,8 @@ from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import megabytes_of
+
+log = logging.getLogger(__name__)
 
 
 class Distillation(NamedTuple):
@@ -55,7 +59,13 @@ def distill(
     student, teacher_model = fit.model, load_teacher(config)
     with log_held_back():  # training has said what there is to say of these rows
         rows_name, tables = _rows_to_score(fit)
-    teacher_score, student_score = (_score(m, student, tables) for m in (teacher_model, student))
+        chunks = (Rows.parse(table, teacher_model.processor.inputs)[0] for table in tables)
+        learnt = SeenRows() if config.data.keep_seen else teachers_rows(config)
+        unseen = [rows.table for rows in unseen_rows(chunks, learnt, "", may_be_none=True)]
+    if not unseen:
+        log.warning("The teacher has learnt these rows, and gets no score. Name a data.test.")
+    teacher_score = _score(teacher_model, student, unseen) if unseen else math.nan
+    student_score = _score(student, student, unseen or tables)
     models = {
         "teacher": (teacher_score, megabytes_of(teacher), _rows_a_second(teacher_model, tables)),
         "student": (student_score, megabytes_of(config.output), _rows_a_second(student, tables)),

@@ -135,3 +135,12 @@ def test_a_student_is_not_validated_on_rows_that_its_teacher_has_learnt(cli):
         cli("distill", "--teacher", "teacher", "--conf", config, "--unlabelled", alike).status == 0
     )
     assert json.loads(Path("run/metrics.json").read_bytes())["valid"]["accuracy"] < 0.5
+
+
+def test_a_teacher_that_has_learnt_every_row_gets_no_score(cli):
+    config = config_for("classification", rows=60, template="linear")
+    config["data"]["hold_out"] = False
+    LearningMachine(config | {"output": "teacher"}).train()
+    result = cli("distill", "--teacher", "teacher", "--conf", write("m.json", config))
+    assert "gets no score" in result.err
+    assert re.search(r"teacher +nan", result.out)
