@@ -45,7 +45,7 @@ def fast_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
         _HAS_ONEDNN
         and values.is_cpu
         and values.dtype == torch.float32
-        and not _is_tracing()
+        and not is_tracing()
         and not torch.is_autocast_enabled("cpu")
         and values.numel() * weight.shape[0] >= _WORTH_A_KERNEL
     ):
@@ -83,13 +83,14 @@ def pad_rows(table: Tensor) -> Tensor:
 
     The new rows copy the first row, because a later function may have no gradient at zeros.
     """
-    if _is_tracing():
+    if is_tracing():
         return table
     step = 2 ** max(0, len(table).bit_length() - 3)  # four sizes for each doubling
     return torch.cat([table, table[:1].detach().expand(-len(table) % step, -1)])
 
 
-def _is_tracing() -> bool:
+def is_tracing() -> bool:
+    """Return whether the code is being exported or compiled, and so must not read its data."""
     return torch.jit.is_tracing() or torch.compiler.is_compiling()  # type: ignore[attr-defined,no-untyped-call]
 
 

@@ -1,73 +1,29 @@
-"""Hugging Face models as layers. No code that comes with one is ever run."""
+"""The layer that reads a text with a pretrained encoder."""
 
+from collections.abc import Callable, Sequence
 from itertools import takewhile
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from learningmachine.data.featurizers.subwords import ONE_VECTOR, Output, Subwords
-from learningmachine.data.text.subword_tokenizer import (
-    NO_REMOTE_CODE,
-    Description,
-    fetch_config,
-    fetching,
-    sanitize_config,
-)
-from learningmachine.errors import UserError, counted, listed, quoted
+from learningmachine.data.text.subword_tokenizer import block_count_of
+from learningmachine.encoders.activations import ActivationBudget
+from learningmachine.encoders.blocks import Blocks
+from learningmachine.encoders.precision import Precision
+from learningmachine.encoders.published import published_weights
+from learningmachine.encoders.torch_models import build_encoder, run_encoder
+from learningmachine.errors import UserError, counted
 from learningmachine.layers.adapters import add_adapters, drop_adapters
-from learningmachine.layers.blocks import Dense, Drop
 from learningmachine.layers.layer import Layer
 from learningmachine.layers.specs import Axis, Spec, Text
 from learningmachine.layers.value import Value
-from learningmachine.options import Count, Name, Rate, Rule
+from learningmachine.options import Name, Rate, Rule
 from learningmachine.registry import LAYERS
 
 ModelName = Annotated[Name, Rule(format="name-or-folder")]
-
-_ATTENTION_DROPOUTS = {"attention_probs_dropout_prob", "attention_dropout", "attn_pdrop"}
-
-
-def build(description: Description, kind: str) -> Any:
-    """Build the model with random weights. `kind` names one of transformers' Auto classes."""
-    with fetching(description["name"]) as transformers:
-        config = transformers.AutoConfig.for_model(**sanitize_config(description["config"]))
-        auto_class = getattr(transformers, kind)
-        model = auto_class.from_config(config, dtype=torch.float32, **NO_REMOTE_CODE)
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if type(child) is nn.Dropout:
-                setattr(module, name, Drop(child.p))  # several times as quick on a CPU
-            elif type(child) is nn.Linear:
-                child.__class__ = Dense
-    return model.train()
-
-
-def load_weights(
-    part: nn.Module, model: str | Path, kind: str, find: Any, commit: str | None = None
-) -> None:
-    """Give `part` the published weights. `find` picks the same part out of a whole model."""
-    with fetching(model) as transformers:
-        settings = fetch_config(model, transformers, commit)
-        whole, report = getattr(transformers, kind).from_pretrained(
-            model,
-            revision=commit,
-            config=transformers.AutoConfig.for_model(**settings),
-            dtype=torch.float32,
-            use_safetensors=True,
-            output_loading_info=True,
-            **NO_REMOTE_CODE,
-        )
-    named = dict(whole.named_parameters(remove_duplicate=False))
-    published = find(whole)
-    used = set(published.parameters())
-    if missing := sorted(key for key in report["missing_keys"] if named.get(key) in used):
-        raise UserError(
-            f"{quoted(str(model))} has no weights for {listed(missing, 3)}. Get it again."
-        )
-    part.load_state_dict(published.state_dict())
 
 
 @LAYERS.register("Pretrained")
@@ -82,7 +38,12 @@ class Pretrained(Layer):
             their `mean` or the `first`, or as the model's `sentence`-transformers files say: by
             their pooling, prefixes, length and normalising. With null, what the targets need.
         prefix: Text to put before the first input, in place of the model's default prefix.
-        freeze: Keep its weights as they are: all, or the embeddings and this many blocks.
+        blocks: Read these blocks side by side, in place of the last. They count from 1, or back
+            from -1. A BERT or RoBERTa leaves out the blocks above them.
+        freeze: Keep its weights as they are: all, or the embeddings and this many blocks. With -2,
+            only the top two blocks learn.
+        precision: The numbers that the frozen blocks compute in. `auto` takes the fastest for this
+            machine, and the saved model keeps to that choice.
         lora: Train only adapters of this rank (LoRA), which are merged into the saved weights.
         gradient_checkpointing: Keep only each block's input, and compute the rest again for the
             backward pass. That saves most of a batch's memory, and changes no result.
@@ -107,7 +68,9 @@ class Pretrained(Layer):
         revision: Name | None = None,
         output: Output | None = None,
         prefix: str | None = None,
-        freeze: bool | Count = False,
+        blocks: Annotated[list[int], Rule(minItems=1)] | None = None,
+        freeze: bool | int = False,
+        precision: Precision | Literal["auto"] = "float32",
         lora: Annotated[int, Rule(minimum=1, maximum=1024)] | None = None,
         gradient_checkpointing: bool = False,
         window: Annotated[int, Rule(minimum=8)] | None = None,
@@ -119,33 +82,34 @@ class Pretrained(Layer):
         if lora and freeze is not False:
             raise UserError("`lora` freezes the model's own weights already. Remove `freeze`.")
         subwords: Subwords = text.featurizer
-        settings = dict(subwords.state["config"])
-        settings |= dict.fromkeys(settings.keys() & {"use_cache"}, False)  # it never generates
-        if attention_dropout is not None:
-            settings |= dict.fromkeys(settings.keys() & _ATTENTION_DROPOUTS, attention_dropout)
-        transformer = _encoder_of(build(subwords.state | {"config": settings}, "AutoModel"))
+        self._description = subwords.state
+        self._blocks = Blocks.of(subwords.state, blocks, freeze)
+        transformer = build_encoder(subwords.state, self._blocks.depth, attention_dropout)
         axes: dict[str, tuple[Axis, ...]] = dict.fromkeys(ONE_VECTOR, ())
         axes["pieces"] = (Axis(f"the pieces of {text.name}"),)
         super().__init__(Spec.over(axes.get(subwords.output, (other or text).axes), subwords.size))
         self._normalize, self._apart = normalize or subwords.sentence.get("normalize"), apart
         self._features, self._normalize_again = subwords.sentence.get("features"), normalize
         self.transformer, self._model, self.constant = transformer, model, freeze is True
-        self._attention_kernel = transformer.config._attn_implementation
+        self._budget = ActivationBudget.of(
+            subwords.state, self._blocks.depth - self._blocks.precomputed
+        )
         transformer.get_input_embeddings().only_looked_up = True
-        self._commit, self._lora_rank = subwords.state.get("commit"), lora
+        self._lora_rank = lora
         self._uses_checkpointing = gradient_checkpointing and not self.constant
         if self._uses_checkpointing and not transformer.supports_gradient_checkpointing:
             raise UserError("this kind of model has no `gradient_checkpointing`. Remove that key.")
         if self.constant or lora:
             transformer.requires_grad_(False)
-        elif freeze is not False:
-            for parameter in self._lower_parameters(freeze):
+        elif self._blocks.frozen is not None:
+            for parameter in self._lower_parameters(self._blocks.frozen):
                 parameter.requires_grad_(False)
         self._drop_adapters_hook = transformer.register_load_state_dict_pre_hook(drop_adapters)
         self.train()
 
     def initialize(self) -> None:
-        load_weights(self.transformer, self._model, "AutoModel", _encoder_of, self._commit)
+        weights = published_weights(self._model, self._description, self._blocks.depth)
+        self.transformer.load_state_dict({n: torch.from_numpy(a) for n, a in weights.items()})
 
     def prepare_to_train(self) -> None:
         if self._lora_rank:
@@ -166,31 +130,45 @@ class Pretrained(Layer):
         slots: Tensor,
         shares: Tensor,
         mask: Tensor,
+        lower: Tensor | None = None,
+        states: Tensor | None = None,
     ) -> Value:
-        # On a CPU, the fused kernel's backward pass is several times slower than plain products.
-        config, use_eager = self.transformer.config, self.training and ids.is_cpu
-        config._attn_implementation = "eager" if use_eager else self._attention_kernel
-        type_ids = {"token_type_ids": types} if getattr(config, "type_vocab_size", 0) > 1 else {}
-        states = self.transformer(input_ids=ids, attention_mask=attended, **type_ids)[0]
+        """`lower` and `states` are what a `FrozenLayer` has computed of the encoder's work."""
+        if states is None:
+            inputs = [attended, ids, types] if lower is None else [attended, lower]
+            run: Callable[..., Tensor] = self._encode if lower is None else self._encode_above
+            is_learning = self.training and not self._uses_checkpointing
+            states = self._budget.run(run, *inputs) if is_learning else run(*inputs)
         parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
         sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, parts.shape[1])
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
+        sums = sums.unflatten(1, (len(self._blocks.read), -1))
         if self._normalize:
-            sums = functional.normalize(sums, dim=1)
+            sums = functional.normalize(sums, dim=2)
         if self._features:  # sentence-transformers cuts a vector after it has normalised it
-            sums = sums[:, : self._features]
-            sums = functional.normalize(sums, dim=1) if self._normalize_again else sums
+            sums = sums[:, :, : self._features]
+            sums = functional.normalize(sums, dim=2) if self._normalize_again else sums
+        sums = sums.flatten(1)
         if self._apart:
             first, second = sums.view(*mask.shape, -1).unbind(1)
             cosine = functional.cosine_similarity(first, second)[:, None]
             return Value(torch.cat([(first - second).abs(), first * second, cosine], 1))
         return Value(sums.view(*mask.shape, -1), mask) if self.output.axes else Value(sums)
 
+    def _encode(self, attended: Tensor, ids: Tensor, types: Tensor) -> Tensor:
+        return _side_by_side(run_encoder(self.transformer, ids, types, attended, self._blocks.read))
+
+    def _encode_above(self, attended: Tensor, lower: Tensor) -> Tensor:
+        blocks = self._blocks
+        return _side_by_side(
+            self.transformer.above(blocks.precomputed, lower, attended, blocks.read)
+        )
+
     def _lower_parameters(self, blocks: int) -> list[nn.Parameter]:
         """Return the parameters of the embeddings and of the first `blocks` blocks."""
-        count = self.transformer.config.num_hidden_layers
+        counts = (self._blocks.depth, block_count_of(self._description))
         stacks = (m for m in self.transformer.modules() if isinstance(m, nn.ModuleList))
-        stack: Any = next((modules for modules in stacks if len(modules) == count), [])
+        stack: Any = next((modules for modules in stacks if len(modules) in counts), [])
         if blocks > len(stack):
             raise UserError(
                 f"`freeze` is {blocks}, but this model has {counted(len(stack), 'block')} of its"
@@ -200,10 +178,5 @@ class Pretrained(Layer):
         return list(takewhile(lambda p: p not in later, self.transformer.parameters()))
 
 
-def _encoder_of(model: Any) -> Any:
-    """Return a model's encoder, without any decoder or pooler."""
-    if model.config.is_encoder_decoder:
-        return model.get_encoder()
-    if hasattr(model, "pooler"):
-        model.pooler = None  # nothing reads it, and many models come without its weights
-    return model
+def _side_by_side(outputs: Sequence[Tensor]) -> Tensor:
+    return outputs[0] if len(outputs) == 1 else torch.cat(list(outputs), 2)

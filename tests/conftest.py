@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +18,8 @@ from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+_USER_CACHE = tempfile.TemporaryDirectory()
+os.environ["LEARNINGMACHINE_CACHE"] = _USER_CACHE.name
 
 # A shell starts a background job with Ctrl-C ignored, and every child process would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

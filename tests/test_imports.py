@@ -46,7 +46,7 @@ def test_nothing_imports_from_above_itself():
 
 def test_torch_stays_in_its_folders():
     users = {home_of(path) for path in SOURCES for name in imports_of(path) if name[0] == "torch"}
-    assert users == {"layers", "network", "fitters", "runs", "deployment"}
+    assert users == {"layers", "encoders", "network", "fitters", "runs", "deployment"}
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from learningmachine.data.text.vocabulary import RESERVED
+from learningmachine.encoders.torch_models import build, published_part
 from learningmachine.errors import UserError, quoted
-from learningmachine.layers import pretrained
 from learningmachine.layers.attention import IMPOSSIBLE
 from learningmachine.layers.heads.head import GenerativeHead, Tensors
 from learningmachine.layers.pretrained import ModelName
@@ -54,7 +54,7 @@ class PretrainedDecoder(GenerativeHead):
             )
         if problem.alignments:
             raise UserError("it cannot follow `alignments`. Remove them, or use Decoder.")
-        self.transformer = _remove_encoder(pretrained.build(problem.pretrained, _AUTO_CLASS))
+        self.transformer = _remove_encoder(build(problem.pretrained, _AUTO_CLASS))
         config = self.transformer.config
         if x.width != config.hidden_size:
             raise UserError(
@@ -68,9 +68,8 @@ class PretrainedDecoder(GenerativeHead):
         self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"
 
     def initialize(self) -> None:
-        pretrained.load_weights(
-            self.transformer, self._model, _AUTO_CLASS, _remove_encoder, self._commit
-        )
+        published = published_part(self._model, _AUTO_CLASS, _remove_encoder, self._commit)
+        self.transformer.load_state_dict(published.state_dict())
 
     def forward(self, x: Value, source: Tensor) -> Tensors:
         mask = functional.pad(x.mask[:, 1:], (1, 0), value=True)  # an empty text is one of zeros

@@ -18,14 +18,15 @@ from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.data.tables.writer import check_table_format
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
+from learningmachine.inspection.text_column import find_text_column
 from learningmachine.labelling.active_learning import learning_worker
 from learningmachine.labelling.journal import Journal
-from learningmachine.labelling.pool import Pool, find_text_column
+from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.results import Results
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
 from learningmachine.labelling.task import Kind, Task
-from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.permissions import as_private_as
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.row_sources import row_sources
@@ -204,4 +205,4 @@ def _model_configs(pool: Pool, overrides: list[str]) -> list[Config]:
         raise UserError(
             "--set template: `label` suggests with linear, few_shot or few_shot_multilingual."
         )
-    return [config, plain] if choose_fitter(config).needs_torch else [config]
+    return [config, plain] if has_encoder(config) else [config]

@@ -40,12 +40,27 @@ def predict(args: Namespace) -> None:
 
 def embed(args: Namespace) -> None:
     """Write rows with their vectors, to a file or to stdout."""
+    from learningmachine.api import encoders  # `predict` should not wait for its imports
+
+    as_candidates = args.as_candidates
+    if args.model and encoders.is_encoder(args.model):
+        options = {"input_column": args.input, "precision": args.precision}
+        model = encoders.open_encoder(
+            args.model, args.data, args.overrides, as_candidates=as_candidates, **options
+        )
+        as_candidates = False
+    elif args.input or args.precision:
+        raise UserError(
+            "a trained model has its inputs and precision. Leave --input and --precision out."
+        )
+    else:
+        model = _model(args)
     if args.out == STANDARD_STREAM:
-        chunks = api.embed(_model(args), args.data, as_candidates=args.as_candidates)
+        chunks = api.embed(model, args.data, as_candidates=as_candidates)
         write_stdout(api.with_vector_column(chunks), "tsv")
     else:
         out, keep = Path(args.out), list(map(Path, args.plugins))
-        api.embed_to_file(_model(args), args.data, out, as_candidates=args.as_candidates, keep=keep)
+        api.embed_to_file(model, args.data, out, as_candidates=as_candidates, keep=keep)
 
 
 def _model(args: Namespace) -> api.TrainedModel:

@@ -80,11 +80,11 @@ def _add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     _texts(parser, "--set", "KEY=VALUE", meaning, dest="overrides")
 
 
-def _add_model_and_data(parser: argparse.ArgumentParser, default: str) -> None:
+def _add_model_and_data(parser: argparse.ArgumentParser, default: str, others: str = "") -> None:
     parser.set_defaults(loads_config=True)
     model = parser.add_mutually_exclusive_group(required=True)
     _path(model, "--conf", "FILE", "use the model of this config")
-    _path(model, "--model", "DIR", "use the model in this folder")
+    _path(model, "--model", "DIR", f"use the model in this folder{others}")
     _files(parser, "--data", f"the rows; - is stdin (default: {default})")
     _add_overrides(parser, "data.encoding=cp1252")
     _add_plugins(parser)
@@ -252,9 +252,18 @@ def _add_candidates(parser: argparse.ArgumentParser) -> None:
 
 def _add_embed(commands: Commands) -> None:
     parser = _command(commands, "embed", "cli.inference", "add each row's vector")
-    _add_model_and_data(parser, "data.predict")
+    _add_model_and_data(parser, "data.predict", ", or the encoder of this name on the hub")
     _option(parser, "--out", "FILE", "a table, or a .npy file for the matrix alone", default="-")
-    _switch(parser, "--as-candidates", "retrieval: read the target's column")
+    _switch(parser, "--as-candidates", "read the texts as retrieval's candidates")
+    _option(parser, "--input", "COLUMN", "an encoder's texts (default: the column with most words)")
+    numbers = ["int8", "bfloat16", "float32"]
+    _option(
+        parser,
+        "--precision",
+        "NAME",
+        f"for an encoder: {', '.join(numbers)} (default: the fastest)",
+        choices=numbers,
+    )
 
 
 def _add_compress(commands: Commands) -> None:

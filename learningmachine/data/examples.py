@@ -64,6 +64,11 @@ class Examples:
         added = {(part, key): column for key, column in columns.items()}
         return Examples(kept | added, {**self.collators, part: collate}, self.sizes)
 
+    def only(self, part: Part) -> "Examples":
+        """Return the examples with just one part, whose batches are quicker to make."""
+        kept = {name: column for name, column in self.columns.items() if name[0] == part}
+        return Examples(kept, self.collators, self.sizes)
+
     def batch(self, indices: Array) -> Batch:
         """Slice a batch out, with no Python work per token."""
         parts: dict[Part, Columns] = defaultdict(dict)

@@ -8,13 +8,13 @@ from learningmachine.config.sections import Files
 from learningmachine.data.tables.reader import files_of
 from learningmachine.dataset.builder import UNLABELLED, KeptSplit, Key, Precedents
 from learningmachine.dataset.distillation import match_targets, teachers_rows
-from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.errors import UserError, import_extra, located
 from learningmachine.files import digest_of
 from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor, States
 from learningmachine.model.seen_rows import SeenRows
+from learningmachine.network.frozen_layers import with_precisions
 from learningmachine.problems.capabilities import Described
 from learningmachine.problems.metrics.metric import reported_metrics
 from learningmachine.storage.model_folder import files_in, load_processor
@@ -34,7 +34,6 @@ class Setup:
     settled: States
     """The `vocabularies` of a run that is resumed."""
     precedents: Precedents
-    encoders: EncoderCache | None = None
 
     def keeping(self, split: KeptSplit) -> "Setup":
         """Return the setup of a run that must hold out the same rows as an earlier one."""
@@ -107,6 +106,7 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
     with located(config.where("training", "init_from")):
         earlier = load_processor(find_model(cfg.init_from))[1] if cfg.init_from else None
     unfitted = Processor.unfitted(plan, earlier, tokenizers)
+    plan = with_precisions(plan, unfitted)
     if not cfg.solver and plan.nodes:
         from learningmachine.network.network import check_shapes  # this needs torch
 

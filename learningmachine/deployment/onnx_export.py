@@ -1,22 +1,23 @@
 """Export a model, and keep the export only if it computes what the model does."""
 
 import logging
-import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from learningmachine.config.description import find_model
 from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
+from learningmachine.deployment.encoder_loop import EncoderLoop, encoder_loops
 from learningmachine.deployment.probes import probe_rows
 from learningmachine.deployment.tolerance import Tolerance
+from learningmachine.deployment.tracing import trace, with_constants_folded
+from learningmachine.encoders.graph import Graph
+from learningmachine.encoders.quantization import quantize
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import atomic_folder, write_text
 from learningmachine.layers.heads.head import Tensors
@@ -29,7 +30,6 @@ from learningmachine.storage import export_folder, model_folder
 from learningmachine.storage.export_folder import (
     INPUT,
     NETWORK,
-    OUTPUT,
     OnnxPredictor,
     flattened,
     nested,
@@ -41,11 +41,8 @@ log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-3
 _STEPS = 4
-_OPSET = 18
 _TRACED_LENGTHS = (11, 6, 9)  # the tokens in each row of a batch
 _CHECKED_LENGTHS = ((0,), (1,), (2, 1), (23, 0, 4, 17, 1, 8, 30), (70, 45))
-
-Function = Callable[[dict[str, Tensors]], dict[str, Tensors]]
 
 
 @dataclass
@@ -111,16 +108,15 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
     if not isinstance(predictor := model.predictor, TorchPredictor):
         predictor = model_folder.load_network(source, model.config, model.processor)
     try:
-        steps = _write_graphs(model, predictor.network.cpu(), folder)
+        network = predictor.network.cpu()
+        steps = _write_graphs(model, network, folder, int8=False)
         export_folder.write_manifest(folder, steps)
         exported = OnnxPredictor(folder)
         for lengths in _CHECKED_LENGTHS:
             _run_probe(model, _Recorder(model.predictor, exported), lengths)
         del exported  # its sessions hold the weights, which quantizing loads again
         if int8:
-            for graph in sorted(folder.glob("*.onnx")):
-                _quantize(graph)
-            export_folder.write_manifest(folder, steps)
+            export_folder.write_manifest(folder, _write_graphs(model, network, folder, int8=True))
     except OSError:
         raise
     except Exception as error:  # the tracer and the runtime raise errors of many kinds
@@ -130,11 +126,18 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
         ) from error
 
 
-def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collection[str]]:
+def _write_graphs(
+    model: Model, network: Network, folder: Path, *, int8: bool
+) -> list[Collection[str]]:
     """Trace the network and its decoding steps. Return the input names of each step's graph."""
     recorder = _Recorder(model.predictor)
     _run_probe(model, recorder, _TRACED_LENGTHS)
-    trace(network, network, recorder.inputs, folder / NETWORK)
+    inputs, loops = nested(recorder.inputs), encoder_loops(model, network, int8=int8)
+    for layer, loop in loops.items():
+        inputs[layer][loop.key] = np.ones((*inputs[layer]["ids"].shape, loop.width), np.float32)
+    with network.all_in_torch():
+        trace(network, network, flattened(INPUT, inputs), folder / NETWORK)
+    _rewrite(folder / NETWORK, loops, int8=int8)
 
     def step(states: dict[str, Tensors]) -> dict[str, Tensors]:
         heads: dict[str, Any] = {target: network.head(target) for target in states}
@@ -142,47 +145,18 @@ def _write_graphs(model: Model, network: Network, folder: Path) -> list[Collecti
 
     for number, arrays in enumerate(recorder.steps.values()):
         trace(network, step, arrays, folder / step_file(number))
+        _rewrite(folder / step_file(number), {}, int8=int8)
     return list(recorder.steps)
 
 
-def _quantize(graph: Path) -> None:
-    """Quantize a graph in place: its weights, and each batch's values as it runs, get 8 bits."""
-    names = ("onnx", "onnxruntime", "onnxruntime.quantization")
-    onnx, onnxruntime, quantization = (import_extra(name, "onnx", "`export`") for name in names)
-
-    # The quantizer knows a weight only once the constants around it are folded.
-    settings, folded = onnxruntime.SessionOptions(), graph.with_suffix(".folded")
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    settings.optimized_model_filepath, settings.log_severity_level = str(folded), 4
-    onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
-    model = onnx.load(folded, "protobuf")
-    # It turns a table's rows back into floats for the nodes that read them, but not for a loop's.
-    for place, node in reversed(list(enumerate(model.graph.node))):
-        if node.op_type == "Gather":
-            name, node.output[0] = node.output[0], f"{node.output[0]}/rows"
-            model.graph.node.insert(
-                place + 1, onnx.helper.make_node("Identity", node.output, [name])
-            )
-    with _root_log_muted():
-        quantization.quantize_dynamic(
-            model,
-            graph,
-            ["MatMul", "Gather", "LSTM"],  # its convolutions are slower in 8 bits
-            per_channel=True,
-            reduce_range=True,  # or sums overflow on processors without VNNI
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-        )
-    folded.unlink()
-
-
-@contextmanager
-def _root_log_muted() -> Iterator[None]:
-    """Keep the quantizer from giving the root logger a handler, which would repeat our lines."""
-    logging.root.addHandler(handler := logging.NullHandler())
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
+def _rewrite(path: Path, loops: dict[str, EncoderLoop], *, int8: bool) -> None:
+    """Give a traced graph its encoders, and with `int8` store its other matrices in 8 bits."""
+    if loops or int8:
+        graph = Graph.of(with_constants_folded(path))
+        graph = quantize(graph, products=False) if int8 else graph
+        for layer, loop in loops.items():
+            loop.splice_into(graph, layer)
+        path.write_bytes(graph.as_bytes())
 
 
 def _run_probe(model: Model, recorder: _Recorder, lengths: tuple[int, ...]) -> None:
@@ -203,46 +177,3 @@ def _check_close(expected: Arrays, actual: Arrays) -> None:
         same = array.shape == actual[key].shape
         if not same or not np.allclose(array, actual[key], rtol=_TOLERANCE, atol=_TOLERANCE):
             raise ValueError(f"at another size, the graph disagrees on {quoted(key)}")
-
-
-class _Positional(nn.Module):
-    """A function of named tensors as a module of positional ones, which the tracer needs."""
-
-    def __init__(self, weights: nn.Module, function: Function, names: list[str]) -> None:
-        super().__init__()
-        self.weights, self._function, self._names = weights, function, names
-
-    def named_outputs(self, tensors: tuple[Tensor, ...]) -> Tensors:
-        return flattened(
-            OUTPUT, self._function(nested(dict(zip(self._names, tensors, strict=True))))
-        )
-
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        # An input that is passed straight through would lose its name.
-        return tuple(output.clone() for output in self.named_outputs(tensors).values())
-
-
-def trace(weights: nn.Module, function: Function, arrays: Arrays, path: Path) -> None:
-    """Write a function as an ONNX graph. `arrays` is one call's input, under the graph's names."""
-    module = _Positional(weights, function, list(arrays)).eval()
-    tensors = tuple(torch.from_numpy(array.copy()) for array in arrays.values())
-    # The tracer warns of each size that it might freeze. The export's own check settles that.
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        outputs = module.named_outputs(tensors)
-        shapes = {name: part.shape for name, part in (arrays | outputs).items()}
-        torch.onnx.export(
-            module,
-            tensors,
-            path,
-            input_names=list(arrays),
-            output_names=list(outputs),
-            dynamic_axes={
-                name: {n: f"{name}:{n}" for n in range(len(shape))}
-                for name, shape in shapes.items()
-            },
-            opset_version=_OPSET,
-            do_constant_folding=False,  # which loses outputs that are constant; the runtime folds
-            # With open axes, the dynamo exporter of torch 2.13 fails on our LSTM taggers and
-            # decoders. So pyproject.toml holds torch below 2.15, for the sake of this tracer.
-            dynamo=False,
-        )

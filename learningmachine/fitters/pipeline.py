@@ -11,7 +11,6 @@ from learningmachine.config.training_section import CheckpointsSection
 from learningmachine.console import log_held_back
 from learningmachine.dataset.builder import KeptSplit
 from learningmachine.dataset.dataset import Dataset, prepare
-from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.dataset.findings import plan_with_findings
 from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.errors import UserError
@@ -104,20 +103,18 @@ def fit_trial(
     *,
     callbacks: Sequence[Callback] = (),
     split: KeptSplit = None,
-    encoders: EncoderCache | None = None,
     quiet: bool = True,
 ) -> Fit:
     """Fit a config from `as_trial`, with no run folder. If `quiet`, nothing is logged.
 
-    It keeps a given `split`, and shares `encoders` with other trials of the same architecture.
+    It keeps a given `split`.
     """
     assert config.data.cache
     with log_held_back() if quiet else nullcontext(), scratch_folder() as folder_for_callbacks:
         plan = plan_of(config)
         check_before_reading(plan)
         check_optimizers(config)
-        setup = set_up(plan_with_findings(plan), encoders.tokenizers if encoders else None)
-        setup = replace(setup.keeping(split), encoders=encoders)
+        setup = set_up(plan_with_findings(plan)).keeping(split)
         hooks = CallbackListener(config.training, folder_for_callbacks, callbacks)
         fit = fit_model(prepare(setup, config.data.cache), events, hooks=hooks)
         hooks(Finished(fit.validation_metrics()))

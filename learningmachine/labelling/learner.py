@@ -15,11 +15,10 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.ngrams import Matrix
-from learningmachine.dataset.encoder_cache import EncoderCache
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.pipeline import as_trial, fit_trial
 from learningmachine.labelling.task import Answer, Example, Kind
-from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.model.linear import LinearHead
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
@@ -52,8 +51,7 @@ class Learner:
 
     def __init__(self, config: Config, kind: Kind) -> None:
         self._config, self._kind, self._fitter = config, kind, choose_fitter(config)
-        self._encoders = EncoderCache()
-        self.has_encoder = kind != "spans" and self._fitter.needs_torch
+        self.has_encoder = kind != "spans" and has_encoder(config)
 
     def fit(self, labels: list[str], examples: list[Example], pool: list[str]) -> Guesser | None:
         """Fit a model and return its guesser, or None if there is too little to learn from."""
@@ -90,16 +88,12 @@ class Learner:
             train = _write_rows(folder / "train.jsonl", rows)
             pool = _write_rows(folder / "pool.jsonl", ((text, None) for text in unlabelled))
             config = replace(config, data=replace(config.data, train=train, unlabelled=pool))
-            return fit_trial(as_trial(config, folder), encoders=self._encoders).model
+            return fit_trial(as_trial(config, folder)).model
 
     def _guess_labels(self, model: Model, labels: list[str], texts: list[str]) -> Guesses:
         column = [text[:_LONGEST] for text in texts]
         table = Table("", ["text"], [column], list(range(len(texts))))
         chunk = model.processor.encode(Rows.parse(table, model.processor.inputs)[0], labels=False)
-        if self.has_encoder:
-            from learningmachine.fitters.gradient.precomputation import precompute_chunk  # torch
-
-            chunk = precompute_chunk(model, chunk, self._encoders)
         # A label that the model could not learn yet has the probability 0.
         probabilities = np.zeros((len(texts), len(labels)))
         learnt = list(map(labels.index, classes_of(model.problems["label"])))
@@ -114,7 +108,7 @@ class Learner:
             best = np.take_along_axis(scores, ranked, 1)
             answers, doubts = names[ranked[:, :1]].tolist(), best[:, 1] - best[:, 0]
         head = LinearHead.all_of(plan_of(model.config), model.processor)["label"]
-        ngrams = head.features(chunk.examples.batch(np.arange(len(texts)))).parts[0]
+        ngrams = head.first_features(chunk.examples)
         return Guesses(answers, names[ranked].tolist(), doubts, ngrams, scores)
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
-from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.reader import check_fits_in_memory, read_tables
 from learningmachine.data.tables.table import Table, find_column, fold
 from learningmachine.errors import Mistakes, UserError, quoted
@@ -17,25 +16,6 @@ from learningmachine.labelling.task import Answer, Task
 from learningmachine.model.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, read_or_fault
-
-_ROWS_TO_CHOOSE_BY = 200
-
-
-def find_text_column(path: Path, settings: DataSection, target: str) -> str:
-    """Return the column with the most words."""
-    try:  # a target that is there shows which line is the header
-        table = next(read_tables(path, settings, Wanted([], [target], True)))
-    except UserError:
-        table = next(read_tables(path, settings, Wanted([], [target], False)))
-    Mistakes(table.mistakes({}) if not len(table) else []).raise_any()
-    sizes = {}
-    for name, cells in zip(table.header, table.columns, strict=False):
-        if fold(name) != fold(target):
-            texts = list(map(as_text, cells[:_ROWS_TO_CHOOSE_BY]))
-            sizes[name.strip()] = sum(len(text.split()) for text in texts), sum(map(len, texts))
-    if not sizes:
-        raise UserError(f"{path}: it has no column but the target. Name another with --target.")
-    return max(sizes, key=sizes.__getitem__)
 
 
 class Variant(NamedTuple):

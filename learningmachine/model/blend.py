@@ -81,7 +81,7 @@ class Blend(Model):
     @property
     def _novelty_member(self) -> int:
         """The number of the member that detects novelty. A network does that best."""
-        merits = [(bool(member.novelty), member.fitter.needs_torch) for member in self.models]
+        merits = [(bool(member.novelty), member.is_neural) for member in self.models]
         return merits.index(max(merits))
 
     def novelty_of(self, rows: Rows, decoded: dict[str, Any], indices: Array) -> Array | None:

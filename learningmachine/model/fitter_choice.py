@@ -44,7 +44,7 @@ def choose_fitter(config: Config) -> FitterChoice:
     data, training = config.data, config.training
     if solver := training.solver:
         return Solver(
-            needs_torch=any(entry.layer == "Pretrained" for entry in config.architecture),
+            needs_torch=False,
             few_shot=solver.few_shot,
             # A pruned model is validated again, on rows that it must not have learnt.
             refits=solver.refit and data.hold_out and not (data.valid or training.megabytes),
@@ -57,3 +57,8 @@ def choose_fitter(config: Config) -> FitterChoice:
     if is_retrieval and (is_frozen or not data.train):
         return Indexing(needs_torch=bool(config.architecture))
     return GradientSteps(needs_torch=True)
+
+
+def has_encoder(config: Config) -> bool:
+    """Return whether a config's model reads its texts with a pretrained encoder."""
+    return any(entry.layer == "Pretrained" for entry in config.architecture)

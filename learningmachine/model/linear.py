@@ -2,15 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from learningmachine.data.arrays import Array, Arrays
-from learningmachine.data.examples import Batch
+from learningmachine.data.examples import Batch, Examples, Part
 from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.text.ngrams import Matrix, sparse
+from learningmachine.encoders.frozen_layer import COMPUTED, FrozenLayer, weight_prefix
 from learningmachine.model.plan import Node, Plan
 from learningmachine.model.processor import EMBEDDING, Processor
 
@@ -31,12 +33,16 @@ def _dense_features(featurizer: Any, **arrays: Array) -> Array:
     return features
 
 
+def _encoder_features(featurizer: Any, **arrays: Array) -> Array:
+    return arrays[COMPUTED]
+
+
 _FEATURES: dict[str, Callable[..., Matrix]] = {
     "TfIdf": _csr_features,
     "OneHot": _one_hot_features,
     "Overlap": _dense_features,
     "Numbers": _dense_features,
-    "Pretrained": _dense_features,  # whose output is precomputed
+    "Pretrained": _encoder_features,
 }
 
 
@@ -98,6 +104,12 @@ class LinearHead:
         """Return the feature matrix of a batch."""
         return Features([read(f, **batch.inputs[name]) for name, read, f in self._readers])
 
+    def first_features(self, examples: Examples) -> Matrix:
+        """Return the features that the first reading layer gives for all the examples."""
+        name, read, featurizer = self._readers[0]
+        batch = examples.only(Part("inputs", name)).batch(np.arange(len(examples)))
+        return read(featurizer, **batch.inputs[name])
+
     def expansion(self) -> Matrix:
         """Return the `[features, features]` matrix that expands the features for the solver."""
         parts = [
@@ -124,9 +136,19 @@ def _readers_of(node: Node, nodes: dict[str, Node]) -> Iterator[Node]:
 
 
 class LinearPredictor:
-    """The predictor of a linear model: a matrix product for each target. It computes no loss."""
+    """The predictor of a linear model: a matrix product for each target. It computes no loss.
 
-    def __init__(self, plan: Plan, processor: Processor, weights: Arrays) -> None:
+    Without `frozen` layers, a batch must hold the output of any encoder.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        processor: Processor,
+        weights: Arrays,
+        frozen: Mapping[str, FrozenLayer] | None = None,
+    ) -> None:
+        self.frozen, self._readers = frozen or {}, processor.readers
         self._heads = LinearHead.all_of(plan, processor)
         self._weights = {
             target: (np.ascontiguousarray(weights[head.weight].T), weights[head.bias])
@@ -135,7 +157,11 @@ class LinearPredictor:
 
     def weights(self) -> Arrays:
         """Return the arrays to store."""
-        arrays = {}
+        arrays = {
+            weight_prefix(layer) + name: array
+            for layer, frozen in self.frozen.items()
+            for name, array in frozen.encoder.weights.items()
+        }
         for target, head in self._heads.items():
             weight, arrays[head.bias] = self._weights[target]
             arrays[head.weight] = np.ascontiguousarray(weight.T)
@@ -143,13 +169,21 @@ class LinearPredictor:
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         """Run the weights on a batch, and return each target's outputs."""
-        outputs = {}
+        outputs, batch = {}, self.encoded(batch)
         for target, head in self._heads.items():
             (weight, bias), features = self._weights[target], head.features(batch)
             outputs[target] = head.outputs(features @ weight + bias)
             if vectors := head.encoders:
                 outputs.setdefault(EMBEDDING, {"vector": features.parts[vectors[0][0]]})
         return outputs
+
+    def encoded(self, batch: Batch) -> Batch:
+        """Return the batch with the output of each frozen encoder."""
+        inputs = dict(batch.inputs)
+        for name, reader in self._readers.items():
+            if frozen := self.frozen.get(reader.owner):
+                inputs[name] = inputs[name] | frozen(inputs[name])
+        return replace(batch, inputs=inputs)
 
     def step(self, target: str, state: Arrays) -> Arrays:
         """Raise an error, since no linear head generates text."""

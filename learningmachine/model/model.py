@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from learningmachine import user_cache
 from learningmachine.config.config import Config
 from learningmachine.config.sections import DataSection, InputSection
 from learningmachine.data.arrays import Array, Arrays, Columns, concatenate, unit_rows
@@ -23,7 +24,7 @@ from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
 from learningmachine.model.corpus import read_inputs, read_labelled
 from learningmachine.model.explanations import explain_rows
-from learningmachine.model.fitter_choice import FitterChoice, choose_fitter
+from learningmachine.model.fitter_choice import FitterChoice, choose_fitter, has_encoder
 from learningmachine.model.novelty import FEWEST_HELD_OUT, NOVEL, Novelty, Signs
 from learningmachine.model.processor import EMBEDDING, Chunk, Processor
 from learningmachine.model.scores import (
@@ -87,6 +88,11 @@ class Model:
     def fitter(self) -> FitterChoice:
         """The kind of fitter that gave the weights. For a blend, that of the first member."""
         return choose_fitter(self.config)
+
+    @property
+    def is_neural(self) -> bool:
+        """Whether a network or a pretrained encoder reads the texts."""
+        return self.fitter.needs_torch or has_encoder(self.config)
 
     @functools.cached_property
     def problems(self) -> Mapping[str, Problem]:
@@ -276,7 +282,8 @@ class Model:
                 asked = problem.tokenize_raw_rows(asked)
 
         def decode(parsed: Rows) -> dict[str, Any]:
-            return self.decode(self.processor.encode(parsed, labels=False), options)[0]
+            with user_cache.bypassed():  # a model in use leaves no trace of its rows
+                return self.decode(self.processor.encode(parsed, labels=False), options)[0]
 
         decoded = decode(asked)
         rendered = {name: p.render(decoded[name], asked, options) for name, p in problems.items()}

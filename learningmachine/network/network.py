@@ -1,7 +1,8 @@
 """The torch module that runs a plan's layers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from learningmachine.data.arrays import Arrays
+from learningmachine.encoders.frozen_layer import COMPUTED, FrozenLayer
 from learningmachine.errors import UserError, located, quoted
 from learningmachine.layers.blocks import widest_float
 from learningmachine.layers.heads.head import Head, Tensors
@@ -16,10 +18,9 @@ from learningmachine.layers.specs import Axis, Input, Spec, Vector, input_kind
 from learningmachine.layers.value import Value
 from learningmachine.model.plan import Node, Plan
 from learningmachine.model.processor import EMBEDDING, Processor, context_of, counterpart_of
+from learningmachine.network.frozen_layers import frozen_layers
 from learningmachine.registry import LAYERS
 
-COMPUTED = "computed"
-"""The key under which a batch holds the precomputed output of a layer that reads data."""
 _SPARSE_LAYERS = ("TfIdf", "OneHot")
 _COPIES_OF_A_TRAINED_WEIGHT = 4  # itself, its gradient and Adam's two moments
 
@@ -27,13 +28,13 @@ _COPIES_OF_A_TRAINED_WEIGHT = 4  # itself, its gradient and Adam's two moments
 class Network(nn.Module):
     """The layers of a plan, which run from the top down and give each target's outputs."""
 
-    def __init__(
-        self, plan: Plan, processor: Processor, loaded: Mapping[str, Any] | None = None
-    ) -> None:
-        """Build each layer from the shapes of those before it, unless it is `loaded` already."""
+    def __init__(self, plan: Plan, processor: Processor) -> None:
+        """Build each layer from the shapes of those before it."""
         super().__init__()
         self.layers = nn.Module()
-        self.layers._modules.update(loaded or {})
+        self._processor = processor
+        self.frozen: dict[str, FrozenLayer] = {}
+        """What runs the frozen blocks of each Pretrained layer, in place of its torch module."""
         self.nodes: list[Node] = []
         self.outline: list[dict[str, Any]] = []
         """Each layer's id, kind, inputs, shape and parameters, for `check` and the report."""
@@ -47,9 +48,7 @@ class Network(nn.Module):
                 skipped[node.id] = node.inputs[0]
                 continue
             input_specs = [specs.get(n) or _input_spec(n, node, processor) for n in node.inputs]
-            module: Any = self.layers._modules.get(node.id)
-            if module is None:
-                module = self._build_layer(node, input_specs, processor)
+            module = self._build_layer(node, input_specs, processor)
             if not node.signature.is_head:
                 specs[node.id] = module.output
             self.nodes.append(node)
@@ -129,11 +128,7 @@ class Network(nn.Module):
         outputs: dict[str, Tensors] = {}
         for node in self.nodes:
             if node.signature.reads_data:
-                arrays = inputs[node.id]
-                if COMPUTED in arrays:
-                    values[node.id] = Value(arrays[COMPUTED], arrays.get("mask"))
-                else:
-                    values[node.id] = self._run_layer(node.owner, **arrays)
+                values[node.id] = self.read(node.owner, inputs[node.id])
             elif node.target and node.signature.is_head:
                 context = inputs.get(context_of(node.target), {})
                 outputs[node.target] = self.layer(node.id)(*map(values.get, node.inputs), **context)
@@ -142,6 +137,43 @@ class Network(nn.Module):
         if self._embedding and not self.training:
             outputs[EMBEDDING] = {"vector": values[self._embedding].values}
         return outputs
+
+    def read(self, name: str, arrays: Tensors) -> Value:
+        """Return the output of a layer that reads data. The arrays may hold that output already."""
+        if COMPUTED not in arrays and (frozen := self.frozen.get(name)):
+            arrays = (
+                arrays | to_tensors({name: frozen(to_arrays(arrays))}, arrays["ids"].device)[name]
+            )
+        if COMPUTED in arrays:
+            return Value(arrays[COMPUTED], arrays["mask"] if self.layer(name).output.axes else None)
+        return self._run_layer(name, **arrays)
+
+    def hand_over_frozen_blocks(self) -> None:
+        """Have encoders run the frozen blocks, with the weights that those have now."""
+        encoders = [node for node in self.nodes if node.layer == "Pretrained"]
+        encoders = [node for node in encoders if node.options["freeze"] is not False]
+        if self.device.type != "cpu":  # there, copying each step's states costs more than it saves
+            encoders = [
+                node
+                for node in encoders
+                if node.options["freeze"] is True or node.options["precision"] == "int8"
+            ]
+        weights = {
+            f"layers.{node.id}.{name}": tensor.numpy(force=True)
+            for node in encoders
+            if node.owner == node.id
+            for name, tensor in self.layer(node.id).state_dict().items()
+        }
+        self.frozen = frozen_layers(encoders, self._processor, weights, str(self.device))
+
+    @contextmanager
+    def all_in_torch(self) -> Iterator[None]:
+        """Keep the encoders from running the frozen blocks, so that the block can trace them."""
+        frozen, self.frozen = self.frozen, {}
+        try:
+            yield
+        finally:
+            self.frozen = frozen
 
     def _run_layer(self, name: str, /, *values: Value | None, **arrays: torch.Tensor) -> Value:
         if not (self.training and name in self.amp_dtypes):

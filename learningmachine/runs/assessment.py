@@ -129,7 +129,7 @@ def _steps_if_cut_short(fit: Fit) -> int | None:
 
 def _learning_curve(fit: Fit) -> dict[str, Any] | None:
     """Return the learning curve of the first metric, if it adds little to the run's time."""
-    is_slow = any(member.fitter.needs_torch for member in fit.model.members)
+    is_slow = any(member.is_neural for member in fit.model.members)
     seconds = _SECONDS_BESIDE_A_NETWORK if is_slow else _SECONDS_FOR_A_CURVE
     target, problem = next(iter(fit.model.problems.items()))
     name, metric = first_metric(problem)

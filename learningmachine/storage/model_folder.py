@@ -29,7 +29,7 @@ from learningmachine.data.examples import Batch
 from learningmachine.errors import UserError, argument, listed, located, quoted
 from learningmachine.files import atomic, link, remove_if_empty, to_json, write_text
 from learningmachine.model.blend import Blend
-from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.model.linear import LinearPredictor
 from learningmachine.model.model import Model, Predictor
 from learningmachine.model.novelty import Novelty
@@ -43,6 +43,7 @@ from learningmachine.model.retrieval_index import (
 )
 from learningmachine.model.scores import Calibration
 from learningmachine.model.seen_rows import SeenRows
+from learningmachine.network.frozen_layers import device_name, frozen_layers
 from learningmachine.options import options_of
 from learningmachine.problems.capabilities import Calibrated
 from learningmachine.problems.problem import PredictOptions
@@ -243,8 +244,11 @@ def _load_member(folder: Path, config: Config | None) -> Model:
     elif choose_fitter(stored).needs_torch:
         predictor = load_network(folder, stored, processor, config)
     else:
+        weights, device = load_weights(folder), device_name(config) if has_encoder(stored) else ""
         with reading(folder / DESCRIPTION):
-            predictor = LinearPredictor(plan_of(stored), processor, load_weights(folder))
+            plan = plan_of(stored)
+            frozen = frozen_layers(plan.nodes, processor, weights, device)
+            predictor = LinearPredictor(plan, processor, weights, frozen)
     novelty = Novelty.of(load_arrays(folder / NOVELTY)) if (folder / NOVELTY).exists() else None
     model = Model(stored, processor, predictor, load_calibration(folder, processor), novelty)
     if not retrieval_of(processor):
@@ -258,7 +262,8 @@ def load_network(
     folder: Path, stored: Config, processor: Processor, config: Config | None = None
 ) -> "TorchPredictor":
     """Load a model's weights into a torch predictor. A `config` can name the device."""
-    from learningmachine.network.predictor import TorchPredictor, select_devices  # these need torch
+    from learningmachine.network.devices import select_devices  # these need torch
+    from learningmachine.network.predictor import TorchPredictor
 
     (device,), weights = select_devices(config, 1), load_weights(folder)
     with reading(folder / DESCRIPTION), located(str(folder)):

@@ -15,6 +15,7 @@ from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import read_tables
+from learningmachine.inspection.text_column import find_text_column
 from learningmachine.labelling.active_learning import (
     ActiveLearner,
     Request,
@@ -22,7 +23,6 @@ from learningmachine.labelling.active_learning import (
     with_first_examples,
 )
 from learningmachine.labelling.learner import Guesses
-from learningmachine.labelling.pool import find_text_column
 from learningmachine.registry import LAYERS
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write

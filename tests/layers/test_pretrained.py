@@ -19,9 +19,10 @@ from learningmachine.config.sections import InputSection
 from learningmachine.data.featurizers.subwords import Subwords
 from learningmachine.data.text import subword_tokenizer
 from learningmachine.data.text.tokens import Tokens
+from learningmachine.encoders import torch_models
+from learningmachine.encoders.encoder import Encoder
 from learningmachine.fitters.gradient import estimates
 from learningmachine.fitters.gradient.batches import Batches
-from learningmachine.layers import pretrained
 from learningmachine.layers.pretrained import Pretrained
 from learningmachine.layers.specs import Axis, Text
 from tests.runs.comparison import watched
@@ -182,17 +183,17 @@ def test_a_frozen_encoder_runs_once(kind):
 @pytest.mark.parametrize("kind", ["classification", "tagging"])
 def test_check_charges_a_frozen_encoder_once_and_a_slow_first_step_to_many(kind, cli, monkeypatch):
     """On a clock that only the encoder moves, and the making of batches, which is done ahead."""
-    now, forward, part = [0.0], Pretrained.forward, Batches._micro_batches
+    now, forward, part = [0.0], Encoder.encode, Batches._micro_batches
 
-    def slow_forward(self, **arrays):
-        now[0] += 0.01 * int(arrays["attended"].sum())
-        return forward(self, **arrays)
+    def slow_forward(self, ids, types, lengths, taps):
+        now[0] += 0.01 * int(lengths.sum())
+        return forward(self, ids, types, lengths, taps)
 
     def slow_part(self, indices):
         now[0] += 0.1
         return part(self, indices)
 
-    monkeypatch.setattr(Pretrained, "forward", slow_forward)
+    monkeypatch.setattr(Encoder, "encode", slow_forward)
     monkeypatch.setattr(Batches, "_micro_batches", slow_part)
     monkeypatch.setattr(estimates, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     config = config_for(kind, architecture=[encoder(freeze=True)], epochs=5)
@@ -231,7 +232,7 @@ def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypat
     if place == "hub":  # a mock, in which nothing reaches the network
         files = {"pytorch_model.bin": "mine/pytorch_model.bin"}
         loading = transformers.modeling_utils
-        monkeypatch.setattr(pretrained, "fetch_config", lambda *_: settings)
+        monkeypatch.setattr(torch_models, "fetch_config", lambda *_: settings)
         monkeypatch.setattr(loading, "cached_file", lambda _, name, **__: files.get(name))
         monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
         monkeypatch.setattr(loading, "auto_conversion", lambda name, **_: asked.append(name))
@@ -245,7 +246,7 @@ def test_bin_weights_are_refused_and_no_conversion_is_asked_for(place, monkeypat
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
     model = "somebody/old" if place == "hub" else Path("mine")
     with pytest.raises(UserError, match=r"has no model\.safetensors.*Choose another model"):
-        pretrained.load_weights(torch.nn.Module(), model, "AutoModel", None)
+        torch_models.published_part(model, "AutoModel", None)
     assert not asked
     assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
 

@@ -52,6 +52,8 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     truncate: bool = False
     apart: bool = False
     prefix: str | None = None
+    blocks: int = 1
+    """How many blocks' outputs stand side by side."""
 
     def __post_init__(self) -> None:
         self.state = {}
@@ -88,7 +90,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     def size(self) -> int:
         """The width of each vector that the layer gives."""
         width = hidden_size_of(self.state)
-        width = min(width, self.sentence.get("features") or width)
+        width = self.blocks * min(width, self.sentence.get("features") or width)
         return 2 * width + 1 if self.apart else width
 
     def encode(self, *fields: Tokens) -> Columns:
@@ -215,8 +217,9 @@ def _for_pretrained(inputs: int, options: dict[str, Any]) -> Subwords:
         raise UserError(f"`{name}` needs one vector for a text. Remove it, or set `output: mean`.")
     if flags["apart"] and inputs != 2:
         raise UserError("`apart` is for a pair of texts. Remove it, or name two under `input`.")
+    blocks = len(options["blocks"] or [-1])
     name, prefix = short_name(options["model"]), options["prefix"]
-    return Subwords(name, output, options["window"], prefix=prefix, **flags)
+    return Subwords(name, output, options["window"], prefix=prefix, blocks=blocks, **flags)
 
 
 def _with_sentence_settings(description: Description, model: str | Path) -> Description:

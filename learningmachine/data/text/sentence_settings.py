@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from learningmachine.data.text.subword_tokenizer import fetching, short_name
-from learningmachine.errors import UserError, import_extra, listed, quoted
+from learningmachine.data.text.subword_tokenizer import model_file, reading_model, short_name
+from learningmachine.errors import UserError, listed, quoted
 
 log = logging.getLogger(__name__)
 
@@ -89,25 +89,6 @@ def _pooling_modes(pooling: dict[str, Any]) -> list[str]:
 
 def _read(model: str | Path, commit: str | None, name: str, *, is_optional: bool = False) -> Any:
     """Return a JSON file of the model, or an empty dict if the model has no such file."""
-    with fetching(model):
-        is_folder = Path(model).is_dir()
-        path = Path(model, name) if is_folder else _download(str(model), commit, name, is_optional)
-        return json.loads(path.read_bytes()) if path and path.is_file() else {}
-
-
-def _download(model: str, commit: str | None, name: str, is_optional: bool) -> Path | None:
-    """Return a file from the hub or its cache, or None if the model is known to lack it.
-
-    The function of transformers cannot be used: it takes a failed connection for a missing file.
-    """
-    hub = import_extra("huggingface_hub", "transformers", "A pretrained model")
-    try:
-        return Path(hub.hf_hub_download(model, name, revision=commit))
-    except hub.errors.LocalEntryNotFoundError:  # the hub was not reached
-        is_known_to_lack = hub.try_to_load_from_cache(model, name, revision=commit) is not None
-        # A cache that was filled for offline use does not record which files a model lacks.
-        if not (is_known_to_lack or (is_optional and hub.constants.HF_HUB_OFFLINE)):
-            raise
-    except hub.errors.EntryNotFoundError:
-        pass
-    return None
+    with reading_model(model):
+        path = model_file(model, name, commit, is_optional=is_optional)
+        return json.loads(path.read_bytes()) if path else {}

@@ -1,5 +1,7 @@
 """A pretrained model's tokenizer, and the description that holds it."""
 
+import functools
+import importlib.util
 import json
 import logging
 import os
@@ -7,14 +9,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from learningmachine import user_cache
 from learningmachine.data.arrays import Array, Ragged
 from learningmachine.errors import UserError, first_line, import_extra, quoted
+from learningmachine.files import digest_of
 
 Description = dict[str, Any]
 """All of a pretrained model but its weights: `name`, `config`, `tokenizer`, the `limit` on its
@@ -24,6 +29,8 @@ any `revision` that was asked for."""
 NO_REMOTE_CODE = {"trust_remote_code": False}
 _FETCHING_KEYS = re.compile("^_|auto_map|implementation|backbone|quantization|transformers_weights")
 _NO_LIMIT = 10**6
+_PURPOSE = "A pretrained model"
+_DESCRIBING_SUFFIXES = (".json", ".txt", ".model")
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _TEXTS_AT_ONCE = 1024  # an encoding takes some 100 bytes a piece
 
@@ -46,11 +53,7 @@ class SubwordTokenizer:
     """Cuts text into subword pieces, and knows the special tokens that go around them."""
 
     def __init__(self, description: Description) -> None:
-        tokenizers = import_extra("tokenizers", "transformers", "A pretrained model")
-        self._tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        self._tokenizer = _parsed_tokenizer(description["tokenizer"])
         self._unknown = description["unknown"]
         added = self._tokenizer.get_added_tokens_decoder()
         self._special_ids = [number for number, token in added.items() if token.special]
@@ -107,6 +110,15 @@ class SubwordTokenizer:
         return pieces
 
 
+@functools.lru_cache(maxsize=2)  # a large one takes a second to parse
+def _parsed_tokenizer(text: str) -> Any:
+    tokenizer = import_extra("tokenizers", "transformers", _PURPOSE).Tokenizer.from_str(text)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+    return tokenizer
+
+
 def short_name(model: str | Path) -> str:
     """Return the name to store for a model: its name on the hub, or its folder's last part."""
     return model.name if isinstance(model, Path) else model
@@ -120,8 +132,27 @@ def describe(model: str | Path, revision: str | None = None) -> Description:
         )
     if revision and isinstance(model, Path):
         raise UserError("a folder has no `revision`. Remove it, or name a model on the hub.")
+    if not importlib.util.find_spec("transformers"):
+        import_extra("transformers", "transformers", _PURPOSE)  # which says how to install it
+    with reading_model(model, revision):
+        is_folder = Path(model).is_dir()
+        commit = None if is_folder else _resolve_commit(str(model), revision)
+        files = sorted(Path(model).glob("*")) if is_folder else []
+        small = [path for path in files if path.suffix in _DESCRIBING_SUFFIXES]
+        parts = [short_name(model), revision, commit, digest_of(small), version("transformers")]
+
+    def fetch() -> bytes:
+        return json.dumps(_fetch_description(model, revision, commit)).encode()
+
+    # Only transformers can tell a description, and it takes seconds to import.
+    description: Description = json.loads(
+        user_cache.remembered(user_cache.key_of(b"description", repr(parts).encode()), fetch)
+    )
+    return description
+
+
+def _fetch_description(model: str | Path, revision: str | None, commit: str | None) -> Description:
     with fetching(model, revision) as transformers:
-        commit = None if isinstance(model, Path) else _resolve_commit(model, revision, transformers)
         settings = fetch_config(model, transformers, commit)
         config = transformers.AutoConfig.for_model(**settings)
         tokenizer = _load_tokenizer(model, commit, transformers)
@@ -143,17 +174,52 @@ def describe(model: str | Path, revision: str | None = None) -> Description:
     } | {key: value for key, value in (("revision", revision), ("commit", commit)) if value}
 
 
-def _resolve_commit(model: str, revision: str | None, transformers: Any) -> str | None:
+@functools.cache
+def _resolve_commit(model: str, revision: str | None) -> str:
     """Return a revision's commit, from which all files are fetched, however its branch moves."""
-    path = transformers.utils.cached_file(model, "config.json", revision=revision)
-    return transformers.utils.hub.extract_commit_hash(path, None) or revision
+    hub = import_extra("huggingface_hub", "transformers", _PURPOSE)
+    return Path(hub.hf_hub_download(model, "config.json", revision=revision)).parent.name
+
+
+def model_file(
+    model: str | Path, name: str, commit: str | None, *, is_optional: bool = False
+) -> Path | None:
+    """Return a file of a model's folder or of the hub, or None if the model is known to lack it.
+
+    The function of transformers cannot be used: it takes a failed connection for a missing file.
+    """
+    if Path(model).is_dir():
+        return Path(model, name) if Path(model, name).is_file() else None
+    hub = import_extra("huggingface_hub", "transformers", _PURPOSE)
+    try:
+        return Path(hub.hf_hub_download(str(model), name, revision=commit))
+    except hub.errors.LocalEntryNotFoundError:  # the hub was not reached
+        is_known_to_lack = hub.try_to_load_from_cache(model, name, revision=commit) is not None
+        # A cache that was filled for offline use does not record which files a model lacks.
+        if not (is_known_to_lack or (is_optional and hub.constants.HF_HUB_OFFLINE)):
+            raise
+    except hub.errors.EntryNotFoundError:
+        pass
+    return None
+
+
+def size_in(description: Description, name: str) -> int:
+    """Return a size of a model. Some kinds have other keys for it, which transformers knows."""
+    if name in description["config"]:
+        return int(description["config"][name])
+    with fetching(description["name"]) as transformers:
+        settings = sanitize_config(description["config"])
+        return int(getattr(transformers.AutoConfig.for_model(**settings), name, 1))
 
 
 def hidden_size_of(description: Description) -> int:
-    """Return a model's hidden size, for which each kind of model has a different key."""
-    with fetching(description["name"]) as transformers:
-        settings = sanitize_config(description["config"])
-        return int(transformers.AutoConfig.for_model(**settings).hidden_size)
+    """Return the number of features that a model gives for each piece."""
+    return size_in(description, "hidden_size")
+
+
+def block_count_of(description: Description) -> int:
+    """Return the number of blocks in a model's encoder."""
+    return size_in(description, "num_hidden_layers")
 
 
 def _load_tokenizer(model: str | Path, commit: str | None, transformers: Any) -> Any:
@@ -193,7 +259,7 @@ def sanitize_config(config: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
     """Yield the transformers module, silenced, and turn its failures into a `UserError`."""
-    transformers = import_extra("transformers", "transformers", "A pretrained model")
+    transformers = import_extra("transformers", "transformers", _PURPOSE)
     reports = transformers.logging
     level = reports.get_verbosity()
     reports.set_verbosity(logging.ERROR)  # it lists every weight of a head that we leave out
@@ -202,8 +268,25 @@ def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
     conversion = os.environ.get(_NO_CONVERSION)
     os.environ[_NO_CONVERSION] = "1"
     try:
-        yield transformers
-    except Exception as error:  # its errors have no base class of their own
+        with reading_model(model, revision):
+            yield transformers
+    finally:
+        reports.set_verbosity(level)
+        reports.set_tqdm_hook(hook)
+        if conversion is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = conversion
+
+
+@contextmanager
+def reading_model(model: str | Path, revision: str | None = None) -> Iterator[None]:
+    """Turn a failure to fetch or read a model into a `UserError`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # those of transformers and of the hub have no common base
         if "trust_remote_code" in str(error):
             raise UserError(
                 f"{quoted(str(model))} needs code of its own, which is never run. Choose a model of"
@@ -220,13 +303,6 @@ def fetching(model: str | Path, revision: str | None = None) -> Iterator[Any]:
             f"the model {quoted(str(model))} cannot be loaded. Check its {name} on huggingface.co"
             f" and the connection, or name a folder that holds it. ({first_line(error)})"
         ) from None
-    finally:
-        reports.set_verbosity(level)
-        reports.set_tqdm_hook(hook)
-        if conversion is None:
-            os.environ.pop(_NO_CONVERSION, None)
-        else:
-            os.environ[_NO_CONVERSION] = conversion
 
 
 def _silent_progress_bar(make: Any, arguments: Any, options: dict[str, Any]) -> Any:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from learningmachine import user_cache
 from learningmachine.data.examples import evaluation_order
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.events import Stepped
 from learningmachine.fitters.fitter import Estimate
 from learningmachine.fitters.gradient.batches import MicroBatch
+from learningmachine.fitters.gradient.constant_layers import constant_nodes, output_of, stub
 from learningmachine.fitters.gradient.launcher import lone_process
-from learningmachine.fitters.gradient.precomputation import constant_nodes, output_of, stub
 from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.model.plan import Node
 from learningmachine.model.retrieval_index import seconds_to_index
@@ -23,6 +24,7 @@ _VALIDATION_COST = 0.4  # of a training step on as many rows
 _BYTES_SAVED_A_SECOND = 4e8
 
 
+@user_cache.bypassed()
 def estimate(dataset: Dataset) -> Estimate:
     """Estimate the seconds of training, by timing the first steps."""
     with lone_process(dataset.plan.config) as dist:
@@ -32,7 +34,7 @@ def estimate(dataset: Dataset) -> Estimate:
         once = sum(_seconds_to_precompute(network, node, dataset) for node in nodes)
         for node in nodes:
             # Or else only two or three steps fit the time, and the first makes later batches too.
-            stub(network.layer(node.owner), network.device)
+            stub(network, node)
         first = _timed_steps(trainer, _MOST_STEPS)
         trainer.step = 0  # time a repeat, since each new size of batch is slow at first
         trainer.early_stopping.set_history([])
@@ -90,10 +92,12 @@ def _seconds_to_precompute(network: Network, node: Node, dataset: Dataset) -> fl
     totals = np.cumsum(sizes[order])
     shorter = order[np.searchsorted(totals, totals[-1] / 2) :]
     batch = shorter[next(evaluation_order(sizes[shorter]))]
-    output_of(network, node, dataset.train, batch[:1])  # the first call is slow
+    output_of(
+        network, node, dataset.train.batch(batch[:1]).inputs[node.id]
+    )  # the first call is slow
     for share in (16, 4, 1):
         sample, began = batch[: max(1, len(batch) // share)], time.perf_counter()
-        output_of(network, node, dataset.train, sample)
+        output_of(network, node, dataset.train.batch(sample).inputs[node.id])
         if (seconds := time.perf_counter() - began) > _MOST_SECONDS / 4:
             break
     positions = sum(int(stored.sizes.sum()) for stored in dataset.sets)

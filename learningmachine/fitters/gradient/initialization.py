@@ -6,8 +6,8 @@ from learningmachine.config.description import find_model
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.errors import located
 from learningmachine.model.plan import plan_of
+from learningmachine.network.devices import select_devices
 from learningmachine.network.network import Network
-from learningmachine.network.predictor import select_devices
 from learningmachine.network.weights import load_weights, transfer
 from learningmachine.storage import model_folder
 
@@ -16,8 +16,7 @@ def initial_network(dataset: Dataset, device: torch.device | None = None) -> Net
     """Return a network with random weights, or those of an encoder or of an earlier model."""
     config, earlier_processor = dataset.plan.config, dataset.setup.earlier
     torch.manual_seed(config.training.seed)
-    loaded = dataset.setup.encoders.layers if dataset.setup.encoders else {}
-    network, copied = Network(dataset.plan, dataset.processor, loaded), []
+    network, copied = Network(dataset.plan, dataset.processor), []
     network.require_memory_to_train()
     if earlier_processor and config.training.init_from:
         with located(config.where("training", "init_from")):
@@ -26,9 +25,10 @@ def initial_network(dataset: Dataset, device: torch.device | None = None) -> Net
             load_weights(earlier, model_folder.load_weights(folder))
             copied = transfer(earlier, network)
     for node in network.nodes:
-        if node.id == node.owner and node.id not in loaded:
+        if node.id == node.owner:
             with located(node.where()):
                 if node.id not in copied:
                     network.layer(node.id).initialize()
                 network.layer(node.id).prepare_to_train()
-    return network.to(device or select_devices(config, 1)[0])
+    network.to(device or select_devices(config, 1)[0]).hand_over_frozen_blocks()
+    return network

@@ -21,7 +21,7 @@ from learningmachine.config.config import Config
 from learningmachine.errors import LostProcessError, UserError, argument, first_line
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.gradient.distributed import DistContext, torchrun_rank
-from learningmachine.network.predictor import select_devices
+from learningmachine.network.devices import select_devices
 from learningmachine.registry import run_plugins
 from learningmachine.worker import Worker
 

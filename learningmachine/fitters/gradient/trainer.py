@@ -19,6 +19,7 @@ from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.events import EpochEnded, Event, Paused, Progressed, Stepped, Validated
 from learningmachine.fitters.fitter import peak_memory
 from learningmachine.fitters.gradient.batches import Batches, MicroBatch
+from learningmachine.fitters.gradient.constant_layers import precompute_constant_layers
 from learningmachine.fitters.gradient.distributed import DistContext
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from learningmachine.fitters.gradient.ema import EMA
@@ -28,7 +29,6 @@ from learningmachine.fitters.gradient.meter import Meter, StepOutput, diverged, 
 from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised_parameters
 from learningmachine.fitters.gradient.parallel import Outputs, Parallel
 from learningmachine.fitters.gradient.precision import set_precision
-from learningmachine.fitters.gradient.precomputation import precompute
 from learningmachine.fitters.gradient.schedulers import ScheduleContext
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
 from learningmachine.model.model import Model
@@ -99,7 +99,7 @@ class Trainer:
         """Return the loop around a network with its initial weights."""
         network = initial_network(dataset, dist.devices[0])
         if precomputed:
-            precompute(network, dataset)
+            precompute_constant_layers(network, dataset)
         set_precision(network, dataset.plan.config)
         trainer = Trainer(network, dataset, dist)
         other_devices = dist.world_size * len(dist.devices) - 1

@@ -4,8 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +13,21 @@ from learningmachine.data.examples import Batch, Part
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.encoded_rows import EncodedRows
 from learningmachine.dataset.split import TRAIN
+from learningmachine.encoders.frozen_layer import FrozenLayer
 from learningmachine.errors import counted, listed
 from learningmachine.events import Listener, Started, ignore
 from learningmachine.fitters.fit import Fit, ValidatedOn
 from learningmachine.fitters.fitter import Estimate, validate_once
 from learningmachine.fitters.linear.head_solver import solve_heads
+from learningmachine.fitters.precomputation import precompute
 from learningmachine.model.linear import LinearHead, LinearPredictor
 from learningmachine.model.model import Model, Predictor
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Chunk
 from learningmachine.model.scores import Calibration, Predictions, calibrate
+from learningmachine.network.frozen_layers import published_layers
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
-
-if TYPE_CHECKING:
-    from learningmachine.network.network import Network
 
 log = logging.getLogger(__name__)
 
@@ -83,17 +82,7 @@ class Solved:
     before_refit: Arrays | None
     """Under `refit`, the weights that have not seen the validation rows."""
     iterations: int
-    encoders: "Network | None"
-    """The torch network, if it has a frozen encoder."""
-
-    @cached_property
-    def frozen(self) -> Arrays:
-        """The arrays to store beside those that were solved for."""
-        if not self.encoders:
-            return {}
-        from learningmachine.network.weights import weights_of
-
-        return weights_of(self.encoders)
+    frozen: dict[str, FrozenLayer]
 
     @property
     def validated_on(self) -> ValidatedOn:
@@ -104,14 +93,8 @@ class Solved:
 
     def model(self, calibration: Calibration) -> Model:
         """Return the model to keep."""
-        plan, processor = self.plan, self.dataset.processor
-        if not self.encoders:
-            return Model(plan.config, processor, self._predictor(self.weights), calibration)
-        from learningmachine.network.predictor import TorchPredictor
-        from learningmachine.network.weights import load_weights
-
-        load_weights(self.encoders, self.frozen | self.weights)
-        return Model(plan.config, processor, TorchPredictor(self.encoders), calibration)
+        predictor = self._predictor(self.weights)
+        return Model(self.plan.config, self.dataset.processor, predictor, calibration)
 
     def predict_validation(self) -> Predictions:
         """Return the predictions for the validation rows, or those made out of fold."""
@@ -144,7 +127,7 @@ class Solved:
         return [*curve, (int(outside[0].sum()), self.predict_validation())]
 
     def _predictor(self, weights: Arrays) -> LinearPredictor:
-        return LinearPredictor(self.plan, self.dataset.processor, weights)
+        return LinearPredictor(self.plan, self.dataset.processor, weights, self.frozen)
 
     def sharpen(self, target: str, factor: float) -> None:
         """Multiply a target's scores."""
@@ -158,11 +141,13 @@ class Solved:
         """The layers with their widths and numbers of parameters, as a network lists them."""
         processor, outline = self.dataset.processor, []
         widths: dict[str, int] = {}
+        arrays = self._predictor(self.weights).weights()
         for node in self.plan.nodes:
             featurizer: Any = processor.featurizers.get(node.owner)
             widths[node.id] = featurizer.size if featurizer else sum(widths[i] for i in node.inputs)
-            arrays = (self.frozen | self.weights).items()
-            count = sum(array.size for name, array in arrays if name.split(".")[1] == node.id)
+            count = sum(
+                array.size for name, array in arrays.items() if name.split(".")[1] == node.id
+            )
             outline.append(processor.describe_layer(node, f"{widths[node.id]:,} features", count))
         return outline
 
@@ -171,7 +156,7 @@ def solve_model(dataset: Dataset, events: Listener = ignore) -> Solved:
     """Solve for every head: on all rows, and without each fold or the validation rows."""
     plan, cfg, train = dataset.plan, dataset.plan.config.training, dataset.train
     assert cfg.solver
-    encoders = _precompute_encoders(dataset) if plan.fitter.needs_torch else None
+    encoders = _precompute_encoders(dataset)
     sets, folds = [train], np.zeros(len(train.sizes), int)
     if (
         not dataset.holds_out
@@ -195,13 +180,13 @@ def _training_masks(folds: Array) -> list[Array]:
     return [folds != fold for fold in range(folds.max() + 1)] if folds.any() else []
 
 
-def _precompute_encoders(dataset: Dataset) -> "Network":
-    from learningmachine.fitters.gradient.initialization import initial_network
-    from learningmachine.fitters.gradient.precomputation import precompute
-
-    network = initial_network(dataset)
-    precompute(network, dataset)
-    return network
+def _precompute_encoders(dataset: Dataset) -> dict[str, FrozenLayer]:
+    """Have the sets give each encoder's vectors in place of its input, and return the encoders."""
+    layers = published_layers(dataset.plan, dataset.processor)
+    for node in dataset.plan.nodes:
+        if frozen := layers.get(node.owner):
+            precompute(dataset, node, frozen.encoder.weights, frozen.vectors)
+    return layers
 
 
 def _with_folds(train: EncodedRows, folds: Array) -> Iterator[Chunk]:

@@ -211,7 +211,8 @@ def _seconds_to_import(module: str) -> float:
 def machine_speed(task: Config) -> float:
     """Return millions of operations a second. It is measured anew each time, as loads change."""
     _seconds_to_import("torch")
-    from learningmachine.network.predictor import measure_megaflops, select_devices
+    from learningmachine.network.devices import select_devices
+    from learningmachine.network.predictor import measure_megaflops
 
     return measure_megaflops(select_devices(task, 1)[0])
 
@@ -219,6 +220,6 @@ def machine_speed(task: Config) -> float:
 def has_gpu(task: Config) -> bool:
     """Return whether torch will train on a GPU."""
     _seconds_to_import("torch")
-    from learningmachine.network.predictor import select_devices
+    from learningmachine.network.devices import select_devices
 
     return select_devices(task, 1)[0].type != "cpu"
