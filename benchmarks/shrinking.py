@@ -1,4 +1,4 @@
-"""What `compress` and `export --int8` cost in score, and gain in size and speed."""
+"""What `compress` costs in score, and gains in size and speed."""
 
 import json
 import subprocess
@@ -49,12 +49,6 @@ def main() -> None:
                 run(*training, *["--set", f"template={template}"] * (template != "default"))
                 run("compress", *shrinking, "--megabytes", options.megabytes)
                 compared(name, {template: whole, "compressed": small}, folder / "test.tsv")
-        run(*training, "--set", "template=pretrained_small")
-        models = {"pretrained_small": whole, "exported": Path(scratch, "exported")}
-        models["with --int8"] = Path(scratch, "int8")
-        run("export", "--model", whole, "--out", models["exported"])
-        run("export", "--model", whole, "--out", models["with --int8"], "--int8", "--tolerance", 1)
-        compared(name, models, folder / "test.tsv")
 
 
 if __name__ == "__main__":

@@ -142,7 +142,7 @@ class Pretrained(Layer):
         parts = states.flatten(0, 1).index_select(0, sources) * shares.reshape(-1, 1)
         sums = parts.new_zeros(mask.shape[0] * mask.shape[1] + 1, parts.shape[1])
         sums = sums.scatter_add(0, slots.reshape(-1, 1).expand_as(parts), parts)[:-1]
-        sums = sums.unflatten(1, (len(self._blocks.read), -1))
+        sums = sums.view(sums.shape[0], len(self._blocks.read), -1)
         if self._normalize:
             sums = functional.normalize(sums, dim=2)
         if self._features:  # sentence-transformers cuts a vector after it has normalised it

@@ -50,7 +50,7 @@ def key_of(*parts: bytes) -> bytes:
 
 def is_on() -> bool:
     """Return whether entries are looked up and stored."""
-    return not _IS_BYPASSED.get() and _most_bytes() > 0 and _path() not in _failed
+    return not _IS_BYPASSED.get() and most_bytes() > 0 and _path() not in _failed
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def find(keys: Iterable[bytes]) -> dict[bytes, bytes]:
 
 def store(entries: Mapping[bytes, bytes]) -> None:
     """Add entries, and drop the oldest ones while the cache is past its limit."""
-    limit = _most_bytes()
+    limit = most_bytes()
 
     def write(database: sqlite3.Connection) -> None:
         fitting = (entry for entry in entries.items() if len(entry[1]) < limit / 2)
@@ -137,7 +137,8 @@ def _usual_folder() -> Path:
     )
 
 
-def _most_bytes() -> int:
+def most_bytes() -> int:
+    """Return the limit on the size of the cache."""
     written = os.environ.get(MEGABYTES) or str(USUAL_MEGABYTES)
     if not written.isdecimal():
         raise UserError(

@@ -1,83 +1,185 @@
-# What `auto` tries, in this order. Of entries with one name, only the first that applies is tried.
+# What `auto` tries. Each turn goes to the first entry that the time which is left allows, so after
+# the quick models, the entries stand by how much they are likely to gain. Of entries with one name,
+# only the first that applies is tried.
 #
 # `when` and `unless` take the facts of recipes.yaml, and these:
 #   english      common English words make up a fair part of the text
 #   long         a row has more than 150 words on average
 #   many_labels  there are fewer than 300 rows for each label
 #   few_rows     there are fewer than 50
-#   large        a linear model would take more than a few seconds
+#   large        a linear model would take more than a few seconds, or a quarter of the time
+#   own_model    the config names a template, an architecture or a blend
 #   gpu          torch will train on one
 #   limited      `megabytes` or `rows_per_second` is set
 #
-#   model      as an item of `blend`; or `own`: the config's linear members, or its networks
+#   model      as an item of `blend`; or `own`: the config's linear members, or its other ones
 #   name       by default, that of the template
 #   share      the most that it gets of the time that is left
 #   seconds    or so many, if that is less
-#   at_least_seconds  or so many, if that is more and they are left
 #   encoder    options of its Pretrained layer, in place of the template's
-#   megaflops  of its encoder for each piece of text. With this machine's speed, they give its time
-#   seconds_to_load  roughly, for an encoder
+#   without    the ids of layers to leave out
+#   frozen     the megaflops of its encoder's frozen blocks, for each piece of text
+#   trained    those of its layers that learn. One encoder is timed, and the others follow by these
+#   megabytes  of its encoder
 #   least      it is skipped if it could not learn from so many rows, or from all if they are fewer
+#   epochs     or not so many times
+#   after      the entry that is trained first, and whose inputs and frozen pass it takes
 #   taught     it learns from the best model that is past a limit
 
-- {when: [linear_targets, large], model: {template: linear}, name: sampled_linear, seconds: 3}
-- {own: linear, share: 0.85}
-- {when: [linear_targets], unless: [large], model: {template: linear}, share: 0.2}
-- {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: cnn_tagger}, seconds: 8}
-- {when: [linear_targets], own: network, share: 0.6}
-- {own: network, share: 0.4, at_least_seconds: 45}
+# Quick models, so that there is one within seconds.
+- {when: [linear_targets, large], model: {template: linear}, name: sampled_linear, seconds: 1}
+- {own: linear, share: 0.3}
+- {when: [linear_targets, own_model], unless: [large, solver], model: {template: linear}, share: 0.1}
+- {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: cnn_tagger}, seconds: 5}
+- {when: [retrieval], model: {template: bm25}}
+- {when: [own_model], own: network, share: 0.5}
+- {when: [spans], unless: [own_model], own: network, name: quick_spans, seconds: 8}
+- {when: [mrc], own: network, share: 0.25}
+- {when: [seq2seq], own: network, share: 0.5}
 
-# Frozen encoders. They are strongest on topics, on few rows and on similarity.
+# With many labels, long texts or similarity, a frozen encoder does better than a short tuning.
 - &few
   when: [only_classification, english, few_rows]
   unless: [pair, teacher]
   model: {template: few_shot}
-  megaflops: 21
+  frozen: 21
+  megabytes: 90
   least: 20000
-  share: 0.9
-- {<<: *few, when: [only_classification, few_rows], unless: [pair, teacher, english], megaflops: 42,
-   seconds_to_load: 12, model: {template: few_shot_multilingual}}
-- &frozen
+- {<<: *few, when: [only_classification, few_rows], unless: [pair, teacher, english], frozen: 42,
+   megabytes: 470, model: {template: few_shot_multilingual}}
+- &minilm
   when: [linear_targets, english, many_labels]
   model: {template: linear_pretrained}
-  megaflops: 21
-  least: 20000
-  share: 0.9  # with many labels, a fine-tuning that is as short would do worse
-- {<<: *frozen, when: [linear_targets, english, long], share: 0.8}
-- {<<: *frozen, when: [linear_targets, english, pair, regression], share: 0.5}
-- {<<: *frozen, when: [linear_targets, english], share: 0.12}
-- {<<: *frozen, when: [linear_targets], unless: [english], share: 0.6, megaflops: 42,
-   seconds_to_load: 12, name: linear_multilingual,
-   encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
+  frozen: 21
+  megabytes: 90
+- {<<: *minilm, when: [linear_targets, english, long], least: 500}
+- {<<: *minilm, when: [linear_targets, english, pair, regression], least: 500}
+- &e5
+  when: [linear_targets, english, many_labels]
+  unless: [pair]
+  name: linear_e5
+  model: {template: linear_pretrained}
+  encoder: {model: intfloat/e5-small-v2}
+  frozen: 42
+  megabytes: 130
+  least: 500
+- {<<: *e5, when: [linear_targets, english, long]}
+- <<: *e5
+  when: [linear_targets, english, pair, regression]
+  unless: []
+  # Its vectors lie close together, so they take a high `c`, at which n-grams would overfit.
+  model: {template: linear_pretrained_pair, training: {solver: {c: 2}}}
+  without: [bag]
 
-# Fine-tuning, from the strongest encoder down to the one that the time allows.
-- &tuned
-  when: [english, gpu]
-  unless: [seq2seq]
-  model: {template: pretrained_large}
-  megaflops: 170
-  least: 10000
-  share: 0.7
-- {<<: *tuned, when: [english], least: 40000, share: 0.8}
-- {<<: *tuned, when: [gpu], unless: [english, seq2seq], name: pretrained_large_multilingual,
-   encoder: {model: FacebookAI/xlm-roberta-base}}
-- {when: [english, seq2seq], model: {template: pretrained}, megaflops: 90, least: 5000}
-# A short run gains from many small steps.
-- &short
+# For tags and spans, so does a BiLSTM on a frozen encoder.
+- &tagger
+  when: [tagging, english]
+  unless: [mrc, seq2seq, pair]
+  model: {template: pretrained_tagger}
+  frozen: 42
+  trained: 3.5
+  epochs: 2
+  megabytes: 130
+  least: 1000
+- {<<: *tagger, when: [spans, english], trained: 6}
+- &tagger_multilingual
+  <<: *tagger
+  when: [tagging]
+  unless: [english, mrc, seq2seq, pair]
+  name: pretrained_tagger_multilingual
+  encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
+  megabytes: 470
+- {<<: *tagger_multilingual, when: [spans], trained: 6}
+
+# For retrieval, the encoder as it comes goes first, since tuning on few pairs may gain nothing.
+- &index
+  when: [retrieval, english]
+  name: frozen_retrieval
+  model: {template: pretrained}
+  encoder: {freeze: true, precision: auto}
+  frozen: 42
+  megabytes: 130
+- {<<: *index, when: [retrieval], unless: [english], megabytes: 470,
+   encoder: {freeze: true, precision: auto, model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
+- {<<: *index, name: frozen_retrieval_small, frozen: 21, megabytes: 90,
+   encoder: {freeze: true, precision: auto, model: sentence-transformers/all-MiniLM-L6-v2}}
+- {when: [retrieval, english], model: {template: pretrained}, trained: 42, megabytes: 130, after: frozen_retrieval}
+
+# Tuning, from the strongest encoder down to the one that the time allows.
+- &large
   when: [english]
-  unless: [seq2seq, pair]
+  unless: [seq2seq, retrieval]
+  model: {template: pretrained_large}
+  trained: 170
+  megabytes: 500
+  least: 20000
+  epochs: 2
+  share: 0.9
+- {<<: *large, when: [gpu], unless: [english, seq2seq, retrieval], megabytes: 1100,
+   name: pretrained_large_multilingual, encoder: {model: FacebookAI/xlm-roberta-base}}
+- &large_tagger
+  <<: *tagger
+  name: pretrained_tagger_large
+  encoder: {model: FacebookAI/roberta-base, blocks: [6, 8]}
+  frozen: 113
+  megabytes: 390
+  least: 5000
+- {<<: *large_tagger, when: [spans, english], trained: 6}
+- &tuned
+  when: [english]
+  unless: [seq2seq, retrieval]
   model: {template: pretrained, training: {batch_size: 16}}
-  megaflops: 42
-  least: 3000
-- {<<: *short, unless: [seq2seq], least: 9000}
-- {<<: *short, unless: [seq2seq], megaflops: 21, least: 1500,
-   model: {template: pretrained_small, training: {batch_size: 16}}}
-- {<<: *short, when: [], unless: [english, seq2seq], seconds_to_load: 12, least: 1000,
-   model: {template: pretrained_multilingual, training: {batch_size: 16}}}
+  trained: 42
+  megabytes: 130
+  least: 10000
+  epochs: 2
+- &multilingual
+  <<: *tuned
+  when: []
+  unless: [english, seq2seq, retrieval]
+  model: {template: pretrained_multilingual, training: {batch_size: 16}}
+  megabytes: 470
+- &top
+  when: [linear_targets, english]
+  unless: [pair]
+  model: {template: pretrained_top}
+  encoder: {window: 128, truncate: true}
+  frozen: 28
+  trained: 14
+  megabytes: 130
+  least: 5000
+  after: linear_e5
+- {<<: *top, when: [linear_targets], unless: [english, pair], name: pretrained_top_multilingual,
+   megabytes: 470, after: linear_multilingual,
+   encoder: {window: 128, truncate: true, model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
+- &small
+  <<: *tuned
+  when: [english, pair]
+  model: {template: pretrained_small, training: {batch_size: 16}}
+  trained: 21
+  megabytes: 90
+  least: 1500
+  epochs: 1
+- {<<: *multilingual, when: [pair], name: pretrained_multilingual_short, least: 1500, epochs: 1}
+- {when: [english, seq2seq], model: {template: pretrained}, trained: 90, megabytes: 240, least: 5000}
 
-- {when: [limited], unless: [mrc, seq2seq, spans], own: network, name: distilled, taught: true, share: 0.7}
+# Frozen encoders, where the time is too short to tune one.
+- {<<: *e5, when: [linear_targets, english]}
+- {<<: *minilm, when: [linear_targets, english], least: 500}
+- {<<: *e5, when: [linear_targets], unless: [english], name: linear_multilingual, megabytes: 470,
+   encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
+- &small_tagger
+  <<: *tagger
+  name: pretrained_tagger_small
+  encoder: {model: sentence-transformers/all-MiniLM-L6-v2}
+  frozen: 21
+  megabytes: 90
+- {<<: *small_tagger, when: [spans, english], trained: 6}
 
-# With time to spare: other kinds of network, which a blend may gain from.
+- {when: [limited], unless: [mrc, seq2seq, spans, retrieval], own: network, name: distilled, taught: true, share: 0.7}
+
+# With time to spare, or with no encoder: networks from scratch, which a blend may gain from.
+- {own: network, share: 0.8}
 - {when: [linear_targets], unless: [pair, long], model: {template: text_cnn}, share: 0.5}
 - {when: [linear_targets], unless: [pair, long], model: {template: bilstm_max}}
 - {when: [linear_targets, pair], model: {template: decomposable_attention}}

@@ -67,7 +67,7 @@ def build_sets(
     """
     config, fitter = plan.config, plan.fitter
     data, sources = config.data, config.data.labelled_sets
-    unfitted = _with_candidates(config, unfitted) if plan.retrieves else unfitted
+    unfitted = with_candidates_of(config, unfitted) if plan.retrieves else unfitted
     keys = list(dict.fromkeys([TRAIN, VALID, TEST, *sources, UNLABELLED, LABELS]))
     sets = {key: EncodedRows(folder / str(number), unfitted) for number, key in enumerate(keys)}
     whole = EncodedRows(folder / "all", unfitted, whole=True)  # a teacher may read any column
@@ -260,7 +260,7 @@ def _describe_sizes(plan: Plan, counts: dict[Key, int], split: Split) -> str:
     return ", ".join([*parts, f"{counts[TEST]:,} to test."])
 
 
-def _with_candidates(config: Config, unfitted: Processor) -> Processor:
+def with_candidates_of(config: Config, unfitted: Processor) -> Processor:
     """Give a retrieval processor its candidates: `data.candidates`, or all answers in train."""
     data, column = config.data, next(iter(config.targets.values())).column
     if data.candidates:

@@ -26,7 +26,7 @@ from learningmachine.data.tables.cells import for_json
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.model.processor import Chunk, Processor
 
-_SIZES = ("sizes",)
+_SIZES, _STARTS_A_ROW = ("sizes",), ("starts_a_row",)
 _CHUNKS_PER_WORKER, _MOST_WORKERS = 2, 8
 
 
@@ -85,6 +85,11 @@ class EncodedRows:
         """The length of each example, by which batches are formed."""
         return self._examples.sizes
 
+    @property
+    def row_numbers(self) -> Array:
+        """The row of each example. A long row has several."""
+        return np.cumsum(MappedColumns(self._folder).columns.get(_STARTS_A_ROW, []), dtype=int) - 1
+
     def batch(self, indices: Array) -> Batch:
         """Return the examples at `indices` as a batch."""
         batch = self._examples.batch(indices)
@@ -134,6 +139,7 @@ class EncodedRows:
     def _examples(self) -> Examples:
         stored = self._memory_map(self._folder)
         sizes = np.array(stored.pop(_SIZES, []), np.int64)
+        stored.pop(_STARTS_A_ROW, None)
         columns = {(Part(role, name), key): column for (role, name, key), column in stored.items()}
         return Examples(columns, self._processor.collators, sizes)
 
@@ -144,8 +150,9 @@ class EncodedRows:
         return _read_rows(self._file(number), self._processor.inputs)
 
     def _encode_chunk(self, number: int) -> dict[Name, Column]:
-        examples = self._processor.encode(self._rows(number), labels=True).examples
-        columns: dict[Name, Column] = {_SIZES: examples.sizes}
+        _, windows, examples, _ = self._processor.encode(self._rows(number), labels=True)
+        starts_a_row = np.diff(windows.rows, prepend=-1) > 0
+        columns: dict[Name, Column] = {_SIZES: examples.sizes, _STARTS_A_ROW: starts_a_row}
         return columns | {(*part, key): column for (part, key), column in examples.columns.items()}
 
 

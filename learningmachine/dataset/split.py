@@ -137,7 +137,7 @@ class Split:
     def with_sample(self, share: float, seed: int) -> "Split":
         """Return the split with all but a `share` of the training rows unused."""
         is_training, unused = self.roles == TRAIN, np.zeros(len(self.roles), bool)
-        unused[is_training] = np.random.default_rng(seed).random(is_training.sum()) >= share
+        unused[is_training] = sample_tickets(is_training.sum(), seed) >= share
         return self._with_role(unused, UNUSED)
 
     def with_folds(self, strata: Array, seed: int, count: int) -> "Split":
@@ -193,3 +193,8 @@ def _shuffled_groups(strata: Array, groups: Array, seed: int) -> tuple[Array, Ar
     order = np.random.default_rng(seed).permutation(len(names))
     order = order[np.argsort(group_strata[order], kind="stable")]
     return order, group_strata[order], np.searchsorted(names, groups)
+
+
+def sample_tickets(count: int, seed: int) -> Array:
+    """Return a number from 0 to 1 for each training row. A sample takes those below its share."""
+    return np.random.default_rng(seed).random(count)

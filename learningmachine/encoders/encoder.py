@@ -95,6 +95,14 @@ class Encoder:
         known |= computed
         return [[known[window, tap] for window in windows] for tap in taps]
 
+    def load(self) -> None:
+        """Build the back end now, and not when the first window is missing from the cache."""
+        assert self._backend
+
+    def bytes_a_piece(self, tap: Tap) -> int:
+        """Return how much a tap's entry in the cache grows with each piece of its window."""
+        return self.width * np.dtype(self._type_of(tap)).itemsize if tap.pooling == "pieces" else 0
+
     def _compute(
         self, ids: Array, types: Array, lengths: Array, places: Array, taps: Sequence[Tap]
     ) -> Iterator[tuple[int, Sequence[Array]]]:

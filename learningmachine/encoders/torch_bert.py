@@ -32,11 +32,11 @@ class _Layout:
         rows = padded.flatten(0, 1)
         return rows if self._kept is None else rows.index_select(0, self._kept)
 
-    def padded(self, rows: Tensor) -> Tensor:
+    def padded(self, rows: Tensor, *parts: int) -> Tensor:
         if self._kept is not None:
             whole = rows.new_zeros(self._windows * self._pieces, rows.shape[1])
             rows = whole.index_copy_(0, self._kept, rows)
-        return rows.view(self._windows, self._pieces, -1)
+        return rows.view(self._windows, self._pieces, *parts, -1)
 
 
 def _group(**modules: nn.Module) -> Any:
@@ -62,7 +62,7 @@ class _Block(nn.Module):
 
     def forward(self, rows: Tensor, layout: _Layout) -> Tensor:
         by_head = [
-            layout.padded(projection(rows)).unflatten(2, (self._heads, -1)).transpose(1, 2)
+            layout.padded(projection(rows), self._heads).transpose(1, 2)
             for projection in self.attention["self"].values()
         ]  # each is [windows, heads, pieces, features]
         mixed = self._attend(by_head[0], by_head[1], by_head[2], layout.mask)

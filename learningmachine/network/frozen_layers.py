@@ -77,17 +77,24 @@ def published_layers(plan: Plan, processor: Processor) -> dict[str, FrozenLayer]
     layers = {}
     for node in _with_frozen_blocks(plan.nodes, processor):
         model, depth = node.options["model"], _blocks(node, processor).precomputed
-        description = json.dumps(_description(node, processor) | {"tokenizer": None})
         settings = depth, node.options["precision"], device_name(plan.config)
-        # A commit on the hub never changes, but a folder may.
-        load = _published_encoder.__wrapped__ if isinstance(model, Path) else _published_encoder
         with located(node.where()):
-            layers[node.id] = _layer(node, processor, load(model, description, *settings))
+            encoder = published_encoder(model, _description(node, processor), *settings)
+        layers[node.id] = _layer(node, processor, encoder)
     return layers
 
 
+def published_encoder(
+    model: str | Path, description: Description, depth: int, precision: Precision, device: str
+) -> Encoder:
+    """Return an encoder with its published weights. The last one from the hub is kept in memory."""
+    # A commit on the hub never changes, but a folder may.
+    load = _load_encoder if description.get("commit") else _load_encoder.__wrapped__
+    return load(model, json.dumps(description | {"tokenizer": None}), depth, precision, device)
+
+
 @functools.lru_cache(maxsize=1)  # for folds, and for `label`, which fits after each answer
-def _published_encoder(
+def _load_encoder(
     model: str | Path, as_json: str, depth: int, precision: Precision, device: str
 ) -> Encoder:
     description = json.loads(as_json)

@@ -1,6 +1,5 @@
 """The predictor that runs a torch network."""
 
-import time
 from typing import Any
 
 import torch
@@ -11,8 +10,6 @@ from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.network.network import Network, to_arrays, to_tensors
 from learningmachine.network.weights import load_weights, weights_of
-
-_SECONDS_TO_TIME = 0.2
 
 
 class TorchPredictor:
@@ -50,14 +47,3 @@ class TorchPredictor:
         """Run one decoding step of a target's generative head."""
         head: Any = self.network.head(target)
         return to_arrays(head.step(to_tensors({target: state}, self.network.device)[target]))
-
-
-def measure_megaflops(device: torch.device) -> float:
-    """Measure a device's speed in megaflops, on matrix products of an encoder's size."""
-    rows, weights = (torch.ones(shape, device=device) for shape in ((1024, 384), (384, 1536)))
-    float((rows @ weights)[0, 0])  # a warm-up, since the first product is slow
-    began, count = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - began) < _SECONDS_TO_TIME:
-        float((rows @ weights)[0, 0])  # reading the result waits for the device
-        count += 1
-    return 2e-6 * count * len(rows) * weights.numel() / seconds

@@ -13,6 +13,7 @@ architecture:
     model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
     output: sentence
     freeze: true
+    precision: auto
     normalize: true
     window: 128
   - {id: features, layer: Concat, input: [ngrams, vector]}

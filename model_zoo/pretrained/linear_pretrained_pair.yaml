@@ -12,6 +12,7 @@ architecture:
     input: [first, second]
     model: sentence-transformers/all-MiniLM-L6-v2
     freeze: true
+    precision: auto
     normalize: true
     apart: true
     window: 128

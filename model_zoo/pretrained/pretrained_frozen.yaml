@@ -5,4 +5,8 @@ inputs:
   text: {max_length: 256}
 target: intent
 architecture:
-  - {id: features, layer: Pretrained, model: sentence-transformers/all-MiniLM-L6-v2, freeze: true}
+  - id: features
+    layer: Pretrained
+    model: sentence-transformers/all-MiniLM-L6-v2
+    freeze: true
+    precision: auto

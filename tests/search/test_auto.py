@@ -1,8 +1,9 @@
-"""`auto`. How closely it keeps its time is in benchmarks/deadlines.py."""
+"""`auto`. How closely it keeps its time is in benchmarks/auto.py."""
 
 import itertools
 import json
 import logging
+import math
 import pickle
 import signal
 import time
@@ -22,10 +23,14 @@ from learningmachine.config.loader import load_config
 from learningmachine.data.tables.table import Table
 from learningmachine.dataset import findings
 from learningmachine.dataset.split import VALID, Split, hold_out
+from learningmachine.encoders.onnx_backend import OnnxBackend
+from learningmachine.events import Started, Stepped
 from learningmachine.model.plan import plan_of
 from learningmachine.runs.run import Run, Start
-from learningmachine.search.auto import evaluation, portfolio, trials
-from learningmachine.search.auto.clock import Clock, Scoring, Stopper
+from learningmachine.search.auto import encoding, evaluation, pacing, planner, portfolio, trials
+from learningmachine.search.auto.clock import Clock
+from learningmachine.search.auto.costs import Pace, Scoring
+from learningmachine.search.auto.pacing import NEVER, Pacer
 from learningmachine.search.auto.search import PortfolioSearch
 from learningmachine.search.auto.selection import choose
 from learningmachine.search.auto.survey import Survey
@@ -88,7 +93,18 @@ def assert_best_yaml_gives_the_winner():
 
 def tuned(**keys):
     layer = {"layer": "Pretrained", "model": str(tiny_model())}
-    return {"name": "tuned", "model": {"architecture": [layer]}, "megaflops": 0.01} | keys
+    return {"name": "tuned", "model": {"architecture": [layer]}, "trained": 0.01} | keys
+
+
+def frozen(**keys):
+    layer = {"layer": "Pretrained", "model": str(tiny_model()), "freeze": True, "precision": "auto"}
+    model = {"architecture": [layer], "training": {"solver": {}}}
+    return {"name": "frozen", "model": model, "frozen": 0.01} | keys
+
+
+def top(**keys):
+    options = {"freeze": 1, "precision": "auto"}
+    return tuned(name="top", encoder=options, frozen=0.005, after="frozen") | keys
 
 
 @pytest.mark.slow
@@ -129,25 +145,29 @@ def test_the_survey_tells_english_from_other_languages():
 @pytest.mark.slow
 @pytest.mark.parametrize("entry", [NETWORK, "tuned"])
 def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, monkeypatch):
-    def at_step_seven(self, run):
-        if run.step == 7:
-            self.steps, self.has_stopped = run.step, True
-            run.stop()
+    def steps_left(self):  # the machine slows down while the rate falls
+        return (20 if self._trainer.step < 10 else 11) - self._trainer.step
 
-    monkeypatch.setattr(Stopper, "on_batch", at_step_seven)
+    monkeypatch.setattr(Pacer, "_steps_left", steps_left)
+    monkeypatch.setattr(pacing, "_STEPS_TO_JUDGE_BY", 1)
+    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", math.inf)
     (only,) = search([tuned() if entry == "tuned" else entry], worker=InThisProcess()).values()
-    assert only["note"] == "7 steps"
+    assert only["note"] == "11 steps"
     assert_best_yaml_gives_the_winner()
+    if entry == "tuned":
+        scheduler = load_config("run/best.yaml").training.scheduler
+        assert (scheduler["hold"], scheduler["length"]) == (7, 20)
+    monkeypatch.setattr(Pacer, "_steps_left", lambda self: NEVER)
+    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", 1)
     again = search([tuned() if entry == "tuned" else entry], start=Start(resume=True))
     assert again.keys() == {only["name"], only["name"] + "_again"}
 
 
 def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch):
-    monkeypatch.setattr(trials, "machine_speed", lambda task: 1e5)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
     absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
-    board = search([huge, tuned(megaflops=1e12), absent, LINEAR], worker=InThisProcess())
+    board = search([huge, tuned(trained=1e12), absent, LINEAR], worker=InThisProcess())
     assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
     assert "it needs about" in board["tuned"]["note"]
     assert "nobody/nothing cannot be downloaded" in board["absent"]["note"]
@@ -155,7 +175,7 @@ def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch)
 
 def test_without_the_extra_or_the_wish_no_encoder_is_tried(search, monkeypatch):
     assert list(search([LINEAR, tuned()], auto={"pretrained": False})) == ["linear"]
-    monkeypatch.setattr(portfolio, "has_transformers", lambda: False)
+    monkeypatch.setattr(planner, "has_transformers", lambda: False)
     assert "pip install" in search([LINEAR, tuned()], start=Start(force=True))["tuned"]["note"]
 
 
@@ -168,7 +188,7 @@ def test_a_size_is_met_by_compressing(search):
 
 @pytest.mark.slow
 def test_a_model_past_a_limit_teaches_one_within_it(search):
-    teacher, student = LINEAR | {"megaflops": 0.01}, NETWORK | {"name": "student", "taught": True}
+    teacher, student = frozen(name="linear"), NETWORK | {"name": "student", "taught": True}
     data = {"train": SAMPLES / "requests.tsv", "unlabelled": write("more.tsv", "text\nplay it\n")}
     board = search([teacher, student], auto={"megabytes": 0.03}, data=data)
     assert board["linear"]["megabytes"] > 0.03 >= board["student"]["megabytes"]
@@ -290,15 +310,14 @@ def test_rows_that_wait_in_the_cache_can_be_sent_by_a_worker(search, monkeypatch
     assert {entry["status"] for entry in board.values()} == {"done"}
 
 
-def test_a_sample_keeps_groups_whole_and_rows_in_order():
+def test_a_sample_keeps_groups_whole():
     def table(numbers):
         return Table("t", ["row", "question"], [numbers, [n // 7 for n in numbers]], numbers)
 
     tables = [table(list(range(30))), table(list(range(30, 70)))]
-    drawn = evaluation.random_sample(tables, 20, "question", seed=0)
-    rows = [row for part in drawn for row in part.cells("row")]
-    assert rows == sorted(rows)
-    assert (len(rows), len({row // 7 for row in rows})) == (21, 3)
+    turns = evaluation.random_turns(tables, "question", seed=0).reshape(10, 7)
+    assert (turns == turns[:, :1]).all()
+    assert sorted(turns[:, 0]) == list(range(10)) != turns[:, 0].tolist()
 
 
 def test_a_time_too_short_for_anything_still_gives_a_model(cli):
@@ -341,15 +360,98 @@ def test_what_cannot_be_searched(flags, message, refused):
 
 def test_training_stops_while_there_is_time_to_validate_and_to_test(monkeypatch):
     def steps_in(share, whole):
-        monkeypatch.setattr(time, "monotonic", lambda: 1.0 + run.step)  # a second for each
-        run = SimpleNamespace(step=0, stop=lambda: None)
-        stopper = Stopper(1 + share, 1 + whole, Scoring(validation_steps=10, test_validations=3))
-        while not stopper.has_stopped:
-            run.step += 1
-            stopper.on_batch(run)
-        return run.step
+        monkeypatch.setattr(time, "monotonic", lambda: 1.0 + trainer.step)  # a second for each
+        trainer = Mock(step=0, batches=Mock(last_step=None), reason_to_end=lambda: None)
+        scoring = Scoring(validation_steps=10, later_validations=3, later_seconds=2)
+        pacer = Pacer(load_config(config_for("tagging")), (1 + share, 1 + whole), scoring)
+        pacer(SimpleNamespace(trainer=trainer))
+        pacer(Started())
+        while not pacer.changes:
+            trainer.step += 1
+            pacer(Stepped(1, trainer.step, 1, 1, 0.0, {}, None))
+        return pacer.changes["max_steps"]
 
-    assert (steps_in(50, 1000), steps_in(100, 100)) == (39, 59)
+    assert (steps_in(50, 1000), steps_in(100, 100)) == (38, 51)
+
+
+@pytest.mark.slow
+def test_the_configs_schedule_starts_anew_with_the_steps_that_fit(search, monkeypatch):
+    monkeypatch.setattr(Pacer, "_steps_left", lambda self: 9 - self._trainer.step)
+    monkeypatch.setattr(pacing, "_STEPS_TO_JUDGE_BY", 2)
+    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", math.inf)
+    training = {"scheduler": {"name": "WarmupCosine"}, "epochs": 5}
+    search([NETWORK], template="dan", training=training, worker=InThisProcess())
+    settings = load_config("run/best.yaml").training
+    assert (settings.max_steps, settings.scheduler["length"]) == (9, 9)
+    assert_best_yaml_gives_the_winner()
+
+
+@pytest.fixture
+def encoded(monkeypatch, tmp_path):
+    """The number of pieces in each call of an encoder, which starts with an empty cache."""
+    sizes, run = [], OnnxBackend.run
+
+    def counted(self, ids, *others):
+        sizes.append(ids.size)
+        return run(self, ids, *others)
+
+    monkeypatch.setenv("LEARNINGMACHINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(OnnxBackend, "run", counted)
+    monkeypatch.setattr(trials, "measure_pace", lambda *_: Pace(1e6, 1.5, 6))
+    monkeypatch.setattr(Survey, "speed_of", lambda *_: 1e6)
+    return sizes
+
+
+@pytest.mark.slow
+def test_a_rung_lets_its_base_go_first_and_reads_no_row_again(search, encoded, monkeypatch):
+    turns, run = [], trials.Trial.run
+
+    def noting(self):
+        turns.append((self.costs.candidate.name, sum(encoded)))
+        return run(self)
+
+    monkeypatch.setattr(trials.Trial, "run", noting)
+    board = search([tuned(trained=1e12), top(), frozen(), LINEAR], worker=InThisProcess(), rows=100)
+    assert [name for name, _ in turns] == ["frozen", "top", "linear"]
+    assert 0 < turns[1][1] == turns[2][1]
+    assert board["tuned"]["status"] == "skipped"
+
+
+@pytest.mark.slow
+def test_an_encoder_that_lost_to_n_grams_is_tuned_last(search):
+    entries = [LINEAR, top(), frozen(), {"model": {"template": "nbsvm"}}]
+    search(entries, worker=InThisProcess())  # the tiny encoder has random weights
+    order = json.loads(Path("run/leaderboard.json").read_text())["entries"]
+    assert list(order) == ["linear", "frozen", "nbsvm", "top"]
+
+
+def test_a_frozen_pass_that_time_cuts_off_leaves_a_sample(search, encoded, monkeypatch):
+    slow_clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ENDLESS * sum(encoded) / 4000)
+    monkeypatch.setattr(encoding, "time", slow_clock)
+    monkeypatch.setattr(encoding, "_FEWEST_PIECES_AT_ONCE", 1)
+    monkeypatch.setattr(
+        planner.Planner, "_under_a_free_name", lambda s, c: c.name not in s._entries and c
+    )
+    (only,) = search([frozen(least=10)], worker=InThisProcess()).values()
+    assert 0.2 < load_config("run/best.yaml").training.sample < 0.9
+    assert only["note"].endswith("of the rows")
+    assert sum(encoded) < 4000  # so fitting has found its whole sample in the cache
+    assert_best_yaml_gives_the_winner()
+
+
+@pytest.mark.slow
+def test_retrieval_is_searched(search, refused):
+    pairs = pd.read_csv(SAMPLES / "faq.tsv", sep="\t")
+    data = {"train": write("pairs.tsv", pairs[10:]), "test": write("test.tsv", pairs[:10])}
+    task = {"problem": "retrieval", "data": data, "inputs": ["question"], "target": "answer"}
+    index = tuned(name="frozen", encoder={"freeze": True}, frozen=0.01, trained=0)
+    board = search([{"model": {"template": "bm25"}}, tuned(after="frozen"), index], **task)
+    assert {entry["status"] for entry in board.values()} == {"done"}
+    assert "(held out of train)" in Path("run/candidates/tuned/train.log").read_text()
+    assert LearningMachine.load("run").evaluate("test.tsv") == pytest.approx(metrics_of()["test"])
+    assert_best_yaml_gives_the_winner()
+    bare = write("c.json", task | {"data": {"candidates": "pairs.tsv"}})
+    assert "needs pairs" in refused("train", "--conf", bare, "--auto", 9)
 
 
 _ENDS = """

@@ -48,13 +48,6 @@ class Batches:
         while True:  # between two steps, the code for a batch would have left the CPU's caches
             yield from list(islice(parts, 1 if self._cfg.workers else _MADE_AT_ONCE))
 
-    def typical(self, count: int) -> list[list[MicroBatch]]:
-        """Return the micro-batches of `count` steps, whose sizes are spread as in a whole pass."""
-        order = training_order(self._sizes, self.step_size, self._cfg.seed, 1)
-        order.sort(key=lambda indices: len(indices) * self._examples.sizes[indices].max())
-        places = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
-        return [self._micro_batches(order[place])[1] for place in places]
-
     def _indices(self, step: int) -> Iterator[Array]:
         passes, done = divmod(step, self._per_pass)
         for number in count(passes + 1):

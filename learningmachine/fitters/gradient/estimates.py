@@ -1,8 +1,6 @@
 """Estimate how long training will take, from a few steps whose result is thrown away."""
 
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +9,6 @@ from learningmachine.data.examples import evaluation_order
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.events import Stepped
 from learningmachine.fitters.fitter import Estimate
-from learningmachine.fitters.gradient.batches import MicroBatch
 from learningmachine.fitters.gradient.constant_layers import constant_nodes, output_of, stub
 from learningmachine.fitters.gradient.launcher import lone_process
 from learningmachine.fitters.gradient.trainer import Trainer
@@ -49,40 +46,6 @@ def estimate(dataset: Dataset) -> Estimate:
     all_steps = epoch * batches.last_step / batches.per_epoch if batches.last_step else None
     total = min(filter(None, [all_steps, trainer.cfg.max_seconds]), default=None)
     return Estimate(network.outline, total and total + once, epoch)
-
-
-class Pace(NamedTuple):
-    """Seconds to build the network, for a step and for a validation; and the config's steps."""
-
-    building: float
-    step: float
-    validation: float
-    steps: int | None
-
-
-def measure_pace(dataset: Dataset, seconds: float) -> Pace:
-    """Measure the seconds of a typical step and of a validation, for about `seconds`."""
-    with lone_process(dataset.plan.config) as dist:
-        began, trainer = time.perf_counter(), Trainer.build(dataset, dist)
-        building = time.perf_counter() - began
-
-        def timed(work: Callable[[Any], object], items: list[Any]) -> float:
-            began = time.perf_counter()
-            for item in items:
-                work(item)
-            return (time.perf_counter() - began) / len(items)
-
-        def learn(micro_batches: list[MicroBatch]) -> float:
-            return float(trainer.train_step(micro_batches).loss)  # which waits for a GPU
-
-        first = timed(learn, trainer.batches.typical(1))
-        steps = trainer.batches.typical(int(np.clip(seconds / first / 2, 3, _MOST_STEPS)))
-        timed(learn, steps[::-1])  # each new size of batch is slow at first
-        step = timed(learn, steps)
-        scoring = timed(trainer.model.predictor.run, [step_batches[0][0] for step_batches in steps])
-    size = np.mean([step_batches[0][0].size for step_batches in steps])
-    steps_of_valid = dataset.valid.sizes.sum() / dataset.train.sizes.mean() / size
-    return Pace(building, step, scoring * steps_of_valid, trainer.batches.last_step)
 
 
 def _seconds_to_precompute(network: Network, node: Node, dataset: Dataset) -> float:

@@ -55,20 +55,24 @@ def _register_warmup(name: str, way: str, fall: Callable[[float], float]) -> Non
         /,
         *,
         warmup: NonNegativeFloat = 0.1,
+        hold: NonNegativeFloat = 0.0,
         final_share: Fraction = 0.0,
     ) -> LRScheduler:
         """Rise in a straight line to the optimizer's rate, then fall {} until the run's end.
 
         Args:
             warmup: The steps of the rise, or below 1 their share of the run.
+            hold: The step until which the rate stays at its peak, or below 1 its share of the run.
             final_share: The share of the rate that is left at the end.
         """
-        rise = round(warmup * total if warmup < 1 else warmup)
+        rise, start = (round(n * total if n < 1 else n) for n in (warmup, hold))
+        start = max(rise, start)
 
         def share(done: int) -> float:
             if done < rise:
                 return (done + 1) / rise
-            return final_share + (1 - final_share) * fall((done - rise) / max(total - rise, 1))
+            fallen = max(done - start, 0) / max(total - start, 1)
+            return final_share + (1 - final_share) * fall(fallen)
 
         return LambdaLR(optimizer, share)
 
@@ -147,7 +151,16 @@ class RateSchedule:
     """
 
     def __init__(self, optimizer: Optimizer, cfg: dict[str, Any], context: ScheduleContext) -> None:
-        options, self._context, self._ticks = dict(cfg), context, 0
+        self._optimizer, self._context = optimizer, context
+        self._start(cfg)
+
+    def change(self, options: dict[str, Any]) -> None:
+        """Go on under other options, as if they had been set from the first step."""
+        self._start(self._cfg | options)
+
+    def _start(self, cfg: dict[str, Any]) -> None:
+        options, optimizer, context = dict(cfg), self._optimizer, self._context
+        self._cfg, self._ticks = cfg, 0
         name, interval = options.pop("name"), options.pop("interval", None)
         self._by_step = interval == "step" if interval else name in _BY_STEP
         unit = 1 if self._by_step else context.steps_per_epoch
@@ -156,10 +169,10 @@ class RateSchedule:
         self._seconds = context.seconds if not length and name in SPAN_THE_RUN else None
         if self._seconds:
             length = _TICKS_OF_THE_CLOCK
-            if options.get("warmup", 0) >= 1:
+            if max(options.get("warmup", 0), options.get("hold", 0)) >= 1:
                 raise UserError(
                     f"{name}: with `max_seconds` alone, the steps are not known. Write `warmup`"
-                    " as a share of the run, such as 0.1, or set epochs or max_steps."
+                    " and `hold` as shares of the run, such as 0.1, or set epochs or max_steps."
                 )
         if name == ReduceLROnPlateau.__name__:
             if interval:

@@ -29,7 +29,7 @@ from learningmachine.fitters.gradient.meter import Meter, StepOutput, diverged, 
 from learningmachine.fitters.gradient.optimizers import optimizer_groups, penalised_parameters
 from learningmachine.fitters.gradient.parallel import Outputs, Parallel
 from learningmachine.fitters.gradient.precision import set_precision
-from learningmachine.fitters.gradient.schedulers import ScheduleContext
+from learningmachine.fitters.gradient.schedulers import RateSchedule, ScheduleContext
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
 from learningmachine.model.model import Model
 from learningmachine.model.retrieval_index import build_index, index_arrays, with_index
@@ -115,6 +115,13 @@ class Trainer:
     def stop(self) -> None:
         """End the loop after the current step, with a last validation."""
         self._asked_to_stop = True
+
+    def change_schedule(self, options: dict[str, Any]) -> None:
+        """Change some options of every group's scheduler, for the steps that are still to come."""
+        for group in self.groups.values():
+            for schedule in group.schedules:
+                if isinstance(schedule, RateSchedule):
+                    schedule.change(options)
 
     def run(self) -> Generator[Event, None, None]:
         """Train until a budget or the patience runs out."""

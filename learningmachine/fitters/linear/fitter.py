@@ -162,8 +162,7 @@ def solve_model(dataset: Dataset, events: Listener = ignore) -> Solved:
         not dataset.holds_out
         and (by_row := dataset.split.folds[dataset.split.roles == TRAIN]).any()
     ):
-        windows = np.concatenate([np.bincount(chunk.windows.rows) for chunk in train])
-        folds = np.repeat(by_row, windows)
+        folds = by_row[train.row_numbers]
     parts = [folds >= 0, *_training_masks(folds)]
     if refits := plan.fitter.refits and dataset.holds_out:
         sets, places = [train, dataset.valid], np.arange(len(folds) + len(dataset.valid.sizes))

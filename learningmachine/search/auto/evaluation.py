@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,13 @@ from learningmachine.dataset.builder import TEST, Key
 from learningmachine.model.model import Model
 from learningmachine.model.scores import Predictions
 from learningmachine.model.seen_rows import SeenRows, report_copies
-from learningmachine.search.auto.survey import KeyedTable
+from learningmachine.search.auto.survey import FEWEST_TEST_ROWS, KeyedTable
 from learningmachine.storage.model_folder import load_model
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROWS = 500
-_FEWEST_SECONDS = 1.0  # nobody would give up part of the test to save less
+_FEWEST_SECONDS = 0.5  # nobody would give up part of the test to save less
+_FIRST_ROWS, _SHARE_AT_ONCE = 100, 0.6
 
 
 def predict_further_sets(
@@ -30,35 +32,58 @@ def predict_further_sets(
     task: Config,
     test_sets: dict[Key, list[KeyedTable]],
     ends_at: float,
-    seconds_a_row: float,
+    seconds_to_report_a_row: float,
 ) -> tuple[dict[Key, Predictions], dict[str, Any]]:
     """Return a stored model's predictions for the test and monitored rows, and notes on samples.
 
-    Rows that it has learnt are left out. If the others cannot all be scored by `ends_at`, which is
-    by `time.monotonic`, each set is cut to a random sample. The notes are for `metrics.json`.
+    Rows that it has learnt are left out. The others are scored in a random order until `ends_at`,
+    which is by `time.monotonic`. The notes are for `metrics.json`.
     """
     model = load_model(folder, task)
-    notes: dict[str, Any] = {}
     seen = SeenRows() if task.data.keep_seen else model.seen
     sources = {key: name_of(files) for key, files in task.data.labelled_sets.items()}
     sets = {key: _drop_learnt_rows(chunks, seen, sources[key]) for key, chunks in test_sets.items()}
-    sets = {key: tables for key, tables in sets.items() if tables}
-    sizes = {key: sum(map(len, tables)) for key, tables in sets.items()}
-    affordable = max(_FEWEST_SECONDS, ends_at - time.monotonic()) / seconds_a_row
-    for key, size in sizes.items():
-        wanted = max(_FEWEST_ROWS, int(affordable * size / sum(sizes.values())))
-        sets[key] = random_sample(sets[key], wanted, _group_column(model), task.training.seed)
-        if (drawn := sum(map(len, sets[key]))) == size:
-            continue
-        log.info(
-            "%s: there was time to score a random %s of its %s rows. `test` scores them all.",
-            *(sources[key], f"{drawn:,}", f"{size:,}"),
-        )
-        if key == TEST:
-            notes["test_sample"] = {"rows": drawn, "of": size}
-        else:
-            notes.setdefault("monitor_samples", {})[key[1]] = {"rows": drawn, "of": size}
-    return {key: model.predictions_on(rows).without_vectors() for key, rows in sets.items()}, notes
+    sizes = {key: sum(map(len, tables)) for key, tables in sets.items() if tables}
+    predictions, notes = {}, dict[str, Any]()
+    for key, size in list(sizes.items()):
+        share = size / sum(sizes.values())
+        seconds = max(_FEWEST_SECONDS, ends_at - time.monotonic()) * share
+        turns = random_turns(sets[key], _group_column(model), task.training.seed)
+        drawn = _Draw(sets[key], turns, time.monotonic() + seconds, seconds_to_report_a_row)
+        predictions[key] = model.predictions_on(drawn).without_vectors()
+        if drawn.rows < sizes.pop(key):
+            log.info(
+                "%s: there was time to score a random %s of its %s rows. `test` scores them all.",
+                *(sources[key], f"{drawn.rows:,}", f"{size:,}"),
+            )
+            where = notes if key == TEST else notes.setdefault("monitor_samples", {})
+            where["test_sample" if key == TEST else key[1]] = {"rows": drawn.rows, "of": size}
+    return predictions, notes
+
+
+@dataclass
+class _Draw:
+    """Yields rows by their `turns`, in parts that are sized by how long the last ones took."""
+
+    tables: list[Table]
+    turns: Array
+    ends_at: float
+    seconds_to_report_a_row: float
+    rows: int = 0
+
+    def __iter__(self) -> Iterator[Table]:
+        ordered, began, wanted = np.sort(self.turns), time.monotonic(), _FIRST_ROWS
+        cuts, last_turn = np.cumsum(list(map(len, self.tables)))[:-1], -1
+        while self.rows < min(wanted, len(ordered)):
+            turn = ordered[min(wanted, len(ordered)) - 1]
+            is_drawn = (last_turn < self.turns) & (self.turns <= turn)
+            yield from _chosen_rows(self.tables, np.split(is_drawn, cuts))
+            self.rows, last_turn, now = self.rows + int(is_drawn.sum()), turn, time.monotonic()
+            left = self.ends_at - now - self.rows * self.seconds_to_report_a_row
+            more = left / ((now - began) / self.rows + self.seconds_to_report_a_row)
+            further = int(_SHARE_AT_ONCE * more) if more > _FIRST_ROWS else 0
+            is_nearly_done = len(ordered) - self.rows <= min(more, _FIRST_ROWS)
+            wanted = max(FEWEST_TEST_ROWS, self.rows + (_FIRST_ROWS if is_nearly_done else further))
 
 
 def _drop_learnt_rows(chunks: list[KeyedTable], seen: SeenRows, source: str) -> list[Table]:
@@ -76,20 +101,13 @@ def _chosen_rows(tables: list[Table], masks: list[Array]) -> list[Table]:
     return [table.take(np.flatnonzero(mask).tolist()) for table, mask in pairs if mask.any()]
 
 
-def random_sample(
-    tables: list[Table], wanted: int, group_column: str | None, seed: int
-) -> list[Table]:
-    """Return `wanted` random rows in their order, and more only to keep the last group whole."""
-    lengths = list(map(len, tables))
-    if wanted >= sum(lengths):
-        return tables
-    groups = np.arange(sum(lengths))
+def random_turns(tables: list[Table], group_column: str | None, seed: int) -> Array:
+    """Return each row's turn in a random order. The rows of a group share one."""
+    groups = np.arange(sum(map(len, tables)))
     if group_column:
         names = [as_name(cell) for table in tables for cell in table.cells(group_column)]
         groups = np.unique(np.array(names, dtype=object), return_inverse=True)[1]
-    turns = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
-    is_drawn = turns <= np.sort(turns)[wanted - 1]
-    return _chosen_rows(tables, np.split(is_drawn, np.cumsum(lengths)[:-1]))
+    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
 
 
 def _group_column(model: Model) -> str | None:

@@ -27,11 +27,39 @@ class Candidate:
     own: str | None = None
     share: float = 1
     seconds: float = float("inf")
-    at_least_seconds: float = 0
-    megaflops: float = 0
-    seconds_to_load: float = 3
+    frozen: float = 0
+    trained: float = 0
+    megabytes: float = 0
     least: int = 0
+    epochs: float = 1
+    after: str | None = None
     taught: bool = False
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether the portfolio says what its encoder costs. It cannot for the config's models."""
+        return bool(self.frozen or self.trained)
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether some blocks of its encoder learn."""
+        return any(entry.get("freeze") is not True for entry in self._encoder_layers)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it has an encoder that reads each row just once."""
+        return bool(self._encoder_layers) and not self.is_tuned
+
+    @property
+    def model(self) -> str:
+        """The name or the folder of its first encoder."""
+        return str(self._encoder_layers[0]["model"])
+
+    @property
+    def _encoder_layers(self) -> list[dict[str, Any]]:
+        return [
+            entry for entry in self.member["architecture"] if entry.get("layer") == "Pretrained"
+        ]
 
     @property
     def encoders(self) -> list[str]:
@@ -46,7 +74,7 @@ class Candidate:
 
     def seconds_of(self, left: float) -> float:
         """Return the candidate's share of the seconds that are left."""
-        return min(left, self.seconds, max(self.share * left, self.at_least_seconds))
+        return min(left, self.seconds, self.share * left)
 
 
 def config_of(task: Config, member: dict[str, Any], changes: Sequence[str] = ()) -> Config:
@@ -57,21 +85,35 @@ def config_of(task: Config, member: dict[str, Any], changes: Sequence[str] = ())
 
 
 def candidates(task: Config, facts: set[str], has_gpu: Callable[[], bool]) -> Iterator[Candidate]:
-    """Yield the candidates that apply. Each is made in its turn, so the first waits for none."""
-    names = set()
-    for entry in read_document(model_zoo.PORTFOLIO).value:
+    """Yield the candidates that apply, in the portfolio's order. Each is made in its turn."""
+    entries, names = read_document(model_zoo.PORTFOLIO).value, set()
+    for entry in entries:
         on_gpu = "gpu" in entry.get("when", []) and task.auto and task.auto.pretrained
-        if not matching_rules([entry], facts | ({"gpu"} if on_gpu and has_gpu() else set())):
+        applies = matching_rules([entry], facts | ({"gpu"} if on_gpu and has_gpu() else set()))
+        if not applies or entry.get("name") in names:
             continue
         keys = {k: v for k, v in entry.items() if k in Candidate.__annotations__ and k != "name"}
+        after, dropped = entry.get("after"), entry.get("without", [])
+        bases = (e for e in matching_rules(entries, facts) if after and e.get("name") == after)
         for config in _models(task, entry):
             member, name = as_blend_item(config, 1), entry.get("name", config.name)
-            for layer in member["architecture"]:
-                if "encoder" in entry and layer.get("layer") == "Pretrained":
-                    layer |= entry["encoder"]
+            member["architecture"] = [
+                _changed(layer, entry.get("encoder", {}), dropped)
+                for layer in member["architecture"]
+                if layer.get("id") not in dropped
+            ]
+            if base := next(bases, None):  # or else the cache would hold other pieces
+                member["inputs"] = as_blend_item(_models(task, base)[0], 1)["inputs"]
             if name not in names:
                 names.add(name)
                 yield Candidate(name, member, **keys)
+
+
+def _changed(layer: dict[str, Any], encoder: dict[str, Any], dropped: list[str]) -> dict[str, Any]:
+    """Return a layer with an entry's `encoder` options, and without the `dropped` inputs."""
+    if isinstance(layer.get("input"), list):
+        layer = layer | {"input": [name for name in layer["input"] if name not in dropped]}
+    return layer | encoder if layer.get("layer") == "Pretrained" else layer
 
 
 def configured_members(task: Config) -> list[tuple[Config, float]]:

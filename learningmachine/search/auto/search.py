@@ -1,4 +1,4 @@
-"""The search itself: try the candidates in turn, and keep the best so far in the run's folder."""
+"""The search itself: train the candidates, and keep the best so far in the run's folder."""
 
 import logging
 import time
@@ -7,11 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from learningmachine import user_cache
 from learningmachine.config.config import Config
 from learningmachine.config.document import as_overrides, document_from
+from learningmachine.config.templates import facts_of
 from learningmachine.dataset.builder import OLD_SPLIT, TEST, KeptSplit
 from learningmachine.dataset.findings import with_data_findings, without_data_findings
 from learningmachine.dataset.setup import check_before_reading
+from learningmachine.encoders.precision import has_cuda_driver
 from learningmachine.errors import LostProcessError, UserError, argument, first_line, located
 from learningmachine.events import CandidateEnded, CandidateStarted, Finished, Listener, ignore
 from learningmachine.files import remove, remove_drafts
@@ -20,8 +23,9 @@ from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.fitters.pipeline import TRIAL_ERRORS
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.runs.run import Run, Start
-from learningmachine.search.auto import budgets, evaluation, portfolio, trials
+from learningmachine.search.auto import evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock
+from learningmachine.search.auto.costs import Pace
 from learningmachine.search.auto.downloads import download
 from learningmachine.search.auto.leaderboard import (
     DONE,
@@ -33,6 +37,7 @@ from learningmachine.search.auto.leaderboard import (
     fingerprint,
     heading,
 )
+from learningmachine.search.auto.planner import NO_TIME, Planner, Turn
 from learningmachine.search.auto.portfolio import Candidate, Skipped
 from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
@@ -42,7 +47,7 @@ from learningmachine.worker import DeadlineError, Result, Worker
 
 log = logging.getLogger(__name__)
 
-_FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
+_SHARE_FOR_UNLABELLED = 0.7
 
 
 def search(
@@ -56,7 +61,13 @@ def search(
     check_before_reading(plan)
     run = Run(config, start)
     run.check()
-    with Worker(partial(trials.initialize, config.plugins), events) as worker:
+    # Candidates build on each other's encoded rows, so without the user's cache the run has one.
+    in_the_run = {user_cache.FOLDER: str(run.cache.absolute()), user_cache.MEGABYTES: ""}
+    is_linear = "linear_targets" in facts_of(config.document.value)
+    initialize = partial(
+        trials.initialize, config.plugins, needs_torch=plan.fitter.needs_torch and not is_linear
+    )
+    with Worker(initialize, events, variables={} if user_cache.is_on() else in_the_run) as worker:
         return PortfolioSearch(run, Clock(began, config.auto.seconds), worker, events).run()
 
 
@@ -68,8 +79,11 @@ def _check_searchable(plan: Plan, start: Start, devices: int) -> None:
         )
     if isinstance(start.resume, str):
         raise UserError(f"a search has no checkpoints. Pass {argument('resume')} without a name.")
-    if plan.retrieves:
-        raise UserError("a search has no models for retrieval. Use `template: pretrained`.")
+    if not data.train:
+        raise UserError(
+            "a search needs pairs to compare its models on. Add `data.train`, or leave `auto` out"
+            " and write `template: pretrained`."
+        )
     if data.fold:
         raise UserError("a search cannot be cross-validated. Do that with its best.yaml.")
     if not (data.valid or data.hold_out):
@@ -96,9 +110,7 @@ class PortfolioSearch:
             self._begin()
             try:
                 self._reopen_candidates()
-                facts = self._survey.facts(self._task)
-                for candidate in portfolio.candidates(self._task, facts, self._has_gpu):
-                    self._consider(candidate)
+                self._take_turns()
             except KeyboardInterrupt:
                 kept = f"The best model so far is in {self._run.model}"
                 log.info(
@@ -111,7 +123,7 @@ class PortfolioSearch:
 
     def _begin(self) -> None:
         """Survey the data, and clear the folder or take up the leaderboard of an earlier search."""
-        run = self._run
+        run, seconds_to_start = self._run, self._clock.spent
         earlier = Leaderboard.read(run) if run.start.resume else None
         if run.start.resume and not earlier:
             raise UserError(
@@ -135,7 +147,13 @@ class PortfolioSearch:
                 self._discard(candidate.name)
         self._board = earlier or Leaderboard(settled, run.is_replacing)
         self._standings = Standings(
-            self._task, self._survey, self._board.entries, run, self._clock, self._events
+            self._task,
+            self._survey,
+            self._board.entries,
+            run,
+            self._clock,
+            self._events,
+            seconds_to_start,
         )
         self._write_board()
         log.info("Trying models for %g s. Scores are on the validation rows.", self._clock.seconds)
@@ -168,37 +186,61 @@ class PortfolioSearch:
         """The split that the next candidate must keep, once one is settled."""
         return self._standings.split or self._first_split
 
-    def _has_time(self, seconds: float) -> bool:
-        """Return whether `seconds` are left. Until a model is done, there is no deadline."""
-        return not self._standings.trained or self._standings.time_left >= seconds
-
     def _call_in_time(self, function: Callable[[], Result]) -> Result:
-        """Call a function in the worker, which is killed when the time for candidates is up."""
-        return self._worker.call(function, is_late=lambda: not self._has_time(0))
+        """Call a function in the worker. Once a model is done, it is killed when the time is up."""
+        standings = self._standings
+        return self._worker.call(
+            function, lambda: bool(standings.trained) and standings.time_left < 0
+        )
+
+    def _take_turns(self) -> None:
+        """Train candidates until none suits the time that is left, and list the others."""
+        task, entries = self._task, self._board.entries
+        candidates = portfolio.candidates(task, self._survey.facts(task), self._has_gpu)
+        planner = Planner(
+            task, candidates, self._survey, self._standings, entries, self._time_encoder
+        )
+        while turn := planner.next_turn():
+            self._take(turn, planner)
+        for name, reason in planner.passed_over.items():
+            if name not in entries:
+                self._record(entries.setdefault(name, Entry(name, SKIPPED, reason)))
+        self._write_board()
 
     def _has_gpu(self) -> bool:
-        ask = partial(trials.has_gpu, self._task)
+        if self._task.training.device in ("auto", "cpu") and not has_cuda_driver():
+            return False
         try:
-            return self._has_time(_FEWEST_SECONDS) and self._call_in_time(ask)
+            return self._call_in_time(partial(trials.has_gpu, self._task))
         except (DeadlineError, ModuleNotFoundError, *TRIAL_ERRORS):
             return False  # the candidates that need torch each report what is wrong
 
-    def _consider(self, candidate: Candidate) -> None:
-        """Train a candidate unless it is done or unwanted, and record the outcome."""
-        entries, seconds = self._board.entries, candidate.seconds_of(self._standings.time_left)
-        # One that an earlier command cut short is trained again, if it now gets far more time.
-        while (earlier := entries.get(candidate.name)) and earlier.status == DONE and earlier.note:
-            if seconds < _WORTH_A_REPEAT * (earlier.seconds or 0) or candidate.seconds == seconds:
-                break
-            candidate = replace(candidate, name=f"{candidate.name}_again")
-        name = candidate.name
-        unwanted = candidate.megaflops and not self._limits.pretrained
-        if name in entries or unwanted or (candidate.taught and not self._standings.teacher):
-            return
-        entry = entries[name] = Entry(name, RUNNING)
+    def _time_encoder(self, candidate: Candidate) -> Pace:
+        """Have the worker time a candidate's encoder, or raise `Skipped`."""
+        survey, is_downloaded = (
+            replace(self._survey, test_sets={}),
+            download(candidate, self._clock),
+        )
+        timing = partial(
+            trials.time_encoder, self._task, candidate.model, survey, is_downloaded=is_downloaded
+        )
+        try:
+            outcome = self._call_in_time(timing)
+        except DeadlineError:
+            raise Skipped(NO_TIME) from None
+        except (ModuleNotFoundError, *TRIAL_ERRORS) as error:
+            raise Skipped(first_line(error)) from None
+        if isinstance(outcome, trials.Failure):
+            raise Skipped(outcome.note)
+        return outcome
+
+    def _take(self, turn: Turn, planner: Planner) -> None:
+        """Train a turn's candidate, and record the outcome."""
+        name = turn.costs.candidate.name
+        entry = self._board.entries[name] = Entry(name, RUNNING)
         self._events(CandidateStarted(name))
         try:
-            self._train_candidate(candidate, entry)
+            self._train_candidate(turn, entry, planner)
         except Skipped as reason:
             entry.status, entry.note = SKIPPED, str(reason)
         except DeadlineError:
@@ -208,86 +250,69 @@ class PortfolioSearch:
         except TRIAL_ERRORS as error:  # a lost process is one of them
             entry.status, entry.note = FAILED, first_line(error)
         self._write_board()
-        log.info("%s", entry.line())
-        self._events(CandidateEnded(name, entry.status, entry.score))
+        self._record(entry)
         if entry.status == DONE:
             self._standings.keep_best()
         else:
             self._discard(name)
             remove_drafts(self._run.cache)
 
-    def _train_candidate(self, candidate: Candidate, entry: Entry) -> None:
+    def _record(self, entry: Entry) -> None:
+        log.info("%s", entry.line())
+        self._events(CandidateEnded(entry.name, entry.status, entry.score))
+
+    def _train_candidate(self, turn: Turn, entry: Entry, planner: Planner) -> None:
         """Have the worker train a candidate, and fill in its entry."""
-        began = self._clock.spent
-        outcome = self._call_in_time(self._trial_of(candidate).run)
+        candidate, standings = turn.costs.candidate, self._standings
+        is_downloaded = download(candidate, self._clock)
+        began, now, left = self._clock.spent, time.monotonic(), standings.time_left
+        trial = trials.Trial(
+            self._task,
+            replace(turn.costs, survey=replace(self._survey, test_sets={})),
+            self._changes_for(turn),
+            turn.leads_to,
+            split=self._split,
+            validated_by=now + min(turn.seconds, left),
+            tested_by=now + left,
+            is_first=not standings.trained,
+            is_downloaded=is_downloaded,
+        )
+        outcome = self._call_in_time(trial.run)
         if isinstance(outcome, trials.Failure):
             entry.status, entry.note = outcome
             return
         config, fit = outcome.trained.config, outcome.trained.fit
-        self._standings.trained[entry.name] = outcome.trained
+        standings.trained[entry.name] = outcome.trained
         self._board.trained[entry.name] = {
             "member": document_from(candidate.member, "").value,
             "changes": outcome.changes,
             "metrics": fit.validation_metrics(),
             "outlines": fit.outlines,
         }
-        self._standings.measure(entry, fit, outcome.trained.folder, outcome.words_per_second)
+        standings.measure(entry, fit, outcome.trained.folder, outcome.words_per_second)
         entry.seconds, entry.note = round(self._clock.spent - began, 1), _note_on(config)
+        planner.pace = outcome.pace or planner.pace
+        if turn.leads_to and config.training.sample == 1:
+            planner.encoded.add(turn.leads_to.name)
 
-    def _trial_of(self, candidate: Candidate) -> trials.Trial:
-        """Return the order to train a candidate in its share of the time, or raise `Skipped`."""
-        task, survey, standings = self._task, self._survey, self._standings
-        if not self._has_time(_FEWEST_SECONDS):
-            raise Skipped(budgets.NO_TIME)
-        began, seconds = self._clock.spent, candidate.seconds_of(standings.time_left)
-        is_first, speed = not standings.trained, 0.0
-        if candidate.megaflops:
-            if not portfolio.has_transformers():
-                raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
-            if self._limits.is_limited:
-                seconds = min(seconds, standings.time_left / 2)  # the rest is for its student
-            if seconds < 2 * candidate.seconds_to_load:
-                raise Skipped(budgets.NO_TIME)
-            speed = self._call_in_time(partial(trials.machine_speed, task))
-        changes = self._changes_for(candidate, speed)
-        config = portfolio.config_of(task, candidate.member, changes)
-        changes += budgets.sample_to_fit(
-            candidate, config, survey, seconds, speed, is_first=is_first
-        )
-        is_downloaded = download(candidate, self._clock)
-        now, left = time.monotonic(), standings.time_left
-        return trials.Trial(
-            *(task, replace(survey, test_sets={}), candidate, changes),
-            split=self._split,
-            validated_by=now + min(began + seconds - self._clock.spent, left),
-            tested_by=now + left,
-            is_first=is_first,
-            is_downloaded=is_downloaded,
-        )
-
-    def _changes_for(self, candidate: Candidate, machine_speed: float) -> list[str]:
+    def _changes_for(self, turn: Turn) -> list[str]:
         """Return the overrides that suit a candidate to the search's limits, teacher and data."""
+        candidate, solver = turn.costs.candidate, turn.costs.config.training.solver
         keys: dict[str, Any] = {}
-        if not candidate.megaflops:  # pruning takes nothing from an encoder
+        if not candidate.has_encoder:  # pruning takes nothing from an encoder
             keys["training.megabytes"] = self._limits.megabytes
-        solves = candidate.member["training"].get("solver") is not None
-        if solves and (self._limits.is_limited or not candidate.own):
+        if solver and (self._limits.is_limited or not candidate.own):
             # Under limits the model may become a teacher, which must not learn the validation rows.
             keys["training.solver.refit"] = not self._limits.is_limited
         if candidate.taught and (teacher := self._standings.teacher):
             keys["training.teacher.model"] = teacher.absolute()
-        taught = candidate.taught or self._task.training.teacher
-        is_few_shot = solves and candidate.member["training"]["solver"].get("few_shot")
+        needed = turn.costs.needed(1) + turn.costs.seconds_a_frozen_word * self._survey.unlabelled
+        has_time = candidate.own or needed < _SHARE_FOR_UNLABELLED * turn.seconds
+        is_taught = candidate.taught or self._task.training.teacher
         unused = self._task.data.unlabelled and not (
-            taught or (is_few_shot and self._fits_unlabelled(candidate, machine_speed))
+            is_taught or (solver and solver.few_shot and has_time)
         )
         return as_overrides(keys) + (["data.unlabelled=null"] if unused else [])
-
-    def _fits_unlabelled(self, candidate: Candidate, machine_speed: float) -> bool:
-        if not candidate.megaflops:  # the config's own model, which was given these rows
-            return True
-        needed = budgets.seconds_for_unlabelled(candidate, self._survey, machine_speed)
-        return needed < 0.7 * candidate.seconds_of(self._standings.time_left)
 
     def _finish(self) -> dict[str, Any]:
         """Name the winner, and end the run with it."""
@@ -331,7 +356,7 @@ class PortfolioSearch:
         """Add the winner's predictions for the test and monitored rows, as far as time allows."""
         if not self._survey.test_rows:
             return winner
-        timing = self._standings.test_ends_at, self._standings.seconds_a_test_row
+        timing = self._standings.test_ends_at, self._standings.seconds_to_report_a_row
         arguments = self._run.model, self._task, self._survey.test_sets, *timing
         predict = partial(evaluation.predict_further_sets, *arguments)
         predictions, notes = self._call_with_winner(predict)

@@ -14,6 +14,7 @@ from learningmachine.config.writer import config_text
 from learningmachine.dataset.split import Split
 from learningmachine.events import BestChanged, Listener
 from learningmachine.fitters.fit import Fit, blend
+from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.runs.run import Run
 from learningmachine.search.auto.clock import Clock
@@ -27,8 +28,8 @@ from learningmachine.storage.run_folder import BEST
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_END, _READINGS_TO_REPORT, _CAUTION = 0.5, 6, 1.15
-_SHARE_FOR_A_WHOLE_TEST = 0.15
+_SECONDS_TO_END, _READINGS_TO_REPORT, _CAUTION = 0.3, 6, 1.1
+_MOST_SECONDS_TO_START = 3.0
 
 
 class Standings:
@@ -42,6 +43,7 @@ class Standings:
         run: Run,
         clock: Clock,
         events: Listener,
+        seconds_to_start: float,
     ) -> None:
         assert task.auto
         self._task, self._limits, self._survey = task, task.auto, survey
@@ -55,6 +57,8 @@ class Standings:
         self.weights: Weights = {}
         self.best: Fit | None = None
         self._seconds_to_choose = 0.0
+        # On a busy machine, the report and the exit are as much slower as the start was.
+        self._seconds_to_close = _SECONDS_TO_END + min(seconds_to_start, _MOST_SECONDS_TO_START)
 
     def measure(self, entry: Entry, fit: Fit, folder: Path, words_per_second: float) -> None:
         """Mark an entry as done, and fill in its score, size and speed."""
@@ -73,18 +77,19 @@ class Standings:
     @property
     def test_ends_at(self) -> float:
         """When the test must be done, by `time.monotonic`."""
-        return time.monotonic() + self._clock.left - _SECONDS_TO_END
+        return time.monotonic() + self._clock.left - self._seconds_to_close
 
     @property
-    def seconds_a_test_row(self) -> float:
-        """The seconds that the winner takes to score a test row and to report on it."""
+    def seconds_to_report_a_row(self) -> float:
+        """The seconds that a test row takes once it is predicted."""
         survey = self._survey
-        return self._seconds_a_word(self.weights) * survey.all_test / survey.test_rows
+        return _READINGS_TO_REPORT * survey.seconds_a_word * survey.all_test / survey.test_rows
 
     @property
     def split(self) -> Split | None:
-        """The split of the first trained candidate. All others must hold out the same rows."""
-        return next((trained.fit.split for trained in self.trained.values()), None)
+        """The split of the first candidate that has learnt rows. All others must keep it."""
+        fits = (trained.fit for trained in self.trained.values())
+        return next((fit.split for fit in fits if fit.model.fitter.learns_rows), None)
 
     @property
     def needs_torch(self) -> bool:
@@ -98,6 +103,10 @@ class Standings:
         if best is not None and self.excess([self._entries[best]]) > 1:
             return self.trained[best].folder
         return None
+
+    def beats(self, name: str, other: str) -> bool:
+        """Return whether one trained candidate has scored better than another."""
+        return self._merit(self._entries[name]) > self._merit(self._entries[other])
 
     def excess(self, members: list[Entry]) -> float:
         """Return the members' size or slowness as a multiple of its limit. Up to 1 is allowed."""
@@ -165,7 +174,22 @@ class Standings:
 
     def _merit(self, entry: Entry) -> float:
         known = entry.score is not None and not math.isnan(entry.score)
-        return self._sign * (entry.score or 0) if known else -math.inf
+        return self._sign * ((entry.score or 0) + self._offset(entry.name)) if known else -math.inf
+
+    def _offset(self, name: str) -> float:
+        """Return what makes a tuned retriever's score comparable with that of an index.
+
+        An index is scored on all pairs, and a tuned encoder on those that it has not learnt. Before
+        its first step, it was scored on them as the index that it started from.
+        """
+        trained = self.trained.get(name)
+        if not (self._survey.candidates and trained and trained.fit.history[0]["step"] == 0):
+            return 0.0
+        same = [
+            n for n, other in self.trained.items() if _indexes_with(other.config, trained.config)
+        ]
+        untuned = trained.fit.history[0]["valid"][self.metric]
+        return (self._entries[same[0]].score or 0) - untuned if same and same[0] != name else 0.0
 
     def _ranked(self) -> dict[str, Fit]:
         return {e.name: self.trained[e.name].fit for e in self.in_order() if e.name in self.trained}
@@ -180,11 +204,12 @@ class Standings:
         """Return the time to test and report. A large test set gets only a share of the budget."""
         survey = self._survey
         if not survey.test_rows:
-            return _SECONDS_TO_END + _READINGS_TO_REPORT * survey.seconds_a_word * survey.valid
+            return (
+                self._seconds_to_close + _READINGS_TO_REPORT * survey.seconds_a_word * survey.valid
+            )
         a_word = self._seconds_a_word(weights)
-        whole = min(a_word * survey.all_test, _SHARE_FOR_A_WHOLE_TEST * self._clock.seconds)
         loading = sum(self.trained[name].seconds_to_load for name in weights)
-        return _SECONDS_TO_END + loading + max(a_word * survey.test, whole)
+        return self._seconds_to_close + loading + a_word * survey.words_to_test(a_word)
 
     def _allows(self, weights: Weights) -> bool:
         """Return whether members keep to the limits and, if a blend, can be tested in time."""
@@ -213,3 +238,9 @@ class Standings:
 
 def _seconds_a_row(members: list[Entry]) -> float:
     return sum(1 / (entry.rows_per_second or math.inf) for entry in members)
+
+
+def _indexes_with(config: Config, tuned: Config) -> bool:
+    """Return whether a config only indexes, with the encoder that another one tunes."""
+    models = [[entry.options.get("model") for entry in c.architecture] for c in (config, tuned)]
+    return not choose_fitter(config).learns_rows and models[0] == models[1]

@@ -1,5 +1,6 @@
 """What a search knows of the data and the machine before it chooses what to try."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,26 +13,31 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.config.sections import text_inputs
 from learningmachine.config.templates import facts_of
+from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.row_keys import copy_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
 from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
+from learningmachine.dataset.builder import with_candidates_of
 from learningmachine.dataset.distillation import unlabelled_rows
 from learningmachine.dataset.few_shot_rows import MOST_UNLABELLED
 from learningmachine.dataset.split import HELD_OUT_ONE_IN
 from learningmachine.model.corpus import read_labelled
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor
+from learningmachine.model.retrieval_index import retrieval_of
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model
 
 _LONG, _ROWS_A_LABEL, _LARGE_SECONDS = 150, 300, 8.0
-_FEW_ROWS_A_LABEL = 50
+_FEW_ROWS_A_LABEL, _LARGE_SHARE = 50, 0.25
 _ROWS_TO_TIME, _SECONDS_TO_TIME = 4096, 0.15
 _READINGS_TO_PREPARE = 2.5
-_TEST_ROWS_PLANNED = 10_000  # they give an accuracy to within a point
+FEWEST_TEST_ROWS = 500
+_SHARE_FOR_THE_TEST = 0.2
+_TEXTS_FOR_AN_ENCODER = 200
 
 
 class KeyedTable(NamedTuple):
@@ -62,6 +68,10 @@ class Survey:
     seconds_a_word: float
     """What it took to read a word, over all files."""
     english: bool
+    candidates: float
+    """For retrieval, the size of the texts to search. `valid` includes it."""
+    budget: float
+    """The seconds of the whole search."""
     table: Table
     """Some rows of train to time a model on, from the most typical length on."""
 
@@ -99,12 +109,21 @@ class Survey:
             unlabelled += _sizes(rows)[:rows_left].sum()
             if (rows_left := rows_left - len(rows)) <= 0:
                 break
+        candidates = 0
+        if retrieval := retrieval_of(processor):
+            with log_held_back():  # each candidate says the same
+                searching = retrieval_of(with_candidates_of(config, processor))
+            assert searching
+            parts = map(retrieval.as_rows, searching.candidates.in_chunks())
+            candidates = sum(int(rows.lengths(retrieval.input).sum()) + len(rows) for rows in parts)
         kept = 1.0 if data.valid else 1 - 1 / HELD_OUT_ONE_IN
         return Survey(
             processor=processor,
             rows=round(kept * counts["rows"]),
             train=kept * counts["words"],
-            valid=counts["valid_words"] or (1 - kept) * counts["words"],
+            valid=(counts["valid_words"] or (1 - kept) * counts["words"]) + candidates,
+            candidates=candidates,
+            budget=config.auto.seconds if config.auto else math.inf,
             all_test=counts["test_words"],
             test_rows=counts["test_rows"],
             test_sets=test_sets,
@@ -116,22 +135,36 @@ class Survey:
         )
 
     def facts(self, config: Config) -> set[str]:
-        """Return which of portfolio.yaml's facts hold, but for `gpu`, which takes torch to tell."""
+        """Return which of portfolio.yaml's facts hold, but for `gpu`, which may take torch."""
         assert config.auto
         holds = {
             "english": self.english,
             "long": self.train > _LONG * self.rows,
             "many_labels": self.rows < _ROWS_A_LABEL * self._label_count,
             "few_rows": self.rows < _FEW_ROWS_A_LABEL * self._label_count,
-            "large": self.seconds_to_solve > _LARGE_SECONDS,
+            "large": self.seconds_to_solve > min(_LARGE_SECONDS, _LARGE_SHARE * self.budget),
+            "own_model": bool(config.given.keys() & {"template", "architecture", "blend"}),
             "limited": config.auto.is_limited,
         }
         return facts_of(config.document.value) | {fact for fact, true in holds.items() if true}
 
+    def words_to_test(self, seconds_a_word: float) -> float:
+        """Return the test words to leave time for. A large test gets only a share of the time."""
+        least = self.all_test * min(1, FEWEST_TEST_ROWS / max(1, self.test_rows))
+        affordable = _SHARE_FOR_THE_TEST * self.budget / max(seconds_a_word, 1e-12)
+        return min(self.all_test, max(least, affordable))
+
     @property
-    def test(self) -> float:
-        """The words of the test rows for which every candidate must leave time."""
-        return self.all_test * min(1, _TEST_ROWS_PLANNED / max(1, self.test_rows))
+    def words_a_text(self) -> float:
+        """The mean size of a text."""
+        return self.train / self.rows / len(text_inputs(self.processor.inputs))
+
+    def typical_texts(self) -> tuple[list[str], int]:
+        """Return some texts of typical length, and their size."""
+        inputs = self.processor.inputs
+        table = self.table.take(list(range(min(len(self.table), _TEXTS_FOR_AN_ENCODER))))
+        texts = [text for name in text_inputs(inputs) for text in table.texts(inputs[name].column)]
+        return texts, _words(Rows.parse(table, inputs)[0])
 
     @property
     def seconds_to_prepare(self) -> float:
@@ -154,7 +187,8 @@ class Survey:
             model.answer(rows, PredictOptions())
             words, seconds = _words(rows), time.perf_counter() - began
             speed = words / seconds
-            if count >= _ROWS_TO_TIME or seconds > max(_SECONDS_TO_TIME, self.test / speed / 50):
+            testing = self.words_to_test(1 / speed) / speed
+            if count >= _ROWS_TO_TIME or seconds > max(_SECONDS_TO_TIME, testing / 50):
                 return speed
             count *= 4 if seconds < _SECONDS_TO_TIME else 2
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import json
 import math
 import time
 from collections.abc import Sequence
@@ -9,25 +10,33 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from learningmachine.config.config import Config
+from learningmachine.config.document import as_overrides
 from learningmachine.console import log_held_back
+from learningmachine.data.text.subword_tokenizer import describe
 from learningmachine.dataset.builder import KeptSplit
 from learningmachine.dataset.dataset import prepare
 from learningmachine.dataset.setup import set_up
+from learningmachine.encoders.blocks import Blocks
 from learningmachine.errors import UserError, first_line, is_lack_of_memory
-from learningmachine.events import Event, Iterated, Progressed, Validated
+from learningmachine.events import Event, Iterated, Progressed, Validated, send_to_all
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.fit import Fit, ValidatedOn
 from learningmachine.fitters.pipeline import TRIAL_ERRORS, as_trial, fit_trial
-from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.model.fitter_choice import GradientSteps, choose_fitter
 from learningmachine.model.plan import plan_of
+from learningmachine.network.frozen_layers import device_name
 from learningmachine.registry import run_plugins
 from learningmachine.runs.run import Run, Start
-from learningmachine.search.auto import budgets, portfolio
-from learningmachine.search.auto.clock import Stopper
+from learningmachine.search.auto import portfolio
+from learningmachine.search.auto.costs import Costs, Pace
 from learningmachine.search.auto.downloads import without_the_hub
-from learningmachine.search.auto.leaderboard import FAILED, SKIPPED
-from learningmachine.search.auto.portfolio import Candidate, Skipped
+from learningmachine.search.auto.encoding import encode_ahead, measure_pace
+from learningmachine.search.auto.leaderboard import FAILED
+from learningmachine.search.auto.pacing import NEVER, Pacer, TooSlowError
+from learningmachine.search.auto.portfolio import Candidate
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import StoredPredictor, load_model, megabytes_of
 from learningmachine.storage.run_folder import RunFolder
@@ -35,6 +44,9 @@ from learningmachine.worker import send_to_parent
 
 _START_BESIDE_IMPORTS = 1.4  # a new process also imports NumPy and this package
 _MEGABYTES_LOADED_A_SECOND = 150
+_ROWS_TO_SPARE = 2  # the machine may be faster than it was, and the cache may have some rows
+_WARMUP_SHARE, _WARMUP_STEPS = 0.08, (10, 300)
+_SECONDS_OF_A_FIRST_MODEL = 1.0
 
 
 class Trained(NamedTuple):
@@ -56,6 +68,8 @@ class Success(NamedTuple):
     changes: list[str]
     """The changes that were made to the candidate's config, spelt as for `--set`."""
     words_per_second: float
+    pace: Pace | None
+    """How fast its frozen blocks were, if they have read the rows."""
 
 
 class Failure(NamedTuple):
@@ -71,9 +85,9 @@ class Trial:
 
     Args:
         task: The config of the search.
-        survey: What is known of the data.
-        candidate: The model to train.
+        costs: The candidate, and what it is foreseen to cost.
         changes: The changes to its config, spelt as for `--set`.
+        leads_to: A candidate that will tune the top of the same encoder.
         split: Which rows to hold out, once another candidate has settled that.
         validated_by: When its share of the time ends.
         tested_by: When the time for all candidates ends.
@@ -82,9 +96,9 @@ class Trial:
     """
 
     task: Config
-    survey: Survey
-    candidate: Candidate
+    costs: Costs
     changes: list[str]
+    leads_to: Candidate | None
     split: KeptSplit
     validated_by: float
     tested_by: float
@@ -96,50 +110,103 @@ class Trial:
         try:
             with without_the_hub(self.is_downloaded), log_held_back():
                 return self._train()
-        except Skipped as reason:
-            return Failure(SKIPPED, str(reason))
         except TRIAL_ERRORS as error:
             note = "memory ran out" if is_lack_of_memory(error) else first_line(error)
             return Failure(FAILED, note)
 
     def _train(self) -> Success:
         """Size the candidate to its time, fit it, and store it."""
-        candidate, survey, changes = self.candidate, self.survey, list(self.changes)
-        config = self._config(changes)
-        _import_libraries(config)
-        if budgets.spans_the_run(config):
-            trial = _as_trial(self.task, config, candidate.name)
-            setup = set_up(plan_of(trial)).keeping(self.split)
-            changes += budgets.steps_to_fit(
-                candidate, setup, survey, self.validated_by, is_first=self.is_first
-            )
-            config = self._config(changes)
-        scoring = budgets.estimate_scoring(config, survey)
-        stopper = Stopper(self.validated_by, self.tested_by, scoring, is_first=self.is_first)
-        trial = _as_trial(self.task, config, candidate.name)
+        costs, changes = self.costs, list(self.changes)
+        _import_libraries(costs.config)
+        share = self._foreseen_share()
+        encodes_ahead = costs.candidate.is_frozen and choose_fitter(costs.config).learns_rows
+        if encodes_ahead:
+            share, costs = self._encode_ahead(changes + _sampling(share))
+        changes += _sampling(share) + self._open_schedule()
+        try:
+            fit, paced, folder = self._fit(changes, costs)
+        except TooSlowError as error:
+            keys = ("max_steps", "scheduler.length")
+            changes += ["training.epochs=null", *(f"training.{key}={error}" for key in keys)]
+            fit, paced, folder = self._fit(changes, costs)
+        changes += paced
+        trained = _as_trained(self._config(changes), fit, folder)
+        pace = costs.pace if encodes_ahead else None
+        return Success(trained, changes, costs.survey.speed_of(fit.model), pace)
+
+    def _foreseen_share(self) -> float:
+        """Return the share of the rows to prepare. A network's steps are counted later."""
+        costs = self.costs
+        share = costs.share_in(self.validated_by - time.monotonic())
+        if costs.candidate.seconds < math.inf and costs.config.training.solver:
+            share = (
+                costs.candidate.seconds / costs.survey.seconds_to_solve
+            )  # to give some model early
+        if costs.candidate.has_encoder:
+            share *= _ROWS_TO_SPARE
+        return min(1.0, max(share, costs.least_share)) * costs.config.training.sample
+
+    def _encode_ahead(self, changes: list[str]) -> tuple[float, Costs]:
+        trial = _as_trial(self.task, self._config(changes), self.costs.candidate.name)
+        assert trial.data.cache
+        dataset = prepare(set_up(plan_of(trial)).keeping(self.split), trial.data.cache)
+        kept = []
+        if self.leads_to:
+            plan = plan_of(portfolio.config_of(self.task, self.leads_to.member))
+            node = next(node for node in plan.nodes if node.layer == "Pretrained")
+            options, description = node.options, describe(node.options["model"])
+            kept = [Blocks.of(description, options["blocks"], options["freeze"]).precomputed]
+        ends_at = min(self.tested_by, self.validated_by + self.costs.scoring.later_seconds)
+        return encode_ahead(dataset, self.costs, ends_at, list(filter(None, kept)))
+
+    def _open_schedule(self) -> list[str]:
+        """Return the changes that leave the end of an encoder's schedule to the clock."""
+        costs, cfg = self.costs, self.costs.config.training
+        if not (
+            costs.candidate.has_encoder and isinstance(choose_fitter(costs.config), GradientSteps)
+        ):
+            return []
+        examples = costs.candidate.epochs * costs.least_share * costs.survey.rows
+        warmup = np.clip(_WARMUP_SHARE * examples / int(cfg.batch_size), *_WARMUP_STEPS)
+        scheduler = {"name": "WarmupLinear", "warmup": int(warmup), "hold": NEVER}
+        return as_overrides(
+            {"training.scheduler": scheduler, "training.validate_every_steps": NEVER}
+        )
+
+    def _fit(self, changes: list[str], costs: Costs) -> tuple[Fit, list[str], Path]:
+        """Fit and store the candidate. Return its fit, the clock's changes, and its folder."""
+        trial = _as_trial(self.task, self._config(changes), costs.candidate.name)
+        ends = self.validated_by, self.tested_by
+        pacer = Pacer(trial, ends, costs.scoring, _SECONDS_OF_A_FIRST_MODEL * self.is_first)
         run = Run(trial, Start(force=True))
         with run.claimed(can_resume=False):
             run.begin([])
             fit = fit_trial(
-                trial, _forward_progress, callbacks=[stopper], split=self.split, quiet=False
+                trial, send_to_all(pacer, _forward_progress), split=self.split, quiet=False
             )
             if fit.validated_on is not ValidatedOn.HELD_OUT:
                 raise UserError(
                     "no row can be held out to compare models on. Add rows, or `data.valid`."
                 )
             run.save(fit)
-        if stopper.has_stopped or (stopper.steps and config.training.max_seconds):
-            changes += [f"training.max_steps={stopper.steps}", "training.max_seconds=null"]
-        trained = _as_trained(self._config(changes), fit, run.model)
-        return Success(trained, changes, survey.speed_of(fit.model))
+        paced = [f"training.{key}={json.dumps(value)}" for key, value in pacer.changes.items()]
+        return fit, paced, run.model
 
     def _config(self, changes: list[str]) -> Config:
-        return portfolio.config_of(self.task, self.candidate.member, changes)
+        return portfolio.config_of(self.task, self.costs.candidate.member, changes)
 
 
-def initialize(plugins: Sequence[Path]) -> None:
+def _sampling(share: float) -> list[str]:
+    """Return the change that takes a share of the rows. It is rounded down, to two digits."""
+    step = 10 ** (math.floor(math.log10(share)) - 1)
+    return [f"training.sample={math.floor(share / step + 1e-6) * step:.8f}"] if share < 1 else []
+
+
+def initialize(plugins: Sequence[Path], *, needs_torch: bool = False) -> None:
     """Load the plugins in a new worker. Unpickling this call imports what a trial needs."""
     run_plugins(plugins)
+    if needs_torch:  # while the search still reads the data
+        _seconds_to_import("torch")
 
 
 def _forward_progress(event: Event) -> None:
@@ -193,12 +260,8 @@ def _as_trial(task: Config, config: Config, name: str) -> Config:
 
 
 def _import_libraries(config: Config) -> float:
-    """Import the large libraries that a model needs. Return the seconds that they first took."""
-    modules = ["torch"] if choose_fitter(config).needs_torch else []
-    is_pretrained = any(entry.layer == "Pretrained" for entry in config.architecture)
-    if portfolio.has_transformers() and is_pretrained:
-        modules.append("transformers.modeling_utils")
-    return sum(map(_seconds_to_import, modules))
+    """Import torch if a model needs it. Return the seconds that this first took."""
+    return _seconds_to_import("torch") if choose_fitter(config).needs_torch else 0.0
 
 
 @functools.cache
@@ -208,18 +271,17 @@ def _seconds_to_import(module: str) -> float:
     return time.monotonic() - began
 
 
-def machine_speed(task: Config) -> float:
-    """Return millions of operations a second. It is measured anew each time, as loads change."""
-    _seconds_to_import("torch")
-    from learningmachine.network.devices import select_devices
-    from learningmachine.network.predictor import measure_megaflops
-
-    return measure_megaflops(select_devices(task, 1)[0])
+def time_encoder(
+    task: Config, model: str, survey: Survey, *, is_downloaded: bool
+) -> Pace | Failure:
+    """Return how fast an encoder reads the data on this machine, or why it cannot."""
+    try:
+        with without_the_hub(is_downloaded), log_held_back():
+            return measure_pace(task, model, *survey.typical_texts())
+    except TRIAL_ERRORS as error:
+        return Failure(FAILED, first_line(error))
 
 
 def has_gpu(task: Config) -> bool:
     """Return whether torch will train on a GPU."""
-    _seconds_to_import("torch")
-    from learningmachine.network.devices import select_devices
-
-    return select_devices(task, 1)[0].type != "cpu"
+    return device_name(task) != "cpu"

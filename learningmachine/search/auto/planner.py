@@ -1,0 +1,171 @@
+"""Decide which candidate gets the time that is left."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from learningmachine.config.config import Config
+from learningmachine.search.auto.costs import Costs, Pace
+from learningmachine.search.auto.leaderboard import DONE, Entry
+from learningmachine.search.auto.portfolio import Candidate, Skipped, config_of, has_transformers
+from learningmachine.search.auto.standings import Standings
+from learningmachine.search.auto.survey import Survey
+
+NO_TIME = "the time that is left is too short for it"
+
+_FEWEST_SECONDS, _WORTH_A_REPEAT = 1.0, 1.5
+_SECONDS_FOR_AN_ENCODER = 5.0  # with fewer, it is not worth timing one
+_SMALL_ENCODER = 50  # megaflops a piece
+
+
+class Turn(NamedTuple):
+    """A candidate to train now: its costs, its seconds, and any candidate that it prepares for."""
+
+    costs: Costs
+    seconds: float
+    leads_to: Candidate | None = None
+
+
+class Planner:
+    """Gives each turn to the first candidate of the portfolio that can still be trained in time.
+
+    The portfolio lists them by what they are likely to gain. A candidate that builds on another
+    lets that one go first, so there is a usable model wherever the time ends.
+
+    Args:
+        task: The config of the search.
+        candidates: Those that apply, in the portfolio's order.
+        survey: What is known of the data.
+        standings: The models so far, and the time that is left.
+        entries: The leaderboard, which has each candidate that had its turn.
+        measure: Times a candidate's encoder, or raises `Skipped`.
+    """
+
+    def __init__(
+        self,
+        task: Config,
+        candidates: Iterator[Candidate],
+        survey: Survey,
+        standings: Standings,
+        entries: Mapping[str, Entry],
+        measure: Callable[[Candidate], Pace],
+    ) -> None:
+        self._task, self._survey, self._standings = task, survey, standings
+        self._entries, self._measure = entries, measure
+        self._unread, self._read = candidates, list[Candidate]()
+        self._configs: dict[str, Config] = {}
+        self._unmeasured: dict[str, str] = {}
+        self.pace: Pace | None = None
+        self.encoded: set[str] = set()
+        """The candidates whose frozen blocks have read all of train, into the cache."""
+        self.passed_over: dict[str, str] = {}
+        """Why each candidate that has had no turn could not get one."""
+
+    def next_turn(self) -> Turn | None:
+        """Return the next candidate's turn, or None if the time suits none."""
+        doubtful: list[Candidate] = []
+        hopeful = (c for c in self._candidates() if self._is_hopeful(c) or doubtful.append(c))
+        # With time to spare, one that its share has cut short gets all that is left.
+        unbounded = (replace(c, share=1) for c in self._candidates() if c.share < 1)
+        for candidate in itertools.chain(hopeful, doubtful, unbounded):
+            if named := self._under_a_free_name(candidate):
+                try:
+                    turn = self._turn_of(named)
+                except Skipped as reason:
+                    if named.name == candidate.name:
+                        self.passed_over[named.name] = str(reason)
+                else:
+                    return turn
+        return None
+
+    def _candidates(self) -> Iterator[Candidate]:
+        """Yield the candidates that are wanted. The first need not wait for the others' configs."""
+        assert self._task.auto
+        for number in itertools.count():
+            if number == len(self._read):
+                if not (further := next(self._unread, None)):
+                    return
+                self._read.append(further)
+            candidate = self._read[number]
+            is_unwanted = candidate.has_encoder and not self._task.auto.pretrained
+            if not is_unwanted and (self._standings.teacher or not candidate.taught):
+                yield candidate
+
+    def _is_hopeful(self, candidate: Candidate) -> bool:
+        """Return False if the candidate builds on one that lost to a model with no encoder."""
+        if not (candidate.after and candidate.after in self._standings.trained):
+            return True
+        plain = [c.name for c in self._read if not c.encoders and c.name in self._standings.trained]
+        return not any(self._standings.beats(name, candidate.after) for name in plain)
+
+    def _under_a_free_name(self, candidate: Candidate) -> Candidate | None:
+        """Return a candidate that has had no turn, or that was cut short and can have far more."""
+        seconds = candidate.seconds_of(self._standings.time_left)
+        while earlier := self._entries.get(candidate.name):
+            was_cut_short = earlier.status == DONE and earlier.note and candidate.seconds > seconds
+            if not was_cut_short:
+                return None
+            if not candidate.is_frozen and seconds < _WORTH_A_REPEAT * (earlier.seconds or 0):
+                return None
+            if (
+                candidate.is_frozen and seconds < (earlier.seconds or 0) / 2
+            ):  # the cache has its rows
+                return None
+            candidate = replace(candidate, name=f"{candidate.name}_again")
+        return candidate
+
+    def _turn_of(self, candidate: Candidate) -> Turn:
+        """Return the turn that leads to a candidate, or raise `Skipped`."""
+        is_first, left = not self._standings.trained, self._standings.time_left
+        if left < _FEWEST_SECONDS and not is_first:
+            raise Skipped(NO_TIME)
+        if candidate.has_encoder:
+            self._require_pace(left)
+            assert self._task.auto
+            if self._task.auto.is_limited:
+                left /= 2  # the rest is for its student
+        costs, seconds = self._costs_of(candidate), candidate.seconds_of(left)
+        needed, turn = costs.needed(costs.least_share), Turn(costs, seconds)
+        base = next((c for c in self._candidates() if c.name == candidate.after), None)
+        if base and base.name not in self._entries:
+            base_costs = self._costs_of(base)
+            # The base's test is not run, unless it joins the winner.
+            first = base_costs.needed(1) - base_costs.scoring.later_seconds / 2
+            needed = first + replace(costs, is_encoded=True).needed(costs.least_share)
+            turn = Turn(base_costs, seconds - needed + base_costs.needed(1), candidate)
+        if needed > seconds and (candidate.has_encoder or not is_first):  # a late model beats none
+            raise Skipped(f"it needs about {needed:,.0f} s, but can have only {seconds:,.0f} s")
+        return turn
+
+    def _costs_of(self, candidate: Candidate) -> Costs:
+        if candidate.name not in self._configs:
+            self._configs[candidate.name] = config_of(self._task, candidate.member)
+        pace = self.pace if candidate.has_encoder else None
+        return Costs(
+            candidate,
+            self._configs[candidate.name],
+            self._survey,
+            pace,
+            candidate.name in self.encoded,
+        )
+
+    def _require_pace(self, left: float) -> None:
+        """Time the first small encoder that can be had, unless one has been timed."""
+        if not has_transformers():
+            raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
+        if self.pace:
+            return
+        if left < _SECONDS_FOR_AN_ENCODER:
+            raise Skipped(NO_TIME)
+        encoders = [candidate for candidate in self._candidates() if candidate.has_encoder]
+        encoders.sort(key=lambda c: max(c.frozen + c.trained * c.is_tuned, _SMALL_ENCODER))
+        for candidate in encoders:
+            if (model := candidate.model) not in self._unmeasured:
+                try:
+                    self.pace = self._measure(candidate)
+                except Skipped as reason:
+                    self._unmeasured[model] = str(reason)
+                else:
+                    return
+        raise Skipped(self._unmeasured[encoders[0].model])
