@@ -138,7 +138,7 @@ class Encoder:
         return np.float16 if tap.pooling == "pieces" and self.precision == "int8" else np.float32
 
     def _from_bytes(self, stored: bytes, tap: Tap) -> Array:
-        values = np.frombuffer(stored, self._type_of(tap))
+        values: Array = np.frombuffer(stored, self._type_of(tap))
         return values.reshape(-1, self.width) if tap.pooling == "pieces" else values
 
     def _key_of(self, tap: Tap) -> bytes:

@@ -27,7 +27,7 @@ def quantize(graph: Graph, *, products: bool) -> Graph:
     rounded: dict[str, tuple[str, str, Array]] = {}
     restored = set()
     for node in graph.nodes:
-        first, second, *_ = [*node.input, "", ""]
+        first, second = [*node.input, "", ""][:2]
         if products and node.op_type == "MatMul" and second in matrices:
             if first not in rounded:
                 rounded[first] = result.round_rows(first, after_gelu=first in activations)

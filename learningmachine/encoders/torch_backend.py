@@ -40,9 +40,9 @@ class TorchBackend:
 
     @torch.inference_mode()
     def run(self, ids: Array, types: Array, blocks: Sequence[int]) -> list[Array]:
-        inputs = [torch.from_numpy(array).to(self._device) for array in (ids, types)]
+        pieces, kinds = (torch.from_numpy(array).to(self._device) for array in (ids, types))
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            outputs = run_encoder(self._module, *inputs, attended=None, blocks=blocks)
+            outputs = run_encoder(self._module, pieces, kinds, None, blocks)
         return [output.float().numpy(force=True) for output in outputs]
 
 

@@ -3,7 +3,6 @@
 import itertools
 import json
 import logging
-import math
 import pickle
 import signal
 import time
@@ -35,6 +34,7 @@ from learningmachine.search.auto.search import PortfolioSearch
 from learningmachine.search.auto.selection import choose
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.model_folder import megabytes_of
+from learningmachine.storage.run_folder import LEADERBOARD
 from learningmachine.worker import Worker
 from tests.browser import opened
 from tests.dataset.test_group_columns import documents
@@ -150,7 +150,6 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
 
     monkeypatch.setattr(Pacer, "_steps_left", steps_left)
     monkeypatch.setattr(pacing, "_STEPS_TO_JUDGE_BY", 1)
-    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", math.inf)
     (only,) = search([tuned() if entry == "tuned" else entry], worker=InThisProcess()).values()
     assert only["note"] == "11 steps"
     assert_best_yaml_gives_the_winner()
@@ -158,7 +157,6 @@ def test_a_candidate_that_the_clock_cuts_short_is_given_again(entry, search, mon
         scheduler = load_config("run/best.yaml").training.scheduler
         assert (scheduler["hold"], scheduler["length"]) == (7, 20)
     monkeypatch.setattr(Pacer, "_steps_left", lambda self: NEVER)
-    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", 1)
     again = search([tuned() if entry == "tuned" else entry], start=Start(resume=True))
     assert again.keys() == {only["name"], only["name"] + "_again"}
 
@@ -378,7 +376,6 @@ def test_training_stops_while_there_is_time_to_validate_and_to_test(monkeypatch)
 def test_the_configs_schedule_starts_anew_with_the_steps_that_fit(search, monkeypatch):
     monkeypatch.setattr(Pacer, "_steps_left", lambda self: 9 - self._trainer.step)
     monkeypatch.setattr(pacing, "_STEPS_TO_JUDGE_BY", 2)
-    monkeypatch.setattr(planner, "_WORTH_A_REPEAT", math.inf)
     training = {"scheduler": {"name": "WarmupCosine"}, "epochs": 5}
     search([NETWORK], template="dan", training=training, worker=InThisProcess())
     settings = load_config("run/best.yaml").training
@@ -421,21 +418,18 @@ def test_a_rung_lets_its_base_go_first_and_reads_no_row_again(search, encoded, m
 def test_an_encoder_that_lost_to_n_grams_is_tuned_last(search):
     entries = [LINEAR, top(), frozen(), {"model": {"template": "nbsvm"}}]
     search(entries, worker=InThisProcess())  # the tiny encoder has random weights
-    order = json.loads(Path("run/leaderboard.json").read_text())["entries"]
+    order = json.loads(Path("run", LEADERBOARD).read_text())["entries"]
     assert list(order) == ["linear", "frozen", "nbsvm", "top"]
 
 
 def test_a_frozen_pass_that_time_cuts_off_leaves_a_sample(search, encoded, monkeypatch):
-    slow_clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ENDLESS * sum(encoded) / 4000)
+    slow_clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ENDLESS * sum(encoded) / 1500)
     monkeypatch.setattr(encoding, "time", slow_clock)
     monkeypatch.setattr(encoding, "_FEWEST_PIECES_AT_ONCE", 1)
-    monkeypatch.setattr(
-        planner.Planner, "_under_a_free_name", lambda s, c: c.name not in s._entries and c
-    )
     (only,) = search([frozen(least=10)], worker=InThisProcess()).values()
     assert 0.2 < load_config("run/best.yaml").training.sample < 0.9
     assert only["note"].endswith("of the rows")
-    assert sum(encoded) < 4000  # so fitting has found its whole sample in the cache
+    assert sum(encoded) < 1500  # so fitting has found its whole sample in the cache
     assert_best_yaml_gives_the_winner()
 
 
@@ -448,7 +442,7 @@ def test_retrieval_is_searched(search, refused):
     board = search([{"model": {"template": "bm25"}}, tuned(after="frozen"), index], **task)
     assert {entry["status"] for entry in board.values()} == {"done"}
     assert "(held out of train)" in Path("run/candidates/tuned/train.log").read_text()
-    assert LearningMachine.load("run").evaluate("test.tsv") == pytest.approx(metrics_of()["test"])
+    assert LearningMachine.load("run").evaluate("test.tsv")["mrr"] == metrics_of()["test"]["mrr"]
     assert_best_yaml_gives_the_winner()
     bare = write("c.json", task | {"data": {"candidates": "pairs.tsv"}})
     assert "needs pairs" in refused("train", "--conf", bare, "--auto", 9)

@@ -1,6 +1,7 @@
 """What a candidate will cost, from what has been measured on this machine and this data."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from learningmachine.config.config import Config
@@ -52,6 +53,13 @@ class Costs:
     survey: Survey
     pace: Pace | None
     is_encoded: bool = False
+
+    @property
+    def model(self) -> str | Path:
+        """The name or the folder of its first encoder."""
+        layers = (entry for entry in self.config.architecture if entry.layer == "Pretrained")
+        model: str | Path = next(layers).options["model"]
+        return model
 
     @property
     def least_share(self) -> float:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _FEWEST_PIECES_AT_ONCE, _SLICES = 2000, 24
 _FASTEST_WITHOUT_THE_CACHE = 0.7  # as a share of the time that was foreseen
 
 
-def measure_pace(task: Config, model: str, texts: Sequence[str], words: float) -> Pace:
+def measure_pace(task: Config, model: str | Path, texts: Sequence[str], words: float) -> Pace:
     """Time an encoder on some `texts` of typical length, which have so many `words` in all."""
     description, device = describe(model), device_name(task)
     depth, precision = block_count_of(description), fastest_precision(description["config"], device)

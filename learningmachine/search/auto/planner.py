@@ -49,12 +49,13 @@ class Planner:
         survey: Survey,
         standings: Standings,
         entries: Mapping[str, Entry],
-        measure: Callable[[Candidate], Pace],
+        measure: Callable[[Costs], Pace],
     ) -> None:
         self._task, self._survey, self._standings = task, survey, standings
         self._entries, self._measure = entries, measure
         self._unread, self._read = candidates, list[Candidate]()
         self._configs: dict[str, Config] = {}
+        self._allotted: dict[str, float] = {}
         self._unmeasured: dict[str, str] = {}
         self.pace: Pace | None = None
         self.encoded: set[str] = set()
@@ -64,11 +65,7 @@ class Planner:
 
     def next_turn(self) -> Turn | None:
         """Return the next candidate's turn, or None if the time suits none."""
-        doubtful: list[Candidate] = []
-        hopeful = (c for c in self._candidates() if self._is_hopeful(c) or doubtful.append(c))
-        # With time to spare, one that its share has cut short gets all that is left.
-        unbounded = (replace(c, share=1) for c in self._candidates() if c.share < 1)
-        for candidate in itertools.chain(hopeful, doubtful, unbounded):
+        for candidate in self._by_likely_gain():
             if named := self._under_a_free_name(candidate):
                 try:
                     turn = self._turn_of(named)
@@ -76,8 +73,16 @@ class Planner:
                     if named.name == candidate.name:
                         self.passed_over[named.name] = str(reason)
                 else:
+                    self._allotted[turn.costs.candidate.name] = turn.seconds
                     return turn
         return None
+
+    def _by_likely_gain(self) -> Iterator[Candidate]:
+        """Yield the candidates in the portfolio's order, but for what the results so far say."""
+        yield from filter(self._is_hopeful, self._candidates())
+        yield from itertools.filterfalse(self._is_hopeful, self._candidates())
+        # With time to spare, one that its share has cut short gets all that is left.
+        yield from (replace(c, share=1) for c in self._candidates() if c.share < 1)
 
     def _candidates(self) -> Iterator[Candidate]:
         """Yield the candidates that are wanted. The first need not wait for the others' configs."""
@@ -102,15 +107,11 @@ class Planner:
     def _under_a_free_name(self, candidate: Candidate) -> Candidate | None:
         """Return a candidate that has had no turn, or that was cut short and can have far more."""
         seconds = candidate.seconds_of(self._standings.time_left)
+        if candidate.seconds == seconds and candidate.name in self._entries:  # it is to be quick
+            return None
         while earlier := self._entries.get(candidate.name):
-            was_cut_short = earlier.status == DONE and earlier.note and candidate.seconds > seconds
-            if not was_cut_short:
-                return None
-            if not candidate.is_frozen and seconds < _WORTH_A_REPEAT * (earlier.seconds or 0):
-                return None
-            if (
-                candidate.is_frozen and seconds < (earlier.seconds or 0) / 2
-            ):  # the cache has its rows
+            had = self._allotted.get(candidate.name, earlier.seconds or 0)
+            if not (earlier.status == DONE and earlier.note and seconds > _WORTH_A_REPEAT * had):
                 return None
             candidate = replace(candidate, name=f"{candidate.name}_again")
         return candidate
@@ -160,12 +161,12 @@ class Planner:
             raise Skipped(NO_TIME)
         encoders = [candidate for candidate in self._candidates() if candidate.has_encoder]
         encoders.sort(key=lambda c: max(c.frozen + c.trained * c.is_tuned, _SMALL_ENCODER))
-        for candidate in encoders:
-            if (model := candidate.model) not in self._unmeasured:
+        for costs in map(self._costs_of, encoders):
+            if (model := str(costs.model)) not in self._unmeasured:
                 try:
-                    self.pace = self._measure(candidate)
+                    self.pace = self._measure(costs)
                 except Skipped as reason:
                     self._unmeasured[model] = str(reason)
                 else:
                     return
-        raise Skipped(self._unmeasured[encoders[0].model])
+        raise Skipped(next(iter(self._unmeasured.values())))

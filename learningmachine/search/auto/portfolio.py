@@ -51,11 +51,6 @@ class Candidate:
         return bool(self._encoder_layers) and not self.is_tuned
 
     @property
-    def model(self) -> str:
-        """The name or the folder of its first encoder."""
-        return str(self._encoder_layers[0]["model"])
-
-    @property
     def _encoder_layers(self) -> list[dict[str, Any]]:
         return [
             entry for entry in self.member["architecture"] if entry.get("layer") == "Pretrained"

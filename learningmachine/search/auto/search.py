@@ -25,7 +25,7 @@ from learningmachine.model.plan import Plan, plan_of
 from learningmachine.runs.run import Run, Start
 from learningmachine.search.auto import evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock
-from learningmachine.search.auto.costs import Pace
+from learningmachine.search.auto.costs import Costs, Pace
 from learningmachine.search.auto.downloads import download
 from learningmachine.search.auto.leaderboard import (
     DONE,
@@ -38,7 +38,7 @@ from learningmachine.search.auto.leaderboard import (
     heading,
 )
 from learningmachine.search.auto.planner import NO_TIME, Planner, Turn
-from learningmachine.search.auto.portfolio import Candidate, Skipped
+from learningmachine.search.auto.portfolio import Skipped
 from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
 from learningmachine.storage.manifest import MANIFEST
@@ -215,14 +215,14 @@ class PortfolioSearch:
         except (DeadlineError, ModuleNotFoundError, *TRIAL_ERRORS):
             return False  # the candidates that need torch each report what is wrong
 
-    def _time_encoder(self, candidate: Candidate) -> Pace:
+    def _time_encoder(self, costs: Costs) -> Pace:
         """Have the worker time a candidate's encoder, or raise `Skipped`."""
         survey, is_downloaded = (
             replace(self._survey, test_sets={}),
-            download(candidate, self._clock),
+            download(costs.candidate, self._clock),
         )
         timing = partial(
-            trials.time_encoder, self._task, candidate.model, survey, is_downloaded=is_downloaded
+            trials.time_encoder, self._task, costs.model, survey, is_downloaded=is_downloaded
         )
         try:
             outcome = self._call_in_time(timing)

@@ -13,7 +13,6 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.config.sections import text_inputs
 from learningmachine.config.templates import facts_of
-from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
 from learningmachine.data.row_keys import copy_keys
 from learningmachine.data.rows import Rows
@@ -80,6 +79,8 @@ class Survey:
         """Read every labelled file once, which also finds what is wrong with it."""
         data, began = config.data, time.perf_counter()
         bare = Processor.for_reading(config)
+        if retrieval_of(bare):
+            bare = with_candidates_of(config, bare)
         counts: Counter[str] = Counter()
         first: list[Table] = []
 
@@ -111,10 +112,7 @@ class Survey:
                 break
         candidates = 0
         if retrieval := retrieval_of(processor):
-            with log_held_back():  # each candidate says the same
-                searching = retrieval_of(with_candidates_of(config, processor))
-            assert searching
-            parts = map(retrieval.as_rows, searching.candidates.in_chunks())
+            parts = map(retrieval.as_rows, retrieval.candidates.in_chunks())
             candidates = sum(int(rows.lengths(retrieval.input).sum()) + len(rows) for rows in parts)
         kept = 1.0 if data.valid else 1 - 1 / HELD_OUT_ONE_IN
         return Survey(

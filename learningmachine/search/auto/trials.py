@@ -272,7 +272,7 @@ def _seconds_to_import(module: str) -> float:
 
 
 def time_encoder(
-    task: Config, model: str, survey: Survey, *, is_downloaded: bool
+    task: Config, model: str | Path, survey: Survey, *, is_downloaded: bool
 ) -> Pace | Failure:
     """Return how fast an encoder reads the data on this machine, or why it cannot."""
     try:
