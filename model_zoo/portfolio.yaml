@@ -180,9 +180,9 @@
 
 # With time to spare, or with no encoder: networks from scratch, which a blend may gain from.
 - {own: network, share: 0.8}
-- {when: [linear_targets], unless: [pair, long], model: {template: text_cnn}, share: 0.5}
-- {when: [linear_targets], unless: [pair, long], model: {template: bilstm_max}}
-- {when: [linear_targets, pair], model: {template: decomposable_attention}}
-- {when: [tagging], unless: [spans, mrc, seq2seq], model: {template: lstm_bilstm_crf}}
-- {when: [mrc], model: {template: bidaf}}
-- {when: [seq2seq], model: {template: pointer_generator}}
+- &spare {when: [linear_targets], unless: [pair, long], model: {template: text_cnn}, least: 20000, epochs: 8}
+- {<<: *spare, model: {template: bilstm_max}}
+- {<<: *spare, when: [linear_targets, pair], unless: [], model: {template: decomposable_attention}}
+- {<<: *spare, when: [tagging], unless: [spans, mrc, seq2seq], model: {template: lstm_bilstm_crf}}
+- {<<: *spare, when: [mrc], unless: [], model: {template: bidaf}}
+- {<<: *spare, when: [seq2seq], unless: [], model: {template: pointer_generator}}

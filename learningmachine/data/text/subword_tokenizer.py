@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from http import HTTPStatus
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
@@ -193,8 +194,10 @@ def model_file(
     hub = import_extra("huggingface_hub", "transformers", _PURPOSE)
     try:
         return Path(hub.hf_hub_download(str(model), name, revision=commit))
-    except hub.errors.LocalEntryNotFoundError:  # the hub was not reached
+    except hub.errors.LocalEntryNotFoundError as error:  # the hub was not reached
         is_known_to_lack = hub.try_to_load_from_cache(model, name, revision=commit) is not None
+        response = getattr(error.__cause__, "response", None)  # a mirror may say no more than this
+        is_known_to_lack |= getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
         # A cache that was filled for offline use does not record which files a model lacks.
         if not (is_known_to_lack or (is_optional and hub.constants.HF_HUB_OFFLINE)):
             raise

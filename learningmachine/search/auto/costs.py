@@ -81,7 +81,7 @@ class Costs:
             factor = _SOLVING_WITH_VECTORS if self.candidate.has_encoder else 1
             return factor * share * survey.seconds_to_solve + scoring.later_seconds
         if not self.candidate.has_encoder:
-            return _NETWORK_BESIDE_SOLVER * share * survey.seconds_to_solve
+            return _NETWORK_BESIDE_SOLVER * self.candidate.epochs * share * survey.seconds_to_solve
         a_word = self._seconds_a_word(self.candidate.trained) * (
             self.pace.training if self.pace else 0
         )
@@ -110,10 +110,11 @@ class Costs:
         a_word = self._seconds_a_word(candidate.frozen + training * candidate.trained)
         test = survey.words_to_test(a_word)
         novelty = 0 if self.config.training.solver else min(1, _WORDS_FOR_NOVELTY / survey.valid)
+        storing = candidate.megabytes / _MEGABYTES_A_SECOND + survey.seconds_to_prepare
         return Scoring(
             self._scoring_beside_a_step * batches,
             novelty * candidate.is_tuned + test / survey.valid,
-            candidate.megabytes / _MEGABYTES_A_SECOND + self.seconds_a_frozen_word * test,
+            storing + self.seconds_a_frozen_word * test,
         )
 
     def slowed_by(self, factor: float) -> "Costs":
