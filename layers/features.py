@@ -12,7 +12,7 @@ from learningmachine.layers.blocks import Dense, Drop, EmbeddingTable, WordDropo
 from learningmachine.layers.layer import Layer, NamedAxes
 from learningmachine.layers.specs import Category, Number, Seq, Text, Vector
 from learningmachine.layers.value import Sparse, Value
-from learningmachine.options import Count, NonNegativeFloat, PositiveInt, Rate, ShortSizes
+from learningmachine.options import Count, Fraction, NonNegativeFloat, PositiveInt, Rate, ShortSizes
 from learningmachine.registry import LAYERS
 
 _INITIAL_BOUND = 0.01  # small, so that a rare n-gram adds next to no noise
@@ -79,6 +79,7 @@ class TfIdf(Layer):
         characters: The sizes of the character n-grams, which stay within a word.
         min_count: A run of several words must occur in this many training texts.
         max_ngrams: Of word and of character n-grams, keep this many of the commonest each.
+        idf_power: A word's IDF is raised to this power. Below 1, rare words stand out less.
     """
 
     def __init__(
@@ -91,6 +92,7 @@ class TfIdf(Layer):
         characters: ShortSizes = (2, 3, 4, 5),
         min_count: PositiveInt = 2,
         max_ngrams: PositiveInt = 100_000,
+        idf_power: Fraction = 1.0,
     ) -> None:
         super().__init__(Vector(text.featurizer.size))
         _require_ngram_sizes(words, characters)
@@ -114,6 +116,8 @@ class Overlap(Layer):
     Args:
         words: The sizes of the word n-grams.
         characters: The sizes of the character n-grams.
+        products: Also give the product of every two of these features, so that a linear model can
+            learn curves and interactions.
     """
 
     def __init__(
@@ -124,6 +128,7 @@ class Overlap(Layer):
         *,
         words: ShortSizes = (1, 2, 3),
         characters: ShortSizes = (2, 3, 4, 5),
+        products: bool = False,
     ) -> None:
         _require_ngram_sizes(words, characters)
         super().__init__(Vector(text.featurizer.size))

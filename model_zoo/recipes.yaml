@@ -3,6 +3,7 @@
 #   pair                there are two texts
 #   multi_label         every target is
 #   linear_targets      every target is one that a solver can fit
+#   solvable            that, and the config names no model and asks for nothing that needs a network
 #   solver, teacher, init_from, megabytes, sample   the config has this key under `training`
 #   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
 #   lora                some train through adapters
@@ -16,22 +17,26 @@ templates:
   - {for: pretrained, when: [retrieval], template: pretrained_retrieval}
   - {for: linear, when: [pair], template: linear_pair}
   - {for: linear_pretrained, when: [pair], template: linear_pretrained_pair}
+  - {for: ngram_linear, when: [pair], template: ngram_linear_pair}
   - {when: [retrieval], template: bm25}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
   - {when: [spans], template: span_finder}
   - {when: [tagging], template: cnn_bilstm_crf}
+  - {when: [solvable, pair], template: ngram_linear_pair}
+  - {when: [solvable, multi_label], template: multi_label_linear}
+  - {when: [solvable], template: ngram_linear}
   - {when: [pair], template: ngram_pair}
   - {when: [multi_label], template: multi_label}
   - {template: ngram_bag}
 
-# The further members, for a config that names no model at all.
+# The further members, for a config that names no model at all but needs a network.
 blends:
   - when: [linear_targets]
-    unless: [solver, teacher, init_from, megabytes, sample, pair, multi_label]
+    unless: [solvable, solver, teacher, init_from, megabytes, sample, pair, multi_label]
     blend: [{template: nbsvm, weight: 1.5, training: {solver: {naive_bayes: 0.5, refit: true}}}]
   - when: [linear_targets]
-    unless: [solver, teacher, init_from, megabytes, sample]
+    unless: [solvable, solver, teacher, init_from, megabytes, sample]
     blend: [{template: linear, weight: 0.5, training: {solver: {c: 0.3, refit: true}}}]
 
 # The options of the text that a target's spans lie in.

@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine.config.config import Config
-from learningmachine.config.loader import data_keys_from_overrides, load_config
+from learningmachine.config.loader import (
+    data_keys_from_overrides,
+    load_config,
+    with_default_network,
+)
 from learningmachine.config.writer import config_text
 from learningmachine.console import log_held_back
 from learningmachine.errors import UserError, argument
@@ -65,6 +69,8 @@ def train(
         )
     if folds is not None and callbacks:
         raise UserError("each fold needs callbacks of its own. Name them under `training`.")
+    if callbacks or devices != 1 or torchrun_rank() is not None or _has_checkpoint(config, resume):
+        config = with_default_network(config)
     with as_private_as(sources_of_training(config)):
         if config.auto:
             from learningmachine.search.auto.search import search  # a plain run need not load this
@@ -77,6 +83,11 @@ def train(
 
             return TrainingResult(train_folds(config, folds, start, devices, events), None)
         return training.train(config, start, devices, callbacks, events)
+
+
+def _has_checkpoint(config: Config, resume: bool | str) -> bool:
+    """Return whether there is a checkpoint to resume: of the run, its replacement or a fold."""
+    return isinstance(resume, str) or (resume and any(config.output.rglob("checkpoints/step-*")))
 
 
 def train_on_table(

@@ -31,6 +31,8 @@ class Written(NamedTuple):
 
     document: Document
     folder: Path
+    needs_network: bool = False
+    """Whether the command asks for what only a network can do, such as several devices."""
 
 
 class Partner(NamedTuple):

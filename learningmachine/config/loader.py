@@ -85,13 +85,24 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
     return replace(variant, path=config.path, output=config.output, earlier_model=earlier)
 
 
+def with_default_network(config: Config) -> Config:
+    """Return the config with the default network, if it has a linear model only by default."""
+    names_a_model = config.given.keys() & {"template", "architecture"}
+    if not config.training.solver or names_a_model or config.given["training"].get("solver"):
+        return config
+    assert config.written
+    written = config.written._replace(needs_network=True)
+    network = _build_config(written, [], schema_of(ConfigFile))
+    return replace(network, path=config.path, output=config.output, data=config.data)
+
+
 def _build_config(written: Written, layer_overrides: list[str], schema: Schema) -> Config:
     """Complete a validated config and the members of its blend, and freeze them."""
     document, folder = copy.deepcopy(written.document), written.folder
     if blends.hoist_first_member(document):
         validate(document, schema)
     given = copy.deepcopy(document.value) | {"changes": layer_overrides}
-    _apply_defaults(document, folder, layer_overrides, schema)
+    _apply_defaults(document, written, layer_overrides, schema)
     _fill_in_columns_and_defaults(document.value)
     check_inputs(document)
     members = blends.pop_members(document)
@@ -146,7 +157,9 @@ def _run_plugins(document: Document, folder: Path) -> None:
         run_plugins(config.get("plugins") or [])
 
 
-def _apply_defaults(document: Document, folder: Path, overrides: list[str], schema: Schema) -> None:
+def _apply_defaults(
+    document: Document, written: Written, overrides: list[str], schema: Schema
+) -> None:
     """Fill in what a config leaves out, from a template or from the model that it starts from.
 
     `overrides` change the architecture, so they are applied once it is there.
@@ -156,10 +169,10 @@ def _apply_defaults(document: Document, folder: Path, overrides: list[str], sche
     if training.get("max_steps") or training.get("max_seconds"):
         training.setdefault("epochs", None)
     if training.get("init_from") and not config.keys() & {"architecture", "template"}:
-        resolver = _PathResolver(document, folder)
+        resolver = _PathResolver(document, written.folder)
         model = resolver.resolve(training["init_from"], ("training", "init_from"))
         templates.inherit_from_model(document, model)
-    templates.apply_template(document)
+    templates.apply_template(document, needs_network=written.needs_network or bool(overrides))
     for override in overrides:
         apply_override(document, override)
     if all(isinstance(entry, dict) for entry in config["architecture"]):  # or it is refused below

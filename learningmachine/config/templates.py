@@ -18,6 +18,7 @@ Entry = dict[str, Any]
 CONFLICTING_KEYS = {"scheduler": "lr_decay", "lr_decay": "scheduler", "epochs": "min_steps"}
 """A training key that the user sets keeps a template from adding its rival."""
 _KEYS_AS_FACTS = ("solver", "teacher", "init_from", "megabytes", "sample")
+_KEYS_WITHOUT_A_NETWORK = {"solver", "seed", "report", "mlflow", "eval_batch_size"}
 _TAG_HEADS = ("CRF", "Tagger")
 _JOINT = "features"
 """Every template has a layer with this id, where the inputs that it does not read join in."""
@@ -32,13 +33,18 @@ _INHERITED_TRAINING_KEYS = (
 )
 
 
-def apply_template(document: Document) -> None:
-    """Apply the template that the config names, or the default one if it has no architecture."""
+def apply_template(document: Document, *, needs_network: bool = False) -> None:
+    """Apply the template that the config names, or the default one if it has no architecture.
+
+    With `needs_network`, the default is a network even if no key of the config asks for one.
+    """
     config = document.value
     name = config.pop("template", None)
     _default_to_whitespace_tokens(config)
     if name is not None or "architecture" not in config:
         facts, is_alone = facts_of(config), not config.keys() & {"blend", "auto"}
+        if "linear_targets" in facts and not (needs_network or _asks_for_network(config)):
+            facts.add("solvable")
         if name is None and "blend" not in config:
             config["blend"] = next((rule["blend"] for rule in _recipes_for("blends", facts)), [])
         rules = (rule for rule in _recipes_for("templates", facts) if rule.get("for") == name)
@@ -53,6 +59,19 @@ def apply_template(document: Document) -> None:
             _take_architecture(document, template, name)
             config["template"] = name
     _apply_span_input_defaults(config)
+
+
+def _asks_for_network(config: dict[str, Any]) -> bool:
+    """Return whether a config that names no model sets or tunes something that a solver lacks."""
+    if config["training"].get("solver") is not None:
+        return False
+    tuned = [key.split(".") for key in (config.get("tune") or {}).get("space") or {}]
+    keys = {
+        *config["training"],
+        *(key for path in tuned if path[0] == "training" for key in path[1:2]),
+    }
+    tunes_layers = any(path[0] == "architecture" for path in tuned)
+    return bool(keys - _KEYS_WITHOUT_A_NETWORK or tunes_layers or config.keys() & {"blend", "auto"})
 
 
 def apply_recipes(document: Document, names_optimizer: bool) -> None:
@@ -133,6 +152,8 @@ def _fill_in_training(document: Document, template: Document) -> None:
     training, offered = document.value["training"], template.value["training"]
     if "optimizer" in training and "optimizer" in offered:
         training["optimizer"] = merge_optimizers(offered["optimizer"], training["optimizer"])
+    if training.get("solver") is not None and offered.get("solver"):
+        training["solver"] = offered["solver"] | training["solver"]
     displaced = {CONFLICTING_KEYS.get(key) for key in training}
     for key in [key for key in offered if key not in training and key not in displaced]:
         training[key] = offered[key]

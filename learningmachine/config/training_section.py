@@ -167,6 +167,8 @@ class SolverSection:
         c: The cost of errors, against that of large weights. Lower it for noisy labels.
         naive_bayes: As in NBSVM: how far a feature's penalty follows its log-count ratio, so that
             features which tell classes apart cost less. It helps on long texts.
+        frequency_penalty: Adds to the penalty of a feature's weight, by how much of the data has
+            the feature. Like dropout, it spreads the weight over more of a row's features.
         tolerance: End when an iteration lowers the objective by less than this share.
         max_iterations: End after this many iterations.
         folds: With no rows held out, validate and calibrate on this many folds of train. With null,
@@ -178,6 +180,7 @@ class SolverSection:
 
     c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
     naive_bayes: Fraction = 0.0
+    frequency_penalty: Annotated[float, Rule(minimum=0, maximum=1e6)] = 0.0
     tolerance: NonNegativeFloat = 0.005
     max_iterations: PositiveInt = 100
     folds: Annotated[int, Rule(minimum=2, maximum=limits.FOLDS)] | None = 5
@@ -304,12 +307,14 @@ class TrainingSection:
             raise UserError("training would never end. Set epochs, max_steps or max_seconds.")
         if self.solver and self.init_from:
             raise UserError(
-                "a solver cannot start from a model. Remove `init_from`, and train on the earlier"
-                " rows and the new ones together."
+                "a solver cannot start from a model, and a linear model is solved for. Remove"
+                " `init_from`, and train on the earlier rows and the new ones together. Or train"
+                " the earlier model as a network, such as `template: ngram_bag`."
             )
         if self.solver and self.solver.refit and self.megabytes:
             raise UserError(
-                "after a `refit`, no rows are left to score what `megabytes` costs. Remove one."
+                "after a `refit`, no rows are left to score what `megabytes` costs. Remove that,"
+                " or set `refit: false`."
             )
         if self.solver and self.solver.few_shot and self.teacher:
             raise UserError(

@@ -35,8 +35,8 @@ def embed(
     if not (embedder := _find_embedder(model)):
         raise UserError(
             "this model has no vector for a whole text. A classifier, regressor or retriever has"
-            " one, unless it is `linear` or `bm25`, or an export from before `embed`. Train with"
-            " `template: pretrained_frozen`, or export the model again."
+            " one, unless it is linear, as the default is, or `bm25`, or an export from before"
+            " `embed`. Train with `template: ngram_bag` or `pretrained_frozen`, or export it again."
         )
     member, width = embedder
     wanted, inputs = member.processor.wanted(labels=False), member.processor.inputs

@@ -20,7 +20,7 @@ _FIXED = ("data", "metrics", "output", "tune", "training.seed", "training.best_"
 
 
 def space_of(config: Config) -> Space:
-    """Return the config's space, or a default: rate, batch size, dropouts, sizes, or solver `c`."""
+    """Return the config's space, or a default: rate, batch size, dropouts, sizes, or penalties."""
     written = (config.document.value.get("tune") or {}).get("space")
     if not written:
         return _default_space(config)
@@ -63,9 +63,12 @@ def suggest_changes(trial: Any, space: Space) -> list[str]:
 
 def _default_space(config: Config) -> Space:
     entries, training = config.architecture, config.training
-    if training.solver:
-        return {"training.solver.c": Range(low=0.03, high=10.0, log=True)}
     space: Space = {}
+    if training.solver:
+        space["training.solver.c"] = Range(low=0.03, high=10.0, log=True)
+        if training.solver.frequency_penalty:
+            space["training.solver.frequency_penalty"] = Range(low=0.3, high=300.0, log=True)
+        return space
     rates = _RATES.get(training.optimizer["name"], _USUAL_RATES)
     if any(e.layer == "Pretrained" and e.options.get("freeze") is not True for e in entries):
         rates = _FINE_TUNING_RATES

@@ -1,4 +1,4 @@
-# The n-grams that two texts share and differ in: the default for a pair.
+# The n-grams that two texts share and differ in: the default network for a pair.
 # Overlap also measures words that training never saw.
 problem: classification
 data: {train: ../samples/pairs.tsv}

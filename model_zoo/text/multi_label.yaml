@@ -1,4 +1,4 @@
-# The n-gram bag beside a TextCNN: the default for several labels a row.
+# The n-gram bag beside a TextCNN: the default network for several labels a row.
 # A label often hangs on one phrase, which a bag dilutes and the maximum over the text keeps.
 # Each label's threshold is chosen on the validation rows.
 problem: classification

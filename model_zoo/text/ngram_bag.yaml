@@ -1,4 +1,4 @@
-# A bag of word and character n-grams, weighted by TF-IDF: the default for one text.
+# A bag of word and character n-grams, weighted by TF-IDF: the default network for one text.
 # It trains in seconds and copes with typos, but sees no word order beyond pairs.
 problem: classification
 data: {train: ../samples/requests.tsv}

@@ -222,10 +222,20 @@ class NGrams(NGramIds):
 class SharedNGrams(CountedNGrams):
     """Encodes as `features` how far two texts share n-grams, unseen ones included."""
 
+    products: bool = False
+
     @property
     def size(self) -> int:
         """The number of features."""
-        return 4 * len(self.groups) + 3
+        count = 4 * len(self.groups) + 3
+        return count + count * (count + 1) // 2 if self.products else count
+
+    def collate(self, columns: Columns) -> Arrays:
+        if not self.products:
+            return columns
+        features = columns["features"]
+        left, right = np.triu_indices(features.shape[1])
+        return {"features": np.hstack([features, features[:, left] * features[:, right] / 4])}
 
     def encode(self, *fields: Tokens) -> Columns:
         features = []
@@ -260,4 +270,4 @@ def _for_bag(inputs: int, options: dict[str, Any]) -> NGrams:
 @FEATURIZER_OF.register("Overlap")
 def _for_overlap(inputs: int, options: dict[str, Any]) -> SharedNGrams:
     groups = [(unit, [size]) for unit in UNITS for size in options[unit]]
-    return SharedNGrams(groups, max_ngrams=200_000)
+    return SharedNGrams(groups, max_ngrams=200_000, products=options["products"])

@@ -42,6 +42,8 @@ class WordTfIdf(NGramIds):
     has none is spelt out in them, so an example has about two ids a token.
     """
 
+    idf_power: float = 1.0
+
     def collate(self, columns: Columns) -> Arrays:
         ids, weights = columns["ids"], columns["weights"]
         return {
@@ -92,7 +94,7 @@ class WordTfIdf(NGramIds):
         known, width = self._indexes[0], sum(map(len, self._indexes))
         ngrams = word_ngrams(tokens, self.groups[0][1])
         counts = ngrams.counted(known.find(ngrams.keys), width)
-        bag = with_data(counts, (1 + np.log(counts.data)) * self._idfs[0][counts.indices])
+        bag = with_data(counts, self._word_weights(counts.data, self._idfs[0][counts.indices]))
 
         unknown = np.flatnonzero(known.find(keys_of(tokens.words)) < 0)
         numbers = np.full(len(tokens.words), -1)
@@ -101,11 +103,14 @@ class WordTfIdf(NGramIds):
         places = np.flatnonzero(columns >= 0)
         shape = (len(tokens), len(unknown))
         counts = count_matrix(tokens.ids.owners[places], columns[places], shape)
-        unknown_bag = with_data(counts, (1 + np.log(counts.data)) * self._idf(np.ones(1)))
+        unknown_bag = with_data(counts, self._word_weights(counts.data, self._idf(np.ones(1))))
         words = [tokens.words[word] for word in unknown.tolist()]
         spelt = unknown_bag @ self._character_features(words, np.arange(len(words)), len(words))
         spelt.sort_indices()
         return with_unit_rows(bag + spelt, squared_lengths(bag) + squared_lengths(unknown_bag))
+
+    def _word_weights(self, counts: Array, idfs: Array) -> Array:
+        return (1 + np.log(counts)) * idfs**self.idf_power
 
     def _character_features(self, words: list[str], rows: Array, height: int) -> Matrix:
         """Return `[height, ids]`, with each word's character n-grams in its item of `rows`."""
@@ -122,4 +127,5 @@ class WordTfIdf(NGramIds):
 @FEATURIZER_OF.register("TfIdf")
 def _for_tfidf(inputs: int, options: dict[str, Any]) -> WordTfIdf:
     groups = [(unit, options[unit]) for unit in UNITS]
-    return WordTfIdf(groups, options["min_count"], options["max_ngrams"], texts=inputs)
+    limits = options["min_count"], options["max_ngrams"]
+    return WordTfIdf(groups, *limits, texts=inputs, idf_power=options["idf_power"])

@@ -1,7 +1,7 @@
 """A linear SVM or ridge regression in the primal, by nonlinear conjugate gradients.
 
-For each column of the targets it minimises `|w|² / 2 + Σ cost * error²`. The bias is the weight of
-a feature that is always 1, as in LIBLINEAR.
+For each column of the targets it minimises `Σ (w / scale)² / 2 + Σ cost * error²`. The scales are 1
+unless an option sets them. The bias is the weight of a feature that is always 1, as in LIBLINEAR.
 """
 
 import pickle
@@ -22,6 +22,8 @@ _BYTES_IN_MEMORY = 2**28
 _NEWTON_STEPS = 2
 _TINY = 1e-30
 _PRIOR_COUNT = 0.6  # in TF-IDF weights, of which a row's squares sum to 1
+# Dropout amounts to a power of 1. With less, the penalty fades against the errors as rows are added.
+_FREQUENCY_POWER = 2 / 3
 
 
 class Design:
@@ -86,6 +88,15 @@ class Design:
         sums[-1] = per_row.sum(axis=0)
         return sums
 
+    def square_sums(self, per_row: Array) -> Array:
+        """Return `sums` for the squared matrix, with the simplification that `squares` makes."""
+        total, start = 0, 0
+        for block in self._blocks():
+            squared = Features([part**2 for part in block.parts])
+            total += squared.sums(per_row[start : start + len(block)])
+            start += len(block)
+        return self._expansion.power(2).T @ total
+
     def _blocks(self) -> Iterator[Features]:
         yield from self._held
         self._file.seek(0)
@@ -119,6 +130,7 @@ def solve(
     *,
     hinge: bool,
     naive_bayes: float = 0,
+    frequency_penalty: float = 0,
     tolerance: float,
     max_iterations: int,
 ) -> Solution:
@@ -132,6 +144,7 @@ def solve(
         hinge: Use the squared hinge loss, with targets of 1 or 0, and not the squared error.
         naive_bayes: With `hinge`, the share of each weight's variance that its feature's log-count
             ratio sets.
+        frequency_penalty: How far a weight's penalty grows with its feature's sum of squares.
         tolerance: Stop when an iteration lowers the objective by less than this share.
         max_iterations: Stop after this many iterations at the latest.
     """
@@ -147,11 +160,13 @@ def solve(
         else:
             signs, slacks = roots, roots * gold
         floor = 0 if hinge else -np.inf
-        space: Design | _Scaled = design
         scales = np.ones((1, 1), np.float32)
         if hinge and naive_bayes:
             scales = _log_count_scales(design, signs, naive_bayes)
-            space = _Scaled(design, scales)
+        if frequency_penalty:
+            usage = design.square_sums(_balanced(signs)) ** _FREQUENCY_POWER
+            scales = scales / np.sqrt(1 + frequency_penalty * usage)
+        space = _Scaled(design, scales) if len(scales) > 1 else design
         # The root of the Hessian's diagonal: the whole of it misleads once few rows have an error.
         scaling = (1 + curvatures * scales**2) ** -0.5
         solved, iterations_taken = _descend(
@@ -192,6 +207,18 @@ def _log_count_scales(design: Design, signs: Array, share: float) -> Array:
     variances /= usage @ variances[:-1] / (usage.sum() + _TINY) + 1e-9
     variances[-1] = 1
     return np.sqrt(1 - share + share * variances)
+
+
+def _balanced(signs: Array) -> Array:
+    """Return row weights under which a column's larger side counts no more than its smaller.
+
+    That is roughly how the errors are spread. A row of no cost gets none.
+    """
+    positive, negative = signs > 0, signs < 0
+    ratio = (positive.sum(axis=0) + 0.5) / (negative.sum(axis=0) + 0.5)
+    if not negative.any():  # regression
+        return positive.astype(np.float32)
+    return (positive * np.minimum(1, 1 / ratio) + negative * np.minimum(1, ratio)).astype("f")
 
 
 def _descend(

@@ -97,7 +97,15 @@ def _solve_head(
 def _solve_ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSection) -> Solution:
     costs, factors = cfg.c * weights, np.ones(1, np.float32)
     limits: dict[str, Any] = {"tolerance": cfg.tolerance, "max_iterations": cfg.max_iterations}
-    return solve(design, targets, costs, factors, hinge=False, **limits)
+    return solve(
+        design,
+        targets,
+        costs,
+        factors,
+        hinge=False,
+        frequency_penalty=cfg.frequency_penalty,
+        **limits,
+    )
 
 
 def _target_matrix(head: LinearHead, gold: Array) -> Matrix:

@@ -46,6 +46,7 @@ class LabelSolver(NamedTuple):
             factors,
             hinge=True,
             naive_bayes=self.cfg.naive_bayes,
+            frequency_penalty=self.cfg.frequency_penalty,
             tolerance=self.cfg.tolerance,
             max_iterations=self.cfg.max_iterations,
         )
