@@ -1,22 +1,16 @@
 """Check a document against a JSON Schema, and word each failure for the person who wrote it."""
 
+import functools
 import math
 from collections.abc import Iterator
-from typing import Any
-
-from jsonschema import Draft202012Validator, ValidationError, validators
+from typing import TYPE_CHECKING, Any
 
 from learningmachine.config.document import Document, KeyPath
 from learningmachine.errors import Mistakes, quoted, suggest
 from learningmachine.options import Schema
 
-_TYPES = Draft202012Validator.TYPE_CHECKER.redefine_many(
-    {
-        "integer": lambda _, value: type(value) is int,
-        "number": lambda _, value: type(value) is int or _is_finite_float(value),
-    }
-)
-_Validator = validators.extend(Draft202012Validator, type_checker=_TYPES)
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _NOUNS = {
     "array": "a list",
@@ -37,11 +31,25 @@ _BOUNDS = {
 }
 
 
+@functools.cache
+def _validator() -> Any:
+    """Return the class that checks a schema. It is slow to import, and `predict` needs none."""
+    from jsonschema import Draft202012Validator, validators
+
+    types = Draft202012Validator.TYPE_CHECKER.redefine_many(
+        {
+            "integer": lambda _, value: type(value) is int,
+            "number": lambda _, value: type(value) is int or _is_finite_float(value),
+        }
+    )
+    return validators.extend(Draft202012Validator, type_checker=types)
+
+
 def validate(document: Document, schema: Schema) -> None:
     """Check a document against a schema, and raise one error that lists every mistake."""
     mistakes = [
         f"{document.where(*path)}: {message}"
-        for error in _Validator(schema).iter_errors(document.value)
+        for error in _validator()(schema).iter_errors(document.value)
         for path, message in _explain(error, schema)
     ]
     Mistakes(dict.fromkeys(mistakes)).raise_any()
@@ -62,7 +70,7 @@ def _is_finite_float(value: Any) -> bool:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, str]]:
+def _explain(error: "ValidationError", root: Schema) -> Iterator[tuple[KeyPath, str]]:
     """Yield the key path and a message for each mistake behind a validation error."""
     path = tuple(error.absolute_path)
     value: Any = error.instance
@@ -91,11 +99,14 @@ def _explain(error: ValidationError, root: Schema) -> Iterator[tuple[KeyPath, st
             yield path, f"expected {describe(schema)}, but found {quoted(value)}.{hint}"
 
 
-def _intended_branch_errors(error: ValidationError) -> list[ValidationError]:
+def _intended_branch_errors(error: "ValidationError") -> "list[ValidationError]":
     """Return the errors of the branch of a union that the user meant: the first of their type."""
     branches: Any = error.validator_value
     for number, branch in enumerate(branches):
-        if _TYPES.is_type(error.instance, branch["type"]) and branch["type"] != "integer":
+        if (
+            _validator().TYPE_CHECKER.is_type(error.instance, branch["type"])
+            and branch["type"] != "integer"
+        ):
             return [failure for failure in error.context if failure.schema_path[0] == number]
     return []
 

@@ -25,6 +25,7 @@ from learningmachine.errors import UserError
 from learningmachine.model.corpus import read_inputs, read_labelled
 from learningmachine.model.explanations import explain_rows
 from learningmachine.model.fitter_choice import FitterChoice, choose_fitter, has_encoder
+from learningmachine.model.linear import LinearPredictor
 from learningmachine.model.novelty import FEWEST_HELD_OUT, NOVEL, Novelty, Signs
 from learningmachine.model.processor import EMBEDDING, Chunk, Processor
 from learningmachine.model.scores import (
@@ -57,6 +58,7 @@ log = logging.getLogger(__name__)
 Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 """Maps a function over batches. Several processes can each take a part of them."""
 _ROWS_KEPT_IN_MEMORY = 25_000
+_LINEAR_BATCH_SIZE = 1024  # sparse rows are not padded, so long texts need no smaller batches
 _FEWEST_CLASSES = 3  # two scores have no direction but their sign
 _NOVELTY_SAMPLE_SIZE = 256  # rows of each chunk, to warn of unfamiliar data
 _FEWEST_NOVEL_TO_WARN, _NOVEL_SHARE_TO_WARN = 5, 0.15
@@ -325,7 +327,10 @@ class Model:
 
         Any embeddings of the rows stand beside the answers, under `EMBEDDING`.
         """
-        batches = list(evaluation_order(chunk.examples.sizes, self.config.training.eval_batch_size))
+        batch_size = self.config.training.eval_batch_size
+        if isinstance(self.predictor, LinearPredictor) and not self.is_neural:
+            batch_size = batch_size or _LINEAR_BATCH_SIZE
+        batches = list(evaluation_order(chunk.examples.sizes, batch_size))
         places = np.argsort(np.concatenate(batches))
         runs = list(share(functools.partial(self._run_batch, chunk, options), batches))
         decoded, losses = {}, {}

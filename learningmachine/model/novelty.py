@@ -38,7 +38,7 @@ class KnownWords:
     def add(self, rows: Rows) -> Rows:
         """Add the words of some rows to the filter, and return the rows."""
         for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
-            self._flags[self._bit_positions(tokens)[tokens.ids.values]] = True
+            self._flags[self._bit_positions(tokens)] = True
         return rows
 
     @property
@@ -54,13 +54,17 @@ class KnownWords:
         new, total = np.zeros(len(rows)), np.full(len(rows), _PRIOR_WORDS)
         for tokens in map(rows.fields.__getitem__, text_inputs(rows.inputs)):
             is_new = ~self._flags[self._bit_positions(tokens)]
-            new += np.bincount(tokens.ids.owners, is_new[tokens.ids.values], len(rows))
+            new += np.bincount(tokens.ids.owners, is_new, len(rows))
             total += tokens.ids.lengths
         return new / total
 
     def _bit_positions(self, tokens: Tokens) -> Array:
-        hashes = (zlib.crc32(word.lower().encode(errors="replace")) for word in tokens.words)
-        return np.fromiter(hashes, np.int64, len(tokens.words)) % len(self._flags)
+        """Return the position of each token. A sample of rows uses few of its chunk's words."""
+        positions = np.bincount(tokens.ids.values, minlength=len(tokens.words))
+        used = np.flatnonzero(positions)
+        words = map(tokens.words.__getitem__, used.tolist())
+        positions[used] = [zlib.crc32(word.lower().encode(errors="replace")) for word in words]
+        return (positions % len(self._flags))[tokens.ids.values]
 
 
 def fit_centroids(vectors: Array) -> Array:

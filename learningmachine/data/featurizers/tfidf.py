@@ -92,17 +92,17 @@ class WordTfIdf(NGramIds):
     def _bag(self, tokens: Tokens) -> Matrix:
         """Return the TF-IDF weights of each text. Unknown words count by their spelling."""
         known, width = self._indexes[0], sum(map(len, self._indexes))
-        ngrams = word_ngrams(tokens, self.groups[0][1])
-        counts = ngrams.counted(known.find(ngrams.keys), width)
+        sizes, word_ids = self.groups[0][1], known.find(keys_of(tokens.words))
+        runs = word_ngrams(tokens, [size for size in sizes if size > 1])
+        counts = runs.counted(known.find(runs.keys), width)
+        if 1 in sizes:  # looked up once for each distinct word
+            counts += _count_words(tokens, word_ids, width)
         bag = with_data(counts, self._word_weights(counts.data, self._idfs[0][counts.indices]))
 
-        unknown = np.flatnonzero(known.find(keys_of(tokens.words)) < 0)
+        unknown = np.flatnonzero(word_ids < 0)
         numbers = np.full(len(tokens.words), -1)
         numbers[unknown] = np.arange(len(unknown))
-        columns = numbers[tokens.ids.values]
-        places = np.flatnonzero(columns >= 0)
-        shape = (len(tokens), len(unknown))
-        counts = count_matrix(tokens.ids.owners[places], columns[places], shape)
+        counts = _count_words(tokens, numbers, len(unknown))
         unknown_bag = with_data(counts, self._word_weights(counts.data, self._idf(np.ones(1))))
         words = [tokens.words[word] for word in unknown.tolist()]
         spelt = unknown_bag @ self._character_features(words, np.arange(len(words)), len(words))
@@ -122,6 +122,13 @@ class WordTfIdf(NGramIds):
         spelt = tfidf_weights(counts, self._idfs[1])
         parts = (spelt.data, spelt.indices + first, spelt.indptr)
         return sparse().csr_array(parts, shape=(height, first + len(known)))
+
+
+def _count_words(tokens: Tokens, columns: Array, width: int) -> Matrix:
+    """Return `[texts, width]` counts by the column of each word, unless that is negative."""
+    places = np.flatnonzero((columns >= 0)[tokens.ids.values])
+    shape = (len(tokens), width)
+    return count_matrix(tokens.ids.owners[places], columns[tokens.ids.values[places]], shape)
 
 
 @FEATURIZER_OF.register("TfIdf")

@@ -229,7 +229,10 @@ def _write_tsv_rows(table: Table, file: TextIO) -> bool:
         has_breaks = any(character in joined for character in "\t\r\n")
         multiline |= has_breaks
         if has_breaks or '"' in joined:
-            cells[:] = [_quote(c) if c[:1] == '"' or _BREAKS_A_LINE.search(c) else c for c in cells]
+            cells[:] = [
+                _quote(c) if c[:1] == '"' or (has_breaks and _BREAKS_A_LINE.search(c)) else c
+                for c in cells
+            ]
     file.write("\n".join([*map("\t".join, zip(*columns, strict=True)), ""]))
     return multiline
 

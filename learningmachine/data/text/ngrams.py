@@ -7,6 +7,7 @@ A model stores spellings, or for a rare word the top 24 bits of its key. So keys
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ Matrix = Any
 _BASE = np.array([0x9E3779B97F4A7C15], np.uint64)
 _HASH_PREFIX = "\t"  # no token starts with it
 _HASH_SHIFT = np.uint64(64 - 24)  # so few bits stay that countless spellings fit each hash
+_HASH_MASK = ~np.uint64(0) << _HASH_SHIFT
 _COUNTED_PER_KEPT = 5  # past this the rarest are forgotten, so that memory has a bound
 
 
@@ -69,33 +71,38 @@ class KeyIndex:
     """A hash table that finds many keys at once, several times as fast as a binary search."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        keys, bits = keys_of(names), len(names).bit_length() + 1
-        hashes = {place: int(name, 16) for place, name in enumerate(names) if is_hashed(name)}
-        keys[list(hashes)] = np.array(list(hashes.values()), np.uint64) << _HASH_SHIFT
-        self._has_hashes = bool(hashes)
+        keys, bits = keys_of(names), len(names).bit_length() + 2
+        is_hash = list(map(str.startswith, names, repeat(_HASH_PREFIX)))
+        digits = bytes.fromhex("".join(compress(names, is_hash)).replace(_HASH_PREFIX, "00"))
+        keys[np.array(is_hash, bool)] = np.frombuffer(digits, ">u4").astype("u8") << _HASH_SHIFT
         order, self._shift = np.argsort(keys), np.uint64(64 - bits)
         self._keys, self._places = np.append(keys[order], ~np.uint64(0)), np.append(order, -1)
         buckets = np.bincount((keys >> self._shift).view(np.int64), minlength=2**bits)
         self._firsts = (np.cumsum(buckets) - buckets).astype(np.int32)
+        self._shares_hash = np.append(np.diff(self._keys >> _HASH_SHIFT) == 0, False)
 
     def __len__(self) -> int:
         return len(self._keys) - 1
 
     def find(self, keys: Array) -> Array:
         """Return the place of each key among the names: of its spelling, else its hash, else -1."""
-        places = self._find_exactly(keys)
-        if self._has_hashes:
-            missing = np.flatnonzero(places < 0)
-            places[missing] = self._find_exactly(keys[missing] >> _HASH_SHIFT << _HASH_SHIFT)
+        hashes = keys & _HASH_MASK
+        at = self._first_at_least(hashes)
+        found = self._keys[at]
+        places = np.where((found == keys) | (found == hashes), self._places[at], -1)
+        unsure = np.flatnonzero(self._shares_hash[at])
+        at = self._first_at_least(keys[unsure])
+        places[unsure] = np.where(self._keys[at] == keys[unsure], self._places[at], places[unsure])
         return places
 
-    def _find_exactly(self, keys: Array) -> Array:
+    def _first_at_least(self, keys: Array) -> Array:
+        """Return for each key the position of the first stored key that is no smaller."""
         at = self._firsts[(keys >> self._shift).view(np.int64)].astype(np.int64)
         behind = np.flatnonzero(self._keys[at] < keys)
         while len(behind):
             at[behind] += 1
             behind = behind[self._keys[at[behind]] < keys[behind]]
-        return np.where(self._keys[at] == keys, self._places[at], -1)
+        return at
 
 
 @dataclass(frozen=True)
@@ -174,11 +181,17 @@ def _find_runs(
 
 def count_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
     """Count each (row, column) pair into a sparse matrix, with each row's columns in order."""
-    cells = np.sort(rows << 32 | columns)
-    edges = np.flatnonzero(np.diff(cells, prepend=-1, append=2**63 - 1))
+    bits = shape[1].bit_length()
+    kind = np.int32 if shape[0] << bits < 2**31 else np.int64  # half the bits sort twice as fast
+    cells = rows.astype(kind) << bits | columns.astype(kind)
+    cells.sort()
+    is_first = np.ones(len(cells) + 1, bool)
+    np.not_equal(cells[1:], cells[:-1], out=is_first[1:-1])
+    edges = np.flatnonzero(is_first)
     cells, counts = cells[edges[:-1]], np.diff(edges).astype(np.float32)
-    offsets = np.searchsorted(cells, np.arange(shape[0] + 1) << 32).astype(np.int32)
-    return sparse().csr_array((counts, cells.astype(np.int32), offsets), shape=shape)
+    offsets = np.searchsorted(cells, np.arange(shape[0] + 1, dtype=kind) << bits).astype(np.int32)
+    indices = (cells & (2**bits - 1)).astype(np.int32, copy=False)
+    return sparse().csr_array((counts, indices, offsets), shape=shape)
 
 
 def word_counts(tokens: Tokens) -> Matrix:

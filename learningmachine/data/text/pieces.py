@@ -8,6 +8,7 @@ from learningmachine.data.arrays import Array, Ragged
 
 _IS_SPACE = bytes(byte < 128 and chr(byte).isspace() for byte in range(256))
 _WORD = 8  # bytes
+_MOST_SLOT_BITS = 17  # so that the table stays in the processor's cache
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], np.uint64)
 
 
@@ -17,14 +18,26 @@ def numbered_pieces(texts: Sequence[str]) -> tuple[list[str], Ragged]:
     joined = b" ".join([b"", *encoded, b" " * _WORD])
     spaces = np.frombuffer(joined.translate(_IS_SPACE), bool)
     starts, stops = (np.flatnonzero(spaces[1:] != spaces[:-1]) + 1).reshape(-1, 2).T.copy()
-    keys, numbers = np.unique(_hash_pieces(joined, starts, stops), return_inverse=True)
-    firsts = np.empty(len(keys), np.int64)
-    firsts[numbers[::-1]] = np.arange(len(numbers))[::-1]
-    ranks, firsts = firsts.argsort().argsort().astype(np.int32), np.sort(firsts)
+    earliest = _first_places(_hash_pieces(joined, starts, stops))
+    firsts = np.flatnonzero(earliest == np.arange(len(earliest)))
+    numbers = np.empty(len(earliest), np.int32)
+    numbers[firsts] = np.arange(len(firsts))
     pieces = b" ".join(_slices(joined, starts[firsts], stops[firsts]))
     edges = np.cumsum([0, *map(len, encoded)]) + np.arange(len(texts) + 1)
-    ids = Ragged(ranks[numbers], np.searchsorted(starts, edges, side="right"))
+    ids = Ragged(numbers[earliest], np.searchsorted(starts, edges, side="right"))
     return pieces.decode("utf-8", "surrogatepass").split(" ") if pieces else [], ids
+
+
+def _first_places(keys: Array) -> Array:
+    """Return where each key first occurs. A hash table takes a third of the time of a sort."""
+    bits = min(len(keys).bit_length() + 1, _MOST_SLOT_BITS)
+    slots = (keys >> np.uint64(64 - bits)).view(np.int64)
+    table = np.empty(2**bits, np.int64)
+    table[slots[::-1]] = np.arange(len(keys))[::-1]  # of several values, the last one stays
+    firsts = table[slots]
+    if len(displaced := np.flatnonzero(keys[firsts] != keys)):
+        firsts[displaced] = displaced[_first_places(_mix_bits(keys[displaced]))]
+    return firsts
 
 
 def _hash_pieces(joined: bytes, starts: Array, stops: Array) -> Array:

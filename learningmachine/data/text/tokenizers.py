@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from learningmachine.config.sections import Cutter
@@ -79,14 +79,6 @@ def tokenize(text: str, tokenizer: str | Cutter) -> list[str]:
 def cuts_at_spaces(tokenizer: str | Cutter) -> bool:
     """Return whether no token holds ASCII whitespace, or depends on what stands beyond it."""
     return tokenizer in ("words", "prose", "fine", "whitespace")
-
-
-def tokenize_each(texts: list[str], tokenizer: str | Cutter) -> Iterator[list[str]]:
-    """Yield the tokens of each text, with a shortcut for a text that is one plain word."""
-    keeps_words = cuts_at_spaces(tokenizer)
-    for text in texts:
-        is_plain = keeps_words and text.isascii() and text.isalpha() and text.islower()
-        yield [text] if is_plain else tokenize(text, tokenizer)
 
 
 def token_offsets(text: str, tokenizer: str | Cutter) -> list[tuple[int, int]]:

@@ -1,9 +1,9 @@
 """The tokens of a column as integers, and the texts that they were cut from."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import accumulate, compress, count
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from learningmachine.data.text.tokenizers import (
     stop_words_of,
     token_offsets,
     tokenize,
-    tokenize_each,
 )
 
 
@@ -104,17 +103,14 @@ class Tokens:
     @staticmethod
     def from_texts(texts: Sequence[str], cfg: InputSection) -> "Tokens":
         """Tokenise texts that have already been cleaned."""
-        source, stop_words = SourceTexts.whole(list(texts), cfg), stop_words_of(cfg.stop_words)
         if cuts_at_spaces(cfg.tokenizer):  # then each distinct piece need be tokenised only once
             pieces, ids = numbered_pieces(texts)
         else:
             pieces, ids = _numbered([text] for text in texts)
-        rows = tokenize_each(pieces, cfg.tokenizer)
-        if stop_words:
-            rows = ([token for token in row if token not in stop_words] for row in rows)
-        by_piece = Tokens.from_lists(rows, cfg.lowercase)
-        tokens = by_piece.ids[ids.values]
-        return Tokens(by_piece.words, Ragged(tokens.values, tokens.offsets[ids.offsets]), source)
+        words, by_piece = _tokenize_pieces(pieces, cfg)
+        tokens = by_piece[ids.values]
+        ids = Ragged(tokens.values, tokens.offsets[ids.offsets])
+        return Tokens(words, ids, SourceTexts.whole(list(texts), cfg))
 
     @staticmethod
     def from_lists(rows: Iterable[Sequence[str]], lowercase: bool = False) -> "Tokens":
@@ -165,6 +161,31 @@ class Tokens:
     def mapped(self, per_word: Array) -> Ragged:
         """Replace each token by its word's item of `per_word`."""
         return self.ids.with_values(per_word[self.ids.values])
+
+
+def _tokenize_pieces(pieces: list[str], cfg: InputSection) -> tuple[list[str], Ragged]:
+    """Return the distinct tokens of some pieces of text, and each piece's indices into them."""
+
+    def where(test: Callable[[str], bool]) -> Array:
+        return np.fromiter(map(test, pieces), bool, len(pieces))
+
+    # Most pieces are one lower-case word, which needs no work in Python.
+    stop_words = stop_words_of(cfg.stop_words)
+    needs_work = ~(where(str.isascii) & where(str.isalpha) & where(str.islower))
+    needs_work |= bool(stop_words) or not cuts_at_spaces(cfg.tokenizer)
+    rows = (tokenize(piece, cfg.tokenizer) for piece in compress(pieces, needs_work.tolist()))
+    if stop_words:
+        rows = ([token for token in row if token not in stop_words] for row in rows)
+    worked = Tokens.from_lists(rows, cfg.lowercase)
+    if needs_work.all():
+        return worked.words, worked.ids
+
+    lengths = np.ones(len(pieces), np.int64)
+    lengths[needs_work] = worked.ids.lengths
+    tokens = np.array(pieces, dtype=object).repeat(lengths)
+    tokens[needs_work.repeat(lengths)] = np.array(worked.words, dtype=object)[worked.ids.values]
+    words, ids = _numbered([tokens.tolist()])
+    return words, Ragged.from_lengths(ids.values, lengths)
 
 
 def _numbered(rows: Iterable[Iterable[str]]) -> tuple[list[str], Ragged]:

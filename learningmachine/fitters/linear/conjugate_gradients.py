@@ -22,7 +22,7 @@ _BYTES_IN_MEMORY = 2**28
 _NEWTON_STEPS = 2
 _TINY = 1e-30
 _PRIOR_COUNT = 0.6  # in TF-IDF weights, of which a row's squares sum to 1
-# Dropout amounts to a power of 1. With less, the penalty fades against the errors as rows are added.
+# Dropout amounts to a power of 1. With less, the penalty fades as rows are added.
 _FREQUENCY_POWER = 2 / 3
 
 

@@ -119,11 +119,12 @@ class Solved:
         if not self.validated_on.is_unseen or count < _FEWEST_FOR_A_CURVE or cost > seconds:
             return []
         draws, curve = np.random.default_rng(0).permutation(count) / count, []
-        for share in _SHARES:
-            parts = [mask & (draws < share) for mask in outside]
-            weights, _ = solve_heads(self.plan, self.dataset, [self.dataset.train], parts)
+        parts = [mask & (draws < share) for share in _SHARES for mask in outside]
+        solutions, _ = solve_heads(self.plan, self.dataset, [self.dataset.train], parts)
+        for first in range(0, len(parts), len(outside)):
+            weights = solutions[first : first + len(outside)]
             fewer = replace(self, before_refit=weights[0], by_fold=weights if self.by_fold else [])
-            curve.append((int(parts[0].sum()), fewer.predict_validation()))
+            curve.append((int(parts[first].sum()), fewer.predict_validation()))
         return [*curve, (int(outside[0].sum()), self.predict_validation())]
 
     def _predictor(self, weights: Arrays) -> LinearPredictor:
