@@ -113,7 +113,7 @@ class LinearHead:
     def expansion(self) -> Matrix:
         """Return the `[features, features]` matrix that expands the features for the solver."""
         parts = [
-            f.expansion() if read is _csr_features else sparse().eye_array(f.size, dtype=np.float32)
+            f.expansion if read is _csr_features else sparse().eye_array(f.size, dtype=np.float32)
             for _, read, f in self._readers
         ]
         return sparse().block_diag(parts, "csr") if len(parts) > 1 else parts[0]

@@ -61,6 +61,7 @@ def _environment() -> Any:
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a page is drawn once, so folding constants costs more than it saves
     )
     environment.globals |= {"plots": plots, "tables": tables, "curve": _score_curve}
     environment.globals |= {"summary": summary, "side_by_side": side_by_side}

@@ -187,7 +187,7 @@ def test_a_rare_word_stands_for_its_characters_while_a_solver_fits():
     texts = ["walking", *(f"talking {number}" for number in range(30))]
     features = fitted(WordTfIdf([("words", [1]), ("characters", [4])]), texts)
     names = [name for *_, name in features.names]
-    row = features.expansion()[[names.index(*hashed(["walking"]))]]
+    row = features.expansion[[names.index(*hashed(["walking"]))]]
     assert {names[n] for n in row.indices} == {*hashed(["walking"]), "alki", "lkin", "king", "ing "}
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,13 @@ class WordTfIdf(NGramIds):
         self.vectors_found = np.frombuffer(json.dumps(words).encode(), np.uint8)
         return state
 
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        vars(self).pop("expansion", None)
+
+    @cached_property
     def expansion(self) -> Matrix:
-        """Return the `[ids, ids]` matrix that maps an id to itself and a word to its characters.
+        """The `[ids, ids]` matrix that maps an id to itself and a word to its characters.
 
         Only a featurizer that was fitted has this, and no stored one.
         """

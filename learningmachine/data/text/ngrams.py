@@ -41,9 +41,10 @@ def keys_of(spellings: Sequence[str]) -> Array:
 
 def hashed(spellings: Sequence[str]) -> list[str]:
     """Return the short hash of each spelling, as a tab and six hex digits. A hash is kept."""
-    hashes = (keys_of(spellings) >> _HASH_SHIFT).tolist()
+    top_bytes = keys_of(spellings).astype(">u8").view("u1").reshape(-1, 8)[:, :3]
+    hashes = top_bytes.tobytes().hex(" ", 3).split()
     return [
-        spelling if is_hashed(spelling) else f"{_HASH_PREFIX}{short:06x}"
+        spelling if spelling[:1] == _HASH_PREFIX else _HASH_PREFIX + short
         for spelling, short in zip(spellings, hashes, strict=True)
     ]
 
