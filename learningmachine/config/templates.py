@@ -65,6 +65,8 @@ def _asks_for_network(config: dict[str, Any]) -> bool:
     """Return whether a config that names no model sets or tunes something that a solver lacks."""
     if config["training"].get("solver") is not None:
         return False
+    if len(inputs_of_kind(config, "text")[:2]) < len(config["inputs"]):
+        return True  # a linear model learns no curve from a number
     tuned = [key.split(".") for key in (config.get("tune") or {}).get("space") or {}]
     keys = {
         *config["training"],

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
-from learningmachine import LearningMachine, UserError
+from learningmachine import Callback, LearningMachine, UserError
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.fitters.linear import conjugate_gradients, head_solver
 from learningmachine.fitters.linear.conjugate_gradients import Design, solve
@@ -187,13 +189,62 @@ def test_it_is_tuned_and_exported(cli):
     np.testing.assert_allclose(ours.prediction, theirs.prediction, atol=1e-4)
 
 
-def test_it_needs_no_torch():
-    write("c.json", linear(training={"report": True}))
+def four_lines(kind="classification", **keys):
+    return {key: value for key, value in config_for(kind, **keys).items() if key != "training"}
+
+
+@pytest.mark.parametrize(
+    ("config", "template"),
+    [
+        (four_lines(), "ngram_linear"),
+        (four_lines("regression") | {"training": {"seed": 1}}, "ngram_linear"),
+        (four_lines("multi_label"), "multi_label_linear"),
+        (four_lines(**PAIRS, target="relation"), "ngram_linear_pair"),
+        (four_lines(tune={"space": {"training.solver.c": [1, 2]}}), "ngram_linear"),
+        (four_lines() | {"training": {"epochs": 3}}, "ngram_bag"),
+        (four_lines(tune={"space": {"training.optimizer.lr": [0.1]}}), "ngram_bag"),
+        (four_lines(tune={"space": {"architecture.features.dim": [8]}}), "ngram_bag"),
+        (four_lines(blend=[]), "ngram_bag"),
+        (four_lines("regression", inputs=SIDES), "ngram_bag"),
+    ],
+)
+def test_the_default_is_linear_unless_the_config_needs_a_network(config, template):
+    assert load_config(config).template == template
+
+
+def test_solver_keys_are_added_to_the_template():
+    solver = load_config(four_lines(), ["training.solver.c=0.5"]).training.solver
+    assert solver == replace(load_config(four_lines()).training.solver, c=0.5)
+
+
+def test_callbacks_and_checkpoints_get_the_default_network():
+    config = four_lines(rows=40) | {"training": {"report": False}}
+    first = LearningMachine(config).train(callbacks=[Callback()])
+    assert [member["name"] for member in first["blend"]] == ["ngram_bag", "nbsvm"]
+    assert LearningMachine(config).train(resume=True) == first
+    assert "blend" not in LearningMachine(config).train(force=True)
+
+
+def test_the_frequency_penalty_is_ridge_regression_on_scaled_features(problem):
+    design, rows, features, costs, chance = problem
+    gold, expansion = chance.normal(size=90).astype("f"), design.folded(np.eye(31, dtype="f"))
+    scales = (1 + 3 * (rows.toarray() ** 2 @ expansion**2).sum(axis=0) ** (2 / 3)) ** -0.5
+    theirs = Ridge(alpha=0.5, fit_intercept=False).fit(features * scales, gold, costs)
+    limits = {"tolerance": 0, "max_iterations": 300, "frequency_penalty": 3}
+    found = solve(design, gold[:, None], costs, np.ones(1), hinge=False, **limits)
+    ours = rows @ found.weights[0] + found.bias
+    np.testing.assert_allclose(ours, theirs.predict(features * scales), atol=2e-3)
+
+
+def test_the_default_needs_no_torch():
+    write("c.json", four_lines())
+    write("pair.json", four_lines(**PAIRS, target="relation", output="pair"))
     code = f"""
 import sys
 sys.path[0], sys.modules["torch"] = {str(ROOT)!r}, None
 from learningmachine.cli.main import main
 assert main(["train", "--conf", "c.json"]) == 0
+assert main(["train", "--conf", "pair.json"]) == 0
 assert main(["compress", "--model", "run", "--out", "small"]) == 0
 sys.exit(main(["predict", "--model", "small", "--data", "-"]))
 """
