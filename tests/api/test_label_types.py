@@ -115,7 +115,7 @@ def test_an_audit_suggests_labels_of_that_type(cli):
 def test_blends_exports_students_and_later_models_keep_the_type(cli):
     rows = rows_with([1, 2, None])
     train, keys = saved(rows, "parquet"), {"template": None}
-    trained({"train": train}, **keys)
+    trained({"train": train}, training={"epochs": 10}, **keys)
     assert "blend" in stored()
     assert cli("export", "--model", "run", "--out", "export").status == 0
     unlabelled = rows.dropna()[["text"]]

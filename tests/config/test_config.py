@@ -49,10 +49,10 @@ def test_paths_start_from_the_config_but_those_of_set_from_here():
 @pytest.mark.parametrize(
     ("change", "template"),
     [
-        ("target.multi_label=true", "multi_label"),
-        ("targets.intent.multi_label=true", "multi_label"),
+        ("target.multi_label=true", "multi_label_linear"),
+        ("targets.intent.multi_label=true", "multi_label_linear"),
         ("targets.intent.problem=tagging", "cnn_bilstm_crf"),
-        ("inputs.slots=null", "ngram_pair"),
+        ("inputs.slots=null", "ngram_linear_pair"),
     ],
 )
 def test_the_default_template_follows_set_however_a_key_is_spelt(change, template):
