@@ -24,11 +24,8 @@ _FILE = "encoders.db"
 _SECONDS_TO_WAIT = 10
 _DROPPED_AT_ONCE = 16
 _IS_BYPASSED = ContextVar("is_bypassed", default=False)
-_SET_UP = """
-    PRAGMA page_size = 16384;
-    PRAGMA auto_vacuum = FULL;
-    CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE NOT NULL, value BLOB NOT NULL);
-"""
+_LAYOUT = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL"
+_TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE NOT NULL, value BLOB NOT NULL)"
 _DROP_OLDEST = (
     "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries ORDER BY rowid LIMIT ?)"
 )
@@ -51,6 +48,12 @@ def key_of(*parts: bytes) -> bytes:
 def is_on() -> bool:
     """Return whether entries are looked up and stored."""
     return not _IS_BYPASSED.get() and most_bytes() > 0 and _path() not in _failed
+
+
+def is_writable() -> bool:
+    """Return whether the cache is on, once it has been tried."""
+    store({})
+    return is_on()
 
 
 @contextmanager
@@ -105,7 +108,8 @@ def _in_transaction(begin: str, work: Callable[[sqlite3.Connection], None]) -> N
         is_new = _create_private_file(path)
         with closing(sqlite3.connect(path, _SECONDS_TO_WAIT)) as database, database:
             if is_new:
-                database.executescript(_SET_UP)
+                database.executescript(_LAYOUT)
+            database.execute(_TABLE)
             database.execute(begin)
             work(database)
     except (OSError, sqlite3.Error) as error:

@@ -18,8 +18,8 @@
 #   seconds    or so many, if that is less
 #   encoder    options of its Pretrained layer, in place of the template's
 #   without    the ids of layers to leave out
-#   frozen     the megaflops of its encoder's frozen blocks, for each piece of text
-#   trained    those of its layers that learn. One encoder is timed, and the others follow by these
+#   frozen_megaflops   those of its encoder's frozen blocks, for each piece of text
+#   trained_megaflops  those of its layers that learn. One encoder is timed, and the others follow by these
 #   megabytes  of its encoder
 #   least      it is skipped if it could not learn from so many rows, or from all if they are fewer
 #   epochs     or not so many times
@@ -42,15 +42,15 @@
   when: [only_classification, english, few_rows]
   unless: [pair, teacher]
   model: {template: few_shot}
-  frozen: 21
+  frozen_megaflops: 21
   megabytes: 90
   least: 20000
-- {<<: *few, when: [only_classification, few_rows], unless: [pair, teacher, english], frozen: 42,
+- {<<: *few, when: [only_classification, few_rows], unless: [pair, teacher, english], frozen_megaflops: 42,
    megabytes: 470, model: {template: few_shot_multilingual}}
 - &minilm
   when: [linear_targets, english, many_labels]
   model: {template: linear_pretrained}
-  frozen: 21
+  frozen_megaflops: 21
   megabytes: 90
 - {<<: *minilm, when: [linear_targets, english, long], least: 500}
 - {<<: *minilm, when: [linear_targets, english, pair, regression], least: 500}
@@ -60,7 +60,7 @@
   name: linear_e5
   model: {template: linear_pretrained}
   encoder: {model: intfloat/e5-small-v2}
-  frozen: 42
+  frozen_megaflops: 42
   megabytes: 130
   least: 500
 - {<<: *e5, when: [linear_targets, english, long]}
@@ -76,12 +76,12 @@
   when: [tagging, english]
   unless: [mrc, seq2seq, pair]
   model: {template: pretrained_tagger}
-  frozen: 42
-  trained: 3.5
+  frozen_megaflops: 42
+  trained_megaflops: 3.5
   epochs: 2
   megabytes: 130
   least: 1000
-- {<<: *tagger, when: [spans, english], trained: 6}
+- {<<: *tagger, when: [spans, english], trained_megaflops: 6}
 - &tagger_multilingual
   <<: *tagger
   when: [tagging]
@@ -89,7 +89,7 @@
   name: pretrained_tagger_multilingual
   encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
   megabytes: 470
-- {<<: *tagger_multilingual, when: [spans], trained: 6}
+- {<<: *tagger_multilingual, when: [spans], trained_megaflops: 6}
 
 # For retrieval, the encoder as it comes goes first, since tuning on few pairs may gain nothing.
 - &index
@@ -97,20 +97,20 @@
   name: frozen_retrieval
   model: {template: pretrained}
   encoder: {freeze: true, precision: auto}
-  frozen: 42
+  frozen_megaflops: 42
   megabytes: 130
 - {<<: *index, when: [retrieval], unless: [english], megabytes: 470,
    encoder: {freeze: true, precision: auto, model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
-- {<<: *index, name: frozen_retrieval_small, frozen: 21, megabytes: 90,
+- {<<: *index, name: frozen_retrieval_small, frozen_megaflops: 21, megabytes: 90,
    encoder: {freeze: true, precision: auto, model: sentence-transformers/all-MiniLM-L6-v2}}
-- {when: [retrieval, english], model: {template: pretrained}, trained: 42, megabytes: 130, after: frozen_retrieval}
+- {when: [retrieval, english], model: {template: pretrained}, trained_megaflops: 42, megabytes: 130, after: frozen_retrieval}
 
 # Tuning, from the strongest encoder down to the one that the time allows.
 - &large
   when: [english]
   unless: [seq2seq, retrieval]
   model: {template: pretrained_large}
-  trained: 170
+  trained_megaflops: 170
   megabytes: 500
   least: 20000
   epochs: 2
@@ -121,15 +121,15 @@
   <<: *tagger
   name: pretrained_tagger_large
   encoder: {model: FacebookAI/roberta-base, blocks: [6, 8]}
-  frozen: 113
+  frozen_megaflops: 113
   megabytes: 390
   least: 5000
-- {<<: *large_tagger, when: [spans, english], trained: 6}
+- {<<: *large_tagger, when: [spans, english], trained_megaflops: 6}
 - &tuned
   when: [english]
   unless: [seq2seq, retrieval]
   model: {template: pretrained, training: {batch_size: 16}}
-  trained: 42
+  trained_megaflops: 42
   megabytes: 130
   least: 10000
   epochs: 2
@@ -144,8 +144,8 @@
   unless: [pair]
   model: {template: pretrained_top}
   encoder: {window: 128, truncate: true}
-  frozen: 28
-  trained: 14
+  frozen_megaflops: 28
+  trained_megaflops: 14
   megabytes: 130
   least: 5000
   after: linear_e5
@@ -156,12 +156,12 @@
   <<: *tuned
   when: [english, pair]
   model: {template: pretrained_small, training: {batch_size: 16}}
-  trained: 21
+  trained_megaflops: 21
   megabytes: 90
   least: 1500
   epochs: 1
 - {<<: *multilingual, when: [pair], name: pretrained_multilingual_short, least: 1500, epochs: 1}
-- {when: [english, seq2seq], model: {template: pretrained}, trained: 90, megabytes: 240, least: 5000}
+- {when: [english, seq2seq], model: {template: pretrained}, trained_megaflops: 90, megabytes: 240, least: 5000}
 
 # Frozen encoders, where the time is too short to tune one.
 - {<<: *e5, when: [linear_targets, english]}
@@ -172,9 +172,9 @@
   <<: *tagger
   name: pretrained_tagger_small
   encoder: {model: sentence-transformers/all-MiniLM-L6-v2}
-  frozen: 21
+  frozen_megaflops: 21
   megabytes: 90
-- {<<: *small_tagger, when: [spans, english], trained: 6}
+- {<<: *small_tagger, when: [spans, english], trained_megaflops: 6}
 
 - {when: [limited], unless: [mrc, seq2seq, spans, retrieval], own: network, name: distilled, taught: true, share: 0.7}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from learningmachine.data.arrays import Arrays
 from learningmachine.data.examples import Batch
 from learningmachine.data.tables.reader import STANDARD_STREAM, Source, files_of
 from learningmachine.encoders.frozen_layer import FrozenLayer
-from learningmachine.errors import UserError, argument
+from learningmachine.errors import UserError, argument, located
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
@@ -40,7 +41,7 @@ def open_encoder(
     precision: str | None = None,
     as_candidates: bool = False,
 ) -> TrainedModel:
-    """Return a model whose vectors are those of sentence-transformers, for one column of `data`.
+    """Return a model that makes vectors as sentence-transformers does, for one column of `data`.
 
     Args:
         model: The encoder's folder, or its name on the hub.
@@ -67,7 +68,11 @@ def open_encoder(
         }
     )
     plan = plan_of(config)
-    processor = Processor.unfitted(plan)
+    subwords: Any = plan.featurizers[_LAYER]
+    # Described here, so that a refusal does not speak of a config that the user never wrote.
+    with nullcontext() if model.exists() else located(f"there is no folder {model}"):
+        subwords.fetch_tokenizer(plan.nodes[0].options["model"], None)
+    processor = Processor.unfitted(plan, tokenizers={_LAYER: subwords.tokenizer_to_keep()})
     frozen = published_layers(with_precisions(plan, processor), processor)[_LAYER]
     if as_candidates:
         frozen.subwords.prefix = frozen.subwords.sentence["document"]

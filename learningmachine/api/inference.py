@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from learningmachine import user_cache
 from learningmachine.config.config import Config
 from learningmachine.config.loader import override_data_section
 from learningmachine.config.sections import DataSection
@@ -103,9 +104,9 @@ def predict(
                 " Write .tsv or .jsonl."
             )
         options = replace(options, pretokenized=True)
-    return with_candidates_from(model, candidates, trained.settings).predict(
-        source, trained.settings, options
-    )
+    with user_cache.bypassed():  # a model in use leaves no trace of its rows
+        model = with_candidates_from(model, candidates, trained.settings)
+    return model.predict(source, trained.settings, options)
 
 
 def predict_to_file(

@@ -108,12 +108,17 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
     if not isinstance(predictor := model.predictor, TorchPredictor):
         predictor = model_folder.load_network(source, model.config, model.processor)
     try:
-        network = predictor.network.cpu()
+        network, original = predictor.network.cpu(), model.predictor
+        if any(layer.encoder.precision == "bfloat16" for layer in network.frozen.values()):
+            # The graph computes those blocks in float32, and so must what it is checked against.
+            kept = network.frozen.items()
+            network.frozen = {n: layer for n, layer in kept if layer.encoder.precision == "int8"}
+            original = predictor
         steps = _write_graphs(model, network, folder, int8=False)
         export_folder.write_manifest(folder, steps)
         exported = OnnxPredictor(folder)
         for lengths in _CHECKED_LENGTHS:
-            _run_probe(model, _Recorder(model.predictor, exported), lengths)
+            _run_probe(model, _Recorder(original, exported), lengths)
         del exported  # its sessions hold the weights, which quantizing loads again
         if int8:
             export_folder.write_manifest(folder, _write_graphs(model, network, folder, int8=True))

@@ -1,5 +1,7 @@
 """Bound the memory that an encoder's training step keeps for its backward pass."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,6 +40,11 @@ class ActivationBudget(NamedTuple):
         size = max(1, int(_most_bytes(attended.device) // max(1, 4 * numbers)))
         if windows <= size:
             return encode(attended, *inputs)
+
+        def encode_group(*parts: Tensor) -> Tensor:
+            _return_free_memory()
+            return encode(*parts)
+
         outputs = []
         # The last group is full and is kept. Its backward pass comes first, and frees its memory.
         for stop in range(windows % size or size, windows + 1, size):
@@ -45,7 +52,11 @@ class ActivationBudget(NamedTuple):
             length = int(attended[group].sum(1).max()) if attended.is_cpu else pieces
             parts = [tensor[group, :length] for tensor in (attended, *inputs)]
             is_kept = stop == windows
-            output = encode(*parts) if is_kept else checkpoint(encode, *parts, use_reentrant=False)
+            output = (
+                encode_group(*parts)
+                if is_kept
+                else checkpoint(encode_group, *parts, use_reentrant=False)
+            )
             outputs.append(functional.pad(output, (0, 0, 0, pieces - length)))
         return torch.cat(outputs)
 
@@ -54,3 +65,9 @@ def _most_bytes(device: torch.device) -> float:
     if device.type == "cuda":
         return float(_SHARE_OF_A_GPU * torch.cuda.get_device_properties(device).total_memory)
     return _BYTES_ON_A_CPU
+
+
+def _return_free_memory() -> None:
+    """Have glibc give back the gaps that earlier groups left, which would add up to gigabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -97,7 +97,7 @@ class Encoder:
 
     def load(self) -> None:
         """Build the back end now, and not when the first window is missing from the cache."""
-        assert self._backend
+        _ = self._backend
 
     def bytes_a_piece(self, tap: Tap) -> int:
         """Return how much a tap's entry in the cache grows with each piece of its window."""

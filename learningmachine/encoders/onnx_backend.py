@@ -1,7 +1,6 @@
 """The back end that runs a BERT in ONNX Runtime, in 8 bits or in float32."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ class OnnxBackend:
     pieces_at_once = 384  # their activations stay in a core's own cache
 
     def __init__(self, graph: bytes) -> None:
-        runtime = import_extra("onnxruntime", "onnx", "An encoder in 8 bits")
+        runtime = _runtime()
         settings = runtime.SessionOptions()
         settings.log_severity_level = 4  # errors are raised, and need no second telling
         settings.intra_op_num_threads, settings.enable_mem_pattern = 1, False
@@ -48,4 +47,8 @@ def graph_bytes(sizes: Bert, weights: Arrays, depth: int, *, int8: bool) -> byte
 def code_key() -> bytes:
     """Return a hash of the code that computes the graphs' outputs."""
     files = (Path(__file__).with_name(name).read_bytes() for name in _CODE)
-    return user_cache.key_of(version("onnxruntime").encode(), *files)
+    return user_cache.key_of(_runtime().__version__.encode(), *files)
+
+
+def _runtime() -> Any:
+    return import_extra("onnxruntime", "onnx", "An encoder in 8 bits")

@@ -32,6 +32,7 @@ def with_precisions(plan: Plan, processor: Processor) -> Plan:
             is_frozen = _blocks(node, processor).precomputed > 0
             if precision == "auto":
                 device = device_name(plan.config)
+                is_frozen &= device == "cpu" or node.options["freeze"] is True
                 precision = fastest_precision(config, device) if is_frozen else "float32"
             elif precision == "int8" and not Bert.of(config):
                 raise UserError(
@@ -39,8 +40,8 @@ def with_precisions(plan: Plan, processor: Processor) -> Plan:
                 )
             elif precision != "float32" and not is_frozen:
                 raise UserError(
-                    "`precision` is for frozen blocks, and there are none to run apart. Remove it,"
-                    " or see `training.precision`."
+                    "`precision` is for frozen blocks, and there are none to run apart. Write"
+                    " `precision: auto`, or see `training.precision`."
                 )
         return replace(node, options=node.options | {"precision": precision})
 

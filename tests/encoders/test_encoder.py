@@ -14,6 +14,7 @@ import transformers
 from learningmachine import LearningMachine, UserError, user_cache
 from learningmachine.data.arrays import unit_rows
 from learningmachine.data.text.subword_tokenizer import describe
+from learningmachine.deployment import onnx_export
 from learningmachine.encoders import activations, precision, torch_backend
 from learningmachine.encoders.encoder import Encoder, Tap
 from learningmachine.encoders.onnx_backend import OnnxBackend
@@ -293,3 +294,25 @@ def test_embed_takes_an_encoder_and_finds_the_texts(cli, refused):
     assert "--input" in refused("embed", "--model", "mine", "--data", "-")
     Path("runs").mkdir()
     assert "no trained model" in refused("embed", "--model", "runs/typo", "--data", "rows.tsv")
+
+
+def test_a_model_in_bfloat16_is_exported_in_float32(cli, monkeypatch):
+    monkeypatch.setattr(torch_backend, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(onnx_export, "_TOLERANCE", 1e-5)  # as a real encoder's rounding is larger
+    layer = encoder(freeze=True, precision="bfloat16")
+    LearningMachine(few("classification", [layer], training=LINEAR)).train()
+    result = cli("export", "--model", "run", "--out", "export")
+    assert result.status == 0, result.err
+
+
+def test_other_candidates_to_predict_with_leave_no_trace(monkeypatch):
+    task = {"problem": "retrieval", "inputs": ["question"], "target": "answer", "output": "run"}
+    task |= {
+        "data": {"candidates": [{"answer": "play jazz"}]},
+        "architecture": [encoder(freeze=True)],
+    }
+    machine = LearningMachine(task)
+    machine.train()
+    monkeypatch.setenv(user_cache.FOLDER, "other")
+    assert len(machine.predict(["jazz"], candidates=[{"answer": "a secret"}])) == 1
+    assert not Path("other").exists()

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sqlite3
 import stat
 import sys
 from pathlib import Path
@@ -78,3 +79,10 @@ def test_writers_side_by_side_lose_nothing_and_a_kill_leaves_no_half_entry(caplo
     assert [process.exitcode for process in processes] == [0, 0, -signal.SIGKILL]
     assert find(entries(range(2000))) == entries(range(400))
     assert not caplog.text
+
+
+def test_a_file_whose_creation_was_cut_off_is_completed():
+    FILE.parent.mkdir()
+    sqlite3.connect(FILE).executescript("PRAGMA auto_vacuum = FULL")
+    store(entries([1]))
+    assert find(entries([1])) == entries([1])

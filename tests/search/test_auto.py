@@ -93,18 +93,18 @@ def assert_best_yaml_gives_the_winner():
 
 def tuned(**keys):
     layer = {"layer": "Pretrained", "model": str(tiny_model())}
-    return {"name": "tuned", "model": {"architecture": [layer]}, "trained": 0.01} | keys
+    return {"name": "tuned", "model": {"architecture": [layer]}, "trained_megaflops": 0.01} | keys
 
 
 def frozen(**keys):
     layer = {"layer": "Pretrained", "model": str(tiny_model()), "freeze": True, "precision": "auto"}
     model = {"architecture": [layer], "training": {"solver": {}}}
-    return {"name": "frozen", "model": model, "frozen": 0.01} | keys
+    return {"name": "frozen", "model": model, "frozen_megaflops": 0.01} | keys
 
 
 def top(**keys):
     options = {"freeze": 1, "precision": "auto"}
-    return tuned(name="top", encoder=options, frozen=0.005, after="frozen") | keys
+    return tuned(name="top", encoder=options, frozen_megaflops=0.005, after="frozen") | keys
 
 
 @pytest.mark.slow
@@ -165,7 +165,7 @@ def test_failures_and_skips_are_recorded_and_the_rest_go_on(search, monkeypatch)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     huge = {"name": "huge", "model": {"architecture": [{"layer": "NGramBag", "dim": 10**9}]}}
     absent = tuned(name="absent", encoder={"model": "nobody/nothing"})
-    board = search([huge, tuned(trained=1e12), absent, LINEAR], worker=InThisProcess())
+    board = search([huge, tuned(trained_megaflops=1e12), absent, LINEAR], worker=InThisProcess())
     assert [own["status"] for own in board.values()] == ["done", "failed", "skipped", "skipped"]
     assert "it needs about" in board["tuned"]["note"]
     assert "nobody/nothing cannot be downloaded" in board["absent"]["note"]
@@ -408,7 +408,9 @@ def test_a_rung_lets_its_base_go_first_and_reads_no_row_again(search, encoded, m
         return run(self)
 
     monkeypatch.setattr(trials.Trial, "run", noting)
-    board = search([tuned(trained=1e12), top(), frozen(), LINEAR], worker=InThisProcess(), rows=100)
+    board = search(
+        [tuned(trained_megaflops=1e12), top(), frozen(), LINEAR], worker=InThisProcess(), rows=100
+    )
     assert [name for name, _ in turns] == ["frozen", "top", "linear"]
     assert 0 < turns[1][1] == turns[2][1]
     assert board["tuned"]["status"] == "skipped"
@@ -438,7 +440,9 @@ def test_retrieval_is_searched(search, refused):
     pairs = pd.read_csv(SAMPLES / "faq.tsv", sep="\t")
     data = {"train": write("pairs.tsv", pairs[10:]), "test": write("test.tsv", pairs[:10])}
     task = {"problem": "retrieval", "data": data, "inputs": ["question"], "target": "answer"}
-    index = tuned(name="frozen", encoder={"freeze": True}, frozen=0.01, trained=0)
+    index = tuned(
+        name="frozen", encoder={"freeze": True}, frozen_megaflops=0.01, trained_megaflops=0
+    )
     board = search([{"model": {"template": "bm25"}}, tuned(after="frozen"), index], **task)
     assert {entry["status"] for entry in board.values()} == {"done"}
     assert "(held out of train)" in Path("run/candidates/tuned/train.log").read_text()

@@ -78,11 +78,11 @@ class Costs:
         """Return the part of `needed` that is left once the frozen blocks have read the rows."""
         survey, scoring = self.survey, self.scoring
         if self.config.training.solver:
-            factor = _SOLVING_WITH_VECTORS if self.candidate.has_encoder else 1
+            factor = _SOLVING_WITH_VECTORS if self.candidate.has_costs else 1
             return factor * share * survey.seconds_to_solve + scoring.later_seconds
-        if not self.candidate.has_encoder:
+        if not self.candidate.has_costs:
             return _NETWORK_BESIDE_SOLVER * self.candidate.epochs * share * survey.seconds_to_solve
-        a_word = self._seconds_a_word(self.candidate.trained) * (
+        a_word = self._seconds_a_word(self.candidate.trained_megaflops) * (
             self.pace.training if self.pace else 0
         )
         validation = a_word * self._scoring_beside_a_step * survey.valid
@@ -98,7 +98,7 @@ class Costs:
     @property
     def seconds_a_frozen_word(self) -> float:
         """What its frozen blocks take to read a word."""
-        return self._seconds_a_word(self.candidate.frozen)
+        return self._seconds_a_word(self.candidate.frozen_megaflops)
 
     @property
     def scoring(self) -> Scoring:
@@ -107,7 +107,9 @@ class Costs:
         size = cfg.accumulate * (_USUAL_BATCH if cfg.batch_size == "auto" else cfg.batch_size)
         batches = survey.rows * survey.valid / survey.train / size
         training = self.pace.training * self._scoring_beside_a_step if self.pace else 0
-        a_word = self._seconds_a_word(candidate.frozen + training * candidate.trained)
+        a_word = self._seconds_a_word(
+            candidate.frozen_megaflops + training * candidate.trained_megaflops
+        )
         test = survey.words_to_test(a_word)
         novelty = 0 if self.config.training.solver else min(1, _WORDS_FOR_NOVELTY / survey.valid)
         storing = candidate.megabytes / _MEGABYTES_A_SECOND + survey.seconds_to_prepare

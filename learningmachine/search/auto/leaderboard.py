@@ -87,6 +87,10 @@ def fingerprint(task: Config, *, is_old: bool) -> str:
     models: list[Any] = [
         config.as_json() | {"data": None} for config, _ in configured_members(task)
     ]
+    for model in models:
+        solver = model["training"]["solver"] or {}
+        if not solver.get("frequency_penalty"):  # earlier searches were hashed without this key
+            solver.pop("frequency_penalty", None)
     if is_old:  # these keys came with format version 4
         for key in ("group_by", "keep_seen", "empty_lists"):
             del data_keys[key]

@@ -21,7 +21,11 @@ _SHARE_TO_JUDGE_BY, _STEPS_TO_JUDGE_BY = 0.1, 100
 
 
 class TooSlowError(Exception):
-    """A schedule that spans the run cannot end in time. Its argument is the steps that can."""
+    """A schedule that spans the run cannot end in time. One of so many `steps` can."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
 
 
 class Pacer:
@@ -80,7 +84,7 @@ class Pacer:
                 self._trainer.change_schedule({"hold": step, "length": length})
                 self.changes["scheduler"] = self._scheduler
         elif is_judged and affordable < last_step and self._is_sized_by_its_steps:
-            raise TooSlowError(affordable)
+            raise TooSlowError(max(affordable, step))
         is_over = step >= (self.changes.get("scheduler", {}).get("length") or NEVER)
         if is_over or (is_judged and affordable <= step):
             self._stop()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from learningmachine.config.config import Config
 from learningmachine.search.auto.costs import Costs, Pace
-from learningmachine.search.auto.leaderboard import DONE, Entry
+from learningmachine.search.auto.leaderboard import Entry
 from learningmachine.search.auto.portfolio import Candidate, Skipped, config_of, has_transformers
 from learningmachine.search.auto.standings import Standings
 from learningmachine.search.auto.survey import Survey
@@ -93,7 +93,7 @@ class Planner:
                     return
                 self._read.append(further)
             candidate = self._read[number]
-            is_unwanted = candidate.has_encoder and not self._task.auto.pretrained
+            is_unwanted = candidate.has_costs and not self._task.auto.pretrained
             if not is_unwanted and (self._standings.teacher or not candidate.taught):
                 yield candidate
 
@@ -111,7 +111,8 @@ class Planner:
             return None
         while earlier := self._entries.get(candidate.name):
             had = self._allotted.get(candidate.name, earlier.seconds or 0)
-            if not (earlier.status == DONE and earlier.note and seconds > _WORTH_A_REPEAT * had):
+            trained = self._standings.trained.get(candidate.name)
+            if not (trained and trained.is_cut_short and seconds > _WORTH_A_REPEAT * had):
                 return None
             candidate = replace(candidate, name=f"{candidate.name}_again")
         return candidate
@@ -121,8 +122,8 @@ class Planner:
         is_first, left = not self._standings.trained, self._standings.time_left
         if left < _FEWEST_SECONDS and not is_first:
             raise Skipped(NO_TIME)
-        if candidate.has_encoder:
-            self._require_pace(left)
+        if candidate.has_costs:
+            self._require_pace()
             assert self._task.auto
             if self._task.auto.is_limited:
                 left /= 2  # the rest is for its student
@@ -135,14 +136,16 @@ class Planner:
             first = base_costs.needed(1) - base_costs.scoring.later_seconds / 2
             needed = first + replace(costs, is_encoded=True).needed(costs.least_share)
             turn = Turn(base_costs, seconds - needed + base_costs.needed(1), candidate)
-        if needed > seconds and (candidate.has_encoder or not is_first):  # a late model beats none
+        elif base and self._survey.candidates and base.name not in self._standings.trained:
+            raise Skipped(f"it is compared by way of {base.name}, which has no score")
+        if needed > seconds and (candidate.has_costs or not is_first):  # a late model beats none
             raise Skipped(f"it needs about {needed:,.0f} s, but can have only {seconds:,.0f} s")
         return turn
 
     def _costs_of(self, candidate: Candidate) -> Costs:
         if candidate.name not in self._configs:
             self._configs[candidate.name] = config_of(self._task, candidate.member)
-        pace = self.pace if candidate.has_encoder else None
+        pace = self.pace if candidate.has_costs else None
         return Costs(
             candidate,
             self._configs[candidate.name],
@@ -151,18 +154,20 @@ class Planner:
             candidate.name in self.encoded,
         )
 
-    def _require_pace(self, left: float) -> None:
+    def _require_pace(self) -> None:
         """Time the first small encoder that can be had, unless one has been timed."""
         if not has_transformers():
             raise Skipped("it needs `pip install 'learningmachine[transformers]'`")
         if self.pace:
             return
-        if left < _SECONDS_FOR_AN_ENCODER:
-            raise Skipped(NO_TIME)
-        encoders = [candidate for candidate in self._candidates() if candidate.has_encoder]
-        encoders.sort(key=lambda c: max(c.frozen + c.trained * c.is_tuned, _SMALL_ENCODER))
+        encoders = [candidate for candidate in self._candidates() if candidate.has_costs]
+        encoders.sort(
+            key=lambda c: max(c.frozen_megaflops + c.trained_megaflops * c.is_tuned, _SMALL_ENCODER)
+        )
         for costs in map(self._costs_of, encoders):
             if (model := str(costs.model)) not in self._unmeasured:
+                if self._standings.time_left < _SECONDS_FOR_AN_ENCODER:
+                    raise Skipped(NO_TIME)
                 try:
                     self.pace = self._measure(costs)
                 except Skipped as reason:

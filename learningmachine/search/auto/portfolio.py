@@ -27,8 +27,8 @@ class Candidate:
     own: str | None = None
     share: float = 1
     seconds: float = float("inf")
-    frozen: float = 0
-    trained: float = 0
+    frozen_megaflops: float = 0
+    trained_megaflops: float = 0
     megabytes: float = 0
     least: int = 0
     epochs: float = 1
@@ -36,9 +36,9 @@ class Candidate:
     taught: bool = False
 
     @property
-    def has_encoder(self) -> bool:
+    def has_costs(self) -> bool:
         """Whether the portfolio says what its encoder costs. It cannot for the config's models."""
-        return bool(self.frozen or self.trained)
+        return bool(self.frozen_megaflops or self.trained_megaflops)
 
     @property
     def is_tuned(self) -> bool:

@@ -63,11 +63,12 @@ def search(
     run.check()
     # Candidates build on each other's encoded rows, so without the user's cache the run has one.
     in_the_run = {user_cache.FOLDER: str(run.cache.absolute()), user_cache.MEGABYTES: ""}
+    needs_a_cache = config.auto.pretrained and not user_cache.is_writable()
     is_linear = "linear_targets" in facts_of(config.document.value)
     initialize = partial(
-        trials.initialize, config.plugins, needs_torch=plan.fitter.needs_torch and not is_linear
+        trials.initialize, config.plugins, imports_torch=plan.fitter.needs_torch and not is_linear
     )
-    with Worker(initialize, events, variables={} if user_cache.is_on() else in_the_run) as worker:
+    with Worker(initialize, events, variables=in_the_run if needs_a_cache else {}) as worker:
         return PortfolioSearch(run, Clock(began, config.auto.seconds), worker, events).run()
 
 
@@ -299,7 +300,7 @@ class PortfolioSearch:
         """Return the overrides that suit a candidate to the search's limits, teacher and data."""
         candidate, solver = turn.costs.candidate, turn.costs.config.training.solver
         keys: dict[str, Any] = {}
-        if not candidate.has_encoder:  # pruning takes nothing from an encoder
+        if not candidate.has_costs:  # pruning takes nothing from an encoder
             keys["training.megabytes"] = self._limits.megabytes
         if solver and (self._limits.is_limited or not candidate.own):
             # Under limits the model may become a teacher, which must not learn the validation rows.

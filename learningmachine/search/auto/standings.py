@@ -22,7 +22,7 @@ from learningmachine.search.auto.leaderboard import DONE, Entry
 from learningmachine.search.auto.portfolio import configured_members
 from learningmachine.search.auto.selection import Weights, choose
 from learningmachine.search.auto.survey import Survey
-from learningmachine.search.auto.trials import Trained
+from learningmachine.search.auto.trials import Trained, needs_torch
 from learningmachine.storage.model_folder import megabytes_of
 from learningmachine.storage.run_folder import BEST
 
@@ -94,7 +94,7 @@ class Standings:
     @property
     def needs_torch(self) -> bool:
         """Whether any member of the winner needs torch."""
-        return any(self.trained[name].fit.model.fitter.needs_torch for name in self.weights)
+        return any(needs_torch(self.trained[name].fit.model.config) for name in self.weights)
 
     @property
     def teacher(self) -> Path | None:

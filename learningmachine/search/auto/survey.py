@@ -23,6 +23,7 @@ from learningmachine.dataset.distillation import unlabelled_rows
 from learningmachine.dataset.few_shot_rows import MOST_UNLABELLED
 from learningmachine.dataset.split import HELD_OUT_ONE_IN
 from learningmachine.model.corpus import read_labelled
+from learningmachine.model.fitter_choice import has_encoder
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor
 from learningmachine.model.retrieval_index import retrieval_of
@@ -176,7 +177,9 @@ class Survey:
 
     def speed_of(self, model: Model) -> float:
         """Return a model's words a second, from cells to answers. A slow one is timed longer."""
-        order, count = np.arange(len(self.table)), 16
+        # An encoder reads the copies of a text only once, so it is not timed on any.
+        most = min(_ROWS_TO_TIME, len(self.table)) if has_encoder(model.config) else _ROWS_TO_TIME
+        order, count = np.arange(len(self.table)), min(16, most)
         inputs = model.processor.inputs
         model.answer(Rows.parse(self.table.take([0]), inputs)[0], PredictOptions())  # warm-up
         while True:
@@ -186,9 +189,9 @@ class Survey:
             words, seconds = _words(rows), time.perf_counter() - began
             speed = words / seconds
             testing = self.words_to_test(1 / speed) / speed
-            if count >= _ROWS_TO_TIME or seconds > max(_SECONDS_TO_TIME, testing / 50):
+            if count >= most or seconds > max(_SECONDS_TO_TIME, testing / 50):
                 return speed
-            count *= 4 if seconds < _SECONDS_TO_TIME else 2
+            count = min(most, count * (4 if seconds < _SECONDS_TO_TIME else 2))
 
     def speed_of_stored(self, folder: Path, config: Config) -> float:
         """Return the words a second of the model in a folder."""

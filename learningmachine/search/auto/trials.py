@@ -59,6 +59,8 @@ class Trained(NamedTuple):
     seconds_to_load: float
     seconds_to_restart: float
     """What a new worker would spend on imports before it could load this model."""
+    is_cut_short: bool
+    """Whether the time has cost it rows or steps."""
 
 
 class Success(NamedTuple):
@@ -119,7 +121,8 @@ class Trial:
         costs, changes = self.costs, list(self.changes)
         _import_libraries(costs.config)
         share = self._foreseen_share()
-        encodes_ahead = costs.candidate.is_frozen and choose_fitter(costs.config).learns_rows
+        is_published = costs.candidate.is_frozen and not costs.config.training.init_from
+        encodes_ahead = is_published and choose_fitter(costs.config).learns_rows
         if encodes_ahead:
             share, costs = self._encode_ahead(changes + _sampling(share))
         changes += _sampling(share) + self._open_schedule()
@@ -127,10 +130,10 @@ class Trial:
             fit, paced, folder = self._fit(changes, costs)
         except TooSlowError as error:
             keys = ("max_steps", "scheduler.length")
-            changes += ["training.epochs=null", *(f"training.{key}={error}" for key in keys)]
+            changes += ["training.epochs=null", *(f"training.{key}={error.steps}" for key in keys)]
             fit, paced, folder = self._fit(changes, costs)
         changes += paced
-        trained = _as_trained(self._config(changes), fit, folder)
+        trained = _as_trained(self._config(changes), fit, folder, changes)
         pace = costs.pace if encodes_ahead else None
         return Success(trained, changes, costs.survey.speed_of(fit.model), pace)
 
@@ -142,7 +145,7 @@ class Trial:
             share = (
                 costs.candidate.seconds / costs.survey.seconds_to_solve
             )  # to give some model early
-        if costs.candidate.has_encoder:
+        if costs.candidate.has_costs:
             share *= _ROWS_TO_SPARE
         return min(1.0, max(share, costs.least_share)) * costs.config.training.sample
 
@@ -163,7 +166,7 @@ class Trial:
         """Return the changes that leave the end of an encoder's schedule to the clock."""
         costs, cfg = self.costs, self.costs.config.training
         if not (
-            costs.candidate.has_encoder and isinstance(choose_fitter(costs.config), GradientSteps)
+            costs.candidate.has_costs and isinstance(choose_fitter(costs.config), GradientSteps)
         ):
             return []
         examples = costs.candidate.epochs * costs.least_share * costs.survey.rows
@@ -202,10 +205,10 @@ def _sampling(share: float) -> list[str]:
     return [f"training.sample={math.floor(share / step + 1e-6) * step:.8f}"] if share < 1 else []
 
 
-def initialize(plugins: Sequence[Path], *, needs_torch: bool = False) -> None:
+def initialize(plugins: Sequence[Path], *, imports_torch: bool = False) -> None:
     """Load the plugins in a new worker. Unpickling this call imports what a trial needs."""
     run_plugins(plugins)
-    if needs_torch:  # while the search still reads the data
+    if imports_torch:  # while the search still reads the data
         _seconds_to_import("torch")
 
 
@@ -242,16 +245,17 @@ def reopen(task: Config, name: str, stored: dict[str, Any], split: KeptSplit) ->
         dataset.split,
         weights_before_refit=folder.weights_before_refit() or {},
     )
-    return _as_trained(config, fit, folder.model)
+    return _as_trained(config, fit, folder.model, stored["changes"])
 
 
-def _as_trained(config: Config, fit: Fit, folder: Path) -> Trained:
+def _as_trained(config: Config, fit: Fit, folder: Path, changes: list[str]) -> Trained:
     """Return a stored candidate in a form that is quick to send to the process of the search."""
     model = replace(fit.model, predictor=StoredPredictor(folder), quantized=None)
     light = replace(fit, model=model, learning_curve=None)
     loading = megabytes_of(folder) / _MEGABYTES_LOADED_A_SECOND
-    restarting = _START_BESIDE_IMPORTS * _import_libraries(config)
-    return Trained(config, light, folder, loading, restarting)
+    restarting = _START_BESIDE_IMPORTS * _import_libraries(fit.model.config)
+    is_cut_short = any(c.startswith(("training.sample=", "training.max_steps=")) for c in changes)
+    return Trained(config, light, folder, loading, restarting, is_cut_short)
 
 
 def _as_trial(task: Config, config: Config, name: str) -> Config:
@@ -259,9 +263,16 @@ def _as_trial(task: Config, config: Config, name: str) -> Config:
     return replace(as_trial(config, folder.cache), output=folder.candidates / name)
 
 
+def needs_torch(config: Config) -> bool:
+    """Return whether running a model may take torch. An encoder in 8 bits does not."""
+    encoders = (entry.options for entry in config.architecture if entry.layer == "Pretrained")
+    in_floats = any(options.get("precision") not in ("int8", "auto") for options in encoders)
+    return in_floats or choose_fitter(config).needs_torch
+
+
 def _import_libraries(config: Config) -> float:
     """Import torch if a model needs it. Return the seconds that this first took."""
-    return _seconds_to_import("torch") if choose_fitter(config).needs_torch else 0.0
+    return _seconds_to_import("torch") if needs_torch(config) else 0.0
 
 
 @functools.cache
