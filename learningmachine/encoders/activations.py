@@ -1,6 +1,7 @@
 """Bound the memory that an encoder's training step keeps for its backward pass."""
 
 import ctypes
+import itertools
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from learningmachine.data.text.subword_tokenizer import Description, hidden_size_of, size_in
 
 _BYTES_ON_A_CPU, _SHARE_OF_A_GPU = 600 * 10**6, 0.2
+_GROUPS_A_TRIM = 6
 _VECTORS_A_BLOCK = 20  # that the backward pass needs of a piece, beside its attention weights
 
 
@@ -41,8 +43,11 @@ class ActivationBudget(NamedTuple):
         if windows <= size:
             return encode(attended, *inputs)
 
+        calls = itertools.count(1)
+
         def encode_group(*parts: Tensor) -> Tensor:
-            _return_free_memory()
+            if next(calls) % _GROUPS_A_TRIM == 0:  # fresh pages are slow, so not before each
+                _return_free_memory()
             return encode(*parts)
 
         outputs = []

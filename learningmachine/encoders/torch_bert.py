@@ -96,12 +96,14 @@ class TorchBert(nn.Module):
         super().__init__()
         rows = config["vocab_size"], config["max_position_embeddings"], config["type_vocab_size"]
         words, positions, types = (nn.Embedding(count, sizes.width) for count in rows)
-        self.embeddings = _group(
-            word_embeddings=words,
-            position_embeddings=positions,
-            token_type_embeddings=types,
-            LayerNorm=nn.LayerNorm(sizes.width, sizes.epsilon),
-        )
+        parts: dict[str, nn.Module] = {
+            "token_type_embeddings": types,
+            "LayerNorm": nn.LayerNorm(sizes.width, sizes.epsilon),
+        }
+        # A checkpoint has the optimizer's state in transformers' order, which differs by kind.
+        place: dict[str, nn.Module] = {"position_embeddings": positions}
+        parts = parts | place if sizes.first_position else place | parts
+        self.embeddings = _group(word_embeddings=words, **parts)
         dropouts = config["hidden_dropout_prob"], config["attention_probs_dropout_prob"]
         self.encoder = _group(layer=nn.ModuleList(_Block(sizes, *dropouts) for _ in range(depth)))
         self.dropout, self._first_position = Drop(dropouts[0]), sizes.first_position

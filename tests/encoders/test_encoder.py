@@ -82,7 +82,7 @@ def test_each_back_end_gives_what_transformers_gives(kind, numbers, error, monke
     assert numbers == "float32" or worst > 1e-5
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta"])
+@pytest.mark.parametrize("kind", ENCODERS)
 def test_the_torch_bert_is_that_of_transformers_also_with_padding(kind):
     frozen = encoder_of(kind, "bfloat16")  # whose back end is torch
     frozen.load()
@@ -92,6 +92,7 @@ def test_the_torch_bert_is_that_of_transformers_also_with_padding(kind):
     )
     theirs = transformers.AutoModel.from_pretrained(tiny_model(kind))
     module.load_state_dict(theirs.state_dict(), strict=False)
+    assert list(module.state_dict()) == [n for n in theirs.state_dict() if "pooler" not in n]
     ids = torch.from_numpy(IDS)
     expected = theirs(ids, attended)[0][attended]
     for is_training in (False, True):

@@ -87,7 +87,7 @@ def test_options_that_do_not_fit_are_refused(options, message, refused):
 @pytest.mark.parametrize(("kind", "problem"), [("bert", "classification"), ("t5", "seq2seq")])
 def test_a_revision_is_fetched_and_its_commit_recorded(kind, problem, monkeypatch):
     """The hub's cache, as a download leaves it. Its main branch holds nothing."""
-    repository, commit = Path("hub", "models--somebody--tiny").absolute(), "ab" * 20
+    repository, commit = Path("hub", f"models--somebody--{kind}").absolute(), "ab" * 20
     shutil.copytree(tiny_model(kind), repository / "snapshots" / commit)
     write(repository / "refs" / "v1", commit)
     from huggingface_hub import constants
@@ -97,7 +97,7 @@ def test_a_revision_is_fetched_and_its_commit_recorded(kind, problem, monkeypatc
     assert transformers.utils.hub.is_offline_mode()
 
     def train(revision):
-        layer = {"layer": "Pretrained", "model": "somebody/tiny", "revision": revision}
+        layer = {"layer": "Pretrained", "model": f"somebody/{kind}", "revision": revision}
         LearningMachine(few(problem, [layer], training={"max_steps": 1})).train(force=True)
 
     train("v1")

@@ -36,7 +36,10 @@ def test_a_resumed_run(cli):
     for epochs in (2, 3):  # the second time from a checkpoint of today's format
         setting = f"training.epochs={epochs}"
         assert cli("train", "--conf", "model.json", "--resume", "--set", setting).status == 0
-    assert history()[1]["valid"]["loss"] == pytest.approx(expected["loss"], abs=1e-5)
+    # Dropout draws other numbers than it did then.
+    assert history()[1]["valid"]["loss"] == pytest.approx(expected["loss"], abs=3e-4)
+    views = json.loads(Path("run/model/model.json").read_bytes())["views"]
+    assert views["pretrained"]["options"]["word_by_word"]
 
 
 @pytest.mark.slow
