@@ -31,7 +31,8 @@ _USING = "--model runs/model --data rows.tsv"
 _AUDIT = f"audit --conf model.json --out audit.tsv --force {_LINEAR}"
 _COMPARE = "compare runs/model runs/model --data rows.tsv --set data.keep_seen=true"
 JOBS = {
-    "default": (
+    "default": (100_000, [_TRAIN, f"predict {_USING} --out out.tsv"]),
+    "network": (
         10_000,
         [
             f"{_TRAIN} --set training.epochs=1",

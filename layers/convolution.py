@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,6 +13,7 @@ from learningmachine.layers.blocks import (
     PoolKind,
     fast_linear,
     is_monotonic,
+    is_tracing,
     make_activation,
     make_batch_norms,
     masked_batch_norm,
@@ -32,6 +34,8 @@ from learningmachine.layers.windows import (
 from learningmachine.options import PositiveInt, Sizes, as_list
 from learningmachine.registry import LAYERS
 
+_SPARSE_SHARE = 0.2  # a cell costs about five times as much in a bag as in a matrix product
+
 
 class Convolution(nn.Module):
     """A 1D convolution, computed as one matrix product and then a sum of shifted results.
@@ -46,7 +50,7 @@ class Convolution(nn.Module):
         self.bias: Any = nn.Parameter(torch.zeros(dim)) if bias else 0.0
 
     def forward(self, x: Value) -> Value:
-        products, taps, real, mask = self._window_terms(x)
+        _, products, taps, real, mask = self._window_terms(x)
         dtype = self.weight.dtype  # a row's gradient sums too many terms for half precision
         return Value(_sum_windows(products.to(dtype), taps, real.to(dtype)) + self.bias, mask)
 
@@ -55,26 +59,67 @@ class Convolution(nn.Module):
 
         Only the best window has a gradient, so only that window enters the autograd graph.
         """
-        products, taps, real, mask = self._window_terms(x)
+        rows, products, taps, real, mask = self._window_terms(x)
         sums = _sum_windows(products.detach(), taps, real) + mask.float().log()[..., None]
         if products.requires_grad:
             dim = products.shape[1]
             chosen = sums.max(1).indices[:, None].expand(-1, taps.shape[2], -1)
             cells = (taps * dim).mT.gather(2, chosen) + torch.arange(dim, device=taps.device)
-            terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
+            if _has_sparse_gradient(products, cells):
+                terms = _ChosenProducts.apply(rows, self.weight, products.detach(), cells)  # type: ignore[no-untyped-call]
+            else:
+                terms = products.flatten().gather(0, cells.flatten()).view(cells.shape)
             best = (terms * real.mT.gather(2, chosen)).sum(1, dtype=self.weight.dtype)
         else:
             best = sums.amax(1)
         return torch.where(mask[:, :1], best + self.bias, 0.0)
 
-    def _window_terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return a table of products, the rows that each window sums, and masks of both."""
+    def _window_terms(self, x: Value) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """Return the input's rows, their products, those that each window sums, and two masks."""
         size, dim, _ = self.weight.shape
         rows, index = x.as_rows()
         products = fast_linear(rows, self.weight.flatten(0, 1)).view(-1, dim)
         covered, real, mask = self.sliding.taps(x.mask)
         taps = index[:, covered] * size + torch.arange(size, device=index.device)
-        return products, taps, real.to(products.dtype), mask
+        return rows, products, taps, real.to(products.dtype), mask
+
+
+def _has_sparse_gradient(products: Tensor, cells: Tensor) -> bool:
+    """Return whether so few products are chosen that `_ChosenProducts` is the quicker."""
+    is_plain = products.is_cpu and products.dtype == torch.float32 and not is_tracing()
+    return is_plain and cells.numel() < _SPARSE_SHARE * products.numel()
+
+
+class _ChosenProducts(torch.autograd.Function):
+    """Some cells of the product of rows and filters, with a backward pass over only those cells."""
+
+    @staticmethod
+    def forward(
+        context: Any, rows: Tensor, filters: Tensor, products: Tensor, cells: Tensor
+    ) -> Tensor:
+        context.save_for_backward(rows, filters, cells)
+        return products.take(cells)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        rows, filters, cells = context.saved_tensors
+        table, batch = filters.detach().flatten(0, 1), len(cells)
+        # Both are [filters, batch]: the row that each text chose for a filter, and its gradient.
+        chosen = cells.flatten(1).T.numpy() // len(table)
+        factors = gradient.flatten(1).T.contiguous()
+        ids = chosen.astype(np.min_scalar_type(len(rows))).ravel()  # 16 bits sort in linear time
+        order, counts = ids.argsort(kind="stable"), np.bincount(ids, minlength=len(rows))
+
+        def bags(source: Tensor, index: Any, starts: Any, weights: Tensor) -> Tensor:
+            index, starts = torch.from_numpy(index), torch.from_numpy(starts)
+            return functional.embedding_bag(
+                index, source, starts, mode="sum", per_sample_weights=weights
+            )
+
+        weights = factors.flatten()
+        of_rows = bags(table, order // batch, counts.cumsum() - counts, weights[order])
+        of_filters = bags(rows.detach(), chosen.ravel(), np.arange(0, len(ids), batch), weights)
+        return of_rows, of_filters.view_as(filters), None, None
 
 
 def _sum_windows(products: Tensor, taps: Tensor, real: Tensor) -> Tensor:

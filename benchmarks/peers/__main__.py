@@ -18,7 +18,7 @@ from learningmachine.files import remove
 LINEAR, DEFAULT, FASTTEXT, SKLEARN, SPACY = "linear", "default", "fastText", "scikit-learn", "spaCy"
 _COLUMNS = {"banking77": "category", "sst2": "label"}
 _ROWS_TO_PREDICT, _DOCUMENTS_TO_PREDICT = 200_000, 5000
-_QUICK_SECONDS = 6
+_FEW_ROWS, _QUICK_SECONDS = 100, 6
 _COLOURS = {LINEAR: "#2563b8", DEFAULT: "#2563b8"}
 
 Sides = dict[str, Ours | Peer]
@@ -30,6 +30,7 @@ class Result(NamedTuple):
     score: float
     training: float
     predicting: float | None
+    few_rows: float | None
     megabytes: float
 
 
@@ -48,12 +49,19 @@ def race(job: Job, sides: Sides, work: Path, rounds: int) -> Iterator[Result]:
         remove(models[name])  # or ours would find its rows encoded already
         return sides[name].train(job.train, models[name], job.valid)
 
-    out, new, training = work / "predicted.tsv", job.new, timed(afresh)
-    predicting = timed(lambda name: sides[name].predict(models[name], new, out)) if new else {}
+    def predicting(rows: Path) -> dict[str, float]:
+        return timed(lambda name: sides[name].predict(models[name], rows, out))
+
+    out, training = work / "predicted.tsv", timed(afresh)
+    many_rows, few_rows = {}, {}
+    if job.new:
+        lines = job.new.read_text("utf-8").split("\n")[: 1 + _FEW_ROWS]
+        (few := work / "few.tsv").write_text("\n".join([*lines, ""]), "utf-8")
+        many_rows, few_rows = predicting(job.new), predicting(few)
     for name, side in sides.items():
         seconds_of(side.predict(models[name], job.test, out))
-        figures = (training[name], predicting.get(name), side.megabytes(models[name]))
-        yield Result(job.name, name, job.score(out), *figures)
+        seconds = (training[name], many_rows.get(name), few_rows.get(name))
+        yield Result(job.name, name, job.score(out), *seconds, side.megabytes(models[name]))
 
 
 def jobs(
@@ -120,7 +128,8 @@ def main() -> None:
     every = quick | {DEFAULT: Ours(), SKLEARN: Peer("sklearn", python)}
     taggers: Sides = {DEFAULT: Ours(problem="tagging"), SPACY: Peer("spacy", python)}
     print(f"{machine()}, held to one core\n")
-    print("| Set | Side | Score | Training, s | Predicting, s | MB |\n|---|---|---|---|---|---|")
+    print(f"| Set | Side | Score | Training, s | Predicting, s | {_FEW_ROWS} rows, s | MB |")
+    print(f"{'|---' * 7}|")
     with tempfile.TemporaryDirectory() as scratch:
         for job in jobs(options.jobs, options.source, options.documents, Path(scratch)):
             sides = taggers if job.valid else every if job.new else quick

@@ -44,8 +44,8 @@ class Ragged:
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     def __getitem__(self, rows: Array) -> "Ragged":
-        starts = self.offsets[rows]
-        return self._gather(starts, self.offsets[rows + 1] - starts)
+        starts = self.offsets.take(rows)
+        return self._gather(starts, self.offsets[1:].take(rows) - starts)
 
     @property
     def lengths(self) -> Array:
@@ -85,8 +85,9 @@ class Ragged:
 
     def _gather(self, starts: Array, lengths: Array) -> "Ragged":
         offsets = Ragged.from_lengths(self.values, lengths).offsets
-        index = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-        return Ragged(self.values[index], offsets)
+        index = np.repeat(starts - offsets[:-1], lengths)
+        index += np.arange(len(index))
+        return Ragged(self.values.take(index, axis=0), offsets)
 
 
 # An array, a `Ragged` or anything else that has one item per row or example.

@@ -59,7 +59,9 @@ def test_convolution_once_per_distinct_word(x):
 
 @pytest.mark.parametrize("activation", [nn.ReLU(), nn.Sigmoid(), nn.GELU()], ids=str)
 @pytest.mark.parametrize("window", [(3, 1, "same"), (6, 1, "valid"), (2, 2, 2)])
-def test_the_maximum_of_a_convolution(x, window, activation):
+@pytest.mark.parametrize("sparse_share", [0, 100], ids=["dense gradient", "sparse gradient"])
+def test_the_maximum_of_a_convolution(x, window, activation, sparse_share, monkeypatch):
+    monkeypatch.setattr("learningmachine.layers.convolution._SPARSE_SHARE", sparse_share)
     lengths, index = torch.tensor([7, 0, 4]), torch.randint(7, (3, 7))
     value = Value(x[0], torch.arange(7) < lengths[:, None], index)
     convolution = Convolution(4, 5, Sliding(*window))

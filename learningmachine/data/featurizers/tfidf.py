@@ -132,9 +132,9 @@ class WordTfIdf(NGramIds):
 
 def _count_words(tokens: Tokens, columns: Array, width: int) -> Matrix:
     """Return `[texts, width]` counts by the column of each word, unless that is negative."""
-    places = np.flatnonzero((columns >= 0)[tokens.ids.values])
-    shape = (len(tokens), width)
-    return count_matrix(tokens.ids.owners[places], columns[tokens.ids.values[places]], shape)
+    by_token = columns.take(tokens.ids.values)
+    places = np.flatnonzero(by_token >= 0)
+    return count_matrix(tokens.ids.owners[places], by_token[places], (len(tokens), width))
 
 
 @FEATURIZER_OF.register("TfIdf")

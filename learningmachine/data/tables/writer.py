@@ -96,7 +96,8 @@ def write_draft(tables: Iterable[Table], draft: Path, path: Path, *, raw: bool =
                 multiline |= _write_tsv_rows(table, body)
             body.seek(0)
             file.write(_tsv_header(header, multiline))
-            shutil.copyfileobj(body, file)
+            file.flush()
+            shutil.copyfileobj(body.buffer, file.buffer)
 
 
 def write_matrix(chunks: Iterable[Array], path: Path) -> None:

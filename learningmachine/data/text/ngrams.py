@@ -118,13 +118,13 @@ class Occurrences:
 
     def counted(self, columns: Array, width: int) -> Matrix:
         """Return `[owners, width]` counts by each occurrence's column, unless that is negative."""
-        known = columns >= 0
+        known = np.flatnonzero(columns >= 0)  # quicker than two masks
         return count_matrix(self.owners[known], columns[known], (self.height, width))
 
 
 def word_ngrams(tokens: Tokens, sizes: Sequence[int]) -> Occurrences:
     """Find the runs of `n` tokens, for each `n` of `sizes`. They are spelt with spaces between."""
-    ids, lengths = tokens.ids.values, _lengths(tokens.words)
+    ids, lengths = tokens.ids.values.astype(np.intp), _lengths(tokens.words)
     shifts, keys = _powers(int(lengths.max(initial=0)))[lengths], keys_of(tokens.words)
     spaced = (keys + shifts * keys_of([" "]))[ids]
 
