@@ -88,7 +88,7 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
 def with_default_network(config: Config) -> Config:
     """Return the config with the default network, if it has a linear model only by default."""
     names_a_model = config.given.keys() & {"template", "architecture"}
-    if not config.training.solver or names_a_model or config.given["training"].get("solver"):
+    if not config.training.solver or names_a_model or "solver" in config.given["training"]:
         return config
     assert config.written
     written = config.written._replace(needs_network=True)

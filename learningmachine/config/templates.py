@@ -43,7 +43,7 @@ def apply_template(document: Document, *, needs_network: bool = False) -> None:
     _default_to_whitespace_tokens(config)
     if name is not None or "architecture" not in config:
         facts, is_alone = facts_of(config), not config.keys() & {"blend", "auto"}
-        if "linear_targets" in facts and not (needs_network or _asks_for_network(config)):
+        if "linear_targets" in facts and not _asks_for_network(config, needs_network):
             facts.add("solvable")
         if name is None and "blend" not in config:
             config["blend"] = next((rule["blend"] for rule in _recipes_for("blends", facts)), [])
@@ -61,19 +61,17 @@ def apply_template(document: Document, *, needs_network: bool = False) -> None:
     _apply_span_input_defaults(config)
 
 
-def _asks_for_network(config: dict[str, Any]) -> bool:
+def _asks_for_network(config: dict[str, Any], by_command: bool) -> bool:
     """Return whether a config that names no model sets or tunes something that a solver lacks."""
-    if config["training"].get("solver") is not None:
-        return False
-    if len(inputs_of_kind(config, "text")[:2]) < len(config["inputs"]):
-        return True  # a linear model learns no curve from a number
+    if "solver" in config["training"]:
+        return config["training"]["solver"] is None
+    # Side columns count, since a linear model learns no curve from a number.
+    if by_command or len(inputs_of_kind(config, "text")[:2]) < len(config["inputs"]):
+        return True
     tuned = [key.split(".") for key in (config.get("tune") or {}).get("space") or {}]
-    keys = {
-        *config["training"],
-        *(key for path in tuned if path[0] == "training" for key in path[1:2]),
-    }
-    tunes_layers = any(path[0] == "architecture" for path in tuned)
-    return bool(keys - _KEYS_WITHOUT_A_NETWORK or tunes_layers or config.keys() & {"blend", "auto"})
+    keys = set(config["training"]).union(*(path[1:2] for path in tuned if path[0] == "training"))
+    sections = {*config, *(path[0] for path in tuned)}
+    return bool(keys - _KEYS_WITHOUT_A_NETWORK or sections & {"architecture", "blend", "auto"})
 
 
 def apply_recipes(document: Document, names_optimizer: bool) -> None:

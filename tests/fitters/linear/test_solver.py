@@ -205,6 +205,7 @@ def four_lines(kind="classification", **keys):
         (four_lines(tune={"space": {"training.optimizer.lr": [0.1]}}), "ngram_bag"),
         (four_lines(tune={"space": {"architecture.features.dim": [8]}}), "ngram_bag"),
         (four_lines(blend=[]), "ngram_bag"),
+        (four_lines() | {"training": {"solver": None}}, "ngram_bag"),
         (four_lines("regression", inputs=SIDES), "ngram_bag"),
     ],
 )
