@@ -141,7 +141,10 @@ def _with_transformers(folder: Path, test: Path) -> Callable[[], list[str]]:
 
 
 def memory(scratch: Path, options: argparse.Namespace) -> Iterator[str]:
-    """The peak memory of each template's first two steps, on texts of 700 words. It needs Linux."""
+    """The peak memory of each template's first two steps, on texts of 700 words.
+
+    They are in float32, which takes the most. It needs Linux.
+    """
     table = _read(dataset("sst2", str(scratch), options.source) / "train.tsv")
     random = np.random.default_rng(0)
 
@@ -167,7 +170,7 @@ def memory(scratch: Path, options: argparse.Namespace) -> Iterator[str]:
         keys = {"problem": problem, "inputs": inputs, "target": target, "template": template}
         keys |= {"data": {"train": "train.jsonl", "valid": "valid.jsonl"}, "output": "run"}
         (config := scratch / "model.json").write_text(
-            json.dumps(keys | {"training": {"max_steps": 2}})
+            json.dumps(keys | {"training": {"max_steps": 2, "precision": "float32"}})
         )
         yield f"| {template} | {problem} | {measure('train', '--conf', config, '--force')[1]:.1f} |"
 

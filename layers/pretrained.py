@@ -39,7 +39,7 @@ class Pretrained(Layer):
             their pooling, prefixes, length and normalising. With null, what the targets need.
         prefix: Text to put before the first input, in place of the model's default prefix.
         blocks: Read these blocks side by side, in place of the last. They count from 1, or back
-            from -1. A BERT or RoBERTa leaves out the blocks above them.
+            from -1, down to the first at most. A BERT or RoBERTa leaves out the blocks above them.
         freeze: Keep its weights as they are: all, or the embeddings and this many blocks. With -2,
             only the top two blocks learn.
         precision: The numbers that the frozen blocks compute in. `auto` takes the fastest for this

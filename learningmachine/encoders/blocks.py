@@ -22,7 +22,9 @@ class Blocks(NamedTuple):
         """Return the blocks that a layer's options mean for a model, or refuse those options."""
         count = block_count_of(description)
         has = f"this model has {counted(count, 'block')}"
-        read = tuple(block if block > 0 else count + 1 + block for block in blocks or [count])
+        # Counted from the top, the blocks of a template also suit a model that has fewer.
+        named = (block if block >= 0 else max(1, count + 1 + block) for block in blocks or [count])
+        read = tuple(dict.fromkeys(named))
         if not all(1 <= block <= count for block in read):
             raise UserError(
                 f"`blocks` is {list(blocks or ())}, but {has}. Count from 1, or back from -1."

@@ -88,15 +88,17 @@ def published_layers(plan: Plan, processor: Processor) -> dict[str, FrozenLayer]
 def published_encoder(
     model: str | Path, description: Description, depth: int, precision: Precision, device: str
 ) -> Encoder:
-    """Return an encoder with its published weights. The last one from the hub is kept in memory."""
+    """Return an encoder with its published weights. The last one is kept in memory."""
     # A commit on the hub never changes, but a folder may.
-    load = _load_encoder if description.get("commit") else _load_encoder.__wrapped__
-    return load(model, json.dumps(description | {"tokenizer": None}), depth, precision, device)
+    files = [] if description.get("commit") else sorted(Path(model).glob("*"))
+    stamps = tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+    as_json = json.dumps(description | {"tokenizer": None})
+    return _load_encoder(model, as_json, depth, precision, device, stamps)
 
 
 @functools.lru_cache(maxsize=1)  # for folds, and for `label`, which fits after each answer
 def _load_encoder(
-    model: str | Path, as_json: str, depth: int, precision: Precision, device: str
+    model: str | Path, as_json: str, depth: int, precision: Precision, device: str, _stamps: object
 ) -> Encoder:
     description = json.loads(as_json)
     return Encoder(

@@ -23,7 +23,6 @@ from learningmachine.labelling.active_learning import (
     with_first_examples,
 )
 from learningmachine.labelling.learner import Guesses
-from learningmachine.registry import LAYERS
 from tests.labelling.labeller import labelling, logged
 from tests.support import config_for, read_tsv, sample, stored_fixture, write
 from tests.tiny_models import tiny_model
@@ -100,9 +99,8 @@ def test_a_refit_neither_loads_the_encoder_nor_encodes_a_known_text(kind, monkey
     answered = [(text, truly(text)) for text in list(TRUTH)[::10]]
     pool = {text: text for text in TRUTH if text not in dict(answered)}
     first = learner.reply_to(Request(labels, [], answered, [], pool))
-    for name in ("__init__", "initialize", "forward"):
-        monkeypatch.setattr(LAYERS["Pretrained"], name, None)
-    monkeypatch.setattr("learningmachine.data.featurizers.subwords.describe", None)
+    monkeypatch.setattr("learningmachine.network.frozen_layers.published_weights", None)
+    monkeypatch.setattr("learningmachine.encoders.encoder.Encoder._compute", None)
     assert learner.reply_to(Request(labels, [], answered, [], pool)) == first
     answered.append((pool.pop(first.queue[0]), ["7"]))
     second = learner.reply_to(Request(labels, [], answered, [], pool))

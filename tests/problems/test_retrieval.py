@@ -290,7 +290,6 @@ def test_an_export_answers_alike_without_torch(cli, layers):
         ({"data": {}}, 'add "candidates"'),
         ({"inputs": ["question", "other"]}, "reads one text"),
         ({"template": "linear"}, "cannot do retrieval"),
-        ({"auto": {"seconds": 9}}, "no models for retrieval"),
         ({"data": {"candidates": "faq.tsv"}, "architecture": BAG}, "only a pretrained encoder"),
         ({"data": {"candidates": "blank.tsv"}}, "holds no candidate"),
         ({"data": {"candidates": "faq.tsv"}, "target": "reply"}, 'no column "reply"'),

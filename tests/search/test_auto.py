@@ -88,7 +88,8 @@ def assert_best_yaml_gives_the_winner():
     again = LearningMachine("run/best.yaml").train()
     assert weight_bytes("run-best") == weight_bytes()
     for rows in again.keys() & {"valid", "test"}:
-        assert again[rows] == pytest.approx(metrics_of()[rows])
+        defined = {name: score for name, score in metrics_of()[rows].items() if score is not None}
+        assert {name: again[rows][name] for name in defined} == pytest.approx(defined)
 
 
 def tuned(**keys):

@@ -183,7 +183,9 @@ def _find_runs(
 def count_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
     """Count each (row, column) pair into a sparse matrix, with each row's columns in order."""
     bits = shape[1].bit_length()
-    kind = np.int32 if shape[0] << bits < 2**31 else np.int64  # half the bits sort twice as fast
+    kind: Any = (
+        np.int32 if shape[0] << bits < 2**31 else np.int64
+    )  # half the bits sort twice as fast
     cells = rows.astype(kind) << bits | columns.astype(kind)
     cells.sort()
     is_first = np.ones(len(cells) + 1, bool)

@@ -90,7 +90,8 @@ class Design:
 
     def square_sums(self, per_row: Array) -> Array:
         """Return `sums` for the squared matrix, with the simplification that `squares` makes."""
-        total, start = 0, 0
+        total: Array | int = 0
+        start = 0
         for block in self._blocks():
             squared = Features([part**2 for part in block.parts])
             total += squared.sums(per_row[start : start + len(block)])
@@ -160,7 +161,7 @@ def solve(
         else:
             signs, slacks = roots, roots * gold
         floor = 0 if hinge else -np.inf
-        scales = np.ones((1, 1), np.float32)
+        scales: Array = np.ones((1, 1), np.float32)
         if hinge and naive_bayes:
             scales = _log_count_scales(design, signs, naive_bayes)
         if frequency_penalty:

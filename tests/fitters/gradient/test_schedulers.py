@@ -97,7 +97,7 @@ def test_the_plateau_follows_the_best_metric_and_its_direction(direction, last):
         ({"scheduler": {"name": "ReduceLROnPlateau", "interval": "step"}}, "counts validations"),
         (
             {"scheduler": {"name": "WarmupLinear", "warmup": 9}, "epochs": None, "max_seconds": 5},
-            "as a share",
+            "as shares",
         ),
         ({"optimizer": SGD, "momentum_schedule": {"fall": 1, "rise": 1}}, "has no momentum"),
     ],
