@@ -23,8 +23,7 @@ class Blocks(NamedTuple):
         count = block_count_of(description)
         has = f"this model has {counted(count, 'block')}"
         # Counted from the top, the blocks of a template also suit a model that has fewer.
-        named = (block if block >= 0 else max(1, count + 1 + block) for block in blocks or [count])
-        read = tuple(dict.fromkeys(named))
+        read = tuple(n if n >= 0 else max(1, count + 1 + n) for n in blocks or [count])
         if not all(1 <= block <= count for block in read):
             raise UserError(
                 f"`blocks` is {list(blocks or ())}, but {has}. Count from 1, or back from -1."

@@ -100,7 +100,7 @@ def test_a_refit_neither_loads_the_encoder_nor_encodes_a_known_text(kind, monkey
     pool = {text: text for text in TRUTH if text not in dict(answered)}
     first = learner.reply_to(Request(labels, [], answered, [], pool))
     monkeypatch.setattr("learningmachine.network.frozen_layers.published_weights", None)
-    monkeypatch.setattr("learningmachine.encoders.encoder.Encoder._compute", None)
+    monkeypatch.setattr("learningmachine.encoders.encoder.Encoder._pooled", None)
     assert learner.reply_to(Request(labels, [], answered, [], pool)) == first
     answered.append((pool.pop(first.queue[0]), ["7"]))
     second = learner.reply_to(Request(labels, [], answered, [], pool))
