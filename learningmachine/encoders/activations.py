@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from learningmachine.data.text.subword_tokenizer import Description, hidden_size_of, size_in
 
 _BYTES_ON_A_CPU, _SHARE_OF_A_GPU = 600 * 10**6, 0.2
-_GROUPS_A_TRIM = 6
+_GROUPS_A_TRIM = 3
 _VECTORS_A_BLOCK = 20  # that the backward pass needs of a piece, beside its attention weights
 
 

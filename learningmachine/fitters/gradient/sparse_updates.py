@@ -1,5 +1,7 @@
 """Update only the rows of a table that a batch used."""
 
+import math
+import mmap
 from typing import Self
 
 import torch
@@ -85,7 +87,7 @@ class NarrowedTable:
         for key in _per_row_keys(state):
             whole = self._wholes.get(key)
             if whole is None:
-                whole = state[key].new_zeros(len(self._table), *state[key].shape[1:])
+                whole = _lazy_zeros(len(self._table), state[key])
             if key not in self._unstored_keys:
                 whole.index_copy_(0, self._ids, state[key])
             state[key] = whole
@@ -95,6 +97,18 @@ class NarrowedTable:
     @property
     def _unstored_keys(self) -> set[str]:
         return {"exp_avg"} if self._catches_up else set()
+
+
+def _lazy_zeros(rows: int, like: Tensor) -> Tensor:
+    """Return rows of zeros, which on a CPU take no memory until they are written.
+
+    Most of a multilingual vocabulary never occurs, and its state would take most of a gigabyte.
+    """
+    shape = (rows, *like.shape[1:])
+    if not like.is_cpu or not (size := math.prod(shape) * like.element_size()):
+        return like.new_zeros(shape)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
 def _per_row_keys(state: dict[str, Tensor]) -> list[str]:
