@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from learningmachine.data.text.subword_tokenizer import block_count_of
 from learningmachine.data.text.vocabulary import RESERVED
+from learningmachine.encoders.activations import ActivationBudget
 from learningmachine.encoders.torch_models import build, published_part
 from learningmachine.errors import UserError, quoted
 from learningmachine.layers.attention import IMPOSSIBLE
@@ -63,6 +65,8 @@ class PretrainedDecoder(GenerativeHead):
             )
         self._start, self._end = config.decoder_start_token_id, config.eos_token_id
         self._model, self._label_smoothing = model, label_smoothing
+        self._budget = ActivationBudget.of(problem.pretrained, block_count_of(problem.pretrained))
+        self._vocabulary = config.vocab_size
         self._commit = problem.pretrained.get("commit")
         parameters = inspect.signature(self.transformer.forward).parameters
         self._cache_keyword = "cache" if "cache" in parameters else "past_key_values"
@@ -100,7 +104,17 @@ class PretrainedDecoder(GenerativeHead):
     def score_gold(
         self, tokens: Tensor, gold: Tensor, state: Tensors, labels: Tensors
     ) -> tuple[Tensor, Tensor, Tensor]:
-        scores = self._decode(tokens, state, use_cache=False)
+        arguments = tokens, state["memory"], state["mask"], gold
+        if not self.training:
+            return self._score(*arguments)
+        groups = self._budget.run_decoder(self._score, self._vocabulary, *arguments)
+        losses, gold_scores, guesses = map(torch.cat, zip(*groups, strict=True))
+        return losses, gold_scores, guesses
+
+    def _score(
+        self, tokens: Tensor, memory: Tensor, mask: Tensor, gold: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        scores = self._decode(tokens, {"memory": memory, "mask": mask}, use_cache=False)
         gold_scores = scores.gather(2, _to_model_ids(gold, self._end)[..., None])[..., 0]
         losses = -gold_scores
         if self._label_smoothing:

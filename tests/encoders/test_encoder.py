@@ -19,6 +19,7 @@ from learningmachine.encoders import activations, precision, torch_backend
 from learningmachine.encoders.encoder import Encoder, Tap
 from learningmachine.encoders.onnx_backend import OnnxBackend
 from learningmachine.encoders.published import published_weights
+from learningmachine.layers.heads.pretrained_decoder import PretrainedDecoder
 from learningmachine.layers.pretrained import Pretrained
 from tests.layers.test_pretrained import encoder, few
 from tests.support import sample, script, stored, weight_bytes, weights, write
@@ -259,6 +260,28 @@ def test_a_step_in_groups_of_windows_keeps_less_and_learns_the_same(monkeypatch)
     monkeypatch.setattr(Pretrained, "forward", counting)
     (whole, most), (grouped, fewer) = trained(10**9), trained(10**5)
     assert fewer < most / 2
+    for name, array in whole.items():
+        np.testing.assert_allclose(grouped[name], array, atol=1e-5)
+
+
+def test_a_decoder_in_groups_has_the_gradient_of_the_whole_batch(monkeypatch):
+    rows, score = [], PretrainedDecoder._score
+
+    def counting(self, tokens, *others):
+        rows.append(len(tokens) if self.training else 0)
+        return score(self, tokens, *others)
+
+    def trained(budget):
+        rows.clear()
+        monkeypatch.setattr(activations, "_BYTES_ON_A_CPU", budget)
+        training = {"optimizer": {"name": "SGD", "lr": 0.1}, "precision": "float32", "max_steps": 2}
+        LearningMachine(few("seq2seq", [encoder("t5")], training=training)).train(force=True)
+        return weights(), max(rows)
+
+    monkeypatch.setattr(PretrainedDecoder, "_score", counting)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
+    (whole, most), (grouped, fewer) = trained(10**9), trained(10**5)
+    assert fewer < most
     for name, array in whole.items():
         np.testing.assert_allclose(grouped[name], array, atol=1e-5)
 
