@@ -265,6 +265,9 @@ def test_a_step_in_groups_of_windows_keeps_less_and_learns_the_same(monkeypatch)
 
 
 def test_a_decoder_in_groups_has_the_gradient_of_the_whole_batch(monkeypatch):
+    shutil.copytree(tiny_model("t5"), "steady")
+    settings = json.loads(Path("steady/config.json").read_text())
+    write("steady/config.json", settings | {"dropout_rate": 0})
     rows, score = [], PretrainedDecoder._score
 
     def counting(self, tokens, *others):
@@ -275,11 +278,10 @@ def test_a_decoder_in_groups_has_the_gradient_of_the_whole_batch(monkeypatch):
         rows.clear()
         monkeypatch.setattr(activations, "_BYTES_ON_A_CPU", budget)
         training = {"optimizer": {"name": "SGD", "lr": 0.1}, "precision": "float32", "max_steps": 2}
-        LearningMachine(few("seq2seq", [encoder("t5")], training=training)).train(force=True)
+        LearningMachine(few("seq2seq", [encoder(model="steady")], training=training)).train(force=True)
         return weights(), max(rows)
 
     monkeypatch.setattr(PretrainedDecoder, "_score", counting)
-    monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
     (whole, most), (grouped, fewer) = trained(10**9), trained(10**5)
     assert fewer < most
     for name, array in whole.items():
