@@ -27,12 +27,13 @@ from learningmachine.given_rows import wrap_single_row
 from learningmachine.machine import LearningMachine
 from learningmachine.model.corpus import read_inputs
 from learningmachine.problems.capabilities import classes_of
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage import model_folder
 from learningmachine.storage.outputs import check_model_folder
 
-_SET_BY_THE_ESTIMATOR = {"problem", "column", "multi_label", "names"}
+_SET_BY_THE_ESTIMATOR = {"problem", "column", "multi_label", "names", "raters", "from_columns"}
 _TRAINING_LOCK = threading.Lock()  # a training seeds torch and takes over our logger
 
 
@@ -148,15 +149,21 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
 
-    def _predict_columns(self, data: Any, options: PredictOptions, columns: list[str]) -> Array:
-        """Predict, and return these numeric columns of the predictions as `[rows, columns]`."""
-        processor, parts = self._model.processor, [np.zeros((0, len(columns)))]
+    def _answers(self, data: Any, options: PredictOptions) -> list[dict[str, list[Any]]]:
+        """Return the predicted columns of each chunk of rows."""
+        processor = self._model.processor
         with _as_value_errors():
             wanted = processor.wanted(labels=False)
             frame = _as_frame(data, self._columns, wanted.inputs)
-            for rows in read_inputs(frame, DataSection(), wanted, processor.inputs):
-                answers = self._model.answer(rows, options)
-                parts.append(np.column_stack([answers.get(c, [0.0] * len(rows)) for c in columns]))
+            chunks = read_inputs(frame, DataSection(), wanted, processor.inputs)
+            return [self._model.answer(rows, options) for rows in chunks]
+
+    def _predict_columns(self, data: Any, options: PredictOptions, columns: list[str]) -> Array:
+        """Predict, and return these numeric columns of the predictions as `[rows, columns]`."""
+        parts = [np.zeros((0, len(columns)))]
+        for answers in self._answers(data, options):
+            zeros = [0.0] * len(answers["prediction"])
+            parts.append(np.column_stack([answers.get(name, zeros) for name in columns]))
         return np.concatenate(parts)
 
 
@@ -182,6 +189,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
         names = [cell if isinstance(cell, str) else as_name(cell) for cell in cells]
         self._train(X, y, [cells[number] for number in ids], {"exact_labels": True})
         (problem,) = self._model.problems.values()
+        assert isinstance(problem, Classification)
+        names = list(map(problem.decision.checked, names))
         if described := [name for name in classes_of(problem) if name not in names]:
             without_rows = np.array(described).astype(classes.dtype.type)  # from `labels`
             classes, names = np.concatenate([classes, without_rows]), names + described
@@ -197,9 +206,22 @@ class TextClassifier(ClassifierMixin, _TextEstimator):  # type: ignore[misc]
         return rounded / rounded.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """Return each row's likeliest class, in the type of the training labels."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """Return each row's class, in the type of the training labels.
+
+        It is the likeliest, unless the target has a threshold or an order.
+        """
+        check_is_fitted(self)
+        (problem,) = self._model.problems.values()
+        assert isinstance(problem, Classification)
+        places = dict(
+            zip(problem.label_values, map(self._names.index, classes_of(problem)), strict=True)
+        )
+        chosen = [
+            places[label]
+            for part in self._answers(X, PredictOptions())
+            for label in part["prediction"]
+        ]
+        return self.classes_[np.array(chosen, int)]
 
 
 class TextRegressor(RegressorMixin, _TextEstimator):  # type: ignore[misc]

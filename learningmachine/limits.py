@@ -6,6 +6,7 @@ CONFIG_VALUES = 100_000  # counted after YAML aliases are expanded
 CELL_CHARACTERS = 1_000_000
 LINE_CHARACTERS = 100_000_000  # SQuAD comes as one line of 42 million
 LINES_ABOVE_HEADER = 100
+LEVELS = 8
 CLASSES = 10_000
 CANDIDATES = 1_000_000
 RANKED = 100  # candidates given for a question

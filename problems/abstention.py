@@ -29,18 +29,23 @@ class Trials(NamedTuple):
     """The effective number of groups."""
 
     @staticmethod
-    def of(confidences: Array, right: Array, groups: Array) -> "Trials":
-        """Build the statistics from each answer's confidence, correctness and group."""
+    def of(
+        confidences: Array, right: Array, groups: Array, is_new: Array | None = None
+    ) -> "Trials":
+        """Build the statistics from each answer's confidence, correctness and group.
+
+        An item that `is_new` does not mark changes an earlier answer, which may make that wrong.
+        """
         order = np.argsort(-confidences, kind="stable")
         ends = np.flatnonzero(np.diff(confidences[order], append=-1))
         wrong = (~right[order]).astype(float)
-        size = _group_cumsum(np.ones(len(wrong)), groups[order])
-        errors = _group_cumsum(wrong, groups[order])
+        added = np.ones(len(wrong)) if is_new is None else is_new[order].astype(float)
+        size, errors = _group_cumsum(added, groups[order]), _group_cumsum(wrong, groups[order])
         # Sums over the groups, which each answer raises by what it adds to its own group's term.
-        squared_sizes = np.cumsum(2 * size - 1)[ends]
+        squared_sizes = np.cumsum(added * (2 * size - 1))[ends]
         squared_errors = np.cumsum(wrong * (2 * errors - 1))[ends]
-        products = np.cumsum(errors + wrong * (size - 1))[ends]
-        answers = ends + 1
+        products = np.cumsum(added * errors + wrong * (size - added))[ends]
+        answers = np.cumsum(added)[ends].astype(int)
         rates = np.cumsum(wrong)[ends] / answers
         squares = squared_errors - 2 * rates * products + rates**2 * squared_sizes
         variances = squares.clip(min=0) / squared_sizes

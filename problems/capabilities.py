@@ -159,6 +159,11 @@ class Selective(Calibrated):
         return self.min_precision is not None
 
     @property
+    def abstention_metrics(self) -> list[str]:
+        """The metrics of its accepted answers, which are reported beside any others."""
+        return ["coverage", "accepted_precision"] if self.abstains else []
+
+    @property
     def calibrated_keys(self) -> tuple[str, ...]:
         if self.min_precision:
             return self.calibrated_key, MIN_CONFIDENCE

@@ -5,32 +5,31 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from learningmachine.data.arrays import Array, Arrays, Columns, weighted_sum
+from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, weighted_sum
 from learningmachine.data.rows import Rows, Windows
-from learningmachine.data.tables.cells import (
-    as_labels,
-    as_name,
-    as_text,
-    is_multi_hot,
-    multi_hot_indices,
-    parse_cell,
-)
+from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.table import fold
+from learningmachine.data.tables.votes import Vote
 from learningmachine.errors import UserError, counted, listed, quoted
-from learningmachine.options import Name, Rule
 from learningmachine.problems import capabilities
+from learningmachine.problems.classes import calibration
+from learningmachine.problems.classes.decision import Decision
+from learningmachine.problems.classes.hierarchy import Hierarchy
+from learningmachine.problems.classes.order import Order, places_of
+from learningmachine.problems.classes.raters import majority
+from learningmachine.problems.classes.reading import NONE, ClassReader
+from learningmachine.problems.classes.threshold import POSITIVE, Threshold
 from learningmachine.problems.labels import (
     NO_LABEL,
     FixedLabels,
     Labels,
-    Names,
-    apply_temperature,
     check_label_count,
     class_columns,
     faults_among,
@@ -42,21 +41,14 @@ from learningmachine.problems.labels import (
     softmax,
     typed_labels,
 )
-from learningmachine.problems.multi_label import MultiLabel
-from learningmachine.problems.problem import Outcome, PredictOptions, Problem, Target
-from learningmachine.registry import PROBLEMS
+from learningmachine.problems.problem import Outcome, PredictOptions, Target
 
 log = logging.getLogger(__name__)
 
-_TEMPERATURES = np.exp(np.linspace(-2, 2, 81)).round(3).tolist()
 _BLEND_TEMPERATURES = (0.6, 0.72, 0.85, 1.0, 1.2)  # near 1, since the members are calibrated
-_Declared = (
-    Annotated[list[Name | float | bool], Rule(minItems=1)]
-    | Annotated[dict[str, str | None], Rule(minProperties=1)]
-)
-_SCORES_TO_CALIBRATE_ON = 200_000
-_PAIRS = [("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos")]
-_POSITIVE_OF_PAIR = {frozenset(pair): pair[1] for pair in _PAIRS}
+_SHIFTS = "shifts"
+_PAIRS = [("0", "1"), ("0.0", "1.0"), ("false", "true"), ("no", "yes"), ("neg", "pos")]
+_POSITIVE_OF_PAIR = {frozenset(pair): pair[1] for pair in [*_PAIRS, ("negative", "positive")]}
 
 
 class Classification(
@@ -70,7 +62,7 @@ class Classification(
     capabilities.Ranking,
     capabilities.Reported,
 ):
-    """Predicts one class for each row."""
+    """Predicts one class for each row. A `reader` reads its labels, and a `decision` picks one."""
 
     kind = "classification"
     default_head = "Classifier"
@@ -80,17 +72,19 @@ class Classification(
     def __init__(
         self,
         target: Target,
-        positive_label: object | None,
-        exact_labels: bool,
-        names: Names,
+        reader: ClassReader,
+        decision: Decision,
         fixed: FixedLabels,
+        positive_label: object | None,
         min_precision: float | None,
         reject_label: object | None,
     ) -> None:
         super().__init__(target)
-        self.fixed, self.min_precision, self._reject_label = fixed, min_precision, reject_label
-        self._positive_label, self._exact, self._names = positive_label, exact_labels, names
+        self._reader, self.decision, self.fixed = reader, decision, fixed
+        self._positive_label, self._reject_label = positive_label, reject_label
+        self.min_precision = min_precision
         self._label_counts: Counter[str] = Counter()
+        self._outvoted: set[str] = set()
         self._floats: set[float] = set()
         self._has_typed_cells = False
 
@@ -100,30 +94,61 @@ class Classification(
         return self.state.get("label_values", self.labels.names)
 
     @property
+    def has_raters(self) -> bool:
+        """Whether each row has the votes of several people."""
+        return self._reader.votes_separator is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the classes are a scale, along which their ids rise."""
+        return isinstance(self.decision, Order)
+
+    @property
+    def min_recall(self) -> float | None:
+        """The share of the positive rows that it must find."""
+        return self.decision.min_recall if isinstance(self.decision, Threshold) else None
+
+    @property
     def abstains(self) -> bool:
         return super().abstains or self._reject_label is not None
 
+    @property
+    def abstention_metrics(self) -> list[str]:
+        of_paths = ["path_coverage", "path_precision"] if self._falls_back else []
+        return [*super().abstention_metrics, *of_paths]
+
+    @property
+    def calibrated_keys(self) -> tuple[str, ...]:
+        return *super().calibrated_keys, _SHIFTS, *self.decision.calibrated_keys
+
+    def positive_among(self, names: Sequence[str]) -> object | None:
+        """Return the positive label that the config names or that these classes imply, if any."""
+        if self._positive_label is not None:
+            return self._reader.names.resolve(self._positive_label)
+        if self._reader.empty_means_none and len(names) == 2 and NONE in names:
+            return names[1 - names.index(NONE)]
+        return _POSITIVE_OF_PAIR.get(frozenset(map(fold, names)), self._reader.names.positive)
+
     def class_id(self, label: object | None) -> int:
-        if label is None:
-            label = self._positive_label
-        if label is None:
-            label = _POSITIVE_OF_PAIR.get(frozenset(map(fold, self.labels.names)))
-        if label is None:
-            label = self._names.positive
-        if label is None:
+        if label is None and (label := self.positive_among(self.labels.names)) is None:
             raise UserError(
                 "this metric is about one class. Set positive_label to one of"
                 f" {listed(self.labels.names)}, or choose a metric over all classes, such as"
                 " macro_f1."
             )
-        return self.labels.known_id(self._names.resolve(label))
+        return self.labels.known_id(self._reader.names.resolve(label))
+
+    def places(self, ids: Iterable[int]) -> Array:
+        """Return where classes lie on the scale of the labels. One that has no place gives NaN."""
+        order = self.decision.listed if isinstance(self.decision, Order) else []
+        return np.array(places_of(list(map(self.labels.name_of, ids)), order))
 
     def default_metrics(self) -> list[str]:
-        return ["accuracy", "macro_f1", "ece"]
+        return self.decision.default_metrics(self.labels.names)
 
     def inherit(self, state: dict[str, Any]) -> None:
         self._label_counts.update(state["labels"])
-        self.labels = Labels(state["labels"], exact=self._exact)
+        self.labels = Labels(state["labels"], exact=self._reader.exact)
 
     def faults(self, rows: Rows) -> dict[int, str]:
         return faults_among(self._map_labels(rows, lambda label: label))
@@ -135,19 +160,32 @@ class Classification(
     def strata(self, rows: Rows) -> list[str] | None:
         return self._map_labels(rows, lambda label: fold(_label_text(label)))
 
+    def count_labels(self, rows: Rows, counts: Counter[str]) -> None:
+        """Add each row's label, as it is spelt, to some counts."""
+        counts.update(filter(str.strip, self._map_labels(rows, _label_text)))
+        check_label_count(counts, self.column)
+
     def observe(self, rows: Rows) -> None:
-        self._label_counts.update(filter(str.strip, self._map_labels(rows, _label_text)))
+        self.count_labels(rows, self._label_counts)
         cells = rows.table.cells(self.column)
+        if self.has_raters:
+            cells = [vote.label for votes in self._votes_in(rows) for vote in votes]
+            self._outvoted.update(map(as_text, cells))
         self._floats.update(cell for cell in cells if isinstance(cell, float))
         self._has_typed_cells |= any(isinstance(cell, int | float) for cell in cells)
-        check_label_count(self._label_counts, self.column)
 
     def fit(self) -> dict[str, Any]:
-        for number in self._floats:  # the numbers 1 and 1.0 are one class
-            whole = as_name(number)
-            if whole != str(number) and whole in self._label_counts:
-                self._label_counts[whole] += self._label_counts.pop(str(number))
-        self.labels = self.fixed.or_from_counts(self._label_counts, self.column, exact=self._exact)
+        spellings, exact = self._label_counts, self._reader.exact
+        # A label that never has the majority is a class all the same.
+        spellings.update(self._outvoted - spellings.keys())
+        twins = set(map(str, self._floats))  # the numbers 1 and 1.0 are one class
+        if self.has_raters or self.is_ordered:  # and so are such texts, among votes or on a scale
+            twins.update(spellings)
+        for twin in twins & spellings.keys():
+            if (whole := twin.removesuffix(".0")) != twin and whole in spellings:
+                spellings[whole] += spellings.pop(twin)
+        found = self.fixed.or_from_counts(spellings, self.column, exact=exact)
+        self.labels = Labels(self.decision.arranged(found.names), exact=exact)
         names = self.labels.names
         if len(names) < 2:
             raise UserError(
@@ -159,17 +197,26 @@ class Classification(
             if label is not None:
                 _refuse_if_ambiguous(label, self.labels.names)
                 self.class_id(label)
-        if not self.fixed and (advice := _advice_on_labels(names, sum(counts))):
+        if not (self.fixed or self.is_ordered) and (
+            advice := _advice_on_labels(names, sum(counts))
+        ):
             column = quoted(self.column)
             log.warning("Column %s has %s different labels. %s", column, len(names), advice)
         state: dict[str, Any] = {"labels": names, "counts": counts, "temperature": 1.0}
         if self._has_typed_cells and (values := typed_labels(names)):
             state["label_values"] = values
+        if isinstance(self.decision, Threshold):
+            if self.positive_among(names) is None:
+                raise UserError(
+                    "a threshold is about one class. Give the target a `positive_label`, one of"
+                    f" {listed(names)}."
+                )
+            state[POSITIVE] = self.class_id(None)
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self.labels = Labels(state["labels"], exact=self._exact)
+        self.labels = Labels(state["labels"], exact=self._reader.exact)
 
     def labels_in(self, rows: Rows) -> list[list[Any]]:
         return self._map_labels(
@@ -182,10 +229,18 @@ class Classification(
     def gold(self, rows: Rows) -> Array:
         return np.array(self._map_labels(rows, self._id_of), dtype=np.int64)
 
+    def votes(self, rows: Rows) -> list[list[tuple[str, int]]]:
+        """Return each row's votes: the rater, which may be "", and the id of the label."""
+        id_of = functools.cache(self.labels.id_of)
+        return [[(rater, id_of(label)) for rater, label in row] for row in self._votes_in(rows)]
+
     def encode(self, gold: Array, rows: Rows, windows: Windows) -> Columns:
-        ids = gold[windows.rows]
-        known = (ids != NO_LABEL) & (ids < len(self.labels.names))
-        return {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype(np.float32)}
+        ids, known = gold[windows.rows], self._is_learnt(gold[windows.rows])
+        columns: Columns = {"gold": np.where(known, ids, NO_LABEL), "weight": known.astype("f")}
+        if self.has_raters:
+            votes = [[n for _, n in row if n < len(self.labels.names)] for row in self.votes(rows)]
+            columns["votes"] = Ragged.from_lists(votes)[windows.rows]
+        return columns
 
     def soft_labels(self, decoded: Array) -> tuple[list[Any], list[Any]]:
         cells = self.spell(decoded.argmax(axis=1))
@@ -203,38 +258,41 @@ class Classification(
         return windows.mean_by_row(softmax(collected["scores"]))
 
     def calibrate(self, held_out: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
-        """Choose the temperature at which the gold labels are likeliest."""
+        """Choose the temperature that makes the gold labels likeliest, and the decision's cuts."""
         gold, decoded = (np.concatenate(side) for side in zip(*held_out, strict=True))
-        rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
-        rows = rows[:: max(1, len(rows) * len(self.labels.names) // _SCORES_TO_CALIBRATE_ON)]
-        gold, decoded = gold[rows], decoded[rows]
-        # The prior keeps it finite where every row is right, and near 1 where rows are few.
-        costs = [np.log(t) ** 2 + self._losses_at(t, gold, decoded).sum() for t in _TEMPERATURES]
-        return {"temperature": float(_TEMPERATURES[np.argmin(costs)])}
+        gold, decoded = gold[self._is_learnt(gold)], decoded[self._is_learnt(gold)]
+        if not self.decision.needs_true_shares:
+            return {"temperature": calibration.best_temperature(gold, decoded)}
+        temperature, shifts = calibration.best_temperature_and_shifts(gold, decoded)
+        probabilities = softmax(calibration.calibrated_logits(decoded, temperature, shifts))
+        of_decision = self.decision.calibrate(gold, probabilities, self.state)
+        return {"temperature": temperature, _SHIFTS: shifts} | of_decision
 
     def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
         return softmax(weighted_sum(map(logarithm, answers), weights))
 
     def as_calibrated(self, decoded: Array) -> Array:
-        return apply_temperature(decoded, self.state["temperature"])
+        return softmax(self._logits(decoded))
 
     def losses(self, gold: Array, decoded: Array) -> Array:
-        rows = np.flatnonzero((gold != NO_LABEL) & (gold < len(self.labels.names)))
-        return -logarithm(decoded[rows, gold[rows]])
+        return calibration.log_losses(gold[self._is_learnt(gold)], decoded[self._is_learnt(gold)])
 
     def calibrated_losses(self, gold: Array, decoded: Array) -> Array:
-        return min((self._losses_at(t, gold, decoded) for t in _BLEND_TEMPERATURES), key=np.sum)
+        tempered = (calibration.calibrated_logits(decoded, t) for t in _BLEND_TEMPERATURES)
+        return min((self.losses(gold, softmax(logits)) for logits in tempered), key=np.sum)
 
-    def _losses_at(self, temperature: float, gold: Array, decoded: Array) -> Array:
-        return self.losses(gold, apply_temperature(decoded, temperature))
-
-    def outcome(self, gold: Array, decoded: Array) -> Outcome:
-        probabilities = self.as_calibrated(decoded[gold != NO_LABEL])
-        predicted, accepted = probabilities.argmax(axis=1), self._accepted(probabilities)
-        return Outcome(gold[gold != NO_LABEL], predicted, probabilities, accepted=accepted)
+    def outcome(self, gold: Array, decoded: Array, *, out_of_fold: bool = False) -> Outcome:
+        """With `out_of_fold`, these rows chose the threshold, so each takes that of the others."""
+        gold, probabilities = gold[gold != NO_LABEL], self.as_calibrated(decoded[gold != NO_LABEL])
+        choose = self.decision.choose
+        if out_of_fold and isinstance(self.decision, Threshold):
+            choose = self.decision.choose_out_of_fold
+        outcome = self._outcome_of(gold, probabilities, choose(probabilities, self.state))
+        accepted, levels = self._accepted(probabilities, outcome.predicted)
+        return replace(outcome, accepted=accepted, accepted_levels=levels)
 
     def suspicions(self, gold: Array, decoded: Array) -> Array:
-        logs = logarithm(decoded).astype(float) / self.state["temperature"]
+        logs = self._logits(decoded.astype(float))
         is_gold = np.arange(decoded.shape[1]) == gold[:, None]
         lead = np.where(is_gold, -np.inf, logs).max(axis=1) - (logs * is_gold).sum(axis=1)
         # No other row has a label that is new to this model, so no more can be said of it.
@@ -245,15 +303,19 @@ class Classification(
 
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         decoded, values = self.as_calibrated(decoded), self.label_values
+        chosen, names = self.decision.choose(decoded, self.state), self.labels.names
         columns = {
-            "prediction": [values[number] for number in decoded.argmax(axis=1).tolist()],
-            "confidence": rounded(decoded.max(axis=1)),
+            "prediction": [values[number] for number in chosen.tolist()],
+            "confidence": rounded(decoded[np.arange(len(chosen)), chosen]),
         }
-        if (accepted := self._accepted(decoded)) is not None:
+        accepted, levels = self._accepted(decoded, chosen)
+        if accepted is not None:
             columns["accepted"] = accepted.tolist()
-        top_k, names = options.top_k, self.labels.names
+        if levels is not None and isinstance(self.decision, Hierarchy):
+            paths = map(names.__getitem__, chosen)
+            columns["accepted_label"] = list(map(self.decision.start_of, paths, levels))
         return columns | class_columns(
-            decoded, names, top_k, options.probabilities, first_rank=2, values=values
+            decoded, names, options.top_k, options.probabilities, 2, values, chosen
         )
 
     def ranking_scores(self, decoded: Array) -> list[float] | None:
@@ -267,7 +329,8 @@ class Classification(
         return None
 
     def support(self, decoded: Array, of: Array, rows: Array) -> Array:
-        chosen = np.arange(decoded.shape[1]) == of.argmax(axis=1)[rows, None]
+        answers = self.decision.choose(self.as_calibrated(of), self.state)
+        chosen = np.arange(decoded.shape[1]) == answers[rows, None]
         odds = logarithm(decoded[chosen]) - logarithm((decoded * ~chosen).sum(axis=1))
         return odds / self.state["temperature"]
 
@@ -277,25 +340,57 @@ class Classification(
             counts = np.bincount(outcome.gold, minlength=len(counts))[: len(counts)] + 1e-9
         shares = np.tile(counts / counts.sum(), (len(outcome.gold), 1))
         rules = {"the commonest class": shares}
-        if (self.target.cfg.metrics or ["accuracy"])[0] != "accuracy":  # others can be gamed better
+        if (self.target.cfg.metrics or self.default_metrics())[0] != "accuracy":
+            # Other metrics can be gamed better.
             noise = np.random.default_rng(0).gumbel(size=shares.shape)
             rules["a random guess"] = softmax(logarithm(shares) + noise)
             with suppress(UserError):
                 positive = self.class_id(None)
                 always = np.broadcast_to(np.eye(1, len(counts), positive), shares.shape)
                 rules[f"always answering {quoted(self.labels.names[positive])}"] = always
-        return {rule: Outcome(outcome.gold, p.argmax(axis=1), p) for rule, p in rules.items()}
+        return {
+            rule: self._outcome_of(outcome.gold, p, p.argmax(axis=1)) for rule, p in rules.items()
+        }
 
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}
 
-    def _accepted(self, probabilities: Array) -> Array | None:
-        """Return a mask of the accepted answers, or None if the model never abstains."""
+    @property
+    def _falls_back(self) -> bool:
+        """Whether an answer that is not accepted may be so up to one of its parents."""
+        return isinstance(self.decision, Hierarchy) and self.min_precision is not None
+
+    def _is_learnt(self, ids: Array) -> Array:
+        return (ids != NO_LABEL) & (ids < len(self.labels.names))
+
+    def _logits(self, decoded: Array) -> Array:
+        state = self.state
+        return calibration.calibrated_logits(decoded, state["temperature"], state.get(_SHIFTS))
+
+    def _outcome_of(self, gold: Array, probabilities: Array, chosen: Array) -> Outcome:
+        confidences = probabilities[np.arange(len(chosen)), chosen]
+        outcome = Outcome(gold, chosen, probabilities, confidences=confidences)
+        if not isinstance(self.decision, Hierarchy):
+            return outcome
+        levels = self.decision.right_levels(gold, chosen, self.labels.name_of)
+        return replace(outcome, right_levels=levels)
+
+    def _accepted(self, probabilities: Array, chosen: Array) -> tuple[Array | None, Array | None]:
+        """Return which answers are accepted and how many levels of each, where that applies."""
         if not self.abstains:
-            return None
+            return None, None
         rejected = NO_LABEL if self._reject_label is None else self.class_id(self._reject_label)
-        is_confident = self.reaches_min_confidence(probabilities.max(axis=1))
-        return is_confident & (probabilities.argmax(1) != rejected)
+        is_confident = self.reaches_min_confidence(probabilities[np.arange(len(chosen)), chosen])
+        accepted = is_confident & (chosen != rejected)
+        if not (self._falls_back and isinstance(self.decision, Hierarchy)):
+            return accepted, None
+        levels = self.decision.accepted_levels(probabilities, accepted, self.state)
+        return accepted, np.where(chosen == rejected, 0, levels)
+
+    def _votes_in(self, rows: Rows) -> list[list[Vote]]:
+        read = functools.partial(self._reader.votes, fixed=self.fixed, is_class=self._is_class)
+        cells = read_or_fault(read, rows.table.cells(self.column))
+        return [[] if isinstance(votes, UserError) else votes for votes in cells]
 
     def _map_labels(self, rows: Rows, function: Callable[[Any], Any]) -> list[Any]:
         """Apply a function to each row's label, or to its error. Equal texts are read once."""
@@ -314,19 +409,10 @@ class Classification(
         return NO_LABEL if isinstance(label, UserError) else self.labels.id_of(label)
 
     def _read_label(self, cell: Any) -> Any:
-        """Read a cell's label. A list or mapping stands for its one item, unless it is a class."""
-        is_name = isinstance(cell, str) and (self._exact or cell.lstrip()[:1] not in ("[", "{"))
-        if not is_name and isinstance(parse_cell(cell), list | dict) and not self._is_class(cell):
-            labels = as_labels(cell, None) or []
-            if is_multi_hot(labels):
-                labels = list(map(self._names.at, multi_hot_indices(labels)))
-            if len(set(labels)) > 1:
-                raise UserError(
-                    f"this row has several labels: {listed(labels)}. Keep one, or give the target"
-                    " `multi_label: true`. If the cell is one name, give it `exact_labels: true`."
-                )
-            cell = "".join(labels[:1])
-        return self.fixed.checked(self._names.of(as_name(cell)) if self._names else cell)
+        if not self.has_raters:
+            return self._reader.label(cell, self.fixed, self._is_class)
+        labels = [label for _, label in self._reader.votes(cell, self.fixed, self._is_class)]
+        return majority(labels, self.decision.place if isinstance(self.decision, Order) else None)
 
 
 def _label_text(label: Any) -> str:
@@ -345,60 +431,6 @@ def _advice_on_labels(names: list[str], rows: int) -> str | None:
     if len(names) > max(20, rows / 4):
         return "That leaves few rows for each. Is it the right column, and the right problem?"
     return None
-
-
-@PROBLEMS.register("classification")
-def classification(
-    target: Target,
-    /,
-    *,
-    positive_label: str | float | bool | None = None,
-    exact_labels: bool = False,
-    multi_label: bool = False,
-    separator: Name | None = None,
-    empty_means_none: bool = False,
-    names: list[Name] | None = None,
-    labels: _Declared | None = None,
-    min_precision: capabilities.Precision | None = None,
-    reject_label: str | float | bool | None = None,
-) -> Problem:
-    """Predict a class for each row, or several.
-
-    Args:
-        positive_label: The class that `f1`, `precision`, `recall`, `auc`, `map` and `mrr` are
-            about. It is implied for the labels 0/1, false/true, no/yes, neg/pos and
-            negative/positive. Of two other `names`, it is the second.
-        exact_labels: Keep labels apart that differ only in case or outer spaces, and take a text
-            such as `[18, 25]` for one name.
-        multi_label: A row can have any number of labels.
-        separator: With `multi_label`, what stands between labels. By default, a comma.
-        empty_means_none: With `multi_label`, an empty cell says that no label applies.
-        names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
-            Any key that names a label may then give its number instead.
-        labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
-            another is a bad row. `few_shot` learns from these texts too.
-        min_precision: Accept only the most confident answers, so that this share of them is right.
-        reject_label: A class, such as `other`, whose answers are never accepted.
-    """
-    fixed = FixedLabels(labels, Names(names), exact=exact_labels)
-    if fixed and not multi_label and len(fixed.descriptions) < 2:
-        raise UserError("a classifier needs two `labels` or more. Add another.")
-    if not multi_label:
-        if separator or empty_means_none:
-            raise UserError("`separator` and `empty_means_none` need `multi_label: true`. Add it.")
-        return Classification(
-            target, positive_label, exact_labels, Names(names), fixed, min_precision, reject_label
-        )
-    if min_precision or reject_label is not None:
-        raise UserError(
-            "`min_precision` and `reject_label` are for one class a row, and not for `multi_label`."
-            " Remove them."
-        )
-    if positive_label is not None:
-        raise UserError(
-            "with `multi_label`, a metric names its label, as in f1@LABEL. Remove `positive_label`."
-        )
-    return MultiLabel(target, separator or ",", exact_labels, empty_means_none, Names(names), fixed)
 
 
 def _refuse_if_ambiguous(label: object, names: list[str]) -> None:

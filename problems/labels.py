@@ -20,8 +20,8 @@ from learningmachine.errors import UserError, listed, quoted, suggest
 log = logging.getLogger(__name__)
 
 NO_LABEL = -1
+PROBABILITY_DIGITS = 6
 _NEGLIGIBLE = 1e-5
-_DIGITS = 6
 _BOOLEAN_OR_NUMBER = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?(e[-+][0-9]{1,2})?")
 
 Read = TypeVar("Read")
@@ -117,7 +117,7 @@ class Labels:
             return key
         # Pandas makes floats of whole numbers in a column with gaps.
         key = as_name(cell) if isinstance(cell, float) else key
-        return f"{key}.0" if f"{key}.0" in self._ids else key
+        return next((k for k in (f"{key}.0", key.removesuffix(".0")) if k in self._ids), key)
 
     def _key(self, name: str) -> str:
         name = unicodedata.normalize("NFC", name)
@@ -255,7 +255,7 @@ def check_label_count(spellings: Collection[str], column: str) -> None:
 
 def rounded(probabilities: Array) -> list[Any]:
     """Return probabilities as Python numbers, rounded to the digits that predictions show."""
-    return probabilities.astype(np.float64).round(_DIGITS).tolist()
+    return probabilities.astype(np.float64).round(PROBABILITY_DIGITS).tolist()
 
 
 def softmax(scores: Array) -> Array:
@@ -274,11 +274,6 @@ def logarithm(probabilities: Array) -> Array:
     return np.log(np.maximum(probabilities, 1e-37))
 
 
-def apply_temperature(probabilities: Array, temperature: float) -> Array:
-    """Apply a temperature to probabilities: above 1 flattens them, and below 1 sharpens them."""
-    return softmax(logarithm(probabilities) / temperature)
-
-
 def class_columns(
     probabilities: Array,
     classes: list[str],
@@ -286,15 +281,18 @@ def class_columns(
     all_classes: bool,
     first_rank: int,
     values: Sequence[Any] | None = None,
+    chosen: Array | None = None,
 ) -> dict[str, list[Any]]:
     """Return the `top_k` columns from `first_rank` on, and if asked each class's probability.
 
     `values` stand for the classes in the cells. The columns are always named by `classes`.
+    Each row's `chosen` class ranks first, whatever its probability.
     """
     values = values or classes
     columns = {}
     if top_k:
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")
+        is_chosen = 0 if chosen is None else np.arange(len(classes)) == chosen[:, None]
+        ranked = np.argsort(np.where(is_chosen, -2, -probabilities), axis=1, kind="stable")
         for rank, ids in enumerate(ranked[:, first_rank - 1 : top_k].T, first_rank):
             columns[f"prediction_{rank}"] = [values[number] for number in ids.tolist()]
             columns[f"confidence_{rank}"] = rounded(probabilities[np.arange(len(ids)), ids])

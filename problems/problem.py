@@ -12,6 +12,7 @@ from learningmachine import limits
 from learningmachine.config.sections import InputSection, TargetSection, text_inputs
 from learningmachine.data.arrays import Array, Columns
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.gathering import Gathering
 from learningmachine.errors import UserError, quoted, suggest
 
 
@@ -80,6 +81,11 @@ class Outcome:
     ranks: Any = None
     """In retrieval, the rank of each row's right answer, counted from 1."""
     accepted: Any = None
+    confidences: Any = None
+    """For one answer a row, the probability of that answer."""
+    right_levels: Any = None
+    accepted_levels: Any = None
+    """In a hierarchy, how many levels of each answer are right, and how many are accepted."""
 
 
 class Problem(ABC):
@@ -100,6 +106,10 @@ class Problem(ABC):
     def __init__(self, target: Target, /) -> None:
         self.target, self.name, self.column = target, target.name, target.cfg.column
         self.optional_columns: list[str] = []
+        self.training_columns: list[str] = []
+        """The optional columns that the config names, which the training rows must have."""
+        self.gathering: Gathering | None = None
+        """How the labels get into the target's column, if the file does not have them so."""
         self.state: dict[str, Any] = {}
         """What `fit` returned, or empty until `restore` is called."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +11,12 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.data.arrays import Array, Arrays, Columns, Ragged, unit_rows
 from learningmachine.data.rows import Rows, Windows
+from learningmachine.data.tables.cells import as_text, is_empty_list
+from learningmachine.data.tables.gathering import AnswerLists, texts_in
 from learningmachine.data.tables.table import Table, fold_text
 from learningmachine.data.text.ngrams import keys_of
 from learningmachine.errors import UserError
+from learningmachine.options import Name
 from learningmachine.problems.bm25 import Terms
 from learningmachine.problems.candidates import Candidates, key_of
 from learningmachine.problems.capabilities import (
@@ -62,6 +65,8 @@ class Retrieval(Searching, Stratified, Selective, Reported):
 
     Args:
         min_precision: Accept only the most confident first answers, so that this share is right.
+        negatives: A column with a wrong answer for each row, or a list of them, to learn from. By
+            default it is the wrong candidate that shares most words with the question.
     """
 
     kind = "retrieval"
@@ -75,8 +80,17 @@ class Retrieval(Searching, Stratified, Selective, Reported):
     nonsense_level: float | None = None
     """The cosine that a nonsense question reaches with the candidates' vectors."""
 
-    def __init__(self, target: Target, /, *, min_precision: Precision | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        /,
+        *,
+        min_precision: Precision | None = None,
+        negatives: Name | None = None,
+    ) -> None:
         super().__init__(target)
+        self.gathering, self._negatives = AnswerLists(self.column), negatives
+        self.optional_columns = self.training_columns = [negatives] if negatives else []
         self.min_precision = min_precision
         self.input, self._spread = target.text(None), 1.0
         if list(target.inputs) != [self.input]:
@@ -155,13 +169,23 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         return Rows(rows.table, {self.input: rows.fields[self.input].as_candidates()}, rows.inputs)
 
     def hard_negatives(self, rows: Rows, right_answers: list[list[str]]) -> list[str]:
-        """Return each row's wrong candidate with the best BM25 score, or a right one if all are."""
+        """Return a wrong answer for each row: a given one, or the candidate that BM25 likes best.
+
+        Where every candidate is right, it is one of those.
+        """
         negatives = []
         for chunk, scores, _ in self._raw_scores(self._prepare_questions(rows, None)):
             for row, row_scores in zip(chunk.tolist(), scores, strict=True):
                 places = self.candidates.places(right_answers[row])
                 row_scores[places[places >= 0]] = -1
                 negatives.append(self.candidates.texts[row_scores.argmax()])
+        turns: Counter[str] = Counter()  # the rows of one question take its negatives in turn
+        cells = rows.table.cells(self._negatives) if self._negatives else []
+        for row, (question, cell) in enumerate(zip(self.questions(rows), cells, strict=False)):
+            given = texts_in(cell) or ([] if is_empty_list(cell) else [as_text(cell)])
+            if wrong := [text for text in given if text.strip() and text not in right_answers[row]]:
+                negatives[row] = wrong[turns[question] % len(wrong)]
+                turns[question] += 1
         return negatives
 
     def counterparts(self, rows: Rows) -> dict[str, Rows]:
@@ -226,7 +250,7 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         answers = np.where(is_right, predicted, answers)
         confidences = np.array(top_confidences)
         accepted = self._accepted(firsts[known], confidences) if self.abstains else None
-        return Outcome(answers, predicted, confidences[:, None], None, ranks[known], accepted)
+        return Outcome(answers, predicted, None, None, ranks[known], accepted, confidences)
 
     def best_scores(self, decoded: Questions, rows: Array) -> Array:
         chunks = self._blended_scores(decoded, rows)

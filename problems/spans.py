@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from learningmachine.data.tables.span_cells import (
     Span,
     Unit,
     as_spans,
+    fits_crlf_as_one,
     has_surrogates_in_utf16,
     may_be_utf16,
     place_spans,
     place_spans_if_unambiguous,
     shift_spans,
+    with_crlf_as_one,
 )
 from learningmachine.data.text.tokenizers import token_offsets
 from learningmachine.errors import UserError, counted, quoted
@@ -81,6 +84,8 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         offsets: What the offsets of the labels count: `characters`, which are code points and the
             default; `utf16` units, as in JavaScript; or the `tokens` of a list.
         inclusive_end: A label's `end` is its last character or token, and not the one after.
+        crlf_as_one: Whether the offsets of the labels count a CRLF as one character. Unless this
+            says so, offsets that only fit the words that way are refused.
         recall_bias: Added to the score of every span when they are chosen. More finds more spans,
             and more wrong ones. `auto` takes the best for F1 on the validation rows.
     """
@@ -100,6 +105,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         input: Name | None = None,
         offsets: Unit | None = None,
         inclusive_end: bool = False,
+        crlf_as_one: bool | None = None,
         recall_bias: float | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
@@ -111,6 +117,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
                 " input's `truncate`, `stop_words` and `clean`."
             )
         self._unit, self._inclusive_end, self._given_bias = offsets, inclusive_end, recall_bias
+        self._crlf_as_one = crlf_as_one
         self._label_counts: Counter[str] = Counter()
         self._overlaps: Counter[Overlap] = Counter()
         self._inherited: dict[str, Any] = {}
@@ -350,9 +357,19 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
             if not (spans := as_spans(cell)):
                 return spans
             spans = shift_spans(spans, 0, self._inclusive_end)
+            place = partial(place_spans_if_unambiguous, spans)
             if self._unit:
-                return place_spans(spans, text, self._unit)
-            return place_spans_if_unambiguous(spans, text)
+                place = partial(place_spans, spans, unit=self._unit)
+            if self._crlf_as_one:
+                return with_crlf_as_one(place, text)
+            if self._crlf_as_one is None and fits_crlf_as_one(
+                spans, text, self._unit or "characters"
+            ):
+                raise UserError(
+                    "these offsets fit the words only if a CRLF counts as one character. Give the"
+                    " target `crlf_as_one: true`, or `crlf_as_one: false`."
+                )
+            return place(text)
 
         return read_or_fault(read, rows.texts(self.input), rows.table.cells(self.column))
 

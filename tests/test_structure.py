@@ -12,8 +12,9 @@ from learningmachine import LearningMachine
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.model import plan as planning
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.corpus import read_labelled
-from learningmachine.model.scores import calibrate, score
+from learningmachine.model.scores import score
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.reference import signatures
 from learningmachine.registry import SIGNATURES, Registry

@@ -4,7 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from learningmachine.layers.heads.head import Head, Tensors, score_projection
-from learningmachine.layers.heads.losses import ClassFactors, Criterion, Loss, distillation_loss
+from learningmachine.layers.heads.losses import (
+    ClassFactors,
+    Criterion,
+    Loss,
+    distillation_loss,
+    ordinal_loss,
+)
 from learningmachine.layers.layer import NamedAxes
 from learningmachine.layers.specs import Vector
 from learningmachine.layers.value import Value
@@ -20,7 +26,8 @@ class Classifier(Head):
 
     Args:
         loss: A loss by name, a mapping of its `name` and options, or a list of such mappings.
-            By default CrossEntropyLoss, or with `multi_label` BCEWithLogitsLoss.
+            By default CrossEntropyLoss, or with `multi_label` BCEWithLogitsLoss. For ordered
+            labels, the default adds a loss that grows with the distance.
         class_weights: How much each label counts in the loss: by name, as a list from the
             commonest label on, or `balanced`. With `multi_label`, it is a factor on the rows that
             have the label.
@@ -43,6 +50,7 @@ class Classifier(Head):
         self.factors = ClassFactors(problem, class_weights)
         if isinstance(problem, Classification):
             self.criterion = Criterion(loss or "CrossEntropyLoss", "class")
+            self._adds_ordinal_loss = problem.is_ordered and not loss
             return
         self.criterion = Criterion(loss or "BCEWithLogitsLoss", "labels")
         if problem.state and isinstance(self.projection, nn.Linear):
@@ -63,7 +71,17 @@ class Classifier(Head):
             losses = self.criterion(scores, gold.to(scores.dtype))
             return {"loss": (losses * torch.where(gold, self.factors.per_class, 1.0)).sum(1)}
         gold = gold.clamp(min=0)
-        return {"loss": self.criterion(scores, gold) * self.factors(gold)}
+        if (votes := labels.get("votes")) is None:
+            return {"loss": self._class_loss(scores, gold) * self.factors(gold)}
+        # The mean loss of a row's votes, which are padded with -1, is the loss on their shares.
+        by_vote = scores.repeat_interleave(votes.shape[1], dim=0)
+        losses = self._class_loss(by_vote, votes.flatten().clamp(min=0).long()).view(votes.shape)
+        mean = (losses * (votes >= 0)).sum(1) / (votes >= 0).sum(1).clamp(min=1)
+        return {"loss": mean * self.factors(gold)}
+
+    def _class_loss(self, scores: Tensor, gold: Tensor) -> Tensor:
+        losses = self.criterion(scores, gold)
+        return losses + ordinal_loss(scores, gold) if self._adds_ordinal_loss else losses
 
     def weights(self, labels: Tensors) -> Tensor:
         if self._multi_label:

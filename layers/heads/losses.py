@@ -135,6 +135,14 @@ class ClassFactors(nn.Module):
         return (self._on_the_cpu if ids.is_cpu else self.per_class)[ids]
 
 
+def ordinal_loss(scores: Tensor, gold: Tensor) -> Tensor:
+    """Return the cross-entropy of "is it higher?", summed over the cuts between ordered classes."""
+    logs = scores.float().log_softmax(1)
+    lower, higher = logs.logcumsumexp(1)[:, :-1], logs.flip(1).logcumsumexp(1).flip(1)[:, 1:]
+    is_higher = gold[:, None] > torch.arange(lower.shape[1], device=gold.device)
+    return -torch.where(is_higher, higher, lower).sum(1)
+
+
 def distillation_loss(scores: Tensor, soft: Tensor, temperature: float) -> Tensor:
     """Return the KL divergence from a teacher's probabilities, along the last axis.
 

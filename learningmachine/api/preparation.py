@@ -88,6 +88,8 @@ class CheckResult(NamedTuple):
     estimate: Estimate
     gigabytes: float | None
     findings: list[Finding]
+    agreements: list[str]
+    """For each target that has raters, how far they agree."""
 
 
 def check(config: Config) -> CheckResult:
@@ -99,7 +101,8 @@ def check(config: Config) -> CheckResult:
         data = prepare(set_up(plan_of(config)), config.data.cache or scratch)
         estimate, gigabytes = fitter_for(data.plan).estimate(data), peak_memory()
     with log_held_back():  # it would repeat what reading the data has said
-        return CheckResult(estimate, gigabytes, Inspector(config, data.processor).findings())
+        inspector = Inspector(config, data.processor)
+        return CheckResult(estimate, gigabytes, inspector.findings(), list(inspector.agreements()))
 
 
 def audit(

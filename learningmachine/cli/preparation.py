@@ -26,7 +26,7 @@ def init(args: Namespace) -> None:
 
 def check(args: Namespace) -> None:
     """Print the network, what training will cost, and what is wrong with the data."""
-    (outline, total, epoch), gigabytes, findings = api.check(args.config)
+    (outline, total, epoch), gigabytes, findings, agreements = api.check(args.config)
     if outline:
         _print_network(outline)
     takes = _format_duration(total or 0)
@@ -35,8 +35,8 @@ def check(args: Namespace) -> None:
         takes = f"{_format_duration(epoch)} an epoch{in_all}"
     memory = f" It needs about {gigabytes:.1f} GB of memory." if gigabytes else ""
     print(f"\nTraining takes about {takes}.{memory}")
-    for finding in findings:
-        print(f"\n{finding}")
+    for note in (*agreements, *findings):
+        print(f"\n{note}")
     print(f"\n{counted(len(findings), 'finding')}." if findings else "\nNo findings.")
 
 

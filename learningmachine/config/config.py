@@ -68,6 +68,8 @@ class Config:
     """The `init_from` of the task. No model for the task is scored on that one's training rows."""
     unscored_sets: tuple[Files, ...] = ()
     """In a trial, the task's test and monitored sets, whose texts it must not learn."""
+    has_findings: bool = False
+    """Whether the keys that the training file settles have been added, or are to be left out."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:

@@ -82,7 +82,8 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
     validate(document, schema)
     variant = _build_config(Written(document, config.written.folder), [], schema)
     earlier = variant.earlier_model or config.earlier_model
-    return replace(variant, path=config.path, output=config.output, earlier_model=earlier)
+    variant = replace(variant, earlier_model=earlier, has_findings=config.has_findings)
+    return replace(variant, path=config.path, output=config.output)
 
 
 def with_default_network(config: Config) -> Config:

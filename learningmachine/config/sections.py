@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
 
+from learningmachine import limits
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import UserError, quoted
 from learningmachine.options import (
@@ -43,6 +44,7 @@ class DataSection:
     """Where the data is and how to read it. Paths are relative to the config file.
 
     A data set is a file, a folder of texts, a pattern such as `part-*.tsv.gz`, or a list of these.
+    For JSON, a path after a `#` says where the rows lie, as in `all.json#splits.train`.
 
     Args:
         train: The rows to learn from.
@@ -67,11 +69,16 @@ class DataSection:
         sheet: The sheet of an .xlsx file, where several have the columns.
         columns: The names of the columns, for files with no header.
         skip_header: The first line of each table is a header, whose names `columns` replaces.
+        header_lines: How many lines the header takes, from the one with the names. By default,
+            those that survey tools add are looked for.
+        paths: Columns that lie inside the cells of another, each with its path, such as
+            `messages[role=user].content`.
         sentence_column: For a table with a word a row: the column that names its sentence, in
             every row or only in the first.
-        separator: The character between cells, if it is no tab, comma or semicolon.
-        quoting: `csv` lets a quoted cell hold separators and line breaks; with `none`, quotes
-            are text; `auto` decides by the header.
+        separator: The character between cells, if it is no tab, comma or semicolon. With a space,
+            the last column takes the rest of the line.
+        quoting: `csv` lets a quoted cell hold separators and line breaks, and `single` does so with
+            single quotes; with `none`, quotes are text; `auto` decides by the header.
         encoding: The files' text encoding, by its Python name.
         bad_rows: Whether a malformed row stops the run, or is left out and counted. A number is the
             largest share of a data set that may be left out.
@@ -95,9 +102,11 @@ class DataSection:
     sheet: Name | None = None
     columns: Names | None = None
     skip_header: bool = False
+    header_lines: Annotated[int, Rule(minimum=1, maximum=limits.LINES_ABOVE_HEADER)] | None = None
+    paths: dict[str, Name] | None = None
     sentence_column: Name | None = None
     separator: str | None = None
-    quoting: Literal["auto", "csv", "none"] = "auto"
+    quoting: Literal["auto", "csv", "single", "none"] = "auto"
     encoding: Name = "utf-8-sig"
     bad_rows: Literal["error", "skip"] | Fraction = "error"
 

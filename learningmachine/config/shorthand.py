@@ -42,6 +42,9 @@ def expand_shorthand(document: Document) -> None:
             f'{document.where(clash)}: this is shorthand for one entry of "targets", which the'
             " config has too. Move it into the target that it is about."
         )
+    for target in config["targets"].values() if isinstance(config.get("targets"), dict) else ():
+        if isinstance(target, dict) and target.get("from_columns") and not target.get("levels"):
+            target.setdefault("multi_label", True)
 
 
 def require_a_target(document: Document) -> None:

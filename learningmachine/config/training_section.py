@@ -173,6 +173,8 @@ class SolverSection:
         max_iterations: End after this many iterations.
         folds: With no rows held out, validate and calibrate on this many folds of train. With null,
             the model stays uncalibrated.
+        out_of_fold: Validate on those folds as well as on the held-out rows. By default it does so
+            if a class is rare, there are few enough rows, and no other model shares the split.
         refit: Once the model is scored on the rows held out of train, solve again with them.
         few_shot: Also learn from the labels' names and descriptions, from each label's prototype
             among an encoder's vectors, and from `data.unlabelled`.
@@ -184,6 +186,7 @@ class SolverSection:
     tolerance: NonNegativeFloat = 0.005
     max_iterations: PositiveInt = 100
     folds: Annotated[int, Rule(minimum=2, maximum=limits.FOLDS)] | None = 5
+    out_of_fold: bool | None = None
     refit: bool = False
     few_shot: bool = False
 

@@ -12,7 +12,7 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
-from learningmachine.data.row_keys import NO_KEY, column_keys, input_keys
+from learningmachine.data.row_keys import NO_KEY, column_keys, input_keys, linked_groups
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import name_of
 from learningmachine.dataset import few_shot_rows
@@ -24,13 +24,15 @@ from learningmachine.dataset.split import Split, SplitKeys
 from learningmachine.errors import UserError, counted, listed, located
 from learningmachine.files import remove
 from learningmachine.model import retrieval_index
-from learningmachine.model.corpus import read_labelled, read_train, warn_of_unseen
+from learningmachine.model.corpus import link_keys, read_labelled, read_train, warn_of_unseen
 from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.novelty import KnownWords
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Processor
 from learningmachine.model.seen_rows import SeenRows, unseen_rows
 from learningmachine.problems.capabilities import Labelled
+from learningmachine.problems.classes.threshold import require_enough_positives
+from learningmachine.problems.classification import Classification
 
 log = logging.getLogger(__name__)
 
@@ -93,12 +95,14 @@ def build_sets(
         remove(folder / scratch)
     if fitter.few_shot:
         _store_label_rows(config, processor, sets)
+    in_folds = split.folds.any() and (fitter.adds_folds or not sets[VALID].rows_added)
+    _check_recalls(config, processor, [sets[VALID], *([sets[TRAIN]] if in_folds else [])])
     counts = {key: stored.rows_added for key, stored in sets.items()}
     log.info("%s", _describe_sizes(plan, counts, split))
     numbers = [(number, key) for number, key in enumerate(keys) if counts[key] or key == TRAIN]
     for number, _ in numbers:
         EncodedRows(folder / str(number), processor).encode()
-    if counts[VALID]:
+    if counts[VALID] and not fitter.adds_folds:
         sets[TRAIN].drop_rows()
     return processor, split, numbers
 
@@ -248,11 +252,38 @@ def _store_unseen_rows(
         )
 
 
+def _check_recalls(config: Config, processor: Processor, validating: list[EncodedRows]) -> None:
+    """Refuse a `min_recall` that the rows which will validate cannot back, before any training."""
+    for name, problem in processor.problems.items():
+        if not (isinstance(problem, Classification) and problem.min_recall):
+            continue
+        positive, links, is_positive = problem.class_id(None), [], []
+        for rows in chain.from_iterable(map(_rows_of, validating)):
+            links.append(link_keys(rows, processor))
+            is_positive.append(problem.gold(rows) == positive)
+        groups = np.empty(0, int)
+        if links:
+            groups = linked_groups(np.concatenate(links))[np.concatenate(is_positive)]
+        advice = ""
+        if config.data.valid:
+            advice = " for `data.valid`"
+        elif len(validating) == 1:
+            advice = (
+                ", or name a `data.valid` that has enough, or let all rows validate with `template:"
+                " ngram_linear` and `training.solver.out_of_fold: true`"
+            )
+        with located(config.where("targets", name, "min_recall")):
+            label = problem.labels.names[positive]
+            require_enough_positives(groups, problem.min_recall, label, advice)
+
+
 def _describe_sizes(plan: Plan, counts: dict[Key, int], split: Split) -> str:
     parts = [f"{counted(counts[TRAIN], 'row')} to train on"]
     if counts[VALID]:
         origin = " (held out of train)" if _holds_out(plan) else ""
         parts.append(f"{counts[VALID]:,} to validate{origin}")
+        if plan.fitter.adds_folds and split.folds.any():
+            parts[-1] += f" beside {split.folds.max() + 1} folds of the others"
     elif split.folds.any():
         parts.append(f"validated in {split.folds.max() + 1} folds")
     else:

@@ -81,6 +81,11 @@ class EncodedRows:
             self._file(number).unlink()
 
     @property
+    def chunk_count(self) -> int:
+        """The number of chunks that its rows come in."""
+        return self._chunk_count
+
+    @property
     def sizes(self) -> Array:
         """The length of each example, by which batches are formed."""
         return self._examples.sizes

@@ -1,4 +1,4 @@
-"""Config keys that are found in the training file: the group columns and the class names."""
+"""Config keys that are found in the training file: group columns, class names, rare classes."""
 
 import copy
 import logging
@@ -9,6 +9,7 @@ from learningmachine.config.config import Config
 from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.tables.reader import files_of, format_of
 from learningmachine.dataset.group_columns import find_group_columns
+from learningmachine.dataset.rare_labels import balances
 from learningmachine.errors import listed
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.model.processor import Processor
@@ -17,18 +18,49 @@ log = logging.getLogger(__name__)
 
 
 def with_data_findings(config: Config) -> Config:
-    """Return the config with the group columns and class names that its training file shows.
+    """Return the config with the keys that its training file settles.
 
-    They are added as if the user had written them, so a second call changes nothing.
+    They are added as if the user had written them, so other models for the task share them.
     """
-    if not config.data.train:
+    if not config.data.train or config.has_findings:
         return config
     for target, cfg in config.targets.items():
         lacks_names = "names" in cfg.options and not cfg.options["names"]
         if lacks_names and (names := _class_names(config, cfg.column)):
-            cfg = replace(cfg, options=cfg.options | {"names": names})
-            config = replace(config, targets=config.targets | {target: cfg})
-            config = _as_if_written(config, ("targets", target), "names", names)
+            config = with_target_keys(config, target, {"names": names})
+    return replace(_with_group_columns(_suited_to_rare_classes(config)), has_findings=True)
+
+
+def with_target_keys(config: Config, target: str, keys: dict[str, Any]) -> Config:
+    """Return the config with these keys on a target, as if the user had written them."""
+    for key, value in keys.items():
+        cfg = config.targets[target]
+        is_shared = key in vars(cfg)
+        cfg = replace(
+            cfg, **({key: value} if is_shared else {"options": cfg.options | {key: value}})
+        )
+        config = replace(config, targets=config.targets | {target: cfg})
+        config = _as_if_written(config, ("targets", target), key, value)
+    return config
+
+
+def _suited_to_rare_classes(config: Config) -> Config:
+    by_target = balances(config)
+    for target, balance in by_target.items():
+        keys = balance.target_keys()
+        if "metrics" in keys:
+            log.info("%s, so the first metric is %s.", balance.describe(), keys["metrics"][0])
+        config = with_target_keys(config, target, keys)
+    training, solver = config.training, config.training.solver
+    # A sample, a pruned copy and the models of a blend or a search are scored on held-out rows.
+    is_alone = not (config.partners or config.auto or training.megabytes or training.sample < 1)
+    needs_folds = not config.data.valid and any(b.needs_folds for b in by_target.values())
+    if solver and solver.out_of_fold is None and is_alone and needs_folds:
+        training = replace(training, solver=replace(solver, out_of_fold=True))
+    return replace(config, training=training)
+
+
+def _with_group_columns(config: Config) -> Config:
     if config.data.group_by is not None:
         return config
     columns = find_group_columns(config.data, Processor.for_reading(config))
@@ -44,16 +76,16 @@ def with_data_findings(config: Config) -> Config:
 
 
 def plan_with_findings(plan: Plan) -> Plan:
-    """Return the plan of the config with its findings. Only class names change what is wired."""
+    """Return the plan of the config with its findings."""
     config = with_data_findings(plan.config)
-    if config.targets is plan.config.targets:
+    if config.targets is plan.config.targets and config.training is plan.config.training:
         return replace(plan, config=config)
     return plan_of(config)
 
 
 def without_data_findings(config: Config) -> Config:
     """Return the config with no groups, for a search that began before they were looked for."""
-    config = replace(config, data=replace(config.data, group_by=[]))
+    config = replace(config, data=replace(config.data, group_by=[]), has_findings=True)
     return _as_if_written(config, ("data",), "group_by", [])
 
 

@@ -1,5 +1,6 @@
 """Public data sets: the entries of catalog.yaml, and how their raw files become tables."""
 
+import csv
 import hashlib
 import http.client
 import logging
@@ -7,6 +8,7 @@ import shutil
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +83,13 @@ def _convert_sst2(dataset: Dataset, files: Files, split: str) -> Cells:
         yield text, ("negative", "positive")[int(label)]
 
 
+def _convert_sms_spam(dataset: Dataset, files: Files, split: str) -> Cells:
+    """Join each text again: a comma has spilt the ends of fifty into columns with no name."""
+    with files[split].open(encoding="latin-1", newline="") as file:
+        for label, *parts in islice(csv.reader(file), 1, None):
+            yield ",".join(filter(None, parts)), label
+
+
 def _convert_goemotions(dataset: Dataset, files: Files, split: str) -> Cells:
     names, columns = list(_read_lines(files["labels"])), ["text", "labels", "id"]
     for text, labels, _ in _read_rows(files[split], columns, columns=columns, quoting="csv"):
@@ -101,6 +110,7 @@ def _convert_scan(dataset: Dataset, files: Files, split: str) -> Cells:
 CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
     "table": _convert_table,
     "sst2": _convert_sst2,
+    "sms_spam": _convert_sms_spam,
     "goemotions": _convert_goemotions,
     "snips": _convert_snips,
     "scan": _convert_scan,

@@ -469,3 +469,92 @@ sigmorphon2020_g2p_fre:
       problem: seq2seq
       inputs: {word: {tokenizer: characters}}
       target: phonemes
+
+sst5:
+  about: Sentences of film reviews, rated from 1 to 5
+  licence: None is stated. Use it for benchmarks, and do not ship it.
+  credit: >-
+    Richard Socher, Alex Perelygin, Jean Wu, Jason Chuang, Christopher Manning, Andrew Ng and
+    Christopher Potts (2013), and their crowd workers. Bo Pang and Lillian Lee gathered the
+    reviews, and Prashanth Rao prepared these files.
+  converter: table
+  columns: [text, label]
+  settings: {format: fasttext}
+  files:
+    train:
+      path: sst5/sst_train.txt
+      url: https://raw.githubusercontent.com/prrao87/fine-grained-sentiment/a4401669eecbe9dda494faf36afe1e6a0b065a38/data/sst/sst_train.txt
+      sha256: 1e30d2895f7b1569f9faa42a5e7b0da03dab41439cff08c65b6eb11c8f9ba707
+    valid:
+      path: sst5/sst_dev.txt
+      url: https://raw.githubusercontent.com/prrao87/fine-grained-sentiment/a4401669eecbe9dda494faf36afe1e6a0b065a38/data/sst/sst_dev.txt
+      sha256: ba0d66e70e51daca3b371a5b3da3d0d0534f03d935d0570fb43fa3ae117bd773
+    test:
+      path: sst5/sst_test.txt
+      url: https://raw.githubusercontent.com/prrao87/fine-grained-sentiment/a4401669eecbe9dda494faf36afe1e6a0b065a38/data/sst/sst_test.txt
+      sha256: ae78588874d7653eb416992014ccc9ead5d3540e3f83158186202c9a5bf9461b
+  configs:
+    sst5:
+      problem: classification
+      inputs: [text]
+      target: {column: label, ordered: true}
+
+sms_spam:
+  about: Text messages, of which one in seven is spam
+  licence: None is stated. Use it for benchmarks, and do not ship it.
+  credit: Tiago Almeida and José María Gómez Hidalgo (2011).
+  converter: sms_spam
+  columns: [text, label]
+  files:
+    train:
+      path: sms_spam/spam.csv
+      url: https://raw.githubusercontent.com/mohitgupta-omg/Kaggle-SMS-Spam-Collection-Dataset-/9823a7f115df8caa24f7b3adfcc770526fbd07e3/spam.csv
+      sha256: 440e6ea9fa825578abfdd7b7932ef8393d72ef86c0c33f64676705ce40b1dfc2
+  configs:
+    sms_spam:
+      problem: classification
+      inputs: [text]
+      target: {column: label, positive_label: spam, min_recall: 0.9}
+
+told_br:
+  about: Abusive tweets in Portuguese, with three raters for each of six rare labels
+  licence: CC BY-SA 4.0
+  credit: >-
+    João Leite, Diego Silva, Kalina Bontcheva and Carolina Scarton (2020), and their volunteers.
+  converter: table
+  columns: [
+    text, homophobia_1, homophobia_2, homophobia_3, obscene_1, obscene_2, obscene_3,
+    insult_1, insult_2, insult_3, racism_1, racism_2, racism_3, misogyny_1,
+    misogyny_2, misogyny_3, xenophobia_1, xenophobia_2, xenophobia_3]
+  files:
+    train:
+      path: told_br/ToLD-BR_alpha.csv
+      url: https://raw.githubusercontent.com/JAugusto97/ToLD-Br/7804082d06a42b791c456b37a8a80ed9b731198c/ToLD-BR_alpha.csv
+      sha256: 1129593be5e5277e30c018246aab621187d0c936a60efd28a1cf373e6c55e94e
+  configs:
+    told_br:
+      problem: classification
+      inputs: [text]
+      target: {column: insult, raters: [insult_1, insult_2, insult_3]}
+
+germeval2018:
+  about: Abusive tweets in German, with labels in two levels
+  licence: CC BY 4.0
+  credit: Michael Wiegand, Melanie Siegel and Josef Ruppenhofer (2018).
+  converter: table
+  columns: [text, coarse, fine]
+  settings: {columns: [text, coarse, fine], quoting: none}
+  files:
+    train:
+      path: germeval2018/germeval2018.training.txt
+      url: https://raw.githubusercontent.com/uds-lsv/GermEval-2018-Data/9877472d39523effd54cd079b4c61157ed141508/germeval2018.training.txt
+      sha256: 0f88c63a344e1ab69c5407aa539d1612cd82a96b51ebd6bd613dc70ff9fef03e
+    test:
+      path: germeval2018/germeval2018.test.txt
+      url: https://raw.githubusercontent.com/uds-lsv/GermEval-2018-Data/9877472d39523effd54cd079b4c61157ed141508/germeval2018.test.txt
+      sha256: 45f31510b305d080a933d4087b8d34f7a5e4087141718955b90357ca730074f2
+  configs:
+    germeval2018:
+      problem: classification
+      inputs: [text]
+      target: {column: label, from_columns: [coarse, fine], levels: /}

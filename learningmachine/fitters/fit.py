@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from learningmachine.data.arrays import Arrays
 from learningmachine.dataset.split import Split
 from learningmachine.model.blend import Blend
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.model import Model
 from learningmachine.model.scores import (
     Predictions,
     Scores,
-    calibrate,
     describe_scores,
     score,
     without_abstention_metrics,

@@ -8,10 +8,10 @@ from learningmachine.errors import counted
 from learningmachine.events import Listener, Started
 from learningmachine.fitters.fit import Fit, Outline, ValidatedOn
 from learningmachine.fitters.fitter import Estimate, validate_once
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.linear import LinearPredictor
 from learningmachine.model.model import Model
 from learningmachine.model.retrieval_index import build_index, retrieval_of, seconds_to_index
-from learningmachine.model.scores import calibrate
 
 
 class IndexFitter:

@@ -11,10 +11,11 @@ from learningmachine.data.rows import Rows
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.dataset.split import TRAIN
 from learningmachine.fitters.fit import Fit
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.model import Model, abstains
 from learningmachine.model.novelty import FEWEST_HELD_OUT, KnownWords, Novelty, Signs, fit_centroids
 from learningmachine.model.processor import EMBEDDING
-from learningmachine.model.scores import Answered, calibrate
+from learningmachine.model.scores import Answered
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import softmax
 
@@ -33,7 +34,8 @@ def add_novelty_detector(fit: Fit, dataset: Dataset) -> Fit:
 
 def _fit_detector(fit: Fit, dataset: Dataset) -> Fit:
     """Summarise the training rows, and scale distances by rows that the weights never saw."""
-    model, chunks, words, vectors = fit.model, list(fit.valid.chunks), None, None
+    model, words, vectors = fit.model, None, None
+    chunks = list(fit.valid.chunks)[: dataset.valid.chunk_count]  # folds may follow held-out rows
     step = -(-len(dataset.valid.sizes) // _MOST_EXAMPLES)
     # Answers that are out of fold will do, but the outline must leave some rows out too.
     is_held_out = dataset.split.folds[dataset.split.roles == TRAIN] == 0

@@ -142,7 +142,7 @@ def _compress(fit: Fit, dataset: Dataset, megabytes: float) -> Fit:
     else:
         model = pruning.without_confidence_thresholds(model)
         fit = replace(fit, validated_on=ValidatedOn.TRAIN)
-    valid = model.predictions_on(tables).kept()
+    valid = model.predictions_on(tables).for_validation()
     return replace(fit, model=model, valid=valid, scores=fit.score(valid, model))
 
 
@@ -157,6 +157,7 @@ def _blend_with_partners(first: Fit, dataset: Dataset, events: Listener) -> Fit:
         uses_unlabelled = choose_fitter(member).few_shot or member.training.teacher
         data = replace(config.data, unlabelled=config.data.unlabelled if uses_unlabelled else None)
         member = replace(member, data=data, targets=first.model.processor.targets)
+        member = replace(member, has_findings=True)
         fits.append(fit_trial(as_trial(member, dataset.cache), events, split=first.split))
         log.info("  %s", fits[-1].describe_validation())
     fit = blend(fits, [1, *(partner.weight for partner in config.partners)], names)

@@ -17,7 +17,7 @@ from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import check_fits_in_memory
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.data.tables.writer import check_cells
-from learningmachine.dataset.findings import with_data_findings
+from learningmachine.dataset.findings import with_data_findings, with_target_keys
 from learningmachine.dataset.setup import check_before_reading
 from learningmachine.dataset.split import TEST
 from learningmachine.errors import UserError, counted, quoted
@@ -61,7 +61,7 @@ def audit_labels(config: Config, folds: int, out: Path, events: Listener = ignor
     if not (train := config.data.train):
         raise UserError(f'{config.where("data")}: add the key "train", the rows to audit.')
     check_before_reading(plan_of(config))
-    config = with_data_findings(replace(config, auto=None))
+    config = _for_judging(with_data_findings(replace(config, auto=None)))
     plan, processor = plan_of(config), Processor.for_reading(config)
     problems = {name: p for name, p in plan.problems.items() if isinstance(p, Auditable)}
     if not problems:
@@ -87,6 +87,17 @@ def audit_labels(config: Config, folds: int, out: Path, events: Listener = ignor
     return audit
 
 
+def _for_judging(config: Config) -> Config:
+    """Return the config with no threshold, which would suggest labels that it finds unlikely."""
+    for name, cfg in config.targets.items():
+        keys = dict.fromkeys(filter(cfg.options.get, ("min_recall", "threshold")))
+        config = with_target_keys(config, name, keys)
+    if solver := config.training.solver:  # its own folds are enough
+        training = replace(config.training, solver=replace(solver, out_of_fold=False))
+        config = replace(config, training=training)
+    return config
+
+
 class Audit:
     """The training rows, and what the folds' models have made of their labels."""
 
@@ -99,6 +110,10 @@ class Audit:
         """Return every row, the most suspect first. A row with no label has no suspicion."""
         tables = [rows.table for rows in self._chunks]
         spelt = {fold(name): name for table in tables for name in distinct_names(table.header)}
+        for gathering in self._processor.wanted(labels=True).gatherings:
+            # Labels are corrected where they are read from.
+            if gathering.replaces_its_column and fold(gathering.sources[0]) in spelt:
+                del spelt[fold(gathering.column)]
         columns: dict[str, list[Any]] = {key: [] for key in spelt}
         for table in tables:
             cells = dict(zip(map(fold, distinct_names(table.header)), table.columns, strict=False))
@@ -136,7 +151,11 @@ class Audit:
                 for pair, count in findings.confused.items()
                 if count >= _FEWEST_CONFUSIONS
             }
-            if pairs := sorted(shares, key=lambda pair: -shares[pair])[:_PAIRS_SHOWN]:
+            is_binary = len(findings.labels) == 2  # merging would leave nothing to tell apart
+            pairs = sorted(shares, key=lambda pair: -shares[pair])[:_PAIRS_SHOWN]
+            if pairs and is_binary:
+                yield "Agree on where the line runs between the two labels:"
+            elif pairs:
                 yield "These labels overlap most. Merge them, or agree on where the line runs:"
             for first, second in pairs:
                 count, share = findings.confused[first, second], shares[first, second]

@@ -15,7 +15,8 @@ from learningmachine.data.tables.cells import (
     describe_structure,
     parse_cell,
 )
-from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.gathering import TICKS
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.text.tokenizers import split_on_whitespace, tokenize
 from learningmachine.problems.tag_schemes import is_span_tag
 
@@ -23,6 +24,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|idx|index|key|no|nr|url)$|^unnamed: \d+$)|[a-z]I[dD]$"
 )
 
+_LINK = re.compile(r"(\w{2,9}://|www\.)\S+|[^\s@]+@[^\s@]+\.\w+")
 _LARGER_THAN_AMOUNTS = 5e7
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})([ T]\d\d?:\d\d\S{0,20})?")
 _FORMATTED_NUMBER = re.compile(
@@ -117,7 +119,7 @@ class Column:
     @cached_property
     def is_id(self) -> bool:
         """Whether the column holds ids, dates or hashes, which the model will not meet again."""
-        if self.is_named_as_id or all(map(_DATE.fullmatch, self.counts)):
+        if self.is_named_as_id or all(map(_DATE.fullmatch, self.counts)) or self.is_link:
             return True
         if not self.is_numeric:
             return self.variety > 0.9 and self.is_coded
@@ -127,10 +129,37 @@ class Column:
         return bool((counts_up or is_hash) and not (numbers % 1).any())
 
     @property
+    def is_link(self) -> bool:
+        """Whether nearly every cell is a web or e-mail address."""
+        return sum(bool(_LINK.fullmatch(text)) for text in self.filled) > 0.9 * len(self.filled)
+
+    @cached_property
+    def is_name(self) -> bool:
+        """Whether the cells are a few capitalised words, as names and street addresses are."""
+        words = [word for text in self.filled[:500] for word in re.findall(r"[^\W\d_]+", text)]
+        return self.mean_words < 7 and sum(word[0].isupper() for word in words) > 0.7 * len(words)
+
+    @property
+    def is_tick(self) -> bool:
+        """Whether its cells only say yes, as with a 1 or an x, or are empty."""
+        marks = set(map(fold, self.counts))
+        return (
+            bool(marks)
+            and marks <= TICKS | {fold(self.name)}
+            and len(self.filled) < len(self.cells)
+        )
+
+    @property
     def is_text(self) -> bool:
         """Whether the column holds prose, as opposed to names or codes."""
         varies = self.variety > 0.1 or self.mean_length > 4
         return self.mean_words >= 2 and varies and not self.is_id and not self.structure
+
+    def names_each_value_of(self, codes: "Column") -> bool:
+        """Return whether this column has one name for each of another's values, which recur."""
+        pairs = {pair for pair in zip(codes.texts, self.texts, strict=True) if pair[0]}
+        is_one_to_one = len(pairs) == len(codes.counts) == len(self.counts)
+        return is_one_to_one and codes.variety < 0.5 and not self.mostly_numeric
 
     def unstripped(self, row: int) -> str:
         """Return a cell's text with its outer spaces, since offsets count them."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
+from learningmachine.data.tables.cells import as_name
 from learningmachine.data.tables.table import fold, fold_text
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem
 
@@ -36,6 +38,8 @@ def _comparable_labels(problem: Problem, rows: Rows) -> list[str]:
     """Return each row's label as a text that is equal for equal labels."""
     if isinstance(problem, MultiLabel):
         return [",".join(sorted(set(map(fold, names)))) for names in problem.labels_in(rows)]
+    if isinstance(problem, Classification):
+        return ["".join(map(as_name, labels)) for labels in problem.labels_in(rows)]
     if problem.kind == "regression":
         return ["" if np.isnan(value) else f"{value:g}" for value in problem.gold(rows)]
     return list(map(str.strip, rows.table.texts(problem.column)))

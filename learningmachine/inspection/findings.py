@@ -1,6 +1,7 @@
 """Find faults in readable data that would spoil a model, such as duplicates and leaks."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.model.processor import Processor
 from learningmachine.model.retrieval_index import retrieval_of
 from learningmachine.problems.capabilities import Checked, Labelled, Pretokenized, Windowed
+from learningmachine.problems.classes.raters import Agreement
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.problem import Problem
 
 _RARE = 5
@@ -71,6 +74,8 @@ class Inspector:
         self._words = {name: Counter[str]() for name in self._texts}
         self._labels = {name: Counter[int]() for name in processor.problems}
         self._label_places: dict[tuple[str, int], str] = {}
+        rated = (p for p in problems.values() if isinstance(p, Classification) and p.has_raters)
+        self._agreements = {problem: Agreement() for problem in rated}
 
     def findings(self) -> list[Finding]:
         """Read the labelled sets, train first, and return every kind of fault that they have."""
@@ -84,6 +89,8 @@ class Inspector:
                 if is_train:
                     for name in self._texts:
                         self._words[name].update(rows.fields[name].counts())
+                    for problem, agreement in self._agreements.items():
+                        agreement.add_all(problem.votes(rows))
                 sample.add(rows)
                 self._note_bad_labels_and_long_texts(rows)
             if is_train:
@@ -91,6 +98,24 @@ class Inspector:
                 self._note_numbers_and_leaks(sample.chunks)
             self._note_unknown_words(sample.chunks, is_train)
         return list(self._findings.values())
+
+    def agreements(self) -> Iterator[str]:
+        """Yield how far the raters of each target agree in train, once `findings` has read it."""
+        for problem, agreement in self._agreements.items():
+            if not agreement.rows:
+                yield f"No row of {quoted(problem.name)} has the votes of two raters."
+                continue
+            alpha = agreement.alpha(ordered=problem.is_ordered)
+            lines = [
+                f"The raters of {quoted(problem.name)} agree at a Krippendorff's alpha of"
+                f" {alpha:.3f}, on {counted(agreement.rows, 'row')}. 1 is always, and 0 by chance."
+            ]
+            lines += (
+                f"{quoted(rater) if rater else 'A rater'} agrees with {share:.1%} of the other"
+                f" votes{f', on {rows:,} rows' if rater else ''}."
+                for rater, share, rows in agreement.raters
+            )
+            yield "\n  ".join(lines)
 
     def _note(self, title: str, case: str, fix: str = "") -> None:
         """Count a case under the finding with this title, and keep it if it is among the first."""

@@ -12,12 +12,14 @@ from learningmachine.data.tables.table import fold
 from learningmachine.errors import quoted
 from learningmachine.inspection.aspects import settles_conflicts
 from learningmachine.inspection.columns import Column
+from learningmachine.inspection.guess import Guess
 from learningmachine.inspection.leaks import LeakTest, leaks_by_token
-from learningmachine.inspection.targets import Guess
 from learningmachine.problems.mrc import START_COLUMN
 from learningmachine.problems.tag_schemes import is_span_tag
 
 _MOST_TEXTS, _FEW_NUMBERS, _ROWS_SAMPLED = 2, 10, 200
+_STEM = re.compile(r"(\w{1,4})\w*")
+_TITLE = re.compile(r"title|subject|headline|summary")
 
 AUDIT_COLUMNS = ("file", "line", "suggested", "suspicion", "conflicts_with")
 
@@ -135,6 +137,8 @@ def _why_unusable(column: Column, names: list[str]) -> str | None:
         return None
     if example := column.formatted_number:
         return f"it has numbers like {quoted(example)}. Write them like 1234.5 to use it"
+    if column.is_link:
+        return "it holds addresses"
     if column.is_id:
         return "it looks like an id or a time"
     if column.mostly_numeric and column.first_non_number:
@@ -155,6 +159,9 @@ def _find_leaks(
     for target, guess in guesses.items():
         if guess.problem == "tagging":
             leaks |= leaks_by_token(columns, target)
+        elif has_prose and len(target.counts) > 2:  # with few rows a class, no test can tell
+            twins = (column for column in columns if column.names_each_value_of(target))
+            leaks = dict.fromkeys(twins, f"is another name for {quoted(target.name)}") | leaks
     return leaks
 
 
@@ -182,6 +189,9 @@ def _take_texts(texts: list[Column], choice: InputChoice) -> None:
     ranked = sorted((c for c in texts if c not in why), key=_main_input_rank, reverse=True)
     for rank, column in enumerate(ranked[1:], 1):
         is_short = column.mean_words < min(3, ranked[0].mean_words / 2)
+        is_short |= (
+            column.is_name and not ranked[0].is_name and not _TITLE.search(fold(column.name))
+        )
         if rank >= _MOST_TEXTS or is_short or len(column.filled) < len(column.cells) / 2:
             why[column] = f"{quoted(ranked[0].name)} has more to learn from"
     choice.taken |= {column: {} for column in texts if column not in why}
@@ -189,11 +199,14 @@ def _take_texts(texts: list[Column], choice: InputChoice) -> None:
 
 
 def _is_part_of(part: Column, whole: Column) -> bool:
-    """Return whether nearly every cell of `part` has only words of `whole`, in their order."""
+    """Return whether nearly every cell of `part` has only words of `whole`, in their order.
+
+    Words are compared by their first letters, so a stemmed copy counts too.
+    """
 
     def holds(shorter: str, longer: str) -> bool:
-        remaining = iter(re.findall(r"\w+", longer.casefold()))
-        return all(word in remaining for word in re.findall(r"\w+", shorter.casefold()))
+        remaining = iter(_STEM.findall(longer.casefold()))
+        return all(word in remaining for word in _STEM.findall(shorter.casefold()))
 
     step = max(1, len(part.texts) // _ROWS_SAMPLED)
     pairs = zip(part.texts[::step], whole.texts[::step], strict=True)

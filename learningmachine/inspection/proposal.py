@@ -1,6 +1,7 @@
 """Propose a config for a table, with the reason for each choice."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -9,22 +10,38 @@ from typing import Any, NamedTuple
 from learningmachine.config.document import KeyPath
 from learningmachine.config.sections import DataSection
 from learningmachine.config.writer import SECTION_END, as_line
+from learningmachine.console import log_held_back
 from learningmachine.data.formats.annotations import is_doccano
 from learningmachine.data.formats.conll import ONE_SENTENCE
 from learningmachine.data.formats.parquet import class_names
+from learningmachine.data.formats.row_paths import SPLIT_NAMES
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.empty_lists import HOW_TO_SETTLE, UnreadRows, has_definite_lists
-from learningmachine.data.tables.reader import files_of, format_of, read_tables
-from learningmachine.data.tables.table import Table, find_column
+from learningmachine.data.tables.gathering import Votes
+from learningmachine.data.tables.nested_cells import outer_column, with_nested_cells
+from learningmachine.data.tables.paths import Step, parse_path
+from learningmachine.data.tables.reader import files_of, format_of, read_tables, split_rows_path
+from learningmachine.data.tables.table import Table, find_column, fold, missing_column
 from learningmachine.errors import Mistakes, UserError, located, quoted
 from learningmachine.inspection.columns import Column
+from learningmachine.inspection.guess import Guess
 from learningmachine.inspection.inputs import choose_inputs
-from learningmachine.inspection.layouts import detect_format, sentence_column
+from learningmachine.inspection.layouts import detect_layout, sentence_column
+from learningmachine.inspection.nesting import (
+    find_rows,
+    path_to_a_missing_target,
+    paths_into_a_target,
+    paths_to_texts,
+)
 from learningmachine.inspection.sample import sample_of
-from learningmachine.inspection.targets import Guess, guess_from_class_names, guess_problem
+from learningmachine.inspection.targets import (
+    guess_from_class_names,
+    guess_from_votes,
+    guess_problem,
+)
+from learningmachine.inspection.votes import find_raters, from_rater_columns, rater_columns
 
 _TO_SKIP = "pass `--set data.bad_rows=skip` to leave them out."
-_SIBLINGS = {"valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
 
 class Proposal(NamedTuple):
@@ -38,17 +55,15 @@ def propose(
     path: Path, targets: Sequence[str], problem: str | None, reading: dict[str, Any]
 ) -> Proposal:
     """Propose a config from a sample of a table. `reading` has keys to put under `data`."""
-    reading, sample = _read_sample(path, list(targets), reading)
+    targets, stated = list(dict.fromkeys(targets)), reading
+    reading = detect_layout(split_rows_path(path)[0], DataSection(**reading), targets) | reading
+    nesting = find_rows(path, DataSection(**reading), targets)
+    path = nesting.sets["train"]
+    reading, sample = _read_sample(path, targets, nesting.keys | reading, problem)
     settings = DataSection(**reading)
-    columns = [
-        Column(name.strip(), cells, sample.decimal_comma, is_lacking=name in sample.lacking)
-        for name, cells in zip(sample.header, sample.columns, strict=True)
-    ]
-    names = [column.name for column in columns]
-    chosen = [columns[find_column(names, name, str(path)) or 0] for name in dict.fromkeys(targets)]
-    others = [column for column in columns if column not in chosen]
     with located(str(path)):
-        guesses = {column: _guess(column, others, problem, path) for column in chosen}
+        sample, paths = _with_nested_columns(sample, targets, settings.paths or {})
+        guesses, others = _guess_all(sample, targets, problem, path)
         if settings.empty_lists == "auto":
             guesses = {c: _with_empty_lists_settled(g, c, sample) for c, g in guesses.items()}
     choice = choose_inputs(others, guesses)
@@ -64,7 +79,11 @@ def propose(
     if problem == "retrieval":  # it reads only the question
         texts = [column for column, options in choice.taken.items() if "type" not in options]
         inputs = {c.name: {} for c in sorted(texts, key=lambda c: not c.is_text)[:1]} or inputs
-    config: dict[str, Any] = {"data": {"train": path, **_sibling_files(path), **reading}}
+    if paths := {
+        n: p for n, p in paths.items() if n in (*inputs, *targets, *stated.get("paths", ()))
+    }:
+        reading = reading | {"paths": paths}
+    config: dict[str, Any] = {"data": _sibling_files(path) | nesting.sets | reading}
     config["inputs"] = inputs if choice.offered or any(inputs.values()) else list(inputs)
     comments: dict[KeyPath, list[str]] = {("inputs",): choice.notes}
     if choice.offered:
@@ -87,14 +106,22 @@ def propose(
 
 
 def _read_sample(
-    path: Path, targets: list[str], reading: dict[str, Any]
+    path: Path, targets: list[str], reading: dict[str, Any], problem: str | None
 ) -> tuple[dict[str, Any], Table]:
     """Return the keys under `data`, with any that the layout needs, and a sample of the rows."""
-    if format_name := detect_format(path, DataSection(**reading)):
-        reading = {"format": format_name} | reading
     settings, wanted = DataSection(**reading), Wanted([], targets, True)
-    tables = read_tables(path, settings, wanted)
-    first = next(tables)
+    if problem in (None, "classification"):  # of a tool's export, read every annotator's answer
+        wanted = replace(wanted, gatherings=list(map(Votes, targets)))
+    try:
+        tables = read_tables(path, settings, wanted)
+        first = next(tables)
+    except UserError:
+        # A target that is no column may be made of some, or lie inside one.
+        if not (stand_ins := _stand_ins(path, settings, targets)):
+            raise
+        wanted = Wanted([], stand_ins, True)
+        tables = read_tables(path, settings, wanted)
+        first = next(tables)
     tables = chain([first], tables)
     if not path.is_dir() and format_of(path, settings) in ("conll", "conllu"):
         if len(first) == 1 and not first.faults:
@@ -104,7 +131,83 @@ def _read_sample(
     elif len(first) and not settings.sentence_column and (name := sentence_column(first, targets)):
         reading = reading | {"sentence_column": name}
         tables = read_tables(path, DataSection(**reading), wanted)
-    return reading, _checked_sample(tables, targets, settings, path)
+    return reading, _checked_sample(tables, wanted.labels, settings, path)
+
+
+def _stand_ins(path: Path, settings: DataSection, targets: list[str]) -> list[str]:
+    """Return the columns by which a table's header can be found, if it lacks some targets."""
+    with suppress(UserError), log_held_back():
+        table, columns = next(read_tables(path, settings, Wanted([], [], False))), []
+        for target in targets:
+            nested = path_to_a_missing_target(table, target)
+            sources = rater_columns(target, table.header) or (
+                [outer_column(nested)] if nested else []
+            )
+            columns += [target] if table.has(target) or not sources else sources
+        return columns if columns != targets else []
+    return []
+
+
+def _with_nested_columns(
+    sample: Table, targets: list[str], stated: dict[str, str]
+) -> tuple[Table, dict[str, str]]:
+    """Add the labels and texts that lie inside other columns, and return their paths too."""
+    paths = {}
+    for target in targets:
+        if not sample.has(target) and (path := path_to_a_missing_target(sample, target)):
+            paths[target] = path
+    reached = with_nested_cells(sample, paths)
+    columns = _columns_of(reached)
+    for column in columns:
+        name = next((target for target in targets if fold(target) == fold(column.name)), None)
+        if name and name not in stated and _is_opaque(column, columns):
+            start = parse_path(paths[name]) if name in paths else (Step(column.name),)
+            paths |= paths_into_a_target(Column(name, column.cells), start)
+    if "text" not in paths and not any(c.is_text for c in columns if c.name not in targets):
+        paths = paths_to_texts(sample, [*paths.values(), *map(str, map(Step, targets))]) | paths
+    return with_nested_cells(sample, paths), stated | paths
+
+
+def _is_opaque(target: Column, columns: list[Column]) -> bool:
+    """Return whether a target's cells hold a structure that no problem takes as it is."""
+    others = [column for column in columns if column is not target]
+    if not target.structure or find_raters(target, others):
+        return False
+    try:
+        guess_problem(target, others, None)
+    except UserError:
+        return True
+    return False
+
+
+def _columns_of(sample: Table) -> list[Column]:
+    return [
+        Column(name.strip(), cells, sample.decimal_comma, is_lacking=name in sample.lacking)
+        for name, cells in zip(sample.header, sample.columns, strict=True)
+    ]
+
+
+def _guess_all(
+    sample: Table, targets: list[str], problem: str | None, path: Path
+) -> tuple[dict[Column, Guess], list[Column]]:
+    """Return the guess for each target, and the columns that may be inputs."""
+    columns = _columns_of(sample)
+    names = [column.name for column in columns]
+    places = {name: find_column(names, name, str(path)) for name in targets}
+    others = [column for place, column in enumerate(columns) if place not in places.values()]
+    guesses = {}
+    for name, place in places.items():
+        if place is None:
+            sources = [column for column in others if column.name in rater_columns(name, names)]
+            if not (sources and (rated := from_rater_columns(name, sources))):
+                raise UserError(missing_column(name, names))
+            guesses[rated.majority] = guess_from_votes(rated, others)
+        elif problem in (None, "classification") and (rated := find_raters(columns[place], others)):
+            guesses[columns[place]] = guess_from_votes(rated, others)
+        else:
+            guesses[columns[place]] = _guess(columns[place], others, problem, path)
+    used = [column for guess in guesses.values() for column in guess.uses]
+    return guesses, [column for column in others if column not in used]
 
 
 def _checked_sample(
@@ -125,8 +228,6 @@ def _checked_sample(
     mistakes.raise_any(f"Fix them, or {_TO_SKIP}")
     if not len(sample):
         raise UserError(f"{path}: there are no rows below the header. Add some labelled rows.")
-    for target in targets:
-        sample.cells(target)  # raises if there is no such column
     return replace(sample, lacking=frozenset(lacking))
 
 
@@ -159,12 +260,10 @@ def _with_empty_lists_settled(guess: Guess, target: Column, sample: Table) -> Gu
 
 
 def _sibling_files(path: Path) -> dict[str, Path]:
-    """Return the validation and test files that lie beside a file named like train.tsv."""
-    if "train" not in path.name:
-        return {}
-    siblings = {}
-    for key, words in _SIBLINGS.items():
-        files = (path.with_name(path.name.replace("train", word)) for word in words)
-        if file := next(filter(Path.exists, files), None):
-            siblings[key] = file
+    """Return a training file, and the other sets that lie beside one named like train.tsv."""
+    siblings, (file, rows_path) = {"train": path}, split_rows_path(path)
+    for key, words in SPLIT_NAMES.items() if "train" in file.name else ():
+        files = (file.with_name(file.name.replace("train", word)) for word in words)
+        if found := next(filter(Path.exists, files), None):
+            siblings.setdefault(key, Path(f"{found}#{rows_path}") if rows_path else found)
     return siblings

@@ -1,15 +1,14 @@
 """Guess from a target column's cells what kind of problem it poses."""
 
-import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from learningmachine.data.formats.annotations import is_doccano
+from learningmachine.config.writer import as_line
 from learningmachine.data.tables.cells import (
     LISTS,
     as_answer,
@@ -18,19 +17,14 @@ from learningmachine.data.tables.cells import (
     is_multi_hot,
     multi_hot_indices,
 )
-from learningmachine.data.tables.span_cells import (
-    UNITS,
-    Span,
-    Unit,
-    as_spans,
-    boundary_fit,
-    has_surrogates_in_utf16,
-    shift_spans,
-)
+from learningmachine.data.tables.gathering import texts_in
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.inspection.columns import Column
-from learningmachine.inspection.leaks import Answers
+from learningmachine.inspection.guess import Guess
+from learningmachine.inspection.scales import structure_of
+from learningmachine.inspection.span_targets import guess_spans
+from learningmachine.inspection.votes import Rated
 from learningmachine.problems import tag_schemes
 from learningmachine.problems.labels import read_or_fault
 from learningmachine.problems.mrc import unpack_squad_cell
@@ -38,26 +32,16 @@ from learningmachine.problems.mrc import unpack_squad_cell
 _FEW_NUMBERS = 10
 _SEPARATORS = (",", ";", "|", "#", " ")
 _ROWS_SAMPLED = 300
-_SHIFTS = [(0, 0), (0, 1), (-1, 0), (-1, -1)]  # of starts and ends, as people miscount them
-_SHIFT_PENALTY = 0.15  # how much better shifted offsets must fit
-
-
-@dataclass
-class Guess:
-    """A target's problem, the reason for it, its options, and the inputs that it must read.
-
-    `answers` holds the target's values, for the test of whether other columns give them away.
-    """
-
-    problem: str
-    reason: str
-    options: dict[str, Any] = field(default_factory=dict)
-    reads: dict[Column, dict[str, Any]] = field(default_factory=dict)
-    answers: Answers | None = None
+_POSITIVE_NAME = re.compile(r"pos(itives?)?([\W_]\w+)?")
+_NEGATIVE_NAME = re.compile(r"(hard[\W_])?neg(atives?)?([\W_]\w+)?")
 
 
 def guess_problem(target: Column, others: list[Column], requested: str | None) -> Guess:
     """Return the first problem that fits a target, or the `requested` one with fitting options."""
+    if requested in (None, "retrieval") and (guess := _guess_retrieval(target, others, requested)):
+        return guess
+    if requested in (None, "classification") and target.is_tick:
+        return _guess_ticks(target, others)
     name, target = quoted(target.name), _as_whole_answers(target) or target
     if len(target.counts) < 2 and not any(target.structures):
         raise UserError(
@@ -79,7 +63,7 @@ def guess_problem(target: Column, others: list[Column], requested: str | None) -
             " `--set data.format=conll`, with tabs or spaces between the fields."
         )
     guessers = (
-        _guess_spans,
+        guess_spans,
         _guess_tagging,
         _guess_regression,
         _guess_mrc,
@@ -98,6 +82,7 @@ def guess_problem(target: Column, others: list[Column], requested: str | None) -
             f"column {name} holds {target.structure} in each row, such as"
             f" {quoted(next(filter(None, target.structures)))}, which no problem takes. A target"
             " holds labels, a number, a text, a tag for each token, or spans with their offsets."
+            f" To pick a part of it, pass `--set data.paths.{target.name}={target.name}.KEY`."
         )
     raise UserError(
         f"column {name} holds {counted(len(target.counts), 'different value')} in"
@@ -105,6 +90,15 @@ def guess_problem(target: Column, others: list[Column], requested: str | None) -
         " for each to be a class, and nothing in the other columns spells them. Add rows for each,"
         " or pass --problem classification or --problem seq2seq."
     )
+
+
+def guess_from_votes(rated: Rated, others: list[Column]) -> Guess:
+    """Guess for a target that several people have labelled."""
+    labels = rated.majority
+    structure, why = structure_of(labels, others)
+    reason = f"{rated.reason} They give {len(set(map(fold, labels.counts)))} different labels.{why}"
+    options = rated.options | structure
+    return Guess("classification", reason, options, answers=_class_answers(labels), uses=rated.used)
 
 
 def guess_from_class_names(
@@ -156,60 +150,32 @@ def _default_guess(problem: str, target: Column, others: list[Column]) -> Guess:
     return Guess(problem, "", answers=target.numbers if problem == "regression" else None)
 
 
-def _guess_spans(target: Column, others: list[Column]) -> Guess | None:
-    """Guess spans, with the text, the unit and the shift under which their offsets fit best."""
-    parsed = list(read_or_fault(as_spans, target.cells)) if target.structure else []
-    rows = {row: spans for row, spans in enumerate(parsed) if spans and isinstance(spans, list)}
-    texts = [column for column in others if not column.structure and not column.is_numeric]
-    if not texts or len(rows) <= 9 * sum(isinstance(cell, UserError) for cell in parsed):
+def _guess_ticks(target: Column, others: list[Column]) -> Guess:
+    """Guess for a column that is ticked or empty. Those like it may be further labels."""
+    reason = f"{quoted(target.name)} is ticked or empty, and an empty cell is the class `none`."
+    if siblings := [column for column in others if column.is_tick]:
+        columns = as_line("from_columns", [column.name for column in (target, *siblings)])
+        reason += f" For all such columns as one target, write {{column: labels, {columns}}}."
+    answers = [[str(bool(text))] for text in target.texts]
+    return Guess("classification", reason, {"empty_means_none": True}, {}, answers, siblings)
+
+
+def _guess_retrieval(target: Column, others: list[Column], requested: str | None) -> Guess | None:
+    """Guess retrieval from triplets: a question, its right answer, and a wrong one."""
+
+    def has_texts(column: Column) -> bool:
+        cells = [(texts_in(cell) or [cell])[0] for cell in column.cells[:_ROWS_SAMPLED]]
+        return Column(column.name, cells).is_text
+
+    wrong = [c for c in others if _NEGATIVE_NAME.fullmatch(fold(c.name)) and has_texts(c)]
+    is_right = _POSITIVE_NAME.fullmatch(fold(target.name)) and has_texts(target)
+    questions = [c for c in others if c not in wrong and c.is_text and not c.structures]
+    if not questions or not (is_right or (wrong and requested)):
         return None
-    likeliest: Unit = "utf16" if is_doccano([c.name for c in others]) else "characters"
-    units = sorted(UNITS, key=lambda unit: unit != likeliest)
-    readings = {
-        shift: {row: shift_spans(spans, *shift) for row, spans in rows.items()} for shift in _SHIFTS
-    }
-    fits = {
-        (text, unit, shift): _offset_fit(readings[shift], text, unit)
-        for text in texts
-        for unit in units
-        for shift in _SHIFTS
-    }
-
-    def merit(choice: tuple[Column, Unit, tuple[int, int]]) -> tuple[float, bool]:
-        text, _, shift = choice
-        return math.prod(fits[choice]) - (_SHIFT_PENALTY if any(shift) else 0), text.is_text
-
-    text, unit, shift = best = max(fits, key=merit)
-    if shift[0]:
-        raise UserError(
-            f"the offsets of column {quoted(target.name)} fit the words of {quoted(text.name)} only"
-            " if they count from 1. Count from 0, and end each span after its last part."
-        )
-    has_emoji = any(map(has_surrogates_in_utf16, text.filled))
-    options: dict[str, Any] = {"offsets": unit} if has_emoji or unit == "tokens" else {}
-    reason = f"{quoted(target.name)} holds spans of {quoted(text.name)}."
-    if options:
-        reason += f" Their offsets fit best as {UNITS[unit]}."
-    if shift[1]:
-        options["inclusive_end"] = True
-        reason += " Each end seems to be a part of its span."
-    placed, between_words = fits[best]
-    cut_words = placed > 0.5 and between_words < 0.9
-    if cut_words:
-        reason += " Many cut through a word, so each character is a token."
-    return Guess("spans", reason, options, {text: {"tokenizer": "characters"} if cut_words else {}})
-
-
-def _offset_fit(rows: dict[int, list[Span]], text: Column, unit: Unit) -> tuple[float, float]:
-    """Return the share of rows whose spans fit the text, and of their edges between words."""
-    # Rows with an emoji tell most, and come first.
-    ranked = sorted(rows, key=lambda row: not has_surrogates_in_utf16(text.texts[row]))
-    fits = {
-        row: boundary_fit(rows[row], text.unstripped(row), unit) for row in ranked[:_ROWS_SAMPLED]
-    }
-    placed = [row for row, fit in fits.items() if fit >= 0]
-    edges = sum(2 * len(rows[row]) for row in placed)
-    return len(placed) / len(fits), sum(map(fits.__getitem__, placed)) / max(edges, 1)
+    reason = f"{quoted(target.name)} holds the right answers to {quoted(questions[0].name)}"
+    reason += f", and {quoted(wrong[0].name)} wrong ones." if wrong else "."
+    options = {"negatives": wrong[0].name} if wrong else {}
+    return Guess("retrieval", reason, options, {questions[0]: {}}, uses=wrong)
 
 
 def _guess_tagging(target: Column, others: list[Column]) -> Guess | None:
@@ -236,6 +202,8 @@ def _guess_regression(target: Column, others: list[Column]) -> Guess | None:
         # Class ids run from 0 or 1 with few gaps, and each has many rows.
         like_ids = values[0] in (0, 1) and values[-1] < 1.1 * len(values)
         well_filled = np.median(counts) >= 10 and counts.min() > 1
+        if any(column.names_each_value_of(target) for column in others):
+            return None
         if len(values) <= _FEW_NUMBERS or target.is_named_as_id or (like_ids and well_filled):
             return None
     reason = f"{quoted(target.name)} holds numbers from {values[0]:g} to {values[-1]:g}."
@@ -321,9 +289,12 @@ def _guess_classification(target: Column, others: list[Column]) -> Guess | None:
     if target.structures or (target.variety > max_variety and len(target.counts) > _FEW_NUMBERS):
         return None
     reason = f"{quoted(target.name)} holds {len(set(map(fold, target.counts)))} different labels."
-    if target.is_numeric and len(target.counts) > 2:
-        reason += " If they are amounts, write regression."
-    return Guess("classification", reason, answers=_class_answers(target))
+    options, why = structure_of(target, others)
+    if target.is_numeric and len(target.counts) > 2 and not options:
+        why = (
+            " If they are ratings, give the target `ordered: true`. For amounts, write regression."
+        )
+    return Guess("classification", reason + why, options, answers=_class_answers(target))
 
 
 def _class_answers(target: Column) -> list[list[str]]:

@@ -80,6 +80,7 @@ class Learner:
             data=replace(config.data, hold_out=False, group_by=[]),
             targets={"label": replace(target, options=options)},
             training=replace(config.training, solver=replace(config.training.solver, folds=None)),
+            has_findings=True,
         )
 
     def _fit_model(self, config: Config, rows: list[Any], unlabelled: list[str]) -> Model:

@@ -8,7 +8,7 @@ from learningmachine.config.config import Config
 
 @dataclass(frozen=True)
 class FitterChoice:
-    """A way to get a model's weights. Only a `Solver` changes the last three options."""
+    """A way to get a model's weights. Only a `Solver` changes the last four options."""
 
     description: ClassVar[str]
     learns_rows: ClassVar[bool] = True
@@ -19,6 +19,8 @@ class FitterChoice:
     """Whether the stored weights also learn the rows that were held out to score them."""
     folds: int | None = None
     """How many folds validate it, if no rows are held out."""
+    adds_folds: bool = False
+    """Whether the folds validate it beside any held-out rows."""
 
 
 class GradientSteps(FitterChoice):
@@ -50,6 +52,7 @@ def choose_fitter(config: Config) -> FitterChoice:
             refits=solver.refit and data.hold_out and not (data.valid or training.megabytes),
             # A teacher's guesses are no labels, so they cannot validate out of fold.
             folds=None if training.teacher else solver.folds,
+            adds_folds=bool(solver.out_of_fold and solver.folds and not training.teacher),
         )
     layers = [entry for entry in config.architecture if entry.layer != "Retriever"]
     is_frozen = all(entry.options.get("freeze") is True for entry in layers)

@@ -304,6 +304,8 @@ class Model:
             novelty = self.novelty_of(asked, decoded, np.arange(0, len(asked), step))
         if novelty is not None:
             added |= {name: (added[name] & (novelty < NOVEL)).tolist() for name in accepted_columns}
+            for name in added.keys() & {key(target, "accepted_label") for target in problems}:
+                added[name] = np.where(novelty < NOVEL, np.array(added[name], object), "").tolist()
             if options.novelty:
                 added["novelty"] = novelty.round(4).tolist()
         return {name: column[: len(rows)] for name, column in added.items()}, novelty

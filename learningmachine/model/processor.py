@@ -119,7 +119,9 @@ class Processor:
             source = rows.table.source
             empty = {name for name in empty if not rows.lengths(name).any()}
             for name, problem in problems.items():
-                if column := problem.target.cfg.row_weights:
+                for column in filter(
+                    None, [problem.target.cfg.row_weights, *problem.training_columns]
+                ):
                     rows.table.cells(column)  # raises if the training rows lack this column
                 with located(source):
                     problem.observe(rows)
@@ -241,7 +243,9 @@ class Processor:
         optional += [*map(soft_column, self.problems), NEGATIVE, RIGHT_ANSWERS]
         if labels:
             optional += [c for c in self.group_by if c not in inputs and c not in answers]
-        return Wanted(inputs, [c for c in answers if c not in inputs], labels, optional)
+        gatherings = [problem.gathering for problem in self.problems.values() if problem.gathering]
+        optional += [source for gathering in gatherings for source in gathering.sources]
+        return Wanted(inputs, [c for c in answers if c not in inputs], labels, optional, gatherings)
 
     def encode(self, rows: Rows, *, labels: bool) -> Chunk:
         """Cut rows into examples, and encode them for every layer and head."""

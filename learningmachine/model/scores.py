@@ -1,4 +1,4 @@
-"""Scores and calibration, computed from a model's predictions on labelled rows."""
+"""A model's predictions on labelled rows, and the scores that are computed from them."""
 
 import copy
 import math
@@ -13,15 +13,10 @@ from learningmachine.data.row_keys import linked_groups
 from learningmachine.data.rows import Rows
 from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
-from learningmachine.problems.abstention import Trials
 from learningmachine.problems.capabilities import (
-    MIN_CONFIDENCE,
-    Calibrated,
     Labelled,
-    Searching,
-    Selective,
 )
-from learningmachine.problems.labels import rounded
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.metrics.metric import (
     ABSTENTION_METRICS,
     Metric,
@@ -46,6 +41,8 @@ class Answered(NamedTuple):
     losses: dict[str, Array]
     familiar: Mapping[str, Array] = {}
     """Where a target abstains, which of its labelled rows are not too novel to be accepted."""
+    validates: bool = False
+    """Whether these are the rows that the model's thresholds are chosen on."""
 
     def without_vectors(self) -> "Answered":
         """Return only what scoring needs, which takes far less memory."""
@@ -54,9 +51,15 @@ class Answered(NamedTuple):
     def outcome(self, problem: Problem) -> Outcome:
         """Return the outcome that a target's metrics are computed on."""
         name = problem.name
-        outcome = problem.outcome(self.gold[name], self.decoded[name])
+        if self.validates and isinstance(problem, Classification):
+            outcome = problem.outcome(self.gold[name], self.decoded[name], out_of_fold=True)
+        else:
+            outcome = problem.outcome(self.gold[name], self.decoded[name])
         if name in self.familiar:
             outcome = replace(outcome, accepted=outcome.accepted & self.familiar[name])
+            if outcome.accepted_levels is not None:
+                levels = np.where(self.familiar[name], outcome.accepted_levels, 0)
+                outcome = replace(outcome, accepted_levels=levels)
         return replace(outcome, groups=self.groups[name])
 
 
@@ -71,6 +74,10 @@ class Predictions:
     def kept(self) -> "Predictions":
         """Return these predictions in memory, so that they can be read more than once."""
         return replace(self, chunks=list(self.chunks))
+
+    def for_validation(self) -> "Predictions":
+        """Return these predictions in memory, as those that the model is calibrated on."""
+        return replace(self, chunks=[answered._replace(validates=True) for answered in self.chunks])
 
     def without_vectors(self) -> "Predictions":
         """Return these predictions in memory, with only what scoring needs."""
@@ -90,38 +97,6 @@ class Predictions:
         edges = np.cumsum(list(map(len, links)))[:-1]
         groups = np.split(linked_groups(np.concatenate(links)), edges)
         return [numbers[has_label] for numbers, has_label in zip(groups, labelled, strict=True)]
-
-
-def calibrate(held_out: Predictions) -> Calibration:
-    """Fit temperatures and thresholds. The weights must never have seen these rows."""
-    calibration = {
-        name: problem.calibrate([(a.gold[name], a.decoded[name]) for a in held_out.chunks])
-        for name, problem in held_out.processor.problems.items()
-        if isinstance(problem, Calibrated)
-    }
-    for name, problem in held_out.processor.problems.items():
-        if isinstance(problem, Selective) and problem.min_precision:
-            trials = abstention_trials(held_out, calibration, name)
-            calibration[name] |= {MIN_CONFIDENCE: trials.threshold(problem.min_precision)}
-    return calibration
-
-
-def abstention_trials(held_out: Predictions, calibration: Calibration, target: str) -> Trials:
-    """Return the answers that a threshold could accept. A retrieval question counts once."""
-    lowest = {target: {**calibration.get(target, {}), MIN_CONFIDENCE: 0}}
-    problem = calibrated(held_out.processor, lowest).problems[target]
-    confidences: list[float] = []
-    right: list[bool] = []
-    groups: list[int] = []
-    for answered, numbers in zip(held_out.chunks, held_out.groups(target), strict=True):
-        outcome = answered.outcome(problem)
-        rows = np.flatnonzero(outcome.accepted)
-        if isinstance(problem, Searching):
-            rows = rows[np.unique(outcome.groups[rows], return_index=True)[1]]
-        confidences += rounded(outcome.probabilities[rows].max(axis=1))
-        right += (outcome.gold == outcome.predicted)[rows].tolist()
-        groups += numbers[rows].tolist()
-    return Trials.of(np.array(confidences), np.array(right, bool), np.array(groups, int))
 
 
 def calibrated(processor: Processor, calibration: Calibration) -> Processor:

@@ -22,7 +22,9 @@ from learningmachine.problems.capabilities import (
     Selective,
     Windowed,
 )
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.problem import PredictOptions, Problem
+from learningmachine.reports.classes import agreement_evidence, focus_evidence
 from learningmachine.reports.verdict import Verdict
 
 _MISTAKES, _POINTS, _BANDS, _COVERAGES = 20, 1000, 10, 50
@@ -89,6 +91,9 @@ def _target_evidence(scored: Predictions, target: str, verdict: Verdict) -> dict
         evidence["promise"] = [problem.min_precision, problem.state.get(MIN_CONFIDENCE)]
     if isinstance(problem, Selective) and problem.abstains:
         evidence["refused"] = _reasons_for_refusals(problem, cases)
+    if isinstance(problem, Classification):
+        evidence["focus"] = focus_evidence(problem, verdict.outcomes, verdict.row_groups)
+        evidence["agreement"] = agreement_evidence(problem, scored)
     if isinstance(problem, Searching):
         ranks = np.array([1 if case.gold == case.predicted else case.rank for case in cases])
         evidence["ranks"] = [(ranks <= depth).mean() for depth in range(1, _DEPTH + 1)]

@@ -63,6 +63,18 @@ def coverage(points: list[list[float]], wanted: float | None = None) -> Chart:
     return chart
 
 
+def precision_recall(focus: dict[str, Any]) -> Chart:
+    """Plot one class's precision against its recall, with a dot where the model decides."""
+    (recall, precision, _), ends = np.array(focus["curve"], dtype=float).T, np.array([0.0, 1.0])
+    axes = Axis("recall: its rows that are found", ends, "%"), Axis("precision", ends, "%")
+    chart = Chart("Precision against recall, as the threshold falls. The dot is this model.", *axes)
+    if wanted := focus.get("min_recall"):
+        chart.line(np.full(2, wanted), ends, GREY, "min_recall")
+    chart.line(recall, precision, COLOURS[0])
+    chart.dots(np.array(focus["recall"][:1]), np.array(focus["precision"][:1]), COLOURS[1], 5)
+    return chart
+
+
 def learning_curve(
     curve: dict[str, Any], title: str = "A linear model on a part of the rows."
 ) -> Chart:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from learningmachine.errors import counted
+from learningmachine.errors import counted, quoted
 from learningmachine.model.novelty import NOVEL
 from learningmachine.reports.number_format import number, percent
 from learningmachine.reports.tables import Score, rows_of, scores_of
@@ -14,6 +14,9 @@ _METRIC_PHRASES = {
     "exact_match": "It writes {share} of the answers exactly",
     "rmse": "Its predictions are typically off by {value} (RMSE)",
     "mae": "Its predictions are off by {value} on average",
+    "qwk": "It agrees with the labels at a kappa of {value}, where 1 is always and 0 is by chance",
+    "average_precision": "Over all thresholds, its average precision is {share}",
+    "macro_f1": "Its F1, averaged over the labels so that rare ones count as much, is {share}",
     "span_f1": "It finds spans with an F1 of {share}, where 100% is all of them and no others",
     "micro_f1": "It gives labels with an F1 of {share}, where 100% is all of them and no others",
 }
@@ -22,7 +25,7 @@ _REFUSALS = {
     "novel": "that are unlike the training data",
     "rejected": "for their label",
 }
-_SMALL_GAIN = 0.01
+_SMALL_GAIN, _GOOD_RECALL = 0.01, 0.9
 _FEW_GROUPS = 0.9  # as a share of the rows
 
 
@@ -48,20 +51,80 @@ def verdict(run: dict[str, Any]) -> Iterator[str]:
         evidence = run["evidence"].get("targets", {}).get(name, {})
         metric = "recall_at_1" if "recall_at_1" in scores else next(iter(scores))
         text = _describe_score(metric, scores[metric], keys["problem"], evidence, run)
+        if focus := evidence.get("focus"):
+            text = f"{_describe_focus(focus)} {text}"
+        if "within_one" in scores:
+            text += f" It is at most one step off for {percent(scores['within_one'].value)}."
         if "coverage" in scores and scores["coverage"].value:
             text += (
                 f" The model accepts {percent(scores['coverage'].value)} of the rows, and"
                 f" {percent(scores['accepted_precision'].value)} of those are right. The rest need"
                 " a person."
             )
+        if "path_coverage" in scores and scores["path_coverage"].value:
+            text += (
+                " With answers that stop at a parent, it answers"
+                f" {percent(scores['path_coverage'].value)} of the rows, and"
+                f" {percent(scores['path_precision'].value)} of those rightly."
+            )
         yield f"{name}: {text}" if prefix else text
+
+
+def _describe_focus(focus: dict[str, Any]) -> str:
+    """Return a sentence on the recall and the precision of the class that matters most."""
+    label, rows = quoted(focus["label"]), counted(focus["rows"], "row")
+    if not focus["predicted"]:
+        return f"It finds none of the {rows} of {label}."
+    recall, precision = (
+        "{} ({} to {})".format(*map(percent, focus[n])) for n in ("recall", "precision")
+    )
+    return (
+        f"It finds {recall} of the {rows} of {label}, and {precision} of the rows that it calls"
+        f" {label} are right."
+    )
+
+
+def threshold_rule(focus: dict[str, Any]) -> str:
+    """Return when the class in focus is predicted, and what is promised of that."""
+    label = quoted(focus["label"])
+    if "threshold" not in focus:
+        return f"A row is called {label} where that is its likeliest class."
+    text = f"A row is called {label} if the probability of that is {focus['threshold']:g} or more."
+    if recall := focus["min_recall"]:
+        text += (
+            f" For rows like the validation rows, that finds at least {percent(recall)} of them in"
+            " nine trainings of ten. No row that is scored here has chosen its own threshold."
+        )
+    return text
+
+
+def _steps_for_a_rare_class(
+    focus: dict[str, Any], has_two_classes: bool
+) -> Iterator[tuple[str, str]]:
+    label = quoted(focus["label"])
+    if focus["recall"][0] < _GOOD_RECALL and "threshold" not in focus:
+        precision = next(p for recall, p, _ in focus["curve"] if recall >= _GOOD_RECALL)
+        keys = f"min_recall: {_GOOD_RECALL}" + (
+            "" if has_two_classes else f"` and `positive_label: {label}"
+        )
+        yield (
+            f"Choose how many {label} rows to catch.",
+            f"With `{keys}` on the target it finds nine in ten, and about {percent(precision)} of"
+            " the rows that it then flags are right.",
+        )
+    if min(focus["recall"][0], focus["precision"][0]) < _GOOD_RECALL:
+        yield (
+            f"Label more {label} rows.",
+            "They teach far more than further rows of the other classes. To find some, `predict"
+            " --probabilities` on unlabelled rows, and read those that it rates highest.",
+        )
 
 
 def _describe_score(
     metric: str, score: Score, problem: str, evidence: dict[str, Any], run: dict[str, Any]
 ) -> str:
     """Return sentences on a score, the rows that gave it, its interval and its baseline."""
-    phrase = _METRIC_PHRASES.get(metric, f"Its {metric} is {{value}}")
+    phrase = _METRIC_PHRASES.get(metric.partition("@")[0], f"Its {metric} is {{value}}")
     spell = percent if "{share}" in phrase else number
     things = "the tokens" if problem == "tagging" else "the rows"
     text = phrase.format(share=percent(score.value), value=number(score.value), things=things)
@@ -108,6 +171,11 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield a title and a reason for each suggested next step. Code stands between backticks."""
     evidence, metrics = run["evidence"], run["metrics"]
     problems = {target["problem"] for target in run["config"]["targets"].values()}
+    targets, rare_steps = evidence.get("targets", {}).values(), []
+    for target in (target for target in targets if target.get("focus")):
+        labels = {label for pair in target["confusions"] for label in pair[:2]}
+        rare_steps += _steps_for_a_rare_class(target["focus"], len(labels) == 2)
+    yield from rare_steps
     if steps := evidence.get("cut_short"):
         yield "Train longer.", f"It was still learning when it ended, after {steps:,} steps."
     elif curve := evidence.get("learning_curve"):
@@ -119,9 +187,8 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
         if gain >= _SMALL_GAIN:
             yield "Label more rows.", f"{change}. Twice as many again may gain a little less."
-        else:
+        elif not rare_steps:
             yield "More labels may not pay.", f"{change}, so look at the other steps first."
-    targets = evidence.get("targets", {}).values()
     sure_mistakes = sum(target.get("sure_mistakes", 0) for target in targets)
     if sure_mistakes and problems <= {"classification", "tagging", "spans"}:
         yield (
@@ -144,7 +211,7 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         target["kind"] in ("classification", "retrieval") and target["mistakes"]
         for target in targets
     )
-    if accepts_all and could_abstain and len(run["config"]["targets"]) == 1:
+    if accepts_all and could_abstain and not rare_steps and len(run["config"]["targets"]) == 1:
         yield (
             "Hand the doubtful rows to a person.",
             "With `min_precision: 0.95` on the target, it accepts only answers that keep that"

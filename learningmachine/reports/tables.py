@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 _LARGEST_MATRIX, _CONFUSIONS_SHOWN = 12, 15
 _LETTERS_ACROSS = 36  # past these, a matrix has numbers above its columns
+_RECALLS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95)
 _COVERAGES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 Confusions = list[list[Any]]
@@ -57,6 +58,12 @@ def networks_of(run: dict[str, Any]) -> list[list[dict[str, Any]]]:
     if "network" not in evidence:
         return []
     return [evidence["network"], *evidence.get("other_networks", [])]
+
+
+def operating_points(curve: list[list[float]]) -> list[list[float]]:
+    """Return the recall, the precision and the threshold at a few round recalls."""
+    points = (next(point for point in curve if point[0] >= recall - 1e-9) for recall in _RECALLS)
+    return list(map(list, dict.fromkeys(map(tuple, points))))
 
 
 def per_class(confusions: Confusions) -> list[dict[str, Any]]:

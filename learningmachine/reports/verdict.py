@@ -11,14 +11,17 @@ import numpy as np
 from learningmachine.errors import counted, listed
 from learningmachine.model.scores import Predictions, Scores
 from learningmachine.problems.capabilities import Labelled, Reported
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.metrics.metric import (
     Metric,
     MetricCollection,
+    concat_field,
     kept,
     reported_metrics,
     score_outcomes,
 )
 from learningmachine.problems.problem import Outcome
+from learningmachine.reports.classes import class_in_focus
 from learningmachine.reports.significance import margins
 
 # On fewer rows, a sound model misses a label by chance.
@@ -36,7 +39,7 @@ class Verdict:
         rule_metrics: dict[str, MetricCollection]
         rule_metrics = defaultdict(lambda: MetricCollection(problem, self._metrics))
         counts: Counter[str] = Counter()
-        self._groups = [numbers for numbers in scored.groups(target) if len(numbers)]
+        self.row_groups = [numbers for numbers in scored.groups(target) if len(numbers)]
         for answered in scored.chunks:
             rows = answered.rows()
             labelled = np.flatnonzero(problem.labelled(rows))
@@ -64,12 +67,12 @@ class Verdict:
         if not self.outcomes:
             return {}
         new_metrics = functools.partial(MetricCollection, self._problem, self._quick_metrics())
-        return margins(self.outcomes, self._groups, new_metrics)
+        return margins(self.outcomes, self.row_groups, new_metrics)
 
     @property
     def groups(self) -> int:
         """The number of independent groups among its rows."""
-        return len(np.unique(np.concatenate(self._groups))) if self._groups else 0
+        return len(np.unique(np.concatenate(self.row_groups))) if self.row_groups else 0
 
     def warnings(self, rows: str, steps: int | None = None) -> list[str]:
         """Return, in plain words, what speaks against the model.
@@ -83,7 +86,33 @@ class Verdict:
                 f"It was still learning after {counted(steps, 'step')}, so train longer: raise"
                 " `training.epochs`, or any `max_steps` or `max_seconds`."
             )
-        return [*self._baseline_warnings(on_rows, advice), *self._label_warnings(on_rows, advice)]
+        return [
+            *self._baseline_warnings(on_rows, advice),
+            *self._label_warnings(on_rows, advice),
+            *self._rare_class_warnings(on_rows),
+        ]
+
+    def _rare_class_warnings(self, on_rows: str) -> Iterator[str]:
+        """Yield a warning if most rows of a rare class are accepted as another class."""
+        problem = self._problem
+        if not (isinstance(problem, Classification) and problem.abstains and self.outcomes):
+            return
+        if (number := class_in_focus(problem)) is None:
+            return
+        gold, predicted, accepted = (
+            concat_field(self.outcomes, field) for field in ("gold", "predicted", "accepted")
+        )
+        rare, missed = (
+            (gold == number).sum(),
+            (accepted & (gold == number) & (predicted != number)).sum(),
+        )
+        if 2 * missed > rare >= _ROWS_OF_THE_LABEL:
+            yield (
+                f"{self._the} model accepts {missed:,} of the {rare:,} rows of"
+                f" {listed([problem.labels.names[number]])} as another class, {on_rows}."
+                " `min_precision` is about all answers together. To catch such rows, add a"
+                " `min_recall`."
+            )
 
     def _baseline_warnings(self, on_rows: str, fix: str | None) -> Iterator[str]:
         """Yield a warning if the model does not clearly beat the trivial baseline."""
@@ -130,6 +159,8 @@ class Verdict:
             if label in learnt and not predicted[label] and (enough or count >= _ROWS_OF_THE_LABEL)
         ]
         if never:
+            if isinstance(problem, Classification) and class_in_focus(problem) is not None:
+                fix = fix or "Add such rows to train, or give the target a `min_recall`."
             fix = fix or "Add such rows to train, or give them more weight."
             yield (
                 f"{self._the} model never predicts {listed(never, 5)} {on_rows}, although"

@@ -12,18 +12,19 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.errors import counted, quoted
 from learningmachine.fitters.fit import Fit, ValidatedOn
+from learningmachine.model.calibration import abstention_trials, calibrate
 from learningmachine.model.fitter_choice import GradientSteps
 from learningmachine.model.model import abstains
 from learningmachine.model.novelty import NOVEL
 from learningmachine.model.retrieval_index import retrieval_of
 from learningmachine.model.scores import (
-    abstention_trials,
-    calibrate,
     calibrated,
     describe_scores,
     score,
 )
 from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Selective
+from learningmachine.problems.classes.threshold import THRESHOLD
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.reports.evidence import collect_evidence, digest_of_rows
 from learningmachine.reports.number_format import percent
@@ -107,6 +108,7 @@ class Assessment:
         for verdict in self._verdicts.values():
             yield from verdict.warnings(rows, self._steps)
         yield from _check_precision_promises(fit)
+        _log_recall_promises(fit)
         if on_train and any(isinstance(p, Calibrated) for p in fit.model.problems.values()):
             yield "No rows were held out, so confidences and thresholds are not calibrated."
         if fit.validated_on is ValidatedOn.NOTHING:
@@ -139,6 +141,17 @@ def _learning_curve(fit: Fit) -> dict[str, Any] | None:
     if not points or any(math.isnan(value) for _, value in points):
         return None
     return {"metric": key, "higher_is_better": metric.higher_is_better, "points": points}
+
+
+def _log_recall_promises(fit: Fit) -> None:
+    for problem in fit.model.problems.values():
+        if isinstance(problem, Classification) and problem.min_recall:
+            log.info(
+                "%s is predicted from a probability of %g on. On rows like those of validation,"
+                " that finds at least %s of them, in nine trainings of ten.",
+                quoted(problem.labels.names[problem.class_id(None)]),
+                *(problem.state[THRESHOLD], percent(problem.min_recall)),
+            )
 
 
 def _check_precision_promises(fit: Fit) -> Iterator[str]:

@@ -13,12 +13,14 @@ from learningmachine.data.featurizers.featurizer import Prunable
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError
 from learningmachine.model.blend import Blend
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.linear import LinearHead
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
-from learningmachine.model.scores import calibrate
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import MIN_CONFIDENCE
+from learningmachine.problems.classes.hierarchy import MIN_PARENT_CONFIDENCE
+from learningmachine.problems.classification import Classification
 from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
 from learningmachine.storage.quantization import is_worth_quantizing, quantized
@@ -100,8 +102,16 @@ def without_confidence_thresholds(model: Model) -> Model:
 
     This is for weights that have changed when no rows are left to choose new thresholds on.
     """
+    if any(isinstance(p, Classification) and p.min_recall for p in model.problems.values()):
+        raise UserError(
+            "pruning changes the scores, and no held-out rows are at hand to find the threshold of"
+            " `min_recall` again. Train with `training.megabytes`, and let it hold rows out."
+        )
     calibration = {
-        name: {key: None if key == MIN_CONFIDENCE else value for key, value in values.items()}
+        name: {
+            key: None if key in (MIN_CONFIDENCE, MIN_PARENT_CONFIDENCE) else value
+            for key, value in values.items()
+        }
         for name, values in model.calibration.items()
     }
     return replace(model, calibration=calibration)

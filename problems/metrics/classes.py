@@ -132,7 +132,7 @@ def matthews_correlation(counts: Tally) -> Any:
 
 def _overconfidence(outcome: Outcome) -> Array:
     """Return each confidence band's summed confidence less its right rows, then the row count."""
-    confidences = outcome.probabilities.max(axis=1).astype(float)
+    confidences = outcome.confidences.astype(float)
     bands = np.minimum(np.nan_to_num(confidences) * _BANDS, _BANDS - 1).astype(int)
     excess = np.bincount(bands, confidences - (outcome.gold == outcome.predicted), _BANDS)
     return np.append(excess, len(bands))
@@ -191,6 +191,25 @@ def auc(outcomes: list[Outcome], number: int) -> float:
     if positive.all() or not positive.any() or np.isnan(scores).any():
         return math.nan
     return float(roc_auc_score(positive, scores))
+
+
+def precision_recall_curve(scores: Array, is_positive: Array) -> tuple[Array, Array, Array]:
+    """Return the recall, the precision and the score at each threshold, from the highest down."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    found = np.cumsum(is_positive[order])[ends]
+    return found / found[-1], found / (ends + 1), scores[order[ends]]
+
+
+@metric("average_precision", _ROWS, kept, of_one_class=True, cases=_rows_of_the_rarer_side)
+def average_precision(outcomes: list[Outcome], number: int) -> float:
+    """Return the area under the precision-recall curve of one class, as a sum of steps."""
+    positive = _is_positive(outcomes, number)
+    scores = np.concatenate([outcome.probabilities[:, number] for outcome in outcomes])
+    if not positive.any() or np.isnan(scores).any():
+        return math.nan
+    recalls, precisions, _ = precision_recall_curve(scores, positive)
+    return float(np.diff(recalls, prepend=0) @ precisions)
 
 
 @metric("macro_auc", _ROWS, kept, cases=every_row)

@@ -17,7 +17,7 @@ from learningmachine.registry import METRICS
 Statistic = Callable[[Outcome], Any]
 Score = TypeVar("Score", bound=Callable[..., Any])
 
-ABSTENTION_METRICS = ("coverage", "accepted_precision")
+ABSTENTION_METRICS = ("coverage", "accepted_precision", "path_coverage", "path_precision")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Metric:
     """The range of a score that is not a share."""
     is_biased: bool = False
     """Whether noise can only raise the score, which then gets no confidence interval."""
+    check: Callable[[Any], None] | None = None
+    """Takes the fitted problem, and raises if the metric does not suit its labels."""
 
     @property
     def bounded(self) -> bool:
@@ -77,7 +79,7 @@ def find_metric(name: str, kind: str) -> Metric:
     metrics, (base, at, _) = metrics_for_kind(kind), name.partition("@")
     if base not in metrics:
         kinds = [key.partition("/")[0] for key in METRICS if key.partition("/")[2] == base]
-        # A metric of another problem is no typo, nor is one like `average_precision`.
+        # A metric of another problem is no typo, nor is one like `balanced_accuracy`.
         fix = f"Choose from {listed(metrics, 40)}."
         if kinds:
             fix = f"It is for {' and '.join(kinds)}. {fix}"
@@ -96,14 +98,13 @@ def reported_metrics(problem: Problem) -> dict[str, Metric]:
     cfg = problem.target.cfg
     with located(problem.target.metrics_place):
         names = cfg.metrics or problem.default_metrics()
-        abstains = isinstance(problem, Selective) and problem.abstains
-        if abstains:
-            names = [*names, *ABSTENTION_METRICS]
-        metrics = {name: find_metric(name, problem.kind) for name in names}
-        misplaced = [name for name in names if name in ABSTENTION_METRICS]
-        if misplaced and not abstains:
-            name = misplaced[0]
-            raise UserError(f"{name} is about accepted rows. Give the target a `min_precision`.")
+        of_abstention = problem.abstention_metrics if isinstance(problem, Selective) else []
+        metrics = {name: find_metric(name, problem.kind) for name in [*names, *of_abstention]}
+        for name in (n for n in names if n in ABSTENTION_METRICS and n not in of_abstention):
+            needed = "`levels` and " if name.startswith("path") else ""
+            raise UserError(
+                f"{name} is about accepted rows. Give the target {needed}a `min_precision`."
+            )
         for name, spec in metrics.items():
             if spec.by_group and not cfg.group_by:
                 raise UserError(
@@ -141,9 +142,11 @@ class MetricCollection:
         self._arguments: dict[str, tuple[Any, ...]] = {}
         for name, spec in metrics.items():
             self._arguments[name] = (problem,) if spec.takes_problem else ()
-            if spec.of_one_class:
-                label = name.partition("@")[2] or None
-                with located(problem.target.metrics_place), located(name):
+            with located(problem.target.metrics_place), located(name):
+                if spec.check:
+                    spec.check(problem)
+                if spec.of_one_class:
+                    label = name.partition("@")[2] or None
                     self._arguments[name] = (cast(Labelled, problem).class_id(label),)
         self._statistics = list(dict.fromkeys(spec.statistic for spec in self.metrics.values()))
         self.totals: list[Any] = []

@@ -1,17 +1,20 @@
-"""The exports of Prodigy, spaCy and doccano, as plain rows. doccano's are plain as they come."""
+"""The exports of Prodigy, SQuAD and doccano, as plain rows. doccano's are plain as they come."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from learningmachine.data.formats.sheet import Request
+from learningmachine.data.tables.paths import parse_path, rows_at
 from learningmachine.data.tables.table import fold
-from learningmachine.errors import counted
+from learningmachine.errors import UserError, counted
 
 log = logging.getLogger(__name__)
 
 _PRODIGY_HASHES = {"_input_hash", "_task_hash"}
 _PRODIGY_LABELS = ("spans", "accept", "label")
+_SQUAD = parse_path("data.paragraphs.qas")
+_SQUAD_ALIASES = {"context": "passage", "paragraph": "passage", "answers": "answer"}
 
 
 def is_doccano(columns: Collection[str]) -> bool:
@@ -55,9 +58,28 @@ def _with_complete_labels(task: dict[str, Any], targets: set[str]) -> dict[str, 
     return task
 
 
-def from_spacy(row: Any) -> Any:
-    """Return a row for spaCy's pair of a text and its annotations, and any other row as it is."""
-    match row:
-        case [str(text), dict(annotations)]:
-            return {"text": text} | annotations
-    return row
+def is_squad(value: Any) -> bool:
+    """Return whether a JSON file has SQuAD's articles, with their paragraphs and questions."""
+    return isinstance(value, dict) and (value.get("data") == [] or any(rows_at(value, _SQUAD[:2])))
+
+
+def from_squad(value: Any, request: Request) -> Iterator[tuple[int, Any]]:
+    """Yield each question as a numbered row. Its answers and their starts are lists."""
+    wanted = map(fold, request.wanted.inputs + request.wanted.labels)
+    renamed = {_SQUAD_ALIASES[name]: name for name in wanted if name in _SQUAD_ALIASES}
+    for number, given in enumerate(rows_at(value, _SQUAD), 1):
+        try:
+            gold = [] if given.get("is_impossible") else given.get("answers")
+            row = {"id": given.get("id"), "title": given.get("title")}
+            row |= {"question": given["question"], "passage": given["context"]}
+            for column, key in (("answer", "text"), ("answer_start", "answer_start")):
+                row[column] = gold and [answer[key] for answer in gold]
+        except (KeyError, TypeError, AttributeError) as error:
+            fault = (
+                f"lacks the key {error}" if isinstance(error, KeyError) else "is laid out otherwise"
+            )
+            raise UserError(
+                f"{request.source}: question {number} {fault}. SQuAD has `data`, a list of articles"
+                " with `paragraphs`, each with a `context` and its `qas`."
+            ) from None
+        yield number, {renamed.get(name, name): cell for name, cell in row.items()}

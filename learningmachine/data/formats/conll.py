@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet, split_on_spaces
@@ -39,7 +39,7 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
     document_column = [DOCUMENT] if DOCUMENT in (*wanted.labels, *wanted.optional) else []
     labels = [name for name in wanted.labels if name != DOCUMENT]  # it is no field of a line
     request = replace(request, wanted=replace(wanted, labels=labels))
-    sentences = _split_sentences(lines, request)
+    sentences = _split_sentences(refusing_webanno(lines, request), request)
     first = next(sentences, None)
     if first is None:
         columns = request.settings.columns or request.wanted.required
@@ -86,6 +86,19 @@ def read_conll(lines: Iterator[str], request: Request) -> Sheet:
             log.warning("%s: %s", request.source, ONE_SENTENCE)
 
     return Sheet([*header, *document_column], rows(), originals=originals)
+
+
+def refusing_webanno(lines: Iterator[str], request: Request) -> Iterator[str]:
+    """Yield the lines, unless they are WebAnno's, which look like a table or like CoNLL."""
+    for first in islice(lines, 1):
+        if first.lstrip('"').startswith("#FORMAT=WebAnno"):
+            raise UserError(
+                f"{request.source}: this is WebAnno TSV, which is not read. In INCEpTION or"
+                " WebAnno, export entities as CoNLL 2002, or parts of speech as CoNLL-U, and name"
+                " that file."
+            )
+        yield first
+    yield from lines
 
 
 def _conllu_targets(header: list[str], request: Request) -> list[int]:

@@ -1,12 +1,14 @@
 """Tables with tabs, commas or semicolons between their cells."""
 
 import csv
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from learningmachine import limits
+from learningmachine.data.formats.conll import refusing_webanno
 from learningmachine.data.formats.fasttext import is_fasttext, read_fasttext
 from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
 from learningmachine.data.formats.sheet import Record, Request, Sheet
@@ -16,6 +18,7 @@ from learningmachine.errors import UserError, counted
 SEPARATORS = "\t,;"
 _LINE_ENDS = "\r\n"
 _NO_SEPARATOR = "\x1f"  # a one-column file is read as if by a separator that it does not hold
+_QUOTES = {"csv": '"', "single": "'", "none": ""}
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -23,7 +26,8 @@ _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 class _Layout:
     header: list[str]
     separator: str
-    csv_quoting: bool
+    quote: str
+    """The character that quotes cells as in CSV, or "" if a line is a row."""
     first_line: int
     unnamed: int = 0
     """The empty cells at the end of the header."""
@@ -33,11 +37,12 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     """Find the header, and read the rows below it."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     head: list[str] = []
+    lines = refusing_webanno(lines, request)
     if request.settings.skip_header:
         head.extend(islice(lines, ROWS_SAMPLED))
         layout = _headerless_layout(head[1:], request)
         # Below a title, a header still shows itself where it has the same names.
-        names = [list(map(fold, _cells(line, layout.separator))) for line in head]
+        names = [list(map(fold, cells_in(line, layout.separator))) for line in head]
         expected = list(map(fold, layout.header))
         layout = replace(layout, first_line=2 + (names.index(expected) if expected in names else 0))
     else:
@@ -47,13 +52,13 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
         layout = detected or _headerless_layout(head, request)
         if detected and request.wanted.labels_required:
             head.extend(islice(lines, ROWS_SAMPLED))
-            cells = [_cells(line, layout.separator, layout.csv_quoting) for line in head]
+            cells = [cells_in(line, layout.separator, layout.quote) for line in head]
             above, below = cells[: layout.first_line - 2], cells[layout.first_line - 1 :]
             refuse_row_as_header(above, layout.header, below, request)
             if _may_shift_a_label(layout, head[layout.first_line - 1 :], request):
                 layout = replace(layout, unnamed=0)
     rows = chain(head[layout.first_line - 1 :], lines)
-    split = _split_csv if layout.csv_quoting else _split_lines
+    split = _split_csv if layout.quote else _split_lines
     records = _fit_to_header(split(rows, layout, request), layout, request)
     header, decimal_comma = list(layout.header), layout.separator == ";"
     return Sheet(header, under_header(header, records, request), decimal_comma)
@@ -82,12 +87,12 @@ def _separators_to_try(request: Request) -> str:
     return configured + ("," if request.format == "csv" else "") + SEPARATORS
 
 
-def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
+def cells_in(line: str, separator: str, quote: str = '"') -> list[str]:
     """Return the cells of one line, less the empty ones at its end."""
     line = line.rstrip(_LINE_ENDS)
     try:
-        if csv_quoting:
-            cells = next(csv.reader([line], delimiter=separator))
+        if quote and separator != " ":
+            cells = next(csv.reader([line], delimiter=separator, quotechar=quote))
         else:
             cells = line.split(separator)
     except csv.Error:
@@ -97,27 +102,35 @@ def _cells(line: str, separator: str, csv_quoting: bool = True) -> list[str]:
     return cells
 
 
-def _uses_csv_quoting(request: Request, separator: str, header_line: str = "") -> bool:
+def _quote_of(request: Request, separator: str, header_line: str = "") -> str:
     if request.settings.quoting != "auto":
-        return request.settings.quoting == "csv"
-    if any(map(_QUOTED_CELL.fullmatch, header_line.rstrip(_LINE_ENDS).split(separator))):
-        return True
-    return request.format == "csv" if separator == _NO_SEPARATOR else separator != "\t"
+        return _QUOTES[request.settings.quoting]
+    is_csv = request.format == "csv" if separator == _NO_SEPARATOR else separator not in "\t "
+    cells = header_line.rstrip(_LINE_ENDS).split(separator)
+    return '"' if is_csv or any(map(_QUOTED_CELL.fullmatch, cells)) else ""
+
+
+def has_single_quotes(lines: Iterable[str], separator: str) -> bool:
+    """Return whether single quotes hold a separator within a cell, as double quotes do in CSV."""
+    mark = re.escape(separator)
+    cell = re.compile(rf"(?:^|{mark})'(?:[^'{mark}]|'')*+{mark}(?:[^']|'')*+'(?:{mark}|\s*$)")
+    return any(cell.search(line) and not _QUOTED_CELL.match(line) for line in lines)
 
 
 def _find_header(lines: Iterator[str], head: list[str], request: Request) -> _Layout | None:
     """Return the layout by the first line with the wanted names. Lines read are added to `head`."""
-    wanted = set(map(fold, request.wanted.required))
+    wanted = request.wanted.required
     for line in islice(lines, limits.LINES_ABOVE_HEADER + 1):
         head.append(line)
-        splits = {separator: _cells(line, separator) for separator in _separators_to_try(request)}
+        quote = _QUOTES.get(request.settings.quoting) or '"'
+        splits = {mark: cells_in(line, mark, quote) for mark in _separators_to_try(request)}
         # With no name to look for, the separator is the one that gives the most columns.
         for separator in splits if wanted else sorted(splits, key=lambda mark: -len(splits[mark])):
             header = splits[separator]
-            if wanted <= set(map(fold, header)):
+            if not request.missing_from(header):
                 used = separator if separator in line else _NO_SEPARATOR
-                quoting = _uses_csv_quoting(request, used, line)
-                unnamed = len(_cells(f"{line.rstrip(_LINE_ENDS)}{separator}.", separator)) - 1
+                quoting = _quote_of(request, used, line)
+                unnamed = len(cells_in(f"{line.rstrip(_LINE_ENDS)}{separator}.", separator)) - 1
                 return _Layout(header, used, quoting, len(head) + 1, unnamed - len(header))
         if request.settings.columns and line.strip():
             # Without a header every line is data, and one that repeats a name must not hide others.
@@ -132,11 +145,12 @@ def _headerless_layout(head: list[str], request: Request) -> _Layout:
         raise _no_header_error(head, request)
 
     def fitting_lines(layout: _Layout) -> int:
-        rows = (_cells(line, layout.separator, layout.csv_quoting) for line in head)
-        return sum(len(cells) == len(layout.header) for cells in rows)
+        rows = (cells_in(line, layout.separator, layout.quote) for line in head)
+        is_wide_enough = operator.ge if layout.separator == " " else operator.eq
+        return sum(is_wide_enough(len(cells), len(layout.header)) for cells in rows)
 
     layouts = [
-        _Layout(columns, separator, _uses_csv_quoting(request, separator), first_line=1)
+        _Layout(columns, separator, _quote_of(request, separator), first_line=1)
         for columns in request.layouts()
         for separator in (_separators_to_try(request) if len(columns) > 1 else _NO_SEPARATOR)
     ]
@@ -146,26 +160,26 @@ def _headerless_layout(head: list[str], request: Request) -> _Layout:
 
 
 def _no_header_error(head: list[str], request: Request) -> UserError:
-    wanted = request.wanted.required
     candidates = [
         (number, cells)
         for number, line in enumerate(head, 1)
         for separator in _separators_to_try(request)
-        if (cells := _cells(line, separator))
+        if (cells := cells_in(line, separator))
     ]
     if not candidates:
         return UserError(f"{request.source}: the file is empty. It needs a header and rows.")
 
     def missing(cells: list[str]) -> list[str]:
-        return [name for name in wanted if fold(name) not in map(fold, cells)]
+        return request.missing_from(cells)
 
     number, cells = min(candidates, key=lambda c: (len(missing(c[1])), c[0], -len(c[1])))
     message = f"{request.source}:{number}: {missing_column(missing(cells)[0], cells)}"
-    if missing(cells) == wanted:
+    if missing(cells) == missing([]):
         message += (
             "\nIf the file has no header, name its columns in data.columns."
             " For another layout set data.separator, or data.format: `conll` for a token"
-            " a line, `text` for a text a line."
+            " a line, `text` for a text a line. For lines that start with their label, set"
+            ' `columns: [label, text]` and `separator: " "`.'
         )
     return UserError(message)
 
@@ -174,7 +188,7 @@ Split = Iterator[tuple[int, list[str]]]
 
 
 def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
-    reader = csv.reader(lines, delimiter=layout.separator, strict=True)
+    reader = csv.reader(lines, delimiter=layout.separator, quotechar=layout.quote, strict=True)
     number = layout.first_line
     try:
         for cells in reader:
@@ -193,6 +207,10 @@ def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split
 def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
     unquote, separator = request.settings.quoting == "auto", layout.separator
     for number, line in enumerate(lines, layout.first_line):
+        if separator == " ":  # a text has spaces too
+            cells = line.strip().split(None, len(layout.header) - 1)
+            yield number, [*cells, ""] if len(cells) == len(layout.header) - 1 else cells
+            continue
         cells = line.rstrip(_LINE_ENDS).split(separator)
         yield number, list(map(_unquoted, cells)) if unquote and '""' in line else cells
 
@@ -214,7 +232,7 @@ def _fit_to_header(rows: Split, layout: _Layout, request: Request) -> Iterator[R
             yield record
             continue
         if not any(map(str.strip, cells)):
-            if width == 1 and (layout.csv_quoting and cells == [""]):
+            if width == 1 and (layout.quote and cells == [""]):
                 yield from [*held_back, (number, cells)]  # `""` is how CSV spells an empty row
                 held_back.clear()
             elif width == 1:
@@ -236,6 +254,8 @@ def _wrong_width_message(cells: list[str], layout: _Layout, request: Request) ->
     names = "the config's list of columns" if named else "the header"
     has = f"{'names' if layout.unnamed else 'has'} {len(layout.header)}"
     reason = f"this row has {counted(len(cells), 'cell')}, but {names} {has}."
-    if not layout.csv_quoting and any(cell.count('"') % 2 for cell in cells):
+    if layout.quote != "'" and has_single_quotes([layout.separator.join(cells)], layout.separator):
+        return f"{reason} If single quotes enclose a cell, set `data.quoting: single`."
+    if not layout.quote and any(cell.count('"') % 2 for cell in cells):
         return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."
     return reason

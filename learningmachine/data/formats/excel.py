@@ -17,7 +17,7 @@ from learningmachine import limits
 from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.cells import as_text
-from learningmachine.data.tables.table import fold, missing_column
+from learningmachine.data.tables.table import missing_column
 from learningmachine.errors import UserError, import_extra, listed, quoted
 
 _MOST_CHARACTERS, _MOST_ROWS = 32_767, 1_048_576
@@ -57,7 +57,7 @@ def read_excel(path: Path, request: Request) -> Sheet:
     if not matching:
         header = next((cells for _, cells in _numbered_rows(pages[0], request) if cells), [])
         names = list(map(as_text, header))
-        missing = [n for n in request.wanted.required if fold(n) not in map(fold, names)]
+        missing = request.missing_from(names)
         too_low = f"the header lies below row {limits.LINES_ABOVE_HEADER + 1}. Move it up."
         raise UserError(
             f"{request.source}: {missing_column(missing[0], names) if missing else too_low}"
@@ -157,11 +157,11 @@ def _cell_value(cell: Any) -> Any:
 
 def _below_header(page: Any, request: Request) -> Sheet | None:
     """Return a worksheet's rows below its header, or None if no row has the wanted columns."""
-    rows, wanted = _numbered_rows(page, request), set(map(fold, request.wanted.required))
+    rows = _numbered_rows(page, request)
     above: list[list[Any]] = []
     for _, cells in islice(rows, limits.LINES_ABOVE_HEADER + 1):
         header = list(map(as_text, cells))
-        if wanted <= set(map(fold, header)):
+        if not request.missing_from(header):
             below = list(islice(rows, ROWS_SAMPLED))
             refuse_row_as_header(above, header, [cells for _, cells in below], request)
             return _build_sheet(header, chain(below, rows), request)

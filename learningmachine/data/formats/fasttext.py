@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 
-_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# A comma may part a label from the next one, or from the text.
+_LABEL = re.compile(r"(?<![^\s,])__label__(\S+?)(?:\s*,(?:\s+|$|(?=__label__))|\s+|$)")
+_LABEL_UP_TO_A_COMMA = re.compile(r"(?<![^\s,])__label__([^\s,]+)\s*,?\s*")
+_ROWS_SAMPLED = 50
 # doccano writes the labels, a space, the text and its comments as the only cell of a CSV.
 _COMMENTS = re.compile(r"(?<!\S)__comment__.*", re.DOTALL)
 _OPENS_A_CELL = ('"__label__', '" ')
@@ -23,13 +27,19 @@ def is_fasttext(lines: Sequence[str]) -> bool:
 
 def read_fasttext(lines: Iterator[str], request: Request) -> Sheet:
     """Read a text and a label from each line. A row with several labels has a list."""
-    return Sheet(request.names_for("text", "label"), _records(lines))
+    rows = _unquoted_rows(lines)
+    head = list(islice(rows, 1 if request.source == "<stdin>" else _ROWS_SAMPLED))
+    last_labels = [labels[-1] for _, row in head if (labels := _LABEL.findall(row))]
+    # Where every row's label would hold a comma, the comma stands in place of the space.
+    is_glued = last_labels and all(re.search(r",\D", label) for label in last_labels)
+    label = _LABEL_UP_TO_A_COMMA if is_glued else _LABEL
+    return Sheet(request.names_for("text", "label"), _records(chain(head, rows), label))
 
 
-def _records(lines: Iterator[str]) -> Iterator[Record]:
-    for number, row in _unquoted_rows(lines):
-        labels = list(dict.fromkeys(_LABEL.findall(row)))
-        text = _COMMENTS.sub("", _LABEL.sub("", row)).strip()
+def _records(rows: Iterable[tuple[int, str]], label: re.Pattern[str]) -> Iterator[Record]:
+    for number, row in rows:
+        labels = list(dict.fromkeys(label.findall(row)))
+        text = _COMMENTS.sub("", label.sub("", row)).strip()
         yield number, [text, labels if len(labels) > 1 else "".join(labels)]
 
 

@@ -1,8 +1,9 @@
-"""Checks for a header that is missing, repeated or too short, as in tables kept by hand."""
+"""Headers that are missing, repeated, too short, or several lines long."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request
@@ -14,7 +15,10 @@ log = logging.getLogger(__name__)
 
 ROWS_SAMPLED = 50
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
-_WORDS_OF_A_TEXT = 4
+_WORDS_OF_A_TEXT, _ROWS_TO_JUDGE_BY = 4, 5
+_TYPED = re.compile(r"[-+]?[0-9][-+0-9.,:/ t]*(z|[ap]m)?|true|false")  # numbers, dates and the like
+_NO_TITLES = {"", "na", "n/a", "nan", "null", "none", "-", "?", "unknown"}
+_SUBTITLES = {"response", "open-ended response"}  # as SurveyMonkey writes
 
 Cells = Sequence[Sequence[Any]]
 
@@ -52,7 +56,7 @@ def under_header(header: list[str], rows: Iterable[Record], request: Request) ->
     names, width = list(map(fold, header)), len(header)
     repeats, overflows = [], []
     may_skip = width > 1 and request.wanted.labels_required  # each row gets its prediction
-    for record in rows:
+    for record in _below_all_header_lines(header, iter(rows), request):
         if not isinstance(record, Fault):
             line, cells = record
             if may_skip and fold(str(cells[-1])) == names[-1] and _folded(cells) == names:
@@ -74,6 +78,41 @@ def under_header(header: list[str], rows: Iterable[Record], request: Request) ->
             *(request.source, overflows[0], counted(len(overflows), "row")),
             quoted(header[width - 1]),
         )
+
+
+def _below_all_header_lines(
+    header: list[str], rows: Iterator[Record], request: Request
+) -> Iterator[Record]:
+    """Skip the lines that say more of each column, such as a survey's questions."""
+    stated = request.settings.header_lines
+    if stated or request.settings.columns or request.source == "<stdin>":  # a pipe may be waiting
+        return islice(rows, (stated or 1) - 1, None)
+    head = list(islice(rows, ROWS_SAMPLED))
+    cells = [[] if isinstance(record, Fault) else _folded(record[1]) for record in head]
+    count = max((n for n in (1, 2) if _ends_a_header(header, cells[n - 1 :])), default=0)
+    if count:
+        log.warning(
+            "%s: the header takes %d lines. If they are rows, set `data.header_lines: 1`.",
+            *(request.source, count + 1),
+        )
+    return chain(head[count:], rows)
+
+
+def _ends_a_header(header: list[str], lines: list[list[str]]) -> bool:
+    """Return whether the first of some lines describes the columns of the others."""
+    first, below = (lines or [[]])[0], list(filter(None, lines[1:]))
+    if any(cell.startswith('{"importid"') for cell in first):  # as Qualtrics writes
+        return True
+    if len(below) < _ROWS_TO_JUDGE_BY or not first:
+        return False
+    columns = zip(first, *below, strict=False)
+    typed = [top for top, *cells in columns if all(map(_TYPED.fullmatch, cells))]
+    if not typed or any(map(_TYPED.fullmatch, typed)):
+        return False
+    letters = [re.sub(r"[\W_]", "", name) for name in (*_folded(header), *first)]
+    is_respelt = any(a and a == b for a, b in zip(letters, letters[len(header) :], strict=False))
+    titles = sum(title not in _NO_TITLES for title in typed)
+    return titles > 1 or is_respelt or not _SUBTITLES.isdisjoint(first)
 
 
 def _folded(cells: Sequence[Any]) -> list[str]:

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from learningmachine.data.formats.sheet import Request
+from learningmachine.data.tables.gathering import Votes
 from learningmachine.data.tables.table import Fault, fold
+from learningmachine.data.tables.votes import Vote
 from learningmachine.errors import UserError, counted, quoted
 
 log = logging.getLogger(__name__)
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 _CHOICES = ("choices", "taxonomy")
+_RATED = (*_CHOICES, "rating", "number")
 _SEPARATES_LABELS = re.compile(r"[,;|#]")
 # A tag, a character reference, or one character.
 _PIECE_OF_HTML = re.compile(r"(</?[A-Za-z!][^<>]*>)|&#?\w{1,32};|.", re.DOTALL)
@@ -22,26 +25,42 @@ _PIECE_OF_HTML = re.compile(r"(</?[A-Za-z!][^<>]*>)|&#?\w{1,32};|.", re.DOTALL)
 
 def is_label_studio(rows: list[Any], request: Request) -> bool:
     """Return whether the rows are Label Studio's tasks, which keep their texts under `data`."""
-    if not rows or not all(isinstance(r, dict) and isinstance(r.get("data"), dict) for r in rows):
-        return False
-    if inputs := set(map(fold, request.wanted.inputs)):
-        return not inputs <= set(map(fold, rows[0]))
-    return any(map(_finished_annotations, rows))
+    if inputs := request.wanted.inputs:
+        return _have_data(rows) and bool(request.missing_from(rows[0], inputs))
+    return has_tasks(rows)
+
+
+def has_tasks(rows: list[Any]) -> bool:
+    """Return whether the rows are Label Studio's tasks, of which some are done."""
+    return _have_data(rows) and any(map(_finished_annotations, rows))
+
+
+def _have_data(rows: list[Any]) -> bool:
+    return bool(rows) and all(isinstance(r, dict) and isinstance(r.get("data"), dict) for r in rows)
 
 
 def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row | Fault]:
     """Yield each task's data with a column per control. A lone control's may be named `label`."""
     finished = list(map(_finished_annotations, tasks))
-    if request.wanted.labels_required:
-        _log_what_is_not_read(finished, request)
-    results = [_group_results(annotations[-1]) if annotations else {} for annotations in finished]
-    examples = {name: values[0] for by_control in results for name, values in by_control.items()}
+    voted = {fold(g.column) for g in request.gatherings if isinstance(g, Votes)}
+    results = [list(map(_group_results, annotations)) for annotations in finished]
+    examples = {n: values[0] for task in results for one in task for n, values in one.items()}
     columns = {name: name for name in examples}
     targets = set(map(fold, request.wanted.labels))
     is_taken = any("label" in map(fold, task["data"]) for task in tasks)
     if len(columns) == 1 and targets.isdisjoint(map(fold, columns)) and not is_taken:
         columns = dict.fromkeys(columns, "label")
-    for task, annotations, by_control in zip(tasks, finished, results, strict=True):
+    rated = [n for n in columns if fold(columns[n]) in voted and examples[n].get("type") in _RATED]
+    if max(map(len, finished)) < 2:
+        rated = []
+    elif not request.wanted.inputs:  # `init` is looking, and several choices are no votes
+        each = [one for task in results for one in task]
+        rated = [
+            n for n in rated if all(len(_values(r)) < 2 for one in each for r in one.get(n, []))
+        ]
+    if request.wanted.labels_required:
+        _log_what_is_not_read(finished, request, reads_every_annotation=bool(rated))
+    for task, annotations, by_annotation in zip(tasks, finished, results, strict=True):
         row = {"id": task.get("id")} | {
             key: _join_turns(cell) for key, cell in task["data"].items()
         }
@@ -50,12 +69,28 @@ def from_label_studio(tasks: list[Row], request: Request) -> Iterator[Row | Faul
             is_learnt = request.wanted.labels_required and fold(column) in targets
             row[column] = None
             try:
-                if annotations:
-                    items = [i for r in by_control.get(name, []) for i in _answers(r, task["data"])]
-                    row[column] = _cell_of(items, examples[name], is_learnt)
+                read = by_annotation if name in rated else by_annotation[-1:]
+                answers = [_answers_to(one.get(name, []), task["data"]) for one in read]
+                if annotations and name in rated:
+                    row[column] = list(map(_vote_of, annotations, answers))
+                elif annotations:
+                    row[column] = _cell_of(answers[0], examples[name], is_learnt)
             except UserError as error:
                 fault = Fault(0, str(error)) if is_learnt else fault
         yield fault or row
+
+
+def _answers_to(results: list[Row], data: Row) -> list[Any]:
+    return [item for result in results for item in _answers(result, data)]
+
+
+def _vote_of(annotation: Row, answers: list[Any]) -> Row:
+    """Return an annotation as its annotator's vote. The export gives an id, or a whole account."""
+    rater = annotation.get("completed_by")
+    if isinstance(rater, dict):
+        rater = rater.get("id")
+    label = answers if len(answers) > 1 else next(iter(answers), None)
+    return Vote("" if rater is None else f"annotator {rater}", label).as_cell()
 
 
 def _finished_annotations(task: Row) -> list[Row]:
@@ -72,8 +107,10 @@ def _finished_annotations(task: Row) -> list[Row]:
     )
 
 
-def _log_what_is_not_read(finished: list[list[Row]], request: Request) -> None:
-    further = sum(len(annotations[1:]) for annotations in finished)
+def _log_what_is_not_read(
+    finished: list[list[Row]], request: Request, *, reads_every_annotation: bool
+) -> None:
+    further = 0 if reads_every_annotation else sum(len(each[1:]) for each in finished)
     relations = sum(
         isinstance(result, dict) and result.get("type") == "relation"
         for annotations in filter(None, finished)
@@ -83,7 +120,7 @@ def _log_what_is_not_read(finished: list[list[Row]], request: Request) -> None:
     if further:
         unread.append(
             f"{counted(further, 'further annotation')} (each task takes its ground truth, or else"
-            " its latest)"
+            " its latest. For one class a row, `raters: true` on the target learns from all)"
         )
     if unread:
         log.warning("%s: not read: %s.", request.source, " and ".join(unread))

@@ -1,10 +1,12 @@
 """What every format's reader takes and returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from learningmachine.config.sections import DataSection
+from learningmachine.data.tables.gathering import Gathering
+from learningmachine.data.tables.nested_cells import outer_column
 from learningmachine.data.tables.table import Fault, Original, fold
 
 Record = tuple[int, list[Any]] | Fault
@@ -18,6 +20,8 @@ class Wanted:
     labels: list[str]
     labels_required: bool
     optional: Sequence[str] = ()
+    gatherings: Sequence[Gathering] = ()
+    """For each label that may lie in other columns, or in several rows, how to gather it."""
 
     @property
     def required(self) -> list[str]:
@@ -33,6 +37,34 @@ class Request:
     format: str
     settings: DataSection
     wanted: Wanted
+    rows_path: str | None = None
+    """Where in a JSON file the rows lie, if the file's name says so."""
+    usual_path: str | None = None
+    """Or else, where they lie in the training file."""
+
+    @property
+    def gatherings(self) -> Sequence[Gathering]:
+        """The labels to gather. To predict there are none, since each row gets its own answer."""
+        return self.wanted.gatherings if self.wanted.labels_required else ()
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The entries of `data.paths` for the columns that are read."""
+        wanted = self.wanted
+        unread = set() if wanted.labels_required else set(map(fold, wanted.labels))
+        return {n: path for n, path in (self.settings.paths or {}).items() if fold(n) not in unread}
+
+    def missing_from(self, header: Iterable[str], needed: Iterable[str] | None = None) -> list[str]:
+        """Return the required columns, or the `needed` ones, that a header cannot give."""
+        names, missing = set(map(fold, header)), []
+        names |= {fold(n) for n, path in self.paths.items() if fold(outer_column(path)) in names}
+        gathered = {fold(gathering.column): gathering for gathering in self.gatherings}
+        for name in self.wanted.required if needed is None else needed:
+            if fold(name) in gathered:
+                missing += gathered[fold(name)].missing_from(names)
+            elif fold(name) not in names:
+                missing.append(name)
+        return missing
 
     def layouts(self) -> list[list[str]]:
         """Return what `data.columns` may mean, from every column to those that must be there."""

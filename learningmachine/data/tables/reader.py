@@ -5,10 +5,12 @@ import glob
 import gzip
 import os
 import queue
+import re
 import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from operator import itemgetter, length_hint
 from pathlib import Path
@@ -29,6 +31,7 @@ from learningmachine.data.formats.parquet import cells_of, read_parquet
 from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.formats.word_rows import group_into_sentences
+from learningmachine.data.tables.nested_cells import with_nested_cells
 from learningmachine.data.tables.table import Fault, Table, fold
 from learningmachine.data.tables.totals import without_totals
 from learningmachine.errors import UserError, counted, quoted
@@ -46,6 +49,7 @@ GIVEN_ROWS = ".in-memory.jsonl"
 """The ending of a copy of rows that a program gave."""
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
+_WITH_A_PATH = re.compile(r"(.+?\.(?:json|jsonl|jsonlines|ndjson)(?:\.gz)?)#(.+)", re.IGNORECASE)
 _PAUSE_SECONDS = 0.05
 _BYTES, _LISTS = bytes | bytearray, list | tuple | np.ndarray
 _NAME_THE_ENCODING = "name its encoding in data.encoding (such as utf-8, cp1252 or utf-16)."
@@ -67,15 +71,28 @@ _BINARY_READERS = {"xlsx": read_excel, "parquet": read_parquet}
 
 def files_of(source: Source) -> list[Path]:
     """Return the files of a source, with patterns expanded. Rows in memory have none."""
+    return list(dict.fromkeys(file for file, _ in _places_of(source)))
+
+
+def _places_of(source: Source) -> list[tuple[Path, str | None]]:
+    """Return each file of a source, with any path to its rows."""
     paths: Any = source if isinstance(source, list | tuple) else [source]
     if not isinstance(source, str) and not all(isinstance(item, os.PathLike) for item in paths):
         return []
-    return list(dict.fromkeys(file for item in paths for file in _expand_pattern(Path(item))))
+    parts = (split_rows_path(Path(item)) for item in paths)
+    places = ((file, rows) for pattern, rows in parts for file in _expand_pattern(pattern))
+    return list(dict.fromkeys(places))
+
+
+def split_rows_path(path: Path) -> tuple[Path, str | None]:
+    """Split `all.json#train` into the file and the path to its rows."""
+    match = _WITH_A_PATH.fullmatch(path.name)
+    return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
 def name_of(source: Source) -> str:
     """Return the name by which messages refer to a source."""
-    match files_of(source):
+    match [Path(f"{file}#{rows}") if rows else file for file, rows in _places_of(source)]:
         case []:
             return "<rows>"
         case [file] if file.name.endswith(GIVEN_ROWS):
@@ -94,7 +111,7 @@ def has_a_known_extension(path: Path) -> bool:
 
 def extension_of(path: Path) -> str:
     """Return the extension that tells the format: `tsv` for a.TSV and for a.tsv.gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix.lstrip(".")
+    return Path(split_rows_path(path)[0].name.lower().removesuffix(".gz")).suffix.lstrip(".")
 
 
 def _expand_pattern(path: Path) -> list[Path]:
@@ -108,12 +125,15 @@ def _expand_pattern(path: Path) -> list[Path]:
 
 def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterator[Table]:
     """Yield a source's rows in chunks: at least one, so that a header with no rows is seen."""
-    files = files_of(source)
-    if not files:
+    places = _places_of(source)
+    if not places:
         request = Request(name_of(source), "", settings, wanted)
         yield from _sheet_to_tables(request, _read_in_memory(source, request))
-    for file in files:
-        request = Request(name_of(file), format_of(file, settings), settings, wanted)
+    for file, rows_path in places:
+        name = name_of(file) + (f"#{rows_path}" if rows_path else "")
+        request = Request(name, format_of(file, settings), settings, wanted, rows_path)
+        if rows_path is None and request.format in ("json", "jsonl"):
+            request = replace(request, usual_path=_usual_rows_path(settings))
         if file.is_dir():
             sheet = read_folder(file, request, lambda path: "".join(lines_of(path, settings)))
         elif request.format == "ann":
@@ -123,6 +143,11 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         else:
             sheet = _READERS[request.format](lines_of(file, settings), request)
         yield from _sheet_to_tables(request, sheet, live=str(file) == STANDARD_STREAM)
+
+
+def _usual_rows_path(settings: DataSection) -> str | None:
+    """Return the path to the rows of the training file, which other files may share."""
+    return next((split_rows_path(Path(path))[1] for path in as_list(settings.train or [])), None)
 
 
 def check_fits_in_memory(
@@ -164,9 +189,16 @@ def _sheet_to_tables(request: Request, sheet: Sheet, *, live: bool = False) -> I
     if request.settings.sentence_column:
         sheet = group_into_sentences(sheet, request)
     chunks = _in_chunks(_with_pauses(sheet.records) if live else sheet.records)
+    tables: Iterator[Table]
     tables = (_build_table(request, sheet, chunk) for chunk in chain([next(chunks, [])], chunks))
+    if request.paths:
+        tables = (with_nested_cells(table, request.paths) for table in tables)
     # To `predict`, a row of totals is like any other, since each row must get its answer.
-    yield from without_totals(tables) if request.wanted.labels_required else tables
+    if request.wanted.labels_required:
+        tables = without_totals(tables)
+    for gathering in request.gatherings:
+        tables = gathering.gathered(tables, request.wanted.inputs)
+    yield from tables
 
 
 def lines_of(file: Path, settings: DataSection) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The spans in a cell, as annotation tools write them, and their places in a text."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -16,6 +18,7 @@ SPAN_KEYS = (
     ("end", "end_offset", "endOffset"),
     ("label", "labels", "entity", "entity_type", "type", "tag"),
 )
+_PAIR_KEYS = ("span", "offsets", "offset", "position", "range", "indices")
 
 
 class Span(NamedTuple):
@@ -56,7 +59,11 @@ def _parse_span(item: Any) -> list[Span]:
     parts, text = item, None
     if isinstance(item, dict):
         parts = [next((item[key] for key in keys if key in item), None) for keys in SPAN_KEYS]
+        if pair := next((item[key] for key in _PAIR_KEYS if isinstance(item.get(key), list)), None):
+            parts = [pair, parts[2]] if parts[0] is None else parts
         text = item["text"] if isinstance(item.get("text"), str) else None
+    if isinstance(parts, list) and len(parts) == 2 and isinstance(parts[0], list):
+        parts = [*parts[0], parts[1]]
     if not isinstance(parts, list) or len(parts) != 3:
         raise UserError(_not_a_span_message(item))
     edges = [as_name(edge) for edge in parts[:2]]
@@ -106,6 +113,26 @@ def place_spans(spans: list[Span], text: str, unit: Unit) -> list[Span]:
         start += covered.index(stripped)
         converted.append(Span(start, start + len(stripped), span.label))
     return converted
+
+
+def with_crlf_as_one(place: Callable[[str], list[Span]], text: str) -> list[Span]:
+    """Place spans whose offsets count a CRLF as one character, as an editor in a browser does."""
+    breaks = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
+    return [
+        span._replace(
+            start=span.start + bisect_left(breaks, span.start),
+            end=span.end + bisect_left(breaks, span.end),
+        )
+        for span in place(text.replace("\r\n", "\n"))
+    ]
+
+
+def fits_crlf_as_one(spans: list[Span], text: str, unit: Unit) -> bool:
+    """Return whether spans meet the edges of words only if each CRLF counts as one character."""
+    if "\r\n" not in text or unit == "tokens":
+        return False
+    as_one, as_two = (boundary_fit(spans, t, unit) for t in (text.replace("\r\n", "\n"), text))
+    return as_two < as_one == 2 * len(spans)
 
 
 def _respaced(text: str, unit: Unit) -> str:

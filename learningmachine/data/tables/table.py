@@ -138,6 +138,12 @@ class Table:
         """Return a table of the same columns, with one row of empty cells."""
         return replace(self, columns=[[""] for _ in self.header], lines=[0])
 
+    def with_cells(self, name: str, cells: list[Any]) -> "Table":
+        """Return the table with these cells in a column, which is added if it is new."""
+        if (place := find_column(self.header, name, self.source)) is None:
+            return replace(self, header=[*self.header, name], columns=[*self.columns, cells])
+        return replace(self, columns=[*self.columns[:place], cells, *self.columns[place + 1 :]])
+
     def with_columns(self, added: dict[str, list[Any]]) -> "Table":
         """Append columns. An old column with the name of a new one is kept as `previous_NAME`."""
         new = set(map(fold, added))

@@ -57,7 +57,10 @@ def _train(dataset: Dataset, dist: DistContext, events: Listener) -> Fit:
     assert trainer.best
     trainer.restore(trainer.best)
     # A best validation from before the run was resumed has left no predictions.
-    valid = trainer.best.predictions or trainer.model.predictions(dataset.valid, dist.map).kept()
+    valid = (
+        trainer.best.predictions
+        or trainer.model.predictions(dataset.valid, dist.map).for_validation()
+    )
     return Fit(
         trainer.model,
         valid,

@@ -31,13 +31,13 @@ from learningmachine.fitters.gradient.parallel import Outputs, Parallel
 from learningmachine.fitters.gradient.precision import set_precision
 from learningmachine.fitters.gradient.schedulers import RateSchedule, ScheduleContext
 from learningmachine.fitters.gradient.sparse_updates import NarrowedTable, make_tables_sparse
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.model import Model
 from learningmachine.model.retrieval_index import build_index, index_arrays, with_index
 from learningmachine.model.scores import (
     Calibration,
     Predictions,
     Scores,
-    calibrate,
     score,
     without_abstention_metrics,
 )
@@ -262,7 +262,7 @@ class Trainer:
         self._check_weights()
         with self.averaged():
             seconds, self.model = self._read_clock(), build_index(self.model)
-            predictions = self.model.predictions(dataset.valid, self.dist.map).kept()
+            predictions = self.model.predictions(dataset.valid, self.dist.map).for_validation()
             if dataset.holds_out:  # rows that were trained on would make the model too sure
                 self.model = replace(self.model, calibration=calibrate(predictions))
             scores = score(predictions, self.model.calibration)

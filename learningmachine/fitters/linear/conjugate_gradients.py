@@ -142,7 +142,8 @@ def solve(
         targets: `[rows, columns]`.
         costs: The cost of each row's error.
         factors: For each column, a factor on the costs of the rows that have a 1.
-        hinge: Use the squared hinge loss, with targets of 1 or 0, and not the squared error.
+        hinge: Use the squared hinge loss, and not the squared error. A target is then 1, 0 or
+            the share of the votes for 1.
         naive_bayes: With `hinge`, the share of each weight's variance that its feature's log-count
             ratio sets.
         frequency_penalty: How far a weight's penalty grows with its feature's sum of squares.
@@ -155,15 +156,19 @@ def solve(
     weights, biases, iterations = [], [], 0
     for columns in np.array_split(np.arange(count), min(turns, count)):
         gold, roots = targets[:, columns].toarray(), np.sqrt(costs, dtype=np.float32)[:, None]
+        floor: Array | float = -np.inf
         if hinge:
-            signs = roots * np.where(gold, np.sqrt(factors[columns], dtype=np.float32), -1)
-            slacks = abs(signs)
+            signs = roots * np.where(gold > 0.5, np.sqrt(factors[columns], dtype=np.float32), -1)
+            slacks, floor = abs(signs), 0
+            # Between the margins, the mean hinge loss of some votes is a squared error.
+            if (is_split := abs(gold - 0.5) < 0.5 - 1e-4).any():
+                slacks *= abs(2 * gold - 1)
+                floor = np.where(is_split, np.float32(-np.inf), np.float32(0))
         else:
             signs, slacks = roots, roots * gold
-        floor = 0 if hinge else -np.inf
         scales: Array = np.ones((1, 1), np.float32)
         if hinge and naive_bayes:
-            scales = _log_count_scales(design, signs, naive_bayes)
+            scales = _log_count_scales(design, gold, roots > 0, naive_bayes)
         if frequency_penalty:
             usage = design.square_sums(_balanced(signs)) ** _FREQUENCY_POWER
             scales = scales / np.sqrt(1 + frequency_penalty * usage)
@@ -193,12 +198,12 @@ class _Scaled(NamedTuple):
         return self.design.sums(per_row) * self.scales
 
 
-def _log_count_scales(design: Design, signs: Array, share: float) -> Array:
+def _log_count_scales(design: Design, gold: Array, has_cost: Array, share: float) -> Array:
     """Return NB-SVM's scale for each feature, from its log-count ratio.
 
     The squares average 1, so that `c` keeps its meaning. A row of no cost is not counted.
     """
-    sides = [side.astype(np.float32) for side in (signs > 0, signs < 0)]
+    sides = [(side * has_cost).astype(np.float32) for side in (gold, 1 - gold)]
     rows = [side.sum(axis=0) + 0.5 for side in sides]
     positive, negative = (
         abs(design.sums(side)) * (sum(rows) / side_rows) + _PRIOR_COUNT
@@ -226,7 +231,7 @@ def _descend(
     design: Design | _Scaled,
     signs: Array,
     slacks: Array,
-    floor: float,
+    floor: Array | float,
     scaling: Array,
     tolerance: float,
     max_iterations: int,

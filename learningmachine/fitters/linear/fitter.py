@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ from learningmachine.fitters.fit import Fit, ValidatedOn
 from learningmachine.fitters.fitter import Estimate, validate_once
 from learningmachine.fitters.linear.head_solver import solve_heads
 from learningmachine.fitters.precomputation import precompute
+from learningmachine.model.calibration import calibrate
 from learningmachine.model.linear import LinearHead, LinearPredictor
 from learningmachine.model.model import Model, Predictor
 from learningmachine.model.plan import Plan
 from learningmachine.model.processor import Chunk
-from learningmachine.model.scores import Calibration, Predictions, calibrate
+from learningmachine.model.scores import Calibration, Predictions
 from learningmachine.network.frozen_layers import published_layers
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
@@ -87,9 +89,9 @@ class Solved:
     @property
     def validated_on(self) -> ValidatedOn:
         """The rows that `predict_validation` predicts."""
-        if self.dataset.holds_out:
-            return ValidatedOn.HELD_OUT
-        return ValidatedOn.FOLDS if self.by_fold else ValidatedOn.TRAIN
+        if self.by_fold:
+            return ValidatedOn.FOLDS
+        return ValidatedOn.HELD_OUT if self.dataset.holds_out else ValidatedOn.TRAIN
 
     def model(self, calibration: Calibration) -> Model:
         """Return the model to keep."""
@@ -97,15 +99,19 @@ class Solved:
         return Model(self.plan.config, self.dataset.processor, predictor, calibration)
 
     def predict_validation(self) -> Predictions:
-        """Return the predictions for the validation rows, or those made out of fold."""
+        """Return the predictions for any held-out rows, and then any made out of fold."""
         predictor: Predictor = self._predictor(self.before_refit or self.weights)
         chunks: Iterable[Chunk] = self.dataset.valid
         if self.by_fold:
-            predictor = _OutOfFold(list(map(self._predictor, self.by_fold)))
+            predictor = _OutOfFold([*map(self._predictor, self.by_fold), predictor])
             chunks = _with_folds(self.dataset.train, self.folds)
+            if self.dataset.holds_out:
+                last_fold = np.full(len(self.dataset.valid.sizes), len(self.by_fold))
+                chunks = chain(_with_folds(self.dataset.valid, last_fold), chunks)
         elif self.plan.fitter.few_shot and not self.validated_on.is_unseen:
             chunks = []  # on so few training rows, it is always right
-        return Model(self.plan.config, self.dataset.processor, predictor).predictions(chunks).kept()
+        model = Model(self.plan.config, self.dataset.processor, predictor)
+        return model.predictions(chunks).for_validation()
 
     def learning_curve(self, seconds: float) -> list[tuple[int, Predictions]]:
         """Validate after a quarter, a half and all of the examples, if that fits in `seconds`."""
@@ -159,15 +165,13 @@ def solve_model(dataset: Dataset, events: Listener = ignore) -> Solved:
     assert cfg.solver
     encoders = _precompute_encoders(dataset)
     sets, folds = [train], np.zeros(len(train.sizes), int)
-    if (
-        not dataset.holds_out
-        and (by_row := dataset.split.folds[dataset.split.roles == TRAIN]).any()
-    ):
-        folds = by_row[train.row_numbers]
+    if plan.fitter.adds_folds or not dataset.holds_out:
+        by_row = dataset.split.folds[dataset.split.roles == TRAIN]
+        folds = by_row[train.row_numbers] if by_row.any() else folds
     parts = [folds >= 0, *_training_masks(folds)]
     if refits := plan.fitter.refits and dataset.holds_out:
-        sets, places = [train, dataset.valid], np.arange(len(folds) + len(dataset.valid.sizes))
-        parts = [places >= 0, places < len(folds)]
+        sets, held_out = [train, dataset.valid], np.ones(len(dataset.valid.sizes), bool)
+        parts = [*(np.append(part, held_out) for part in parts), np.append(parts[0], ~held_out)]
     weights, iterations = solve_heads(plan, dataset, sets, parts, events)
     if iterations >= cfg.solver.max_iterations:
         log.info("The solver ended at its `max_iterations`, and more may score a little better.")
@@ -205,7 +209,7 @@ def _with_folds(train: EncodedRows, folds: Array) -> Iterator[Chunk]:
 class _OutOfFold:
     """Answers each example by the weights that never saw it."""
 
-    by_fold: list[LinearPredictor]
+    by_fold: list[Predictor]
 
     def run(self, batch: Batch) -> dict[str, Arrays]:
         runs = [predictor.run(batch) for predictor in self.by_fold]

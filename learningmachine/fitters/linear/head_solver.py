@@ -19,6 +19,7 @@ from learningmachine.fitters.linear.label_solver import LabelSolver
 from learningmachine.model.linear import Features, LinearHead
 from learningmachine.model.plan import Plan
 from learningmachine.problems.capabilities import Labelled, classes_of, resolve_class_weights
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.multi_label import MultiLabel
 
 _POSITIONS_A_BLOCK = 2**20
@@ -70,7 +71,7 @@ def _solve_head(
             for block in split_into_blocks(rows.sizes + 1, _POSITIONS_A_BLOCK):
                 batch = rows.batch(block)
                 label = batch.labels[problem.name]
-                labels.append((_target_matrix(head, label["gold"]), label["weight"]))
+                labels.append((_target_matrix(head, label), label["weight"]))
                 features = head.features(batch)
                 if encoder:
                     vectors.append(features.parts[encoder[0]])
@@ -83,6 +84,8 @@ def _solve_head(
             with located(head.node.where()):
                 by_class = resolve_class_weights(problem, head.node.options["class_weights"])
             solver = LabelSolver(design, cfg, isinstance(problem, MultiLabel), np.array(by_class))
+            if isinstance(problem, Classification):
+                solver = solver._replace(ordered=problem.is_ordered)
             if encoder:
                 few_shot = FewShot(np.concatenate(vectors), unlabelled)
                 solver = solver._replace(few_shot=few_shot, encoder=encoder[1])
@@ -108,11 +111,18 @@ def _solve_ridge(design: Design, targets: Matrix, weights: Array, cfg: SolverSec
     )
 
 
-def _target_matrix(head: LinearHead, gold: Array) -> Matrix:
-    """Return `[examples, 1]` scaled numbers, or `[examples, labels]` with a 1 for each label."""
+def _target_matrix(head: LinearHead, labels: Arrays) -> Matrix:
+    """Return `[examples, 1]` scaled numbers, or `[examples, labels]` with a 1 for each label.
+
+    Where raters have voted, each label has its share of the votes in place of the 1.
+    """
+    gold = labels.get("votes", labels["gold"])
     if not (count := len(classes_of(head.problem))):
         return sparse().csr_array(((gold - head.mean) / head.spread).astype(np.float32)[:, None])
     ids = gold.reshape(len(gold), -1)
     places = np.nonzero((ids >= 0) & (ids < count))
     ones = np.ones(len(places[0]), np.float32)
-    return sparse().csr_array((ones, (places[0], ids[places])), shape=(len(ids), count)).sign()
+    counts = sparse().csr_array((ones, (places[0], ids[places])), shape=(len(ids), count))
+    if "votes" not in labels:
+        return counts.sign()
+    return sparse().diags_array(1 / counts.sum(axis=1).clip(min=1)) @ counts

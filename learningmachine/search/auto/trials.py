@@ -237,7 +237,7 @@ def reopen(task: Config, name: str, stored: dict[str, Any], split: KeptSplit) ->
     scores = {n: math.nan if s is None else s for n, s in stored["metrics"]["valid"].items()}
     fit = Fit(
         model,
-        model.predictions_on(dataset.valid.tables()).kept(),
+        model.predictions_on(dataset.valid.tables()).for_validation(),
         ValidatedOn.HELD_OUT,
         scores,
         folder.history(),

@@ -1,0 +1,1 @@
+"""The parts of a classifier: its options, its raters, its calibration, and ways to decide."""

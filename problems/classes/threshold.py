@@ -1,0 +1,115 @@
+"""Predict one class from a threshold on, and find the threshold that keeps a recall."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from learningmachine.data.arrays import Array
+from learningmachine.errors import UserError, counted, quoted
+from learningmachine.problems.classes.decision import Decision, State
+from learningmachine.problems.confidence_bounds import effective_groups, p_value_above
+from learningmachine.problems.labels import PROBABILITY_DIGITS
+
+POSITIVE, THRESHOLD, FOLD_THRESHOLDS = "positive", "threshold", "fold_thresholds"
+FOLDS = 10
+# Half of the promised risk. The other half is left for the luck of the rows that check it.
+_RISK = 0.05
+
+
+@dataclass(frozen=True)
+class Threshold(Decision):
+    """Chooses the positive class where its probability reaches a threshold, and else the likeliest.
+
+    The threshold is `given`, or found on held-out rows so that it keeps a `min_recall`.
+    """
+
+    given: float | None = None
+    min_recall: float | None = None
+
+    calibrated_keys = (THRESHOLD, FOLD_THRESHOLDS)
+    needs_true_shares = True
+
+    def default_metrics(self, names: Sequence[str]) -> list[str]:
+        return ["average_precision", "recall", "precision", "f1", *super().default_metrics(names)]
+
+    def threshold(self, state: State) -> float:
+        """Return the probability from which the positive class is predicted."""
+        return float(self.given or state.get(THRESHOLD, 0.5))
+
+    def choose(self, probabilities: Array, state: State) -> Array:
+        return _from_thresholds(probabilities, state[POSITIVE], self.threshold(state))
+
+    def choose_out_of_fold(self, probabilities: Array, state: State) -> Array:
+        """Choose for the rows that set the threshold, each by one that was set without it."""
+        thresholds = np.array(state.get(FOLD_THRESHOLDS) or [self.threshold(state)] * FOLDS)
+        by_row = thresholds[folds_of(len(probabilities))]
+        return _from_thresholds(probabilities, state[POSITIVE], by_row)
+
+
+def folds_of(rows: int) -> Array:
+    """Return the fold of each of a chunk's labelled rows."""
+    return np.arange(rows) % FOLDS
+
+
+def as_shown(probabilities: Array) -> Array:
+    """Round probabilities as predictions do, so that a reader can apply the threshold too."""
+    return probabilities.astype(np.float64).round(PROBABILITY_DIGITS)
+
+
+def _from_thresholds(probabilities: Array, positive: int, thresholds: Array | float) -> Array:
+    is_other = np.arange(probabilities.shape[1]) != positive
+    others = np.where(is_other, probabilities, -1).argmax(axis=1)
+    return np.where(as_shown(probabilities[:, positive]) >= thresholds, positive, others)
+
+
+def groups_needed(recall: float) -> int:
+    """Return the fewest independent positive rows that can back a recall."""
+    return math.ceil(math.log(_RISK) / math.log(recall))
+
+
+def require_enough_positives(groups: Array, recall: float, label: str, advice: str = "") -> None:
+    """Raise unless the held-out rows of a label, with these groups, can back a recall."""
+    sizes, needed = np.unique(groups, return_counts=True)[1], groups_needed(recall)
+    worth = effective_groups(sizes) if len(sizes) else 0
+    if worth >= needed:
+        return
+    rows = f"{counted(len(groups), 'row')} of {quoted(label)}"
+    if worth < len(groups):
+        rows += f", which count as {math.floor(worth)} since some share a text or a group"
+    fix = f"Label more such rows{advice}"
+    if (best := math.floor(100 * _RISK ** (1 / worth)) / 100 if worth >= 1 else 0) >= 0.5:
+        fix += f", or ask for `min_recall: {best:g}`"
+    raise UserError(
+        f"a `min_recall` of {recall:g} takes at least {needed} positive rows to choose its"
+        f" threshold on, and validation has {rows}. {fix}."
+    )
+
+
+def threshold_for(recall: float, scores: Array, is_positive: Array, groups: Array) -> float:
+    """Return the highest threshold at which the lower confidence bound of the recall is enough.
+
+    Recall can only grow as the threshold falls, so trying many thresholds adds no risk. With too
+    few positive rows, it is the one that finds them all.
+    """
+    positives, negatives = scores[is_positive], scores[~is_positive]
+    if not len(positives):
+        return 0.0
+    owners = np.unique(groups[is_positive], return_inverse=True)[1]
+    sizes, candidates = np.bincount(owners), np.unique(positives)
+
+    def fails(threshold: float) -> bool:
+        found = np.bincount(owners, positives >= threshold)
+        share = found.sum() / sizes.sum()
+        variance = ((found - share * sizes) ** 2).sum() / (sizes**2).sum()
+        return bool(p_value_above(recall, share, variance, effective_groups(sizes)) > _RISK)
+
+    threshold = candidates[max(bisect.bisect_left(candidates, True, key=fails) - 1, 0)]
+    # Down to the next negative row, a lower threshold finds more and costs nothing.
+    below = negatives[negatives < threshold].max(initial=0)
+    halfway = (below + candidates[candidates > below].min(initial=threshold)) / 2
+    return float(
+        min(math.ceil(halfway * 10**PROBABILITY_DIGITS) / 10**PROBABILITY_DIGITS, threshold)
+    )
