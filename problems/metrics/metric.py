@@ -142,6 +142,8 @@ class MetricCollection:
         self._arguments: dict[str, tuple[Any, ...]] = {}
         for name, spec in metrics.items():
             self._arguments[name] = (problem,) if spec.takes_problem else ()
+            if not (spec.check or spec.of_one_class):
+                continue
             with located(problem.target.metrics_place), located(name):
                 if spec.check:
                     spec.check(problem)

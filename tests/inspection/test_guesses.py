@@ -66,8 +66,8 @@ def test_several_labels(cell, name):
     ("cell", "kind"),
     [
         (lambda c: [c.random(), c.random()], "a list of numbers"),
-        (lambda c: {"by": {"name": c.random()}}, "a mapping"),
-        (lambda c: [{"head": c.random(), "tail": 1}], "a list of mappings"),
+        (lambda c: {"by": {"x": c.random(), "y": c.random()}}, "a mapping"),
+        (lambda c: [{"head": c.random(), "tail": c.random()}], "a list of mappings"),
         (lambda c: f"faq-{c.getrandbits(30):x}7", "too few rows for each"),
     ],
 )

@@ -14,9 +14,7 @@ from tests.support import config_for, sample, stored, trained, unfitted
 
 def test_the_calibration_error_by_hand():
     confidences = np.array([0.9, 0.9, 0.55, 0.55, 1.0])
-    outcome = Outcome(
-        np.array([0, 1, 0, 0, 0]), np.zeros(5), np.stack([confidences, 1 - confidences], 1)
-    )
+    outcome = Outcome(np.array([0, 1, 0, 0, 0]), np.zeros(5), confidences=confidences)
     assert expected_calibration_error(_overconfidence(outcome)) == pytest.approx((0.8 + 0.9) / 5)
 
 

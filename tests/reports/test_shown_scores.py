@@ -118,7 +118,7 @@ def test_test_gives_metrics_that_the_model_was_not_trained_with(classifier, cli,
     scores = json.loads(cli(*arguments, "--json", "--metric", "mcc", "macro_recall").out)
     assert list(scores) == ["mcc", "macro_recall", "loss"]
     assert LearningMachine.load(classifier).evaluate(rows, metrics=["mcc"])["mcc"] == scores["mcc"]
-    assert "It is for regression. Choose from" in refused(*arguments, "--metric", "mae")
+    assert "It is for regression. Choose from" in refused(*arguments, "--metric", "rmse")
     assert "Did you mean" not in refused(*arguments, "--metric", "average_precision")
 
 
