@@ -160,39 +160,40 @@ class Classification(
     def strata(self, rows: Rows) -> list[str] | None:
         return self._map_labels(rows, lambda label: fold(_label_text(label)))
 
-    def count_labels(self, rows: Rows, counts: Counter[str]) -> None:
-        """Add each row's label, as it is spelt, to some counts."""
-        counts.update(filter(str.strip, self._map_labels(rows, _label_text)))
-        check_label_count(counts, self.column)
-
     def observe(self, rows: Rows) -> None:
-        self.count_labels(rows, self._label_counts)
+        self._label_counts.update(filter(str.strip, self._map_labels(rows, _label_text)))
         cells = rows.table.cells(self.column)
         if self.has_raters:
             cells = [vote.label for votes in self._votes_in(rows) for vote in votes]
             self._outvoted.update(map(as_text, cells))
         self._floats.update(cell for cell in cells if isinstance(cell, float))
         self._has_typed_cells |= any(isinstance(cell, int | float) for cell in cells)
+        check_label_count(self._label_counts, self.column)
 
-    def fit(self) -> dict[str, Any]:
-        spellings, exact = self._label_counts, self._reader.exact
+    def observed_classes(self) -> tuple[Labels, list[int]]:
+        """Return the classes of the rows that it has observed, sorted by name, and their counts."""
         # A label that never has the majority is a class all the same.
-        spellings.update(self._outvoted - spellings.keys())
+        spellings = self._label_counts + Counter(self._outvoted - self._label_counts.keys())
         twins = set(map(str, self._floats))  # the numbers 1 and 1.0 are one class
         if self.has_raters or self.is_ordered:  # and so are such texts, among votes or on a scale
             twins.update(spellings)
-        for twin in twins & spellings.keys():
-            if (whole := twin.removesuffix(".0")) != twin and whole in spellings:
-                spellings[whole] += spellings.pop(twin)
-        found = self.fixed.or_from_counts(spellings, self.column, exact=exact)
-        self.labels = Labels(self.decision.arranged(found.names), exact=exact)
-        names = self.labels.names
+        merged = Counter[str]()
+        for spelling, count in spellings.items():
+            whole = spelling.removesuffix(".0")
+            merged[whole if spelling in twins and whole in spellings else spelling] += count
+        labels = self.fixed.or_from_counts(merged, self.column, exact=self._reader.exact)
+        return labels, label_counts(labels, merged)
+
+    def fit(self) -> dict[str, Any]:
+        found, by_name = self.observed_classes()
+        names = self.decision.arranged(found.names)
+        self.labels = Labels(names, exact=self._reader.exact)
         if len(names) < 2:
             raise UserError(
                 f"column {quoted(self.column)} holds {counted(len(names), 'label')}"
                 f" ({listed(names)}), and a classifier needs two. Add rows of another class."
             )
-        counts = label_counts(self.labels, self._label_counts)
+        counts = [by_name[found.id_of(name)] for name in names]
         for label in (self._positive_label, self._reject_label):
             if label is not None:
                 _refuse_if_ambiguous(label, self.labels.names)

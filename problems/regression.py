@@ -19,7 +19,7 @@ from learningmachine.problems.capabilities import (
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.registry import PROBLEMS
 
-_DIGITS_OF_THE_SPREAD = 6
+_DIGITS_OF_THE_SPREAD, _SPREAD_OF_A_FACTOR = 6, 0.3
 _MIN_ROWS_FOR_OUTLIERS, _SWAMPING_SHARE = 20, 0.9
 
 
@@ -89,6 +89,20 @@ class Regression(Checked, Auditable, Blendable, Distillable, Explainable, Report
 
     def pooled(self, answers: Sequence[Array], weights: Sequence[float]) -> Array:
         return weighted_sum(answers, weights)
+
+    def sharpness(self, held_out: Sequence[tuple[Array, Array]]) -> float:
+        """Return the factor on the answers' distance from the mean that gives the least error."""
+        gold, answers = (
+            np.concatenate(s) - self.state["mean"] for s in zip(*held_out, strict=True)
+        )
+        gold, answers = gold[~np.isnan(gold)], answers[~np.isnan(gold)]
+        # The prior keeps it near 1 where rows are few, or where the answers tell little.
+        prior = (
+            np.mean((gold - answers) ** 2) if len(gold) else 0
+        ) / _SPREAD_OF_A_FACTOR**2 + 1e-30
+        return float(
+            np.clip((gold @ answers + prior) / (answers @ answers + prior), 0.5, 2).round(2)
+        )
 
     def losses(self, gold: Array, decoded: Array) -> Array:
         return ((gold - decoded)[~np.isnan(gold)] / self.state["spread"]) ** 2

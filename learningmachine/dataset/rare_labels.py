@@ -1,18 +1,16 @@
 """Suit a config to a rare class: its first metric, its positive label, and its validation."""
 
-from collections import Counter
 from typing import Any
 
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import read_tables
-from learningmachine.errors import quoted
+from learningmachine.errors import located, quoted
 from learningmachine.model.processor import Processor
 from learningmachine.problems.classes.rare import rare_class
 from learningmachine.problems.classes.threshold import Threshold
 from learningmachine.problems.classification import Classification
-from learningmachine.problems.labels import Labels, label_counts
 
 # With more rows of the rare class, a tenth of them is enough. With more in all, folds are slow.
 _MOST_RARE_ROWS, _MOST_ROWS = 3000, 100_000
@@ -21,16 +19,14 @@ _MOST_RARE_ROWS, _MOST_ROWS = 3000, 100_000
 class Balance:
     """How many training rows each class of a target has."""
 
-    def __init__(self, problem: Classification, spellings: Counter[str]) -> None:
-        self._problem, exact = problem, problem.target.cfg.options["exact_labels"]
-        self._labels = Labels.from_counts(spellings, problem.column, exact=exact)
-        self._counts = label_counts(self._labels, spellings)
+    def __init__(self, problem: Classification) -> None:
+        self._problem, (self._labels, self._counts) = problem, problem.observed_classes()
         self.rare = rare_class(self._counts)
 
     def target_keys(self) -> dict[str, Any]:
         """Return the keys that the target lacks for its scores to be about a rare class."""
         problem, names = self._problem, self._labels.names
-        if self.rare is None or problem.target.cfg.options["ordered"]:
+        if self.rare is None or problem.is_ordered:
             return {}
         keys: dict[str, Any] = {}
         usual, positive = problem.decision.default_metrics(names), problem.positive_among(names)
@@ -67,11 +63,11 @@ def balances(config: Config) -> dict[str, Balance]:
     assert config.data.train
     processor = Processor.for_reading(config)
     problems = {n: p for n, p in processor.problems.items() if isinstance(p, Classification)}
-    counts = {name: Counter[str]() for name in problems}
     with log_held_back():
         wanted = processor.wanted(labels=True)
         for table in read_tables(config.data.train, config.data, wanted) if problems else ():
-            for name, problem in problems.items():
+            for problem in problems.values():
                 if table.has(problem.column):
-                    problem.count_labels(Rows(table, {}, {}), counts[name])
-        return {name: Balance(problem, counts[name]) for name, problem in problems.items()}
+                    with located(table.source):
+                        problem.observe(Rows(table, {}, {}))
+        return {name: Balance(problem) for name, problem in problems.items()}

@@ -42,7 +42,7 @@ def from_rater_columns(target: str, columns: list[Column]) -> Rated | None:
     if not set.intersection(*kinds) or len(set.union(*kinds)) > _MOST_LABELS:
         return None
     rows = zip(*(column.texts for column in columns), strict=True)
-    votes = Column(target, [majority(list(filter(None, row))) for row in rows])
+    votes = Column(target, [majority(list(filter(None, row))).removesuffix(".0") for row in rows])
     names = [column.name for column in columns]
     return Rated({"raters": names}, f"{listed(names)} look like raters.", votes, columns)
 

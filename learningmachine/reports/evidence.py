@@ -92,7 +92,9 @@ def _target_evidence(scored: Predictions, target: str, verdict: Verdict) -> dict
     if isinstance(problem, Selective) and problem.abstains:
         evidence["refused"] = _reasons_for_refusals(problem, cases)
     if isinstance(problem, Classification):
-        evidence["focus"] = focus_evidence(problem, verdict.outcomes, verdict.row_groups)
+        evidence["focus"] = focus_evidence(
+            problem, verdict.outcomes, verdict.row_groups, verdict.margins
+        )
         evidence["agreement"] = agreement_evidence(problem, scored)
     if isinstance(problem, Searching):
         ranks = np.array([1 if case.gold == case.predicted else case.rank for case in cases])

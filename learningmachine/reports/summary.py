@@ -102,7 +102,7 @@ def _steps_for_a_rare_class(
     focus: dict[str, Any], has_two_classes: bool
 ) -> Iterator[tuple[str, str]]:
     label = quoted(focus["label"])
-    if focus["recall"][0] < _GOOD_RECALL and "threshold" not in focus:
+    if focus["recall"][0] < _GOOD_RECALL and focus["can_take_a_threshold"]:
         precision = next(p for recall, p, _ in focus["curve"] if recall >= _GOOD_RECALL)
         keys = f"min_recall: {_GOOD_RECALL}" + (
             "" if has_two_classes else f"` and `positive_label: {label}"

@@ -21,7 +21,7 @@ from learningmachine.problems.metrics.metric import (
     score_outcomes,
 )
 from learningmachine.problems.problem import Outcome
-from learningmachine.reports.classes import class_in_focus
+from learningmachine.reports.classes import can_take_a_threshold, class_in_focus
 from learningmachine.reports.significance import margins
 
 # On fewer rows, a sound model misses a label by chance.
@@ -106,12 +106,12 @@ class Verdict:
             (gold == number).sum(),
             (accepted & (gold == number) & (predicted != number)).sum(),
         )
+        fix = " To catch such rows, add a `min_recall`." if can_take_a_threshold(problem) else ""
         if 2 * missed > rare >= _ROWS_OF_THE_LABEL:
             yield (
                 f"{self._the} model accepts {missed:,} of the {rare:,} rows of"
                 f" {listed([problem.labels.names[number]])} as another class, {on_rows}."
-                " `min_precision` is about all answers together. To catch such rows, add a"
-                " `min_recall`."
+                f" `min_precision` is about all answers together.{fix}"
             )
 
     def _baseline_warnings(self, on_rows: str, fix: str | None) -> Iterator[str]:
@@ -159,7 +159,7 @@ class Verdict:
             if label in learnt and not predicted[label] and (enough or count >= _ROWS_OF_THE_LABEL)
         ]
         if never:
-            if isinstance(problem, Classification) and class_in_focus(problem) is not None:
+            if can_take_a_threshold(problem):
                 fix = fix or "Add such rows to train, or give the target a `min_recall`."
             fix = fix or "Add such rows to train, or give them more weight."
             yield (

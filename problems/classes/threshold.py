@@ -15,8 +15,9 @@ from learningmachine.problems.labels import PROBABILITY_DIGITS
 
 POSITIVE, THRESHOLD, FOLD_THRESHOLDS = "positive", "threshold", "fold_thresholds"
 FOLDS = 10
-# Half of the promised risk. The other half is left for the luck of the rows that check it.
-_RISK = 0.05
+# The promise is to fail once in ten. Whoever checks it does so on a sample too, whose luck adds to
+# that of validation. So the threshold takes far less risk, where there are rows enough for that.
+_RISK, _MOST_RISK = 0.02, 0.05
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _from_thresholds(probabilities: Array, positive: int, thresholds: Array | fl
 
 def groups_needed(recall: float) -> int:
     """Return the fewest independent positive rows that can back a recall."""
-    return math.ceil(math.log(_RISK) / math.log(recall))
+    return math.ceil(math.log(_MOST_RISK) / math.log(recall))
 
 
 def require_enough_positives(groups: Array, recall: float, label: str, advice: str = "") -> None:
@@ -80,7 +81,7 @@ def require_enough_positives(groups: Array, recall: float, label: str, advice: s
     if worth < len(groups):
         rows += f", which count as {math.floor(worth)} since some share a text or a group"
     fix = f"Label more such rows{advice}"
-    if (best := math.floor(100 * _RISK ** (1 / worth)) / 100 if worth >= 1 else 0) >= 0.5:
+    if (best := math.floor(100 * _MOST_RISK ** (1 / worth)) / 100 if worth >= 1 else 0) >= 0.5:
         fix += f", or ask for `min_recall: {best:g}`"
     raise UserError(
         f"a `min_recall` of {recall:g} takes at least {needed} positive rows to choose its"

@@ -30,6 +30,7 @@ from learningmachine.model.scores import Calibration, Predictions
 from learningmachine.network.frozen_layers import published_layers
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.multi_label import MultiLabel
+from learningmachine.problems.regression import Regression
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,8 @@ class SolverFitter:
         solved = solve_model(dataset, events)
         valid = solved.predict_validation()
         for target, problem in valid.processor.problems.items():
-            if isinstance(problem, MultiLabel) and solved.validated_on.is_unseen:
+            # The penalty shrinks all scores, which for one class a row the temperature undoes.
+            if isinstance(problem, MultiLabel | Regression) and solved.validated_on.is_unseen:
                 held_out = [(chunk.gold[target], chunk.decoded[target]) for chunk in valid.chunks]
                 solved.sharpen(target, problem.sharpness(held_out))
                 valid = solved.predict_validation()
@@ -137,11 +139,12 @@ class Solved:
         return LinearPredictor(self.plan, self.dataset.processor, weights, self.frozen)
 
     def sharpen(self, target: str, factor: float) -> None:
-        """Multiply a target's scores."""
+        """Multiply a target's scores, or for a number their distance from its mean."""
         head = LinearHead.all_of(self.plan, self.dataset.processor)[target]
+        centre = (head.problem.state.get("mean", 0) - head.mean) / head.spread
         for weights in filter(None, [self.weights, self.before_refit, *self.by_fold]):
             weights[head.weight] *= factor
-            weights[head.bias] *= factor
+            weights[head.bias] = centre + factor * (weights[head.bias] - centre)
 
     @property
     def outline(self) -> list[dict[str, Any]]:

@@ -20,6 +20,7 @@ from learningmachine.fitters.linear.conjugate_gradients import Design, solve
 from learningmachine.model.linear import Features
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.storage.model_folder import load_model, load_network
+from tests.problems.classes.tickets import config_of, rated
 from tests.support import ROOT, SAMPLES, config_for, sample, stored, weight_bytes, weights, write
 
 SIDES = {"review": {}, "delivery_days": {"type": "number"}, "shop": {"type": "category"}}
@@ -252,3 +253,12 @@ sys.exit(main(["predict", "--model", "small", "--data", "-"]))
     command = [sys.executable, "-c", code]
     ended = subprocess.run(command, input="text\nplay jazz\n", capture_output=True, text=True)
     assert "play jazz\tmusic" in ended.stdout, ended.stderr
+
+
+def test_a_regression_is_not_left_shrunk_towards_its_mean():
+    config = config_of(rated(1500), {}, problem="regression", template="ngram_linear")
+    machine, test = LearningMachine(config | {"training": {"solver": {"c": 0.5}}}), rated(seed=1)
+    machine.train()
+    assert np.polyfit(machine.predict(test).prediction, test.label, 1)[0] == pytest.approx(
+        1, abs=0.25
+    )

@@ -156,3 +156,11 @@ def test_check_and_audit(cli):
 )
 def test_mistakes(refused, cells, target, message):
     assert message in refusal(refused, voted(skewed(40, 0.5)).assign(label=cells), target)
+
+
+def test_votes_of_1_and_1_0_are_one_class_which_may_be_rare():
+    table = voted(skewed(600), slips=0.05).replace({"spam": "1", "ham": "0"})
+    table["ann"] += ".0"
+    machine, metrics = train(table, {"raters": RATERS})
+    assert next(iter(metrics["valid"])) == "average_precision"
+    assert set(machine.predict(table).prediction) == {"0", "1"}
