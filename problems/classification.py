@@ -22,7 +22,7 @@ from learningmachine.problems import capabilities
 from learningmachine.problems.classes import calibration
 from learningmachine.problems.classes.decision import Decision
 from learningmachine.problems.classes.hierarchy import Hierarchy
-from learningmachine.problems.classes.order import Order, places_of
+from learningmachine.problems.classes.order import Order
 from learningmachine.problems.classes.raters import majority
 from learningmachine.problems.classes.reading import NONE, ClassReader
 from learningmachine.problems.classes.threshold import POSITIVE, Threshold
@@ -96,7 +96,7 @@ class Classification(
     @property
     def has_raters(self) -> bool:
         """Whether each row has the votes of several people."""
-        return self._reader.votes_separator is not None
+        return self._reader.has_raters
 
     @property
     def is_ordered(self) -> bool:
@@ -106,7 +106,7 @@ class Classification(
     @property
     def min_recall(self) -> float | None:
         """The share of the positive rows that it must find."""
-        return self.decision.min_recall if isinstance(self.decision, Threshold) else None
+        return self.decision.recall_to_keep
 
     @property
     def abstains(self) -> bool:
@@ -136,12 +136,14 @@ class Classification(
                 f" {listed(self.labels.names)}, or choose a metric over all classes, such as"
                 " macro_f1."
             )
-        return self.labels.known_id(self._reader.names.resolve(label))
+        label = self._reader.names.resolve(label)
+        return self.labels.known_id(
+            label if self.labels.knows(label) else self.decision.checked(label)
+        )
 
     def places(self, ids: Iterable[int]) -> Array:
         """Return where classes lie on the scale of the labels. One that has no place gives NaN."""
-        order = self.decision.listed if isinstance(self.decision, Order) else []
-        return np.array(places_of(list(map(self.labels.name_of, ids)), order))
+        return np.array(self.decision.places(list(map(self.labels.name_of, ids))))
 
     def default_metrics(self) -> list[str]:
         return self.decision.default_metrics(self.labels.names)
@@ -282,12 +284,10 @@ class Classification(
         tempered = (calibration.calibrated_logits(decoded, t) for t in _BLEND_TEMPERATURES)
         return min((self.losses(gold, softmax(logits)) for logits in tempered), key=np.sum)
 
-    def outcome(self, gold: Array, decoded: Array, *, out_of_fold: bool = False) -> Outcome:
-        """With `out_of_fold`, these rows chose the threshold, so each takes that of the others."""
+    def outcome(self, gold: Array, decoded: Array, *, validates: bool = False) -> Outcome:
+        """With `validates`, these are the rows that the decision was calibrated on."""
         gold, probabilities = gold[gold != NO_LABEL], self.as_calibrated(decoded[gold != NO_LABEL])
-        choose = self.decision.choose
-        if out_of_fold and isinstance(self.decision, Threshold):
-            choose = self.decision.choose_out_of_fold
+        choose = self.decision.choose_in_validation if validates else self.decision.choose
         outcome = self._outcome_of(gold, probabilities, choose(probabilities, self.state))
         accepted, levels = self._accepted(probabilities, outcome.predicted)
         return replace(outcome, accepted=accepted, accepted_levels=levels)
@@ -370,11 +370,8 @@ class Classification(
 
     def _outcome_of(self, gold: Array, probabilities: Array, chosen: Array) -> Outcome:
         confidences = probabilities[np.arange(len(chosen)), chosen]
-        outcome = Outcome(gold, chosen, probabilities, confidences=confidences)
-        if not isinstance(self.decision, Hierarchy):
-            return outcome
         levels = self.decision.right_levels(gold, chosen, self.labels.name_of)
-        return replace(outcome, right_levels=levels)
+        return Outcome(gold, chosen, probabilities, confidences=confidences, right_levels=levels)
 
     def _accepted(self, probabilities: Array, chosen: Array) -> tuple[Array | None, Array | None]:
         """Return which answers are accepted and how many levels of each, where that applies."""
@@ -413,7 +410,7 @@ class Classification(
         if not self.has_raters:
             return self._reader.label(cell, self.fixed, self._is_class)
         labels = [label for _, label in self._reader.votes(cell, self.fixed, self._is_class)]
-        return majority(labels, self.decision.place if isinstance(self.decision, Order) else None)
+        return majority(labels, self.decision.break_tie)
 
 
 def _label_text(label: Any) -> str:

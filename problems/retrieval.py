@@ -90,7 +90,8 @@ class Retrieval(Searching, Stratified, Selective, Reported):
     ) -> None:
         super().__init__(target)
         self.gathering, self._negatives = AnswerLists(self.column), negatives
-        self.optional_columns = self.training_columns = [negatives] if negatives else []
+        if negatives:
+            self.optional_columns, self.training_columns = [negatives], [negatives]
         self.min_precision = min_precision
         self.input, self._spread = target.text(None), 1.0
         if list(target.inputs) != [self.input]:

@@ -90,6 +90,11 @@ def label(
         for column in settings.group_columns:
             if fold(column) not in map(fold, pool.columns):
                 raise UserError(f"--set data.group_by: {missing_column(column, pool.columns)}")
+        if review and fold(task.target) not in map(fold, pool.columns):
+            raise UserError(
+                f"{data}: there is no column {quoted(task.target)} to review. If other columns"
+                " hold the labels, as the raters' do, correct those in the table of `audit`."
+            )
         extension = "jsonl" if task.kind == "spans" else "tsv"
         if (review or journal.has_reviews) and extension_of(data) in _FORMATS_KEPT_IN_A_REVIEW:
             extension = extension_of(data)

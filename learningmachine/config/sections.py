@@ -76,7 +76,7 @@ class DataSection:
         sentence_column: For a table with a word a row: the column that names its sentence, in
             every row or only in the first.
         separator: The character between cells, if it is no tab, comma or semicolon. With a space,
-            the last column takes the rest of the line.
+            an input that is the last of `columns` takes the rest of the line.
         quoting: `csv` lets a quoted cell hold separators and line breaks, and `single` does so with
             single quotes; with `none`, quotes are text; `auto` decides by the header.
         encoding: The files' text encoding, by its Python name.

@@ -269,8 +269,8 @@ def _check_recalls(config: Config, processor: Processor, validating: list[Encode
             advice = " for `data.valid`"
         elif len(validating) == 1:
             advice = (
-                ", or name a `data.valid` that has enough, or let all rows validate with `template:"
-                " ngram_linear` and `training.solver.out_of_fold: true`"
+                ", or name a `data.valid` that has enough, or train only `template: ngram_linear`"
+                " with `training.solver.out_of_fold: true`, which lets all rows validate"
             )
         with located(config.where("targets", name, "min_recall")):
             label = problem.labels.names[positive]

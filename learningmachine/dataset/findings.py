@@ -10,7 +10,7 @@ from learningmachine.data.formats.parquet import class_names
 from learningmachine.data.tables.reader import files_of, format_of
 from learningmachine.dataset.group_columns import find_group_columns
 from learningmachine.dataset.rare_labels import balances
-from learningmachine.errors import listed
+from learningmachine.errors import UserError, listed
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.model.processor import Processor
 
@@ -54,6 +54,11 @@ def _suited_to_rare_classes(config: Config) -> Config:
     training, solver = config.training, config.training.solver
     # A sample, a pruned copy and the models of a blend or a search are scored on held-out rows.
     is_alone = not (config.partners or config.auto or training.megabytes or training.sample < 1)
+    if solver and solver.out_of_fold and not is_alone:
+        raise UserError(
+            f"{config.where('training', 'solver', 'out_of_fold')}: a blend, `auto`, `megabytes` and"
+            " `sample` are scored on held-out rows alone. Remove them, or this key."
+        )
     needs_folds = not config.data.valid and any(b.needs_folds for b in by_target.values())
     if solver and solver.out_of_fold is None and is_alone and needs_folds:
         training = replace(training, solver=replace(solver, out_of_fold=True))

@@ -16,6 +16,7 @@ from learningmachine.data.formats.sheet import split_on_spaces
 from learningmachine.data.tables.reader import format_of, lines_of
 from learningmachine.data.tables.table import Fault, Table, fold
 from learningmachine.inspection.columns import Column
+from learningmachine.inspection.votes import is_named_as_rater
 from learningmachine.problems.tag_schemes import is_span_tag
 
 _LINES_SAMPLED = 500
@@ -99,6 +100,7 @@ def sentence_column(table: Table, targets: list[str]) -> str | None:
     tags = [column for column in columns if fold(column.name) in map(fold, targets)]
     others = [column for column in columns if column not in tags]
     words = [c for c in others if c.mean_length < 1.2 and c.mean_words < 1.5 and not c.is_numeric]
+    words = [column for column in words if not (column.is_named_as_id or is_named_as_rater(column))]
     if not tags or not words or tags[0].mean_length > 1.2 or tags[0].variety > 0.25:
         return None
     # Unlike a list of names, running text repeats its words.
@@ -106,6 +108,9 @@ def sentence_column(table: Table, targets: list[str]) -> str | None:
     runs = {column.name: starts for column in others if (starts := _run_starts(column))}
     if not runs or not is_running or any(c.is_text and c.name not in runs for c in others):
         return None
+    for text in (column for column in others if column.is_text):  # it must be the words' sentence
+        if not any(np.mean(list(map(str.__contains__, text.texts, c.texts))) > 0.5 for c in words):
+            return None
     name = max(runs, key=lambda name: len(runs[name]))
     mixed = [len(set(run)) > 1 for run in np.split(np.array(tags[0].texts), runs[name][1:])]
     return name if np.mean(mixed) > 0.2 else None

@@ -1,6 +1,5 @@
 """Find the paths to the rows, the label and the text, where they lie inside nested JSON."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -22,6 +21,7 @@ from learningmachine.data.tables.paths import (
     rows_at,
     spell_path,
     transposed,
+    values_at,
 )
 from learningmachine.data.tables.reader import format_of, lines_of, split_rows_path
 from learningmachine.data.tables.table import Fault, Table, fold
@@ -31,6 +31,7 @@ from learningmachine.inspection.columns import Column
 _SPEAKER_KEYS = ("role", "from", "speaker", "author")
 _ASKERS, _ANSWERERS = ("user", "human", "customer"), ("assistant", "gpt", "model", "bot", "agent")
 _LABEL_KEYS = (*VOTE_KEYS, "labels", "choices", "name", "class", "category")
+_OF_A_MODEL = ("suggestions", "predictions")
 _DEEPEST, _MOST_KEYS = 5, 30
 
 
@@ -43,11 +44,28 @@ class Nesting:
 
 
 class _Place(NamedTuple):
-    """A path, the number of rows that it leads to, and the first of them."""
+    """A path, the number of rows that it leads to, and a sample of them."""
 
     steps: Steps
-    count: int
+    size: int
     rows: list[Any]
+    items: list[Any]
+    """A sample of what stands at the path, without the keys that rows take from above."""
+
+    def texts(self) -> list[Column]:
+        """Return the items' own texts: themselves, or under keys that pass no list of mappings."""
+        mappings = [item for item in self.items if isinstance(item, dict)]
+        columns = [Column("", [item for item in self.items if isinstance(item, str)])]
+        for steps in _inner_paths(mappings, (), through_lists=False):
+            columns.append(Column(steps[-1].key, [cell_at(item, steps) for item in mappings]))
+        return [c for c in columns if c.filled and not (c.structure or c.is_numeric or c.is_id)]
+
+    @property
+    def has_prose(self) -> bool:
+        """Whether the items are whole texts or hold one. Tokens and fragments are not."""
+        texts = [column for column in self.texts() if column.mean_words > 1.5]
+        cells = [cell for column in texts for cell in column.cells if isinstance(cell, str)]
+        return bool(texts) and sum(cell.endswith(" ") for cell in cells) <= len(cells) / 4
 
     def has(self, name: str) -> bool:
         """Return whether the rows have such a key, at any depth."""
@@ -75,7 +93,7 @@ def find_rows(path: Path, settings: DataSection, targets: Sequence[str]) -> Nest
         places.insert(0, _place_at(value if isinstance(value, list) else transposed(value), ()))
         if has_tasks(places[0].rows):
             return plain
-    if not (best := _best_place([place for place in places if place.count], targets[0])):
+    if not (best := _best_place([place for place in places if place.size], targets[0])):
         return plain
     return _nesting_of(best, places, file, targets, settings)
 
@@ -95,7 +113,10 @@ def _json_in(file: Path, settings: DataSection) -> Any:
 
 def _place_at(value: Any, steps: Steps) -> _Place:
     rows = list(rows_at(value, steps)) if steps else value
-    return _Place(steps, len(rows), rows[:: max(1, len(rows) // ROWS_SAMPLED)])
+    found = values_at(value, steps)
+    items = [item for part in found for item in (part if isinstance(part, list) else [part])]
+    samples = (whole[:: max(1, len(whole) // ROWS_SAMPLED)] for whole in (rows, items))
+    return _Place(steps, len(rows), *samples)
 
 
 def _best_place(places: list[_Place], target: str) -> _Place | None:
@@ -105,19 +126,39 @@ def _best_place(places: list[_Place], target: str) -> _Place | None:
         name, _ = place.split() or ("", ())
         return name != "train", any(step.key == EVERY_KEY for step in place.steps), bool(name)
 
-    at_top = [p for p in places if any(_cell_of(row, target) for row in p.rows)]
-    fitting = at_top or [place for place in places if place.has(target)]
-    if not fitting:  # the rows are lists, or stand under their label
-        nameless = [p for p in places if isinstance(p.rows[0], list) or KEY_COLUMN in p.rows[0]]
-        return min(nameless, key=lambda place: (*rank(place), -place.count), default=None)
-    best = min(fitting, key=lambda place: (*rank(place), len(place.steps), -place.count))
-    labels = [_cell_of(row, target) for row in best.rows]
-    is_plain = all(isinstance(label, str | int) for label in labels)
-    if is_plain and len(set(labels)) == len(labels):
-        size = len(best.steps)
-        deeper = [p for p in fitting if p.steps[:size] == best.steps and _holds_texts(p)]
-        return max([best, *deeper], key=lambda place: place.count)
-    return best
+    def outermost(some: list[_Place]) -> _Place:
+        return min(some, key=lambda place: (*rank(place), len(place.steps), -place.size))
+
+    def inside(outer: _Place) -> list[_Place]:
+        return [p for p in fitting if p.steps[: len(outer.steps)] == outer.steps]
+
+    if not (fitting := [place for place in places if place.has(target)]):
+        # The rows are lists, or stand under their label.
+        nameless = [p for p in places if isinstance(p.rows[0], list) or KEY_COLUMN in _keys_of(p)]
+        return min(nameless, key=lambda place: (*rank(place), -place.size), default=None)
+    if owners := [p for p in fitting if any(_cell_of(item, target) for item in p.items)]:
+        best = outermost(owners)
+        labels = [_cell_of(row, target) for row in best.rows]
+        if all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels):
+            texts = [p for p in inside(best) if p.has_prose or _has_fragments(p, fitting)]
+            return max([best, *texts], key=lambda place: place.size)
+        # Votes or attributes, with nothing else to read, are a part of the row that holds them.
+        is_signed = not _keys_of(best).isdisjoint(RATER_KEYS) and not best.has_prose
+        has_more = any(fold(column.name) != fold(target) for column in best.texts())
+        if best is outermost(fitting) or (has_more and not is_signed):
+            return best
+    best = outermost(fitting)
+    return next((place for place in inside(best) if place.has_prose), best)
+
+
+def _keys_of(place: _Place) -> set[str]:
+    return {key for row in place.rows if isinstance(row, dict) for key in row}
+
+
+def _has_fragments(place: _Place, others: list[_Place]) -> bool:
+    """Return whether each item lists the parts of one text, as Dialogflow's phrases do."""
+    inner = (other for other in others if other.steps[:-1] == place.steps and other.steps)
+    return any(not p.has_prose and any(c.mean_words > 1.5 for c in p.texts()) for p in inner)
 
 
 def _cell_of(row: Any, target: str) -> Any:
@@ -125,14 +166,6 @@ def _cell_of(row: Any, target: str) -> Any:
     keys = [key for key in row if fold(key) == fold(target)] if isinstance(row, dict) else []
     cell = row[keys[0]] if keys else None
     return as_text(cell) if isinstance(cell, int | float) else cell
-
-
-def _holds_texts(place: _Place) -> bool:
-    """Return whether the items at a path are texts or records, and not the tokens of one text."""
-    if not place.steps or not all(isinstance(row, dict) for row in place.rows):
-        return False
-    items = Column("", [row.get(place.steps[-1].key) for row in place.rows])
-    return not items.filled or items.mean_words > 1.5
 
 
 def _nesting_of(
@@ -143,7 +176,7 @@ def _nesting_of(
 
     nesting, split = Nesting({"train": named(place.steps)}), place.split()
     for other in others if split and split[0] == "train" else []:
-        if (side := other.split()) and split and side[1] == split[1] and other.count:
+        if (side := other.split()) and split and side[1] == split[1] and other.size:
             nesting.sets.setdefault(side[0], named(other.steps))
     first = next(iter(place.rows), None)
     if isinstance(first, list):
@@ -171,7 +204,8 @@ def path_to_a_missing_target(sample: Table, target: str) -> str | None:
     """Return the path to a key of this name inside another column, if there is one."""
     rows = _as_mappings(sample)
     paths = (steps for steps in _inner_paths(rows, ()) if fold(steps[-1].key) == fold(target))
-    return next(map(spell_path, sorted(paths, key=len)), None)
+    by_people = (steps for steps in paths if steps[0].key not in _OF_A_MODEL)
+    return next(map(spell_path, sorted(by_people, key=len)), None)
 
 
 def paths_into_a_target(target: Column, start: Steps) -> dict[str, str]:
@@ -207,16 +241,18 @@ def _chat_paths(turns: list[dict[str, Any]], start: Steps) -> tuple[str, str] | 
             next(filter(speakers.__contains__, n), "") for n in (_ASKERS, _ANSWERERS)
         )
         if asker and answerer:
-            sizes = Counter[str]()
-            for turn in turns:
-                sizes.update(
-                    {k: len(v) for k, v in turn.items() if k != key and isinstance(v, str)}
-                )
-            said = Step(max(sizes, key=sizes.__getitem__, default="content"))
+            inner = [
+                steps for steps in _inner_paths(turns, ()) if steps[-1].key not in (key, "type")
+            ]
+            said = max(inner, key=lambda steps: _characters_at(turns, steps), default=())
             picks = (f"{key}={asker}",), (f"{key}={answerer}", "-1")
-            question, answer = ((*start[:-1], start[-1]._replace(picks=p), said) for p in picks)
+            question, answer = ((*start[:-1], start[-1]._replace(picks=p), *said) for p in picks)
             return spell_path(question), spell_path(answer)
     return None
+
+
+def _characters_at(mappings: list[dict[str, Any]], steps: Steps) -> int:
+    return sum(len(value) for value in values_at(mappings, steps) if isinstance(value, str))
 
 
 def paths_to_texts(sample: Table, taken: Sequence[str]) -> dict[str, str]:
@@ -240,12 +276,14 @@ def _as_mappings(sample: Table) -> list[dict[str, Any]]:
     return [dict(zip(sample.header, map(parse_cell, cells), strict=True)) for cells in rows]
 
 
-def _inner_paths(mappings: list[dict[str, Any]], path: Steps) -> Iterator[Steps]:
+def _inner_paths(
+    mappings: list[dict[str, Any]], path: Steps, *, through_lists: bool = True
+) -> Iterator[Steps]:
     """Yield the path of every key in some mappings, and of those in the mappings that they hold."""
     keys = list(dict.fromkeys(key for mapping in mappings for key in mapping))
     for key in keys if not path or (len(keys) <= _MOST_KEYS and len(path) < _DEEPEST) else []:
         yield (*path, Step(key))
         values = (mapping.get(key) for mapping in mappings)
-        items = (i for value in values for i in (value if isinstance(value, list) else [value]))
+        items = (i for v in values for i in (v if isinstance(v, list) and through_lists else [v]))
         inner = [item for item in islice(items, ROWS_SAMPLED) if isinstance(item, dict)]
-        yield from _inner_paths(inner, (*path, Step(key)))
+        yield from _inner_paths(inner, (*path, Step(key)), through_lists=through_lists)

@@ -1,7 +1,6 @@
 """Guess whether classes have a structure: an order, as ratings have, or levels."""
 
 import re
-from collections import Counter
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from learningmachine.data.tables.table import fold
 from learningmachine.data.text.ngrams import count_matrix, keys_of
 from learningmachine.inspection.columns import Column
-from learningmachine.problems.classes.order import number_of
+from learningmachine.problems.classes.decision import number_of
 
 _RATING_NAME = re.compile(
     r"rating|stars?\b|score|grade|severity|priority|satisf|likert|urgency|overall|\bnps\b|\bcsat\b"
@@ -24,7 +23,8 @@ _SCALES = [
     "|somewhat agree|agree|strongly agree",
     "very dissatisfied|dissatisfied|somewhat dissatisfied|neutral|somewhat satisfied|satisfied"
     "|very satisfied",
-    "terrible|very poor|very bad|poor|bad|fair|ok|okay|average|good|very good|great|excellent",
+    "terrible|very poor|very bad|poor|bad|fair|neutral|ok|okay|average|good"
+    "|very good|great|excellent",
     "never|rarely|sometimes|often|usually|always",
     "a1|a2|b1|b2|c1|c2",
 ]
@@ -104,7 +104,7 @@ def _separator_of_levels(names: list[str]) -> str | None:
     """Return what parts most labels into a parent, which several of them share, and a child."""
     for separator in _SEPARATORS:
         paths = [name.split(separator) for name in names if separator in name]
-        parents = Counter(fold(path[0]) for path in paths)
+        parents = {fold(separator.join(path[:-1])) for path in paths}
         is_whole = all(part.strip() for path in paths for part in path)
         has_words = all(any(map(str.isalpha, path[0])) for path in paths)
         if 2 * len(paths) > len(names) and 1 < len(parents) < len(paths) and is_whole and has_words:

@@ -28,6 +28,11 @@ class Rated(NamedTuple):
     used: list[Column]
 
 
+def is_named_as_rater(column: Column) -> bool:
+    """Return whether a column's name says that it holds who gave each label."""
+    return bool(_RATER_NAME.search(fold(column.name)))
+
+
 def rater_columns(target: str, header: list[str]) -> list[str]:
     """Return the columns that have a target's name, beside a number or a rater's name."""
     name = re.escape(fold(target))
@@ -97,7 +102,7 @@ def _names_raters(target: Column) -> bool:
 
 
 def _from_repeated_rows(target: Column, others: list[Column]) -> Rated | None:
-    rater = next((column for column in others if _RATER_NAME.search(fold(column.name))), None)
+    rater = next(filter(is_named_as_rater, others), None)
     texts = [column.texts for column in others if column.is_text]
     if not rater or not texts or target.structures or len(target.counts) > _MOST_LABELS:
         return None

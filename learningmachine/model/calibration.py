@@ -60,7 +60,7 @@ def abstention_trials(held_out: Predictions, calibration: Calibration, target: s
 def _recall_thresholds(
     held_out: Predictions, calibration: Calibration, target: str
 ) -> dict[str, Any]:
-    """Return the threshold that keeps `min_recall`, and one without each fold of the rows."""
+    """Return the threshold that keeps `min_recall`, and one without each part of the rows."""
     problem = calibrated(held_out.processor, calibration).problems[target]
     assert isinstance(problem, Classification) and problem.min_recall
     outcomes, positive = [a.outcome(problem) for a in held_out.chunks], problem.class_id(None)
@@ -69,12 +69,12 @@ def _recall_thresholds(
     columns = scores, is_positive, np.concatenate(groups)
     label, recall = problem.labels.names[positive], problem.min_recall
     threshold.require_enough_positives(columns[2][is_positive], recall, label)
-    folds = np.concatenate([threshold.folds_of(len(numbers)) for numbers in groups])
+    parts = threshold.parts_of(scores)
     return {
         threshold.THRESHOLD: threshold.threshold_for(recall, *columns),
-        threshold.FOLD_THRESHOLDS: [
-            threshold.threshold_for(recall, *(column[folds != fold] for column in columns))
-            for fold in range(threshold.FOLDS)
+        threshold.PART_THRESHOLDS: [
+            threshold.threshold_for(recall, *(column[parts != part] for column in columns))
+            for part in range(threshold.PARTS)
         ],
     }
 

@@ -52,7 +52,7 @@ class Answered(NamedTuple):
         """Return the outcome that a target's metrics are computed on."""
         name = problem.name
         if self.validates and isinstance(problem, Classification):
-            outcome = problem.outcome(self.gold[name], self.decoded[name], out_of_fold=True)
+            outcome = problem.outcome(self.gold[name], self.decoded[name], validates=True)
         else:
             outcome = problem.outcome(self.gold[name], self.decoded[name])
         if name in self.familiar:

@@ -171,7 +171,7 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield a title and a reason for each suggested next step. Code stands between backticks."""
     evidence, metrics = run["evidence"], run["metrics"]
     problems = {target["problem"] for target in run["config"]["targets"].values()}
-    targets, rare_steps = evidence.get("targets", {}).values(), []
+    targets, rare_steps = evidence.get("targets", {}).values(), list[tuple[str, str]]()
     for target in (target for target in targets if target.get("focus")):
         labels = {label for pair in target["confusions"] for label in pair[:2]}
         rare_steps += _steps_for_a_rare_class(target["focus"], len(labels) == 2)

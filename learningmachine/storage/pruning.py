@@ -20,6 +20,7 @@ from learningmachine.model.plan import plan_of
 from learningmachine.model.seen_rows import SeenRows
 from learningmachine.problems.capabilities import MIN_CONFIDENCE
 from learningmachine.problems.classes.hierarchy import MIN_PARENT_CONFIDENCE
+from learningmachine.problems.classes.threshold import TooFewPositivesError
 from learningmachine.problems.classification import Classification
 from learningmachine.storage import model_folder
 from learningmachine.storage.model_folder import megabytes_of, member_folder, save_model
@@ -30,6 +31,10 @@ log = logging.getLogger(__name__)
 _SHARE_FOR_NOVELTY = 0.05
 _SHARE_FOR_SEEN_ROWS = 0.1
 _SPARE_BYTES = 200  # a new calibration may have more digits
+_NO_ROWS_FOR_A_RECALL = (
+    "a smaller model needs a new threshold for its `min_recall`, and too few held-out rows of the"
+    " positive label are at hand. Train with `training.megabytes`, and a larger `data.valid`."
+)
 
 
 class TooLargeError(UserError):
@@ -91,7 +96,10 @@ def recalibrate(model: Model, held_out: list[Table]) -> Model:
     """Return the model calibrated anew on held-out rows, since pruning shifts its scores."""
     answers = [m.predictions_on(held_out).kept() for m in model.members]
     pairs = zip(model.members, answers, strict=True)
-    model = _with_members(model, [replace(m, calibration=calibrate(a)) for m, a in pairs])
+    try:
+        model = _with_members(model, [replace(m, calibration=calibrate(a)) for m, a in pairs])
+    except TooFewPositivesError:
+        raise UserError(_NO_ROWS_FOR_A_RECALL) from None
     if isinstance(model, Blend):
         model = replace(model, calibration=calibrate(model.pooled(answers)))
     return model
@@ -103,10 +111,7 @@ def without_confidence_thresholds(model: Model) -> Model:
     This is for weights that have changed when no rows are left to choose new thresholds on.
     """
     if any(isinstance(p, Classification) and p.min_recall for p in model.problems.values()):
-        raise UserError(
-            "pruning changes the scores, and no held-out rows are at hand to find the threshold of"
-            " `min_recall` again. Train with `training.megabytes`, and let it hold rows out."
-        )
+        raise UserError(_NO_ROWS_FOR_A_RECALL)
     calibration = {
         name: {
             key: None if key in (MIN_CONFIDENCE, MIN_PARENT_CONFIDENCE) else value

@@ -28,7 +28,7 @@ _Declared = (
     | Annotated[dict[str, str | None], Rule(minProperties=1)]
 )
 _Columns = Annotated[list[Name], Rule(minItems=1, uniqueItems=True)]
-_FOR_ONE_CLASS = ("min_recall", "threshold", "raters", "ordered", "levels")
+_DECISIONS = ("min_recall", "threshold", "ordered", "levels")
 
 
 @PROBLEMS.register("classification")
@@ -80,43 +80,46 @@ def classification(
         from_columns: A column for each label, which is ticked where it applies. That implies
             `multi_label`. With `levels`, a column for each level.
     """
+    decision = Hierarchy(levels) if levels else Decision()
+    if isinstance(labels, dict):
+        labels = {decision.checked(label): text for label, text in labels.items()}
+    elif labels:
+        labels = list(map(decision.checked, labels))
     fixed = FixedLabels(labels, Names(names), exact=exact_labels)
-    gathering = _gathering(target.cfg.column, raters, from_columns, levels, separator or ",")
+    problem: Problem
     if multi_label:
         _refuse_beside_multi_label(target)
-        problem: Problem = MultiLabel(
+        problem = MultiLabel(
             target, separator or ",", exact_labels, empty_means_none, Names(names), fixed
         )
     else:
-        if fixed and len(fixed.descriptions) < 2:
-            raise UserError("a classifier needs two `labels` or more. Add another.")
-        if separator and not raters:
-            raise UserError("`separator` needs `multi_label: true` or `raters`. Add one.")
-        asked = {"min_recall": min_recall, "threshold": threshold, "ordered": ordered}
-        if (
-            len(
-                both := [f"`{key}`" for key, value in (asked | {"levels": levels}).items() if value]
-            )
-            > 1
-        ):
-            raise UserError(f"{both[0]} and {both[1]} are two ways to choose a label. Keep one.")
-        decision = Threshold(threshold, min_recall) if threshold or min_recall else Decision()
-        if ordered:
-            decision = Order(
-                list(fixed.descriptions) or names or [], (target.cfg.metrics or ["qwk"])[0]
-            )
-        if levels:
-            decision = Hierarchy(levels)
-        votes_separator = (separator or ",") if raters else None
+        _check_for_one_class(target, fixed)
+        if threshold or min_recall:
+            decision = Threshold(threshold, min_recall)
+        elif ordered:
+            first_metric = (target.cfg.metrics or ["qwk"])[0]
+            decision = Order(list(fixed.descriptions) or names or [], first_metric)
+        separator = separator or ("," if raters is True else None)
         reader = ClassReader(
-            decision, Names(names), exact_labels, empty_means_none, votes_separator
+            decision, Names(names), exact_labels, empty_means_none, bool(raters), separator
         )
         problem = Classification(
             target, reader, decision, fixed, positive_label, min_precision, reject_label
         )
-    problem.gathering = gathering
+    problem.gathering = _gathering(target.cfg.column, raters, from_columns, levels, separator)
     problem.training_columns = [raters] if isinstance(raters, str) else []
     return problem
+
+
+def _check_for_one_class(target: Target, fixed: FixedLabels) -> None:
+    options = target.cfg.options
+    if fixed and len(fixed.descriptions) < 2:
+        raise UserError("a classifier needs two `labels` or more. Add another.")
+    if options.get("separator") and not options.get("raters"):
+        raise UserError("`separator` needs `multi_label: true` or `raters`. Add one.")
+    first, second, *_ = *filter(options.get, _DECISIONS), None, None
+    if second:
+        raise UserError(f"`{first}` and `{second}` are two ways to choose a label. Keep one.")
 
 
 def _gathering(
@@ -124,7 +127,7 @@ def _gathering(
     raters: list[str] | str | bool | None,
     from_columns: list[str] | None,
     levels: str | None,
-    separator: str,
+    separator: str | None,
 ) -> Gathering | None:
     """Return how a target's labels get into its column, or None if they are there."""
     if raters and from_columns:
@@ -150,7 +153,7 @@ def _refuse_beside_multi_label(target: Target) -> None:
             "`min_precision` and `reject_label` are for one class a row, and not for `multi_label`."
             " Remove them."
         )
-    if key := next(filter(options.get, _FOR_ONE_CLASS), None):
+    if key := next(filter(options.get, (*_DECISIONS, "raters")), None):
         raise UserError(
             f"`{key}` is for one class a row, and not for `multi_label`. Remove it, or give each"
             " label a target under `targets`."

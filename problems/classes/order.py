@@ -1,7 +1,6 @@
 """Ordered labels, such as ratings, where a near miss is better than a far one."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,18 +11,11 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.tables.cells import as_name
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import UserError, quoted
-from learningmachine.problems.classes.decision import Decision, State
+from learningmachine.problems.classes.decision import Decision, State, number_of
 
-_NUMBER = re.compile(r"[-+]?[0-9]{1,15}([.,][0-9]{1,15})?")
 _RULE, _CUTS = "rule", "cuts"
 _RULES = {"qwk": "mean", "mae": "median", "within_one": "median"}
 _ROWS_OF_THE_PRIOR, _MOST_STRETCH = 20, 4.0
-
-
-def number_of(label: str) -> float:
-    """Return the number that a label spells, or NaN."""
-    text = label.strip().replace("\N{MINUS SIGN}", "-")
-    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
 
 
 @dataclass(frozen=True)
@@ -50,14 +42,27 @@ class Order(Decision):
             )
         return label
 
-    def place(self, label: Any) -> float:
-        """Return where a label lies on the scale."""
-        return places_of([as_name(label)], self.listed)[0]
+    def places(self, names: Sequence[str]) -> list[float]:
+        """Return the labels' numbers if those rise along the scale, or else their positions."""
+        numbers = list(map(number_of, self.listed))
+        if all(map(float.__lt__, numbers, [*numbers[1:], math.inf])):
+            return list(map(number_of, names))
+        positions = {fold(name): float(position) for position, name in enumerate(self.listed)}
+        return [positions.get(fold(name), math.nan) for name in names]
+
+    def break_tie(self, labels: list[Any]) -> Any:
+        """Return the middle label. Of two in the middle, it is the one that was given first."""
+        ranked = sorted(labels, key=self._place)
+        middle = ranked[(len(labels) - 1) // 2 : len(labels) // 2 + 1]
+        return next(label for label in labels if label in middle)
+
+    def _place(self, label: Any) -> float:
+        return self.places([as_name(label)])[0]
 
     def arranged(self, names: list[str]) -> list[str]:
-        if unplaced := [name for name in names if math.isnan(self.place(name))]:
+        if unplaced := [name for name in names if math.isnan(self._place(name))]:
             raise UserError(f"{quoted(unplaced[0])} has no place in the order. Add it to `names`.")
-        return sorted(names, key=self.place)
+        return sorted(names, key=self._place)
 
     def default_metrics(self, names: Sequence[str]) -> list[str]:
         return ["qwk", "mae", "within_one", *super().default_metrics(names)]
@@ -69,7 +74,7 @@ class Order(Decision):
         """
         if not len(gold):
             return {}
-        places = np.array(places_of(state["labels"], self.listed))
+        places = np.array(self.places(state["labels"]))
         means, truths = probabilities @ places, places[gold]
         trust = len(gold) / (len(gold) + _ROWS_OF_THE_PRIOR)
         stretch = np.clip(truths.std() / (means.std() + 1e-9), 1, _MOST_STRETCH) ** trust
@@ -81,21 +86,9 @@ class Order(Decision):
         if rule == "median":
             return (probabilities.cumsum(axis=1)[:, :-1] < 0.5).sum(axis=1)
         if rule == "mean":
-            places = np.array(places_of(state["labels"], self.listed))
+            places = np.array(self.places(state["labels"]))
             return np.searchsorted(state.get(_CUTS) or _halfway(places), probabilities @ places)
         return probabilities.argmax(axis=1)
-
-
-def places_of(names: Sequence[str], listed: Sequence[str]) -> list[float]:
-    """Return where labels lie on the scale: their numbers, or else their positions in `listed`.
-
-    A label that has no place gives NaN.
-    """
-    numbers = list(map(number_of, listed))
-    if all(map(float.__lt__, numbers, [*numbers[1:], math.inf])):
-        return list(map(number_of, names))
-    positions = {fold(name): float(position) for position, name in enumerate(listed)}
-    return [positions.get(fold(name), math.nan) for name in names]
 
 
 def _halfway(places: Array) -> Array:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,12 @@ Votes = Sequence[tuple[str, int]]
 """One row's votes: each one's rater, which may be "", and the id of its label."""
 
 
-def majority(labels: Sequence[Any], place_of: Callable[[Any], float] | None = None) -> Any:
-    """Return the commonest label, or "" if there is none.
-
-    Of several, it is the one that was given first, or with `place_of` the middle one in the order.
-    """
+def majority(labels: Sequence[Any], break_tie: Callable[[list[Any]], Any] = itemgetter(0)) -> Any:
+    """Return the commonest label, or "" if there is none. By default the first wins a tie."""
     keys = [fold(as_name(label)).removesuffix(".0") for label in labels]
     counts = Counter(keys)
     tied = [labels[keys.index(key)] for key in counts if counts[key] == max(counts.values())]
-    if place_of and len(tied) > 2:
-        lower, upper = ((len(tied) - 1) // 2, len(tied) // 2)
-        middle = sorted(tied, key=place_of)[lower : upper + 1]
-        tied = [label for label in tied if label in middle]
-    return tied[0] if tied else ""
+    return break_tie(tied) if tied else ""
 
 
 @dataclass

@@ -31,14 +31,14 @@ class ClassReader:
     names: Names
     exact: bool
     empty_means_none: bool
-    votes_separator: str | None
-    """What stands between the votes in a cell, or None if the target has no raters."""
+    has_raters: bool
+    separator: str | None
+    """What stands between the votes in a cell."""
 
     def votes(self, cell: Any, fixed: FixedLabels, is_class: Callable[[Any], bool]) -> list[Vote]:
         """Return the votes in a cell, each with its label read."""
-        assert self.votes_separator
         is_one = isinstance(cell, str) and is_class(cell)
-        votes = [Vote("", cell)] if is_one else as_votes(cell, self.votes_separator)
+        votes = [Vote("", cell)] if is_one else as_votes(cell, self.separator)
         votes = [Vote(rater, self.label(label, fixed, is_class)) for rater, label in votes]
         return [vote for vote in votes if as_name(vote.label)]
 

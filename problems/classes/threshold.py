@@ -13,11 +13,15 @@ from learningmachine.problems.classes.decision import Decision, State
 from learningmachine.problems.confidence_bounds import effective_groups, p_value_above
 from learningmachine.problems.labels import PROBABILITY_DIGITS
 
-POSITIVE, THRESHOLD, FOLD_THRESHOLDS = "positive", "threshold", "fold_thresholds"
-FOLDS = 10
+POSITIVE, THRESHOLD, PART_THRESHOLDS = "positive", "threshold", "part_thresholds"
+PARTS = 10
 # The promise is to fail once in ten. Whoever checks it does so on a sample too, whose luck adds to
 # that of validation. So the threshold takes far less risk, where there are rows enough for that.
 _RISK, _MOST_RISK = 0.02, 0.05
+
+
+class TooFewPositivesError(UserError):
+    """The held-out rows cannot back a recall."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,12 @@ class Threshold(Decision):
     given: float | None = None
     min_recall: float | None = None
 
-    calibrated_keys = (THRESHOLD, FOLD_THRESHOLDS)
+    calibrated_keys = (THRESHOLD, PART_THRESHOLDS)
     needs_true_shares = True
+
+    @property
+    def recall_to_keep(self) -> float | None:
+        return self.min_recall
 
     def default_metrics(self, names: Sequence[str]) -> list[str]:
         return ["average_precision", "recall", "precision", "f1", *super().default_metrics(names)]
@@ -43,16 +51,16 @@ class Threshold(Decision):
     def choose(self, probabilities: Array, state: State) -> Array:
         return _from_thresholds(probabilities, state[POSITIVE], self.threshold(state))
 
-    def choose_out_of_fold(self, probabilities: Array, state: State) -> Array:
+    def choose_in_validation(self, probabilities: Array, state: State) -> Array:
         """Choose for the rows that set the threshold, each by one that was set without it."""
-        thresholds = np.array(state.get(FOLD_THRESHOLDS) or [self.threshold(state)] * FOLDS)
-        by_row = thresholds[folds_of(len(probabilities))]
+        thresholds = np.array(state.get(PART_THRESHOLDS) or [self.threshold(state)] * PARTS)
+        by_row = thresholds[parts_of(as_shown(probabilities[:, state[POSITIVE]]))]
         return _from_thresholds(probabilities, state[POSITIVE], by_row)
 
 
-def folds_of(rows: int) -> Array:
-    """Return the fold of each of a chunk's labelled rows."""
-    return np.arange(rows) % FOLDS
+def parts_of(scores: Array) -> Array:
+    """Deal rows into parts by the last digit of their scores, which keeps copies together."""
+    return np.nan_to_num(scores * 10**PROBABILITY_DIGITS).round().astype(int) % PARTS
 
 
 def as_shown(probabilities: Array) -> Array:
@@ -83,7 +91,7 @@ def require_enough_positives(groups: Array, recall: float, label: str, advice: s
     fix = f"Label more such rows{advice}"
     if (best := math.floor(100 * _MOST_RISK ** (1 / worth)) / 100 if worth >= 1 else 0) >= 0.5:
         fix += f", or ask for `min_recall: {best:g}`"
-    raise UserError(
+    raise TooFewPositivesError(
         f"a `min_recall` of {recall:g} takes at least {needed} positive rows to choose its"
         f" threshold on, and validation has {rows}. {fix}."
     )

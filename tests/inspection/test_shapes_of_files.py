@@ -73,6 +73,27 @@ FILES = {
     "list.jsonl": OBJECTS,
     "chat.jsonl": as_lines(CHATS),
     "chat.csv": pd.DataFrame(CHATS).to_csv(index=False),
+    "parts.jsonl": as_lines(
+        {"label": chat(*([{"type": "text", "text": c}] for c in row))} for row in ROWS
+    ),
+    "turns.json": [
+        {
+            "id": n,
+            "turns": [
+                {"utterance": t, "frames": [{"state": {"label": label}}]}
+                for t, label in ROWS[n : n + 3]
+            ],
+        }
+        for n in range(0, 36, 3)
+    ],
+    "suggested.json": [
+        {
+            "fields": {"text": t},
+            "suggestions": {"label": {"value": "repair"}},
+            "responses": {"label": [{"value": label}]},
+        }
+        for t, label in ROWS
+    ],
     "sharegpt.json": [{"label": chat(*row, "from", "value", ("human", "gpt"))} for row in ROWS],
     "argilla.jsonl": as_lines(ARGILLA),
     "argilla.csv": pd.DataFrame(ARGILLA).to_csv(sep=";", index=False),
@@ -231,7 +252,7 @@ def test_ticked_columns(cli, refused, tick, cross):
             cli("train", "--conf", "model.yaml", "--set", "metrics=[f1]", "--output", "a").status
             == 0
         )
-    table.loc[4, "repair"] = "0.5"
+    table.loc[4, "repair"] = "unsure"
     write("rows.tsv", table)
     assert 'column "repair" holds' in refused("train", "--conf", write("model.json", config))
 
@@ -291,3 +312,97 @@ def test_webanno_is_refused_by_name(refused):
         "rows.tsv", "#FORMAT=WebAnno TSV 3.3\n\n#Text=Go .\n1-1\t0-2\tGo\t_\n1-2\t3-4\t.\t_\n"
     )
     assert "export entities as CoNLL 2002" in refused("init", path, "--target", "value")
+
+
+def test_spaces_between_quoted_cells(refused):
+    data = {"train": write("rows.txt", '"text" "label"\n"a b" "x"\n"c" "y"\n'), "separator": " "}
+    config = {"problem": "classification", "data": data, "inputs": ["text"], "target": "label"}
+    assert rows_in(load_config(config)) == [("a b", "x"), ("c", "y")]
+    write("rows.txt", "text label\nhello there x\nc y\n")
+    assert "has 3 cells" in refused("train", "--conf", write("model.json", config))
+
+
+def classes_in(config):
+    processor = Processor.for_reading(config)
+    (rows,) = read_labelled(config.data.train, config.data, processor)
+    return next(iter(processor.problems.values())).strata(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "target"),
+    [
+        (
+            "adjacent.csv",
+            pd.DataFrame(
+                {
+                    "id": n // 3,
+                    "text": ROWS[n // 3][0],
+                    "worker": f"W{n % 3}",
+                    "label": ROWS[(n // 3 + n % 3 // 2) % 36][1],
+                }
+                for n in range(108)
+            ).to_csv(index=False),
+            "label",
+        ),
+        (
+            "by_id.json",
+            {
+                f"p{n}": {
+                    "annotators": [{"label": label, "annotator_id": k} for k in range(3)],
+                    "tokens": text.split(),
+                }
+                for n, (text, label) in enumerate(ROWS)
+            },
+            "label",
+        ),
+        (
+            "flat.jsonl",
+            as_lines(
+                {
+                    "text": text,
+                    "q.responses": ["x", "x", label],
+                    "q.responses.status": ["discarded", "draft", "submitted"],
+                }
+                for text, label in ROWS
+            ),
+            "q.responses",
+        ),
+        (
+            "fragments.json",
+            [
+                {
+                    "name": team,
+                    "says": [{"data": [{"text": t[:11] + " "}, {"text": t[11:]}]} for t in texts],
+                }
+                for team, texts in BY_TEAM.items()
+            ],
+            "name",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_each_text_is_one_row(cli, name, content, target):
+    assert sorted(classes_in(proposed(cli, write(name, content), target))) == sorted(
+        label for _, label in ROWS
+    )
+
+
+def test_the_boxes_of_a_survey_are_named_by_their_options():
+    lines = ["Id,What went wrong?,Which teams?,,", ",Open-Ended Response,billing,delivery,repair"]
+    for n, (text, label) in enumerate(ROWS):
+        lines.append(
+            f'{n},"{text}",' + ",".join(team if team == label else "" for team in _SAYINGS)
+        )
+    config = {"problem": "classification", "data": {"train": write("rows.csv", "\n".join(lines))}}
+    config |= {
+        "inputs": ["What went wrong?"],
+        "target": {"column": "y", "from_columns": list(_SAYINGS)},
+    }
+    assert rows_in(load_config(config)) == [(text, [label]) for text, label in ROWS]
+
+
+def test_na_among_numbers_is_no_vote():
+    data = {"train": write("rows.csv", "text,ann,bo,cy\na,NA,NA,1\nb,0,0,NA\n")}
+    config = {"problem": "classification", "data": data, "inputs": ["text"]}
+    target = {"column": "y", "raters": ["ann", "bo", "cy"]}
+    assert classes_in(load_config(config | {"target": target})) == ["1", "0"]

@@ -1,12 +1,13 @@
-"""The exports of Prodigy, SQuAD and doccano, as plain rows. doccano's are plain as they come."""
+"""The exports of Prodigy, Argilla and SQuAD, as plain rows. doccano's are plain as they come."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from learningmachine.data.formats.sheet import Request
+from learningmachine.data.tables.cells import parse_cell
 from learningmachine.data.tables.paths import parse_path, rows_at
-from learningmachine.data.tables.table import fold
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError, counted
 
 log = logging.getLogger(__name__)
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 _PRODIGY_HASHES = {"_input_hash", "_task_hash"}
 _PRODIGY_LABELS = ("spans", "accept", "label")
 _SQUAD = parse_path("data.paragraphs.qas")
+_LAYOUT = "SQuAD has `data`, a list of articles with `paragraphs`, each with `context` and `qas`."
 _SQUAD_ALIASES = {"context": "passage", "paragraph": "passage", "answers": "answer"}
 
 
@@ -58,6 +60,21 @@ def _with_complete_labels(task: dict[str, Any], targets: set[str]) -> dict[str, 
     return task
 
 
+def without_withdrawn_responses(table: Table, labels: Iterable[str]) -> Table:
+    """Keep only the submitted answers in Argilla's flat export, which lists statuses apart."""
+    for name in (name for name in labels if table.has(name) and table.has(f"{name}.status")):
+        answers, statuses = (map(parse_cell, table.cells(n)) for n in (name, f"{name}.status"))
+        cells = [
+            [item for item, state in zip(cell, states, strict=False) if state == "submitted"]
+            or None
+            if isinstance(cell, list) and isinstance(states, list)
+            else cell
+            for cell, states in zip(answers, statuses, strict=True)
+        ]
+        table = table.with_cells(name, cells)
+    return table
+
+
 def is_squad(value: Any) -> bool:
     """Return whether a JSON file has SQuAD's articles, with their paragraphs and questions."""
     return isinstance(value, dict) and (value.get("data") == [] or any(rows_at(value, _SQUAD[:2])))
@@ -67,6 +84,9 @@ def from_squad(value: Any, request: Request) -> Iterator[tuple[int, Any]]:
     """Yield each question as a numbered row. Its answers and their starts are lists."""
     wanted = map(fold, request.wanted.inputs + request.wanted.labels)
     renamed = {_SQUAD_ALIASES[name]: name for name in wanted if name in _SQUAD_ALIASES}
+    for number, paragraph in enumerate(rows_at(value, _SQUAD[:2]), 1):
+        if not isinstance(paragraph, dict) or "qas" not in paragraph:
+            raise UserError(f"{request.source}: paragraph {number} lacks the key 'qas'. {_LAYOUT}")
     for number, given in enumerate(rows_at(value, _SQUAD), 1):
         try:
             gold = [] if given.get("is_impossible") else given.get("answers")
@@ -78,8 +98,5 @@ def from_squad(value: Any, request: Request) -> Iterator[tuple[int, Any]]:
             fault = (
                 f"lacks the key {error}" if isinstance(error, KeyError) else "is laid out otherwise"
             )
-            raise UserError(
-                f"{request.source}: question {number} {fault}. SQuAD has `data`, a list of articles"
-                " with `paragraphs`, each with a `context` and its `qas`."
-            ) from None
+            raise UserError(f"{request.source}: question {number} {fault}. {_LAYOUT}") from None
         yield number, {renamed.get(name, name): cell for name, cell in row.items()}

@@ -1,7 +1,6 @@
 """Tables with tabs, commas or semicolons between their cells."""
 
 import csv
-import operator
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +9,12 @@ from itertools import chain, islice
 from learningmachine import limits
 from learningmachine.data.formats.conll import refusing_webanno
 from learningmachine.data.formats.fasttext import is_fasttext, read_fasttext
-from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
+from learningmachine.data.formats.headers import (
+    ROWS_SAMPLED,
+    refuse_row_as_header,
+    under_header,
+    with_options_as_names,
+)
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.table import Fault, fold, missing_column
 from learningmachine.errors import UserError, counted
@@ -20,6 +24,7 @@ _LINE_ENDS = "\r\n"
 _NO_SEPARATOR = "\x1f"  # a one-column file is read as if by a separator that it does not hold
 _QUOTES = {"csv": '"', "single": "'", "none": ""}
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+_CELL_AND_SPACE = re.compile(rf"({_QUOTED_CELL.pattern}|\S+)(?:\s+|$)")
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
     """Find the header, and read the rows below it."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS + 1))
     head: list[str] = []
-    lines = refusing_webanno(lines, request)
+    lines = _with_one_line_of_names(refusing_webanno(lines, request), request)
     if request.settings.skip_header:
         head.extend(islice(lines, ROWS_SAMPLED))
         layout = _headerless_layout(head[1:], request)
@@ -59,9 +64,20 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
                 layout = replace(layout, unnamed=0)
     rows = chain(head[layout.first_line - 1 :], lines)
     split = _split_csv if layout.quote else _split_lines
+    if _ends_in_a_text(layout, request):
+        split = _split_at_first_spaces
     records = _fit_to_header(split(rows, layout, request), layout, request)
     header, decimal_comma = list(layout.header), layout.separator == ";"
     return Sheet(header, under_header(header, records, request), decimal_comma)
+
+
+def _with_one_line_of_names(lines: Iterator[str], request: Request) -> Iterator[str]:
+    """Put the names that a survey has on its second line into the first."""
+    head = list(islice(lines, 0 if request.is_a_pipe else 2))
+    for separator in SEPARATORS if len(head) == 2 else "":
+        if names := with_options_as_names(*(cells_in(line, separator) for line in head)):
+            head[0] = separator.join('"' + name.replace('"', '""') + '"' for name in names) + "\n"
+    return chain(head, lines)
 
 
 def _may_shift_a_label(layout: _Layout, lines: list[str], request: Request) -> bool:
@@ -91,7 +107,7 @@ def cells_in(line: str, separator: str, quote: str = '"') -> list[str]:
     """Return the cells of one line, less the empty ones at its end."""
     line = line.rstrip(_LINE_ENDS)
     try:
-        if quote and separator != " ":
+        if quote:
             cells = next(csv.reader([line], delimiter=separator, quotechar=quote))
         else:
             cells = line.split(separator)
@@ -105,7 +121,7 @@ def cells_in(line: str, separator: str, quote: str = '"') -> list[str]:
 def _quote_of(request: Request, separator: str, header_line: str = "") -> str:
     if request.settings.quoting != "auto":
         return _QUOTES[request.settings.quoting]
-    is_csv = request.format == "csv" if separator == _NO_SEPARATOR else separator not in "\t "
+    is_csv = request.format == "csv" if separator == _NO_SEPARATOR else separator != "\t"
     cells = header_line.rstrip(_LINE_ENDS).split(separator)
     return '"' if is_csv or any(map(_QUOTED_CELL.fullmatch, cells)) else ""
 
@@ -146,8 +162,9 @@ def _headerless_layout(head: list[str], request: Request) -> _Layout:
 
     def fitting_lines(layout: _Layout) -> int:
         rows = (cells_in(line, layout.separator, layout.quote) for line in head)
-        is_wide_enough = operator.ge if layout.separator == " " else operator.eq
-        return sum(is_wide_enough(len(cells), len(layout.header)) for cells in rows)
+        if _ends_in_a_text(layout, request):
+            return sum(len(line.split()) >= len(layout.header) for line in head)
+        return sum(len(cells) == len(layout.header) for cells in rows)
 
     layouts = [
         _Layout(columns, separator, _quote_of(request, separator), first_line=1)
@@ -204,13 +221,31 @@ def _split_csv(lines: Iterator[str], layout: _Layout, request: Request) -> Split
         ) from None
 
 
+def _ends_in_a_text(layout: _Layout, request: Request) -> bool:
+    """Return whether spaces part the cells, and the last column is a text that has some too."""
+    settings, wanted = request.settings, request.wanted
+    if layout.separator != " " or not settings.columns or settings.quoting != "auto":
+        return False
+    return fold(layout.header[-1]) not in map(fold, wanted.labels)
+
+
+def _split_at_first_spaces(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
+    width = len(layout.header)
+    for number, line in enumerate(lines, layout.first_line):
+        rest, cells = line.strip(), list[str]()
+        while len(cells) < width - 1 and (cell := _CELL_AND_SPACE.match(rest)):
+            cells.append(cell[1])
+            rest = rest[cell.end() :]
+        quoted = (
+            cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell
+            for cell in (*cells, rest)
+        )
+        yield number, list(quoted)
+
+
 def _split_lines(lines: Iterator[str], layout: _Layout, request: Request) -> Split:
     unquote, separator = request.settings.quoting == "auto", layout.separator
     for number, line in enumerate(lines, layout.first_line):
-        if separator == " ":  # a text has spaces too
-            cells = line.strip().split(None, len(layout.header) - 1)
-            yield number, [*cells, ""] if len(cells) == len(layout.header) - 1 else cells
-            continue
         cells = line.rstrip(_LINE_ENDS).split(separator)
         yield number, list(map(_unquoted, cells)) if unquote and '""' in line else cells
 

@@ -14,7 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from learningmachine import limits
-from learningmachine.data.formats.headers import ROWS_SAMPLED, refuse_row_as_header, under_header
+from learningmachine.data.formats.headers import (
+    ROWS_SAMPLED,
+    refuse_row_as_header,
+    under_header,
+    with_options_as_names,
+)
 from learningmachine.data.formats.sheet import Record, Request, Sheet
 from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.table import missing_column
@@ -158,6 +163,10 @@ def _cell_value(cell: Any) -> Any:
 def _below_header(page: Any, request: Request) -> Sheet | None:
     """Return a worksheet's rows below its header, or None if no row has the wanted columns."""
     rows = _numbered_rows(page, request)
+    head = list(islice(rows, 2))
+    if len(head) == 2 and (names := with_options_as_names(head[0][1], head[1][1])):
+        head[0] = head[0][0], names
+    rows = chain(head, rows)
     above: list[list[Any]] = []
     for _, cells in islice(rows, limits.LINES_ABOVE_HEADER + 1):
         header = list(map(as_text, cells))

@@ -1,10 +1,13 @@
 """fastText's lines: a text, in which the words that start with `__label__` are its labels."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from learningmachine.data.formats.sheet import Record, Request, Sheet
+
+log = logging.getLogger(__name__)
 
 # A comma may part a label from the next one, or from the text.
 _LABEL = re.compile(r"(?<![^\s,])__label__(\S+?)(?:\s*,(?:\s+|$|(?=__label__))|\s+|$)")
@@ -28,10 +31,12 @@ def is_fasttext(lines: Sequence[str]) -> bool:
 def read_fasttext(lines: Iterator[str], request: Request) -> Sheet:
     """Read a text and a label from each line. A row with several labels has a list."""
     rows = _unquoted_rows(lines)
-    head = list(islice(rows, 1 if request.source == "<stdin>" else _ROWS_SAMPLED))
+    head = list(islice(rows, 1 if request.is_a_pipe else _ROWS_SAMPLED))
     last_labels = [labels[-1] for _, row in head if (labels := _LABEL.findall(row))]
     # Where every row's label would hold a comma, the comma stands in place of the space.
-    is_glued = last_labels and all(re.search(r",\D", label) for label in last_labels)
+    is_glued = last_labels[1:] and all(re.search(r",\D", label) for label in last_labels)
+    if is_glued:
+        log.warning("%s: each label is taken to end at its first comma.", request.source)
     label = _LABEL_UP_TO_A_COMMA if is_glued else _LABEL
     return Sheet(request.names_for("text", "label"), _records(chain(head, rows), label))
 

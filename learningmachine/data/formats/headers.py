@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from learningmachine.data.formats.sheet import Record, Request
@@ -18,7 +18,8 @@ _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 _WORDS_OF_A_TEXT, _ROWS_TO_JUDGE_BY = 4, 5
 _TYPED = re.compile(r"[-+]?[0-9][-+0-9.,:/ t]*(z|[ap]m)?|true|false")  # numbers, dates and the like
 _NO_TITLES = {"", "na", "n/a", "nan", "null", "none", "-", "?", "unknown"}
-_SUBTITLES = {"response", "open-ended response"}  # as SurveyMonkey writes
+_OPEN_QUESTION = "open-ended response"
+_SUBTITLES = {"response", _OPEN_QUESTION}  # as SurveyMonkey writes
 
 Cells = Sequence[Sequence[Any]]
 
@@ -49,6 +50,14 @@ def refuse_row_as_header(above: Cells, header: list[str], below: Cells, request:
                 f" {len(above) + 1} is a cell like those of the other rows. Name its columns in"
                 " data.columns, as in `--set data.columns=[text,label]`."
             )
+
+
+def with_options_as_names(header: Sequence[Any], below: Sequence[Any]) -> list[str] | None:
+    """Return the names of a SurveyMonkey export, whose second line names each box to tick."""
+    if _OPEN_QUESTION not in _folded(below):
+        return None
+    pairs = zip_longest(map(as_text, header), map(as_text, below), fillvalue="")
+    return [name if fold(option) in {"", *_SUBTITLES} else option for name, option in pairs]
 
 
 def under_header(header: list[str], rows: Iterable[Record], request: Request) -> Iterator[Record]:
@@ -85,11 +94,11 @@ def _below_all_header_lines(
 ) -> Iterator[Record]:
     """Skip the lines that say more of each column, such as a survey's questions."""
     stated = request.settings.header_lines
-    if stated or request.settings.columns or request.source == "<stdin>":  # a pipe may be waiting
+    if stated or request.settings.columns or request.is_a_pipe:
         return islice(rows, (stated or 1) - 1, None)
     head = list(islice(rows, ROWS_SAMPLED))
     cells = [[] if isinstance(record, Fault) else _folded(record[1]) for record in head]
-    count = max((n for n in (1, 2) if _ends_a_header(header, cells[n - 1 :])), default=0)
+    count = max((n for n in (1, 2) if _ends_a_header(header, cells[n - 1 :], request)), default=0)
     if count:
         log.warning(
             "%s: the header takes %d lines. If they are rows, set `data.header_lines: 1`.",
@@ -98,10 +107,12 @@ def _below_all_header_lines(
     return chain(head[count:], rows)
 
 
-def _ends_a_header(header: list[str], lines: list[list[str]]) -> bool:
+def _ends_a_header(header: list[str], lines: list[list[str]], request: Request) -> bool:
     """Return whether the first of some lines describes the columns of the others."""
     first, below = (lines or [[]])[0], list(filter(None, lines[1:]))
     if any(cell.startswith('{"importid"') for cell in first):  # as Qualtrics writes
+        return True
+    if _OPEN_QUESTION in first:
         return True
     if len(below) < _ROWS_TO_JUDGE_BY or not first:
         return False
@@ -111,8 +122,11 @@ def _ends_a_header(header: list[str], lines: list[list[str]]) -> bool:
         return False
     letters = [re.sub(r"[\W_]", "", name) for name in (*_folded(header), *first)]
     is_respelt = any(a and a == b for a, b in zip(letters, letters[len(header) :], strict=False))
-    titles = sum(title not in _NO_TITLES for title in typed)
-    return titles > 1 or is_respelt or not _SUBTITLES.isdisjoint(first)
+    subtitles = sum(map(_SUBTITLES.__contains__, first))
+    if is_respelt or subtitles > 1:
+        return True
+    # Titles alone are no firm sign, and a row to predict must never be lost.
+    return request.wanted.labels_required and sum(title not in _NO_TITLES for title in typed) > 1
 
 
 def _folded(cells: Sequence[Any]) -> list[str]:

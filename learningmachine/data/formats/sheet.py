@@ -43,6 +43,11 @@ class Request:
     """Or else, where they lie in the training file."""
 
     @property
+    def is_a_pipe(self) -> bool:
+        """Whether it is standard input, whose writer may wait for an answer before its next row."""
+        return self.source == "<stdin>"
+
+    @property
     def gatherings(self) -> Sequence[Gathering]:
         """The labels to gather. To predict there are none, since each row gets its own answer."""
         return self.wanted.gatherings if self.wanted.labels_required else ()

@@ -21,6 +21,7 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.config.sections import DataSection
 from learningmachine.console import log_held_back
+from learningmachine.data.formats.annotations import without_withdrawn_responses
 from learningmachine.data.formats.conll import read_conll
 from learningmachine.data.formats.delimited import read_delimited, read_text
 from learningmachine.data.formats.excel import read_excel
@@ -31,7 +32,9 @@ from learningmachine.data.formats.parquet import cells_of, read_parquet
 from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.formats.word_rows import group_into_sentences
+from learningmachine.data.tables.gathering import Votes
 from learningmachine.data.tables.nested_cells import with_nested_cells
+from learningmachine.data.tables.repeated_rows import merge_repeated_rows
 from learningmachine.data.tables.table import Fault, Table, fold
 from learningmachine.data.tables.totals import without_totals
 from learningmachine.errors import UserError, counted, quoted
@@ -195,9 +198,13 @@ def _sheet_to_tables(request: Request, sheet: Sheet, *, live: bool = False) -> I
         tables = (with_nested_cells(table, request.paths) for table in tables)
     # To `predict`, a row of totals is like any other, since each row must get its answer.
     if request.wanted.labels_required:
-        tables = without_totals(tables)
+        labels = request.wanted.labels
+        tables = (without_withdrawn_responses(table, labels) for table in without_totals(tables))
     for gathering in request.gatherings:
-        tables = gathering.gathered(tables, request.wanted.inputs)
+        tables = gathering.gathered(tables)
+    wanted, voted = request.wanted, [g for g in request.gatherings if isinstance(g, Votes)]
+    if voted and wanted.inputs:
+        tables = merge_repeated_rows(tables, wanted.inputs, wanted.labels, voted)
     yield from tables
 
 

@@ -21,7 +21,7 @@ class Vote(NamedTuple):
         return {"rater": self.rater, "vote": self.label}
 
 
-def as_votes(cell: Any, separator: str) -> list[Vote]:
+def as_votes(cell: Any, separator: str | None) -> list[Vote]:
     """Return the votes that a cell lists, or maps raters to. Those that are empty are left out."""
     value = parse_cell(cell)
     if isinstance(value, dict) and not _is_a_record(value):

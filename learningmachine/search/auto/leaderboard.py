@@ -15,6 +15,12 @@ from learningmachine.storage.run_folder import LEADERBOARD, RunFolder
 
 DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
 _NAME_WIDTH = 30
+_KEYS_OF_VERSION_4 = {
+    "data": "group_by keep_seen empty_lists header_lines paths",
+    "training": "forget_labels frequency_penalty out_of_fold",
+    "targets": "min_recall threshold raters ordered levels from_columns crlf_as_one negatives",
+    "architecture": "blocks precision",
+}
 
 
 @dataclass
@@ -87,15 +93,25 @@ def fingerprint(task: Config, *, is_old: bool) -> str:
     models: list[Any] = [
         config.as_json() | {"data": None} for config, _ in configured_members(task)
     ]
-    for model in models:
-        solver = model["training"]["solver"] or {}
-        if not solver.get("frequency_penalty"):  # earlier searches were hashed without this key
-            solver.pop("frequency_penalty", None)
-    if is_old:  # these keys came with format version 4
-        for key in ("group_by", "keep_seen", "empty_lists"):
-            del data_keys[key]
+    if is_old:
+        data_keys = _without_later_keys(data_keys, "data")
         for model in models:
-            del model["training"]["forget_labels"]
+            for part in ("training", "targets", "architecture"):
+                model[part] = _without_later_keys(model[part], part)
     digests = [digest_of(files_of(source)) for source in sources]
     settled = [data_keys, digests, models, (task.auto.megabytes, task.auto.rows_per_second)]
     return hashlib.sha256(json.dumps(settled).encode()).hexdigest()
+
+
+def _without_later_keys(value: Any, section: str) -> Any:
+    """Return a section of a config as version 3 spelt it, which lacked some keys."""
+    if isinstance(value, list):
+        return [_without_later_keys(item, section) for item in value]
+    if not isinstance(value, dict):
+        return value
+    later = _KEYS_OF_VERSION_4[section].split()
+    return {
+        key: _without_later_keys(item, section)
+        for key, item in value.items()
+        if key not in later or (isinstance(item, dict) and section == "targets")  # a target's name
+    }

@@ -69,6 +69,8 @@ def test_the_leaves_lose_nothing_however_the_paths_are_written(cli):
     expected = weight_bytes()
     train(table.assign(label=table.label.str.replace("/", " / ") + "/"), LEVELS)
     assert weight_bytes() == expected
+    train(table, LEVELS | {"labels": [path.replace("/", " / ") for path in PATHS]})
+    assert weight_bytes() == expected
     columns = table.label.str.split("/", expand=True).set_axis(["a", "b", "c"], axis=1)
     train(pd.concat([table.text, columns], axis=1), LEVELS | {"from_columns": ["a", "b", "c"]})
     assert weight_bytes() == expected
@@ -100,6 +102,7 @@ def test_answers_that_go_deeper_count_as_the_answers_that_they_then_are():
     ("label", "target", "keys", "message"),
     [
         ("a//b", LEVELS, {}, "leaves a level out"),
+        ("TV/Audio", LEVELS | {"from_columns": ["text", "label"]}, {}, "another mark"),
         ("a/" * 9, LEVELS, {}, "may have 8 levels"),
         ("a", {}, {"metrics": ["accuracy_level_1"]}, "Give the target `levels`"),
     ],

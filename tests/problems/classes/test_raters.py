@@ -8,6 +8,10 @@ import pandas as pd
 import pytest
 
 from learningmachine import LearningMachine
+from learningmachine.config.loader import load_config
+from learningmachine.model.corpus import read_labelled
+from learningmachine.model.processor import Processor
+from learningmachine.problems.classes.order import Order
 from learningmachine.problems.classes.raters import Agreement, majority
 from tests.problems.classes.tickets import NETWORK, config_of, rated, refusal, skewed, train
 from tests.support import read_tsv, weight_bytes, write, write_lines
@@ -50,7 +54,7 @@ def test_each_rater_and_the_model_are_held_against_the_other_votes():
 def test_a_tie_goes_to_the_first_vote_or_to_the_middle():
     assert majority(["b", "a", "A"]) == "a" and majority(["b", "a"]) == "b"
     assert majority(["0", "1.0", "1"]) == "1.0" and majority([]) == ""
-    assert majority([5, 1, 3], float) == 3
+    assert majority([5, 1, 3], Order([], "qwk").break_tie) == 3
 
 
 def test_every_layout_gives_the_same_model(cli):
@@ -164,3 +168,19 @@ def test_votes_of_1_and_1_0_are_one_class_which_may_be_rare():
     machine, metrics = train(table, {"raters": RATERS})
     assert next(iter(metrics["valid"])) == "average_precision"
     assert set(machine.predict(table).prediction) == {"0", "1"}
+
+
+@pytest.mark.parametrize("raters", ["who", True])
+def test_repeated_rows_give_every_target_its_votes_and_keep_a_comma_in_a_label(raters):
+    rows = [["x", "ann", "Yes, clearly", "0", ""], ["y", "ann", "No", "0", "p"]]
+    rows += [["X ", "bo", "Yes, clearly", "1", "q"], ["x", "cy", "No", "1", ""]]
+    table = pd.DataFrame(rows, columns=["text", "who", "a", "b", "c"])
+    targets = {name: {"problem": "classification", "raters": raters} for name in "ab"}
+    targets["c"] = {"problem": "classification"}
+    config = load_config(
+        {"data": {"train": write("rows.tsv", table)}, "inputs": ["text"], "targets": targets}
+    )
+    processor = Processor.for_reading(config)
+    (read,) = read_labelled(config.data.train, config.data, processor)
+    labels = [problem.strata(read) for problem in processor.problems.values()]
+    assert labels == [["yes, clearly", "no"], ["1", "0"], ["q", "p"]]
