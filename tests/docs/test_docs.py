@@ -424,7 +424,12 @@ def test_configs_train(text, classifier):
     }
     for target in config.targets.values():
         columns |= {target.column: CELLS[target.problem], target.group_by or "group": ["a", "a"]}
-    write("rows.tsv", pd.concat([pd.DataFrame(columns)] * 3))
+        named = list(target.options.get("labels") or [target.options.get("positive_label"), "no"])
+        columns |= {target.column: named[:2]} if named[0] else {}
+    rows = pd.concat([pd.DataFrame(columns)] * (300 if "min_recall" in text else 3))
+    if "min_recall" in text:  # which takes many different texts
+        rows["text"] += [f" {number}" for number in range(len(rows))]
+    write("rows.tsv", rows)
     assert train(replace(config, auto=None)).metrics["best_step"] == 1 or config.training.solver
 
 
