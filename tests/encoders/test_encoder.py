@@ -278,7 +278,9 @@ def test_a_decoder_in_groups_has_the_gradient_of_the_whole_batch(monkeypatch):
         rows.clear()
         monkeypatch.setattr(activations, "_BYTES_ON_A_CPU", budget)
         training = {"optimizer": {"name": "SGD", "lr": 0.1}, "precision": "float32", "max_steps": 2}
-        LearningMachine(few("seq2seq", [encoder(model="steady")], training=training)).train(force=True)
+        LearningMachine(few("seq2seq", [encoder(model="steady")], training=training)).train(
+            force=True
+        )
         return weights(), max(rows)
 
     monkeypatch.setattr(PretrainedDecoder, "_score", counting)

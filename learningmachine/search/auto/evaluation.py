@@ -24,7 +24,7 @@ from learningmachine.storage.model_folder import load_model
 log = logging.getLogger(__name__)
 
 _FEWEST_SECONDS = 0.5  # nobody would give up part of the test to save less
-_FIRST_ROWS, _SHARE_AT_ONCE = 100, 0.6
+_FIRST_ROWS, _SHARE_AT_ONCE = 100, 0.4
 
 
 def predict_further_sets(

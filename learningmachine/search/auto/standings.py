@@ -15,6 +15,7 @@ from learningmachine.dataset.split import Split
 from learningmachine.events import BestChanged, Listener
 from learningmachine.fitters.fit import Fit, blend
 from learningmachine.model.fitter_choice import choose_fitter
+from learningmachine.problems.capabilities import Generative
 from learningmachine.problems.metrics.metric import first_metric
 from learningmachine.runs.run import Run
 from learningmachine.search.auto.clock import Clock
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_TO_END, _READINGS_TO_REPORT, _CAUTION = 0.3, 6, 1.1
 _MOST_SECONDS_TO_START = 3.0
+_SHARE_TO_SPARE = 0.08  # for the scores of generated texts, which are slow
 
 
 class Standings:
@@ -52,6 +54,7 @@ class Standings:
         name, metric = first_metric(problem)
         self.metric = survey.processor.key(target, name)
         self._sign = 1 if metric.higher_is_better else -1
+        self._is_generative = isinstance(problem, Generative)
         self.trained: dict[str, Trained] = {}
         self._default_weights = {config.name: weight for config, weight in configured_members(task)}
         self.weights: Weights = {}
@@ -77,7 +80,8 @@ class Standings:
     @property
     def test_ends_at(self) -> float:
         """When the test must be done, by `time.monotonic`."""
-        return time.monotonic() + self._clock.left - self._seconds_to_close
+        spare = _SHARE_TO_SPARE * self._clock.seconds if self._is_generative else 0
+        return time.monotonic() + self._clock.left - self._seconds_to_close - spare
 
     @property
     def seconds_to_report_a_row(self) -> float:

@@ -173,7 +173,8 @@ class Survey:
     @property
     def seconds_to_solve(self) -> float:
         """Roughly the seconds that a linear model takes on every row."""
-        return self.seconds * (5 + self._label_count / 4)
+        texts = len(text_inputs(self.processor.inputs))  # a pair also has its products and overlap
+        return self.seconds * (5 * max(1, texts) + self._label_count / 4)
 
     def speed_of(self, model: Model) -> float:
         """Return a model's words a second, from cells to answers. A slow one is timed longer."""
