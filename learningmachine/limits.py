@@ -7,6 +7,7 @@ CELL_CHARACTERS = 1_000_000
 LINE_CHARACTERS = 100_000_000  # SQuAD comes as one line of 42 million
 LINES_ABOVE_HEADER = 100
 LEVELS = 8
+THEMES = 1000
 CLASSES = 10_000
 CANDIDATES = 1_000_000
 RANKED = 100  # candidates given for a question

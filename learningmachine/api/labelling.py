@@ -16,7 +16,7 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.tables.reader import STANDARD_STREAM, extension_of, files_of
 from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.data.tables.writer import check_table_format
-from learningmachine.data.text.tokenizers import ENGLISH_SHARE, stop_words_of
+from learningmachine.data.text.tokenizers import is_english
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.labelling.active_learning import learning_worker
@@ -200,9 +200,8 @@ def _model_configs(pool: Pool, overrides: list[str]) -> list[Config]:
         return [load_config(keys, overrides)]
     keys |= {"problem": "classification"}
     plain = load_config(keys | {"template": "linear"})
-    words = " ".join(islice(pool.texts.values(), _TEXTS_TO_JUDGE)).lower().split()
-    is_english = sum(map(stop_words_of("english").__contains__, words)) > ENGLISH_SHARE * len(words)
-    template = "few_shot" if is_english else "few_shot_multilingual"
+    texts = islice(pool.texts.values(), _TEXTS_TO_JUDGE)
+    template = "few_shot" if is_english(texts) else "few_shot_multilingual"
     if not importlib.util.find_spec("transformers"):
         template = "linear"
     config = load_config(keys | {"template": template}, overrides)

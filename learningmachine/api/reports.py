@@ -29,7 +29,7 @@ def compare(
     if STANDARD_STREAM in map(str, data):
         raise UserError("each model reads the rows, which stdin cannot give twice. Name a file.")
     if out:
-        _check_page(out, files_of(data))
+        check_page(out, files_of(data))
     models = [
         (str(folder), model, override_data_section(model.config, overrides))
         for folder, model in zip(folders, map(load_model, folders), strict=True)
@@ -51,7 +51,7 @@ def report(runs: list[Path], out: Path | None = None) -> Path:
         if belongs_to_run and (run.manifest.owns(REPORT) or not page.exists()):
             run.manifest.write_text(REPORT, report_page(runs))
             return page
-        _check_page(page, [])
+        check_page(page, [])
         if not out and page.exists() and not is_report(page):
             raise UserError(
                 f"{page}: this page is no report. Move it, or name another with {argument('out')}."
@@ -60,7 +60,7 @@ def report(runs: list[Path], out: Path | None = None) -> Path:
     return page
 
 
-def _check_page(out: Path, reads: list[Path]) -> None:
+def check_page(out: Path, reads: list[Path]) -> None:
     """Refuse a path that is not that of a web page, or may not be written."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{out}: a report is a web page. End its name in .html.")

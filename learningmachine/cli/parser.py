@@ -21,7 +21,7 @@ def command_parser() -> argparse.ArgumentParser:
         required=True, metavar="COMMAND", prog=parser.prog, help=argparse.SUPPRESS
     )
     stages = {
-        "label": [_add_label, _add_audit],
+        "label": [_add_themes, _add_label, _add_audit],
         "train": [_add_init, _add_check, _add_train, _add_tune, _add_distill],
         "judge": [_add_test, _add_report, _add_compare],
         "ship": [_add_predict, _add_embed, _add_compress, _add_export, _add_serve],
@@ -100,6 +100,19 @@ def _add_target(parser: argparse.ArgumentParser, *, required: bool) -> None:
     _option(parser, "--target", "COLUMN", meaning, action="append", required=required)
     problems = ["classification", "regression", "tagging", "spans", "mrc", "seq2seq", "retrieval"]
     parser.add_argument("--problem", choices=problems, help="by default, the column tells")
+
+
+def _add_themes(commands: Commands) -> None:
+    parser = _command(commands, "themes", "cli.themes_command", "sort texts into named groups")
+    _path(parser, "data", "DATA", "the texts")
+    _path(parser, "--out", "FILE", "the same rows, with their themes", required=True)
+    _number(parser, "--count", "N", "how many themes (default: 30 at most)")
+    _option(parser, "--input", "COLUMN", "default: the one with the most words")
+    _path(parser, "--page", "FILE", "also write a web page of the themes")
+    _option(parser, "--model", "NAME", "an encoder, or ngrams (default: by the language)")
+    _switch(parser, "--force", "replace --out")
+    _add_raw(parser)
+    _add_overrides(parser, "data.encoding=cp1252")
 
 
 def _add_label(commands: Commands) -> None:

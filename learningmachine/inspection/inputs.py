@@ -133,6 +133,8 @@ def _why_unusable(column: Column, names: list[str]) -> str | None:
         return "`audit` has added it"
     if re.fullmatch(r"(prediction|confidence)([_@].*)?", column.name) and "prediction" in names:
         return "`predict` has added it"
+    if column.name == "typicality" and column.is_numeric:
+        return "`themes` has added it"
     if len(names) <= 1:
         return None
     if example := column.formatted_number:

@@ -1,4 +1,4 @@
-"""Render the HTML pages: of one run, of several side by side, and of `compare`."""
+"""Render the HTML pages: of one run, of several side by side, of `compare` and of `themes`."""
 
 import functools
 import os
@@ -26,6 +26,11 @@ def report_page(folders: Sequence[Path]) -> str:
 def paired_page(result: dict[str, Any]) -> str:
     """Return the HTML page for the result of `compare`."""
     return _render("paired.html", result=result)
+
+
+def themes_page(source: str, themes: Sequence[Any]) -> str:
+    """Return the HTML page for the themes of a table."""
+    return _render("themes.html", source=source, themes=themes)
 
 
 def _read_results(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
 from learningmachine.config.sections import Cutter
@@ -157,6 +157,17 @@ def cleaned(texts: list[str], steps: Sequence[str] | None) -> list[str]:
     for step in steps or ():
         texts = list(map(functools.cache(_CLEANERS[step]), texts))
     return texts
+
+
+def is_unspaced(token: str) -> bool:
+    """Return whether a token is of a script that is written without spaces."""
+    return bool(re.match(f"[{_UNSPACED}]", token))
+
+
+def is_english(texts: Iterable[str]) -> bool:
+    """Return whether English stop words make up a fair part of some texts."""
+    words = " ".join(texts).lower().split()
+    return sum(map(stop_words_of("english").__contains__, words)) > ENGLISH_SHARE * len(words)
 
 
 def stop_words_of(words: str | Sequence[str] | None) -> frozenset[str]:

@@ -1,0 +1,1 @@
+"""Find the themes of texts that have no labels."""
