@@ -90,11 +90,6 @@ def label(
         for column in settings.group_columns:
             if fold(column) not in map(fold, pool.columns):
                 raise UserError(f"--set data.group_by: {missing_column(column, pool.columns)}")
-        if review and fold(task.target) not in map(fold, pool.columns):
-            raise UserError(
-                f"{data}: there is no column {quoted(task.target)} to review. If other columns"
-                " hold the labels, as the raters' do, correct those in the table of `audit`."
-            )
         extension = "jsonl" if task.kind == "spans" else "tsv"
         if (review or journal.has_reviews) and extension_of(data) in _FORMATS_KEPT_IN_A_REVIEW:
             extension = extension_of(data)
@@ -104,6 +99,11 @@ def label(
         check_table_format(out, has_spans=task.kind == "spans" and not raw)
         results = Results(out, journal, reads, force=force, raw=raw)
         session = Session(pool, journal, pool.suspects(review) if review else {})
+        if review and not journal.events and fold(task.target) not in map(fold, pool.columns):
+            raise UserError(
+                f"{data}: there is no column {quoted(task.target)} to review. If other columns"
+                " hold the labels, as the raters' do, correct those in the table of `audit`."
+            )
         if len({*session.answers.labels, *map(fold, labels)}) > limits.LABELS_ON_A_PAGE:
             raise UserError(
                 f"{data}: there are over {limits.LABELS_ON_A_PAGE:,} labels, which is the limit. Is"

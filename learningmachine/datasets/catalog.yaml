@@ -514,7 +514,7 @@ sms_spam:
     sms_spam:
       problem: classification
       inputs: [text]
-      target: {column: label, positive_label: spam, min_recall: 0.9}
+      target: label
 
 told_br:
   about: Abusive tweets in Portuguese, with three raters for each of six rare labels

@@ -307,6 +307,8 @@ def provide_files(page, classifier, tagger):
         write("queues.yaml", blocks(page, "yaml")[0])
         write("all.tsv", rows[["text"]])
         write("few.tsv", rows[["text"]][:6].assign(queue=["bug", "billing"] * 3))
+    elif page == "themes":
+        write("all.tsv", rows[["text"]])
     elif page == "retrieval":
         write("faq.yaml", blocks(page, "yaml")[0])
         for name in ("faq.tsv", "asked.tsv", "pairs.tsv"):
@@ -366,6 +368,8 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
             words += ["--set", "training.epochs=1"]
         if words[0] == "train" and page == "few_shot":
             words += ["--set", f"architecture.vector.model={tiny_model()}"]
+        if words[0] == "themes":
+            words += ["--model", tiny_model()]
         result = cli(*words)
         assert result.status == 0, (arguments, result.err)
         out = Path(words[words.index("--out") + 1]) if "--out" in words else None

@@ -422,6 +422,8 @@ def test_a_start_that_fails_leaves_no_log(refused, texts):
     assert "--target is empty" in refused("label", texts, "--target", " ")
     audit = write("audit.tsv", ROWS[["text"]].assign(suggested="music", suspicion=0.1))
     assert "doubts no label" in refused(*start, "--review", audit)
+    write(audit, ROWS[["text"]].assign(suggested="music", suspicion=0.9))
+    assert 'no column "tag" to review' in refused(*start, "--review", audit)
     write(texts, texts.read_text() + "one\ttoo\tmany\n")
     assert "at most 0.01% may" in refused(*start, "data.bad_rows=0.0001")
     assert not LOG.exists()

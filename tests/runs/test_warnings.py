@@ -74,7 +74,7 @@ def test_a_rare_class_that_is_never_predicted(cli):
     rows = sample("classification").assign(intent="usual")
     rows.loc[::40, "intent"] = "rare"
     last_lines = train(cli, "classification", rows, training={"report": True}).err.splitlines()[-2:]
-    assert "not worth using: on 40 validation rows, its accuracy is 0.975, against" in last_lines[0]
+    assert "not worth using: on 40 validation rows, its average_precision is 0.0" in last_lines[0]
     assert 'never predicts "rare"' in last_lines[1]
     assert "not worth using" in Path("run/report.html").read_text()
 
