@@ -139,6 +139,14 @@ class MemberStarted(Event):
 
 
 @dataclass(frozen=True)
+class Asked(Event):
+    """An LLM has replied about one more text, of the `total` that it may be asked."""
+
+    replies: int
+    total: int
+
+
+@dataclass(frozen=True)
 class FoldStarted(Event):
     """One of the folds of a cross-validation is about to be fitted. The first has the number 1."""
 

@@ -15,6 +15,7 @@ from learningmachine.data.tables.reader import Source
 from learningmachine.errors import UserError
 from learningmachine.fitters.callbacks import Callback
 from learningmachine.given_rows import GivenRows, as_rows
+from learningmachine.llm.settings import AskLLM
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 
@@ -129,6 +130,10 @@ class LearningMachine:
         explain: bool = False,
         novelty: bool = False,
         candidates: Source | None = None,
+        ask_llm: str | None = None,
+        llm_model: str | None = None,
+        ask_below: float | None = None,
+        max_calls: int | None = None,
     ) -> "DataFrame":
         """Return the rows with their predictions. By default, those of `data.predict`.
 
@@ -143,6 +148,10 @@ class LearningMachine:
             explain: For classes and numbers, add the words that drove the prediction.
             novelty: Add how unlike the training data each row is, from 0 to 1.
             candidates: For retrieval, a table to search in place of the model's own.
+            ask_llm: The address of a chat API, which gets the rows that the model does not accept.
+            llm_model: The LLM's name there. By default, that of the LLM which taught the model.
+            ask_below: Send the rows with a lower confidence instead.
+            max_calls: Make no more calls to the LLM.
         """
         import pandas as pd
 
@@ -158,7 +167,10 @@ class LearningMachine:
             novelty=novelty,
         )
         candidates = _optional_rows(candidates, self._config.target_columns)
-        tables = inference.predict(self._trained, source, options, candidates=candidates)
+        llm = AskLLM.of(ask_llm, llm_model, ask_below, max_calls)
+        tables = inference.predict(
+            self._trained, source, options, candidates=candidates, ask_llm=llm
+        )
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
             frame = pd.concat(
                 pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)

@@ -26,6 +26,7 @@ _SECTIONS = {
     "`training.checkpoints`": training_section.CheckpointsSection,
     "`training.solver`": training_section.SolverSection,
     "`blend` items": sections.MemberSection,
+    "`llm`": sections.LLMSection,
     "`auto`": sections.AutoSection,
     "`tune`": sections.TuneSection,
     "`tune.space` ranges": sections.Range,

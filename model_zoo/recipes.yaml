@@ -5,6 +5,7 @@
 #   linear_targets      every target is one that a solver can fit
 #   solvable            that, and the config names no model and asks for nothing that needs a network
 #   solver, teacher, init_from, megabytes, sample   the config has this key under `training`
+#   llm                 an LLM gives labels
 #   fine_tuned, frozen  of Pretrained layers: some weights train, or none do
 #   lora                some train through adapters
 #   all_pretrained      no layer starts from random weights
@@ -87,3 +88,5 @@ training:
     set: {epochs: 2, min_steps: null, batch_size: 16, validate_first: true}
   - when: [fine_tuned, only_mrc]  # a passage is read once for each of its questions
     set: {epochs: 2}
+  - when: [llm, solver]  # every answer was paid for, and a mean of many suffers least from the wrong ones
+    set: {solver: {refit: true, prototypes: 5}}

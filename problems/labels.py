@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.tables.cells import as_name, as_text, whole_if_integer
 from learningmachine.data.text.vocabulary import commonest
 from learningmachine.errors import UserError, listed, quoted, suggest
+from learningmachine.options import Name, Rule
 
 log = logging.getLogger(__name__)
 
@@ -162,6 +163,10 @@ class Names:
 
 NO_NAMES = Names(None)
 
+LabelsOption = (
+    Annotated[list[Name | float | bool], Rule(minItems=1)]
+    | Annotated[dict[str, str | None], Rule(minProperties=1)]
+)
 Declared = Sequence[str | float | bool] | Mapping[str, str | None] | None
 
 

@@ -180,6 +180,10 @@ class MultiLabel(
     def cell_of(self, label: str) -> list[str]:
         return [label]
 
+    def as_prediction(self, labels: Sequence[str]) -> str:
+        """Return the cell in which a prediction shows these labels."""
+        return self._separator.join(labels)
+
     def gold(self, rows: Rows) -> LabelSets:
         ids = [list(map(self.labels.id_of, names)) for names in self.labels_in(rows)]
         return LabelSets(Ragged.from_lists(ids), self.labelled(rows))
@@ -266,7 +270,7 @@ class MultiLabel(
     def render(self, decoded: Array, rows: Rows, options: PredictOptions) -> dict[str, list[Any]]:
         chosen = self._choose_labels(decoded)
         columns = {
-            "prediction": list(map(self._separator.join, self.spell(chosen))),
+            "prediction": list(map(self.as_prediction, self.spell(chosen))),
             "confidence": rounded(self._confidences(decoded, chosen)),
         }
         return columns | class_columns(

@@ -36,7 +36,14 @@ from learningmachine.problems.capabilities import (
     Reported,
     Windowed,
 )
-from learningmachine.problems.labels import Labels, faults_among, read_or_fault, rounded
+from learningmachine.problems.labels import (
+    FixedLabels,
+    Labels,
+    LabelsOption,
+    faults_among,
+    read_or_fault,
+    rounded,
+)
 from learningmachine.problems.metrics.classes import best_recall_bias, offset_tally
 from learningmachine.problems.problem import Outcome, PredictOptions, Target
 from learningmachine.problems.span_search import Overlap, ScoredSpans, TagLattice, group_by_row
@@ -81,6 +88,8 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
 
     Args:
         input: The text that the spans lie in. By default, the first.
+        labels: The whole set of labels: a list, or a mapping to descriptions for an LLM to read. A
+            row with another is a bad row.
         offsets: What the offsets of the labels count: `characters`, which are code points and the
             default; `utf16` units, as in JavaScript; or the `tokens` of a list.
         inclusive_end: A label's `end` is its last character or token, and not the one after.
@@ -103,13 +112,14 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         /,
         *,
         input: Name | None = None,
+        labels: LabelsOption | None = None,
         offsets: Unit | None = None,
         inclusive_end: bool = False,
         crlf_as_one: bool | None = None,
         recall_bias: float | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(target)
-        self.input = target.text(input)
+        self.input, self.fixed = target.text(input), FixedLabels(labels)
         cfg = target.inputs[self.input]
         if cfg.truncate or cfg.stop_words or cfg.clean:
             raise UserError(
@@ -182,7 +192,7 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         seen = self._label_counts + Counter(self._inherited.get("labels", []))
         widest = min(self._widest + _SPARE_WIDTH, limits.SPAN_TOKENS)
         return {
-            "labels": Labels.from_counts(seen, self.column, exact=False).names,
+            "labels": self.fixed.or_from_counts(seen, self.column, exact=False).names,
             "overlaps": sorted({*overlaps, *self._inherited.get("overlaps", [])}),
             "widest": max(widest, self._inherited.get("widest", 0)),
             "spans_per_token": count / self._token_count,
@@ -356,6 +366,8 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         def read(text: str, cell: Any) -> list[Span] | None:
             if not (spans := as_spans(cell)):
                 return spans
+            for span in spans:
+                self.fixed.checked(span.label)
             spans = shift_spans(spans, 0, self._inclusive_end)
             place = partial(place_spans_if_unambiguous, spans)
             if self._unit:

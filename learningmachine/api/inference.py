@@ -15,6 +15,7 @@ from learningmachine.data.tables import writer
 from learningmachine.data.tables.reader import Source, files_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, argument, quoted
+from learningmachine.llm.settings import AskLLM
 from learningmachine.model import embedding
 from learningmachine.model.model import Model
 from learningmachine.model.retrieval_index import with_candidates_from
@@ -93,6 +94,7 @@ def predict(
     *,
     candidates: Source | None = None,
     file_format: str | None = None,
+    ask_llm: AskLLM | None = None,
 ) -> Iterator[Table]:
     """Return the rows with their predictions, in chunks that `file_format` can hold."""
     source, model = trained.source(data, "predict"), trained.model
@@ -106,7 +108,12 @@ def predict(
         options = replace(options, pretokenized=True)
     with user_cache.bypassed():  # a model in use leaves no trace of its rows
         model = with_candidates_from(model, candidates, trained.settings)
-    return model.predict(source, trained.settings, options)
+    tables = model.predict(source, trained.settings, options)
+    if not ask_llm:
+        return tables
+    from learningmachine.llm.cascade import Cascade  # a plain `predict` needs no HTTP
+
+    return Cascade(model, ask_llm).over(tables)
 
 
 def predict_to_file(
@@ -116,13 +123,16 @@ def predict_to_file(
     out: Path,
     *,
     candidates: Source | None = None,
+    ask_llm: AskLLM | None = None,
     raw: bool = False,
     keep: Sequence[Path] = (),
 ) -> None:
     """Write the rows with their predictions. `keep` names more files that `out` may not replace."""
     file_format = writer.output_format(out)
     with _guard_output(out, trained, [trained.source(data, "predict"), candidates], keep):
-        tables = predict(trained, data, options, candidates=candidates, file_format=file_format)
+        tables = predict(
+            trained, data, options, candidates=candidates, file_format=file_format, ask_llm=ask_llm
+        )
         writer.write_file(tables, out, raw=raw)
 
 

@@ -1,31 +1,30 @@
 """`label`: serve a page to label texts on, and write the labelled table."""
 
-import importlib.util
 import logging
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from learningmachine import limits
 from learningmachine.config.config import Config
-from learningmachine.config.loader import data_keys_from_overrides, load_config
+from learningmachine.config.loader import data_keys_from_overrides
 from learningmachine.config.sections import DataSection
-from learningmachine.data.tables.reader import STANDARD_STREAM, extension_of, files_of
+from learningmachine.data.tables.reader import CHECKED, STANDARD_STREAM, extension_of, files_of
 from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.data.tables.writer import check_table_format
-from learningmachine.data.text.tokenizers import is_english
+from learningmachine.data.task import Kind, Task
 from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.labelling.active_learning import learning_worker
 from learningmachine.labelling.journal import Journal
+from learningmachine.labelling.learner import MEGABYTES, few_shot_template, learner_config
+from learningmachine.labelling.llm_check import CheckSession, LLMAnswers
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.results import Results
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
-from learningmachine.labelling.task import Kind, Task
 from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.permissions import as_private_as
 from learningmachine.storage.outputs import check_output
@@ -33,9 +32,7 @@ from learningmachine.storage.row_sources import row_sources
 
 log = logging.getLogger(__name__)
 
-_MEGABYTES = {"few_shot": 90, "few_shot_multilingual": 470}
 _FLAGS = {"classes": "one class", "labels": "--multi-label", "spans": "--problem spans"}
-_TEXTS_TO_JUDGE = 500
 _HOST = "127.0.0.1"
 _FORMATS_KEPT_IN_A_REVIEW = ("tsv", "csv", "jsonl", "json", "xlsx", "parquet")
 
@@ -49,6 +46,7 @@ def label(
     multi_label: bool = False,
     input_column: str | None = None,
     review: Path | None = None,
+    llm: Path | None = None,
     out: Path | None = None,
     log_file: Path | None = None,
     force: bool = False,
@@ -71,6 +69,13 @@ def label(
     if multi_label and problem == "spans":
         raise UserError("--multi-label is for classes. Leave it out.")
     kind: Kind = "spans" if problem == "spans" else "labels" if multi_label else "classes"
+    if checked := llm and LLMAnswers(llm):
+        if review or labels:
+            raise UserError("--llm has its own texts and labels. Leave --review and --labels out.")
+        kind, labels = checked.question.kind, list(checked.question.labels)
+        input_column = input_column or checked.question.inputs[0]
+        log_file = log_file or _path_beside(data, target, "checks.jsonl")
+        out = out or _path_beside(data, target, CHECKED.removeprefix("."))
     data_overrides = [override for override in overrides if override.startswith("data.")]
     settings = DataSection(**data_keys_from_overrides(data_overrides))
     reads = [*files_of(data), review] if review else files_of(data)
@@ -86,7 +91,7 @@ def label(
             task = Task(kind, target, input_column or find_text_column(data, settings, target))
         _check_task(task, Task(kind, target, input_column or task.input), problem, log_file)
         columns = group_columns_of(data, settings, task, journal)
-        pool = Pool(data, replace(settings, group_by=columns), task)
+        pool = Pool(data, replace(settings, group_by=columns), task, reads_labels=not checked)
         for column in settings.group_columns:
             if fold(column) not in map(fold, pool.columns):
                 raise UserError(f"--set data.group_by: {missing_column(column, pool.columns)}")
@@ -98,7 +103,10 @@ def label(
         raw = raw or extension_of(data) == "csv"
         check_table_format(out, has_spans=task.kind == "spans" and not raw)
         results = Results(out, journal, reads, force=force, raw=raw)
-        session = Session(pool, journal, pool.suspects(review) if review else {})
+        suspects = pool.suspects(review) if review else {}
+        session = (
+            CheckSession(pool, journal, checked) if checked else Session(pool, journal, suspects)
+        )
         if review and not journal.events and fold(task.target) not in map(fold, pool.columns):
             raise UserError(
                 f"{data}: there is no column {quoted(task.target)} to review. If other columns"
@@ -110,13 +118,15 @@ def label(
                 f" {quoted(task.target)} the right column?"
             )
         configs = _model_configs(pool, [o for o in overrides if o not in data_overrides])
-        template = configs[0].template if choose_fitter(configs[0]).few_shot else None
+        template = configs[0].template if choose_fitter(configs[0]).few_shot and not llm else None
         journal.begin(task)
         session.add_starting_labels(labels)
         journal.record_group_columns(columns)
 
         def finish() -> str:
             results.write(session)
+            if checked:
+                return checked.train_command(results.out)
             # Keys under `data` would apply to the labelled table too, which needs none.
             # With groups, the unlabelled rows would teach the model the groups that test it.
             would_help = template and task.kind == "classes" and not (data_overrides or columns)
@@ -133,13 +143,14 @@ def label(
                 serve(app, listener, _HOST, f"/?token={token}")
         if session.answers.by_key or pool.given:
             command, counts = finish(), session.answers.counts(pool)
-            if unused := [name for name, count in counts.items() if not count]:
+            if unused := [name for name, count in counts.items() if not (count or llm)]:
                 log.warning(
                     "No text is labelled %s, so a model of this table will never answer that. To"
                     " add examples, start again and search for them with /.",
                     listed(unused, 8),
                 )
-            log.info("The labelled rows are in %s. To train on them:", results.out)
+            use = "score the model" if llm else "train"
+            log.info("The labelled rows are in %s. To %s on them:", results.out, use)
             return command
         if results.is_written:
             results.write(session)
@@ -169,7 +180,7 @@ def _log_start(session: Session, template: str | None) -> None:
             " ones. To turn that off, pass `--set data.group_by=[]`.",
             " or ".join(map(quoted, pool.group_columns)),
         )
-    if megabytes := _MEGABYTES.get(template or ""):
+    if megabytes := MEGABYTES.get(template or ""):
         log.info("The model is %s, which downloads %d MB at first use.", template, megabytes)
 
 
@@ -195,18 +206,12 @@ def _check_task(task: Task, asked: Task, problem: str | None, log_file: Path) ->
 
 def _model_configs(pool: Pool, overrides: list[str]) -> list[Config]:
     """Return the config of the model to suggest with, and any to fall back on."""
-    keys = {"data": {}, "inputs": ["text"], "problem": "spans", "target": "label"}
-    if pool.task.kind == "spans":
-        return [load_config(keys, overrides)]
-    keys |= {"problem": "classification"}
-    plain = load_config(keys | {"template": "linear"})
-    texts = islice(pool.texts.values(), _TEXTS_TO_JUDGE)
-    template = "few_shot" if is_english(texts) else "few_shot_multilingual"
-    if not importlib.util.find_spec("transformers"):
-        template = "linear"
-    config = load_config(keys | {"template": template}, overrides)
-    if config.template not in ("linear", *_MEGABYTES):
+    kind = pool.task.kind
+    config = learner_config(kind, few_shot_template(pool.texts.values()), overrides)
+    if kind == "spans":
+        return [config]
+    if config.template not in ("linear", *MEGABYTES):
         raise UserError(
             "--set template: `label` suggests with linear, few_shot or few_shot_multilingual."
         )
-    return [config, plain] if has_encoder(config) else [config]
+    return [config, learner_config(kind, None)] if has_encoder(config) else [config]

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from learningmachine import model_zoo
 from learningmachine.config.config import Config
@@ -34,6 +34,9 @@ from learningmachine.options import schema_of
 from learningmachine.permissions import as_private_as
 from learningmachine.storage.outputs import check_new_files, check_output
 from learningmachine.storage.row_sources import row_sources, sources_of_training
+
+if TYPE_CHECKING:
+    from learningmachine.teaching.teacher import Preview
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +106,13 @@ def check(config: Config) -> CheckResult:
     with log_held_back():  # it would repeat what reading the data has said
         inspector = Inspector(config, data.processor)
         return CheckResult(estimate, gigabytes, inspector.findings(), list(inspector.agreements()))
+
+
+def preview_llm(config: Config) -> "Preview":
+    """Return the prompt of a config with `llm`, and what its calls will cost. Nothing is sent."""
+    from learningmachine.teaching.lessons import preview
+
+    return preview(config)
 
 
 def audit(

@@ -4,13 +4,23 @@ import os
 from pathlib import Path
 
 from learningmachine.errors import UserError, argument, import_extra, quoted
+from learningmachine.llm.cascade import Cascade
+from learningmachine.llm.settings import AskLLM
 from learningmachine.storage.model_folder import load_model
 from learningmachine.web.requests import Limits
 
 TOKEN = "LEARNINGMACHINE_TOKEN"
 
 
-def serve(folder: Path, host: str, port: int, limits: Limits, *, no_token: bool = False) -> None:
+def serve(
+    folder: Path,
+    host: str,
+    port: int,
+    limits: Limits,
+    *,
+    no_token: bool = False,
+    ask_llm: AskLLM | None = None,
+) -> None:
     """Serve a model until SIGTERM or Ctrl-C. The clients' token comes from the environment."""
     import_extra("aiohttp", "serve", "`serve`")
     from learningmachine.web import access, http, server
@@ -28,5 +38,11 @@ def serve(folder: Path, host: str, port: int, limits: Limits, *, no_token: bool 
                 f"{argument('host')} {quoted(host)}: other machines can reach this address. Set"
                 f" {TOKEN} to a secret that clients must send, or pass {waiver} to let anyone ask."
             )
-        app = server.application(model, limits, token and token.strip(), host if is_local else None)
-        http.serve(app, listener, host)
+        cascade = Cascade(model, ask_llm, most_waiting=limits.max_rows) if ask_llm else None
+        name = host if is_local else None
+        app = server.application(model, limits, token and token.strip(), name, cascade)
+        try:
+            http.serve(app, listener, host, then=cascade.log_destination if cascade else None)
+        finally:
+            if cascade:
+                cascade.close()

@@ -18,14 +18,16 @@ from learningmachine.data.tables.reader import STANDARD_STREAM, check_fits_in_me
 from learningmachine.data.tables.table import Table
 from learningmachine.data.tables.writer import check_cells, check_table_format, write_file
 from learningmachine.data.text.tokenizers import is_english
-from learningmachine.errors import Mistakes, UserError, located, quoted
+from learningmachine.errors import Mistakes, UserError, argument, located, quoted
 from learningmachine.files import write_text
 from learningmachine.inspection.text_column import find_text_column
+from learningmachine.llm.settings import AskLLM
 from learningmachine.permissions import as_private_as
 from learningmachine.reports.page import themes_page
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.row_sources import row_sources
 from learningmachine.themes.discovery import Theme, Themes, Vectorizer, find_themes
+from learningmachine.themes.llm_names import Namer
 from learningmachine.themes.ngram_vectors import NGramVectors
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ def themes(
     input_column: str | None = None,
     page: Path | None = None,
     model: str | None = None,
+    ask_llm: AskLLM | None = None,
     overrides: Sequence[str] = (),
     force: bool = False,
     raw: bool = False,
@@ -58,6 +61,7 @@ def themes(
         input_column: The column of texts. By default, the one with the most words.
         page: A web page to write, with each theme's typical and borderline texts.
         model: An encoder's name or folder, or `ngrams` for none. By default it suits the language.
+        ask_llm: An LLM to write the names, which gets some texts of each theme.
         overrides: Changes to the keys under `data`, spelt as for `--set`.
         force: Replace `out`, in which a person may have worked.
         raw: Leave the cells of a CSV file that a spreadsheet would run.
@@ -68,6 +72,8 @@ def themes(
     check_output(out, [data], replace=force)
     if page:
         check_page(page, [data])
+    with located(argument("ask_llm")):
+        namer = ask_llm and Namer(ask_llm)
     settings = DataSection(**data_keys_from_overrides(overrides))
     column = input_column or find_text_column(data, settings, "theme")
     wanted = Wanted([column], [], False)
@@ -81,6 +87,7 @@ def themes(
         vectors_of = _vectorizer(model, texts)
         with located(str(data)):
             found = find_themes(texts, vectors_of, count)
+        found = namer.rename(found) if namer else found
         write_file(_with_themes(tables, found), out, raw=raw)
         if page:
             write_text(page, themes_page(data.name, found.themes))

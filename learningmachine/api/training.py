@@ -25,7 +25,7 @@ from learningmachine.runs.run import Start
 from learningmachine.runs.training import TrainingResult
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.row_sources import sources_of_training
-from learningmachine.storage.run_folder import LOG
+from learningmachine.storage.run_folder import LEADERBOARD, LOG
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,19 @@ def train(
     if callbacks or devices != 1 or torchrun_rank() is not None or _has_checkpoint(config, resume):
         config = with_default_network(config)
     with as_private_as(sources_of_training(config)):
+        if config.llm:
+            from learningmachine.teaching.lessons import with_llm_labels
+
+            if folds is not None:
+                raise UserError(
+                    f"{argument('folds')} would score the model on the LLM's labels. Leave it out,"
+                    " and name people's rows in `data.test`."
+                )
+            if not (_has_checkpoint(config, resume) or (config.output / LEADERBOARD).exists()):
+                start = replace(start, resume=False)  # it was the asking that broke off
+            asked_at = time.monotonic()
+            config = with_llm_labels(config, start, events)
+            began = began and began + time.monotonic() - asked_at
         if config.auto:
             from learningmachine.search.auto.search import search  # a plain run need not load this
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import fields
 
 from learningmachine.events import CopyScored, Event
+from learningmachine.llm.settings import AskLLM
 
 
 def compress(args: Namespace) -> None:
@@ -39,4 +40,5 @@ def serve(args: Namespace) -> None:
     from learningmachine.web.requests import Limits
 
     limits = Limits(**{field.name: getattr(args, field.name) for field in fields(Limits)})
-    serve(args.model, args.host, args.port, limits, no_token=args.no_token)
+    ask_llm = AskLLM.of(args.ask_llm, args.llm_model, args.ask_below, args.max_calls)
+    serve(args.model, args.host, args.port, limits, no_token=args.no_token, ask_llm=ask_llm)

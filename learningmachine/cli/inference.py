@@ -9,6 +9,7 @@ from learningmachine.data.tables.reader import STANDARD_STREAM
 from learningmachine.data.tables.writer import output_format, write_stdout
 from learningmachine.errors import UserError
 from learningmachine.files import to_json
+from learningmachine.llm.settings import AskLLM
 from learningmachine.problems.problem import PredictOptions
 
 
@@ -23,18 +24,18 @@ def test(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     """Write rows with their predictions, to a file or to stdout."""
     options = PredictOptions(**{f.name: getattr(args, f.name) for f in fields(PredictOptions)})
-    out, candidates, file_format = Path(args.out), args.candidates, args.format or "tsv"
+    out, file_format = Path(args.out), args.format or "tsv"
+    ask_llm = AskLLM.of(args.ask_llm, args.llm_model, args.ask_below, args.max_calls)
+    others = {"candidates": args.candidates, "ask_llm": ask_llm}
     if args.out == STANDARD_STREAM:
-        tables = api.predict(
-            _model(args), args.data, options, candidates=candidates, file_format=file_format
-        )
+        tables = api.predict(_model(args), args.data, options, file_format=file_format, **others)
         write_stdout(tables, file_format, raw=args.raw)
     elif args.format not in (None, output_format(out)):
         raise UserError(f"{args.out}: its extension sets the format. Leave --format out.")
     else:
         keep = list(map(Path, args.plugins))
         api.predict_to_file(
-            _model(args), args.data, options, out, candidates=candidates, raw=args.raw, keep=keep
+            _model(args), args.data, options, out, raw=args.raw, keep=keep, **others
         )
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from learningmachine.api import labelling
 
-_PASSED_ON = ("problem", "multi_label", "review", "out", "force", "raw", "port", "overrides")
+_PASSED_ON = ("problem", "multi_label", "review", "llm", "out", "force", "raw", "port", "overrides")
 
 
 def label(options: Namespace) -> None:

@@ -110,6 +110,7 @@ def _add_themes(commands: Commands) -> None:
     _option(parser, "--input", "COLUMN", "default: the one with the most words")
     _path(parser, "--page", "FILE", "also write a web page of the themes")
     _option(parser, "--model", "NAME", "an encoder, or ngrams (default: by the language)")
+    _add_llm(parser, "for better names, send some texts of each theme")
     _switch(parser, "--force", "replace --out")
     _add_raw(parser)
     _add_overrides(parser, "data.encoding=cp1252")
@@ -124,6 +125,7 @@ def _add_label(commands: Commands) -> None:
     _switch(parser, "--multi-label", "a text may have several")
     _option(parser, "--input", "COLUMN", "default: the one with the most words")
     _path(parser, "--review", "FILE", "go through `audit`'s suspects")
+    _path(parser, "--llm", "RUN", "check a random sample of the LLM's answers in this run or log")
     _path(parser, "--out", "FILE", "default: beside DATA")
     _path(parser, "--log", "FILE", "the answers; default: beside DATA")
     _switch(parser, "--force", "replace an --out that was edited")
@@ -253,6 +255,18 @@ def _add_predict(commands: Commands) -> None:
     _switch(parser, "--novelty", "add how unlike the training data each row is")
     _number(parser, "--beam-size", "N", "seq2seq: search with N beams")
     _add_raw(parser)
+    _add_cascade(parser)
+
+
+def _add_llm(parser: argparse.ArgumentParser, purpose: str) -> None:
+    _option(parser, "--ask-llm", "URL", f"{purpose} to the chat API at this address")
+    _option(parser, "--llm-model", "NAME", "the LLM's name there")
+
+
+def _add_cascade(parser: argparse.ArgumentParser) -> None:
+    _add_llm(parser, "send the rows that the model does not accept")
+    _number(parser, "--ask-below", "P", "send those with a lower confidence instead", type=float)
+    _number(parser, "--max-calls", "N", "make no more calls to the LLM")
 
 
 def _add_raw(parser: argparse.ArgumentParser) -> None:
@@ -320,6 +334,7 @@ def _add_serve(commands: Commands) -> None:
     meaning = "rows of several requests to predict at once; 1 turns that off"
     _number(parser, "--batch-rows", "N", meaning, default=256)
     _add_plugins(parser)
+    _add_cascade(parser)
 
 
 def _add_zoo(commands: Commands) -> None:

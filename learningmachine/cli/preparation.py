@@ -26,6 +26,9 @@ def init(args: Namespace) -> None:
 
 def check(args: Namespace) -> None:
     """Print the network, what training will cost, and what is wrong with the data."""
+    if args.config.llm:
+        _print_llm_preview(args)
+        return
     (outline, total, epoch), gigabytes, findings, agreements = api.check(args.config)
     if outline:
         _print_network(outline)
@@ -38,6 +41,21 @@ def check(args: Namespace) -> None:
     for note in (*agreements, *findings):
         print(f"\n{note}")
     print(f"\n{counted(len(findings), 'finding')}." if findings else "\nNo findings.")
+
+
+def _print_llm_preview(args: Namespace) -> None:
+    url, messages, calls, tokens, stored = api.preview_llm(args.config)
+    print("The prompt, with one of the texts:")
+    for message in messages:
+        lines = ("".join(filter(str.isprintable, line)) for line in message["content"].splitlines())
+        print(f"\n[{message['role']}]", *lines, sep="\n")
+    print(
+        f"\nTraining makes {counted(calls, 'call')} to {url}, with about {tokens:,} tokens in their"
+        " prompts. Replies and any reasoning come on top."
+    )
+    if stored:
+        print(f"The log has the replies for {counted(stored, 'text')} already.")
+    print("Nothing has been sent.")
 
 
 def _print_network(outline: Outline) -> None:

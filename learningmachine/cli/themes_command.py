@@ -6,6 +6,7 @@ from argparse import Namespace
 from textwrap import shorten
 
 from learningmachine.api import themes as api
+from learningmachine.llm.settings import AskLLM
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +16,7 @@ _CHARACTERS_SHOWN = 70
 def themes(args: Namespace) -> None:
     """Write the rows with their themes, and print each theme's size, name and most typical text."""
     options = {name: getattr(args, name) for name in ("count", "page", "model", "force", "raw")}
+    options["ask_llm"] = AskLLM.of(args.ask_llm, args.llm_model)
     found = api.themes(
         args.data, args.out, input_column=args.input, overrides=args.overrides, **options
     )

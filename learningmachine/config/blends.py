@@ -8,7 +8,7 @@ from learningmachine.config.document import Document
 from learningmachine.errors import UserError, listed
 
 _MEMBER_KEYS = ("inputs", "architecture", "training")
-_TASK_KEYS = ("data", "inputs", "targets", "plugins", "output")
+_TASK_KEYS = ("data", "inputs", "targets", "llm", "plugins", "output")
 _SHARED_TRAINING = ("seed", "device", "teacher")
 
 

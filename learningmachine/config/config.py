@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -16,12 +16,13 @@ from learningmachine.config.sections import (
     Files,
     InputSection,
     LayerEntry,
+    LLMSection,
     TargetSection,
     columns_of,
 )
 from learningmachine.config.training_section import TrainingSection
 from learningmachine.errors import located
-from learningmachine.options import options_of
+from learningmachine.options import as_list, options_of
 
 Section = TypeVar("Section")
 
@@ -40,6 +41,23 @@ class Partner(NamedTuple):
 
     config: "Config"
     weight: float
+
+
+class Lesson(NamedTuple):
+    """What an LLM has labelled for a run, and which rows validate the student.
+
+    The rows are known by their `copy_keys`.
+    """
+
+    table: Path
+    learnt: Sequence[int]
+    held_out: Sequence[int]
+    is_agreement: bool
+    """Whether the held-out rows have the LLM's labels, so that their scores are only agreement."""
+    answers: Mapping[str, list[Any] | None]
+    """By the key of its text, the LLM's answer for each row of a random sample of the scored."""
+    account: Mapping[str, Any]
+    """The calls, answers and faults, for `metrics.json`."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,9 @@ class Config:
     """The file that it was read from."""
     partners: tuple[Partner, ...] = ()
     auto: AutoSection | None = None
+    llm: LLMSection | None = None
+    lesson: Lesson | None = None
+    """Once the LLM has been asked, its labels. Their table is then the last of `data.train`."""
     written: Written | None = None
     """The config as written, from which other models for the same task are derived."""
     earlier_model: Path | None = None
@@ -93,18 +114,38 @@ class Config:
             template=value.get("template"),
             document=document,
             auto=section(AutoSection, "auto") if "auto" in value else None,
+            llm=section(LLMSection, "llm") if "llm" in value else None,
         )
 
     def as_json(self) -> dict[str, Any]:
         """Return the full config as JSON values, for storing. A path keeps only its file name."""
         sections = ("data", "inputs", "targets", "architecture", "training", "plugins")
-        return {name: as_plain(getattr(self, name)) for name in sections}
+        keys = {name: as_plain(getattr(self, name)) for name in sections}
+        if self.llm:  # only the user of a model may say where its texts go
+            keys["llm"] = as_plain(dataclasses.replace(self.llm, url="", log=None))
+        return keys
+
+    def with_lesson(self, lesson: Lesson | None) -> Self:
+        """Return the config that also trains on an LLM's labels, if there are any."""
+        if not lesson:
+            return self
+        train = [*as_list(self.data.train or []), lesson.table]
+        partners = tuple(p._replace(config=p.config.with_lesson(lesson)) for p in self.partners)
+        data = dataclasses.replace(self.data, train=train)
+        return dataclasses.replace(self, data=data, lesson=lesson, partners=partners)
+
+    @property
+    def validates_by_agreement(self) -> bool:
+        """Whether its validation rows have an LLM's labels, and not people's."""
+        return bool(self.lesson and self.lesson.is_agreement)
 
     @property
     def files(self) -> list[Path]:
         """The config's file, and the files, patterns and folders that the model learns from."""
         data = dataclasses.replace(self.data, predict=None, cache=None)
-        paths = _paths_in([self.path, data, self.architecture, self.training, self.plugins])
+        paths = _paths_in(
+            [self.path, data, self.architecture, self.training, self.plugins, self.llm]
+        )
         return [*paths, *(file for partner in self.partners for file in partner.config.files)]
 
     @property

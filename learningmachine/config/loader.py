@@ -83,7 +83,16 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
     variant = _build_config(Written(document, config.written.folder), [], schema)
     earlier = variant.earlier_model or config.earlier_model
     variant = replace(variant, earlier_model=earlier, has_findings=config.has_findings)
-    return replace(variant, path=config.path, output=config.output)
+    return replace(variant, path=config.path, output=config.output).with_lesson(config.lesson)
+
+
+def with_template(config: Config, name: str) -> Config:
+    """Return the config as if the user had named this template."""
+    assert config.written
+    written = copy.deepcopy(config.written)
+    written.document.value["template"] = name
+    named = _build_config(written, [], schema_of(ConfigFile))
+    return replace(named, path=config.path, output=config.output)
 
 
 def with_default_network(config: Config) -> Config:

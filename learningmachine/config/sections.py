@@ -51,7 +51,7 @@ class DataSection:
         valid: The rows that pick the best model. Without it, a tenth of train is held out.
         test: The rows that the best model is scored on.
         predict: The default for `predict --data`.
-        unlabelled: Rows for `few_shot` to learn from, or for `training.teacher` to label.
+        unlabelled: Rows for `few_shot` to learn from, or for `llm` or `training.teacher` to label.
         candidates: For retrieval: the table to search, with the target's column. By default, the
             answers of train.
         exclude: Rows to leave out of train and `unlabelled`, matched by their inputs. Name the test
@@ -268,7 +268,7 @@ class AutoSection:
     """Let `train` try many models, and keep the best one or the best blend.
 
     Args:
-        seconds: The time for the whole command. Only a first download comes on top.
+        seconds: The time for the whole command. A first download and an LLM's calls come on top.
         pretrained: Also try pretrained encoders, which are downloaded at first use.
         megabytes: The most that the model may take on disk.
         rows_per_second: The fewest rows that the model must predict in a second, on this machine.
@@ -283,6 +283,36 @@ class AutoSection:
     def is_limited(self) -> bool:
         """Whether the model has a size or a speed to keep to."""
         return bool(self.megabytes or self.rows_per_second)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLMSection:
+    """Let an LLM label the most useful rows of `data.unlabelled`, and train on its answers.
+
+    A key is read from the environment variable LEARNINGMACHINE_LLM_KEY.
+
+    Args:
+        url: The address of a chat API, up to `/chat/completions`. The texts are sent there.
+        model: The LLM's name at that address.
+        max_calls: The most requests to make for this prompt, with retries, over all commands that
+            share the log.
+        instructions: What the LLM should know of the task, beside the labels' descriptions.
+        examples: How many rows of `data.train` the prompt shows.
+        concurrency: How many calls may be under way at once.
+        timeout: The seconds to wait for a reply.
+        max_tokens: The longest reply, with any reasoning.
+        log: The file that keeps the answers. By default it is in the run's folder.
+    """
+
+    url: str
+    model: str
+    max_calls: Annotated[int, Rule(minimum=0, maximum=limits.LLM_CALLS)]
+    instructions: str | None = None
+    examples: Annotated[int, Rule(minimum=0, maximum=1000)] = 20
+    concurrency: Annotated[int, Rule(minimum=1, maximum=256)] = 4
+    timeout: Annotated[PositiveFloat, Rule(maximum=86_400)] = 120.0
+    max_tokens: PositiveInt = 2048
+    log: Path | None = None
 
 
 _Inputs = Annotated[dict[str, InputSection | None], Rule(minProperties=1)]
@@ -328,6 +358,7 @@ class ConfigFile:
         training: How to train.
         blend: Models whose answers are pooled, each a template's name or a mapping. If the config
             has a `template` or an `architecture`, that is the first of them. `[]` asks for none.
+        llm: The LLM that labels rows for `train`.
         auto: For `train`: try many models within a time, and keep the best. Other commands
             ignore it.
         tune: The settings for `tune` to search.
@@ -346,6 +377,7 @@ class ConfigFile:
     architecture: list[_Layer] | None = None
     training: TrainingSection | None = None
     blend: Annotated[list[Name | MemberSection], Rule(maxItems=16)] | None = None
+    llm: LLMSection | None = None
     auto: AutoSection | None = None
     tune: TuneSection | None = None
     plugins: list[Path] | None = None

@@ -42,7 +42,7 @@ def apply_template(document: Document, *, needs_network: bool = False) -> None:
     name = config.pop("template", None)
     _default_to_whitespace_tokens(config)
     if name is not None or "architecture" not in config:
-        facts, is_alone = facts_of(config), not config.keys() & {"blend", "auto"}
+        facts, is_alone = facts_of(config), not config.keys() & {"blend", "auto", "llm"}
         if "linear_targets" in facts and not _asks_for_network(config, needs_network):
             facts.add("solvable")
         if name is None and "blend" not in config:
@@ -115,6 +115,7 @@ def facts_of(config: dict[str, Any]) -> set[str]:
             for target in config["targets"].values()
         ),
         **{key: config["training"].get(key) for key in _KEYS_AS_FACTS},
+        "llm": "llm" in config,
         "fine_tuned": trained,
         "lora": any(entry.get("lora") for entry in encoders),
         "frozen": encoders and not trained,

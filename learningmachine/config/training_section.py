@@ -178,6 +178,7 @@ class SolverSection:
         refit: Once the model is scored on the rows held out of train, solve again with them.
         few_shot: Also learn from the labels' names and descriptions, from each label's prototype
             among an encoder's vectors, and from `data.unlabelled`.
+        prototypes: For `few_shot`, how much the prototypes count. Raise it for noisy labels.
     """
 
     c: Annotated[float, Rule(minimum=1e-6, maximum=1e6)] = 1.0
@@ -189,6 +190,7 @@ class SolverSection:
     out_of_fold: bool | None = None
     refit: bool = False
     few_shot: bool = False
+    prototypes: Annotated[float, Rule(minimum=0, maximum=1000)] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

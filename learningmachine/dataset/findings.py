@@ -28,7 +28,7 @@ def with_data_findings(config: Config) -> Config:
         lacks_names = "names" in cfg.options and not cfg.options["names"]
         if lacks_names and (names := _class_names(config, cfg.column)):
             config = with_target_keys(config, target, {"names": names})
-    return replace(_with_group_columns(_suited_to_rare_classes(config)), has_findings=True)
+    return replace(with_group_columns(_suited_to_rare_classes(config)), has_findings=True)
 
 
 def with_target_keys(config: Config, target: str, keys: dict[str, Any]) -> Config:
@@ -40,7 +40,7 @@ def with_target_keys(config: Config, target: str, keys: dict[str, Any]) -> Confi
             cfg, **({key: value} if is_shared else {"options": cfg.options | {key: value}})
         )
         config = replace(config, targets=config.targets | {target: cfg})
-        config = _as_if_written(config, ("targets", target), key, value)
+        config = with_keys_as_written(config, ("targets", target), {key: value})
     return config
 
 
@@ -65,10 +65,12 @@ def _suited_to_rare_classes(config: Config) -> Config:
     return replace(config, training=training)
 
 
-def _with_group_columns(config: Config) -> Config:
-    if config.data.group_by is not None:
+def with_group_columns(config: Config) -> Config:
+    """Return the config with the columns that group its rows, unless it names them."""
+    if (data := config.data).group_by is not None:
         return config
-    columns = find_group_columns(config.data, Processor.for_reading(config))
+    settings = replace(data, train=data.train or data.unlabelled)
+    columns = find_group_columns(settings, Processor.for_reading(config), labelled=bool(data.train))
     if columns:
         log.info(
             "Rows with the same %s stay on one side of every split of `data.train`, so that its"
@@ -77,7 +79,7 @@ def _with_group_columns(config: Config) -> Config:
             " or ".join(listed([column]) for column in columns),
         )
     config = replace(config, data=replace(config.data, group_by=columns))
-    return _as_if_written(config, ("data",), "group_by", columns) if columns else config
+    return with_keys_as_written(config, ("data",), {"group_by": columns}) if columns else config
 
 
 def plan_with_findings(plan: Plan) -> Plan:
@@ -91,7 +93,7 @@ def plan_with_findings(plan: Plan) -> Plan:
 def without_data_findings(config: Config) -> Config:
     """Return the config with no groups, for a search that began before they were looked for."""
     config = replace(config, data=replace(config.data, group_by=[]), has_findings=True)
-    return _as_if_written(config, ("data",), "group_by", [])
+    return with_keys_as_written(config, ("data",), {"group_by": []})
 
 
 def _class_names(config: Config, column: str) -> list[str] | None:
@@ -102,12 +104,12 @@ def _class_names(config: Config, column: str) -> list[str] | None:
     return class_names(first, column)
 
 
-def _as_if_written(config: Config, section: tuple[str, ...], key: str, value: Any) -> Config:
-    """Add a key to what the configs of a blend's members and a search's candidates start from."""
+def with_keys_as_written(config: Config, section: tuple[str, ...], added: dict[str, Any]) -> Config:
+    """Add keys to what the configs of a blend's members and a search's candidates start from."""
     written = copy.deepcopy(config.written)
     assert written
     keys = written.document.value
     for name in section:
         keys = keys[name]
-    keys[key] = value
+    keys.update(added)
     return replace(config, written=written)

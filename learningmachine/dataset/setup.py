@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.config.sections import Files
@@ -48,22 +50,33 @@ def check_before_reading(plan: Plan) -> None:
     if config.training.mlflow:
         with located(config.where("training", "mlflow")):
             import_extra("mlflow", "mlflow", "This")
+    if config.llm and not config.lesson:
+        raise UserError(
+            f"{config.where('llm')}: only `train` asks an LLM, and this command needs people's"
+            " labels. Remove this section and `data.unlabelled`, or use `train --auto`."
+        )
     if config.data.train is None:
         with located(config.where("data")):
             _require_something_to_learn(plan)
     if config.data.unlabelled and not (
         config.training.teacher
+        or config.llm
         or config.auto
         or any(choose_fitter(member).few_shot for member in config.members)
     ):
         raise UserError(
             f"{config.where('data', 'unlabelled')}: only a teacher or `template: few_shot` can use"
-            " these rows. Use that, or the command `distill`, or remove this key."
+            " these rows. Use that, `llm` or the command `distill`, or remove this key."
         )
     if config.data.candidates and not plan.retrieves:
         raise UserError(
             f"{config.where('data', 'candidates')}: only retrieval has these. Remove this key."
         )
+    check_files(config)
+
+
+def check_files(config: Config) -> None:
+    """Refuse a config that names a data file which is not there."""
     for key, source in data_sources(config).items():
         for path in files_of(source):
             if not path.is_file() and not path.is_dir():
@@ -122,6 +135,10 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
         earlier_rows = earlier.seen if earlier else SeenRows()
     if cfg.teacher and not config.data.keep_seen:
         earlier_rows |= teachers_rows(config)
+    if lesson := config.lesson:
+        earlier_rows |= SeenRows.of(
+            *(np.array(k, np.int64) for k in (lesson.learnt, lesson.held_out))
+        )
     return Setup(plan, unfitted, earlier, digests, settled or {}, Precedents(earlier_rows))
 
 

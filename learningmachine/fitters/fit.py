@@ -18,6 +18,8 @@ from learningmachine.model.scores import (
     without_abstention_metrics,
 )
 
+AGREEMENT = "agreement with the LLM:"
+"""What the log calls the validation scores, where the rows have an LLM's labels."""
 Outline = list[dict[str, Any]]
 """A network's layers, each with its shape and its number of parameters."""
 
@@ -78,6 +80,8 @@ class Fit:
         """Return a line for the log, with the scores and the rows that they are from."""
         rows = {ValidatedOn.TRAIN: "on the training rows", ValidatedOn.FOLDS: "out of fold"}
         scores = describe_scores(without_abstention_metrics(self.scores))
+        if self.model.config.validates_by_agreement:
+            return f"{AGREEMENT} {scores}"
         return f"{rows.get(self.validated_on, 'valid')} {scores}"
 
     def validation_metrics(self) -> dict[str, Any]:

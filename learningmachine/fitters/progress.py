@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from learningmachine.console import SHOWN_IN_THE_BAR, progress_bar
 from learningmachine.dataset.dataset import Dataset
 from learningmachine.events import Event, Iterated, Listener, Progressed, Stepped, Validated
+from learningmachine.fitters.fit import AGREEMENT
 from learningmachine.model.scores import describe_scores
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 def show_progress(dataset: Dataset) -> Iterator[Listener]:
     """Yield a listener that logs each validation, and on a terminal moves a bar."""
     rows = "valid" if dataset.holds_out else "on the training rows"
+    if dataset.plan.config.validates_by_agreement:
+        rows = AGREEMENT
 
     def show(event: Event) -> None:
         match event:

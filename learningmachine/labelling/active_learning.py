@@ -14,10 +14,10 @@ import numpy as np
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.arrays import Array
+from learningmachine.data.task import Answer, Example, Kind, f1_counts
 from learningmachine.errors import UserError, first_line
 from learningmachine.files import scratch_folder
 from learningmachine.labelling.learner import Guesser, Guesses, Learner
-from learningmachine.labelling.task import Answer, Example, Kind
 from learningmachine.model.processor import Processor
 from learningmachine.problems.metrics.metric import (
     Metric,
@@ -117,9 +117,7 @@ def with_first_examples(
 
 def _hits_and_total(outcome: Outcome) -> Array:
     """Return the numerator and the denominator of F1."""
-    pairs = list(zip(outcome.gold, outcome.predicted, strict=True))
-    hits = sum(item in answer for answer, guessed in pairs for item in guessed)
-    return np.array([2 * hits, sum(len(answer) + len(guessed) for answer, guessed in pairs)])
+    return np.sum([(0, 0), *map(f1_counts, outcome.gold, outcome.predicted)], axis=0)
 
 
 _F1 = Metric(_hits_and_total, lambda sums: sums[0] / sums[1] if sums[1] else 1.0, cases=every_row)

@@ -6,9 +6,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from learningmachine.data.tables.table import fold
+from learningmachine.data.task import Answer
 from learningmachine.labelling.journal import Event
 from learningmachine.labelling.pool import Pool
-from learningmachine.labelling.task import Answer
 
 
 class SavedAnswer(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 from learningmachine.data.tables.cells import as_name, for_json, is_label_mapping, parse_cell
 from learningmachine.data.tables.span_cells import SPAN_KEYS
 from learningmachine.data.tables.table import fold
+from learningmachine.data.task import Answer, Task
 from learningmachine.errors import UserError
-from learningmachine.labelling.task import Answer, Task
 
 _CELLS_TO_JUDGE = 1000
 

@@ -1,39 +1,47 @@
 """The model behind the page. It is fitted as `train` fits one, anew for each request."""
 
 import functools
+import importlib.util
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learningmachine.config.config import Config
+from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
+from learningmachine.data.task import Answer, Example, Kind
 from learningmachine.data.text.ngrams import Matrix
+from learningmachine.data.text.tokenizers import is_english
 from learningmachine.files import scratch_folder
 from learningmachine.fitters.pipeline import as_trial, fit_trial
-from learningmachine.labelling.task import Answer, Example, Kind
 from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.model.linear import LinearHead
 from learningmachine.model.model import Model
 from learningmachine.model.plan import plan_of
+from learningmachine.model.processor import EMBEDDING
 from learningmachine.problems.capabilities import classes_of
 from learningmachine.problems.labels import NO_FIXED_LABELS, logarithm
 from learningmachine.problems.problem import PredictOptions
 
 _SUGGESTED, _MOST_UNLABELLED, _LONGEST = 9, 4000, 5000
-_TEXTS_FOR_SPANS, _FEWEST_SPANS = 500, 5
+_TEXTS_FOR_SPANS, _FEWEST_SPANS, _TEXTS_TO_JUDGE = 500, 5, 500
+MEGABYTES = {"few_shot": 90, "few_shot_multilingual": 470}
+"""What each template for few labels downloads."""
 
 
 class Guesses(NamedTuple):
     """A model's guess for each text: the answer, the labels to offer first, and its doubt.
 
-    Texts whose `features` have a high dot product are alike. `scores` is `[texts, labels]`.
+    Texts whose `features` or `vectors` have a high dot product are alike, in spelling or meaning.
+    `scores` is `[texts, labels]`.
     """
 
     answers: list[Answer]
@@ -41,6 +49,7 @@ class Guesses(NamedTuple):
     doubts: Array
     features: Matrix | None = None
     scores: Array | None = None
+    vectors: Array | None = None
 
 
 Guesser = Callable[[list[str]], Guesses]
@@ -49,7 +58,10 @@ Guesser = Callable[[list[str]], Guesses]
 class Learner:
     """Fits a config with the input `text` and the target `label` to the answers so far."""
 
-    def __init__(self, config: Config, kind: Kind) -> None:
+    def __init__(
+        self, config: Config, kind: Kind, descriptions: Mapping[str, str | None] | None = None
+    ) -> None:
+        self._descriptions = descriptions or {}
         self._config, self._kind, self._fitter = config, kind, choose_fitter(config)
         self.has_encoder = kind != "spans" and has_encoder(config)
 
@@ -62,6 +74,7 @@ class Learner:
         learnable = {name for _, answer in examples for name in answer}
         if self._fitter.few_shot:  # it also learns from the words of a label's name
             learnable.update(filter(NO_FIXED_LABELS.text_of, labels))
+            learnable.update(filter(self._descriptions.get, labels))
         is_multi = self._kind == "labels"
         if len(learnable) < (1 if is_multi else 2):
             return None
@@ -73,7 +86,8 @@ class Learner:
     def _config_for(self, labels: list[str]) -> Config:
         """Return the config with these labels. It does not validate: the random sample scores."""
         config, target = self._config, self._config.targets["label"]
-        options = target.options | {"labels": labels, "multi_label": self._kind == "labels"}
+        described = {label: self._descriptions.get(label) for label in labels}
+        options = target.options | {"labels": described, "multi_label": self._kind == "labels"}
         assert config.training.solver
         return replace(
             config,
@@ -98,7 +112,8 @@ class Learner:
         # A label that the model could not learn yet has the probability 0.
         probabilities = np.zeros((len(texts), len(labels)))
         learnt = list(map(labels.index, classes_of(model.problems["label"])))
-        probabilities[:, learnt] = model.decode(chunk, PredictOptions())[0]["label"]
+        decoded = model.decode(chunk, PredictOptions())[0]
+        probabilities[:, learnt] = decoded["label"]
         names, scores = np.array(labels, dtype=object), logarithm(probabilities)
         ranked = np.argsort(-scores, axis=1, kind="stable")[:, :_SUGGESTED]
         if self._kind == "labels":
@@ -110,7 +125,23 @@ class Learner:
             answers, doubts = names[ranked[:, :1]].tolist(), best[:, 1] - best[:, 0]
         head = LinearHead.all_of(plan_of(model.config), model.processor)["label"]
         ngrams = head.first_features(chunk.examples)
-        return Guesses(answers, names[ranked].tolist(), doubts, ngrams, scores)
+        suggestions = names[ranked].tolist()
+        return Guesses(answers, suggestions, doubts, ngrams, scores, decoded.get(EMBEDDING))
+
+
+def few_shot_template(texts: Iterable[str]) -> str | None:
+    """Return the template for few labels that suits some texts, if its extra is installed."""
+    if not importlib.util.find_spec("transformers"):
+        return None
+    return "few_shot" if is_english(islice(texts, _TEXTS_TO_JUDGE)) else "few_shot_multilingual"
+
+
+def learner_config(kind: Kind, template: str | None, overrides: Sequence[str] = ()) -> Config:
+    """Return a config for a `Learner`. Spans have their default model, and classes `linear`."""
+    keys = {"data": {}, "inputs": ["text"], "problem": "spans", "target": "label"}
+    if kind != "spans":
+        keys |= {"problem": "classification", "template": template or "linear"}
+    return load_config(keys, overrides)
 
 
 def _write_rows(path: Path, rows: Iterable[tuple[str, Any]]) -> Path | None:

@@ -10,9 +10,9 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
 from learningmachine.data.tables.reader import check_fits_in_memory, read_tables
 from learningmachine.data.tables.table import Table, find_column, fold
+from learningmachine.data.task import Answer, Task
 from learningmachine.errors import Mistakes, UserError, quoted
 from learningmachine.labelling.label_column import LabelColumn
-from learningmachine.labelling.task import Answer, Task
 from learningmachine.model.corpus import leave_out
 from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.problems.labels import faults_among, read_or_fault
@@ -36,7 +36,10 @@ class _Chunk(NamedTuple):
 class Pool:
     """A table, its distinct `texts` by their keys, and the answers that it has `given` already."""
 
-    def __init__(self, path: Path, settings: DataSection, task: Task) -> None:
+    def __init__(
+        self, path: Path, settings: DataSection, task: Task, *, reads_labels: bool = True
+    ) -> None:
+        self._reads_labels = reads_labels
         self.group_columns = settings.group_columns
         self.task, self.texts = task, dict[str, str]()
         self.given: dict[str, Answer] = {}
@@ -121,7 +124,7 @@ class Pool:
         task, texts = self.task, table.inputs(self.task.input)
         keys = [task.key_of(text) if text.strip() else "" for text in texts]
         parsed: list[Any] = [None] * len(table)
-        if table.has(task.target):
+        if self._reads_labels and table.has(task.target):
             parsed = list(read_or_fault(task.answer_in, table.cells(task.target), texts))
         for key, text, answer in zip(keys, texts, parsed, strict=True):
             self._spelling_counts.update(task.labels_in(answer) if isinstance(answer, list) else [])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from learningmachine.errors import counted
+from learningmachine.labelling.llm_check import CheckSession
 from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
 from learningmachine.reports import plots
@@ -15,6 +16,8 @@ _TESTS_TO_ADVISE, _SMALL_GAIN = 50, 0.02
 
 def progress_of(session: Session) -> dict[str, Any]:
     """Return the page's counts, and the model's score on the random sample."""
+    if isinstance(session, CheckSession):
+        return session.progress()
     pool, answers, reply = session.pool, session.answers, session.reply
     labelled = len(pool.given) + sum(key not in pool.given for key in answers.by_key)
     count = f"{labelled:,} of {len(pool.texts):,} texts have a label."

@@ -9,12 +9,13 @@ from typing import Any
 from learningmachine.config.writer import as_line
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.tables.writer import write_draft
+from learningmachine.data.task import Answer
 from learningmachine.errors import UserError
 from learningmachine.files import atomic, digest_of
 from learningmachine.labelling.journal import Journal
+from learningmachine.labelling.llm_check import CheckSession
 from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
-from learningmachine.labelling.task import Answer
 from learningmachine.storage.outputs import check_output
 
 
@@ -72,6 +73,8 @@ class Results:
         # A correction does not bring back a row that has since been removed.
         new_answers = [key for key in by_key if key not in session.answers.reviewed]
         self._replace(self.out, [rows_of([]), *tables, rows_of(new_answers)])
+        if isinstance(session, CheckSession):  # all its rows are for testing
+            return
         # Training must leave out every labelled row of a tested group, not only those asked.
         groups = session.sample.groups
         tested = {groups[key] for key in session.tests}

@@ -11,12 +11,12 @@ from learningmachine.config.sections import DataSection
 from learningmachine.data.row_keys import NO_KEY
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.table import Table
+from learningmachine.data.task import Task
 from learningmachine.dataset.group_columns import find_group_columns
 from learningmachine.dataset.split import TEST, Split, SplitKeys
 from learningmachine.labelling.answers import SavedAnswer
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
-from learningmachine.labelling.task import Task
 from learningmachine.model.corpus import link_keys
 from learningmachine.model.processor import Processor
 
@@ -53,6 +53,11 @@ class Sample:
         self.held_out = {key for key, group in self.groups.items() if is_held.get(group)}
         self.random = [key for key in unlabelled if key in self.held_out]
         self.others = [key for key in unlabelled if key not in self.held_out]
+
+    def hold_out_all(self) -> None:
+        """Make every text a part of the random sample."""
+        self.held_out = set(self.groups)
+        self.random, self.others = sorted([*self.random, *self.others]), []
 
 
 def _split(pool: Pool, answers: Mapping[str, SavedAnswer]) -> tuple[list[str], Split]:

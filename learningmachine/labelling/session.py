@@ -8,13 +8,13 @@ from typing import Any
 
 from learningmachine import limits
 from learningmachine.data.tables.table import fold
+from learningmachine.data.task import Answer
 from learningmachine.errors import RefusedError, counted, quoted
 from learningmachine.labelling.active_learning import Reply, Request
 from learningmachine.labelling.answers import Answers, SavedAnswer
 from learningmachine.labelling.journal import Event, Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.sample import ONE_IN, Sample
-from learningmachine.labelling.task import Answer
 
 _MOST_UNLABELLED, _MOST_FROM_TABLE, _MOST_TABS = 10_000, 10_000, 16
 _IN_THE_HISTORY, _SHOWN_CHARACTERS, _LONGEST_LABEL = 100, 200, 200
@@ -151,6 +151,16 @@ class Session:
             [sample.groups[key] for key in tests],
         )
 
+    def guess_for(self, key: str) -> tuple[Answer | None, list[str]]:
+        """Return the answer to suggest for a text, and the labels to offer first."""
+        if self._is_random(key):  # a suggestion would sway the answers that score the model
+            return None, []
+        if key in self.suspects:
+            with suppress(KeyError):  # the audit suggests a label that is not in use
+                guess = self.pool.task.respelt(self.suspects[key], self.answers.labels)
+                return guess, self.answers.labels_in(guess)
+        return self.reply.guesses.get(key, (None, []))
+
     def _spelling_of(self, label: object) -> str | None:
         """Return how the labels spell a name, if they have it."""
         return self.answers.labels.get(fold(" ".join(str(label).split())))
@@ -213,13 +223,9 @@ class Session:
     def _row(self, key: str) -> dict[str, Any]:
         """Return all that the page shows of one text."""
         earlier = self.answers.by_key.get(key)
-        guess, suggestions = self.reply.guesses.get(key, (None, []))
-        if key in self.suspects:
-            with suppress(KeyError):  # the audit suggests a label that is not in use
-                guess = self.pool.task.respelt(self.suspects[key], self.answers.labels)
-                suggestions = self.answers.labels_in(guess)
+        guess, suggestions = self.guess_for(key)
         # The model may have been fitted before a label was renamed.
-        if self._is_random(key) or not self._are_labels_current(guess or [], suggestions):
+        if not self._are_labels_current(guess or [], suggestions):
             guess, suggestions = None, []
         variants = [] if earlier else self.pool.conflicts.get(key, [])
         renamed = self.answers.renamed

@@ -45,14 +45,15 @@ def choose_fitter(config: Config) -> FitterChoice:
     """Return the fitter that suits a config."""
     data, training = config.data, config.training
     if solver := training.solver:
+        # A teacher's guesses are no labels, so they cannot validate out of fold.
+        folds = None if training.teacher or config.llm else solver.folds
         return Solver(
             needs_torch=False,
             few_shot=solver.few_shot,
             # A pruned model is validated again, on rows that it must not have learnt.
             refits=solver.refit and data.hold_out and not (data.valid or training.megabytes),
-            # A teacher's guesses are no labels, so they cannot validate out of fold.
-            folds=None if training.teacher else solver.folds,
-            adds_folds=bool(solver.out_of_fold and solver.folds and not training.teacher),
+            folds=folds,
+            adds_folds=bool(solver.out_of_fold and folds),
         )
     layers = [entry for entry in config.architecture if entry.layer != "Retriever"]
     is_frozen = all(entry.options.get("freeze") is True for entry in layers)

@@ -52,6 +52,7 @@ from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import NO_FIXED_LABELS, logarithm
 from learningmachine.problems.metrics.metric import MetricCollection, reported_metrics
 from learningmachine.problems.problem import PredictOptions, Problem
+from learningmachine.problems.spans import Spans
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +115,7 @@ class Model:
         problem = copy.copy(self.processor.problems[target])
         cfg = replace(problem.target.cfg, metrics=metrics)
         problem.target = replace(problem.target, cfg=cfg, metrics_place=named_at)
-        if isinstance(problem, Described):
+        if isinstance(problem, Described | Spans):
             problem.fixed = NO_FIXED_LABELS
         MetricCollection(problem, reported_metrics(problem))  # refuses metrics that do not apply
         problems = {**self.processor.problems, target: problem}

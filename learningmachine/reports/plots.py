@@ -63,6 +63,16 @@ def coverage(points: list[list[float]], wanted: float | None = None) -> Chart:
     return chart
 
 
+def cascade(curve: list[list[float]], measure: str) -> Chart:
+    """Plot a score against the share of rows that go to an LLM, from the least sure on."""
+    share, score, _ = np.array(curve, dtype=float).T
+    axes = Axis("rows sent to the LLM", np.array([0.0, 1.0]), "%"), Axis(measure, score, "%")
+    chart = Chart("From this model alone on the left, to the LLM on the right.", *axes)
+    chart.line(share, score, COLOURS[0])
+    chart.dots(share[[0, -1]], score[[0, -1]], COLOURS[0], 3)
+    return chart
+
+
 def precision_recall(focus: dict[str, Any]) -> Chart:
     """Plot one class's precision against its recall, with a dot where the model decides."""
     (recall, precision, _), ends = np.array(focus["curve"], dtype=float).T, np.array([0.0, 1.0])

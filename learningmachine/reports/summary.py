@@ -5,6 +5,7 @@ from typing import Any
 
 from learningmachine.errors import counted, quoted
 from learningmachine.model.novelty import NOVEL
+from learningmachine.reports.cascade import describe_teaching
 from learningmachine.reports.number_format import number, percent
 from learningmachine.reports.tables import Score, rows_of, scores_of
 
@@ -68,6 +69,13 @@ def verdict(run: dict[str, Any]) -> Iterator[str]:
                 f" {percent(scores['path_precision'].value)} of those rightly."
             )
         yield f"{name}: {text}" if prefix else text
+    if rows_of(run) == "model-labelled":
+        yield (
+            "That is agreement with the LLM, and no score: where the LLM is wrong, a model that"
+            " copies it counts as right. Only rows that a person has checked can tell."
+        )
+    if account := run["metrics"].get("llm"):
+        yield describe_teaching(account)
 
 
 def _describe_focus(focus: dict[str, Any]) -> str:
@@ -125,6 +133,8 @@ def _describe_score(
 ) -> str:
     """Return sentences on a score, the rows that gave it, its interval and its baseline."""
     phrase = _METRIC_PHRASES.get(metric.partition("@")[0], f"Its {metric} is {{value}}")
+    if rows_of(run) == "model-labelled" and metric == "accuracy":
+        phrase = "It agrees with the LLM on {share} of the rows"
     spell = percent if "{share}" in phrase else number
     things = "the tokens" if problem == "tagging" else "the rows"
     text = phrase.format(share=percent(score.value), value=number(score.value), things=things)
@@ -175,6 +185,12 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for target in (target for target in targets if target.get("focus")):
         labels = {label for pair in target["confusions"] for label in pair[:2]}
         rare_steps += _steps_for_a_rare_class(target["focus"], len(labels) == 2)
+    if rows_of(run) == "model-labelled":
+        yield (
+            "Get a real score.",
+            "`learningmachine label FILE --target COLUMN --llm RUN` shows you random texts with the"
+            " LLM's answers, to confirm or correct.",
+        )
     yield from rare_steps
     if steps := evidence.get("cut_short"):
         yield "Train longer.", f"It was still learning when it ended, after {steps:,} steps."
@@ -190,7 +206,11 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         elif not rare_steps:
             yield "More labels may not pay.", f"{change}, so look at the other steps first."
     sure_mistakes = sum(target.get("sure_mistakes", 0) for target in targets)
-    if sure_mistakes and problems <= {"classification", "tagging", "spans"}:
+    if (
+        sure_mistakes
+        and "llm" not in metrics
+        and problems <= {"classification", "tagging", "spans"}
+    ):
         yield (
             "Check the labels.",
             f"On {counted(sure_mistakes, 'row')} it is at least 90% sure of another answer than"

@@ -8,6 +8,7 @@ _LARGEST_MATRIX, _CONFUSIONS_SHOWN = 12, 15
 _LETTERS_ACROSS = 36  # past these, a matrix has numbers above its columns
 _RECALLS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95)
 _COVERAGES = (0.25, 0.5, 0.75, 0.9, 1.0)
+_SHARES_SENT = (0.0, 0.1, 0.2, 0.3, 0.5, 1.0)
 
 Confusions = list[list[Any]]
 
@@ -25,7 +26,8 @@ class Score(NamedTuple):
 def scores_of(run: dict[str, Any]) -> list[Score]:
     """Return a run's scores on test, or else on validation, or else its best so far."""
     metrics, targets = run["metrics"], run["evidence"].get("targets", {})
-    valid = metrics.get("valid") or [line for line in run["history"] if line["best"]][-1]["valid"]
+    valid = metrics.get("valid") or metrics.get("agreement")
+    valid = valid or [line for line in run["history"] if line["best"]][-1]["valid"]
     margins: dict[str, list[float]] = {}
     baseline: dict[str, float] = {}
     for target, evidence in targets.items():
@@ -42,13 +44,13 @@ def scores_of(run: dict[str, Any]) -> list[Score]:
 
 
 def rows_of(run: dict[str, Any]) -> str:
-    """Return which rows gave a run's scores: test, validation, training or cross-validated."""
+    """Return the word for the rows that gave a run's scores, such as test or validation."""
     metrics = run["metrics"]
     if run.get("folds"):
         return "cross-validated"
     if metrics.get("test"):
         return "test"
-    names = {"train": "training", "folds": "cross-validated"}
+    names = {"train": "training", "folds": "cross-validated", "llm": "model-labelled"}
     return names.get(metrics.get("validated_on"), "validation")
 
 
@@ -63,6 +65,12 @@ def networks_of(run: dict[str, Any]) -> list[list[dict[str, Any]]]:
 def operating_points(curve: list[list[float]]) -> list[list[float]]:
     """Return the recall, the precision and the threshold at a few round recalls."""
     points = (next(point for point in curve if point[0] >= recall - 1e-9) for recall in _RECALLS)
+    return list(map(list, dict.fromkeys(map(tuple, points))))
+
+
+def cascade_points(curve: list[list[float]]) -> list[list[float]]:
+    """Return the points of a cascade's curve that are nearest to a few round shares."""
+    points = (min(curve, key=lambda point: abs(point[0] - share)) for share in _SHARES_SENT)
     return list(map(list, dict.fromkeys(map(tuple, points))))
 
 

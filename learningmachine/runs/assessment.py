@@ -26,6 +26,8 @@ from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Se
 from learningmachine.problems.classes.threshold import THRESHOLD
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.metrics.metric import first_metric
+from learningmachine.problems.problem import Problem
+from learningmachine.reports.cascade import cascade_evidence, describe_teaching
 from learningmachine.reports.evidence import collect_evidence, digest_of_rows
 from learningmachine.reports.number_format import percent
 from learningmachine.reports.verdict import Verdict
@@ -46,9 +48,10 @@ class Assessment:
 
     def __init__(self, fit: Fit, config: Config) -> None:
         self._fit, self._config, model = fit, config, fit.model
-        self.metrics, judged = fit.validation_metrics(), fit.valid
+        self.metrics, judged = validation_metrics(fit, config), fit.valid
         if fit.validated_on.is_unseen and any(map(abstains, model.problems.values())):
-            log.info("Validation: %s", describe_scores(fit.scores))
+            rows = "Agreement with the LLM" if config.validates_by_agreement else "Validation"
+            log.info("%s: %s", rows, describe_scores(fit.scores))
         if fit.monitored:
             self.metrics["monitor"] = {name: fit.score(p) for name, p in fit.monitored.items()}
         if fit.test:
@@ -57,12 +60,18 @@ class Assessment:
             log.info("Test: %s", describe_scores(self.metrics["test"]))
         self._judged = replace(judged, processor=calibrated(judged.processor, model.calibration))
         self._verdicts = {target: Verdict(self._judged, target) for target in model.problems}
+        self._cascade = cascade_evidence(self._judged, config) if config.lesson else None
+        if self._cascade and (fit.test or not config.validates_by_agreement):
+            scores = {key: self._cascade[key] for key in ("metric", "rows", "llm", "student")}
+            self.metrics["llm"]["scores"] = scores
         self._steps = _steps_if_cut_short(fit)
         self._warnings = list(self._find_warnings())
 
     def log_summary(self, model_folder: Path) -> None:
         """Log which weights were kept, and where."""
         model = self._fit.model
+        if llm := self._config.lesson and self._config.llm:
+            log.info("%s", describe_teaching(self.metrics["llm"], llm.url))
         if self._fit.weights_before_refit:
             log.info("After validation, the linear model has learnt the held-out rows too.")
         is_network = isinstance(model.fitter, GradientSteps) and len(model.members) == 1
@@ -94,6 +103,8 @@ class Assessment:
             "scored_rows": digest_of_rows(self._judged),
             "learning_curve": _learning_curve(self._fit),
         }
+        if self._cascade:
+            evidence["cascade"] = self._cascade
         if others:
             evidence["other_networks"] = others
         if self._steps:
@@ -104,9 +115,13 @@ class Assessment:
         fit = self._fit
         on_train = fit.validated_on is ValidatedOn.TRAIN
         validation_rows = "training" if on_train else "validation"
+        if self._config.validates_by_agreement:
+            validation_rows = "model-labelled"
         rows = "test" if fit.test else validation_rows
         for verdict in self._verdicts.values():
             yield from verdict.warnings(rows, self._steps)
+        if self._config.validates_by_agreement and any(map(_promises, fit.model.problems.values())):
+            yield "Its thresholds were chosen on the LLM's labels, so they promise only agreement."
         yield from _check_precision_promises(fit)
         _log_recall_promises(fit)
         if on_train and any(isinstance(p, Calibrated) for p in fit.model.problems.values()):
@@ -117,6 +132,22 @@ class Assessment:
                 f"No labelled row validates it, so {unscored}its confidences are only a guess."
                 " Label some rows, and name them in `data.train` or `data.valid`."
             )
+
+
+def validation_metrics(fit: Fit, config: Config) -> dict[str, Any]:
+    """Return a fit's metrics. Scores against an LLM's labels are `agreement`, and not `valid`."""
+    metrics = fit.validation_metrics()
+    if config.lesson:
+        metrics["llm"] = dict(config.lesson.account)
+    if config.validates_by_agreement:
+        for scored in (metrics, *metrics.get("blend", [])):
+            scored["agreement"], scored["valid"] = scored["valid"], {}
+        metrics["validated_on"] = "llm"
+    return metrics
+
+
+def _promises(problem: Problem) -> bool:
+    return isinstance(problem, Classification) and bool(problem.min_recall or problem.min_precision)
 
 
 def _steps_if_cut_short(fit: Fit) -> int | None:

@@ -19,7 +19,7 @@ from learningmachine.fitters.fit import Fit
 from learningmachine.model.model import Model
 from learningmachine.model.processor import Processor
 from learningmachine.reports.page import report_page
-from learningmachine.runs.assessment import Assessment
+from learningmachine.runs.assessment import Assessment, validation_metrics
 from learningmachine.runs.checkpoints import PARTS, Checkpoint, Checkpoints
 from learningmachine.runs.mlflow_tracking import track
 from learningmachine.storage import cache, model_folder
@@ -235,7 +235,7 @@ class Run(RunFolder):
 
     def _save_validation(self, fit: Fit) -> None:
         """Store the scores, the split, and the weights that gave the scores if they differ."""
-        self._save_metrics(fit.validation_metrics())
+        self._save_metrics(validation_metrics(fit, self.config))
         if len(fit.split.roles):
             with self.manifest.writing(SPLIT) as draft:
                 draft.write_bytes(fit.split.as_bytes())

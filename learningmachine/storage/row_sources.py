@@ -15,7 +15,12 @@ _FROM_ROWS = (".", "vocabularies.json", "model", "model/vocabularies.json", "rep
 def sources_of_training(config: Config) -> list[Path]:
     """Return the tables that a run reads, and the models that it starts from or is taught by."""
     data, training = config.data, config.training
-    tables = [*data.labelled_sets.values(), data.unlabelled, data.candidates]
+    tables = [
+        *data.labelled_sets.values(),
+        data.unlabelled,
+        data.candidates,
+        config.llm and config.llm.log,
+    ]
     models = [training.init_from, training.teacher and training.teacher.model]
     of_partners = [path for other in config.partners for path in sources_of_training(other.config)]
     return [*row_sources(tables, models), *of_partners]

@@ -66,17 +66,25 @@ def listener_at(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def serve(app: web.Application, listener: socket.socket, host: str, path: str = "") -> None:
-    """Log the address, ending in `path`, and answer until SIGTERM or Ctrl-C.
+def serve(
+    app: web.Application,
+    listener: socket.socket,
+    host: str,
+    path: str = "",
+    then: Callable[[], None] | None = None,
+) -> None:
+    """Log the address, ending in `path`, call `then`, and answer until SIGTERM or Ctrl-C.
 
     The requests in flight are then finished.
     """
     logging.getLogger("aiohttp.server").disabled = True  # it quotes malformed requests
     name = f"[{host}]" if ":" in host else host
-    asyncio.run(_run(app, listener, f"http://{name}:{listener.getsockname()[1]}{path}"))
+    asyncio.run(_run(app, listener, f"http://{name}:{listener.getsockname()[1]}{path}", then))
 
 
-async def _run(app: web.Application, listener: socket.socket, address: str) -> None:
+async def _run(
+    app: web.Application, listener: socket.socket, address: str, then: Callable[[], None] | None
+) -> None:
     asyncio.get_running_loop().set_exception_handler(_on_loop_error)
     received: list[int] = []
     for number in _STOP_SIGNALS:  # the loop's own signal handlers do not exist on Windows
@@ -96,6 +104,8 @@ async def _run(app: web.Application, listener: socket.socket, address: str) -> N
     await site.start()
     listener.listen(_BACKLOG)
     log.info("Serving on %s", address)
+    if then:
+        then()
     try:
         while not received:
             await asyncio.sleep(0.1)

@@ -4,6 +4,7 @@ from typing import Any
 
 from learningmachine import __version__
 from learningmachine.deployment.probes import probe_rows
+from learningmachine.llm.cascade import ANSWERED_BY, ERROR
 from learningmachine.model.model import Model
 from learningmachine.model.novelty import NOVEL
 from learningmachine.problems.capabilities import classes_of
@@ -23,7 +24,7 @@ _SPAN = {
     "end": "integer",
     "label": "string",
     "text": "string",
-    "confidence": "number",
+    "confidence": ["number", "null"],  # an LLM gives none
 }
 _SPANS = {
     "type": "array",
@@ -62,7 +63,9 @@ def _labels_of(problem: Problem) -> list[Any]:
     return problem.label_values if isinstance(problem, Classification) else classes_of(problem)
 
 
-def openapi_of(model: Model, max_rows: int, *, secured: bool) -> dict[str, Any]:
+def openapi_of(
+    model: Model, max_rows: int, *, secured: bool, asks_llm: bool = False
+) -> dict[str, Any]:
     """Return the OpenAPI document. Generated clients name their methods by its `operationId`s."""
     success = {"responses": {"200": _json_content({}) | {"description": "Successful Response"}}}
     security: dict[str, Any] = {"security": [{"token": []}]} if secured else {}
@@ -72,7 +75,9 @@ def openapi_of(model: Model, max_rows: int, *, secured: bool) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "LearningMachine", "version": __version__},
         "paths": {
-            "/predict": {"post": predict | _predict_operation(model, max_rows) | security},
+            "/predict": {
+                "post": predict | _predict_operation(model, max_rows, asks_llm) | security
+            },
             "/health": {"get": {"summary": "Health", "operationId": "health_health_get"} | success},
             "/model": {
                 "get": {"summary": "Describe", "operationId": "describe_model_get"}
@@ -83,7 +88,7 @@ def openapi_of(model: Model, max_rows: int, *, secured: bool) -> dict[str, Any]:
     } | ({"components": schemes} if secured else {})
 
 
-def _predict_operation(model: Model, max_rows: int) -> dict[str, Any]:
+def _predict_operation(model: Model, max_rows: int, asks_llm: bool) -> dict[str, Any]:
     """Describe `/predict` in OpenAPI. A trial run tells which columns an answer has."""
     summary = summary_of(model)
     cells: dict[str, Any] = {column: _CELLS[kind] for column, kind in summary["inputs"].items()}
@@ -99,6 +104,9 @@ def _predict_operation(model: Model, max_rows: int) -> dict[str, Any]:
             labels = _labels_of(problem)
             schema = {"type": _JSON_TYPES[type(labels[0])], "enum": labels}
             added[model.processor.key(target, "prediction")] = schema
+    if asks_llm:
+        added[ANSWERED_BY] = {"type": "string", "enum": ["model", "llm"]}
+        added[ERROR] = {"type": "string"}
     options = {
         n: {"type": "boolean" if OPTIONS[n] is bool else "integer"} for n in summary["options"]
     }

@@ -72,8 +72,8 @@ def parse_request(body: bytes, model: Model, max_rows: int) -> Request:
         raise RefusedError(422, str(error)) from None
 
 
-def answer_all(model: Model, requests: list[Request]) -> list[str | RefusedError]:
-    """Predict for requests with the same options at once. Return a body or a refusal for each."""
+def answer_all(model: Model, requests: list[Request]) -> list[Table | RefusedError]:
+    """Predict for requests with the same options at once. Return a table or a refusal for each."""
     options = requests[0].options
     inputs = model.inputs_for(options)
     columns = model.processor.wanted(labels=False).inputs
@@ -87,18 +87,22 @@ def answer_all(model: Model, requests: list[Request]) -> list[str | RefusedError
     if faults:
         rows = rows[np.flatnonzero(~np.isin(owners, owners[list(faults)]))]
     added, start = model.answer(rows, options), 0
-    bodies: list[str | RefusedError] = []
+    results: list[Table | RefusedError] = []
     for request, row_mistakes in zip(requests, mistakes, strict=True):
         if row_mistakes.count:
-            bodies.append(RefusedError(422, row_mistakes.first))
+            results.append(RefusedError(422, row_mistakes.first))
             continue
         part = slice(start, start + len(request.table))
         start = part.stop
-        table = request.table.with_columns({name: column[part] for name, column in added.items()})
-        names = distinct_names(table.header)
-        answered = [dict(zip(names, row, strict=True)) for row in zip(*table.columns, strict=True)]
-        bodies.append(to_json({"rows": answered}))
-    return bodies
+        results.append(request.table.with_columns({n: column[part] for n, column in added.items()}))
+    return results
+
+
+def response_body(table: Table) -> str:
+    """Return predicted rows as JSON."""
+    names = distinct_names(table.header)
+    rows = [dict(zip(names, row, strict=True)) for row in zip(*table.columns, strict=True)]
+    return to_json({"rows": rows})
 
 
 def _at_row(line: int, reason: str) -> str:
@@ -168,8 +172,8 @@ class Batcher:
         if len(self._short) + len(self._long) >= self._max_queue:
             raise RefusedError(503, "Too many requests are waiting. Try again in a moment.")
 
-    async def answer(self, request: Request) -> str:
-        """Return the body of the response to a request."""
+    async def answer(self, request: Request) -> Table:
+        """Return the rows of a request with their predictions."""
         self.refuse_if_full()
         return await (self._long if request.size > _LONG_BYTES else self._short).answer(request)
 
@@ -179,22 +183,22 @@ class _Queue:
 
     def __init__(self, model: Model, batch_rows: int, batch_bytes: int) -> None:
         self._model, self._batch_rows, self._batch_bytes = model, batch_rows, batch_bytes
-        self._waiting: deque[tuple[Request, asyncio.Future[str | RefusedError]]] = deque()
+        self._waiting: deque[tuple[Request, asyncio.Future[Table | RefusedError]]] = deque()
         self._thread = ThreadPoolExecutor(1)
         self._working: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    async def answer(self, request: Request) -> str:
+    async def answer(self, request: Request) -> Table:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((request, future))
         if not self._working or self._working.done():
             self._working = asyncio.create_task(self._work())
-        body: str | RefusedError = await future
-        if isinstance(body, RefusedError):
-            raise body
-        return body
+        result: Table | RefusedError = await future
+        if isinstance(result, RefusedError):
+            raise result
+        return result
 
     async def _work(self) -> None:
         while self._waiting:
@@ -207,17 +211,17 @@ class _Queue:
                     break
                 batch.append(self._waiting.popleft())
             requests = [request for request, _ in batch]
-            bodies = await asyncio.wrap_future(self._thread.submit(self._answer, requests))
-            for (_, future), body in zip(batch, bodies, strict=True):
+            results = await asyncio.wrap_future(self._thread.submit(self._answer, requests))
+            for (_, future), result in zip(batch, results, strict=True):
                 if not future.cancelled():
-                    future.set_result(body)
+                    future.set_result(result)
 
-    def _answer(self, requests: list[Request]) -> list[str | RefusedError]:
+    def _answer(self, requests: list[Request]) -> list[Table | RefusedError]:
         try:
             return answer_all(self._model, requests)
         except Exception as error:
             if len(requests) > 1:  # so that only the request that is to blame fails
-                return [body for request in requests for body in self._answer([request])]
+                return [one for request in requests for one in self._answer([request])]
             if isinstance(error, UserError):
                 return [RefusedError(422, str(error))]
             kind = type(error).__name__  # its text may quote a row

@@ -1,5 +1,6 @@
 """The routes of `serve`. It logs nothing that a client sent."""
 
+import asyncio
 from dataclasses import asdict
 from pathlib import Path
 
@@ -7,15 +8,20 @@ from aiohttp import web
 
 from learningmachine.errors import RefusedError
 from learningmachine.files import to_json
+from learningmachine.llm.cascade import Cascade
 from learningmachine.model.model import Model
 from learningmachine.web import http
 from learningmachine.web.access import has_token, is_from_another_site
 from learningmachine.web.openapi import openapi_of, summary_of
-from learningmachine.web.requests import Batcher, Limits, parse_request
+from learningmachine.web.requests import Batcher, Limits, parse_request, response_body
 
 
 def application(
-    model: Model, limits: Limits, token: str | None, loopback_name: str | None = "localhost"
+    model: Model,
+    limits: Limits,
+    token: str | None,
+    loopback_name: str | None = "localhost",
+    cascade: Cascade | None = None,
 ) -> web.Application:
     """Return the routes. With a token, only the page and `/health` are open.
 
@@ -24,7 +30,9 @@ def application(
     """
     batcher = Batcher(model, limits.batch_rows, limits.max_bytes, limits.max_queue)
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    openapi = to_json(openapi_of(model, limits.max_rows, secured=bool(token)))
+    openapi = to_json(
+        openapi_of(model, limits.max_rows, secured=bool(token), asks_llm=bool(cascade))
+    )
 
     @web.middleware
     async def refuse_other_sites(request: web.Request, handler: http.Handler) -> web.StreamResponse:
@@ -44,7 +52,12 @@ def application(
         require_token(request)
         batcher.refuse_if_full()
         body = await http.body_of(request, limits.max_bytes)
-        return http.json_response(await batcher.answer(parse_request(body, model, limits.max_rows)))
+        table = await batcher.answer(parse_request(body, model, limits.max_rows))
+        if cascade:  # this waits outside the batches, so that no other request waits for the LLM
+            calls = cascade.send(table)
+            await asyncio.gather(*map(asyncio.wrap_future, set(calls.values())))
+            table = cascade.merge(table, calls)
+        return http.json_response(response_body(table))
 
     async def health(request: web.Request) -> web.Response:
         return http.json_response('{"status": "ok"}')

@@ -18,15 +18,11 @@ from learningmachine.problems.classes.order import Order
 from learningmachine.problems.classes.reading import ClassReader
 from learningmachine.problems.classes.threshold import Threshold
 from learningmachine.problems.classification import Classification
-from learningmachine.problems.labels import FixedLabels, Names
+from learningmachine.problems.labels import FixedLabels, LabelsOption, Names
 from learningmachine.problems.multi_label import MultiLabel
 from learningmachine.problems.problem import Problem, Target
 from learningmachine.registry import PROBLEMS
 
-_Declared = (
-    Annotated[list[Name | float | bool], Rule(minItems=1)]
-    | Annotated[dict[str, str | None], Rule(minProperties=1)]
-)
 _Columns = Annotated[list[Name], Rule(minItems=1, uniqueItems=True)]
 _DECISIONS = ("min_recall", "threshold", "ordered", "levels")
 
@@ -42,7 +38,7 @@ def classification(
     separator: Name | None = None,
     empty_means_none: bool = False,
     names: list[Name] | None = None,
-    labels: _Declared | None = None,
+    labels: LabelsOption | None = None,
     min_precision: Precision | None = None,
     reject_label: str | float | bool | None = None,
     min_recall: Precision | None = None,
@@ -67,7 +63,7 @@ def classification(
         names: The names of the labels 0, 1, 2 and so on, or of the positions in `[1, 0, 0]`.
             Any key that names a label may then give its number instead.
         labels: The whole set of labels: a list, or a mapping to their descriptions. A row with
-            another is a bad row. `few_shot` learns from these texts too.
+            another is a bad row. `few_shot` and an LLM read these texts too.
         min_precision: Accept only the most confident answers, so that this share of them is right.
         reject_label: A class, such as `other`, whose answers are never accepted.
         min_recall: Predict the `positive_label` readily enough to find this share of its rows.

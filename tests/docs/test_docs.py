@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
+from benchmarks.mock_llm import mock_llm
 from learningmachine import LearningMachine
 from learningmachine.api.training import train
 from learningmachine.config.document import parse_yaml
@@ -269,6 +270,7 @@ def test_the_files_of_a_run_a_model_and_an_export_are_as_listed(cli):
         assert {re.sub(r"\d+", "N", name) for name in names} in listed
 
 
+LLM = "http://127.0.0.1:8080/v1"
 QUICK = {
     "--auto": "--set",
     **dict.fromkeys(["120", "300"], "auto={seconds: 1000000, pretrained: false}"),
@@ -307,6 +309,8 @@ def provide_files(page, classifier, tagger):
         write("queues.yaml", blocks(page, "yaml")[0])
         write("all.tsv", rows[["text"]])
         write("few.tsv", rows[["text"]][:6].assign(queue=["bug", "billing"] * 3))
+    elif page == "llm":
+        write("tickets.tsv", rows[["text"]])
     elif page == "themes":
         write("all.tsv", rows[["text"]])
     elif page == "retrieval":
@@ -349,8 +353,14 @@ def serve_and_ask(page, arguments):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))])
 @pytest.mark.slow
-def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypatch):
+def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypatch, request):
     provide_files(page, classifier, tagger)
+    quick = QUICK
+    if page == "llm":
+        mock = mock_llm(lambda text: {"label": ["billing", "bug"][len(text) % 2]})
+        quick = {LLM: (url := mock.__enter__().url)}
+        request.addfinalizer(lambda: mock.__exit__(None, None, None))
+        write("queues.yaml", blocks(page, "yaml")[0].replace(LLM, url) + "template: linear\n")
     monkeypatch.setattr("sys.stdin", io.StringIO())  # for the mode that prompts
     for arguments, piped in commands(page):
         if arguments[:2] == ["datasets", "get"]:
@@ -363,7 +373,7 @@ def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypat
             serve_and_ask(page, arguments)
             continue
         write("piped.tsv", piped if page == "tutorial" else piped.replace("tokens\n", "text\n"))
-        words = [QUICK.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
+        words = [quick.get(w, w).replace("step-00001200", "step-00000001") for w in arguments]
         if words[0] == "train" and page in ("config", "data", "tutorial"):
             words += ["--set", "training.epochs=1"]
         if words[0] == "train" and page == "few_shot":
@@ -405,7 +415,7 @@ CELLS = {
         pytest.param(text, id=f"{page}-{number}")
         for page in PAGES
         for number, text in enumerate(blocks(page, "yaml"))
-        if page not in ("plugins", "few_shot", "retrieval")  # whose commands train these
+        if page not in ("plugins", "few_shot", "retrieval", "llm")  # whose commands train these
     ],
 )
 @pytest.mark.slow

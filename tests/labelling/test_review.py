@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from learningmachine.data.task import Task
 from learningmachine.labelling.label_column import LabelColumn
-from learningmachine.labelling.task import Task
 from tests.labelling.labeller import labelling
 from tests.support import write
 

@@ -11,12 +11,12 @@ from scipy import stats
 
 from learningmachine.config.loader import load_config
 from learningmachine.config.sections import DataSection
+from learningmachine.data.task import Task
 from learningmachine.labelling.active_learning import ActiveLearner, Request
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session
-from learningmachine.labelling.task import Task
 from tests.labelling.labeller import labelling, logged
 from tests.support import read_tsv, write
 

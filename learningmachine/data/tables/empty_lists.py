@@ -15,6 +15,7 @@ import numpy as np
 from learningmachine.data.arrays import Array
 from learningmachine.data.formats.annotations import is_doccano, is_prodigy
 from learningmachine.data.tables.cells import is_empty_list
+from learningmachine.data.tables.reader import CHECKED, MODEL_LABELLED
 from learningmachine.data.tables.table import Table, find_column
 from learningmachine.errors import UserError, counted, quoted
 
@@ -53,7 +54,9 @@ class UnreadRows:
                 )
 
     def _blank_all(self, chunks: Iterator[Table]) -> Iterator[Table]:
-        return (self._blank_cells(table, self._empty_lists_in(table)) for table in chunks)
+        for table in chunks:
+            is_ours = table.source.endswith((MODEL_LABELLED, CHECKED))
+            yield table if is_ours else self._blank_cells(table, self._empty_lists_in(table))
 
     def _blank_unread_runs(self, chunks: Iterator[Table]) -> Iterator[Table]:
         """Yield the chunks, with `[]` made unlabelled where it stands in a run of unread rows."""

@@ -50,6 +50,8 @@ Source = Union[
 STANDARD_STREAM = "-"
 GIVEN_ROWS = ".in-memory.jsonl"
 """The ending of a copy of rows that a program gave."""
+MODEL_LABELLED, CHECKED = ".model-labelled.jsonl", ".checked.jsonl"
+"""The endings of the tables of an LLM's labels, and of a person's check of them."""
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 4_000_000  # so that memory does not grow with the length of the texts
 _WITH_A_PATH = re.compile(r"(.+?\.(?:json|jsonl|jsonlines|ndjson)(?:\.gz)?)#(.+)", re.IGNORECASE)
@@ -134,6 +136,9 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         yield from _sheet_to_tables(request, _read_in_memory(source, request))
     for file, rows_path in places:
         name = name_of(file) + (f"#{rows_path}" if rows_path else "")
+        if _is_our_table(file):
+            yield from _read_our_table(file, wanted)
+            continue
         request = Request(name, format_of(file, settings), settings, wanted, rows_path)
         if rows_path is None and request.format in ("json", "jsonl"):
             request = replace(request, usual_path=_usual_rows_path(settings))
@@ -146,6 +151,17 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         else:
             sheet = _READERS[request.format](lines_of(file, settings), request)
         yield from _sheet_to_tables(request, sheet, live=str(file) == STANDARD_STREAM)
+
+
+def _is_our_table(path: Path) -> bool:
+    return path.name.endswith((MODEL_LABELLED, CHECKED))
+
+
+def _read_our_table(file: Path, wanted: Wanted) -> Iterator[Table]:
+    """Read a table that stands beside the user's, whose encoding and layout it does not share."""
+    request = Request(str(file), "jsonl", DataSection(), replace(wanted, gatherings=()))
+    sheet = read_json_lines(lines_of(file, request.settings), request)
+    return (replace(table, definite_lists=True) for table in _sheet_to_tables(request, sheet))
 
 
 def _usual_rows_path(settings: DataSection) -> str | None:
@@ -181,7 +197,8 @@ def format_of(path: Path, settings: DataSection) -> str:
     if path.name.endswith(GIVEN_ROWS):
         return "jsonl"
     extension = extension_of(path)
-    like_train = settings.train is None or extension in map(extension_of, as_list(settings.train))
+    train = [file for file in as_list(settings.train or []) if not _is_our_table(file)]
+    like_train = not train or extension in map(extension_of, train)
     known = has_a_known_extension(path)
     if settings.format and (like_train or not known):
         return settings.format

@@ -64,7 +64,7 @@ class LabelSolver(NamedTuple):
             result = Solution(matrix, bias, result.iterations)
         # Where labels have a threshold each, prototypes rank rows worse than the solver alone.
         if prototypes is not None and not self.multi_label:
-            result.weights[:, self.encoder] += _CLASS_SCALE * prototypes
+            result.weights[:, self.encoder] += _CLASS_SCALE * self.cfg.prototypes * prototypes
             weights, bias = _FEW_SHOT_SCALE * result.weights, _FEW_SHOT_SCALE * result.bias
             return Solution(weights, bias, result.iterations)
         return result

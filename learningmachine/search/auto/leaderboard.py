@@ -17,7 +17,7 @@ DONE, FAILED, SKIPPED, RUNNING = "done", "failed", "skipped", "running"
 _NAME_WIDTH = 30
 _KEYS_OF_VERSION_4 = {
     "data": "group_by keep_seen empty_lists header_lines paths",
-    "training": "forget_labels frequency_penalty out_of_fold",
+    "training": "forget_labels frequency_penalty out_of_fold prototypes",
     "targets": "min_recall threshold raters ordered levels from_columns crlf_as_one negatives",
     "architecture": "blocks precision",
 }
@@ -110,6 +110,7 @@ def _without_later_keys(value: Any, section: str) -> Any:
     if not isinstance(value, dict):
         return value
     later = _KEYS_OF_VERSION_4[section].split()
+    later += ["labels"] if value.get("problem") == "spans" else []
     return {
         key: _without_later_keys(item, section)
         for key, item in value.items()

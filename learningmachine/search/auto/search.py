@@ -157,7 +157,9 @@ class PortfolioSearch:
             seconds_to_start,
         )
         self._write_board()
-        log.info("Trying models for %g s. Scores are on the validation rows.", self._clock.seconds)
+        rows = "agreement with the LLM, " if self._task.validates_by_agreement else ""
+        seconds = self._clock.seconds
+        log.info("Trying models for %g s. Scores are %son the validation rows.", seconds, rows)
         log.info("%s", heading(self._standings.metric))
 
     def _write_board(self) -> None:
@@ -309,7 +311,7 @@ class PortfolioSearch:
             keys["training.teacher.model"] = teacher.absolute()
         needed = turn.costs.needed(1) + turn.costs.seconds_a_frozen_word * self._survey.unlabelled
         has_time = candidate.own or needed < _SHARE_FOR_UNLABELLED * turn.seconds
-        is_taught = candidate.taught or self._task.training.teacher
+        is_taught = candidate.taught or self._task.training.teacher or self._task.llm
         unused = self._task.data.unlabelled and not (
             is_taught or (solver and solver.few_shot and has_time)
         )

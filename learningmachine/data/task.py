@@ -1,4 +1,4 @@
-"""The labelling task, and the form of an answer for each kind of task."""
+"""A labelling task for a person or an LLM, and the form of an answer for each kind of task."""
 
 import hashlib
 from dataclasses import dataclass
@@ -64,6 +64,11 @@ class Task:
     def agree(self, answer: Answer, other: Answer) -> bool:
         """Return whether two answers have the same labels or spans, in any order."""
         return sorted(answer) == sorted(other)
+
+
+def f1_counts(right: Answer, given: Answer) -> tuple[int, int]:
+    """Return a row's part of F1's numerator and denominator. For classes, F1 is the accuracy."""
+    return 2 * sum(item in right for item in given), len(right) + len(given)
 
 
 def _is_a_span(span: Any, length: int) -> bool:

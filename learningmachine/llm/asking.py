@@ -1,0 +1,87 @@
+"""Put a question to an LLM about many texts, several at a time, and stop when that is no use."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from learningmachine.llm.answer_log import Reply
+from learningmachine.llm.client import CUT_OFF, BudgetSpentError, CallError, ChatClient
+from learningmachine.llm.question import BadAnswerError, Question
+
+_FAILURES_TO_STOP, _FAULTS_TO_STOP = 3, 20  # one after the other
+
+
+def ask(client: ChatClient, question: Question, text: str) -> Reply:
+    """Return the LLM's reply about one text. Raise `CallError` if it gives none."""
+    content, fault, tokens = client.complete(question.messages(text), question.schema)
+    if fault:
+        return Reply(text, None, fault, tokens)
+    try:
+        return Reply(text, question.answer_in(content, text), None, tokens)
+    except BadAnswerError as error:
+        return Reply(text, None, str(error), tokens)
+
+
+class Asker:
+    """Asks about one batch of texts after another. `failures` has why each text got no reply."""
+
+    def __init__(self, client: ChatClient, concurrency: int) -> None:
+        self._client, self._concurrency, self._lock = client, concurrency, threading.Lock()
+        self.failures: dict[str, str] = {}
+        self._has_replied = False
+        self._failures_in_a_row = self._faults_in_a_row = 0
+
+    def ask_all(
+        self, question: Question, texts: Sequence[str], keep: Callable[[Reply], None]
+    ) -> None:
+        """Pass each reply to `keep` as it comes, until the texts or the calls run out.
+
+        Raise `CallError` if further calls would be wasted.
+        """
+        waiting = list(texts)
+        # A wrong key or a refused parameter should cost one call, and not one for each thread.
+        while waiting and not self._has_replied:
+            self._ask_one(question, waiting.pop(0), keep)
+        with ThreadPoolExecutor(self._concurrency) as threads:
+            try:
+                calls = [threads.submit(self._ask_one, question, text, keep) for text in waiting]
+                for call in as_completed(calls):
+                    call.result()
+            except BaseException:
+                self._client.stop.set()  # calls that are under way are paid for, so they may end
+                raise
+
+    def _ask_one(self, question: Question, text: str, keep: Callable[[Reply], None]) -> None:
+        try:
+            try:
+                reply = ask(self._client, question, text)
+            except CallError as error:
+                self._note_failure(text, error)
+            else:
+                keep(reply)
+                self._note_reply(reply)
+        except BudgetSpentError:
+            pass
+        except Exception:
+            if not self._client.stop.is_set():  # or another thread has the cause to report
+                self._client.stop.set()
+                raise
+
+    def _note_failure(self, text: str, error: CallError) -> None:
+        with self._lock:
+            self.failures[text] = str(error)
+            self._failures_in_a_row += 1
+            # Calls that run side by side may fail together, by one passing fault.
+            limit = _FAILURES_TO_STOP + (self._concurrency if self._has_replied else 0)
+            if error.is_final or self._failures_in_a_row >= limit:
+                raise error
+
+    def _note_reply(self, reply: Reply) -> None:
+        with self._lock:
+            self._has_replied, self._failures_in_a_row = True, 0
+            self._faults_in_a_row = self._faults_in_a_row + 1 if reply.fault else 0
+            if self._faults_in_a_row >= _FAULTS_TO_STOP:
+                fix = "Raise `llm.max_tokens`" if reply.fault == CUT_OFF else "Try another model"
+                raise CallError(
+                    f"{_FAULTS_TO_STOP} replies in a row were bad, the last as {reply.fault}. {fix}"
+                )

@@ -1,0 +1,1 @@
+"""An LLM as the teacher of a small model."""
