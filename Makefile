@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv/lowest
-QUICK := -m "not slow"
+QUICK := -m "not slow and not shipping"
 
 # pip fetches torch, since it can be set up to find a CPU build. uv adds the rest, ten times as fast.
 UV := .venv/bin/uv
@@ -10,7 +10,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constra
 # Nothing is compiled as it is installed, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-gpu test-lowest lint ruff mypy pytest reference
+.PHONY: demo test quick test-gpu test-lowest test-shipping lint ruff mypy pytest reference
 
 # Train on the sample data and predict.
 demo: .venv/installed
@@ -35,6 +35,13 @@ test-gpu:
 # The quick tests, on the lowest versions that pyproject.toml allows. It downloads several GB.
 test-lowest:
 	$(PYTHON) scripts/test_lowest.py $(LOWEST) $(QUICK)
+
+# Spark, Ray, MLflow's server, transformers.js, and the export of each layer's every option.
+# It needs Java 17 and Node, and downloads about a GB.
+test-shipping: .venv/installed-dev
+	$(INSTALL) '.[spark,ray]'
+	npm install --silent --ignore-scripts --prefix build/js @huggingface/transformers
+	$(BIN)/pytest -m shipping
 
 lint: ruff mypy
 

@@ -32,6 +32,7 @@ from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
 from learningmachine.storage import model_folder
 from learningmachine.storage.outputs import check_model_folder
+from learningmachine.storage.packed_model import PackedModel
 
 _SET_BY_THE_ESTIMATOR = {"problem", "column", "multi_label", "names", "raters", "from_columns"}
 _TRAINING_LOCK = threading.Lock()  # a training seeds torch and takes over our logger
@@ -82,7 +83,7 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         with _as_value_errors():
             check_model_folder(Path(folder), None, replace=force, flag="`folder`")
             with atomic_folder(Path(folder), replacing=model_folder.CONTENTS) as draft:
-                self._write_model_files(draft)
+                PackedModel(self._files).write(draft)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -98,9 +99,7 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
         if "_files" in state:
             run_plugins(self.plugins or [])
-            with scratch_folder() as folder:
-                self._write_model_files(folder)
-                self._model = model_folder.load_model(folder)
+            self._model = PackedModel(self._files).load()
 
     def _train(self, data: Any, y: Any, labels: list[Any], options: dict[str, Any]) -> None:
         """Check scikit-learn's arguments, write them as a config, and train it."""
@@ -133,21 +132,13 @@ class _TextEstimator(BaseEstimator):  # type: ignore[misc]
                 machine = LearningMachine(config | {"output": run})
                 self.metrics_ = machine.train()
             folder = Path(run, "model")
-            self._files = {
-                path.relative_to(folder).as_posix(): path.read_bytes()
-                for path in model_folder.files_in(folder)
-            }
+            self._files = PackedModel.of(folder).files
             self._model = model_folder.load_model(folder, machine._config)
         self._columns, self.n_features_in_ = list(rows.columns), rows.shape[1]
         if isinstance(data, pd.DataFrame) and all(isinstance(name, str) for name in data.columns):
             self.feature_names_in_ = np.array(data.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):  # those of an earlier fit
             del self.feature_names_in_
-
-    def _write_model_files(self, folder: Path) -> None:
-        for name, content in self._files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
 
     def _answers(self, data: Any, options: PredictOptions) -> list[dict[str, list[Any]]]:
         """Return the predicted columns of each chunk of rows."""

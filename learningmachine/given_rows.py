@@ -9,6 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from learningmachine.config.loader import ConfigSource, load_config
 from learningmachine.config.sections import DataSection
 from learningmachine.data.formats.sheet import Wanted
@@ -82,7 +84,7 @@ def as_rows(data: Any, columns: Sequence[str]) -> reader.Source:
                 f"there is no file {quoted(data)}. If this is a text, pass it in a list."
             )
         return data
-    data = wrap_single_row(data, columns)
+    data = wrap_single_row(_batch_as_frame(data), columns)
     if hasattr(data, "itertuples") or isinstance(data, os.PathLike):
         return data
     items = iter(data)
@@ -99,6 +101,20 @@ def as_rows(data: Any, columns: Sequence[str]) -> reader.Source:
     if hasattr(data, "to_frame"):
         return data.to_frame(columns[0])
     return [{columns[0]: text} for text in data]
+
+
+def _batch_as_frame(data: Any) -> Any:
+    """Return an Arrow table or a dict of NumPy arrays as a DataFrame, and all else unchanged."""
+    if hasattr(data, "to_pandas") and hasattr(data, "schema"):
+        return data.to_pandas()
+    arrays = list(data.values()) if isinstance(data, Mapping) else []
+    if not arrays or not all(isinstance(a, np.ndarray) and a.ndim for a in arrays):
+        return data
+    if len(set(map(len, arrays))) > 1:
+        return data
+    import pandas as pd
+
+    return pd.DataFrame({name: list(a) if a.ndim > 1 else a for name, a in data.items()})
 
 
 def _are_texts(data: Any, first: Any) -> bool:

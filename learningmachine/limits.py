@@ -20,4 +20,5 @@ LLM_CALLS = 1_000_000
 FOLDS = 20
 BEAM = 64
 DEVICES = 64
+WORKERS = 256
 TOLERANCE = 0.01  # what a smaller copy of a model may lose of its first metric, by default

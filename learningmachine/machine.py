@@ -18,6 +18,8 @@ from learningmachine.given_rows import GivenRows, as_rows
 from learningmachine.llm.settings import AskLLM
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
+from learningmachine.storage.model_folder import is_model
+from learningmachine.storage.packed_model import PackedModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,11 +47,26 @@ class LearningMachine:
         cls, folder: str | os.PathLike[str], *, plugins: Iterable[str | os.PathLike[str]] = ()
     ) -> Self:
         """Open a trained model. It runs no code but that of the `plugins` named here."""
-        run_plugins(plugins)
+        run_plugins(paths := [Path(path).absolute() for path in plugins])
         machine = cls.__new__(cls)
-        machine._trained = inference.TrainedModel.from_folder(Path(folder))
+        machine._trained = inference.TrainedModel.from_folder(
+            Path(folder).absolute(), plugins=paths
+        )
         machine._config = machine._trained.model.config
         return machine
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle a trained model as its files, which later releases can open too."""
+        if self._trained.loaded or is_model(self._trained.folder / "model"):
+            return {"packed": vars(self._trained.pack())}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "packed" in state:
+            self._trained = inference.TrainedModel.from_packed(PackedModel(**state["packed"]))
+            self._config = self._trained.model.config
+        else:
+            vars(self).update(state)
 
     def train(
         self,
@@ -72,12 +89,12 @@ class LearningMachine:
         if not self._trained.config:
             raise UserError("A loaded model has no data to train on. Train from a config.")
         with logging_for_a_program():
-            self._trained.loaded = None
+            self._trained.use(None)
             resume = resume if isinstance(resume, bool) else os.fspath(resume)
             metrics, fit = train(
                 self._config, force=force, resume=resume, devices=devices, callbacks=callbacks
             )
-        self._trained.loaded = fit.model if fit else None
+        self._trained.use(fit.model if fit else None)
         return metrics
 
     def evaluate(
@@ -139,6 +156,7 @@ class LearningMachine:
 
         Args:
             data: A file, a DataFrame, a list of dicts, or for a model of one input a list of texts.
+                It may also be a batch of Ray Data: a dict of NumPy arrays, or an Arrow table.
             probabilities: Add the probability of every class, or the confidence of every token.
             top_k: Add the runners-up, to make so many classes in all.
             entities: For tagging, add each span's text, type, offsets and confidence.

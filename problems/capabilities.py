@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -25,6 +25,8 @@ COUNTERPARTS = ("positive", "negative")
 SUSPECT = 0.5
 """The suspicion above which a model prefers another answer to the row's label."""
 MIN_CONFIDENCE = "min_confidence"
+ANSWER_COUNTS = "answer_counts"
+"""The key in a state of how many validation `rows` there were, and each label's `counts` there."""
 Precision = Annotated[float, Rule(exclusiveMinimum=0, exclusiveMaximum=1)]
 
 
@@ -45,6 +47,10 @@ class Labelled(Problem):
     def unseen(self, rows: Rows) -> set[str]:
         """Return the labels of these rows that training lacked."""
         return self.labels.unseen(name for names in self.labels_in(rows) for name in names)
+
+    def labels_predicted(self, cells: list[Any]) -> Iterable[str]:
+        """Yield each label in some cells of `prediction`, as often as it is given."""
+        return ()
 
     @abstractmethod
     def parts(self, answer: Any) -> dict[Any, str]:

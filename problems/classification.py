@@ -119,7 +119,12 @@ class Classification(
 
     @property
     def calibrated_keys(self) -> tuple[str, ...]:
-        return *super().calibrated_keys, _SHIFTS, *self.decision.calibrated_keys
+        return (
+            *super().calibrated_keys,
+            _SHIFTS,
+            capabilities.ANSWER_COUNTS,
+            *self.decision.calibrated_keys,
+        )
 
     def positive_among(self, names: Sequence[str]) -> object | None:
         """Return the positive label that the config names or that these classes imply, if any."""
@@ -352,6 +357,9 @@ class Classification(
         return {
             rule: self._outcome_of(outcome.gold, p, p.argmax(axis=1)) for rule, p in rules.items()
         }
+
+    def labels_predicted(self, cells: list[Any]) -> Iterable[str]:
+        return map(dict(zip(self.label_values, self.labels.names, strict=True)).__getitem__, cells)
 
     def parts(self, answer: str) -> dict[Any, str]:
         return {0: answer}

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from learningmachine.data.rows import Rows, Windows
 from learningmachine.data.tables.cells import as_labels, is_multi_hot, multi_hot_indices
 from learningmachine.errors import UserError, listed, quoted
 from learningmachine.problems.capabilities import (
+    ANSWER_COUNTS,
     Auditable,
     Blendable,
     Calibrated,
@@ -121,7 +122,7 @@ class MultiLabel(
 
     @property
     def calibrated_keys(self) -> tuple[str, ...]:
-        return self.calibrated_key, _CONFIDENCE_SCALE
+        return self.calibrated_key, _CONFIDENCE_SCALE, ANSWER_COUNTS
 
     def class_id(self, label: object | None) -> int:
         if label is None:
@@ -183,6 +184,13 @@ class MultiLabel(
     def as_prediction(self, labels: Sequence[str]) -> str:
         """Return the cell in which a prediction shows these labels."""
         return self._separator.join(labels)
+
+    def labels_predicted(self, cells: list[Any]) -> Iterable[str]:
+        # A label may hold the separator, so a cell is searched for each and not split.
+        edge = self._separator
+        for cell, count in Counter(cells).items():
+            for name in self.labels.names:
+                yield from [name] * count if f"{edge}{name}{edge}" in f"{edge}{cell}{edge}" else ()
 
     def gold(self, rows: Rows) -> LabelSets:
         ids = [list(map(self.labels.id_of, names)) for names in self.labels_in(rows)]

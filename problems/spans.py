@@ -345,6 +345,9 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
         no_spans = group_by_row(gold.values[:0], gold.owners[:0], len(gold))
         return {"no span at all": Outcome(gold, no_spans)}
 
+    def labels_predicted(self, cells: list[Any]) -> Iterator[str]:
+        return (span["label"] for spans in cells for span in spans)
+
     def parts(self, answer: list[Mark]) -> dict[Any, str]:
         parts: dict[Any, str] = {}
         for start, end, label in answer:

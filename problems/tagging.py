@@ -327,6 +327,12 @@ class Tagging(
         rule = f"the tag {self.labels.names[commonest]} on every token"
         return {rule: Outcome(outcome.gold, tags)}
 
+    def labels_predicted(self, cells: list[Any]) -> Iterator[str]:
+        for tags in map(str.split, cells):
+            yield from (
+                tags if self.scheme == "plain" else (s.type for s in tag_schemes.spans_of(tags))
+            )
+
     def parts(self, answer: list[str]) -> dict[Any, str]:
         if self.scheme == "plain":
             return {(place, place + 1): tag for place, tag in enumerate(answer)}

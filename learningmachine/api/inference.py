@@ -1,12 +1,12 @@
 """`test`, `predict` and `embed`: run a trained model on rows."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from learningmachine import user_cache
+from learningmachine import limits, user_cache
 from learningmachine.config.config import Config
 from learningmachine.config.loader import override_data_section
 from learningmachine.config.sections import DataSection
@@ -15,6 +15,7 @@ from learningmachine.data.tables import writer
 from learningmachine.data.tables.reader import Source, files_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, argument, quoted
+from learningmachine.files import scratch_folder
 from learningmachine.llm.settings import AskLLM
 from learningmachine.model import embedding
 from learningmachine.model.model import Model
@@ -22,8 +23,10 @@ from learningmachine.model.retrieval_index import with_candidates_from
 from learningmachine.model.scores import Scores
 from learningmachine.permissions import as_private_as
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.storage.model_folder import load_model
+from learningmachine.storage.export_folder import OnnxPredictor
+from learningmachine.storage.model_folder import files_in, load_model, save_whole_model
 from learningmachine.storage.outputs import check_not_trained_on, check_output
+from learningmachine.storage.packed_model import PackedModel
 from learningmachine.storage.row_sources import row_sources
 
 _VECTOR_FORMATS = {"", "txt", "npy", *writer.WRITTEN_FORMATS} - {"conll", "conllu"}
@@ -37,6 +40,10 @@ class TrainedModel:
     settings: DataSection
     config: Config | None
     loaded: Model | None = None
+    plugins: Sequence[Path] = ()
+    """The plugin files that were run for it, beside those of the config."""
+    _packed: PackedModel | None = None
+    _stamps: list[tuple[int, ...]] | None = None
 
     @classmethod
     def from_config(cls, config: Config, loaded: Model | None = None) -> Self:
@@ -44,18 +51,49 @@ class TrainedModel:
         return cls(config.output, config.data, config, loaded)
 
     @classmethod
-    def from_folder(cls, folder: Path, overrides: Sequence[str] = ()) -> Self:
+    def from_folder(
+        cls, folder: Path, overrides: Sequence[str] = (), plugins: Sequence[Path] = ()
+    ) -> Self:
         """Load a model. `overrides` change the `data` keys that it was stored with."""
         model = load_model(folder)
         config = model.config
         settings = override_data_section(config, overrides) if overrides else config.data
-        return cls(folder, settings, None, model)
+        trained = cls(folder, settings, None, None, plugins)
+        trained.use(model)
+        return trained
+
+    @classmethod
+    def from_packed(cls, packed: PackedModel) -> Self:
+        """Open a model that has no folder."""
+        model = packed.open()
+        return cls(Path(), model.config.data, None, model, _packed=packed)
+
+    def use(self, model: Model | None) -> None:
+        """Take the model that the folder holds now, or with None load it when it is needed."""
+        self.loaded, self._packed = model, None
+        self._stamps = _stamps_of(self.folder) if model else None
+
+    def pack(self) -> PackedModel:
+        """Return the model's files. If its folder has changed since, they are written anew."""
+        model = self.model
+        if self._packed is None:
+            plugins = [*self.plugins, *(self.config.plugins if self.config else [])]
+            if self._stamps == _stamps_of(self.folder):
+                self._packed = PackedModel.of(self.folder, plugins)
+            elif isinstance(model.predictor, OnnxPredictor):
+                raise UserError(f"{self.folder}: this export has changed or gone. Load it again.")
+            else:
+                with scratch_folder() as folder:
+                    save_whole_model(folder, model)
+                    self._packed = PackedModel.of(folder, plugins)
+        return self._packed
 
     @property
     def model(self) -> Model:
         """The model itself."""
         if self.loaded is None:
-            self.loaded = load_model(self.folder, self.config)
+            self.use(load_model(self.folder, self.config))
+        assert self.loaded
         return self.loaded
 
     def source(self, data: Source | None, key: str) -> Source:
@@ -70,6 +108,13 @@ class TrainedModel:
                 f"{self.config.where('data')}: add the key {quoted(key)}, or pass the data to use."
             )
         return files
+
+
+def _stamps_of(folder: Path) -> list[tuple[int, ...]]:
+    """Return what changes when a model's files do."""
+    with suppress(UserError, OSError):
+        return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(Path.stat, files_in(folder))]
+    return []
 
 
 def test(
@@ -95,8 +140,16 @@ def predict(
     candidates: Source | None = None,
     file_format: str | None = None,
     ask_llm: AskLLM | None = None,
+    workers: int = 1,
 ) -> Iterator[Table]:
     """Return the rows with their predictions, in chunks that `file_format` can hold."""
+    if not 1 <= workers <= limits.WORKERS:
+        raise UserError(f"{argument('workers')} must be 1 to {limits.WORKERS}, but is {workers}.")
+    if workers > 1 and candidates is not None:
+        raise UserError(
+            f"each worker would index the candidates. Leave {argument('workers')} out, or train a"
+            " model with them in `data.candidates`."
+        )
     source, model = trained.source(data, "predict"), trained.model
     if file_format in ("conll", "conllu"):
         is_tagger = any(problem.kind == "tagging" for problem in model.problems.values())
@@ -108,7 +161,12 @@ def predict(
         options = replace(options, pretokenized=True)
     with user_cache.bypassed():  # a model in use leaves no trace of its rows
         model = with_candidates_from(model, candidates, trained.settings)
-    tables = model.predict(source, trained.settings, options)
+    answer = None
+    if workers > 1:
+        from learningmachine.deployment.parallel_prediction import in_workers
+
+        answer = in_workers(trained.pack(), model, trained.config, options, workers)
+    tables = model.predict(source, trained.settings, options, answer)
     if not ask_llm:
         return tables
     from learningmachine.llm.cascade import Cascade  # a plain `predict` needs no HTTP
@@ -124,6 +182,7 @@ def predict_to_file(
     *,
     candidates: Source | None = None,
     ask_llm: AskLLM | None = None,
+    workers: int = 1,
     raw: bool = False,
     keep: Sequence[Path] = (),
 ) -> None:
@@ -131,7 +190,13 @@ def predict_to_file(
     file_format = writer.output_format(out)
     with _guard_output(out, trained, [trained.source(data, "predict"), candidates], keep):
         tables = predict(
-            trained, data, options, candidates=candidates, file_format=file_format, ask_llm=ask_llm
+            trained,
+            data,
+            options,
+            candidates=candidates,
+            file_format=file_format,
+            ask_llm=ask_llm,
+            workers=workers,
         )
         writer.write_file(tables, out, raw=raw)
 

@@ -149,8 +149,8 @@ def label(
                     " add examples, start again and search for them with /.",
                     listed(unused, 8),
                 )
-            use = "score the model" if llm else "train"
-            log.info("The labelled rows are in %s. To %s on them:", results.out, use)
+            use = "again without them, and score that model on them" if llm else "on them"
+            log.info("The labelled rows are in %s. To train %s:", results.out, use)
             return command
         if results.is_written:
             results.write(session)

@@ -110,7 +110,7 @@ def check(config: Config) -> CheckResult:
 
 def preview_llm(config: Config) -> "Preview":
     """Return the prompt of a config with `llm`, and what its calls will cost. Nothing is sent."""
-    from learningmachine.teaching.lessons import preview
+    from learningmachine.teaching.preparation import preview
 
     return preview(config)
 

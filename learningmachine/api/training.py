@@ -73,7 +73,7 @@ def train(
         config = with_default_network(config)
     with as_private_as(sources_of_training(config)):
         if config.llm:
-            from learningmachine.teaching.lessons import with_llm_labels
+            from learningmachine.teaching.preparation import ask_llm
 
             if folds is not None:
                 raise UserError(
@@ -83,7 +83,7 @@ def train(
             if not (_has_checkpoint(config, resume) or (config.output / LEADERBOARD).exists()):
                 start = replace(start, resume=False)  # it was the asking that broke off
             asked_at = time.monotonic()
-            config = with_llm_labels(config, start, events)
+            config = ask_llm(config, start, devices, events)
             began = began and began + time.monotonic() - asked_at
         if config.auto:
             from learningmachine.search.auto.search import search  # a plain run need not load this

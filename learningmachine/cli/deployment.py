@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import fields
+from pathlib import Path
 
 from learningmachine.events import CopyScored, Event
 from learningmachine.llm.settings import AskLLM
@@ -16,10 +17,11 @@ def compress(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    """Write a model as ONNX."""
+    """Write a model in another format."""
     from learningmachine.api.compression import export
 
     settings = {"data": args.data, "tolerance": args.tolerance, "force": args.force}
+    settings |= {"format": args.format, "plugins": list(map(Path, args.plugins))}
     export(args.model, args.out, int8=args.int8, events=_print_scores, **settings)
 
 

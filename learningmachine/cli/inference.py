@@ -1,7 +1,7 @@
 """The commands `test`, `predict` and `embed`."""
 
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from learningmachine.api import inference as api
@@ -26,7 +26,7 @@ def predict(args: Namespace) -> None:
     options = PredictOptions(**{f.name: getattr(args, f.name) for f in fields(PredictOptions)})
     out, file_format = Path(args.out), args.format or "tsv"
     ask_llm = AskLLM.of(args.ask_llm, args.llm_model, args.ask_below, args.max_calls)
-    others = {"candidates": args.candidates, "ask_llm": ask_llm}
+    others = {"candidates": args.candidates, "ask_llm": ask_llm, "workers": args.workers}
     if args.out == STANDARD_STREAM:
         tables = api.predict(_model(args), args.data, options, file_format=file_format, **others)
         write_stdout(tables, file_format, raw=args.raw)
@@ -66,6 +66,7 @@ def embed(args: Namespace) -> None:
 
 def _model(args: Namespace) -> api.TrainedModel:
     """Return the model that --conf or --model names."""
+    plugins = list(map(Path, args.plugins))
     if args.config:
-        return api.TrainedModel.from_config(args.config)
-    return api.TrainedModel.from_folder(args.model, args.overrides)
+        return replace(api.TrainedModel.from_config(args.config), plugins=plugins)
+    return api.TrainedModel.from_folder(args.model, args.overrides, plugins)

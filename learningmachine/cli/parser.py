@@ -254,6 +254,7 @@ def _add_predict(commands: Commands) -> None:
     _switch(parser, "--explain", "add the words that drove the class or value")
     _switch(parser, "--novelty", "add how unlike the training data each row is")
     _number(parser, "--beam-size", "N", "seq2seq: search with N beams")
+    _number(parser, "--workers", "N", "predict in N processes", default=1)
     _add_raw(parser)
     _add_cascade(parser)
 
@@ -301,8 +302,12 @@ def _add_compress(commands: Commands) -> None:
 
 
 def _add_export(commands: Commands) -> None:
-    parser = _command(commands, "export", "cli.deployment", "write a model as ONNX")
+    parser = _command(
+        commands, "export", "cli.deployment", "write a model as ONNX, or for a library"
+    )
     _add_model_and_copy(parser, "export")
+    formats = ["onnx", "mlflow", "transformers"]
+    parser.add_argument("--format", choices=formats, default="onnx", help="default: onnx")
     _switch(parser, "--int8", "compute in 8 bits, if the score holds")
     _add_tolerance(parser)
 

@@ -43,7 +43,7 @@ class Partner(NamedTuple):
     weight: float
 
 
-class Lesson(NamedTuple):
+class LLMLabels(NamedTuple):
     """What an LLM has labelled for a run, and which rows validate the student.
 
     The rows are known by their `copy_keys`.
@@ -55,8 +55,8 @@ class Lesson(NamedTuple):
     is_agreement: bool
     """Whether the held-out rows have the LLM's labels, so that their scores are only agreement."""
     answers: Mapping[str, list[Any] | None]
-    """By the key of its text, the LLM's answer for each row of a random sample of the scored."""
-    account: Mapping[str, Any]
+    """The LLM's answers for some of the rows that score the student, by their texts' keys."""
+    usage: Mapping[str, Any]
     """The calls, answers and faults, for `metrics.json`."""
 
 
@@ -78,10 +78,12 @@ class Config:
     """What the user wrote, before any template or default."""
     path: Path | None = None
     """The file that it was read from."""
+    overrides: tuple[str, ...] = ()
+    """What `--set` has changed in that file."""
     partners: tuple[Partner, ...] = ()
     auto: AutoSection | None = None
     llm: LLMSection | None = None
-    lesson: Lesson | None = None
+    llm_labels: LLMLabels | None = None
     """Once the LLM has been asked, its labels. Their table is then the last of `data.train`."""
     written: Written | None = None
     """The config as written, from which other models for the same task are derived."""
@@ -125,19 +127,26 @@ class Config:
             keys["llm"] = as_plain(dataclasses.replace(self.llm, url="", log=None))
         return keys
 
-    def with_lesson(self, lesson: Lesson | None) -> Self:
+    def with_llm_labels(self, llm_labels: LLMLabels | None) -> Self:
         """Return the config that also trains on an LLM's labels, if there are any."""
-        if not lesson:
+        if not llm_labels:
             return self
-        train = [*as_list(self.data.train or []), lesson.table]
-        partners = tuple(p._replace(config=p.config.with_lesson(lesson)) for p in self.partners)
+        train = [*as_list(self.data.train or []), llm_labels.table]
+        partners = tuple(
+            p._replace(config=p.config.with_llm_labels(llm_labels)) for p in self.partners
+        )
         data = dataclasses.replace(self.data, train=train)
-        return dataclasses.replace(self, data=data, lesson=lesson, partners=partners)
+        return dataclasses.replace(self, data=data, llm_labels=llm_labels, partners=partners)
+
+    @property
+    def has_teacher(self) -> bool:
+        """Whether a model or an LLM labels further rows for it."""
+        return bool(self.training.teacher or self.llm)
 
     @property
     def validates_by_agreement(self) -> bool:
         """Whether its validation rows have an LLM's labels, and not people's."""
-        return bool(self.lesson and self.lesson.is_agreement)
+        return bool(self.llm_labels and self.llm_labels.is_agreement)
 
     @property
     def files(self) -> list[Path]:

@@ -69,7 +69,8 @@ def load_config(source: ConfigSource | Document, overrides: Sequence[str] = ()) 
     require_a_target(document)
     check_inputs(document)
     document.value.setdefault("output", f"runs/{name}")
-    return replace(_build_config(Written(document, folder), layer_overrides, schema), path=path)
+    config = _build_config(Written(document, folder), layer_overrides, schema)
+    return replace(config, path=path, overrides=tuple(overrides))
 
 
 def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) -> Config:
@@ -83,7 +84,9 @@ def variant_of(config: Config, member: Document, overrides: Sequence[str] = ()) 
     variant = _build_config(Written(document, config.written.folder), [], schema)
     earlier = variant.earlier_model or config.earlier_model
     variant = replace(variant, earlier_model=earlier, has_findings=config.has_findings)
-    return replace(variant, path=config.path, output=config.output).with_lesson(config.lesson)
+    return replace(variant, path=config.path, output=config.output).with_llm_labels(
+        config.llm_labels
+    )
 
 
 def with_template(config: Config, name: str) -> Config:
@@ -92,7 +95,7 @@ def with_template(config: Config, name: str) -> Config:
     written = copy.deepcopy(config.written)
     written.document.value["template"] = name
     named = _build_config(written, [], schema_of(ConfigFile))
-    return replace(named, path=config.path, output=config.output)
+    return replace(named, overrides=config.overrides, path=config.path, output=config.output)
 
 
 def with_default_network(config: Config) -> Config:
@@ -103,7 +106,13 @@ def with_default_network(config: Config) -> Config:
     assert config.written
     written = config.written._replace(needs_network=True)
     network = _build_config(written, [], schema_of(ConfigFile))
-    return replace(network, path=config.path, output=config.output, data=config.data)
+    return replace(
+        network,
+        overrides=config.overrides,
+        path=config.path,
+        output=config.output,
+        data=config.data,
+    )
 
 
 def _build_config(written: Written, layer_overrides: list[str], schema: Schema) -> Config:

@@ -196,11 +196,16 @@ def _add_teaching_signals(
 def _unscored_unlabelled_rows(
     config: Config, unfitted: Processor, held_out: list[EncodedRows]
 ) -> Iterator[Rows]:
-    """Yield the rows of `data.unlabelled` that are no copies of rows which score the model."""
-    scored = list(map(input_keys, _scored_inputs(config, unfitted, held_out)))
-    keys: Array = np.concatenate(scored) if scored else np.empty(0, np.int64)
+    """Yield the rows of `data.unlabelled` that share no inputs and no group with a scored row."""
+
+    def keys_of(rows: Rows) -> Array:
+        columns = filter(rows.table.has, config.data.group_columns)
+        return np.stack([input_keys(rows), *(column_keys(rows, column) for column in columns)])
+
+    scored = [keys_of(rows).ravel() for rows in _scored_inputs(config, unfitted, held_out)]
+    keys: Array = np.setdiff1d(np.concatenate([np.empty(0, np.int64), *scored]), NO_KEY)
     for rows in unlabelled_rows(unfitted, config.data):
-        rows = rows.without(np.flatnonzero(np.isin(input_keys(rows), keys)).tolist())
+        rows = rows.without(np.flatnonzero(np.isin(keys_of(rows), keys).any(axis=0)).tolist())
         if len(rows):
             yield rows
 
@@ -319,9 +324,9 @@ def _unlabelled_texts(
     if (problem := retrieval_index.retrieval_of(unfitted)) and unfitted.readers:
         yield from map(problem.as_rows, problem.candidates.in_chunks())
     if plan.fitter.few_shot:
-        scored = _scored_inputs(config, unfitted, [sets[VALID], fold])
-        labelled = chain(_rows_of(sets[TRAIN]), scored)
-        if len(sample := few_shot_rows.unlabelled_sample(unfitted, config.data, labelled)):
+        pool = _unscored_unlabelled_rows(config, unfitted, [sets[VALID], fold])
+        sample = few_shot_rows.unlabelled_sample(unfitted, config.data, pool, _rows_of(sets[TRAIN]))
+        if len(sample):
             yield from sets[UNLABELLED].adding([sets[UNLABELLED].parse(sample)])
         if len(table := few_shot_rows.label_rows(unfitted)):
             yield sets[LABELS].parse(table)

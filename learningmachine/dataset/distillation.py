@@ -80,6 +80,7 @@ def unlabelled_rows(student: Processor, cfg: DataSection) -> Iterator[Rows]:
         return
     wanted = student.wanted(labels=False)
     weights = [target.row_weights for target in student.targets.values() if target.row_weights]
+    wanted = replace(wanted, optional=[*wanted.optional, *student.group_by])
     chunks = read_inputs(cfg.unlabelled, cfg, wanted, student.inputs)
     for rows in filter(len, without_excluded(chunks, cfg, student)):
         blank = {column: [None] * len(rows) for column in [*wanted.labels, *weights]}

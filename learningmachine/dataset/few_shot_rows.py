@@ -10,7 +10,6 @@ from learningmachine.data.row_keys import input_keys
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.reader import name_of
 from learningmachine.data.tables.table import Table
-from learningmachine.dataset.distillation import unlabelled_rows
 from learningmachine.errors import UserError, counted, listed
 from learningmachine.model.processor import Processor
 from learningmachine.problems.capabilities import Described
@@ -46,8 +45,10 @@ def refuse_blank_labels(processor: Processor) -> None:
             )
 
 
-def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable[Rows]) -> Table:
-    """Return the distinct rows of `data.unlabelled` that are not also labelled, up to a limit.
+def unlabelled_sample(
+    processor: Processor, cfg: DataSection, pool: Iterable[Rows], labelled: Iterable[Rows]
+) -> Table:
+    """Return the distinct rows of an unlabelled pool that are not also labelled, up to a limit.
 
     Those with the lowest hashes are kept, so their order in the file does not matter.
     """
@@ -55,7 +56,7 @@ def unlabelled_sample(processor: Processor, cfg: DataSection, labelled: Iterable
     columns = processor.wanted(labels=False).inputs
     kept: dict[int, dict[str, object]] = {}
     total, is_cut = 0, False
-    for rows in unlabelled_rows(processor, cfg):
+    for rows in pool:
         total += len(rows)
         has_text = sum(map(rows.lengths, text_inputs(rows.inputs)), np.zeros(len(rows))) > 0
         cells = zip(*map(rows.table.cells, columns), strict=True)

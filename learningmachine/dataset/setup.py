@@ -45,12 +45,8 @@ class Setup:
 def check_before_reading(plan: Plan) -> None:
     """Refuse unknown metrics, missing packages and files, and data that nothing would use."""
     config = plan.config
-    for problem in plan.problems.values():
-        reported_metrics(problem)
-    if config.training.mlflow:
-        with located(config.where("training", "mlflow")):
-            import_extra("mlflow", "mlflow", "This")
-    if config.llm and not config.lesson:
+    check_options(plan)
+    if config.llm and not config.llm_labels:
         raise UserError(
             f"{config.where('llm')}: only `train` asks an LLM, and this command needs people's"
             " labels. Remove this section and `data.unlabelled`, or use `train --auto`."
@@ -59,8 +55,7 @@ def check_before_reading(plan: Plan) -> None:
         with located(config.where("data")):
             _require_something_to_learn(plan)
     if config.data.unlabelled and not (
-        config.training.teacher
-        or config.llm
+        config.has_teacher
         or config.auto
         or any(choose_fitter(member).few_shot for member in config.members)
     ):
@@ -68,11 +63,21 @@ def check_before_reading(plan: Plan) -> None:
             f"{config.where('data', 'unlabelled')}: only a teacher or `template: few_shot` can use"
             " these rows. Use that, `llm` or the command `distill`, or remove this key."
         )
+    check_files(config)
+
+
+def check_options(plan: Plan) -> None:
+    """Refuse unknown metrics, missing packages, and keys that do not suit the problem."""
+    config = plan.config
+    for problem in plan.problems.values():
+        reported_metrics(problem)
+    if config.training.mlflow:
+        with located(config.where("training", "mlflow")):
+            import_extra("mlflow", "mlflow", "This")
     if config.data.candidates and not plan.retrieves:
         raise UserError(
             f"{config.where('data', 'candidates')}: only retrieval has these. Remove this key."
         )
-    check_files(config)
 
 
 def check_files(config: Config) -> None:
@@ -135,9 +140,9 @@ def set_up(plan: Plan, tokenizers: States | None = None, settled: States | None 
         earlier_rows = earlier.seen if earlier else SeenRows()
     if cfg.teacher and not config.data.keep_seen:
         earlier_rows |= teachers_rows(config)
-    if lesson := config.lesson:
+    if llm_labels := config.llm_labels:
         earlier_rows |= SeenRows.of(
-            *(np.array(k, np.int64) for k in (lesson.learnt, lesson.held_out))
+            *(np.array(k, np.int64) for k in (llm_labels.learnt, llm_labels.held_out))
         )
     return Setup(plan, unfitted, earlier, digests, settled or {}, Precedents(earlier_rows))
 

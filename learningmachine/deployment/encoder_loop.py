@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from learningmachine.data.text.subword_tokenizer import Description, hidden_size_of
-from learningmachine.deployment.tracing import trace, with_constants_folded
+from learningmachine.deployment.tracing import Exporter, with_constants_folded
 from learningmachine.encoders.bert import Bert
 from learningmachine.encoders.bert_graph import bert_graph
 from learningmachine.encoders.blocks import Blocks
@@ -24,7 +24,7 @@ from learningmachine.files import scratch_folder
 from learningmachine.layers.heads.head import Tensors
 from learningmachine.model.model import Model
 from learningmachine.network.network import Network, to_arrays
-from learningmachine.storage.export_folder import INPUT, NETWORK, flattened
+from learningmachine.storage.export_folder import INPUT, NETWORK, flattened, with_onnx_names
 
 _PIECES_AT_ONCE = 1024
 _TRACED_SHAPE = (3, 7)
@@ -98,7 +98,9 @@ class EncoderLoop(NamedTuple):
         return body
 
 
-def encoder_loops(model: Model, network: Network, *, int8: bool) -> dict[str, EncoderLoop]:
+def encoder_loops(
+    model: Model, network: Network, exporter: Exporter, *, int8: bool
+) -> dict[str, EncoderLoop]:
     """Return by layer the blocks that compute in 8 bits: all with `int8`, or those that did."""
     loops: dict[str, EncoderLoop] = {}
     for node in network.nodes:
@@ -111,7 +113,7 @@ def encoder_loops(model: Model, network: Network, *, int8: bool) -> dict[str, En
             if key == LOWER:
                 blocks = [tap.block for tap in network.frozen[node.id].taps]
             encoder = _encoder_graph(
-                network.layer(node.id).transformer, description, blocks, node.id
+                network.layer(node.id).transformer, description, blocks, node.id, exporter
             )
             loops[node.id] = EncoderLoop(
                 quantize(encoder, products=True),
@@ -123,7 +125,7 @@ def encoder_loops(model: Model, network: Network, *, int8: bool) -> dict[str, En
 
 
 def _encoder_graph(
-    module: nn.Module, description: Description, blocks: list[int], name: str
+    module: nn.Module, description: Description, blocks: list[int], name: str, exporter: Exporter
 ) -> Graph:
     """Return an encoder's graph, from the `ids` and `types` of windows with no padding."""
     if sizes := Bert.of(description["config"]):
@@ -136,7 +138,9 @@ def _encoder_graph(
 
     arrays = dict.fromkeys(("ids", "types"), np.ones(_TRACED_SHAPE, np.int64))
     with scratch_folder() as scratch:
-        trace(module, encode, flattened(INPUT, {name: arrays}), scratch / NETWORK)
+        exporter(
+            module, with_onnx_names(encode), flattened(INPUT, {name: arrays}), scratch / NETWORK
+        )
         graph = Graph.of(
             onnx().compose.add_prefix(with_constants_folded(scratch / NETWORK), f"{name}-")
         )

@@ -1,7 +1,6 @@
 """Export a model, and keep the export only if it computes what the model does."""
 
 import logging
-from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from learningmachine.data.examples import Batch
 from learningmachine.deployment.encoder_loop import EncoderLoop, encoder_loops
 from learningmachine.deployment.probes import probe_rows
 from learningmachine.deployment.tolerance import Tolerance
-from learningmachine.deployment.tracing import trace, with_constants_folded
+from learningmachine.deployment.tracing import Exporter, exporters_for, with_constants_folded
 from learningmachine.encoders.graph import Graph
 from learningmachine.encoders.quantization import quantize
 from learningmachine.errors import UserError, first_line, import_extra, quoted
@@ -34,6 +33,7 @@ from learningmachine.storage.export_folder import (
     flattened,
     nested,
     step_file,
+    with_onnx_names,
 )
 from learningmachine.storage.outputs import check_export
 
@@ -71,7 +71,7 @@ class _Recorder:
 
 def export(source: Path, out: Path, *, force: bool = False, int8: Tolerance | None = None) -> None:
     """Write a model as ONNX, whole or not at all. `int8` says what 8-bit weights may cost."""
-    for package in ("onnx", "onnxruntime"):
+    for package in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(package, "onnx", "`export`")
     check_export(out, replace=force)
     model, source = model_folder.load_model(source), find_model(source)
@@ -107,41 +107,46 @@ def _write_member(model: Model, source: Path, folder: Path, *, int8: bool) -> No
         return
     if not isinstance(predictor := model.predictor, TorchPredictor):
         predictor = model_folder.load_network(source, model.config, model.processor)
-    try:
-        network, original = predictor.network.cpu(), model.predictor
-        if any(layer.encoder.precision == "bfloat16" for layer in network.frozen.values()):
-            # The graph computes those blocks in float32, and so must what it is checked against.
-            kept = network.frozen.items()
-            network.frozen = {n: layer for n, layer in kept if layer.encoder.precision == "int8"}
-            original = predictor
-        steps = _write_graphs(model, network, folder, int8=False)
-        export_folder.write_manifest(folder, steps)
-        exported = OnnxPredictor(folder)
-        for lengths in _CHECKED_LENGTHS:
-            _run_probe(model, _Recorder(original, exported), lengths)
-        del exported  # its sessions hold the weights, which quantizing loads again
-        if int8:
-            export_folder.write_manifest(folder, _write_graphs(model, network, folder, int8=True))
-    except OSError:
-        raise
-    except Exception as error:  # the tracer and the runtime raise errors of many kinds
-        raise UserError(
-            f"{source}: this network cannot be exported ({first_line(error)}). A layer may loop"
-            " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
-        ) from error
+    network, original = predictor.network.cpu(), model.predictor
+    if any(layer.encoder.precision == "bfloat16" for layer in network.frozen.values()):
+        # The graph computes those blocks in float32, and so must what it is checked against.
+        kept = network.frozen.items()
+        network.frozen = {n: layer for n, layer in kept if layer.encoder.precision == "int8"}
+        original = predictor
+    for exporter in exporters_for(network):
+        try:
+            _write_graphs(model, network, folder, exporter, int8=False)
+            _check_graphs(model, original, folder)
+            if int8:
+                _write_graphs(model, network, folder, exporter, int8=True)
+            return
+        except OSError:
+            raise
+        except Exception as error:  # the exporters and the runtime raise errors of many kinds
+            failure = error
+    raise UserError(
+        f"{source}: this network cannot be exported ({first_line(failure)}). A layer may loop"
+        " over tokens, as QRNN and TagDecoder do. Use another, or serve the model as it is."
+    ) from failure
+
+
+def _check_graphs(model: Model, original: Predictor, folder: Path) -> None:
+    exported = OnnxPredictor(folder)
+    for lengths in _CHECKED_LENGTHS:
+        _run_probe(model, _Recorder(original, exported), lengths)
 
 
 def _write_graphs(
-    model: Model, network: Network, folder: Path, *, int8: bool
-) -> list[Collection[str]]:
-    """Trace the network and its decoding steps. Return the input names of each step's graph."""
+    model: Model, network: Network, folder: Path, exporter: Exporter, *, int8: bool
+) -> None:
+    """Write the graphs of the network and of its decoding steps, and the manifest."""
     recorder = _Recorder(model.predictor)
     _run_probe(model, recorder, _TRACED_LENGTHS)
-    inputs, loops = nested(recorder.inputs), encoder_loops(model, network, int8=int8)
+    inputs, loops = nested(recorder.inputs), encoder_loops(model, network, exporter, int8=int8)
     for layer, loop in loops.items():
         inputs[layer][loop.key] = np.ones((*inputs[layer]["ids"].shape, loop.width), np.float32)
     with network.all_in_torch():
-        trace(network, network, flattened(INPUT, inputs), folder / NETWORK)
+        exporter(network, with_onnx_names(network), flattened(INPUT, inputs), folder / NETWORK)
     _rewrite(folder / NETWORK, loops, int8=int8)
 
     def step(states: dict[str, Tensors]) -> dict[str, Tensors]:
@@ -149,9 +154,9 @@ def _write_graphs(
         return {target: heads[target].step(state) for target, state in states.items()}
 
     for number, arrays in enumerate(recorder.steps.values()):
-        trace(network, step, arrays, folder / step_file(number))
+        exporter(network, with_onnx_names(step), arrays, folder / step_file(number))
         _rewrite(folder / step_file(number), {}, int8=int8)
-    return list(recorder.steps)
+    export_folder.write_manifest(folder, list(recorder.steps))
 
 
 def _rewrite(path: Path, loops: dict[str, EncoderLoop], *, int8: bool) -> None:

@@ -80,7 +80,7 @@ class Fit:
         """Return a line for the log, with the scores and the rows that they are from."""
         rows = {ValidatedOn.TRAIN: "on the training rows", ValidatedOn.FOLDS: "out of fold"}
         scores = describe_scores(without_abstention_metrics(self.scores))
-        if self.model.config.validates_by_agreement:
+        if self.model.config.validates_by_agreement and self.validated_on.is_unseen:
             return f"{AGREEMENT} {scores}"
         return f"{rows.get(self.validated_on, 'valid')} {scores}"
 

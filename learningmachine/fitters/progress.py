@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def show_progress(dataset: Dataset) -> Iterator[Listener]:
     """Yield a listener that logs each validation, and on a terminal moves a bar."""
     rows = "valid" if dataset.holds_out else "on the training rows"
-    if dataset.plan.config.validates_by_agreement:
+    if dataset.plan.config.validates_by_agreement and dataset.holds_out:
         rows = AGREEMENT
 
     def show(event: Event) -> None:

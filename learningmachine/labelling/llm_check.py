@@ -1,11 +1,12 @@
 """`label --llm`: a person checks an LLM's answers on random texts, which then test its student."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Any
 
 from learningmachine.data.task import Answer, f1_counts
-from learningmachine.errors import UserError, counted
+from learningmachine.errors import RefusedError, UserError, counted
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.pool import Pool
 from learningmachine.labelling.session import Session
@@ -30,12 +31,14 @@ class LLMAnswers:
         if len(self.question.inputs) > 1:
             raise UserError(f"{self.path}: the LLM read several columns, and `label` shows one.")
 
-    def train_command(self, tests: Path) -> str:
-        """Return the command that trains the student again, with these rows to test it."""
+    def train_command(self, checked: Path) -> str:
+        """Return the command that trains the student again, with these rows to score it."""
+        changes = [
+            *self._asked.get("overrides", []),
+            f"data.valid={json.dumps(str(checked), ensure_ascii=False)}",
+        ]
         words = ["--conf", self._asked.get("conf") or "CONFIG", "--output", self._asked["output"]]
-        return shlex.join(
-            ["learningmachine", "train", *words, "--force", "--set", f"data.test={tests}"]
-        )
+        return shlex.join(["learningmachine", "train", *words, "--force", "--set", *changes])
 
 
 class CheckSession(Session):
@@ -52,6 +55,11 @@ class CheckSession(Session):
     @property
     def needs_fit(self) -> bool:
         return False
+
+    def act(self, action: dict[str, Any]) -> dict[str, Any]:
+        if action["do"] in ("add", "rename"):
+            raise RefusedError(422, "The labels are those of the run. Skip a text that has none.")
+        return super().act(action)
 
     def guess_for(self, key: str) -> tuple[Answer | None, list[str]]:
         answer = self._of_llm.get(key)
@@ -76,4 +84,4 @@ class CheckSession(Session):
             score = f"The LLM is right on {percent(share)} ({low:.0%} to {high:.0%}) of them."
         elif total := sum(total for _, total in counts):
             score = f"The LLM's F1 is {percent(sum(hits for hits, _ in counts) / total)} on them."
-        return {"count": count, "note": "", "score": score}
+        return {"count": count, "note": "", "score": score, "has_no_model": True}

@@ -17,7 +17,7 @@ ANSWERS = "llm_answers.jsonl"
 _HEADER = {"answers_of": "llm"}
 
 
-class Reply(NamedTuple):
+class LLMReply(NamedTuple):
     """An LLM's answer for a text, or else the kind of fault that its reply had."""
 
     text: str
@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 class Record:
     """All that a log has for one question: the replies by their texts' keys, and the calls."""
 
-    replies: dict[str, Reply] = field(default_factory=dict)
+    replies: dict[str, LLMReply] = field(default_factory=dict)
     calls: int = 0
 
     @property
@@ -94,6 +94,7 @@ class AnswerLog:
             "url": llm.url,
             "max_tokens": llm.max_tokens,
             "conf": config.path and str(config.path.absolute()),
+            "overrides": list(config.overrides),
             "output": str(config.output.absolute()),
         }
         keys = {key: value for key, value in vars(question).items() if key != "examples"}
@@ -104,7 +105,7 @@ class AnswerLog:
         """Log a call that is about to be made, or with -1 one that could not be sent."""
         self._append({"do": "call" if change > 0 else "unsent"})
 
-    def add(self, key: str, reply: Reply) -> None:
+    def add(self, key: str, reply: LLMReply) -> None:
         """Log a reply, and wait until it is on the disk."""
         self._append({"do": "reply", "key": key} | reply._asdict())
 
@@ -131,7 +132,7 @@ class AnswerLog:
             case {"do": "call" | "unsent" as action} if self.last:
                 self.records[self.last["id"]].calls += 1 if action == "call" else -1
             case {"do": "reply", "key": str(key), "text": str(), "tokens": int()} if self.last:
-                reply = Reply(*map(line.get, Reply._fields))
+                reply = LLMReply(*map(line.get, LLMReply._fields))
                 if not self._is_valid(reply):
                     return False
                 self.records[self.last["id"]].replies[key] = reply
@@ -141,7 +142,7 @@ class AnswerLog:
                 return False
         return True
 
-    def _is_valid(self, reply: Reply) -> bool:
+    def _is_valid(self, reply: LLMReply) -> bool:
         if not isinstance(reply.answer, list):
             return reply.answer is None and isinstance(reply.fault, str)
         task, labels = self.question.task, self.last["labels"]

@@ -4,35 +4,45 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from learningmachine.llm.answer_log import Reply
-from learningmachine.llm.client import CUT_OFF, BudgetSpentError, CallError, ChatClient
+from learningmachine.llm.answer_log import LLMReply
+from learningmachine.llm.client import (
+    CUT_OFF,
+    REJECTED,
+    BudgetSpentError,
+    CallError,
+    ChatClient,
+    RejectedError,
+)
 from learningmachine.llm.question import BadAnswerError, Question
 
 _FAILURES_TO_STOP, _FAULTS_TO_STOP = 3, 20  # one after the other
 
 
-def ask(client: ChatClient, question: Question, text: str) -> Reply:
+def ask(client: ChatClient, question: Question, text: str) -> LLMReply:
     """Return the LLM's reply about one text. Raise `CallError` if it gives none."""
     content, fault, tokens = client.complete(question.messages(text), question.schema)
     if fault:
-        return Reply(text, None, fault, tokens)
+        return LLMReply(text, None, fault, tokens)
     try:
-        return Reply(text, question.answer_in(content, text), None, tokens)
+        return LLMReply(text, question.answer_in(content, text), None, tokens)
     except BadAnswerError as error:
-        return Reply(text, None, str(error), tokens)
+        return LLMReply(text, None, str(error), tokens)
 
 
 class Asker:
-    """Asks about one batch of texts after another. `failures` has why each text got no reply."""
+    """Asks about one batch of texts after another. `failures` has why each text got no reply.
 
-    def __init__(self, client: ChatClient, concurrency: int) -> None:
+    `has_replied` says that the LLM has answered this question in an earlier command.
+    """
+
+    def __init__(self, client: ChatClient, concurrency: int, *, has_replied: bool) -> None:
         self._client, self._concurrency, self._lock = client, concurrency, threading.Lock()
         self.failures: dict[str, str] = {}
-        self._has_replied = False
+        self._has_replied, self._is_tested = has_replied, False
         self._failures_in_a_row = self._faults_in_a_row = 0
 
     def ask_all(
-        self, question: Question, texts: Sequence[str], keep: Callable[[Reply], None]
+        self, question: Question, texts: Sequence[str], keep: Callable[[LLMReply], None]
     ) -> None:
         """Pass each reply to `keep` as it comes, until the texts or the calls run out.
 
@@ -40,7 +50,7 @@ class Asker:
         """
         waiting = list(texts)
         # A wrong key or a refused parameter should cost one call, and not one for each thread.
-        while waiting and not self._has_replied:
+        while waiting and not self._is_tested:
             self._ask_one(question, waiting.pop(0), keep)
         with ThreadPoolExecutor(self._concurrency) as threads:
             try:
@@ -51,11 +61,14 @@ class Asker:
                 self._client.stop.set()  # calls that are under way are paid for, so they may end
                 raise
 
-    def _ask_one(self, question: Question, text: str, keep: Callable[[Reply], None]) -> None:
+    def _ask_one(self, question: Question, text: str, keep: Callable[[LLMReply], None]) -> None:
         try:
             try:
                 reply = ask(self._client, question, text)
             except CallError as error:
+                # Until some call has worked, the fault may be the prompt's and not this text's.
+                if isinstance(error, RejectedError) and self._has_replied:
+                    keep(LLMReply(text, None, REJECTED))
                 self._note_failure(text, error)
             else:
                 keep(reply)
@@ -76,9 +89,9 @@ class Asker:
             if error.is_final or self._failures_in_a_row >= limit:
                 raise error
 
-    def _note_reply(self, reply: Reply) -> None:
+    def _note_reply(self, reply: LLMReply) -> None:
         with self._lock:
-            self._has_replied, self._failures_in_a_row = True, 0
+            self._has_replied, self._is_tested, self._failures_in_a_row = True, True, 0
             self._faults_in_a_row = self._faults_in_a_row + 1 if reply.fault else 0
             if self._faults_in_a_row >= _FAULTS_TO_STOP:
                 fix = "Raise `llm.max_tokens`" if reply.fault == CUT_OFF else "Try another model"

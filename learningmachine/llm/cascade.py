@@ -23,8 +23,7 @@ from learningmachine.problems.multi_label import MultiLabel
 log = logging.getLogger(__name__)
 
 ANSWERED_BY, ERROR = "answered_by", "llm_error"
-UNSURE_BELOW = 0.5
-"""Below this confidence, a model's answer is more likely wrong than right."""
+_UNSURE_BELOW = 0.75  # of two classes, the likelier never has under 0.5
 _ATTEMPTS, _FAILURES_TO_REST, _SECONDS_OF_REST = 2, 5, 30
 
 Outcome = Answer | str
@@ -38,7 +37,7 @@ class Cascade:
         (self._problem, *_), taught_by = model.problems.values(), model.config.llm
         self._below = settings.below
         if self._below is None and not abstains(self._problem):
-            self._below = UNSURE_BELOW
+            self._below = _UNSURE_BELOW
         llm = taught_by or LLMSection(url="", model="", max_calls=0)
         budget = Budget(math.inf if settings.max_calls is None else settings.max_calls)
         limits: dict[str, Any] = {"timeout": llm.timeout, "max_tokens": llm.max_tokens}
@@ -129,6 +128,12 @@ class Cascade:
         except CallError as error:
             self._failures_in_a_row += 1
             if error.is_final or self._failures_in_a_row >= _FAILURES_TO_REST:
+                if time.monotonic() >= self._rests_until:
+                    # An error that is about one row may quote it.
+                    reason = error if error.is_final else error.summary
+                    log.warning(
+                        "The LLM gets no call for %d s, since %s.", _SECONDS_OF_REST, reason
+                    )
                 self._last_error = error.summary
                 self._rests_until = time.monotonic() + _SECONDS_OF_REST
             return error.summary

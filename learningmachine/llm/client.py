@@ -23,7 +23,7 @@ from learningmachine.errors import UserError, quoted
 log = logging.getLogger(__name__)
 
 KEY = "LEARNINGMACHINE_LLM_KEY"
-CUT_OFF, REFUSED, EMPTY = "cut off", "refused", "empty"
+CUT_OFF, REFUSED, EMPTY, REJECTED = "cut off", "refused", "empty", "rejected by the server"
 Message = dict[str, str]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
@@ -48,6 +48,10 @@ class CallError(Exception):
         self.is_final = is_final
         self.summary = reason.partition(" (")[0]
         """The reason without the server's own words, which may quote a text or an account."""
+
+
+class RejectedError(CallError):
+    """The server will not take a request, as when its text is too long."""
 
 
 class BudgetSpentError(Exception):
@@ -122,14 +126,17 @@ class ChatClient:
 
     def complete(self, messages: list[Message], schema: dict[str, Any]) -> Completion:
         """Return the model's reply, which it is asked to give as JSON that fits `schema`."""
-        failures, pause = 0, 0.0
+        failures, pause, refused = 0, 0.0, set(self._refused)
         while True:
             if self.stop.wait(max(pause, self._not_before - time.monotonic())):
                 raise CallError("the asking was stopped", is_final=True)
             self.budget.spend()
             try:
-                if completion := self._call(self._request_body(messages, schema)):
-                    return completion
+                outcome = self._call(self._request_body(messages, schema, refused))
+                if isinstance(outcome, Completion):
+                    self._keep_leaving_out(refused)
+                    return outcome
+                refused |= outcome
             except _RetryError as error:
                 if not error.was_sent:
                     self.budget.refund()
@@ -140,16 +147,24 @@ class ChatClient:
                     self._not_before = time.monotonic() + (error.seconds or pause)
                     pause = 0
 
-    def _request_body(self, messages: list[Message], schema: dict[str, Any]) -> dict[str, Any]:
+    def _keep_leaving_out(self, refused: set[str]) -> None:
+        """Note the parameters without which a call has worked. An error may name one by chance."""
+        for name in sorted(refused - self._refused):
+            self._refused.add(name)
+            log.info("The server refuses `%s`, so the calls go without it.", name)
+
+    def _request_body(
+        self, messages: list[Message], schema: dict[str, Any], refused: set[str]
+    ) -> dict[str, Any]:
         form = {"name": "answer", "strict": True, "schema": schema}
         body = self._parameters | {"messages": messages}
         body["response_format"] = {"type": "json_schema", "json_schema": form}
-        if "max_tokens" in self._refused:
+        if "max_tokens" in refused:
             body["max_completion_tokens"] = body["max_tokens"]
-        return {name: value for name, value in body.items() if name not in self._refused}
+        return {name: value for name, value in body.items() if name not in refused}
 
-    def _call(self, body: dict[str, Any]) -> Completion | None:
-        """Make one request. Return None if it should be made again without some parameter."""
+    def _call(self, body: dict[str, Any]) -> Completion | set[str]:
+        """Make one request. Return its completion, or the parameters to try it again without."""
         headers = {"Content-Type": "application/json"}
         headers["User-Agent"] = f"learningmachine/{__version__}"
         if self._key:
@@ -173,20 +188,18 @@ class ChatClient:
             raise _RetryError("the connection broke") from None
         if response.status == 200:
             return _completion_in(content)
-        self._handle_error(response.status, response.headers, content, body)
-        return None
+        return self._handle_error(response.status, response.headers, content, body)
 
     def _handle_error(
         self, status: int, headers: Any, content: bytes, body: dict[str, Any]
-    ) -> None:
-        """Raise the error that a status stands for, or note the parameter that it objects to."""
+    ) -> set[str]:
+        """Raise the error that a status stands for, or return the parameters that it objects to."""
         said = content.decode(errors="replace")
         reason = f"it answered with status {status}{self._explanation_in(said)}"
         if status in _ABOUT_ONE_TEXT:
             if refused := _refused_parameters(said, body):
-                self._refused |= refused
-                return
-            raise CallError(reason)
+                return refused
+            raise RejectedError(reason)
         if "insufficient_quota" in said or status == 402:
             raise CallError(f"the quota is spent: {reason}", is_final=True)
         if status in _TRY_AGAIN or status >= 500:

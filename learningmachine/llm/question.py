@@ -15,6 +15,7 @@ from learningmachine.errors import UserError
 from learningmachine.llm.client import Message
 from learningmachine.llm.quotes import place_quotes
 from learningmachine.problems.capabilities import Described
+from learningmachine.problems.classification import Classification
 from learningmachine.problems.problem import Problem
 from learningmachine.problems.spans import Spans
 
@@ -59,6 +60,8 @@ class Question:
         described = problem.fixed.descriptions
         labels = described or dict.fromkeys(problem.labels.names)
         instructions = (config.llm and config.llm.instructions) or ""
+        if isinstance(problem, Classification) and problem.is_ordered:
+            instructions = f"The labels are a scale. {instructions}".strip()
         return Question(kind, problem.column, config.input_columns, labels, instructions)
 
     @property

@@ -11,6 +11,7 @@ from learningmachine.data.arrays import Array
 from learningmachine.data.rows import Rows
 from learningmachine.errors import UserError
 from learningmachine.model.model import Map, Model
+from learningmachine.model.novelty import Novelty
 from learningmachine.model.processor import Chunk
 from learningmachine.model.scores import Answered, Calibration, Predictions
 from learningmachine.problems.capabilities import Blendable, classes_of
@@ -83,6 +84,10 @@ class Blend(Model):
         """The number of the member that detects novelty. A network does that best."""
         merits = [(bool(member.novelty), member.is_neural) for member in self.models]
         return merits.index(max(merits))
+
+    @property
+    def novelty_detector(self) -> Novelty | None:
+        return self.models[self._novelty_member].novelty
 
     def novelty_of(self, rows: Rows, decoded: dict[str, Any], indices: Array) -> Array | None:
         member = self.models[self._novelty_member]

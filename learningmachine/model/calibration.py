@@ -6,12 +6,19 @@ import numpy as np
 
 from learningmachine.model.scores import Calibration, Predictions, calibrated
 from learningmachine.problems.abstention import Trials
-from learningmachine.problems.capabilities import MIN_CONFIDENCE, Calibrated, Searching, Selective
+from learningmachine.problems.capabilities import (
+    ANSWER_COUNTS,
+    MIN_CONFIDENCE,
+    Calibrated,
+    Searching,
+    Selective,
+)
 from learningmachine.problems.classes import threshold
 from learningmachine.problems.classes.hierarchy import MIN_PARENT_CONFIDENCE, Hierarchy
 from learningmachine.problems.classification import Classification
 from learningmachine.problems.labels import rounded
 from learningmachine.problems.metrics.metric import concat_field
+from learningmachine.problems.multi_label import MultiLabel
 
 _SURER_THAN_ANY = 2.0
 
@@ -36,7 +43,20 @@ def calibrate(held_out: Predictions) -> Calibration:
                 calibration[name] |= {
                     MIN_PARENT_CONFIDENCE: trials.threshold(problem.min_precision)
                 }
+    for name, problem in calibrated(held_out.processor, calibration).problems.items():
+        if isinstance(problem, Classification | MultiLabel):
+            calibration[name] |= {ANSWER_COUNTS: _answer_counts(held_out, problem)}
     return calibration
+
+
+def _answer_counts(held_out: Predictions, problem: Classification | MultiLabel) -> dict[str, Any]:
+    """Count the labels that the model predicts here, to tell later if new rows have another mix."""
+    counts, rows = np.zeros(size := len(problem.labels.names), int), 0
+    for answered in held_out.chunks:
+        chosen = answered.outcome(problem).predicted
+        counts += chosen.sum(axis=0)[:size] if chosen.ndim > 1 else np.bincount(chosen, None, size)
+        rows += len(chosen)
+    return {"rows": rows, "counts": counts.tolist()} if rows else {}
 
 
 def abstention_trials(held_out: Predictions, calibration: Calibration, target: str) -> Trials:

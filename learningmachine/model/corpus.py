@@ -24,12 +24,16 @@ log = logging.getLogger(__name__)
 def read_inputs(
     source: Source, settings: DataSection, wanted: Wanted, inputs: Mapping[str, InputSection]
 ) -> Iterator[Rows]:
-    """Yield rows to predict. Each needs an answer, so a malformed row is always an error."""
-    for table in read_tables(source, settings, wanted):
-        Mistakes(table.mistakes({})).raise_any()  # with no row, it may lack the columns
-        rows, faults = Rows.parse(table, inputs)
-        Mistakes(table.mistakes(faults)).raise_any()
-        yield rows
+    """Yield rows to predict."""
+    return (parse_inputs(table, inputs) for table in read_tables(source, settings, wanted))
+
+
+def parse_inputs(table: Table, inputs: Mapping[str, InputSection]) -> Rows:
+    """Parse rows to predict. Each needs an answer, so a malformed row is always an error."""
+    Mistakes(table.mistakes({})).raise_any()  # with no row, it may lack the columns
+    rows, faults = Rows.parse(table, inputs)
+    Mistakes(table.mistakes(faults)).raise_any()
+    return rows
 
 
 def read_labelled(

@@ -46,7 +46,7 @@ def choose_fitter(config: Config) -> FitterChoice:
     data, training = config.data, config.training
     if solver := training.solver:
         # A teacher's guesses are no labels, so they cannot validate out of fold.
-        folds = None if training.teacher or config.llm else solver.folds
+        folds = None if config.has_teacher else solver.folds
         return Solver(
             needs_torch=False,
             few_shot=solver.few_shot,

@@ -3,12 +3,11 @@
 import copy
 import functools
 import logging
-import math
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from learningmachine.data.arrays import Array, Arrays, Columns, concatenate, uni
 from learningmachine.data.examples import Batch, evaluation_order
 from learningmachine.data.rows import Rows
 from learningmachine.data.tables.cells import as_name
-from learningmachine.data.tables.reader import Source, name_of
+from learningmachine.data.tables.reader import Source, name_of, read_tables
 from learningmachine.data.tables.table import Table, TaggedColumns
 from learningmachine.errors import UserError
-from learningmachine.model.corpus import read_inputs, read_labelled
+from learningmachine.model.corpus import parse_inputs, read_labelled
+from learningmachine.model.drift import Tally, drift_warnings
 from learningmachine.model.explanations import explain_rows
 from learningmachine.model.fitter_choice import FitterChoice, choose_fitter, has_encoder
 from learningmachine.model.linear import LinearPredictor
@@ -42,6 +42,7 @@ from learningmachine.problems.capabilities import (
     Described,
     Explainable,
     Generative,
+    Labelled,
     Pretokenized,
     Ranking,
     Searching,
@@ -61,8 +62,17 @@ Map = Callable[[Callable[[Array], Any], list[Array]], Iterable[Any]]
 _ROWS_KEPT_IN_MEMORY = 25_000
 _LINEAR_BATCH_SIZE = 1024  # sparse rows are not padded, so long texts need no smaller batches
 _FEWEST_CLASSES = 3  # two scores have no direction but their sign
-_NOVELTY_SAMPLE_SIZE = 256  # rows of each chunk, to warn of unfamiliar data
-_FEWEST_NOVEL_TO_WARN, _NOVEL_SHARE_TO_WARN = 5, 0.15
+_NOVELTY_SAMPLE_SIZE = 1024  # rows of each chunk, to warn of unfamiliar data
+
+
+class Answers(NamedTuple):
+    """The columns to add to some rows, and their counts."""
+
+    columns: dict[str, list[Any]]
+    tally: Tally
+
+
+Answerer = Callable[[Iterator[Table]], Iterator[tuple[Table, Answers]]]
 
 
 class Predictor(Protocol):
@@ -221,8 +231,17 @@ class Model:
                 return probabilities if probabilities.shape[1] >= _FEWEST_CLASSES else None
         return None
 
-    def predict(self, source: Source, cfg: DataSection, options: PredictOptions) -> Iterator[Table]:
-        """Yield the rows with their predictions, a chunk at a time. Warn if many are novel."""
+    def predict(
+        self,
+        source: Source,
+        cfg: DataSection,
+        options: PredictOptions,
+        answer: Answerer | None = None,
+    ) -> Iterator[Table]:
+        """Yield the rows with their predictions, a chunk at a time. Warn of drift at the end.
+
+        `answer` maps the chunks to their answers in place of this model, as other processes do.
+        """
         inputs, tokenised = self.inputs_for(options), self.processor.tokenised_columns
         key = self.processor.key
         tagged = [
@@ -230,20 +249,19 @@ class Model:
             for name, tagger in self.problems.items()
             if isinstance(tagger, Pretokenized)
         ]
-        total = novel = 0.0
-        for rows in read_inputs(source, cfg, self.processor.wanted(labels=False), inputs):
-            table = replace(rows.table, tokenised=tokenised, tagged=tagged)
-            columns, novelty = self._answer_with_novelty(rows, options, sample_novelty=True)
-            if novelty is not None:
-                total += len(rows)
-                novel += len(rows) * (novelty >= NOVEL).mean()
-            yield table.with_columns(columns)
-        if novel >= max(_FEWEST_NOVEL_TO_WARN, _NOVEL_SHARE_TO_WARN * total):
-            log.warning(
-                "%s: about %.0f%% of these rows are unlike the training data, against %.0f%% in"
-                " validation, so expect lower scores. `--novelty` says which.",
-                *(name_of(source), 100 * novel / total, 100 * (1 - NOVEL)),
-            )
+        tables, total = read_tables(source, cfg, self.processor.wanted(labels=False)), Tally()
+        here = ((table, self.answer_table(table, options)) for table in tables)
+        for table, (columns, tally) in answer(tables) if answer else here:
+            total.add(tally)
+            yield replace(table, tokenised=tokenised, tagged=tagged).with_columns(columns)
+        held_out = self.novelty_detector.held_out_count if self.novelty_detector else 0
+        for warning in drift_warnings(total, self.problems, held_out):
+            log.warning("%s: %s", name_of(source), warning)
+
+    @property
+    def novelty_detector(self) -> Novelty | None:
+        """The detector that `novelty_of` uses."""
+        return self.novelty
 
     @functools.cached_property
     def options(self) -> set[str]:
@@ -273,6 +291,25 @@ class Model:
         """Predict rows, and return the columns to add to them."""
         return self._answer_with_novelty(rows, options)[0]
 
+    def answer_table(self, table: Table, options: PredictOptions) -> Answers:
+        """Check and predict a table's rows."""
+        return self.answer_and_count(parse_inputs(table, self.inputs_for(options)), options)
+
+    def answer_and_count(self, rows: Rows, options: PredictOptions) -> Answers:
+        """Predict rows, and count what shows whether they are like those of validation."""
+        columns, novelty = self._answer_with_novelty(rows, options, sample_novelty=True)
+        tally, key = Tally(len(rows)), self.processor.key
+        if novelty is not None and len(rows):
+            sample = novelty[_novelty_sample(len(novelty))]
+            tally.judged, tally.novel = len(sample), int((sample >= NOVEL).sum())
+        for name, problem in self.problems.items():
+            if abstains(problem):
+                tally.accepted[name] = sum(columns[key(name, "accepted")])
+            if isinstance(problem, Labelled):
+                predictions = columns[key(name, "prediction")]
+                tally.labels[name] = Counter(problem.labels_predicted(predictions))
+        return Answers(columns, tally)
+
     def _answer_with_novelty(
         self, rows: Rows, options: PredictOptions, *, sample_novelty: bool = False
     ) -> tuple[dict[str, list[Any]], Array | None]:
@@ -301,8 +338,8 @@ class Model:
         accepted_columns = [key(name, "accepted") for name, p in problems.items() if abstains(p)]
         needs_every_row, novelty = options.novelty or accepted_columns, None
         if needs_every_row or sample_novelty:
-            step = 1 if needs_every_row else math.ceil(len(asked) / _NOVELTY_SAMPLE_SIZE)
-            novelty = self.novelty_of(asked, decoded, np.arange(0, len(asked), step))
+            judged = np.arange(len(asked)) if needs_every_row else _novelty_sample(len(asked))
+            novelty = self.novelty_of(asked, decoded, judged)
         if novelty is not None:
             added |= {name: (added[name] & (novelty < NOVEL)).tolist() for name in accepted_columns}
             for name in added.keys() & {key(target, "accepted_label") for target in problems}:
@@ -369,6 +406,11 @@ class Model:
 def abstains(problem: Problem) -> bool:
     """Return whether a problem marks each of its answers as accepted or not."""
     return isinstance(problem, Selective) and problem.abstains
+
+
+def _novelty_sample(count: int) -> Array:
+    """Return which rows of a chunk are judged. A stride could fall in step with a sorted file."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_NOVELTY_SAMPLE_SIZE])
 
 
 def _unchanged(rows: Rows) -> Rows:

@@ -8,6 +8,7 @@ The words are kept only as a Bloom filter.
 import math
 import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,24 @@ class Novelty:
         parts = {"words": self.words, "centroids": self.centroids} | self.held_out._asdict()
         return {name: array for name, array in parts.items() if array is not None}
 
+    @property
+    def held_out_count(self) -> int:
+        """How many held-out rows a row is ranked among."""
+        return max(len(values) for values in self.held_out if values is not None)
+
+    @cached_property
+    def _known_words(self) -> KnownWords:
+        return KnownWords(self.words)
+
+    @cached_property
+    def _wide_centroids(self) -> Array:
+        assert self.centroids is not None
+        return self.centroids.T.astype(np.float32)
+
+    @cached_property
+    def _usual_distances(self) -> Array:
+        return np.sort(self._distances(self.held_out))
+
     def with_held_out(self, signs: Signs) -> "Novelty":
         """Return the detector that compares rows with these signs of held-out rows."""
 
@@ -128,13 +147,13 @@ class Novelty:
         """Return the signs of rows, given their vectors or the scores of their best candidates."""
         farness = None if best_scores is None else -best_scores
         if vectors is not None and self.centroids is not None:
-            farness = -(vectors @ self.centroids.T.astype(np.float32)).max(axis=1)
-        new_words = None if self.words is None else KnownWords(self.words).new_word_shares(rows)
+            farness = -(vectors @ self._wide_centroids).max(axis=1)
+        new_words = None if self.words is None else self._known_words.new_word_shares(rows)
         return Signs(farness, new_words)
 
     def shares(self, signs: Signs) -> Array:
         """Return each row's novelty: the share of held-out rows that are closer to training."""
-        usual = np.sort(self._distances(self.held_out))
+        usual = self._usual_distances
         # The margin keeps a held-out row from outranking itself by the noise of another batch.
         return np.searchsorted(usual, self._distances(signs) - 1e-4) / len(usual)
 

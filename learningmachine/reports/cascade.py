@@ -47,15 +47,15 @@ def cascade_evidence(judged: Predictions, config: Config) -> dict[str, Any] | No
     return {"metric": metric, "rows": len(rows), **scores, "curve": list(curve.values())}
 
 
-def describe_teaching(account: Mapping[str, Any], url: str | None = None) -> str:
+def describe_teaching(usage: Mapping[str, Any], url: str | None = None) -> str:
     """Return a few sentences on what the LLM did for a run, from `llm` in its metrics."""
-    name = f"{account['model']} at {url}" if url else account["model"]
-    text = f"The LLM {name} labelled {counted(account['labelled'], 'row')} for this model,"
-    text += f" in {counted(account['calls'], 'call')}."
-    if faults := account["bad_replies"]:
+    name = f"{usage['model']} at {url}" if url else usage["model"]
+    text = f"The LLM {name} labelled {counted(usage['labelled'], 'row')} for this model,"
+    text += f" in {counted(usage['calls'], 'call')}."
+    if faults := usage["bad_replies"]:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in faults.items())
         text += f" Bad replies were left out: {kinds}."
-    if scores := account.get("scores"):
+    if scores := usage.get("scores"):
         text += (
             f" On {counted(scores['rows'], 'row')} with people's labels, the LLM's"
             f" {scores['metric']} is {percent(scores['llm'])}, and this model's is"
@@ -65,8 +65,8 @@ def describe_teaching(account: Mapping[str, Any], url: str | None = None) -> str
 
 
 def _rows_with_llm_answers(judged: Predictions, config: Config) -> Iterator[_Row]:
-    assert config.lesson
-    (problem,), answers = judged.processor.problems.values(), config.lesson.answers
+    assert config.llm_labels
+    (problem,), answers = judged.processor.problems.values(), config.llm_labels.answers
     question = Question.about(config, problem)
     for answered in judged.chunks:
         rows, outcome = answered.rows(), answered.outcome(problem)

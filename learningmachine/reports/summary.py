@@ -74,8 +74,8 @@ def verdict(run: dict[str, Any]) -> Iterator[str]:
             "That is agreement with the LLM, and no score: where the LLM is wrong, a model that"
             " copies it counts as right. Only rows that a person has checked can tell."
         )
-    if account := run["metrics"].get("llm"):
-        yield describe_teaching(account)
+    if usage := run["metrics"].get("llm"):
+        yield describe_teaching(usage)
 
 
 def _describe_focus(focus: dict[str, Any]) -> str:
@@ -226,7 +226,9 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "`train --auto 300` tries pretrained encoders and blends for five minutes, and keeps"
             " the best.",
         )
-    accepts_all = "valid" in metrics and "coverage" not in metrics["valid"]
+    accepts_all = "valid" in metrics and "coverage" not in metrics.get(
+        "agreement", metrics["valid"]
+    )
     could_abstain = any(
         target["kind"] in ("classification", "retrieval") and target["mistakes"]
         for target in targets

@@ -60,7 +60,11 @@ class Assessment:
             log.info("Test: %s", describe_scores(self.metrics["test"]))
         self._judged = replace(judged, processor=calibrated(judged.processor, model.calibration))
         self._verdicts = {target: Verdict(self._judged, target) for target in model.problems}
-        self._cascade = cascade_evidence(self._judged, config) if config.lesson else None
+        self._cascade = (
+            cascade_evidence(self._judged, config)
+            if config.llm_labels and (fit.test or fit.validated_on.is_unseen)
+            else None
+        )
         if self._cascade and (fit.test or not config.validates_by_agreement):
             scores = {key: self._cascade[key] for key in ("metric", "rows", "llm", "student")}
             self.metrics["llm"]["scores"] = scores
@@ -70,7 +74,7 @@ class Assessment:
     def log_summary(self, model_folder: Path) -> None:
         """Log which weights were kept, and where."""
         model = self._fit.model
-        if llm := self._config.lesson and self._config.llm:
+        if llm := self._config.llm_labels and self._config.llm:
             log.info("%s", describe_teaching(self.metrics["llm"], llm.url))
         if self._fit.weights_before_refit:
             log.info("After validation, the linear model has learnt the held-out rows too.")
@@ -101,7 +105,7 @@ class Assessment:
             "targets": collect_evidence(self._judged, self._verdicts),
             "warnings": self._warnings,
             "scored_rows": digest_of_rows(self._judged),
-            "learning_curve": _learning_curve(self._fit),
+            "learning_curve": None if self._config.llm else _learning_curve(self._fit),
         }
         if self._cascade:
             evidence["cascade"] = self._cascade
@@ -115,13 +119,15 @@ class Assessment:
         fit = self._fit
         on_train = fit.validated_on is ValidatedOn.TRAIN
         validation_rows = "training" if on_train else "validation"
-        if self._config.validates_by_agreement:
+        if self._config.validates_by_agreement and not on_train:
             validation_rows = "model-labelled"
         rows = "test" if fit.test else validation_rows
         for verdict in self._verdicts.values():
             yield from verdict.warnings(rows, self._steps)
         if self._config.validates_by_agreement and any(map(_promises, fit.model.problems.values())):
             yield "Its thresholds were chosen on the LLM's labels, so they promise only agreement."
+        if self._config.llm_labels and fit.test and not self._cascade:
+            yield "No call was left to score the LLM on the test rows. Raise `llm.max_calls`."
         yield from _check_precision_promises(fit)
         _log_recall_promises(fit)
         if on_train and any(isinstance(p, Calibrated) for p in fit.model.problems.values()):
@@ -137,9 +143,9 @@ class Assessment:
 def validation_metrics(fit: Fit, config: Config) -> dict[str, Any]:
     """Return a fit's metrics. Scores against an LLM's labels are `agreement`, and not `valid`."""
     metrics = fit.validation_metrics()
-    if config.lesson:
-        metrics["llm"] = dict(config.lesson.account)
-    if config.validates_by_agreement:
+    if config.llm_labels:
+        metrics["llm"] = dict(config.llm_labels.usage)
+    if config.validates_by_agreement and fit.validated_on.is_unseen:
         for scored in (metrics, *metrics.get("blend", [])):
             scored["agreement"], scored["valid"] = scored["valid"], {}
         metrics["validated_on"] = "llm"

@@ -11,13 +11,17 @@ from typing import Any
 
 from learningmachine import __version__
 from learningmachine.config.config import Config
+from learningmachine.deployment.mlflow_model import write_mlflow_model
 from learningmachine.errors import first_line, import_extra
+from learningmachine.files import scratch_folder
+from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 _TAG = "learningmachine.version"
 _CURVES = ("train", "valid", "monitor", "lr")
+_FINAL_SCORES = ("valid", "agreement", "llm", "test", "monitor")
 _LONGEST_KEY, _LONGEST_VALUE = 250, 6000
 
 
@@ -37,7 +41,9 @@ def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFo
         for line in folder.history()
         for key, value in _flatten({name: line[name] for name in _CURVES if name in line})
     ]
-    final = {"final": {key: metrics[key] for key in ("valid", "test", "monitor") if key in metrics}}
+    if "agreement" in metrics:
+        points = [(re.sub("^valid", "agreement", key), value, step) for key, value, step in points]
+    final = {"final": {key: metrics[key] for key in _FINAL_SCORES if key in metrics}}
     points += [(key, value, 0) for key, value in _flatten(final)]
     now = int(1000 * time.time())
     log.info("Logging to MLflow. If its server is down, it tries again for some minutes.")
@@ -54,7 +60,10 @@ def track(config: Config, stored: Config, metrics: dict[str, Any], folder: RunFo
                 if isinstance(value, int | float) and math.isfinite(value)
             ]
             mlflow.MlflowClient().log_batch(run.info.run_id, metrics=scores)
-            mlflow.log_artifacts(str(folder.model), "model")
+            with scratch_folder() as scratch:
+                # The winner of a search is not in memory.
+                write_mlflow_model(load_model(folder.model), folder.model, scratch, config.plugins)
+                mlflow.log_artifacts(str(scratch), "model")
             if config.training.report:
                 mlflow.log_artifact(str(folder.report))
         log.info("MLflow has it as the run %s.", run.info.run_id)

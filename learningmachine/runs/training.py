@@ -128,7 +128,13 @@ def _refuse_resume_and_devices(plan: Plan, start: Start, devices: int) -> None:
             raise UserError(
                 f"{fitter} writes no checkpoint to resume from. Pass {argument('force')} instead."
             )
-        if devices != 1 or torchrun_rank() is not None:
-            raise UserError(
-                f"{fitter} runs in one process. Leave {argument('devices')} or torchrun out."
-            )
+    refuse_devices(plan, devices)
+
+
+def refuse_devices(plan: Plan, devices: int) -> None:
+    """Refuse several processes for a fitter that takes no steps."""
+    if not isinstance(plan.fitter, GradientSteps) and (devices != 1 or torchrun_rank() is not None):
+        raise UserError(
+            f"{plan.config.where('training', 'solver')}: {plan.fitter.description} runs in one"
+            f" process. Leave {argument('devices')} or torchrun out."
+        )

@@ -1,7 +1,7 @@
 """The folder of an export, and the predictor that runs it. docs/deployment.md has the format."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,11 @@ def nested(arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
         name, _, key = path.partition("/")[2].rpartition("/")
         parts.setdefault(name, {})[key] = array
     return parts
+
+
+def with_onnx_names(function: Callable[[Any], Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return a function of nested arrays as one whose inputs and outputs have ONNX names."""
+    return lambda arrays: flattened(OUTPUT, function(nested(arrays)))
 
 
 def step_file(number: int) -> str:

@@ -52,6 +52,10 @@ class Manifest:
         self._record(name, None)
         return self.folder / name
 
+    def adopt(self, names: Iterable[str]) -> None:
+        """Record some files of a new folder as they are."""
+        self._write({name: [digest_of([self.folder / name])] for name in sorted(names)})
+
     def remove(self, *patterns: str) -> None:
         """Remove the files that match the patterns, if a run wrote them."""
         for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
@@ -61,7 +65,9 @@ class Manifest:
                 self._record(name, [])
 
     def _record(self, name: str, digests: list[str] | None) -> None:
-        files = {n: d for n, d in (self._entries() | {name: digests}).items() if d != []}
+        self._write({n: d for n, d in (self._entries() | {name: digests}).items() if d != []})
+
+    def _write(self, files: Entries) -> None:
         write_text(self._file, to_json({"format_version": FORMAT_VERSION, "files": files}) + "\n")
 
     def _entries(self) -> Entries:

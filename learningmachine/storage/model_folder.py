@@ -79,7 +79,7 @@ def is_export(folder: Path) -> bool:
 
 def files_in(path: Path) -> list[Path]:
     """Return the files of the model or export at a path, including those of its members."""
-    folders, names = member_folders(find_model(path)), (*FILES, NOVELTY, "*.onnx")
+    folders, names = member_folders(find_model(path)), (*FILES, NOVELTY, *export_folder.FILES)
     return [file for member in folders for name in names for file in sorted(member.glob(name))]
 
 

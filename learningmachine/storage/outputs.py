@@ -14,6 +14,7 @@ from learningmachine.options import as_list
 from learningmachine.storage import export_folder
 from learningmachine.storage.manifest import MANIFEST, Manifest
 from learningmachine.storage.model_folder import CONTENTS, EXPORT_CONTENTS, is_model
+from learningmachine.storage.run_folder import HISTORY
 
 
 def check_output(
@@ -80,6 +81,33 @@ def check_export(out: Path, *, replace: bool) -> None:
         )
 
 
+def check_foreign_folder(out: Path, source: Path, *, replace: bool) -> None:
+    """Refuse a folder for another library's format, unless all that it holds is such an export."""
+    check_folder(Path(os.path.realpath(out)).parent, out)
+    if not _contents_of(out):
+        return
+    manifest, files = Manifest(out), _exported_files(out)
+    if not files or not all(map(manifest.owns, files)) or (out / HISTORY).exists():
+        raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
+    if source.resolve().is_relative_to(out.resolve()):
+        raise UserError(f"{out}: this holds the model to export. Choose another folder.")
+    if not replace:
+        raise UserError(
+            f"{out}: this holds an export. Pass {argument('force')} to replace it, or another"
+            f" {argument('out')}."
+        )
+
+
+def record_contents(folder: Path) -> None:
+    """Record the files of a new export, by which `check_foreign_folder` knows it."""
+    Manifest(folder).adopt(_exported_files(folder))
+
+
+def _exported_files(folder: Path) -> list[str]:
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir())
+    return [p.as_posix() for p in paths if p.name != MANIFEST and "__pycache__" not in p.parts]
+
+
 def check_model_folder(out: Path, source: Path | None, *, replace: bool, flag: str = "") -> None:
     """Refuse a folder that holds anything but a model, or whose model is a run's or the source."""
     real = Path(os.path.realpath(out))
@@ -87,7 +115,7 @@ def check_model_folder(out: Path, source: Path | None, *, replace: bool, flag: s
     paths = _contents_of(out)
     if paths and not (is_model(out) and all(any(map(path.match, CONTENTS)) for path in paths)):
         raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
-    belongs_to_run = real.name == "model" and (real.parent / "history.jsonl").exists()
+    belongs_to_run = real.name == "model" and (real.parent / HISTORY).exists()
     if paths and (belongs_to_run or (source and out.samefile(source))):
         raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
     if paths and not replace:

@@ -1,4 +1,4 @@
-"""The `LLMTeacher`: it asks an LLM in rounds, and hands the answers to a run as a `Lesson`."""
+"""The `LLMTeacher`: it asks an LLM in rounds, and hands the answers to a run as its `LLMLabels`."""
 
 import json
 import logging
@@ -8,20 +8,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from learningmachine.config.config import Config, Lesson
+from learningmachine.config.config import Config, LLMLabels
 from learningmachine.console import log_held_back, progress_bar
 from learningmachine.data.tables.cells import for_json
 from learningmachine.data.tables.reader import MODEL_LABELLED, name_of
 from learningmachine.errors import UserError, counted, located
 from learningmachine.events import Asked, Listener, ignore
 from learningmachine.labelling.learner import MEGABYTES, Learner, learner_config
-from learningmachine.llm.answer_log import AnswerLog, Reply, log_path
+from learningmachine.llm.answer_log import AnswerLog, LLMReply, log_path
 from learningmachine.llm.asking import Asker
 from learningmachine.llm.client import Budget, CallError, ChatClient, Message
 from learningmachine.llm.question import Question
 from learningmachine.storage.manifest import Manifest
 from learningmachine.teaching.selection import CANDIDATES, most_useful
-from learningmachine.teaching.texts import Text, Texts, groups_of, with_labels
+from learningmachine.teaching.texts import Text, Texts, groups_of, processor_with_labels
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class LLMTeacher:
         assert config.llm
         self.config, self._llm = config, config.llm
         with log_held_back():  # training reads the rows again, and says the same
-            self._processor = with_labels(config)
+            self._processor = processor_with_labels(config)
             (problem,) = self._processor.problems.values()
             question = Question.about(config, problem)
             self._log = AnswerLog(log_path(config))
@@ -67,7 +67,9 @@ class LLMTeacher:
         limits: dict[str, Any] = {"timeout": self._llm.timeout, "max_tokens": self._llm.max_tokens}
         with located(config.where("llm", "url")):
             self._client = ChatClient(self._llm.url, self._llm.model, budget, **limits)
-        self._asker = Asker(self._client, self._llm.concurrency)
+        self._asker = Asker(
+            self._client, self._llm.concurrency, has_replied=bool(self._record.replies)
+        )
 
     def preview(self) -> Preview:
         """Return the prompt and the cost of the calls that are still to make."""
@@ -88,10 +90,10 @@ class LLMTeacher:
             log.info(
                 "The replies in %s are for another LLM, labels or instructions.", self._log.path
             )
+        self._log.begin(self.config, self._question)
         if not self._calls_to_make:
             return
         self._log_destination()
-        self._log.begin(self.config, self._question)
         # `--ask-llm` has no examples to show, so the LLM is scored without them.
         bare, sample = replace(self._question, examples=()), _sample_size(self._llm.max_calls)
         with self._progress(events):
@@ -107,13 +109,13 @@ class LLMTeacher:
                 "%s got no reply, the first since %s.", counted(len(failures), "text"), first
             )
 
-    def lesson(self) -> Lesson:
+    def labels(self) -> LLMLabels:
         """Write the table of the LLM's labels, and return what a run needs to know of it."""
         answers, texts = self._record.answers, self.texts
         taught = [text for text in texts.pool if text.key in answers]
         self._require_enough(taught)
-        held_out = self._sample_of(taught) if self._is_agreement else texts.held_out
-        copies = {text.copy for text in held_out}
+        held_out = self._agreement_rows(taught) if self._is_agreement else texts.held_out
+        copies = {text.copy_key for text in held_out}
         lines = (json.dumps(self._row_of(text), default=for_json) + "\n" for text in taught)
         Manifest(self.config.output).write_text(TABLE, "".join(lines))
         # Beyond those that were drawn at random, a scored row may have been asked for being hard.
@@ -121,20 +123,20 @@ class LLMTeacher:
         sample = [text for text in texts.scored or held_out if text.key in replies]
         while texts.scored and sample and not replies[sample[-1].key].is_random:
             sample.pop()
-        account = {
+        usage = {
             "model": self._llm.model,
             "calls": self._record.calls,
             "tokens": sum(reply.tokens for reply in replies.values()),
             "labelled": len(taught),
             "bad_replies": dict(sorted(self._record.faults.items())),
         }
-        return Lesson(
+        return LLMLabels(
             self.config.output / TABLE,
-            sorted({text.copy for text in (*texts.learnt, *taught)} - copies),
+            sorted({text.copy_key for text in (*texts.learnt, *taught)} - copies),
             sorted(copies),
             self._is_agreement,
             {text.key: answers.get(text.key) for text in sample},
-            account,
+            usage,
         )
 
     @property
@@ -177,20 +179,26 @@ class LLMTeacher:
                 yield
             except CallError as error:
                 raise UserError(self._message_on(error)) from None
+            except KeyboardInterrupt:
+                log.info("The answers are kept, and the same command goes on from here.")
+                raise
 
     def _message_on(self, error: CallError) -> str:
         text = f"{self.config.where('llm')}: asking {self._client.url} has stopped: {error}."
+        if "no answer within" in str(error):
+            text += " Raise `llm.timeout`."
+        text += " The same command goes on from here."
         if count := len(self._record.answers):
             text += (
-                f" {self._log.path} keeps {counted(count, 'answer')}, and the same command goes on."
-                f" To train on those alone, set `llm.max_calls: {self._record.calls}`."
+                f" {self._log.path} keeps {counted(count, 'answer')}. To train on those alone, set"
+                f" `llm.max_calls: {self._record.calls}`."
             )
         return text
 
     def _ask_about(
         self, texts: Sequence[Text], question: Question, is_random: bool = False
     ) -> None:
-        def keep(reply: Reply) -> None:
+        def keep(reply: LLMReply) -> None:
             self._log.add(question.task.key_of(reply.text), reply._replace(is_random=is_random))
             self._count_reply()
 
@@ -222,7 +230,7 @@ class LLMTeacher:
                 chosen = most_useful(guess, texts, known, count) if guess else range(count)
             yield [candidates[index] for index in chosen]
 
-    def _sample_of(self, taught: list[Text]) -> list[Text]:
+    def _agreement_rows(self, taught: list[Text]) -> list[Text]:
         """Return the rows to measure agreement on: whole groups, the randomly drawn ones first."""
         replies, people = self._record.replies, self.texts.learnt
         groups = groups_of([*taught, *people]).tolist()
@@ -237,6 +245,12 @@ class LLMTeacher:
         for texts in members.values():
             if len(sample) < wanted and len(sample) + len(texts) <= len(taught) / 2:
                 sample += texts
+        is_whole_pool = len(self._unasked(self.texts.pool)) < len(taught) / 10
+        if not is_whole_pool and sum(replies[t.key].is_random for t in sample) < len(sample) / 2:
+            log.info(
+                "Few rows of the random sample are left, so rows that were chosen for being hard"
+                " validate. That understates the agreement, and makes the model less confident."
+            )
         return sample
 
     def _require_enough(self, taught: list[Text]) -> None:

@@ -34,7 +34,7 @@ class Text(NamedTuple):
 
     key: str
     text: str
-    copy: int
+    copy_key: int
     links: tuple[int, ...]
     answer: Answer | None = None
     stratum: int = 0
@@ -73,16 +73,16 @@ class Texts:
             is_held = hold_out(strata, groups_of(learnt), config.training.seed)
             held_out = [text for text, held in zip(learnt, is_held, strict=True) if held]
             learnt = [text for text, held in zip(learnt, is_held, strict=True) if not held]
-        known = {text.copy for text in learnt}
+        known = {text.copy_key for text in learnt}
         scored = sets.get(("test",)) or sets.get(("valid",)) or held_out
-        unseen = [text for text in scored if text.copy not in known and text.answer is not None]
+        unseen = [text for text in scored if text.copy_key not in known and text.answer is not None]
         barred = {link for text in chain(held_out, *sets.values()) for link in text.links} - {
             NO_KEY
         }
         pool: dict[str, Text] = {}
         for rows in unlabelled_rows(processor, data):
             for text in reader.unlabelled(rows):
-                if text.copy not in known and barred.isdisjoint(text.links):
+                if text.copy_key not in known and barred.isdisjoint(text.links):
                     pool[text.key] = min(text, pool.get(text.key, text), key=lambda t: t.text)
             kept = {*heapq.nsmallest(size, pool), *(pool.keys() & asked)}
             pool = {key: pool[key] for key in sorted(kept)}
@@ -110,7 +110,7 @@ def groups_of(texts: list[Text]) -> Any:
     return linked_groups(np.array([text.links for text in texts], np.int64))
 
 
-def with_labels(config: Config) -> Processor:
+def processor_with_labels(config: Config) -> Processor:
     """Return a processor that knows the labels: those of the config, or else those in train."""
     processor = Processor.for_reading(config)
     ((name, problem),) = processor.problems.items()
@@ -157,7 +157,7 @@ class _Reader:
         columns = [*self._question.inputs, *filter(rows.table.has, self._processor.group_columns)]
         cells = zip(*map(rows.table.cells, columns), strict=True)
         for text, row in zip(self._texts(rows), cells, strict=True):
-            if text.copy != NO_KEY:
+            if text.copy_key != NO_KEY:
                 yield text._replace(cells=dict(zip(columns, row, strict=True)))
 
     def _texts(self, rows: Rows) -> Iterator[Text]:

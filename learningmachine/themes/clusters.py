@@ -12,6 +12,7 @@ from learningmachine.data.arrays import Array, unit_rows
 _NEIGHBOURS, _SMOOTHINGS, _POWER_ITERATIONS, _REFINEMENTS = 10, 2, 30, 10
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _ROWS_TO_JUDGE_BY = 5, 30, 2000
 _CELLS_AT_ONCE = 2**23
+_TOO_FEW_TO_GROUP = 6  # so few texts have no neighbours to speak of, and each is its own theme
 
 
 class Assignment(NamedTuple):
@@ -60,8 +61,8 @@ class Clusters:
 
 def _cluster(vectors: Array, count: int | None) -> Array:
     """Cluster unit vectors by where they lie among their neighbours. Labels count from 0."""
-    if len(vectors) < 2:
-        return np.zeros(len(vectors), int)
+    if count is None and len(vectors) <= _TOO_FEW_TO_GROUP:
+        return np.arange(len(vectors))
     size = _neighbours_for(len(vectors), count)
     neighbours, smooth = _nearest(vectors, vectors, size), vectors
     for _ in range(_SMOOTHINGS):

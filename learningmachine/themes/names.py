@@ -27,7 +27,19 @@ def name_clusters(texts: Sequence[str], labels: Sequence[int]) -> list[list[str]
     for counts in by_cluster:
         totals.update(counts)
     fillers = _function_words(by_cluster, sizes, totals)
-    return [_best_phrases(c, sizes[n], totals, fillers) for n, c in enumerate(by_cluster)]
+    first_texts = dict(zip(reversed(labels), reversed(texts), strict=True))
+    return [
+        _best_phrases(counts, sizes[n], totals, fillers) or _opening_words(first_texts[n])
+        for n, counts in enumerate(by_cluster)
+    ]
+
+
+def _opening_words(text: str) -> list[str]:
+    """Return the start of a text as a name, for a cluster whose texts share no phrase."""
+    words = " ".join(re.findall(r"[^\W\d_]+", _NO_WORD.sub(" ", text[:_CHARACTERS_READ]).lower()))
+    if len(words) > _LONGEST_PHRASE:
+        words = words[: _LONGEST_PHRASE + 1].rsplit(" ", 1)[0]
+    return [words] if words else []
 
 
 def distinct_names(phrases: Sequence[Sequence[str]], taken: Sequence[str] = ()) -> list[str]:

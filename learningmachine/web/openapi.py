@@ -3,7 +3,7 @@
 from typing import Any
 
 from learningmachine import __version__
-from learningmachine.deployment.probes import probe_rows
+from learningmachine.deployment.columns import ColumnType, predicted_columns
 from learningmachine.llm.cascade import ANSWERED_BY, ERROR
 from learningmachine.model.model import Model
 from learningmachine.model.novelty import NOVEL
@@ -13,27 +13,12 @@ from learningmachine.problems.problem import PredictOptions, Problem
 from learningmachine.web.requests import OPTIONS
 
 _TEXT = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
-_CELLS = {
+_CELLS: dict[str, Any] = {
     "text": _TEXT,
     "category": {"type": ["string", "null"]},
     "number": {"type": ["number", "null"]},
 }
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
-_SPAN = {
-    "start": "integer",
-    "end": "integer",
-    "label": "string",
-    "text": "string",
-    "confidence": ["number", "null"],  # an LLM gives none
-}
-_SPANS = {
-    "type": "array",
-    "items": {
-        "type": "object",
-        "properties": {key: {"type": kind} for key, kind in _SPAN.items()},
-        "required": list(_SPAN),
-    },
-}
 _REFUSALS = {
     "400": "The body is no JSON.",
     "401": "The bearer token is missing or wrong.",
@@ -89,16 +74,11 @@ def openapi_of(
 
 
 def _predict_operation(model: Model, max_rows: int, asks_llm: bool) -> dict[str, Any]:
-    """Describe `/predict` in OpenAPI. A trial run tells which columns an answer has."""
+    """Describe `/predict` in OpenAPI."""
     summary = summary_of(model)
     cells: dict[str, Any] = {column: _CELLS[kind] for column, kind in summary["inputs"].items()}
-    added: dict[str, Any] = {}
-    answer = model.answer(probe_rows(model.processor, (3,)), PredictOptions())
-    for name, (value,) in answer.items():
-        if isinstance(value, str | bool):
-            added[name] = {"type": "string" if isinstance(value, str) else "boolean"}
-        else:
-            added[name] = _SPANS if isinstance(value, list) else _CELLS["number"]
+    columns = predicted_columns(model, PredictOptions())
+    added = {name: _column_schema(kind) for name, kind in columns.items()}
     for target, problem in model.processor.problems.items():
         if problem.kind == "classification":
             labels = _labels_of(problem)
@@ -122,6 +102,17 @@ def _predict_operation(model: Model, max_rows: int, asks_llm: bool) -> dict[str,
     return {
         "requestBody": _json_content(request) | {"required": True},
         "responses": {"200": answered} | responses,
+    }
+
+
+def _column_schema(kind: ColumnType) -> dict[str, Any]:
+    if not isinstance(kind, dict):
+        return {"type": _JSON_TYPES[kind]} if kind in (str, bool) else _CELLS["number"]
+    fields = {name: {"type": _JSON_TYPES[field]} for name, field in kind.items()}
+    fields["confidence"] = _CELLS["number"]  # an LLM gives none
+    return {
+        "type": "array",
+        "items": {"type": "object", "properties": fields, "required": list(kind)},
     }
 
 

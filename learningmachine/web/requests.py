@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,6 +17,7 @@ from learningmachine.data.tables.reader import table_of
 from learningmachine.data.tables.table import Fault, Table, distinct_names, fold
 from learningmachine.errors import Mistakes, RefusedError, UserError, argument, quoted, suggest
 from learningmachine.files import to_json
+from learningmachine.model.drift import Tally
 from learningmachine.model.model import Model
 from learningmachine.problems.problem import PredictOptions
 
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 OPTIONS = {
     option.name: bool if option.default is False else int for option in fields(PredictOptions)
 }
+
+Counting = Callable[[Tally], None]
 
 _DEEPEST, _MOST_FIELDS = 16, 200
 _LONG_BYTES = 20_000
@@ -72,7 +76,9 @@ def parse_request(body: bytes, model: Model, max_rows: int) -> Request:
         raise RefusedError(422, str(error)) from None
 
 
-def answer_all(model: Model, requests: list[Request]) -> list[Table | RefusedError]:
+def answer_all(
+    model: Model, requests: list[Request], count: Counting
+) -> list[Table | RefusedError]:
     """Predict for requests with the same options at once. Return a table or a refusal for each."""
     options = requests[0].options
     inputs = model.inputs_for(options)
@@ -86,7 +92,8 @@ def answer_all(model: Model, requests: list[Request]) -> list[Table | RefusedErr
         mistakes[owners[row]].add([_at_row(lines[row], reason)])
     if faults:
         rows = rows[np.flatnonzero(~np.isin(owners, owners[list(faults)]))]
-    added, start = model.answer(rows, options), 0
+    (added, tally), start = model.answer_and_count(rows, options), 0
+    count(tally)
     results: list[Table | RefusedError] = []
     for request, row_mistakes in zip(requests, mistakes, strict=True):
         if row_mistakes.count:
@@ -163,8 +170,10 @@ class Batcher:
     The threads of both queues share the model, which a prediction only reads.
     """
 
-    def __init__(self, model: Model, batch_rows: int, batch_bytes: int, max_queue: int) -> None:
-        self._short, self._long = (_Queue(model, batch_rows, batch_bytes) for _ in range(2))
+    def __init__(
+        self, model: Model, batch_rows: int, batch_bytes: int, max_queue: int, count: Counting
+    ) -> None:
+        self._short, self._long = (_Queue(model, batch_rows, batch_bytes, count) for _ in range(2))
         self._max_queue = max_queue
 
     def refuse_if_full(self) -> None:
@@ -181,7 +190,8 @@ class Batcher:
 class _Queue:
     """Waiting requests and their thread. A batch is whatever came in while the last one ran."""
 
-    def __init__(self, model: Model, batch_rows: int, batch_bytes: int) -> None:
+    def __init__(self, model: Model, batch_rows: int, batch_bytes: int, count: Counting) -> None:
+        self._count = count
         self._model, self._batch_rows, self._batch_bytes = model, batch_rows, batch_bytes
         self._waiting: deque[tuple[Request, asyncio.Future[Table | RefusedError]]] = deque()
         self._thread = ThreadPoolExecutor(1)
@@ -218,7 +228,7 @@ class _Queue:
 
     def _answer(self, requests: list[Request]) -> list[Table | RefusedError]:
         try:
-            return answer_all(self._model, requests)
+            return answer_all(self._model, requests, self._count)
         except Exception as error:
             if len(requests) > 1:  # so that only the request that is to blame fails
                 return [one for request in requests for one in self._answer([request])]

@@ -8,10 +8,11 @@ from aiohttp import web
 
 from learningmachine.errors import RefusedError
 from learningmachine.files import to_json
-from learningmachine.llm.cascade import Cascade
+from learningmachine.llm.cascade import ANSWERED_BY, Cascade
 from learningmachine.model.model import Model
 from learningmachine.web import http
 from learningmachine.web.access import has_token, is_from_another_site
+from learningmachine.web.metrics import Metrics
 from learningmachine.web.openapi import openapi_of, summary_of
 from learningmachine.web.requests import Batcher, Limits, parse_request, response_body
 
@@ -28,7 +29,8 @@ def application(
     With no token, a server on the loopback address `loopback_name` refuses other sites. A token
     takes the place of that check, so that a reverse proxy can pass on its own Host and Origin.
     """
-    batcher = Batcher(model, limits.batch_rows, limits.max_bytes, limits.max_queue)
+    metrics = Metrics(model)
+    batcher = Batcher(model, limits.batch_rows, limits.max_bytes, limits.max_queue, metrics.add)
     page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     openapi = to_json(
         openapi_of(model, limits.max_rows, secured=bool(token), asks_llm=bool(cascade))
@@ -57,6 +59,8 @@ def application(
             calls = cascade.send(table)
             await asyncio.gather(*map(asyncio.wrap_future, set(calls.values())))
             table = cascade.merge(table, calls)
+            answered = table.cells(ANSWERED_BY).count("llm")
+            metrics.add_llm_rows(answered, len(calls) - answered)
         return http.json_response(response_body(table))
 
     async def health(request: web.Request) -> web.Response:
@@ -70,11 +74,16 @@ def application(
         require_token(request)
         return http.json_response(openapi)
 
+    async def measure(request: web.Request) -> web.Response:
+        require_token(request)
+        return metrics.response()
+
     async def try_it(request: web.Request) -> web.Response:
         return http.page_response(page)
 
     app = http.bare_application(refuse_other_sites)
-    app.router.add_post("/predict", predict)
+    app.router.add_post("/predict", metrics.timed(predict))
     pages = {"/health": health, "/model": describe, "/openapi.json": schema, "/": try_it}
+    pages["/metrics"] = measure
     app.add_routes(web.get(path, handler, allow_head=False) for path, handler in pages.items())
     return app

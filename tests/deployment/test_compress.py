@@ -78,7 +78,7 @@ def test_the_rarest_words_of_a_frozen_table_go_and_the_others_keep_their_vectors
 def test_too_great_a_loss_and_too_small_a_size_write_nothing(cli, refused):
     trained("classification", template="linear")
     assert "still takes" in refused(*COMPRESS, "--megabytes", 0.0001)
-    lost = cli(*COMPRESS, "--megabytes", 0.0047)
+    lost = cli(*COMPRESS, "--megabytes", 0.0049)
     assert lost.status == 2
     assert re.search(r"accuracy loses 0\.\d+ on 40 rows of validation", lost.err)
     assert not list(Path().glob("*small*"))

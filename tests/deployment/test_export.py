@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from learningmachine import LearningMachine
+from learningmachine.deployment import tracing
 from learningmachine.deployment.onnx_export import export
 from learningmachine.network.weights import weights_of
 from learningmachine.storage.model_folder import save_model
@@ -35,11 +36,30 @@ def loops(case):
     return case[0] == "TagDecoder" or case[2].get("kind") == "QRNN"
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not loops(case)], ids=str)
-def test_every_layer_exports(case):
+def needs_the_tracer(case):
+    """Torch's current exporter fails on these, as `exporters_for` says."""
+    name, options = case[0], case[2]
+    is_recurrent = name in ("BiLSTM", "CharLSTM", "Recurrent", "Decoder")
+    is_unpadded = "valid" in str(options.get("padding"))
+    return is_recurrent or is_unpadded or name == "Join" or options.get("action") == "remove"
+
+
+EXPORTABLE = [case for case in CASES if not loops(case)]
+FIRST_OF_EACH = list({case[0]: case for case in reversed(EXPORTABLE)}.values())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=() if c in FIRST_OF_EACH else pytest.mark.shipping) for c in EXPORTABLE],
+    ids=str,
+)
+def test_every_layer_exports(case, monkeypatch):
+    if not needs_the_tracer(case):
+        monkeypatch.setattr(tracing, "trace_graph", tracing.export_graph)
     built = Built(case)
     save_model(Path("model"), built.model, weights_of(built.network))
     export(Path("model"), Path("out"))
+    assert str(ROOT).encode() not in Path("out/network.onnx").read_bytes()
     assert_same_predictions(
         *(LearningMachine.load(name).predict(ROWS) for name in ("out", "model"))
     )

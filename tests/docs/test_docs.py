@@ -116,6 +116,8 @@ FOREIGN |= {
     "loans",
 }
 FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_TRACKING_URI", "sample_weight"}
+FOREIGN |= {"encode_query", "encode_document", "_SUCCESS"}  # of other libraries
+FOREIGN |= {"requests_total", "errors_total", "llm_rows_total"}  # Prometheus adds the ending
 FOREIGN |= {"movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks
@@ -351,7 +353,8 @@ def serve_and_ask(page, arguments):
         assert server.call(route, body.replace('"tokens"', '"text"')).body["rows"][0]["prediction"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if list(commands(page))])
+# The recipes of the page on shipping are run in tests/shipping.
+@pytest.mark.parametrize("page", [p for p in PAGES if list(commands(p)) and p != "shipping"])
 @pytest.mark.slow
 def test_commands_run(page, cli, classifier, tagger, forked_followers, monkeypatch, request):
     provide_files(page, classifier, tagger)

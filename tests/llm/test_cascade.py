@@ -64,7 +64,7 @@ def test_a_student_and_its_export_ask_as_its_teacher_was_asked(cli, llm):
         alone = predicted(cli, model)
         assert not mock.requests and "answered_by" not in alone
         predicted(cli, model, "--ask-llm", mock.url)
-        assert set(mock.texts) == set(alone.text[alone.confidence.astype(float) < 0.5])
+        assert set(mock.texts) == set(alone.text[alone.confidence.astype(float) < 0.75])
         assert mock.requests[0]["messages"][0] == taught_by["messages"][0]
         assert mock.requests[0]["model"] == "teacher"
 

@@ -181,3 +181,15 @@ def test_a_killed_run_goes_on_from_its_log(cli, refused, llm, monkeypatch):
     assert stored <= {row["text"] for row in taught()}
     files = [file.read_bytes() for file in Path().rglob("*") if file.is_file()]
     assert not any(SECRET.encode() in content for content in [*files, result.err.encode()])
+
+
+def test_texts_that_the_server_rejects_block_no_later_run(cli, llm):
+    count = itertools.count()
+    rejection = Raw(400, {"error": "too long: 'what is the temperature'"})
+    mock = llm(lambda text: rejection if next(count) and len(text) % 9 == 0 else truth(text))
+    assert cli("train", "--conf", config(mock.url, 500)).status == 0
+    calls = len(mock.texts)
+    assert metrics()["llm"]["bad_replies"]["rejected by the server"] > 3
+    assert all("temperature" in r for r in mock.requests if len(r["messages"][-1]["content"]) % 9)
+    assert cli("train", "--conf", config(mock.url, 500), "--force").status == 0
+    assert len(mock.texts) == calls

@@ -16,6 +16,7 @@ from learningmachine.teaching.selection import _greedy_cover
 from tests.labelling.labeller import labelling
 from tests.llm.support import INTENTS, LABELS, ROWS, config, logged, metrics, taught, truth
 from tests.support import sample, stored, weight_bytes, write
+from tests.tiny_models import tiny_model
 
 PEOPLE = ROWS[["text", "intent"]]
 
@@ -220,7 +221,7 @@ def test_the_cover_is_that_of_plain_greedy_search():
 
 def test_a_person_checks_the_sample_and_the_run_gets_a_score(cli, llm):
     mock = llm(lambda text: {"label": LABELS[0]} if len(text) % 3 == 0 else truth(text))
-    cli("train", "--conf", config(mock.url, 100))
+    cli("train", "--conf", config(mock.url), "--set", "llm.max_calls=100", "llm.model=other")
     drawn = {line["text"]: line["answer"] for line in logged() if line["is_random"]}
     with labelling("--target", "intent", "--llm", "run") as page:
         rows = page.answer(lambda text: [INTENTS[text]], len(drawn))
@@ -230,5 +231,24 @@ def test_a_person_checks_the_sample_and_the_run_gets_a_score(cli, llm):
     assert share == 17 / 20 and "85% (62% to 97%)" in progress["score"]  # Clopper and Pearson's
     assert cli(*shlex.split(command)[1:]).status == 0
     assert metrics()["llm"]["scores"]["llm"] == pytest.approx(share)
-    assert metrics()["test"] and len(mock.texts) == 100
+    assert metrics()["valid"] and len(mock.texts) == 100
     assert drawn.keys().isdisjoint(row["text"] for row in taught())
+
+
+def test_few_shot_learns_no_unlabelled_row_of_a_scored_group(cli):
+    rows = ROWS[:90].assign(customer=np.arange(90) // 3)
+    data = {"train": write("a.tsv", rows[30:50]), "test": write("b.tsv", rows[:30:3])}
+    data |= {"unlabelled": write("c.tsv", rows[["text", "customer"]]), "group_by": "customer"}
+    keys = {"problem": "classification", "inputs": ["text"], "target": "intent", "data": data}
+    path = write("m.json", keys | {"template": "few_shot"})
+    result = cli("train", "--conf", path, "--set", f"architecture.vector.model={tiny_model()}")
+    assert "learns from 40 unlabelled rows" in result.err
+
+
+def test_with_nothing_to_hold_out_no_agreement_is_claimed(cli, llm):
+    rows = ROWS.assign(customer=np.arange(len(ROWS)) % 10)
+    data = {"train": write("a.tsv", rows[150:190]), "group_by": "customer"}
+    path = config(llm().url, data=data)
+    write("texts.tsv", rows[:150][["text", "customer"]])
+    assert cli("train", "--conf", path).status == 0
+    assert "agreement" not in metrics() and metrics()["validated_on"] == "train"

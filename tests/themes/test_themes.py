@@ -111,3 +111,12 @@ def test_mistakes(refused, flags, message):
     write("mine.tsv", "text\nmine\n")
     assert message in refused("themes", write("rows.tsv", TICKETS), *NGRAMS, *flags)
     assert not Path("o.tsv").exists()
+
+
+def test_a_few_texts_that_are_often_repeated_are_a_theme_each(cli):
+    rows = write(
+        "few.tsv", "text\n" + "My card is lost\n" * 30 + "a refund\n" * 20 + "app crashes\n"
+    )
+    cli("themes", rows, "--out", "out.tsv", "--model", "ngrams")
+    assert read_tsv("out.tsv").theme.value_counts().tolist() == [30, 20, 1]
+    assert set(read_tsv("out.tsv").theme) == {"my card is lost", "a refund", "app crashes"}

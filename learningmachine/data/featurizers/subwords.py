@@ -87,6 +87,12 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
         return self.state["sentence"] if self.output == "sentence" else {}
 
     @property
+    def limit(self) -> int:
+        """The most pieces that a window holds."""
+        window = self.window or (self.state["limit"] if self.sentence else USUAL_WINDOW)
+        return min(window, self.state["limit"], self.sentence.get("limit") or window)
+
+    @property
     def size(self) -> int:
         """The width of each vector that the layer gives."""
         width = hidden_size_of(self.state)
@@ -104,9 +110,7 @@ class Subwords(Featurizer, HasPretrainedTokenizer):
     def _encode_jointly(self, *fields: Tokens) -> Columns:
         """Encode the texts of each row as one sequence of pieces, cut into windows."""
         specials, special_types, text_types = self._tokenizer.frame(len(fields))
-        window = self.window or (self.state["limit"] if self.sentence else USUAL_WINDOW)
-        limit = min(window, self.state["limit"], self.sentence.get("limit") or window)
-        room, truncate = limit - sum(map(len, specials)), self.truncate or bool(self.sentence)
+        room, truncate = self.limit - sum(map(len, specials)), self.truncate or bool(self.sentence)
         prefixes = [self._prefix_of(fields[0]), ""]
         texts = list(map(self._tokenize, fields, text_types, prefixes))
         for text in texts[:-1]:

@@ -1,19 +1,22 @@
 """Parquet files."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from learningmachine.data.formats.sheet import Request, Sheet
 from learningmachine.data.tables.cells import as_text, for_json
 from learningmachine.data.tables.table import Table, distinct_names, fold
 from learningmachine.errors import UserError, import_extra
-from learningmachine.files import scratch_folder
+from learningmachine.files import scratch_folder, visible_files
 
 _ROWS_AT_ONCE = 8192
 _MAGIC = b"PAR1"
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # A date past the year 9999, text that is not UTF-8, a time zone that is not known.
 _CONVERSION_ERRORS = (OverflowError, ValueError, KeyError, NotImplementedError)
 
@@ -50,6 +53,40 @@ def read_parquet(path: Path, request: Request) -> Sheet:
             raise fault from None
 
     return Sheet(header, enumerate(map(list, rows()), 1))
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """Return in order the parts of a folder that Spark, Ray or Arrow wrote, or [] for any other."""
+    paths = (path.relative_to(folder) for path in visible_files(folder))
+    # Names such as _SUCCESS and _temporary hold no rows, but a partition may start with _ too.
+    paths = (p for p in paths if not any(n[0] == "_" and "=" not in n for n in p.parts))
+    parts = sorted(paths, key=_natural_order)
+    if not all(part.suffix.lower() == ".parquet" for part in parts):
+        return []
+    if parts and (folder / "_delta_log").is_dir():
+        raise UserError(
+            f"{folder}: this is a Delta table, whose files also hold deleted rows. Write it as"
+            " plain Parquet, or predict with `learningmachine.spark`."
+        )
+    return [folder / part for part in parts]
+
+
+def read_parquet_part(path: Path, folder: Path, request: Request) -> Sheet:
+    """Read a part of a folder. Folders such as `lang=en` above it give it further columns."""
+    sheet = read_parquet(path, request)
+    pairs = (name.partition("=") for name in path.relative_to(folder).parts[:-1] if "=" in name)
+    values = {
+        unquote(key): None if text == _NO_PARTITION else unquote(text) for key, _, text in pairs
+    }
+    added = {key: value for key, value in values.items() if key not in sheet.header}
+    records: Any = sheet.records
+    return Sheet([*sheet.header, *added], ((n, [*cells, *added.values()]) for n, cells in records))
+
+
+def _natural_order(path: Path) -> list[Any]:
+    """Return a key that puts part-2 before part-10."""
+    pieces = re.split(r"([0-9]+)", path.as_posix())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def class_names(path: Path, column: str) -> list[str] | None:

@@ -28,7 +28,12 @@ from learningmachine.data.formats.excel import read_excel
 from learningmachine.data.formats.fasttext import read_fasttext
 from learningmachine.data.formats.folders import read_folder
 from learningmachine.data.formats.json_rows import read_json, read_json_lines, read_objects
-from learningmachine.data.formats.parquet import cells_of, read_parquet
+from learningmachine.data.formats.parquet import (
+    cells_of,
+    parquet_parts,
+    read_parquet,
+    read_parquet_part,
+)
 from learningmachine.data.formats.rasa import read_rasa
 from learningmachine.data.formats.sheet import Record, Request, Sheet, Wanted
 from learningmachine.data.formats.word_rows import group_into_sentences
@@ -142,6 +147,11 @@ def read_tables(source: Source, settings: DataSection, wanted: Wanted) -> Iterat
         request = Request(name, format_of(file, settings), settings, wanted, rows_path)
         if rows_path is None and request.format in ("json", "jsonl"):
             request = replace(request, usual_path=_usual_rows_path(settings))
+        if file.is_dir() and (parts := parquet_parts(file)):
+            for part in parts:
+                request = replace(request, source=str(part), format="parquet")
+                yield from _sheet_to_tables(request, read_parquet_part(part, file, request))
+            continue
         if file.is_dir():
             sheet = read_folder(file, request, lambda path: "".join(lines_of(path, settings)))
         elif request.format == "ann":

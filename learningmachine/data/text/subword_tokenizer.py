@@ -19,6 +19,7 @@ import numpy as np
 
 from learningmachine import user_cache
 from learningmachine.data.arrays import Array, Ragged
+from learningmachine.data.parallel_map import usable_cores, usable_threads
 from learningmachine.errors import UserError, first_line, import_extra, quoted
 from learningmachine.files import digest_of
 
@@ -113,6 +114,9 @@ class SubwordTokenizer:
 
 @functools.lru_cache(maxsize=2)  # a large one takes a second to parse
 def _parsed_tokenizer(text: str) -> Any:
+    # Or its threads would take every core, even in a worker that has been given one.
+    if usable_threads() < usable_cores():
+        os.environ.setdefault("RAYON_NUM_THREADS", str(usable_threads()))
     tokenizer = import_extra("tokenizers", "transformers", _PURPOSE).Tokenizer.from_str(text)
     tokenizer.no_padding()
     tokenizer.no_truncation()

@@ -311,7 +311,7 @@ class PortfolioSearch:
             keys["training.teacher.model"] = teacher.absolute()
         needed = turn.costs.needed(1) + turn.costs.seconds_a_frozen_word * self._survey.unlabelled
         has_time = candidate.own or needed < _SHARE_FOR_UNLABELLED * turn.seconds
-        is_taught = candidate.taught or self._task.training.teacher or self._task.llm
+        is_taught = candidate.taught or self._task.has_teacher
         unused = self._task.data.unlabelled and not (
             is_taught or (solver and solver.few_shot and has_time)
         )

@@ -8,17 +8,18 @@ from learningmachine.config.sections import text_inputs
 from learningmachine.console import log_held_back
 from learningmachine.dataset.distillation import unlabelled_rows
 from learningmachine.dataset.findings import with_group_columns, with_keys_as_written
-from learningmachine.dataset.setup import check_files, set_up
+from learningmachine.dataset.setup import check_files, check_options, set_up
 from learningmachine.errors import UserError, located
 from learningmachine.events import Listener, ignore
 from learningmachine.fitters.gradient.distributed import torchrun_rank
+from learningmachine.fitters.pipeline import check_optimizers
 from learningmachine.labelling.learner import MEGABYTES, few_shot_template
 from learningmachine.llm.answer_log import log_path
 from learningmachine.llm.question import kind_of
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
-from learningmachine.problems.metrics.metric import reported_metrics
 from learningmachine.runs.run import Run, Start
+from learningmachine.runs.training import refuse_devices
 from learningmachine.storage.append_log import locked_log
 from learningmachine.storage.outputs import check_folder
 from learningmachine.teaching.teacher import TABLE, LLMTeacher, Preview
@@ -33,7 +34,7 @@ def preview(config: Config) -> Preview:
     return LLMTeacher(_checked(config)).preview()
 
 
-def with_llm_labels(config: Config, start: Start, events: Listener = ignore) -> Config:
+def ask_llm(config: Config, start: Start, devices: int = 1, events: Listener = ignore) -> Config:
     """Ask the LLM, and return the config that trains on its answers.
 
     All that could refuse the run is checked before the first call.
@@ -43,7 +44,10 @@ def with_llm_labels(config: Config, start: Start, events: Listener = ignore) -> 
     config, path = _checked(config), log_path(config)
     if megabytes := MEGABYTES.get(config.template or ""):
         log.info("The model is %s, which downloads %d MB at first use.", config.template, megabytes)
-    set_up(plan_of(config))
+    check_options(plan := plan_of(config))
+    check_optimizers(config)
+    refuse_devices(plan, devices)
+    set_up(plan)
     run = Run(config, start)
     run.check()
     run.manifest.refuse_others([TABLE])
@@ -54,10 +58,13 @@ def with_llm_labels(config: Config, start: Start, events: Listener = ignore) -> 
             teacher = LLMTeacher(config)
             if path.parent == run.path:
                 run.manifest.claim(path.name)  # so that no command's output replaces it
-            teacher.ask(config.template, events)
-            lesson = teacher.lesson()
+            if not start.resume:  # a checkpoint or a search goes on with the rows that it had
+                teacher.ask(config.template, events)
+            llm_labels = teacher.labels()
     # The config that `auto` writes must find the same answers from its own folder.
-    return with_keys_as_written(config, ("llm",), {"log": str(path.absolute())}).with_lesson(lesson)
+    return with_keys_as_written(config, ("llm",), {"log": str(path.absolute())}).with_llm_labels(
+        llm_labels
+    )
 
 
 def _checked(config: Config) -> Config:
@@ -83,7 +90,6 @@ def _checked(config: Config) -> Config:
                 "the LLM's spans count characters, up to the one after their end. Convert the"
                 " labelled files to that, and remove the target's other way of counting."
             )
-    reported_metrics(problem)
     check_files(config)
     names_a_model = config.given.keys() & {"template", "architecture", "blend", "auto"}
     is_one_text = len(config.inputs) == len(text_inputs(config.inputs)) == 1

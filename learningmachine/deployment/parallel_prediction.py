@@ -1,0 +1,73 @@
+"""`predict --workers`: this process reads and writes the rows, and others predict them."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+
+from learningmachine.config.config import Config
+from learningmachine.console import log_held_back
+from learningmachine.data.parallel_map import usable_threads
+from learningmachine.data.tables.table import Table, fold
+from learningmachine.errors import UserError
+from learningmachine.model.model import Answerer, Answers, Model
+from learningmachine.problems.problem import PredictOptions
+from learningmachine.storage.packed_model import PackedModel
+from learningmachine.worker import Worker
+
+_CHUNKS_AHEAD = 2  # of each worker, so that it never waits for this process
+_model_of_this_worker: Model
+
+
+def in_workers(
+    packed: PackedModel, model: Model, config: Config | None, options: PredictOptions, count: int
+) -> Answerer:
+    """Return a function that has `count` processes answer some tables, in their order."""
+    wanted = model.processor.wanted(labels=False)
+    read = set(map(fold, [*wanted.inputs, *wanted.labels]))
+    threads = {"OMP_NUM_THREADS": str(max(1, usable_threads() // count))}
+
+    def answer(tables: Iterator[Table]) -> Iterator[tuple[Table, Answers]]:
+        with ExitStack() as stack:
+            start = partial(Worker, partial(_open_model, packed, config), variables=threads)
+            workers = [stack.enter_context(start()) for _ in range(count)]
+            under_way: deque[tuple[Table, Worker]] = deque()
+            turns, fault = cycle(workers), None
+            while True:
+                while not fault and len(under_way) < _CHUNKS_AHEAD * count:
+                    try:
+                        table = next(tables)
+                    except (StopIteration, UserError) as ending:  # earlier rows still get answers
+                        fault = ending
+                    else:
+                        (worker := next(turns)).submit(
+                            partial(_answer, _only(table, read), options)
+                        )
+                        under_way.append((table, worker))
+                if not under_way:
+                    break
+                table, worker = under_way.popleft()
+                yield table, worker.result()
+        if isinstance(fault, UserError):
+            raise fault
+
+    return answer
+
+
+def _only(table: Table, names: set[str]) -> Table:
+    """Return a table without the columns that the model does not read."""
+    kept = [place for place, name in enumerate(table.header) if fold(name) in names]
+    header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
+    return replace(table, header=header, columns=columns)
+
+
+def _open_model(packed: PackedModel, config: Config | None) -> None:
+    global _model_of_this_worker
+    with log_held_back():  # the parent has opened it too, and said the same
+        _model_of_this_worker = packed.load(config)
+
+
+def _answer(table: Table, options: PredictOptions) -> Answers:
+    return _model_of_this_worker.answer_table(table, options)

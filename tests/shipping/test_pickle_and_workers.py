@@ -1,0 +1,99 @@
+"""Models in other processes, and folders of Parquet parts."""
+
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from learningmachine import LearningMachine, UserError
+from learningmachine.data.tables import reader
+from learningmachine.storage import packed_model
+from tests.deployment.test_export import FROZEN_LENGTH
+from tests.shipping.support import MODELS, assert_as_predict, provide, recipe
+from tests.support import KINDS, ROOT, plain_config, sample, script, write
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_pickle_predicts_the_same_and_opens_once(models, rows, name, monkeypatch):
+    provide(models[name], rows)
+    exec(recipe("Pickle"), names := {})
+    assert_as_predict(names["copy"].predict(rows), models[name], rows)
+    monkeypatch.setattr(packed_model, "load_model", None)
+    assert_as_predict(pickle.loads(pickle.dumps(names["copy"])).predict(rows), models[name], rows)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_models_of_an_earlier_release_pickle(kind):
+    machine, table = (
+        LearningMachine.load(ROOT / "tests/promises/version_3" / kind),
+        sample(kind)[:9],
+    )
+    assert pickle.loads(pickle.dumps(machine)).predict(table).equals(machine.predict(table))
+
+
+def test_a_pickle_is_of_the_model_in_memory_whatever_its_folder_holds_now(cli, models, rows):
+    shutil.copytree(models["linear"] / "model", "model")
+    cli("export", "--model", "model", "--out", "export")
+    machine, kept, lost = map(LearningMachine.load, ("model", "export", "export"))
+    assert_as_predict(pickle.loads(pickle.dumps(kept)).predict(rows), models["linear"], rows)
+    for folder in ("model", "export"):
+        shutil.rmtree(folder)
+    shutil.copytree(models["default"] / "model", "model")
+    assert_as_predict(pickle.loads(pickle.dumps(machine)).predict(rows), models["linear"], rows)
+    with pytest.raises(UserError, match="Load it again"):
+        pickle.dumps(lost)
+
+
+def test_a_machine_pickles_before_and_after_training_with_its_plugin():
+    config = plain_config() | {"plugins": [write("scaled.py", FROZEN_LENGTH)]}
+    config["architecture"] = [*config["architecture"], {"layer": "Scaled"}]
+    machine = pickle.loads(pickle.dumps(LearningMachine(config)))
+    machine.train()
+    write("machine.pickle", pickle.dumps(machine))
+    os.remove("scaled.py")
+    code = "import pickle; machine = pickle.load(open('machine.pickle', 'rb'))\n"
+    code += "print(machine.predict(['hi']).prediction[0])"
+    ended = script(write("use.py", code), env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert ended.stdout.strip() == machine.predict(["hi"]).prediction[0], ended.stderr
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_workers_give_the_same_rows_in_the_same_order(cli, models, rows, name, forked_followers):
+    provide(models[name], rows)
+    result = cli(*recipe("Large files", "sh").split()[1:])
+    assert result.status == 0, result.err
+    answers = pd.read_parquet("scored.parquet")
+    assert list(answers.id) == list(rows.id)
+    assert_as_predict(answers, models[name], rows)
+
+
+def test_a_bad_row_ends_the_workers_as_it_ends_one_process(
+    cli, models, monkeypatch, forked_followers
+):
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 2)
+    data = write("a.jsonl", '{"text": "play jazz"}\n' * 7 + "{oops\n" + '{"text": "hi"}\n' * 9)
+    one, two = (
+        cli("predict", "--model", models["linear"], "--data", data, "--workers", n) for n in (1, 2)
+    )
+    assert one == two and one.status == 2 and "a.jsonl:8" in one.err
+
+
+def test_partitions_become_columns_and_a_delta_table_is_refused(cli, refused, models, rows):
+    rows.assign(lang=["en/US", None] * (len(rows) // 2)).to_parquet(
+        "parts", partition_cols=["lang"]
+    )
+    answers = LearningMachine.load(models["linear"]).predict("parts").sort_values("id")
+    assert list(answers.lang.fillna("")[:2]) == ["en/US", ""] and len(answers) == len(rows)
+    Path("parts/_delta_log").mkdir()
+    assert "Delta" in refused("predict", "--model", models["linear"], "--data", "parts")
+
+
+def test_a_batch_is_rows_in_each_form_that_ray_has(models, rows):
+    machine = LearningMachine.load(models["tagger"])
+    for batch in ({name: rows[name].to_numpy() for name in rows}, pa.Table.from_pandas(rows)):
+        assert_as_predict(machine.predict(batch), models["tagger"], rows)
+    assert len(machine.predict({"text": ["play", "jazz"]})) == 1
