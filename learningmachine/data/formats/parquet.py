@@ -141,6 +141,8 @@ def cells_of(column: Any) -> list[Any]:
         cells = column.to_pylist()
     except _CONVERSION_ERRORS:
         cells = list(map(_scalar_value, column))
+    if column.type in ("string", "large_string"):
+        return cells
     # pandas writes a missing number as NaN, which is unequal to itself.
     return [cell if cell == cell else None for cell in cells]
 
@@ -167,7 +169,8 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
         for number, table in enumerate(tables):
             named = dict(zip(distinct_names(table.header), table.columns, strict=True))
             chunk = arrow.table({name: _to_arrow(arrow, cells) for name, cells in named.items()})
-            exact_columns |= {n for n, cells in named.items() if any(map(_exceeds_float, cells))}
+            integers = (f.name for f in chunk.schema if arrow.types.is_integer(f.type))
+            exact_columns |= {name for name in integers if any(map(_exceeds_float, named[name]))}
             parts.append(Path(folder, str(number)))
             schemas.append(chunk.schema)
             arrow.parquet.write_table(chunk, parts[-1])
@@ -181,13 +184,16 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
                 with arrow.parquet.ParquetFile(part) as file:
                     chunk = file.read()
                 pairs = zip(chunk.columns, schema.types, strict=True)
-                columns = [_to_arrow(arrow, column.to_pylist(), kind) for column, kind in pairs]
+                columns = [
+                    column if column.type == kind else _to_arrow(arrow, column.to_pylist(), kind)
+                    for column, kind in pairs
+                ]
                 writer.write_table(arrow.table(columns, schema=schema))
 
 
 def _to_arrow(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
     """Build an Arrow array of the cells. Cells of mixed types become text."""
-    kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
+    kinds = {float if each is int else each for each in set(map(type, cells))} - {type(None)}
     with suppress(arrow.ArrowException, TypeError, OverflowError, UnicodeError):
         if len(kinds) < 2:
             array = arrow.array(cells, kind)
