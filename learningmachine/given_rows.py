@@ -106,7 +106,9 @@ def as_rows(data: Any, columns: Sequence[str]) -> reader.Source:
 def _batch_as_frame(data: Any) -> Any:
     """Return an Arrow table or a dict of NumPy arrays as a DataFrame, and all else unchanged."""
     if hasattr(data, "to_pandas") and hasattr(data, "schema"):
-        return data.to_pandas()
+        import pandas as pd
+
+        return data.to_pandas(types_mapper=pd.ArrowDtype)  # or an id with gaps becomes a float
     arrays = list(data.values()) if isinstance(data, Mapping) else []
     if not arrays or not all(isinstance(a, np.ndarray) and a.ndim for a in arrays):
         return data

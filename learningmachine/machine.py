@@ -1,14 +1,18 @@
 """The class `LearningMachine`, by which a Python program trains and uses a model."""
 
+import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from learningmachine.api import inference
-from learningmachine.config.loader import ConfigSource
+from learningmachine.config.blends import without_template
+from learningmachine.config.loader import ConfigSource, load_config
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reader import Source
@@ -56,17 +60,28 @@ class LearningMachine:
         return machine
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle a trained model as its files, which later releases can open too."""
-        if self._trained.loaded or is_model(self._trained.folder / "model"):
-            return {"packed": vars(self._trained.pack())}
-        return vars(self)
+        """Pickle a trained model as its files and its plain config, which later releases open."""
+        trained = self._trained
+        if not (trained.loaded or is_model(trained.folder / "model")):
+            return vars(self)
+        keys = trained.config and without_template(trained.config) | {"output": trained.folder}
+        if trained.config and keys and trained.config.auto:
+            keys["auto"] = vars(trained.config.auto)
+        return {"packed": vars(trained.pack()), "config": json.dumps(keys, default=str)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "packed" in state:
-            self._trained = inference.TrainedModel.from_packed(PackedModel(**state["packed"]))
-            self._config = self._trained.model.config
-        else:
+        if "packed" not in state:
             vars(self).update(state)
+            return
+        self._trained = inference.TrainedModel.from_packed(PackedModel(**state["packed"]))
+        self._config = self._trained.model.config
+        if keys := json.loads(state["config"]):
+            # Its plugins have run already. On another machine, its earlier model may be missing.
+            with suppress(UserError):
+                self._config = config = load_config(keys | {"plugins": None})
+                self._trained = replace(
+                    self._trained, folder=config.output, settings=config.data, config=config
+                )
 
     def train(
         self,

@@ -21,6 +21,7 @@ from learningmachine.errors import UserError, quoted
 Entry = TypeVar("Entry")
 SIGNATURES = Path(__file__).with_name("signatures.json")
 _already_run: set[bytes] = set()
+_code_by_path: dict[Path, bytes] = {}
 
 
 class Registry(Mapping[str, Any]):
@@ -117,7 +118,8 @@ def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
     for path in map(Path, paths):
         if not path.is_file():
             raise UserError(f"there is no file {path}. Check the path.")
-        if (code := path.read_bytes()) in _already_run:
+        code = _code_by_path[path.absolute()] = path.read_bytes()
+        if code in _already_run:
             continue
         module = ModuleType(f"plugin_{zlib.crc32(code):08x}")
         try:
@@ -130,3 +132,8 @@ def run_plugins(paths: Iterable[str | PathLike[str]]) -> None:
         vars(module).update(names)
         sys.modules[module.__name__] = module  # by which a worker process finds its classes
         _already_run.add(code)
+
+
+def plugin_code(path: Path) -> bytes:
+    """Return a plugin's code as it was last run, though its file may have changed since."""
+    return _code_by_path[path.absolute()]

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from learningmachine.data.formats.parquet import cells_of, import_pyarrow
-from learningmachine.data.tables.table import Table, find_column, fold, missing_column
+from learningmachine.data.formats.sheet import Request
+from learningmachine.data.tables.nested_cells import outer_column, with_nested_cells
+from learningmachine.data.tables.table import Table, fold, missing_column
 from learningmachine.deployment.columns import ColumnType, predicted_columns
 from learningmachine.errors import UserError, import_extra
 from learningmachine.machine import LearningMachine
@@ -25,9 +27,8 @@ def predict(machine: LearningMachine, dataframe: Any, **options: Any) -> Any:
     types = import_extra("pyspark.sql.types", "spark", "Spark")
     import_pyarrow()
     model, asked = machine._trained.model, PredictOptions(**options)
-    for column in model.processor.wanted(labels=False).inputs:
-        if find_column(dataframe.columns, column, "the DataFrame") is None:
-            raise UserError(f"the DataFrame: {missing_column(column, dataframe.columns)}")
+    for column in _request_of(machine).missing_from(dataframe.columns):
+        raise UserError(f"the DataFrame: {missing_column(column, dataframe.columns)}")
     added = predicted_columns(model, asked)
     given = Table("", dataframe.columns, [[] for _ in dataframe.columns], [])
     names = given.with_columns({name: [] for name in added}).header
@@ -49,16 +50,23 @@ def _predict_batches(
 ) -> Iterator[Any]:
     """Add the predictions to Arrow batches. The columns that they had are passed on untouched."""
     arrow = import_pyarrow()
-    model = (shared if isinstance(shared, LearningMachine) else shared.value)._trained.model
-    wanted = model.processor.wanted(labels=False)
-    read = set(map(fold, [*wanted.inputs, *wanted.labels]))
+    machine = shared if isinstance(shared, LearningMachine) else shared.value
+    model, request = machine._trained.model, _request_of(machine)
+    wanted, paths = request.wanted, request.paths
+    read = set(map(fold, [*wanted.inputs, *wanted.labels, *map(outer_column, paths.values())]))
     for batch in filter(len, batches):
         pairs = zip(batch.schema.names, batch.columns, strict=True)
         cells = {name: cells_of(column) for name, column in pairs if fold(name) in read}
         table = Table("a batch", list(cells), list(cells.values()), list(range(1, len(batch) + 1)))
-        columns = model.answer_table(table, options).columns
+        columns = model.answer_table(with_nested_cells(table, paths), options).columns
         arrays = [_to_arrow(arrow, columns[name], kind) for name, kind in added.items()]
         yield arrow.RecordBatch.from_arrays([*batch.columns, *arrays], names=names)
+
+
+def _request_of(machine: LearningMachine) -> Request:
+    """Return which columns a model reads, and where in the others they lie."""
+    trained = machine._trained
+    return Request("", "", trained.settings, trained.model.processor.wanted(labels=False))
 
 
 def _spark_type(types: Any, kind: ColumnType) -> Any:

@@ -15,9 +15,9 @@ from learningmachine.problems.capabilities import MIN_CONFIDENCE
 from learningmachine.storage import model_folder, pruning
 from learningmachine.storage.model_folder import load_model
 from learningmachine.storage.outputs import (
-    check_foreign_folder,
+    check_library_export,
     check_model_folder,
-    record_contents,
+    record_exported_files,
 )
 from learningmachine.storage.row_sources import row_sources
 
@@ -111,7 +111,7 @@ def _export_for(
     library: str, source: Path, out: Path, plugins: Sequence[Path], *, force: bool
 ) -> None:
     """Write the folder that another library opens, whole or not at all."""
-    check_foreign_folder(out, find_model(source), replace=force)
+    check_library_export(out, find_model(source), replace=force)
     model, source = load_model(source), find_model(source)
     with atomic_folder(out) as draft, located(str(source)):
         if library == "mlflow":
@@ -126,5 +126,5 @@ def _export_for(
             from learningmachine.deployment.transformers_export import write_transformers_model
 
             write_transformers_model(model, source, draft)
-        record_contents(draft)
+        record_exported_files(draft)
     log.info("The export is in %s", out)

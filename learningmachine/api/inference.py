@@ -12,7 +12,7 @@ from learningmachine.config.loader import override_data_section
 from learningmachine.config.sections import DataSection
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables import writer
-from learningmachine.data.tables.reader import Source, files_of
+from learningmachine.data.tables.reader import STANDARD_STREAM, Source, files_of
 from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError, argument, quoted
 from learningmachine.files import scratch_folder
@@ -73,11 +73,16 @@ class TrainedModel:
         self.loaded, self._packed = model, None
         self._stamps = _stamps_of(self.folder) if model else None
 
+    @property
+    def all_plugins(self) -> list[Path]:
+        """The plugin files that were named for it, or that its config names."""
+        return [*self.plugins, *(self.config.plugins if self.config else [])]
+
     def pack(self) -> PackedModel:
         """Return the model's files. If its folder has changed since, they are written anew."""
         model = self.model
         if self._packed is None:
-            plugins = [*self.plugins, *(self.config.plugins if self.config else [])]
+            plugins = self.all_plugins
             if self._stamps == _stamps_of(self.folder):
                 self._packed = PackedModel.of(self.folder, plugins)
             elif isinstance(model.predictor, OnnxPredictor):
@@ -151,6 +156,11 @@ def predict(
             " model with them in `data.candidates`."
         )
     source, model = trained.source(data, "predict"), trained.model
+    if workers > 1 and STANDARD_STREAM in map(str, files_of(source)):
+        raise UserError(
+            f"workers read ahead, and stdin may wait for its answers. Name a file, or leave"
+            f" {argument('workers')} out."
+        )
     if file_format in ("conll", "conllu"):
         is_tagger = any(problem.kind == "tagging" for problem in model.problems.values())
         if options.entities or options.tokenize or not is_tagger:
@@ -165,7 +175,8 @@ def predict(
     if workers > 1:
         from learningmachine.deployment.parallel_prediction import in_workers
 
-        answer = in_workers(trained.pack(), model, trained.config, options, workers)
+        opening = trained.pack(), trained.all_plugins, trained.config
+        answer = in_workers(*opening, model, options, workers)
     tables = model.predict(source, trained.settings, options, answer)
     if not ask_llm:
         return tables

@@ -90,12 +90,15 @@ def _signature(mlflow: Any, model: Model) -> Any:
     schemas = mlflow.types.schema
 
     def spec(kind: ColumnType) -> Any:
+        if kind is object:
+            return schemas.AnyType()
         if not isinstance(kind, dict):
             return _SIMPLE_TYPES[kind]
         fields = [schemas.Property(name, spec(item)) for name, item in kind.items()]
         return schemas.Array(schemas.Object(fields))
 
-    kinds = {c.column: float if c.type == "number" else str for c in model.config.inputs.values()}
+    # MLflow would refuse whole numbers for a double or a string, and `predict` takes them.
+    kinds = {c.column: str if c.type == "text" else object for c in model.config.inputs.values()}
     inputs, outputs = (
         schemas.Schema([schemas.ColSpec(spec(kind), name) for name, kind in columns.items()])
         for columns in (kinds, predicted_columns(model, PredictOptions()))

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
@@ -14,6 +15,7 @@ from learningmachine.data.tables.table import Table, fold
 from learningmachine.errors import UserError
 from learningmachine.model.model import Answerer, Answers, Model
 from learningmachine.problems.problem import PredictOptions
+from learningmachine.registry import run_plugins
 from learningmachine.storage.packed_model import PackedModel
 from learningmachine.worker import Worker
 
@@ -22,7 +24,12 @@ _model_of_this_worker: Model
 
 
 def in_workers(
-    packed: PackedModel, model: Model, config: Config | None, options: PredictOptions, count: int
+    packed: PackedModel,
+    plugins: list[Path],
+    config: Config | None,
+    model: Model,
+    options: PredictOptions,
+    count: int,
 ) -> Answerer:
     """Return a function that has `count` processes answer some tables, in their order."""
     wanted = model.processor.wanted(labels=False)
@@ -31,7 +38,9 @@ def in_workers(
 
     def answer(tables: Iterator[Table]) -> Iterator[tuple[Table, Answers]]:
         with ExitStack() as stack:
-            start = partial(Worker, partial(_open_model, packed, config), variables=threads)
+            start = partial(
+                Worker, partial(_open_model, packed, plugins, config), variables=threads
+            )
             workers = [stack.enter_context(start()) for _ in range(count)]
             under_way: deque[tuple[Table, Worker]] = deque()
             turns, fault = cycle(workers), None
@@ -63,8 +72,9 @@ def _only(table: Table, names: set[str]) -> Table:
     return replace(table, header=header, columns=columns)
 
 
-def _open_model(packed: PackedModel, config: Config | None) -> None:
+def _open_model(packed: PackedModel, plugins: list[Path], config: Config | None) -> None:
     global _model_of_this_worker
+    run_plugins(plugins)  # from their own folder, where they may read other files
     with log_held_back():  # the parent has opened it too, and said the same
         _model_of_this_worker = packed.load(config)
 

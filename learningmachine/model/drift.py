@@ -18,6 +18,7 @@ from learningmachine.problems.problem import Problem
 
 _RISK = 0.02  # of a false alarm, for novelty and again for all labels together
 _LEAST_NOVEL_SHARE, _FEWEST_NOVEL = 0.05, 5
+_FEWEST_ROWS = 30  # a program that predicts a few rows at a time has no mix to speak of
 _LEAST_EFFECT = 0.2  # Cohen's h, as from 50% to 60%, or from 1% to 4%
 
 
@@ -53,14 +54,15 @@ def drift_warnings(tally: Tally, problems: Mapping[str, Problem], held_out: int)
             " which."
         )
     for target, problem in problems.items():
-        if (usual := problem.state.get(ANSWER_COUNTS)) and tally.rows:
+        if (usual := problem.state.get(ANSWER_COUNTS)) and tally.rows >= _FEWEST_ROWS:
             names = classes_of(problem)
             counts = np.array([tally.labels[target][name] for name in names])
             shift = _largest_shift(counts, tally.rows, np.array(usual["counts"]), usual["rows"])
             if shift is not None:
                 now, before = counts[shift] / tally.rows, usual["counts"][shift] / usual["rows"]
+                label = quoted(names[shift]) + (f" for {target}" if len(problems) > 1 else "")
                 yield (
-                    f"{now:.0%} of these rows are predicted as {quoted(names[shift])}, against"
+                    f"{now:.0%} of these rows are predicted as {label}, against"
                     f" {before:.0%} in validation. If you did not expect that, read some of them."
                     " Its confidences and thresholds were set for the earlier mix."
                 )

@@ -81,13 +81,13 @@ def check_export(out: Path, *, replace: bool) -> None:
         )
 
 
-def check_foreign_folder(out: Path, source: Path, *, replace: bool) -> None:
+def check_library_export(out: Path, source: Path, *, replace: bool) -> None:
     """Refuse a folder for another library's format, unless all that it holds is such an export."""
     check_folder(Path(os.path.realpath(out)).parent, out)
     if not _contents_of(out):
         return
     manifest, files = Manifest(out), _exported_files(out)
-    if not files or not all(map(manifest.owns, files)) or (out / HISTORY).exists():
+    if {"MLmodel", "onnx/model.onnx"}.isdisjoint(files) or not all(map(manifest.owns, files)):
         raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
     if source.resolve().is_relative_to(out.resolve()):
         raise UserError(f"{out}: this holds the model to export. Choose another folder.")
@@ -98,8 +98,8 @@ def check_foreign_folder(out: Path, source: Path, *, replace: bool) -> None:
         )
 
 
-def record_contents(folder: Path) -> None:
-    """Record the files of a new export, by which `check_foreign_folder` knows it."""
+def record_exported_files(folder: Path) -> None:
+    """Record the files of a new export, by which `check_library_export` knows it."""
     Manifest(folder).adopt(_exported_files(folder))
 
 

@@ -11,7 +11,7 @@ from learningmachine.config.config import Config
 from learningmachine.config.description import find_model
 from learningmachine.files import scratch_folder
 from learningmachine.model.model import Model
-from learningmachine.registry import run_plugins
+from learningmachine.registry import plugin_code, run_plugins
 from learningmachine.storage.model_folder import files_in, load_model
 
 _MODELS_KEPT_OPEN = 4
@@ -36,7 +36,7 @@ class PackedModel:
         }
         for content in files.values():
             total.update(content)
-        return cls(files, [path.read_bytes() for path in plugins], total.hexdigest())
+        return cls(files, list(map(plugin_code, plugins)), total.hexdigest())
 
     def write(self, folder: Path) -> None:
         """Write the model's files into a folder."""

@@ -110,3 +110,13 @@ def test_it_is_served_with_only_its_own_requirements(cli, models, rows, name):
         finally:
             os.killpg(server.pid, signal.SIGKILL)
     assert_as_predict(answers, models[name], rows)
+
+
+def test_side_columns_may_be_whole_numbers(cli):
+    stored = ROOT / "tests/promises/version_4/side_columns"
+    cli("export", "--model", stored, "--out", "m", "--format", "mlflow")
+    model = mlflow.pyfunc.load_model("m")
+    row = {
+        spec.name: [3 if "Any" in str(spec) else "fine"] for spec in model.metadata.signature.inputs
+    }
+    assert [3] in row.values() and len(model.predict(pd.DataFrame(row))) == 1

@@ -53,8 +53,8 @@ def test_a_machine_pickles_before_and_after_training_with_its_plugin():
     config["architecture"] = [*config["architecture"], {"layer": "Scaled"}]
     machine = pickle.loads(pickle.dumps(LearningMachine(config)))
     machine.train()
-    write("machine.pickle", pickle.dumps(machine))
     os.remove("scaled.py")
+    write("machine.pickle", pickle.dumps(machine))
     code = "import pickle; machine = pickle.load(open('machine.pickle', 'rb'))\n"
     code += "print(machine.predict(['hi']).prediction[0])"
     ended = script(write("use.py", code), env=os.environ | {"PYTHONPATH": str(ROOT)})
@@ -97,3 +97,13 @@ def test_a_batch_is_rows_in_each_form_that_ray_has(models, rows):
     for batch in ({name: rows[name].to_numpy() for name in rows}, pa.Table.from_pandas(rows)):
         assert_as_predict(machine.predict(batch), models["tagger"], rows)
     assert len(machine.predict({"text": ["play", "jazz"]})) == 1
+
+
+def test_a_copy_keeps_its_config():
+    write("latin.tsv", "text\ncafé music\n".encode("cp1252"))
+    config = plain_config()
+    machine = LearningMachine(config | {"data": config["data"] | {"encoding": "cp1252"}})
+    metrics = machine.train()
+    copy = pickle.loads(pickle.dumps(machine))
+    assert copy.predict("latin.tsv").text[0] == "café music"
+    assert copy.train(force=True) == metrics

@@ -61,8 +61,15 @@ def parquet_parts(folder: Path) -> list[Path]:
     # Names such as _SUCCESS and _temporary hold no rows, but a partition may start with _ too.
     paths = (p for p in paths if not any(n[0] == "_" and "=" not in n for n in p.parts))
     parts = sorted(paths, key=_natural_order)
-    if not all(part.suffix.lower() == ".parquet" for part in parts):
+    others = [part for part in parts if part.suffix.lower() != ".parquet"]
+    if 2 * len(others) > len(parts):
         return []
+    others += [path for path in folder.rglob("*") if path.is_symlink() and path.is_dir()]
+    if parts and others:
+        raise UserError(
+            f"{folder}: beside its Parquet parts it holds {others[0].name}, which is no part."
+            f" Move that, or name the parts by a pattern, such as {folder / '*.parquet'}."
+        )
     if parts and (folder / "_delta_log").is_dir():
         raise UserError(
             f"{folder}: this is a Delta table, whose files also hold deleted rows. Write it as"
