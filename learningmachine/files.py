@@ -10,8 +10,10 @@ import math
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -107,7 +109,7 @@ def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with _working_beside(path) as workplace:
+        with _unwinding_on_sigterm(), _working_beside(path) as workplace:
             yield workplace / "draft", path
     except OSError as error:
         if error.filename is None or str(path.with_name(f".{path.name}.")) in str(error.filename):
@@ -116,6 +118,20 @@ def _drafted(path: Path) -> Iterator[tuple[Path, Path]]:
     finally:
         for folder in new_folders:
             remove_if_empty(folder)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM end the process only after the block's clean-up, unless it has a handler."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from learningmachine.config.loader import ConfigSource, load_config
 from learningmachine.console import logging_for_a_program
 from learningmachine.data.arrays import Array
 from learningmachine.data.tables.reader import Source
+from learningmachine.data.tables.table import Table
 from learningmachine.errors import UserError
 from learningmachine.fitters.callbacks import Callback
 from learningmachine.given_rows import GivenRows, as_rows
@@ -205,10 +206,7 @@ class LearningMachine:
             self._trained, source, options, candidates=candidates, ask_llm=llm
         )
         with pd.option_context("mode.string_storage", "python"):  # Arrow refuses half an emoji
-            frame = pd.concat(
-                pd.DataFrame(dict(enumerate(table.columns))).set_axis(table.header, axis=1)
-                for table in tables
-            )
+            frame = pd.concat(map(_as_frame, tables))
         if not isinstance(source, pd.DataFrame):
             return frame.reset_index(drop=True)
         original = source.set_axis(frame.columns[: source.shape[1]], axis=1)  # its index and types
@@ -216,6 +214,17 @@ class LearningMachine:
         return pd.concat(
             [original.reset_index(drop=True), added.reset_index(drop=True)], axis=1
         ).set_axis(source.index)
+
+
+def _as_frame(table: Table) -> "DataFrame":
+    """Return a table as a DataFrame. Integers with gaps stay such, since a float drops digits."""
+    import pandas as pd
+
+    columns = (
+        pd.Series(cells, dtype=object) if set(map(type, cells)) == {int, type(None)} else cells
+        for cells in table.columns
+    )
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(table.header, axis=1)
 
 
 def _optional_rows(data: Any, columns: Sequence[str]) -> Source | None:

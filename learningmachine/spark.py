@@ -9,7 +9,7 @@ from learningmachine.data.formats.sheet import Request
 from learningmachine.data.tables.nested_cells import outer_column, with_nested_cells
 from learningmachine.data.tables.table import Table, fold, missing_column
 from learningmachine.deployment.columns import ColumnType, predicted_columns
-from learningmachine.errors import UserError, import_extra
+from learningmachine.errors import UserError, import_extra, quoted, suggest
 from learningmachine.machine import LearningMachine
 from learningmachine.problems.problem import PredictOptions
 
@@ -26,6 +26,7 @@ def predict(machine: LearningMachine, dataframe: Any, **options: Any) -> Any:
     """
     types = import_extra("pyspark.sql.types", "spark", "Spark")
     import_pyarrow()
+    _check_arguments(machine, dataframe, options)
     model, asked = machine._trained.model, PredictOptions(**options)
     for column in _request_of(machine).missing_from(dataframe.columns):
         raise UserError(f"the DataFrame: {missing_column(column, dataframe.columns)}")
@@ -34,17 +35,39 @@ def predict(machine: LearningMachine, dataframe: Any, **options: Any) -> Any:
     names = given.with_columns({name: [] for name in added}).header
     kinds = [field.dataType for field in dataframe.schema]
     kinds += [_spark_type(types, kind) for kind in added.values()]
-    schema = types.StructType(list(map(types.StructField, names, kinds)))
+    # Spark looks each column up by its name, which fails if that has a dot or is there twice.
+    numbers = [f"_{place}" for place in range(len(names))]
+    numbered = dataframe.toDF(*numbers[: len(dataframe.columns)])
+    schema = types.StructType(list(map(types.StructField, numbers, kinds)))
     # Spark Connect has no broadcasts, and sends the model as a part of the function.
     is_classic = hasattr(dataframe, "_jdf")
     shared = dataframe.sparkSession.sparkContext.broadcast(machine) if is_classic else machine
-    return dataframe.mapInArrow(partial(_predict_batches, shared, asked, added, names), schema)
+    function = partial(_predict_batches, shared, asked, added, dataframe.columns, numbers)
+    return numbered.mapInArrow(function, schema).toDF(*names)
+
+
+def _check_arguments(machine: object, dataframe: object, options: dict[str, Any]) -> None:
+    where, known = "learningmachine.spark.predict", list(vars(PredictOptions()))
+    if not isinstance(machine, LearningMachine):
+        raise UserError(
+            f"{where}: the model is a {type(machine).__name__}. Pass"
+            " `LearningMachine.load(folder)`."
+        )
+    if not hasattr(dataframe, "mapInArrow"):
+        raise UserError(
+            f"{where}: the rows are no Spark DataFrame. Make one with `spark.read` or"
+            " `spark.createDataFrame`."
+        )
+    for name in options:
+        if name not in known:
+            raise UserError(f"{where}: there is no option {quoted(name)}. {suggest(name, known)}")
 
 
 def _predict_batches(
     shared: Any,
     options: PredictOptions,
     added: dict[str, ColumnType],
+    header: list[str],
     names: list[str],
     batches: Iterator[Any],
 ) -> Iterator[Any]:
@@ -55,7 +78,7 @@ def _predict_batches(
     wanted, paths = request.wanted, request.paths
     read = set(map(fold, [*wanted.inputs, *wanted.labels, *map(outer_column, paths.values())]))
     for batch in filter(len, batches):
-        pairs = zip(batch.schema.names, batch.columns, strict=True)
+        pairs = zip(header, batch.columns, strict=True)
         cells = {name: cells_of(column) for name, column in pairs if fold(name) in read}
         table = Table("a batch", list(cells), list(cells.values()), list(range(1, len(batch) + 1)))
         columns = model.answer_table(with_nested_cells(table, paths), options).columns

@@ -21,6 +21,11 @@ def find_model(folder: Path) -> Path:
     for candidate in (folder / "model", folder):
         if (candidate / DESCRIPTION).is_file():
             return candidate
+    if (folder / "config.json").is_file() and any(folder.glob("model*.safetensors")):
+        raise UserError(
+            f"{folder}: this is a Hugging Face folder, which transformers opens. Name a run's"
+            " folder, such as the one that it was exported from."
+        )
     raise UserError(
         f"{folder}: there is no trained model here. Train one first, or name the folder"
         f" that holds its {DESCRIPTION}."

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import learningmachine
 from learningmachine.deployment.columns import ColumnType, predicted_columns
 from learningmachine.encoders.bert import Bert
 from learningmachine.errors import import_extra
@@ -45,7 +44,7 @@ def write_mlflow_model(model: Model, source: Path, folder: Path, plugins: Sequen
 
 
 def _copy_package(folder: Path) -> Path:
-    home, copy = Path(learningmachine.__file__).parent, folder / "learningmachine"
+    home, copy = Path(__file__).parents[1], folder / "learningmachine"
     ignore = shutil.ignore_patterns("__pycache__", "samples")
     shutil.copytree(home, copy, ignore=ignore, copy_function=shutil.copyfile)
     for name in _BESIDE_THE_PACKAGE:

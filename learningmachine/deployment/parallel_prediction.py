@@ -12,7 +12,7 @@ from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.parallel_map import usable_threads
 from learningmachine.data.tables.table import Table, fold
-from learningmachine.errors import UserError
+from learningmachine.errors import LostProcessError, UserError, argument
 from learningmachine.model.model import Answerer, Answers, Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
@@ -58,11 +58,22 @@ def in_workers(
                 if not under_way:
                     break
                 table, worker = under_way.popleft()
-                yield table, worker.result()
+                yield table, _answers_from(worker, table)
         if isinstance(fault, UserError):
             raise fault
 
     return answer
+
+
+def _answers_from(worker: Worker, table: Table) -> Answers:
+    try:
+        answers: Answers = worker.result()
+    except LostProcessError as error:
+        raise LostProcessError(
+            f"{table.source}: a worker was predicting these rows, but {error}. Each holds a copy"
+            f" of the model, so try again with a lower {argument('workers')}."
+        ) from None
+    return answers
 
 
 def _only(table: Table, names: set[str]) -> Table:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ def write_transformers_model(model: Model, source: Path, folder: Path) -> None:
     with fetching(parts.subwords.name) as transformers:
         twin = _build_twin(transformers, parts, weights)
         twin.save_pretrained(folder)
+    for file in folder.glob("*.safetensors"):  # which only their owner could read
+        shutil.copymode(folder / "config.json", file)
     names = _write_tokenizer(parts, twin.config, folder)
     if parts.problem.kind == "retrieval":
         _write_sentence_files(parts, twin.config.hidden_size, folder)

@@ -116,8 +116,14 @@ FOREIGN |= {
     "loans",
 }
 FOREIGN |= {"MLFLOW_EXPERIMENT_NAME", "MLFLOW_TRACKING_URI", "sample_weight"}
-FOREIGN |= {"encode_query", "encode_document", "_SUCCESS"}  # of other libraries
+FOREIGN |= {
+    "encode_query",
+    "encode_document",
+    "_SUCCESS",
+    "aggregation_strategy",
+}  # of other libraries
 FOREIGN |= {"requests_total", "errors_total", "llm_rows_total"}  # Prometheus adds the ending
+FOREIGN |= {"learningmachine_"}  # the start of each name for Prometheus
 FOREIGN |= {"movie_reviews"}  # of the benchmarks
 FOREIGN |= {"beta", "delta", "log_input", "log_target"}  # of torch's losses
 FOREIGN |= {"calculate_auc.py", "tagging_schemes_converter.py"}  # of NeuronBlocks

@@ -119,4 +119,13 @@ def test_side_columns_may_be_whole_numbers(cli):
     row = {
         spec.name: [3 if "Any" in str(spec) else "fine"] for spec in model.metadata.signature.inputs
     }
-    assert [3] in row.values() and len(model.predict(pd.DataFrame(row))) == 1
+    numbers = [name for name, cells in row.items() if cells == [3]]
+    assert numbers
+    ours = model.get_raw_model().predict(pd.DataFrame(row))
+    for kind in ("int64", "int32", "Int64"):
+        answers = model.predict(pd.DataFrame(row).astype(dict.fromkeys(numbers, kind)))
+        assert answers.equals(ours[answers.columns])
+    inputs = model.get_raw_model()._config.inputs.values()
+    floats = {cfg.column: [2.5] for cfg in inputs if cfg.type == "number"}
+    answers = model.predict(mixed := pd.DataFrame(row | floats))
+    assert floats and answers.equals(model.get_raw_model().predict(mixed)[answers.columns])

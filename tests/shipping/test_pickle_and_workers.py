@@ -1,16 +1,21 @@
 """Models in other processes, and folders of Parquet parts."""
 
+import datetime
 import os
 import pickle
 import shutil
+import sys
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from learningmachine import LearningMachine, UserError
 from learningmachine.data.tables import reader
+from learningmachine.deployment import parallel_prediction
 from learningmachine.storage import packed_model
 from tests.deployment.test_export import FROZEN_LENGTH
 from tests.shipping.support import MODELS, assert_as_predict, provide, recipe
@@ -107,3 +112,63 @@ def test_a_copy_keeps_its_config():
     copy = pickle.loads(pickle.dumps(machine))
     assert copy.predict("latin.tsv").text[0] == "café music"
     assert copy.train(force=True) == metrics
+
+
+def test_long_ids_with_gaps_keep_their_digits(models):
+    machine = LearningMachine.load(models["linear"])
+    table = pa.table({"text": ["a", "b"], "id": [None, 2**53 + 1]})
+    pq.write_table(table, "a.parquet")
+    for given in (table, table.to_pylist(), "a.parquet"):
+        assert int(machine.predict(given).id[1]) == 2**53 + 1
+
+
+def test_sparks_timestamps_keep_their_year(models):
+    times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]
+    table = pa.table({"text": ["a", "b"], "until": times})
+    pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert list(LearningMachine.load(models["linear"]).predict("a.parquet").until) == times
+
+
+@pytest.mark.parametrize(("count", "workers"), [(0, 1), (9, 1), (9, 2)])
+def test_copied_columns_keep_their_types(
+    cli, models, monkeypatch, count, workers, forked_followers
+):
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 2)
+    monkeypatch.setattr("learningmachine.data.formats.parquet._ROWS_AT_ONCE", 3)
+    columns = {
+        "text": pa.array(["play jazz"] * 9, pa.large_string()),
+        "id": pa.array(range(9), pa.int32()),
+        "map": pa.array([[("a", 1)]] * 9, pa.map_(pa.string(), pa.int8())),
+        "price": pa.array([Decimal("12.50")] * 9, pa.decimal128(10, 2)),
+        "ratio": pa.array([float("nan"), None, 0.1] * 3, pa.float32()),
+        "nothing": pa.nulls(9, pa.date32()),
+        "kind": pa.array(["a", "b", None] * 3).dictionary_encode(),
+        "prediction": pa.array(range(9), pa.uint8()),
+    }
+    Path("parts/lang=en").mkdir(parents=True)
+    pq.write_table(pa.table(columns)[:count], part := "parts/lang=en/a.parquet")
+    flags = ["--data", "parts", "--out", "b.parquet", "--workers", workers]
+    assert cli("predict", "--model", models["linear"], *flags).status == 0
+    given, written = pq.ParquetFile(part).read(), pq.read_table("b.parquet")
+    for old, new in zip(given.columns, written.columns[: len(columns)], strict=True):
+        assert new.type == old.type and repr(new.to_pylist()) == repr(old.to_pylist())
+
+
+def test_a_lost_worker_is_named(cli, models, monkeypatch, forked_followers):
+    monkeypatch.setattr(parallel_prediction, "_answer", os._exit)  # the call fails, and ends it
+    data = write("a.tsv", "text\nplay jazz\n")
+    result = cli("predict", "--model", models["linear"], "--data", data, "--workers", 2)
+    assert result.status == 1 and "a.tsv: a worker" in result.err
+    assert "lower --workers" in result.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there, SIGTERM cannot be handled")
+def test_sigterm_leaves_no_draft():
+    code = """
+import signal
+from pathlib import Path
+from learningmachine.data.tables.writer import write_file
+write_file(map(signal.raise_signal, [signal.SIGTERM]), Path("a.parquet"))
+"""
+    ended = script(write("use.py", code), env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert ended.returncode == 143 and not list(Path().glob("*a.parquet*")), ended.stderr

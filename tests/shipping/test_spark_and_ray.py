@@ -4,6 +4,8 @@ import os
 import sys
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import learningmachine
@@ -37,10 +39,15 @@ def spark(without_a_thread_limit):
 @pytest.fixture(scope="module")
 def ray(without_a_thread_limit):
     import ray
+    from ray._private.node import Node
 
-    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
-    yield ray
-    ray.shutdown()
+    with pytest.MonkeyPatch.context() as patch:
+        # Even with no dashboard and no usage statistics, Ray starts a process that asks the
+        # clouds' metadata addresses. If Ray renames this method, the patch fails before it starts.
+        patch.setattr(Node, "start_api_server", lambda node, **_: setattr(node, "_webui_url", ""))
+        ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+        yield ray
+        ray.shutdown()
 
 
 def run_recipe(title, model, rows):
@@ -124,3 +131,27 @@ def test_ray_gives_the_answers_of_predict(ray, models, rows, name):
 def test_a_ray_worker_keeps_to_its_core(ray, models):
     count = ray.remote(threads_in_use(LearningMachine.load(models["encoder"])))
     assert ray.get([count.remote(0), count.remote(1)]) == [1, 1]
+
+
+def test_ray_keeps_long_ids_with_gaps(ray, models, rows):
+    ids = [None, 2**53 + 1] * (len(rows) // 2)
+    run_recipe("Ray Data", models["linear"], rows.assign(other=pd.array(ids, "Int64")))
+    assert pq.read_table("scored").sort_by("id")["other"].combine_chunks() == pa.array(ids)
+
+
+def test_spark_takes_columns_of_any_name(spark, models):
+    machine, names = LearningMachine.load(models["linear"]), ["a.b", "text", "c`d", "e", "e"]
+    given = spark.createDataFrame([(1, "play jazz", 2, 3, 4)]).toDF(*names)
+    scored = learningmachine.spark.predict(machine, given)
+    assert scored.columns == [*names, "prediction", "confidence"]
+    assert scored.first()[:6] == (*given.first(), machine.predict(["play jazz"]).prediction[0])
+
+
+def test_spark_says_what_is_wrong_with_its_arguments(spark, models, rows):
+    machine, given = LearningMachine.load(models["linear"]), spark.range(1).toDF("text")
+    with pytest.raises(UserError, match=r'no option "topk".*"top_k"'):
+        learningmachine.spark.predict(machine, given, topk=2)
+    with pytest.raises(UserError, match=r"LearningMachine\.load"):
+        learningmachine.spark.predict(models["linear"], given)
+    with pytest.raises(UserError, match="createDataFrame"):
+        learningmachine.spark.predict(machine, rows)

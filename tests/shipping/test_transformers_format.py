@@ -157,3 +157,11 @@ def test_transformers_js_gives_our_answers(exported):
     theirs = pd.DataFrame(json.loads(ended.stdout.splitlines()[-1]))
     assert list(theirs.label) == list(ours.prediction)
     np.testing.assert_allclose(theirs.score, ours.confidence, atol=1e-3)
+
+
+def test_the_folder_is_readable_throughout_and_is_no_model_of_ours(exported, refused):
+    exported("classification")
+    modes = {file.stat().st_mode for file in Path("for-hub").rglob("*") if file.is_file()}
+    assert modes == {Path("runs/tuned/model/model.json").stat().st_mode}
+    data = write("a.tsv", "text\nplay jazz\n")
+    assert "Hugging Face folder" in refused("predict", "--model", "for-hub", "--data", data)

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from learningmachine.data.formats.sheet import Request, Sheet
 from learningmachine.data.tables.cells import as_text, for_json
-from learningmachine.data.tables.table import Table, distinct_names, fold
+from learningmachine.data.tables.table import StoredCells, Table, distinct_names, fold
 from learningmachine.errors import UserError, import_extra
 from learningmachine.files import scratch_folder, visible_files
 
@@ -33,17 +34,27 @@ def read_parquet(path: Path, request: Request) -> Sheet:
     fault = UserError(f"{request.source}: this is no whole Parquet file. Write it again.")
     path.stat()  # so that a missing file is reported as one
     try:
-        file = arrow.parquet.ParquetFile(path)
+        # In nanoseconds, Spark's timestamps would wrap around outside the years 1677 to 2262.
+        file = arrow.parquet.ParquetFile(path, coerce_int96_timestamp_unit="us")
     except arrow.ArrowException:
         raise fault from None
 
     header = file.schema_arrow.names
     targets = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
     class_ids = targets & _class_labels(file.schema_arrow).keys()
+    is_copied = not (request.wanted.labels_required or request.settings.sentence_column)
+    batches: list[Any] = []
+
+    def take_arrays(count: int) -> list[Any]:
+        waiting = arrow.Table.from_batches(batches, file.schema_arrow)
+        batches[:] = waiting[count:].to_batches() if count < len(waiting) else []
+        return list(waiting[:count].columns)
 
     def rows() -> Iterator[tuple[Any, ...]]:
         try:
             for batch in file.iter_batches(_ROWS_AT_ONCE):
+                if is_copied:
+                    batches.append(batch)
                 columns = [
                     list(map(_blank_negative_ids, cells)) if fold(name) in class_ids else cells
                     for name, cells in zip(header, map(cells_of, batch.columns), strict=True)
@@ -52,7 +63,8 @@ def read_parquet(path: Path, request: Request) -> Sheet:
         except (arrow.ArrowException, OSError):
             raise fault from None
 
-    return Sheet(header, enumerate(map(list, rows()), 1))
+    records = enumerate(map(list, rows()), 1)
+    return Sheet(header, records, take_arrays=take_arrays if is_copied else None)
 
 
 def parquet_parts(folder: Path) -> list[Path]:
@@ -87,7 +99,8 @@ def read_parquet_part(path: Path, folder: Path, request: Request) -> Sheet:
     }
     added = {key: value for key, value in values.items() if key not in sheet.header}
     records: Any = sheet.records
-    return Sheet([*sheet.header, *added], ((n, [*cells, *added.values()]) for n, cells in records))
+    longer = ((line, [*cells, *added.values()]) for line, cells in records)
+    return replace(sheet, header=[*sheet.header, *added], records=longer)
 
 
 def _natural_order(path: Path) -> list[Any]:
@@ -192,7 +205,7 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
                     chunk = file.read()
                 pairs = zip(chunk.columns, schema.types, strict=True)
                 columns = [
-                    column if column.type == kind else _to_arrow(arrow, column.to_pylist(), kind)
+                    column if column.type == kind else _to_arrow(arrow, cells_of(column), kind)
                     for column, kind in pairs
                 ]
                 writer.write_table(arrow.table(columns, schema=schema))
@@ -200,6 +213,8 @@ def write_parquet(tables: Iterable[Table], path: Path) -> None:
 
 def _to_arrow(arrow: Any, cells: list[Any], kind: Any = None) -> Any:
     """Build an Arrow array of the cells. Cells of mixed types become text."""
+    if isinstance(cells, StoredCells):
+        return cells.array
     kinds = {float if each is int else each for each in set(map(type, cells))} - {type(None)}
     with suppress(arrow.ArrowException, TypeError, OverflowError, UnicodeError):
         if len(kinds) < 2:

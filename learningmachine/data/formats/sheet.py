@@ -1,6 +1,6 @@
 """What every format's reader takes and returns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,6 +102,8 @@ class Sheet:
     originals: dict[int, Original] = field(default_factory=dict)
     definite_lists: bool = False
     lacking: set[str] = field(default_factory=set)
+    take_arrays: Callable[[int], list[Any]] | None = None
+    """Returns the Arrow arrays of the next so many rows, once `records` has given those."""
 
 
 def split_on_spaces(line: str) -> list[str]:

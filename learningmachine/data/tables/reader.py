@@ -40,7 +40,7 @@ from learningmachine.data.formats.word_rows import group_into_sentences
 from learningmachine.data.tables.gathering import Votes
 from learningmachine.data.tables.nested_cells import with_nested_cells
 from learningmachine.data.tables.repeated_rows import merge_repeated_rows
-from learningmachine.data.tables.table import Fault, Table, fold
+from learningmachine.data.tables.table import Fault, StoredCells, Table, fold
 from learningmachine.data.tables.totals import without_totals
 from learningmachine.errors import UserError, counted, quoted
 from learningmachine.options import as_list
@@ -338,6 +338,8 @@ def _build_table(request: Request, sheet: Sheet, records: list[Record]) -> Table
                     f"{source}:{line}: a cell may hold {max_length:,} characters at most."
                     " Split the text over several rows."
                 )
+    for place, array in enumerate(sheet.take_arrays(len(rows)) if sheet.take_arrays else ()):
+        columns[place] = StoredCells(columns[place], array)
     originals = {line: sheet.originals.pop(line) for line in sheet.originals.keys() & lines}
     return Table(
         *(source, header, columns, lines, faults, sheet.decimal_comma),

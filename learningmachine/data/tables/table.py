@@ -43,6 +43,18 @@ class TaggedColumns(NamedTuple):
     prediction: str
 
 
+class StoredCells(list[Any]):
+    """A column's cells, with the Arrow array that they were read from, to be written as it was."""
+
+    def __init__(self, cells: Iterable[Any], array: Any) -> None:
+        super().__init__(cells)
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy only the cells, since a copy may be changed, and a worker needs no more."""
+        return list, (list(self),)
+
+
 @dataclass(frozen=True)
 class Table:
     """Named columns of cells.
