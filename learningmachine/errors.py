@@ -80,6 +80,12 @@ def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
+def explain_os_error(error: OSError) -> str:
+    """Return the message for a file that could not be read or written."""
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or error}. Check the path, its rights and free space."
+
+
 def is_lack_of_memory(error: Exception) -> bool:
     """Return whether memory has run out, which torch and ONNX Runtime tell only in words."""
     signs = ("can't allocate memory", "out of memory", "bad_alloc", "Failed to allocate")

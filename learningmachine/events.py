@@ -155,6 +155,14 @@ class FoldStarted(Event):
 
 
 @dataclass(frozen=True)
+class SearchStarted(Event):
+    """A search begins to compare models by `metric`. `stop` ends it as if its time were up."""
+
+    metric: str
+    stop: Callable[[], None]
+
+
+@dataclass(frozen=True)
 class CandidateStarted(Event):
     """A search is about to try a model, or a set of settings."""
 

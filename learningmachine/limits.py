@@ -16,6 +16,7 @@ SPAN_TOKENS = 96  # for a head that scores each span
 ROWS_IN_MEMORY = 1_000_000  # for the commands that sort or revisit rows
 CHARACTERS_IN_MEMORY = 500_000_000  # for those commands and for candidates; up to 10 bytes each
 LABELS_ON_A_PAGE = 1_000
+UPLOAD_BYTES = 2_000_000_000  # of a file that is dropped on the app
 LLM_CALLS = 1_000_000
 FOLDS = 20
 BEAM = 64

@@ -63,7 +63,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._kill()
+        self.end()
 
     def call(self, function: Callable[[], Result], is_late: Callable[[], bool] = bool) -> Result:
         """Run a function in the child, and wait for its result."""
@@ -83,7 +83,7 @@ class Worker:
                 if is_late():
                     raise DeadlineError
         except BaseException:  # or the next call would get this one's result
-            self._kill()
+            self.end()
             raise
         result, error = outcome
         if error:
@@ -111,7 +111,7 @@ class Worker:
                 else:
                     return event
             status = self._process.wait()
-            self._kill()
+            self.end()
             hint = ", as when memory runs out" if status == _KILLED else ""
             return None, LostProcessError(f"its process ended with status {status}{hint}")
         return None
@@ -133,7 +133,8 @@ class Worker:
         self.submit(self._initializer)
         return process
 
-    def _kill(self) -> None:
+    def end(self) -> None:
+        """Kill the process, if there is one. The next call starts another."""
         process, self._process = self._process, None
         if process:
             with suppress(OSError), process:  # closing its stdin flushes what it never read

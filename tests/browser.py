@@ -21,7 +21,8 @@ def opened(address, width=1280, refusals=False):
     from playwright.sync_api import expect, sync_playwright
 
     faults = []
-    own = (address.partition("?")[0], "data:")
+    server = address.partition("?")[0]
+    own = (server, f"blob:{server}", "data:")
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)

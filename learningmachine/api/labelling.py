@@ -1,11 +1,11 @@
-"""`label`: serve a page to label texts on, and write the labelled table."""
+"""`label`: open a table to label its texts, and write the labelled rows."""
 
 import logging
-import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from learningmachine import limits
 from learningmachine.config.config import Config
@@ -15,29 +15,41 @@ from learningmachine.data.tables.reader import CHECKED, STANDARD_STREAM, extensi
 from learningmachine.data.tables.table import fold, missing_column
 from learningmachine.data.tables.writer import check_table_format
 from learningmachine.data.task import Kind, Task
-from learningmachine.errors import RefusedError, UserError, counted, import_extra, listed, quoted
+from learningmachine.errors import RefusedError, UserError, counted, listed, quoted
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.labelling.active_learning import learning_worker
 from learningmachine.labelling.journal import Journal
 from learningmachine.labelling.learner import MEGABYTES, few_shot_template, learner_config
 from learningmachine.labelling.llm_check import CheckSession, LLMAnswers
 from learningmachine.labelling.pool import Pool
-from learningmachine.labelling.results import Results
+from learningmachine.labelling.results import Results, TrainCommand
 from learningmachine.labelling.sample import group_columns_of
 from learningmachine.labelling.session import Session, checked_label
 from learningmachine.model.fitter_choice import choose_fitter, has_encoder
 from learningmachine.permissions import as_private_as
 from learningmachine.storage.outputs import check_output
 from learningmachine.storage.row_sources import row_sources
+from learningmachine.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _FLAGS = {"classes": "one class", "labels": "--multi-label", "spans": "--problem spans"}
-_HOST = "127.0.0.1"
 _FORMATS_KEPT_IN_A_REVIEW = ("tsv", "csv", "jsonl", "json", "xlsx", "parquet")
 
 
-def label(
+class Labelling(NamedTuple):
+    """A table that is open for labelling, and the worker in which a model learns its answers."""
+
+    session: Session
+    worker: Worker
+    write: Callable[[], TrainCommand | str]
+    """Writes the labelled table, and returns the command that trains on it."""
+    end: Callable[[], TrainCommand | str | None]
+    """Does so for the last time, unless no row has a label."""
+
+
+@contextmanager
+def labelling(
     data: Path,
     target: str,
     *,
@@ -51,17 +63,9 @@ def label(
     log_file: Path | None = None,
     force: bool = False,
     raw: bool = False,
-    port: int = 8001,
     overrides: Sequence[str] = (),
-) -> str | None:
-    """Serve the page until Ctrl-C, and write the labelled table. The arguments are `label`'s flags.
-
-    Return the command that trains on the table, or None if no row has a label.
-    """
-    import_extra("aiohttp", "serve", "`label`")
-    from learningmachine.labelling.routes import application
-    from learningmachine.web.http import listener_at, serve
-
+) -> Iterator[Labelling]:
+    """Hold a table and its log of answers open. The arguments are `label`'s flags."""
     if str(data) == STANDARD_STREAM or not data.exists():
         raise UserError(f"{data}: there is no such file. Name a table of texts.")
     if not target.strip():
@@ -86,7 +90,7 @@ def label(
     except RefusedError as error:
         raise UserError(f"--labels: {error}") from None
     check_output(log_file, reads, flag="--log")
-    with private, Journal.opened(log_file) as journal, listener_at(_HOST, port) as listener:
+    with private, Journal.opened(log_file) as journal:
         if not (task := journal.task):
             task = Task(kind, target, input_column or find_text_column(data, settings, target))
         _check_task(task, Task(kind, target, input_column or task.input), problem, log_file)
@@ -123,7 +127,7 @@ def label(
         session.add_starting_labels(labels)
         journal.record_group_columns(columns)
 
-        def finish() -> str:
+        def write() -> TrainCommand | str:
             results.write(session)
             if checked:
                 return checked.train_command(results.out)
@@ -135,27 +139,31 @@ def label(
             group_by = columns or (None if settings.group_by is None else [])
             return results.train_command(session, template, unlabelled, group_by)
 
+        def end() -> TrainCommand | str | None:
+            if session.answers.by_key or pool.given:
+                command = write()
+                _log_end(session, results.out)
+                return command
+            if results.is_written:
+                results.write(session)
+                log.info("No answer is left, so %s now has no labels.", results.out)
+            return None
+
         with learning_worker(configs, task.kind) as worker:
             _log_start(session, template)
-            token = secrets.token_urlsafe(24)
-            app = application(session, worker, finish, token)
-            with suppress(KeyboardInterrupt):  # the usual way to end
-                serve(app, listener, _HOST, f"/?token={token}")
-        if session.answers.by_key or pool.given:
-            command, counts = finish(), session.answers.counts(pool)
-            if unused := [name for name, count in counts.items() if not (count or llm)]:
-                log.warning(
-                    "No text is labelled %s, so a model of this table will never answer that. To"
-                    " add examples, start again and search for them with /.",
-                    listed(unused, 8),
-                )
-            use = "again without them, and score that model on them" if llm else "on them"
-            log.info("The labelled rows are in %s. To train %s:", results.out, use)
-            return command
-        if results.is_written:
-            results.write(session)
-            log.info("No answer is left, so %s now has no labels.", results.out)
-        return None
+            yield Labelling(session, worker, write, end)
+
+
+def _log_end(session: Session, out: Path) -> None:
+    counts, is_a_check = session.answers.counts(session.pool), isinstance(session, CheckSession)
+    if unused := [name for name, count in counts.items() if not (count or is_a_check)]:
+        log.warning(
+            "No text is labelled %s, so a model of this table will never answer that. To"
+            " add examples, start again and search for them with /.",
+            listed(unused, 8),
+        )
+    use = "again without them, and score that model on them" if is_a_check else "on them"
+    log.info("The labelled rows are in %s. To train %s:", out, use)
 
 
 def _log_start(session: Session, template: str | None) -> None:

@@ -27,7 +27,7 @@ from learningmachine.fitters.fitter import Estimate, peak_memory
 from learningmachine.fitters.pipeline import check_optimizers, fitter_for
 from learningmachine.inspection.audit import audit_labels
 from learningmachine.inspection.findings import Finding, Inspector
-from learningmachine.inspection.proposal import propose
+from learningmachine.inspection.proposal import Proposal, propose
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
 from learningmachine.options import schema_of
@@ -56,16 +56,7 @@ def init(
     check_output(out, [data], replace=force)
     if extension_of(out) in ("tsv", "csv", "jsonl", "conll", "xlsx", "parquet"):
         raise UserError(f"{out}: this names a table. End a config's name in .yaml or .json.")
-    config, comments = propose(data, targets, problem, data_keys_from_overrides(overrides))
-    loaded = load_config(config)
-    if loaded.data.group_by is None and (
-        columns := find_group_columns(loaded.data, Processor.for_reading(loaded))
-    ):
-        config["data"]["group_by"] = columns
-        comments["data", "group_by"] = [
-            "Rows that share a value here stay on one side of every split, so that the scores hold",
-            "for new values. If new data will have the same values again, write [].",
-        ]
+    config, comments = propose_config(data, targets, problem=problem, overrides=overrides)
     with as_private_as(row_sources([data])):
         if out.suffix.lower() == ".json":  # JSON has no comments
             log.info("%s", "\n".join(note for notes in comments.values() for note in notes))
@@ -77,6 +68,29 @@ def init(
         text = config_text(config, out, comments)
         write_text(out, text)
     return text
+
+
+def propose_config(
+    data: Path,
+    targets: Sequence[str],
+    *,
+    problem: str | None = None,
+    inputs: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+) -> Proposal:
+    """Return the config that `init` writes. `inputs` take the place of those that it chooses."""
+    reading = data_keys_from_overrides(overrides)
+    config, comments = proposal = propose(data, targets, problem, reading, inputs)
+    loaded = load_config(config)
+    if loaded.data.group_by is None and (
+        columns := find_group_columns(loaded.data, Processor.for_reading(loaded))
+    ):
+        config["data"]["group_by"] = columns
+        comments["data", "group_by"] = [
+            "Rows that share a value here stay on one side of every split, so that the scores hold",
+            "for new values. If new data will have the same values again, write [].",
+        ]
+    return proposal
 
 
 def schema() -> str:

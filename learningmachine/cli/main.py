@@ -12,7 +12,13 @@ from collections.abc import Sequence
 
 from learningmachine.cli.parser import command_parser
 from learningmachine.console import logging_to_console
-from learningmachine.errors import LostProcessError, UserError, is_lack_of_memory, spelling_flags
+from learningmachine.errors import (
+    LostProcessError,
+    UserError,
+    explain_os_error,
+    is_lack_of_memory,
+    spelling_flags,
+)
 from learningmachine.neuronblocks import flags
 
 FAILED, USER_MISTAKE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
@@ -51,10 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
         return CLOSED_PIPE
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        return _fail(
-            f"{place}{error.strerror or error}. Check the path, its rights and free space."
-        )
+        return _fail(explain_os_error(error))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED

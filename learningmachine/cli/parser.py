@@ -21,6 +21,7 @@ def command_parser() -> argparse.ArgumentParser:
         required=True, metavar="COMMAND", prog=parser.prog, help=argparse.SUPPRESS
     )
     stages = {
+        "in the browser": [_add_app],
         "label": [_add_themes, _add_label, _add_audit],
         "train": [_add_init, _add_check, _add_train, _add_tune, _add_distill],
         "judge": [_add_test, _add_report, _add_compare],
@@ -116,8 +117,16 @@ def _add_themes(commands: Commands) -> None:
     _add_overrides(parser, "data.encoding=cp1252")
 
 
+def _add_app(commands: Commands) -> None:
+    parser = _command(commands, "app", "cli.app_commands", "go from a table to a model, in pages")
+    meaning = "the only place that it reads and writes; default: the current folder"
+    _path(parser, "folder", "FOLDER", meaning, nargs="?", default=Path())
+    _number(parser, "--port", "N", "with 0, any that is free", default=8001)
+    _add_llm(parser, "let themes and configs send texts")
+
+
 def _add_label(commands: Commands) -> None:
-    parser = _command(commands, "label", "cli.labelling_command", "label texts in the browser")
+    parser = _command(commands, "label", "cli.app_commands", "label texts in the browser")
     _path(parser, "data", "DATA", "the texts; it is never written")
     _option(parser, "--target", "COLUMN", "the column to fill in", required=True)
     _option(parser, "--labels", "A,B,C", "those to start with")

@@ -152,7 +152,7 @@ class Config:
     def files(self) -> list[Path]:
         """The config's file, and the files, patterns and folders that the model learns from."""
         data = dataclasses.replace(self.data, predict=None, cache=None)
-        paths = _paths_in(
+        paths = paths_in(
             [self.path, data, self.architecture, self.training, self.plugins, self.llm]
         )
         return [*paths, *(file for partner in self.partners for file in partner.config.files)]
@@ -182,14 +182,15 @@ class Config:
         return self.document.where(*path)
 
 
-def _paths_in(value: Any) -> Iterator[Path]:
+def paths_in(value: Any) -> Iterator[Path]:
+    """Yield the paths in a value, which may be nested sections, mappings and lists."""
     if isinstance(value, Path):
         yield value
     elif dataclasses.is_dataclass(value):
-        yield from _paths_in(vars(value))
+        yield from paths_in(vars(value))
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _paths_in(item)
+            yield from paths_in(item)
 
 
 def _build_section(kind: Callable[..., Section], document: Document, path: KeyPath) -> Section:

@@ -38,6 +38,13 @@ class InputChoice:
         """Note a column that is of no use as it is."""
         self.notes.append(f"Left out {quoted(column.name)}: {why}.")
 
+    def changed_to(self, columns: list[Column]) -> "InputChoice":
+        """Return the choice that a user has made in place of this one."""
+        known = self.taken | {column: options for column, (options, _) in self.offered.items()}
+        return InputChoice(
+            {c: known.get(c, {} if c.is_text else _input_options(c)) for c in columns}
+        )
+
 
 def choose_inputs(others: list[Column], guesses: dict[Column, Guess]) -> InputChoice:
     """Choose the inputs for the guessed targets from among the `others` columns.

@@ -52,7 +52,11 @@ class Proposal(NamedTuple):
 
 
 def propose(
-    path: Path, targets: Sequence[str], problem: str | None, reading: dict[str, Any]
+    path: Path,
+    targets: Sequence[str],
+    problem: str | None,
+    reading: dict[str, Any],
+    chosen_inputs: Sequence[str] = (),
 ) -> Proposal:
     """Propose a config from a sample of a table. `reading` has keys to put under `data`."""
     targets, stated = list(dict.fromkeys(targets)), reading
@@ -67,6 +71,8 @@ def propose(
         if settings.empty_lists == "auto":
             guesses = {c: _with_empty_lists_settled(g, c, sample) for c, g in guesses.items()}
     choice = choose_inputs(others, guesses)
+    if chosen_inputs:
+        choice = choice.changed_to([column for column in others if column.name in chosen_inputs])
     if not choice.taken:
         raise UserError("\n".join([f"{path}: no column is left to learn from.", *choice.notes]))
     for column in choice.taken:

@@ -4,7 +4,7 @@ import shlex
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from learningmachine.config.writer import as_line
 from learningmachine.data.tables.table import Table, fold
@@ -17,6 +17,22 @@ from learningmachine.labelling.llm_check import CheckSession
 from learningmachine.labelling.sample import FEWEST_TESTS
 from learningmachine.labelling.session import Session
 from learningmachine.storage.outputs import check_output
+
+
+class TrainCommand(NamedTuple):
+    """The arguments of the command that trains on a labelled table. `changes` are for `--set`."""
+
+    table: Path
+    target: str
+    problem: str
+    changes: list[str]
+    files: dict[str, Path]
+    """Further changes, which name files."""
+
+    def __str__(self) -> str:
+        files = [f"{key}={_spell(str(path))}" for key, path in self.files.items()]
+        words = ["--data", str(self.table), "--target", self.target, "--problem", self.problem]
+        return shlex.join(["learningmachine", "train", *words, "--set", *self.changes, *files])
 
 
 class Results:
@@ -86,23 +102,21 @@ class Results:
 
     def train_command(
         self, session: Session, template: str | None, pool: Path | None, group_by: list[str] | None
-    ) -> str:
+    ) -> TrainCommand:
         """Return the `train` command. It tests on the random rows, once there are enough."""
         task = session.pool.task
         changes = [f"inputs={_spell([task.input])}"]
         if template:
             changes.append(f"template={template}")
-        if pool:
-            changes.append(f"data.unlabelled={_spell(str(pool))}")
+        files = {"data.unlabelled": pool} if pool else {}
         if group_by is not None:
             changes.append(f"data.group_by={_spell(group_by)}")
         if task.kind == "labels":
             changes.append(f"target={_spell({'column': task.target, 'multi_label': True})}")
         if len(session.tests) >= FEWEST_TESTS:
-            changes += [f"data.{key}={_spell(str(self.tests))}" for key in ("test", "exclude")]
+            files |= dict.fromkeys(("data.test", "data.exclude"), self.tests)
         problem = "spans" if task.kind == "spans" else "classification"
-        words = ["--data", str(self.out), "--target", task.target, "--problem", problem]
-        return shlex.join(["learningmachine", "train", *words, "--set", *changes])
+        return TrainCommand(self.out, task.target, problem, changes, files)
 
     def _may_replace(self, path: Path) -> bool:
         return not path.is_file() or digest_of([path]) in self._replaceable

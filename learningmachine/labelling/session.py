@@ -121,12 +121,15 @@ class Session:
         """Return the texts last answered or skipped that have every word of a search.
 
         The search also looks at their labels, and finds a skipped text by the word "skipped".
+        It goes on to the texts that the table has labelled.
         """
         words, rows = query.casefold().split(), list[dict[str, Any]]()
-        for key, event in reversed(self.answers.last_action.items()):
+        last_action = self.answers.last_action
+        of_table = (key for key in self.pool.given if key not in last_action) if words else ()
+        for key in chain(reversed(last_action), of_table):
             if not (text := self._text_of(key)):
                 continue
-            is_skipped = event["do"] == "skip"
+            is_skipped = key in last_action and last_action[key]["do"] == "skip"
             labels = self.answers.labels_in(self._answer_of(key) or [])
             searched = " ".join([text, *labels, "skipped" if is_skipped else ""]).casefold()
             if all(word in searched for word in words):

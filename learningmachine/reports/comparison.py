@@ -3,7 +3,7 @@
 import logging
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -24,7 +24,7 @@ from learningmachine.model.model import Model
 from learningmachine.model.processor import Chunk
 from learningmachine.model.scores import calibrated
 from learningmachine.model.seen_rows import refuse_if_all_are_copies, report_copies
-from learningmachine.problems.capabilities import Reported
+from learningmachine.problems.capabilities import Labelled, Reported, Windowed
 from learningmachine.problems.metrics.metric import (
     MetricCollection,
     first_metric,
@@ -33,7 +33,7 @@ from learningmachine.problems.metrics.metric import (
 )
 from learningmachine.problems.problem import Outcome, Problem
 from learningmachine.reports import significance, tables
-from learningmachine.reports.evidence import count_confusions, shortened
+from learningmachine.reports.evidence import count_confusions, marked_lines, shortened
 from learningmachine.reports.number_format import number
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,8 @@ class _Answers:
     predicted: list[Any]
     rows: list[tuple[str, str]]
     groups: list[Array]
+    row_at: Callable[[int], Rows]
+    """Returns the labelled row of a number."""
 
     def new_metrics(self) -> MetricCollection:
         return MetricCollection(self.problem, dict([first_metric(self.problem)]))
@@ -123,7 +125,8 @@ def compare(
         "fixed": _examples(fixed, changes, first, second),
         "broken": _examples(broken, changes, first, second),
     }
-    return result | {"verdict": _verdict_sentence(result, higher_is_better), "examples": examples}
+    verdict = _verdict_sentence(result, higher_is_better)
+    return result | {"verdict": verdict, "higher_is_better": higher_is_better, "examples": examples}
 
 
 def _shared_targets(models: list[tuple[str, Model, DataSection]]) -> list[str]:
@@ -195,7 +198,13 @@ def _predict(
     gold = [answer for outcome in outcomes for answer in scoring.spell(outcome.gold)]
     predicted = [answer for outcome in outcomes for answer in scoring.spell(outcome.predicted)]
     groups = [numbers for numbers in predictions.groups(target) if len(numbers)]
-    return _Answers(scoring, outcomes, gold, predicted, places, groups)
+    owners = [(c, row) for c in answered for row in np.flatnonzero(scoring.labelled(c.rows()))]
+
+    def row_at(number: int) -> Rows:
+        chunk, row = owners[number]
+        return chunk.rows()[np.array([row])]
+
+    return _Answers(scoring, outcomes, gold, predicted, places, groups, row_at)
 
 
 def _places_and_texts(rows: Rows, problem: Problem) -> Iterator[tuple[str, str]]:
@@ -237,8 +246,20 @@ def _examples(
     examples = []
     for row in sorted(rows, key=lambda row: -abs(changes[row]))[:_ROWS_SHOWN]:
         answers = second.gold[row], first.predicted[row], second.predicted[row]
-        examples.append([*first.rows[row], *(_format_answer(first, answer) for answer in answers)])
+        spelt = (_format_answer(first, answer) for answer in answers)
+        examples.append([*first.rows[row], *spelt, _marked_texts(second, row, answers)])
     return examples
+
+
+def _marked_texts(side: _Answers, number: int, answers: tuple[Any, ...]) -> list[list[Any]]:
+    """Return a row's text once for each answer, with its tags or spans marked, if it has any."""
+    if not (isinstance(problem := side.problem, Windowed) and isinstance(problem, Labelled)):
+        return []
+    row = side.row_at(number)
+    by_answer = [problem.marks(answer, row, {}) for answer in answers]
+    (name,) = by_answer[0]
+    sides = zip(("labelled", "before", "after"), by_answer, strict=True)
+    return marked_lines(row.texts(name)[0], {role: marks[name] for role, marks in sides})
 
 
 def _format_answer(side: _Answers, answer: Any) -> str:

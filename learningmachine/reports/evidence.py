@@ -193,12 +193,8 @@ def _describe_mistake(
         text = row.texts(name)[0]
         if name in gold:
             sides = {"labelled": gold[name], "predicted": predicted[name]}
-            if isinstance(problem, Labelled):
-                text, sides = _excerpt_at_first_mistake(text, sides)
-            agreed = set(sides["labelled"]) & set(sides["predicted"])
-            for side, marks in sides.items():
-                for line in _nesting_lines(marks):
-                    inputs.append([name, side, _split_at_marks(text, line, agreed)])
+            lines = marked_lines(text, sides, is_cut=isinstance(problem, Labelled))
+            inputs += [[name, *line] for line in lines]
         elif not cfg.aligned_with:
             inputs.append([name, "", [[shortened(text), None]]])
     place = next(row.table.short_places())
@@ -208,6 +204,20 @@ def _describe_mistake(
     elif not (gold and isinstance(problem, Labelled)):  # or else the marks show the answers
         answers = {"gold": case.gold, "predicted": case.predicted}
     return {"place": place, "confidence": case.confidence, "inputs": inputs, **answers}
+
+
+def marked_lines(
+    text: str, sides: dict[str, list[Mark]], *, is_cut: bool = True
+) -> list[list[Any]]:
+    """Return each side's name and the pieces of its text. Crossing marks take further lines."""
+    if is_cut:
+        text, sides = _excerpt_at_first_mistake(text, sides)
+    agreed = set.intersection(*map(set, sides.values()))
+    return [
+        [side, _split_at_marks(text, line, agreed)]
+        for side, marks in sides.items()
+        for line in _nesting_lines(marks)
+    ]
 
 
 def _ranked_candidates(case: _Case, cells: dict[str, Any]) -> list[list[Any]]:
@@ -227,16 +237,17 @@ def _excerpt_at_first_mistake(
     text: str, sides: dict[str, list[Mark]]
 ) -> tuple[str, dict[str, list[Mark]]]:
     """Cut a long text down to the stretch around its first mistake, keeping each mark whole."""
-    gold, predicted = map(set, sides.values())
-    if len(text) <= _CHARACTERS or gold == predicted:
+    marks_of_all = set().union(*sides.values())
+    disputed = marks_of_all - set.intersection(*map(set, sides.values()))
+    if len(text) <= _CHARACTERS or not disputed:
         return text, sides
-    first = min(gold ^ predicted)[0]
+    first = min(disputed)[0]
     start = max(0, first - _CHARACTERS_AROUND)
     stop = start + _CHARACTERS
-    for mark_start, mark_stop, _ in sorted(gold | predicted):
+    for mark_start, mark_stop, _ in sorted(marks_of_all):
         if mark_start < stop:
             stop = max(stop, mark_stop)
-    for mark_start, mark_stop, _ in sorted(gold | predicted, key=lambda mark: -mark[1]):
+    for mark_start, mark_stop, _ in sorted(marks_of_all, key=lambda mark: -mark[1]):
         if mark_stop > start:
             start = min(start, mark_start)
     lead = "… " if start > 0 else ""

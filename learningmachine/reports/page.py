@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from learningmachine import pages
 from learningmachine.reports import plots, side_by_side, summary, tables
 from learningmachine.reports.number_format import number, percent, signed
 from learningmachine.storage.run_folder import RunFolder, fold_folder
@@ -26,6 +27,11 @@ def report_page(folders: Sequence[Path]) -> str:
 def paired_page(result: dict[str, Any]) -> str:
     """Return the HTML page for the result of `compare`."""
     return _render("paired.html", result=result)
+
+
+def network_drawing(outline: list[dict[str, Any]]) -> str:
+    """Return the drawing of some layers, as SVG that the shared look styles."""
+    return str(_environment().get_template("parts.html").module.network(outline))
 
 
 def themes_page(source: str, themes: Sequence[Any]) -> str:
@@ -60,6 +66,7 @@ def is_report(path: Path) -> bool:
 def _environment() -> Any:
     """Return the Jinja environment that draws the pages."""
     import jinja2  # slow to import
+    import markupsafe
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -70,6 +77,7 @@ def _environment() -> Any:
     )
     environment.globals |= {"plots": plots, "tables": tables, "curve": _score_curve}
     environment.globals |= {"summary": summary, "side_by_side": side_by_side}
+    environment.globals["look"] = markupsafe.Markup(pages.page("look.css"))
     environment.filters |= {
         "score": number,
         "percent": percent,

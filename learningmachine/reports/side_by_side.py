@@ -68,8 +68,16 @@ def describe_model(run: Run) -> str:
     return ", ".join(dict.fromkeys(filter(None, names))) or "BM25"
 
 
+def settings_of(run: Run) -> dict[str, Any]:
+    """Return a run's config, with its template and its number of rows where it has stored them."""
+    known = {"template": "template", "training_rows": "rows in data.train"}
+    return {known[key]: run["evidence"][key] for key in known if key in run["evidence"]} | run[
+        "config"
+    ]
+
+
 def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """Return each key in which the configs that have it differ, with its value in each config.
+    """Return each key in which the configs differ, with its value in each config.
 
     The options of layers count only where the layers are the same.
     """
@@ -79,8 +87,13 @@ def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
     return {
         key: [keys.get(key, "\N{EN DASH}") for keys in flat]
         for key in dict.fromkeys(key for keys in flat for key in keys)
-        if len({keys[key] for keys in flat if key in keys}) > 1
+        if len({keys.get(key, "null") for keys in flat}) > 1 and not _is_told_above(key, flat)
     }
+
+
+def _is_told_above(key: str, flat: list[dict[str, str]]) -> bool:
+    """Return whether only a solver has this key, beside a network. One line says that."""
+    return key.startswith("training.solver.") and any("training.solver" in keys for keys in flat)
 
 
 def _value_of(run: Run, metric: str) -> float:

@@ -26,7 +26,7 @@ _REFUSALS = {
     "novel": "that are unlike the training data",
     "rejected": "for their label",
 }
-_SMALL_GAIN, _GOOD_RECALL = 0.01, 0.9
+_SMALL_GAIN, _CLEAR_GAIN, _GOOD_RECALL = 0.01, 0.02, 0.9
 _FEW_GROUPS = 0.9  # as a share of the rows
 
 
@@ -201,8 +201,11 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
             f"From {half:,} rows to {whole:,}, a linear model's {curve['metric']} went from"
             f" {number(before)} to {number(after)}"
         )
-        if gain >= _SMALL_GAIN:
+        noise = curve.get("noise", 0)
+        if gain >= max(_SMALL_GAIN, noise):
             yield "Label more rows.", f"{change}. Twice as many again may gain a little less."
+        elif gain + noise >= _CLEAR_GAIN:
+            yield "It is not clear what more labels would gain.", f"{change}, which can be chance."
         elif not rare_steps:
             yield "More labels may not pay.", f"{change}, so look at the other steps first."
     sure_mistakes = sum(target.get("sure_mistakes", 0) for target in targets)

@@ -104,6 +104,8 @@ class Assessment:
             "network": first,
             "targets": collect_evidence(self._judged, self._verdicts),
             "warnings": self._warnings,
+            "template": None if self._config.auto else self._config.template,
+            "training_rows": len(self._fit.split.roles),
             "scored_rows": digest_of_rows(self._judged),
             "learning_curve": None if self._config.llm else _learning_curve(self._fit),
         }
@@ -177,7 +179,16 @@ def _learning_curve(fit: Fit) -> dict[str, Any] | None:
     points = [(rows, score(valid, calibrate(valid))[key]) for rows, valid in curve]
     if not points or any(math.isnan(value) for _, value in points):
         return None
-    return {"metric": key, "higher_is_better": metric.higher_is_better, "points": points}
+    noise = 0.0
+    if metric.higher_is_better:  # as for a share; the two scores are of the same rows
+        rows, last = sum(len(a.rows()) for a in curve[-1][1].chunks), min(max(points[-1][1], 0), 1)
+        noise = math.sqrt(max(last * (1 - last), 1 / rows) / rows)
+    return {
+        "noise": noise,
+        "metric": key,
+        "higher_is_better": metric.higher_is_better,
+        "points": points,
+    }
 
 
 def _log_recall_promises(fit: Fit) -> None:

@@ -73,9 +73,10 @@ class AppendLog:
 @contextmanager
 def locked_log(path: Path, refusal: str) -> Iterator[None]:
     """Keep other commands from writing a log. The lock of a killed command is freed."""
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0, thread_local=False)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            stack.enter_context(lock)
         except Timeout:
             raise UserError(f"{path}: {refusal}") from None
         restrict(path)

@@ -171,24 +171,36 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
 
 async def body_of(request: web.Request, max_bytes: int) -> bytes:
     """Read a request's body, and refuse it as soon as it is too long or too slow."""
-    too_long = RefusedError(413, f"A body may hold {max_bytes:,} bytes. Send the rows in parts.")
+    body = bytearray()
+    too_long = f"A body may hold {max_bytes:,} bytes. Send the rows in parts."
+    await stream_body(request, body.extend, max_bytes, too_long, _CLIENT_SECONDS)
+    return bytes(body)
+
+
+async def stream_body(
+    request: web.Request,
+    take: Callable[[bytes], object],
+    max_bytes: int,
+    too_long: str,
+    seconds: float,
+) -> None:
+    """Pass a body to `take` as it comes in. `too_long` is the refusal of one over `max_bytes`."""
     if (request.content_length or 0) > max_bytes:
-        raise too_long
-    body, uploads = bytearray(), request.app[_UPLOADS]
+        raise RefusedError(413, too_long)
+    size, uploads = 0, request.app[_UPLOADS]
     uploads.add(request.content)
     try:
-        async with asyncio.timeout(_CLIENT_SECONDS):
+        async with asyncio.timeout(seconds):
             async for part in request.content.iter_any():
-                if len(body) + len(part) > max_bytes:
-                    raise too_long
-                body += part
+                if (size := size + len(part)) > max_bytes:
+                    raise RefusedError(413, too_long)
+                take(part)
     except TimeoutError:
-        raise RefusedError(408, f"Send the whole body within {_CLIENT_SECONDS:g} s.") from None
-    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise RefusedError(408, f"Send the whole body within {seconds:g} s.") from None
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
         raise RefusedError(400, "The body broke off.") from None
     finally:
         uploads.remove(request.content)
-    return bytes(body)
 
 
 async def _refuse_uploads(app: web.Application) -> None:

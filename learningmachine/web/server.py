@@ -2,10 +2,10 @@
 
 import asyncio
 from dataclasses import asdict
-from pathlib import Path
 
 from aiohttp import web
 
+from learningmachine import pages
 from learningmachine.errors import RefusedError
 from learningmachine.files import to_json
 from learningmachine.llm.cascade import ANSWERED_BY, Cascade
@@ -31,7 +31,7 @@ def application(
     """
     metrics = Metrics(model)
     batcher = Batcher(model, limits.batch_rows, limits.max_bytes, limits.max_queue, metrics.add)
-    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = pages.page("serve.html")
     openapi = to_json(
         openapi_of(model, limits.max_rows, secured=bool(token), asks_llm=bool(cascade))
     )
@@ -83,7 +83,7 @@ def application(
 
     app = http.bare_application(refuse_other_sites)
     app.router.add_post("/predict", metrics.timed(predict))
-    pages = {"/health": health, "/model": describe, "/openapi.json": schema, "/": try_it}
-    pages["/metrics"] = measure
-    app.add_routes(web.get(path, handler, allow_head=False) for path, handler in pages.items())
+    getters = {"/health": health, "/model": describe, "/openapi.json": schema, "/": try_it}
+    getters["/metrics"] = measure
+    app.add_routes(web.get(path, handler, allow_head=False) for path, handler in getters.items())
     return app

@@ -47,7 +47,7 @@ def test_bars_are_sorted_and_a_novel_text_is_not_accepted():
             "weather"
         )
         ask(page, "Qwertz löffel gabel tisch zürich")
-        expect(page.locator(".refused")).to_contain_text(["unlike those", "Not accepted"])
+        expect(page.locator(".warning")).to_contain_text(["unlike those", "Not accepted"])
         assert page.evaluate("document.documentElement.scrollWidth - innerWidth") <= 0
 
 

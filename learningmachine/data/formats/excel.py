@@ -40,6 +40,11 @@ def import_openpyxl() -> Any:
     return import_extra("openpyxl", "tables", "An .xlsx file")
 
 
+def sheet_names(path: Path, request: Request) -> list[str]:
+    """Return the names of a workbook's sheets."""
+    return [page.title for page in _open_workbook(path, request).worksheets]
+
+
 def read_excel(path: Path, request: Request) -> Sheet:
     """Read the one sheet that has the wanted columns, or the one that `data.sheet` names."""
     book = _open_workbook(path, request)

@@ -16,7 +16,14 @@ from learningmachine.dataset.findings import with_data_findings, without_data_fi
 from learningmachine.dataset.setup import check_before_reading
 from learningmachine.encoders.precision import has_cuda_driver
 from learningmachine.errors import LostProcessError, UserError, argument, first_line, located
-from learningmachine.events import CandidateEnded, CandidateStarted, Finished, Listener, ignore
+from learningmachine.events import (
+    CandidateEnded,
+    CandidateStarted,
+    Finished,
+    Listener,
+    SearchStarted,
+    ignore,
+)
 from learningmachine.files import remove, remove_drafts
 from learningmachine.fitters.fit import Fit
 from learningmachine.fitters.gradient.distributed import torchrun_rank
@@ -161,6 +168,11 @@ class PortfolioSearch:
         seconds = self._clock.seconds
         log.info("Trying models for %g s. Scores are %son the validation rows.", seconds, rows)
         log.info("%s", heading(self._standings.metric))
+        self._events(SearchStarted(self._standings.metric, self._stop))
+
+    def _stop(self) -> None:
+        """Give up the time for candidates, and keep that for testing the winner."""
+        self._clock.seconds -= max(0, self._standings.time_left)
 
     def _write_board(self) -> None:
         self._board.replacing = self._run.is_replacing

@@ -1,82 +1,3 @@
-<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>Label</title>
-<style>
-* { box-sizing: border-box; }
-body { font: 15px/1.45 system-ui, sans-serif; color: #1d2530; background: #fff; max-width: 72rem; margin: 1.2rem auto; padding: 0 1rem; display: flex; flex-wrap: wrap; gap: 1rem 2.5rem; overflow-wrap: anywhere; }
-main { flex: 3 1 28rem; min-width: 0; }
-aside { flex: 2 1 16rem; min-width: 0; }
-input { width: 100%; padding: .4rem .6rem; font: inherit; border: 1px solid #8a94a0; border-radius: 4px; }
-button { padding: .3rem .9rem; font: inherit; color: #2563b8; background: #fff; border: 1px solid #2563b8; border-radius: 4px; cursor: pointer; }
-kbd { font: 12px ui-monospace, monospace; padding: 0 .3rem; border: 1px solid #c5ccd4; border-radius: 3px; color: #566170; white-space: nowrap; }
-summary { margin-top: .9rem; font-weight: 600; cursor: pointer; }
-ul { margin: .4rem 0; padding: 0; list-style: none; }
-img { width: 100%; }
-.note { color: #566170; font-size: 13px; }
-#about { min-height: 1.3rem; margin: 0 0 .3rem; }
-#text { font-size: 1.25rem; line-height: 1.8; min-height: 6.4rem; max-height: 45vh; overflow: auto; padding: .8rem 1rem; white-space: pre-wrap; background: #f4f6f9; border-radius: 6px; }
-#text.random { background: #fbf6e7; }
-#text .marked { background: #2563b833; }
-#text .nested { background: #2563b866; }
-#text .selected { background: #ffd75e; }
-#text [data-labels]::after { content: attr(data-labels); margin: 0 .25rem; font-size: 12px; font-weight: 600; color: #174a91; }
-#messages { min-height: 1.5rem; margin: .4rem 0; }
-#fault { color: #b3261e; font-weight: 600; }
-#conflict:not(:empty) { margin: 0 0 .5rem; padding: .4rem .8rem; max-height: 9rem; overflow: auto; white-space: pre-line; border-left: 3px solid #d9730d; background: #fdf0e4; }
-#options { height: 18.5rem; overflow: auto; }
-#options li { display: flex; gap: .6rem; align-items: baseline; padding: .3rem .6rem; border-radius: 4px; cursor: pointer; }
-#options li > :first-child { flex: none; min-width: 1.2rem; }
-#options li .note { margin-left: auto; flex: none; }
-#options [aria-selected=true], #options li:hover { background: #dbe8fa; }
-#options .suggested { font-weight: 600; }
-#actions, #spans { display: flex; flex-wrap: wrap; gap: .5rem; }
-#actions { position: sticky; bottom: 0; padding: .4rem 0; background: #fff; }
-#options li { scroll-margin-bottom: 3rem; }
-#history, #labels { max-height: 22rem; overflow: auto; }
-#history button { width: 100%; text-align: left; color: inherit; border: 0; border-bottom: 1px solid #eef1f4; border-radius: 0; padding: .3rem 0; }
-#labels li { display: flex; gap: .6rem; align-items: baseline; margin-bottom: .2rem; }
-#labels .note { flex: none; min-width: 2.5rem; text-align: right; }
-pre { white-space: pre-wrap; background: #f4f6f9; padding: .6rem; user-select: all; }
-[hidden] { display: none !important; }
-</style>
-</head>
-<body>
-<main>
-<p id="about" class="note"></p>
-<div id="conflict"></div>
-<div id="text" dir="auto" aria-live="polite"></div>
-<ul id="spans"></ul>
-<p id="messages"><span id="fault" role="alert"></span> <span id="notice" role="status"></span></p>
-<input id="filter" placeholder="Type to find a label, or to add one" aria-label="Label" aria-controls="options" autocomplete="off" autofocus>
-<ul id="options" role="listbox"></ul>
-<div id="actions">
-<button id="save">Save <kbd>Enter</kbd></button>
-<button id="skip">Skip <kbd>0</kbd></button>
-<button id="undo">Undo <kbd>Ctrl Z</kbd></button>
-<button id="redo">Redo <kbd>Ctrl Shift Z</kbd></button>
-</div>
-<p id="keys" class="note"></p>
-</main>
-<aside>
-<input id="search" type="search" placeholder="Search the texts  ( / )" aria-label="Search the texts">
-<p id="count"></p>
-<p id="score"></p>
-<p id="advice"></p>
-<img id="chart" alt="The score against the number of labels" hidden>
-<p id="model" class="note"></p>
-<details id="past"><summary>History <kbd>?</kbd></summary><ul id="history"></ul></details>
-<details id="names"><summary>Rename or merge labels</summary><p class="note">Change a name and press Enter. Another label's name merges the two.</p><ul id="labels"></ul></details>
-<p><button id="finish">Write the table</button></p>
-<div id="ending" hidden><p>It is written. To train on it:</p><pre id="command"></pre><p class="note">You can go on labelling. Ctrl-C in the terminal writes it again, and ends.</p></div>
-</aside>
-<script>
-const get = (id) => document.getElementById(id);
-// Texts and labels go in as text, never as markup.
-const make = (tag, text = "", className = "") => Object.assign(document.createElement(tag), {textContent: text, className});
 // The second click of a double click would land on the next text, unseen.
 const once = (action) => (event) => { get("filter").focus(); if (event.detail <= 1) action(); };
 const plain = (name) => name.toLowerCase().replace(/[_\s]+/g, " ").trim();
@@ -88,13 +9,6 @@ const KEYS = {
 // A duplicated tab copies the storage, so only a reload keeps its name.
 const isReload = performance.getEntriesByType("navigation")[0]?.type === "reload";
 const tab = sessionStorage.tab = (isReload && sessionStorage.tab) || crypto.randomUUID();
-// The token is kept for this port alone, where a cookie would go to every port of the host.
-// After a restart, opening the new address lets the tabs that are still open go on too.
-const printedToken = new URLSearchParams(location.search).get("token");
-if (printedToken) {
-  localStorage.token = encodeURIComponent(printedToken);
-  history.replaceState(null, "", location.pathname);
-}
 
 // For each text with marks or ticks that are not saved: its draft, and the steps to undo and redo.
 const edits = new Map();
@@ -106,16 +20,6 @@ const isOf = (kind) => view.task.kind === kind;
 // Where a digit could be a part of a name, it types.
 const digitsPick = (typed) => !(typed && options[0]?.isNew) && !view.labels.some(([name]) => (typed ? /\d/ : /^\d/).test(name));
 const query = (more) => new URLSearchParams({tab, search: get("search").value, ...more});
-
-async function call(path, body) {
-  const headers = {Authorization: `Bearer ${localStorage.token}`, "Content-Type": "application/json"};
-  const response = await fetch(path, {method: body ? "POST" : "GET", body: JSON.stringify(body), headers}).catch(() => {
-    throw new Error(`${body ? "Not saved. " : ""}The server does not answer. Start the command again, and open the address that it prints.`);
-  });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.detail), {status: response.status});
-  return answer;
-}
 
 function tell(notice = "", fault = "") {
   get("notice").textContent = notice;
@@ -129,7 +33,7 @@ async function act(action) {
   if (unsaved.said !== said) unsaved = {said, id: crypto.randomUUID()};  // sent again, it counts once
   isBusy = true;
   try {
-    const next = await call("act", {...action, id: unsaved.id, tab, search: get("search").value});
+    const next = await call("act", {...action, id: unsaved.id, tab, log: view.log, search: get("search").value}, "Not saved. ");
     unsaved = {};
     edits.delete(next.saved);
     if (action.label === undefined) show(next);
@@ -220,6 +124,7 @@ function show(next) {
     row?.is_random && `A random text, to test the model on. ${row.guess ? "The suggestion is the LLM's answer." : "It has no suggestion."}`,
     edits.has(row?.key) && "What you see is not saved yet.",
     row?.answer && !row.conflict.length && !edits.has(row.key) && (isOf("spans") ? "It has these spans now." : `It is labelled ${row.answer.join(", ") || "with none"}.`),
+    row?.answer && row.guess && isOf("labels") && doubtsInWords(),
     row?.answer && row.guess && isOf("spans") && `The model finds: ${row.guess.map(described).join(", ") || "none"}.`,
   ];
   get("about").textContent = notes.filter(Boolean).join(" ");
@@ -234,6 +139,12 @@ function show(next) {
 }
 
 const described = ([start, end, label]) => `${characters.slice(start, end).join("")} (${label})`;
+
+function doubtsInWords() {
+  const added = row.guess.filter((name) => !row.answer.includes(name)), dropped = row.answer.filter((name) => !row.guess.includes(name));
+  const changes = [added.length && `add ${added.join(", ")}`, dropped.length && `take away ${dropped.join(", ")}`].filter(Boolean);
+  return changes.length && `The model would ${changes.join(", and ")}.`;
+}
 
 function conflictInWords() {
   const variants = row.conflict.map(({answer, rows, lines}) => {
@@ -301,6 +212,7 @@ function drawOptions(afresh = false) {
     item.append(make("span", isNew ? `Add the label “${name}”` : tick + name, name === suggested[0] ? "suggested" : ""), make("span", isNew && number === lit ? "" : note, "note"));
     return item;
   }));
+  get("ticked").textContent = isOf("labels") && row ? `Enter saves: ${draft.join(", ") || "no label"}.` : "";
   get("options").children[Math.max(lit, 0)]?.scrollIntoView({block: "nearest"});
 }
 
@@ -446,11 +358,9 @@ get("skip").onclick = once(skip);
 for (const [id, action] of Object.entries({undo, redo})) {
   get(id).onclick = () => { get("filter").focus(); action(); };
 }
-get("finish").onclick = () => call("finish", {}).then(
-  ({command}) => { get("command").textContent = command; get("ending").hidden = false; tell(); },
+get("finish").onclick = () => call("finish", {}, "Not saved. ").then(
+  ({command, link}) => { get("command").textContent = command; Object.assign(get("onwards"), {hidden: !link, href: link ?? ""}); get("ending").hidden = false; tell(); },
   (error) => { get("ending").hidden = true; tell("", error.message); },
 );
+document.querySelector('nav [href$="#label"]').ariaCurrent = "page";
 load().then(drawProgress);
-</script>
-</body>
-</html>
