@@ -27,7 +27,7 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 # These use Linux's signals, limits or /proc.
 _OF_LINUX = """
-    dataset/test_large_data.py docs/* fitters/gradient/test_devices.py gpu/* labelling/*
+    app/* dataset/test_large_data.py docs/* fitters/gradient/test_devices.py gpu/* labelling/*
     robustness/test_limits_and_faults.py robustness/test_lost_work.py runs/test_resumption.py
     search/* web/*
 """

@@ -125,9 +125,9 @@ def can_be_read(path: Path) -> bool:
 def numbered(path: Path) -> Iterator[Path]:
     """Yield `a.tsv`, and then `a-2.tsv`, `a-3.tsv` and so on."""
     yield path
-    stem, dot, ending = path.name.partition(".")
+    stem = stem_of(path)
     for number in itertools.count(2):
-        yield path.with_name(f"{stem}-{number}{dot}{ending}")
+        yield path.with_name(f"{stem}-{number}{path.name.removeprefix(stem)}")
 
 
 def free_path(path: Path) -> Path:
@@ -136,5 +136,5 @@ def free_path(path: Path) -> Path:
 
 
 def stem_of(path: Path) -> str:
-    """Return a file's name without its extensions."""
-    return path.name.partition(".")[0] or "table"
+    """Return a file's name without its extension, and without a `.gz` after that."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem

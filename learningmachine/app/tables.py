@@ -20,7 +20,7 @@ from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.tables.writer import write_file
 from learningmachine.errors import Mistakes, UserError
 from learningmachine.inspection.layouts import detect_layout
-from learningmachine.inspection.nesting import find_rows
+from learningmachine.inspection.nesting import find_rows, keys_in
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.permissions import as_private_as
 from learningmachine.themes.discovery import NO_TEXT
@@ -46,7 +46,8 @@ def cut(text: str) -> str:
 
 def first_rows(path: Path, settings: DataSection) -> Table:
     """Return the first chunk of a table, with whatever columns it has."""
-    return next(read_tables(path, settings, _ANY_COLUMNS))
+    wanted = Wanted([], list(settings.columns), True) if settings.columns else _ANY_COLUMNS
+    return next(read_tables(path, settings, wanted))
 
 
 def preview(folder: Folder, table: str, reading: Sequence[str] = ()) -> dict[str, Any]:
@@ -56,7 +57,9 @@ def preview(folder: Folder, table: str, reading: Sequence[str] = ()) -> dict[str
         sheets = sheet_names(path, Request(table, "xlsx", DataSection(), _ANY_COLUMNS))
         keys = {"sheet": sheets[0]} | keys
     settings = DataSection(**detect_layout(path, DataSection(**keys), ["label"]) | keys)
-    nesting = find_rows(path, settings, ["label"])
+    # Where the rows of nested JSON lie depends on which key is the target.
+    inner = [key for key in keys_in(path, settings) if _NAMES_A_TARGET.fullmatch(fold(key))]
+    nesting = find_rows(path, settings, inner[:1] or ["label"])
     first = first_rows(nesting.sets["train"], replace(settings, **nesting.keys))
     Mistakes(first.mistakes({}) if not len(first) else []).raise_any()
     cells = {
@@ -64,7 +67,8 @@ def preview(folder: Folder, table: str, reading: Sequence[str] = ()) -> dict[str
         for name, column in zip(first.header, first.columns, strict=True)
     }
     text = max(cells, key=lambda name: sum(map(len, cells[name])), default=None)
-    return shown(first) | {"sheets": sheets, "text": text, "target": _likely_target(cells, text)}
+    target = _likely_target(cells, text) or next((key for key in inner if key not in cells), None)
+    return shown(first) | {"sheets": sheets, "text": text, "target": target}
 
 
 def _likely_target(cells: dict[str, list[str]], text: str | None) -> str | None:
@@ -132,5 +136,5 @@ def rename_themes(folder: Folder, table: str, names: dict[str, str]) -> str:
         for part in read_tables(path, DataSection(), Wanted(["theme"], [], False))
     )
     with as_private_as([path]):
-        write_file(renamed, out := free_path(path.with_name(f"{stem_of(path)}.themes.tsv")))
+        write_file(renamed, out := free_path(path))
     return folder.name_of(out)

@@ -98,6 +98,15 @@ def find_rows(path: Path, settings: DataSection, targets: Sequence[str]) -> Nest
     return _nesting_of(best, places, file, targets, settings)
 
 
+def keys_in(file: Path, settings: DataSection) -> list[str]:
+    """Return the keys that a JSON file has at any depth. Any other file has none."""
+    if (value := _json_in(file, settings)) is None:
+        return []
+    items = value if isinstance(value, list) else [value]
+    mappings = [item for item in items[:ROWS_SAMPLED] if isinstance(item, dict)]
+    return list(dict.fromkeys(steps[-1].key for steps in _inner_paths(mappings, ())))
+
+
 def _json_in(file: Path, settings: DataSection) -> Any:
     """Return a JSON file's value, or a list of the first values of JSON Lines, or else None."""
     kind = format_of(file, settings) if file.is_file() else None

@@ -5,13 +5,15 @@ const PROBLEMS = {
   seq2seq: "write a text for each text", retrieval: "find the best of many answers",
 };
 
+const ANOTHER = " another";  // the names of columns come without outer spaces
+
 function dataView(view) {
   put(view, heading("Start with a table", "One column holds the texts. If another holds the right answers, a model can learn them."), tablePicker("table", drawTable));
 }
 
 function drawTable(table, preview) {
   const [rows, proposal] = [make("div"), make("div")];
-  const first = preview.header.includes(chosen.targets[table]) || chosen.targets[table] === "" ? chosen.targets[table] : preview.target ?? "";
+  const earlier = chosen.targets[table], first = earlier === "" || preview.header.includes(earlier) ? earlier : preview.target ?? "";
   const change = (target) => {
     choose({targets: {...chosen.targets, [table]: target}});
     put(rows, rowsTable(preview, target), make("p", `The first ${count(preview.rows.length, "row")}.`, "note"));
@@ -22,7 +24,15 @@ function drawTable(table, preview) {
     ], "card"));
   };
   setTimeout(change, 0, first);  // once the parts are on the page
-  return [rows, make("h2", "What should the model predict?"), field("The column with the answers", select([["", "None: there are no labels yet"], ...preview.header], first, change)), proposal];
+  // A target need not be a column: it may lie inside nested JSON, or name the columns of several raters.
+  const typed = make("input", "", {onchange: () => typed.value && change(typed.value)}), another = Object.assign(field("Its name", typed), {hidden: true});
+  const options = [["", "None: there are no labels yet"], ...new Set([...preview.header, first].filter(Boolean)), [ANOTHER, "Another, such as a key inside a column…"]];
+  const picker = select(options, first, (target) => {
+    another.hidden = target !== ANOTHER;
+    if (another.hidden) change(target);
+    else proposal.replaceChildren();
+  });
+  return [rows, make("h2", "What should the model predict?"), make("div", [field("The column with the answers", picker), another], "row"), proposal];
 }
 
 function drawProposal(box, table, header, keys) {

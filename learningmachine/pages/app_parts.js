@@ -75,7 +75,11 @@ function downloadButton(name) {
 }
 
 // The keys under `data` that a table is read with, as the commands' --set takes them.
-const readingOf = (table) => Object.entries(chosen.reading[table] ?? {}).filter(([, value]) => value).map(([key, value]) => `data.${key}=${JSON.stringify(value)}`);
+function readingOf(table) {
+  const {typed = "", ...picked} = chosen.reading[table] ?? {};
+  const settings = typed.replaceAll(/`|--set\b/g, " ").split(/\s+(?=data\.)/).map((setting) => setting.trim()).filter(Boolean);
+  return [...Object.entries(picked).filter(([, value]) => value).map(([key, value]) => `data.${key}=${JSON.stringify(value)}`), ...settings];
+}
 const setReading = (table, keys) => choose({reading: {...chosen.reading, [table]: {...chosen.reading[table], ...keys}}});
 const ENCODINGS = [["", "UTF-8"], ["cp1252", "Western Europe (cp1252)"], ["cp1250", "Central Europe (cp1250)"], ["cp1251", "Cyrillic (cp1251)"], ["cp1254", "Turkish (cp1254)"], ["cp1256", "Arabic (cp1256)"], ["gb18030", "Chinese (GB18030)"], ["big5", "Chinese (Big5)"], ["cp932", "Japanese (Shift JIS)"], ["cp949", "Korean (cp949)"], ["utf-16", "UTF-16"], ["mac_roman", "Old Macs"]];
 
@@ -104,15 +108,18 @@ function tablePicker(key, draw, {prompt = "Drop a table here, or choose a file"}
   }
 
   function drawControls(table) {
-    const encoding = make("div");
+    const [encoding, other] = [make("div"), make("div")];
     const pick = (name) => {
       choose({[key]: name});
       sheets.replaceChildren();
       const change = (value) => { setReading(name, {encoding: value}); read(name); };
       put(encoding, name && !/\.(xlsx|parquet)$/i.test(name) && field("Encoding", select(ENCODINGS, chosen.reading[name]?.encoding ?? "", change)));
+      const typed = make("input", "", {value: chosen.reading[name]?.typed ?? "", placeholder: "data.columns=[text,label]", spellcheck: false});
+      typed.onchange = () => { setReading(name, {typed: typed.value}); read(name); };
+      put(other, name && field("Settings, if a message asks for any", typed));
       read(name);
     };
-    put(controls, folder.tables.length > 0 && field("Table", select([["", "Choose one…"], ...folder.tables], table, pick)), sheets, encoding);
+    put(controls, folder.tables.length > 0 && field("Table", select([["", "Choose one…"], ...folder.tables], table, pick)), sheets, encoding, other);
     queueMicrotask(() => pick(table));
   }
 

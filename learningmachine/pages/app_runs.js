@@ -69,7 +69,7 @@ function drawRun(view, run) {
 function drawSuspects({summary, table, header, rows, review}) {
   const opening = make("div");
   return make("div", [
-    make("h2", "Suspect labels"), make("p", "For these rows, a model that has not seen them gives another answer than the label. Often the label is the one at fault."),
+    make("h2", "Suspect labels"), make("p", "For these rows, a model that has not seen them gives another answer than the label. Near the top, the label is often at fault. Further down, the model usually is."),
     summary.map((line) => make("p", prose(line), "note")), rows.length > 0 && rowsTable({header, rows}, "suggested"),
     make("div", [review && button("Review them", () => openForLabelling(opening, review), "primary"), button("Download all", () => download(table))], "row"),
     review && make("p", "Your corrections go into a copy of the table, which you can then train on.", "note"), opening,

@@ -1,5 +1,5 @@
 // For a table with no labels: its themes, and the form that opens it for labelling.
-const COMPARE_BY = [["", "Their meaning (downloads a model once)"], ["spelling", "Their spelling (quicker, and needs no network)"]];
+const COMPARE_BY = [["", "Meaning (needs one download)"], ["spelling", "Spelling (quick, and offline)"]];
 const compareBy = () => select(COMPARE_BY, chosen.compareBy ?? "", (value) => choose({compareBy: value}));
 
 function themesView(view) {
