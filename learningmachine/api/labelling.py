@@ -58,7 +58,7 @@ def labelling(
     multi_label: bool = False,
     input_column: str | None = None,
     review: Path | None = None,
-    llm: Path | None = None,
+    check_llm: Path | None = None,
     out: Path | None = None,
     log_file: Path | None = None,
     force: bool = False,
@@ -73,9 +73,11 @@ def labelling(
     if multi_label and problem == "spans":
         raise UserError("--multi-label is for classes. Leave it out.")
     kind: Kind = "spans" if problem == "spans" else "labels" if multi_label else "classes"
-    if checked := llm and LLMAnswers(llm):
+    if checked := check_llm and LLMAnswers(check_llm):
         if review or labels:
-            raise UserError("--llm has its own texts and labels. Leave --review and --labels out.")
+            raise UserError(
+                "--check-llm has its own texts and labels. Leave --review and --labels out."
+            )
         kind, labels = checked.question.kind, list(checked.question.labels)
         input_column = input_column or checked.question.inputs[0]
         log_file = log_file or _path_beside(data, target, "checks.jsonl")
@@ -122,7 +124,8 @@ def labelling(
                 f" {quoted(task.target)} the right column?"
             )
         configs = _model_configs(pool, [o for o in overrides if o not in data_overrides])
-        template = configs[0].template if choose_fitter(configs[0]).few_shot and not llm else None
+        is_few_shot = choose_fitter(configs[0]).few_shot and not checked
+        template = configs[0].template if is_few_shot else None
         journal.begin(task)
         session.add_starting_labels(labels)
         journal.record_group_columns(columns)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from learningmachine.errors import import_extra
 from learningmachine.llm.settings import AskLLM
 
-_PASSED_ON = ("problem", "multi_label", "review", "llm", "out", "force", "raw", "overrides")
+_PASSED_ON = ("problem", "multi_label", "review", "check_llm", "out", "force", "raw", "overrides")
 
 
 def app(options: Namespace) -> None:

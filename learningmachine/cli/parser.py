@@ -1,16 +1,31 @@
 """The commands and their flags."""
 
 import argparse
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from learningmachine import __version__
+from learningmachine.errors import suggest
 from learningmachine.limits import TOLERANCE
+
+
+class _Parser(argparse.ArgumentParser):
+    """A parser that answers an unknown flag with the one that was probably meant."""
+
+    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
+        # A command's parser would hand what it does not know to the top one, which lacks its flags.
+        options, unknown = super().parse_known_args(None if args is None else list(args), namespace)
+        if typed := [word.partition("=")[0] for word in unknown if re.match(r"--\w", word)]:
+            flags = [flag for flag in self._option_string_actions if flag != "-h"]
+            self.error(f"there is no flag {typed[0]}. {suggest(typed[0], flags)}")
+        return options, unknown
 
 
 def command_parser() -> argparse.ArgumentParser:
     """Return the parser. Each command sets `run` to the module and function that do its work."""
-    parser = argparse.ArgumentParser(
+    parser: argparse.ArgumentParser = _Parser(
         prog="learningmachine",
         usage="%(prog)s COMMAND ...",
         epilog="`learningmachine COMMAND --help` lists its flags.",
@@ -134,7 +149,7 @@ def _add_label(commands: Commands) -> None:
     _switch(parser, "--multi-label", "a text may have several")
     _option(parser, "--input", "COLUMN", "default: the one with the most words")
     _path(parser, "--review", "FILE", "go through `audit`'s suspects")
-    _path(parser, "--llm", "RUN", "check a random sample of the LLM's answers in this run or log")
+    _path(parser, "--check-llm", "RUN", "go through a sample of an LLM's answers in a run or log")
     _path(parser, "--out", "FILE", "default: beside DATA")
     _path(parser, "--log", "FILE", "the answers; default: beside DATA")
     _switch(parser, "--force", "replace an --out that was edited")
@@ -382,9 +397,7 @@ def _add_convert(commands: Commands) -> None:
     parser = _command(
         commands, "convert", "neuronblocks.commands", "rewrite a NeuronBlocks config as one of ours"
     )
-    parser.add_argument(
-        "--conf", "--conf_path", type=Path, required=True, metavar="FILE", help="their config"
-    )
+    _path(parser, "--conf", "FILE", "their config", required=True)
     _path(parser, "--out", "FILE", "a .yaml or .json file (default: stdout)")
     _switch(parser, "--force", "replace that file")
 

@@ -1,4 +1,4 @@
-"""`label --llm`: a person checks an LLM's answers on random texts, which then test its student."""
+"""`label --check-llm`: a person checks random answers of an LLM, to test its student on them."""
 
 import json
 import shlex

@@ -188,8 +188,8 @@ def next_steps(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if rows_of(run) == "model-labelled":
         yield (
             "Get a real score.",
-            "`learningmachine label FILE --target COLUMN --llm RUN` shows you random texts with the"
-            " LLM's answers, to confirm or correct.",
+            "`learningmachine label FILE --target COLUMN --check-llm RUN` shows you random texts"
+            " with the LLM's answers, to confirm or correct.",
         )
     yield from rare_steps
     if steps := evidence.get("cut_short"):

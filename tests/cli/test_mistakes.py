@@ -51,3 +51,19 @@ def test_a_resumed_run_names_what_changed_and_why_it_ends(cli):
     assert "training.optimizer.lr was 0, and is now 0.008." in log
     assert "the `patience` has run out" in log
     assert len(warnings_in(log)) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("train --conf m.json --out run", 'no flag --out. Did you mean "--output"?'),
+        ("predict --model run --output=a.tsv", 'no flag --output. Did you mean "--out"?'),
+        ("zoo copy esim --output here", 'Did you mean "--out"?'),
+        ("check --conf m.json --epochs 3", 'Choose from "--help", "--conf", "--set".'),
+        ("check --conf m.json spare", "unrecognized arguments: spare"),
+    ],
+)
+def test_an_unknown_flag_is_answered_with_those_of_its_command(command, advice, cli, capfd):
+    with pytest.raises(SystemExit, match="2"):
+        cli(*command.split())
+    assert advice in capfd.readouterr().err

@@ -223,7 +223,7 @@ def test_a_person_checks_the_sample_and_the_run_gets_a_score(cli, llm):
     mock = llm(lambda text: {"label": LABELS[0]} if len(text) % 3 == 0 else truth(text))
     cli("train", "--conf", config(mock.url), "--set", "llm.max_calls=100", "llm.model=other")
     drawn = {line["text"]: line["answer"] for line in logged() if line["is_random"]}
-    with labelling("--target", "intent", "--llm", "run") as page:
+    with labelling("--target", "intent", "--check-llm", "run") as page:
         rows = page.answer(lambda text: [INTENTS[text]], len(drawn))
         progress, command = page.learnt(), page.end()
     assert {row["text"]: row["guess"] for row in rows} == drawn
