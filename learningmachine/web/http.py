@@ -27,7 +27,7 @@ _PAGE_POLICY = (
 _CLIENT_SECONDS = 20.0  # to send a header, to send a body, and to read an answer
 _GRACE_SECONDS = 3.0  # for the rest of a body, once it is refused or the server is told to stop
 _SHUTDOWN_SECONDS = 60
-_BACKLOG = 2048
+_BACKLOG, _HIGHEST_PORT = 2048, 65535
 _STOP_SIGNALS = {signal.SIGTERM, getattr(signal, "SIGBREAK", signal.SIGTERM)}  # Windows has both
 
 _UPLOADS = web.AppKey("uploads", set[StreamReader])  # the bodies that are still coming in
@@ -54,11 +54,15 @@ def page_response(page: str, *, may_be_framed: bool = True) -> web.Response:
 
 def listener_at(host: str, port: int) -> socket.socket:
     """Return a listening socket, which holds the port from now on."""
+    if not 0 <= port <= _HIGHEST_PORT:  # `create_server` would leave its socket open
+        raise UserError(
+            f"there is no port {port}. Choose a {argument('port')} from 0 to {_HIGHEST_PORT}."
+        )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except (OSError, OverflowError) as error:
-        is_foreign = getattr(error, "errno", None) == errno.EADDRNOTAVAIL
+    except OSError as error:
+        is_foreign = error.errno == errno.EADDRNOTAVAIL
         is_unknown = isinstance(error.__context__, socket.gaierror)
         flag = argument("host" if is_foreign or is_unknown else "port")
         raise UserError(

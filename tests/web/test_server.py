@@ -1,6 +1,7 @@
 """The real server, on loopback."""
 
 import asyncio
+import gc
 import http.client
 import json
 import os
@@ -218,6 +219,13 @@ def test_a_token(shop, refused):
             server.call("/predict", {"rows": [GOOD]}, Authorization="Bearer sesame").status == 200
         )
         assert "--port" in refused("serve", "--model", shop, "--port", server.port)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("port", [-1, 65536])
+def test_a_port_out_of_range_is_refused_and_leaves_no_socket_open(port, shop, refused):
+    assert "--port from 0 to 65535" in refused("serve", "--model", shop, f"--port={port}")
+    gc.collect()  # an open socket warns as it is collected
 
 
 OTHER_SITES = [
