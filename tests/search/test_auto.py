@@ -229,6 +229,23 @@ def test_an_earlier_run_stays_until_the_search_has_ended(moment, search, monkeyp
     assert weight_bytes() != earlier[0]
 
 
+def test_the_earlier_candidates_are_kept_until_the_search_has_ended(search, monkeypatch):
+    search([LINEAR, LINEAR | {"name": "second"}], rows=100)
+    earlier = weight_bytes("run/candidates/linear")
+    for _ in range(2):  # the second must not take the first one's candidates for the earlier ones
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(PortfolioSearch, "_finish", Mock(side_effect=KeyboardInterrupt))
+            search([LINEAR], start=Start(force=True), rows=200)
+        assert weight_bytes("run/candidates/earlier/linear") == earlier
+        assert LearningMachine.load("run/candidates/earlier/second")
+    search([LINEAR], start=Start(resume=True), rows=200)
+    assert weight_bytes("run/candidates/linear") != earlier
+    assert {path.name for path in Path("run/candidates").iterdir()} == {
+        "linear",
+        "leaderboard.json",
+    }
+
+
 def test_a_plain_run_ends_the_search_that_it_replaces(search):
     search([LINEAR])
     LearningMachine(config_for("classification", template="linear")).train(force=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from learningmachine import user_cache
@@ -24,7 +25,7 @@ from learningmachine.events import (
     SearchStarted,
     ignore,
 )
-from learningmachine.files import remove, remove_drafts
+from learningmachine.files import remove, remove_drafts, remove_if_empty
 from learningmachine.fitters.fit import Fit
 from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.fitters.pipeline import TRIAL_ERRORS
@@ -111,6 +112,7 @@ class PortfolioSearch:
         self._task, self._limits, self._clock = run.config, run.config.auto, clock
         self._run, self._worker, self._events = run, worker, events
         self._first_split: KeptSplit = None
+        self._set_aside = run.candidates / "earlier"
 
     def run(self) -> dict[str, Any]:
         """Search, score the winner on the test rows, and return what `metrics.json` holds."""
@@ -151,8 +153,7 @@ class PortfolioSearch:
             run.resume_search(replacing=earlier.replacing)
         else:
             run.begin([])
-            for candidate in run.candidates.glob("*"):
-                self._discard(candidate.name)
+            self._clear_candidates()
         self._board = earlier or Leaderboard(settled, run.is_replacing)
         self._standings = Standings(
             self._task,
@@ -178,9 +179,20 @@ class PortfolioSearch:
         self._board.replacing = self._run.is_replacing
         self._board.write(self._run)
 
-    def _discard(self, name: str) -> None:
-        if (self._run.candidates / name / MANIFEST).exists():  # or else no run wrote it
-            remove(self._run.candidates / name)
+    def _clear_candidates(self) -> None:
+        """Make room for new candidates. Those of a run that is replaced are kept until the end."""
+        # Once some are set aside, the others are those of a replacement that never ended.
+        keeps_them = self._run.is_replacing and not _runs_in(self._set_aside)
+        for folder in _runs_in(self._run.candidates):
+            if keeps_them:
+                self._set_aside.mkdir(exist_ok=True)
+                folder.rename(self._set_aside / folder.name)
+            else:
+                remove(folder)
+        if _runs_in(self._set_aside):
+            log.info(
+                "An earlier search's candidates are in %s until this one ends.", self._set_aside
+            )
 
     def _reopen_candidates(self) -> None:
         """Open the candidates that an earlier command trained. The others get another turn."""
@@ -269,7 +281,8 @@ class PortfolioSearch:
         if entry.status == DONE:
             self._standings.keep_best()
         else:
-            self._discard(name)
+            if (folder := self._run.candidates / name) in _runs_in(self._run.candidates):
+                remove(folder)
             remove_drafts(self._run.cache)
 
     def _record(self, entry: Entry) -> None:
@@ -346,6 +359,9 @@ class PortfolioSearch:
         metrics = run.finish(self._add_further_sets(best))
         self._write_board()
         standings.write_config()
+        for folder in _runs_in(self._set_aside):
+            remove(folder)
+        remove_if_empty(self._set_aside)
         if standings.excess([winner]) > 1:
             log.warning(
                 "%s: no model keeps to these limits. The nearest was kept: it takes %.3g MB, and"
@@ -381,6 +397,11 @@ class PortfolioSearch:
             monitored={name: rows for (_, name), rows in predictions.items()},
             further_metrics={**winner.further_metrics, **notes},
         )
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    """Return the folders within this one that a run wrote, and none of the user's."""
+    return [manifest.parent for manifest in folder.glob(f"*/{MANIFEST}")]
 
 
 def _note_on(config: Config) -> str:
