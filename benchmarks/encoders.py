@@ -162,7 +162,7 @@ def memory(scratch: Path, options: argparse.Namespace) -> Iterator[str]:
     jobs += [("pretrained", "mrc", ["question", "text"], "answer")]
     jobs += [("pretrained", "retrieval", ["question"], "text")]
     jobs += [("pretrained", "seq2seq", ["text"], "summary")]
-    jobs += [("pretrained_tagger", "tagging", ["text"], "tags")]
+    jobs += [("pretrained_bilstm", "tagging", ["text"], "tags")]
     yield "| Template | Problem | Peak GB |\n|---|---|---|"
     for template, problem, inputs, target in map(
         jobs.__getitem__, options.runs or range(len(jobs))

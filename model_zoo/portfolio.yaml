@@ -75,7 +75,7 @@
 - &tagger
   when: [tagging, english]
   unless: [mrc, seq2seq, pair]
-  model: {template: pretrained_tagger}
+  model: {template: pretrained_bilstm}
   frozen_megaflops: 42
   trained_megaflops: 3.5
   epochs: 2
@@ -86,7 +86,7 @@
   <<: *tagger
   when: [tagging]
   unless: [english, mrc, seq2seq, pair]
-  name: pretrained_tagger_multilingual
+  name: pretrained_bilstm_multilingual
   encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
   megabytes: 470
 - {<<: *tagger_multilingual, when: [spans], trained_megaflops: 6}
@@ -119,7 +119,7 @@
    name: pretrained_large_multilingual, encoder: {model: FacebookAI/xlm-roberta-base}}
 - &large_tagger
   <<: *tagger
-  name: pretrained_tagger_large
+  name: pretrained_bilstm_large
   encoder: {model: FacebookAI/roberta-base, blocks: [6, 8]}
   frozen_megaflops: 113
   megabytes: 390
@@ -170,7 +170,7 @@
    encoder: {model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}}
 - &small_tagger
   <<: *tagger
-  name: pretrained_tagger_small
+  name: pretrained_bilstm_small
   encoder: {model: sentence-transformers/all-MiniLM-L6-v2}
   frozen_megaflops: 21
   megabytes: 90

@@ -19,13 +19,14 @@ templates:
   - {for: linear, when: [pair], template: linear_pair}
   - {for: linear_pretrained, when: [pair], template: linear_pretrained_pair}
   - {for: ngram_linear, when: [pair], template: ngram_linear_pair}
+  - {for: ngram_linear, when: [multi_label], template: ngram_linear_multi_label}
   - {when: [retrieval], template: bm25}
   - {when: [mrc], template: drqa}
   - {when: [seq2seq], template: attention_seq2seq}
   - {when: [spans], template: span_finder}
   - {when: [tagging], template: cnn_bilstm_crf}
   - {when: [solvable, pair], template: ngram_linear_pair}
-  - {when: [solvable, multi_label], template: multi_label_linear}
+  - {when: [solvable, multi_label], template: ngram_linear_multi_label}
   - {when: [solvable], template: ngram_linear}
   - {when: [pair], template: ngram_pair}
   - {when: [multi_label], template: multi_label}

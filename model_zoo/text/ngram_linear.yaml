@@ -1,5 +1,6 @@
 # A linear model on words and character n-grams, regularised for accuracy: the default for one text.
 # A solver fits it in seconds, and neither that nor prediction loads torch.
+# A pair gets ngram_linear_pair, and several labels a row get ngram_linear_multi_label.
 problem: classification
 data: {train: ../samples/requests.tsv}
 inputs:

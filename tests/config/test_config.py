@@ -49,14 +49,21 @@ def test_paths_start_from_the_config_but_those_of_set_from_here():
 @pytest.mark.parametrize(
     ("change", "template"),
     [
-        ("target.multi_label=true", "multi_label_linear"),
-        ("targets.intent.multi_label=true", "multi_label_linear"),
+        ("target.multi_label=true", "ngram_linear_multi_label"),
+        ("targets.intent.multi_label=true", "ngram_linear_multi_label"),
         ("targets.intent.problem=tagging", "cnn_bilstm_crf"),
         ("inputs.slots=null", "ngram_linear_pair"),
     ],
 )
 def test_the_default_template_follows_set_however_a_key_is_spelt(change, template):
     assert load_config(write("m.yaml", FOUR_LINES), [change]).template == template
+
+
+@pytest.mark.parametrize("change", ["target.multi_label=true", "inputs.slots=null"])
+def test_naming_ngram_linear_gives_the_default_for_any_linear_task(change):
+    path = write("m.yaml", FOUR_LINES)
+    named = load_config(path, [change, "template=ngram_linear"])
+    assert named.as_json() == load_config(path, [change]).as_json()
 
 
 def test_own_keys_win_over_the_template_and_set_wins_over_both():

@@ -199,7 +199,7 @@ def four_lines(kind="classification", **keys):
     [
         (four_lines(), "ngram_linear"),
         (four_lines("regression") | {"training": {"seed": 1}}, "ngram_linear"),
-        (four_lines("multi_label"), "multi_label_linear"),
+        (four_lines("multi_label"), "ngram_linear_multi_label"),
         (four_lines(**PAIRS, target="relation"), "ngram_linear_pair"),
         (four_lines(tune={"space": {"training.solver.c": [1, 2]}}), "ngram_linear"),
         (four_lines() | {"training": {"epochs": 3}}, "ngram_bag"),
