@@ -41,7 +41,7 @@ class RawFile:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class PublicDataset:
     """A data set. `files` has one for each split, and any others that its converter needs."""
 
     about: str
@@ -55,11 +55,13 @@ class Dataset:
     extension: str = "tsv"
 
 
-def catalog() -> dict[str, Dataset]:
+def catalog() -> dict[str, PublicDataset]:
     """Return every public data set, by name."""
     entries = read_document(Path(__file__).with_name("catalog.yaml")).value
     return {
-        name: Dataset(**cfg | {"files": {key: RawFile(**f) for key, f in cfg["files"].items()}})
+        name: PublicDataset(
+            **cfg | {"files": {key: RawFile(**f) for key, f in cfg["files"].items()}}
+        )
         for name, cfg in entries.items()
     }
 
@@ -73,41 +75,41 @@ def _read_lines(path: Path) -> Iterable[str]:
     return (line for (line,) in _read_rows(path, ["line"], format="text"))
 
 
-def _convert_table(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_table(dataset: PublicDataset, files: Files, split: str) -> Cells:
     return _read_rows(files[split], dataset.columns, **dataset.settings)
 
 
-def _convert_sst2(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_sst2(dataset: PublicDataset, files: Files, split: str) -> Cells:
     for line in _read_lines(files[split]):
         label, text = line.split(" ", 1)
         yield text, ("negative", "positive")[int(label)]
 
 
-def _convert_sms_spam(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_sms_spam(dataset: PublicDataset, files: Files, split: str) -> Cells:
     """Join each text again: a comma has spilt the ends of fifty into columns with no name."""
     with files[split].open(encoding="latin-1", newline="") as file:
         for label, *parts in islice(csv.reader(file), 1, None):
             yield ",".join(filter(None, parts)), label
 
 
-def _convert_goemotions(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_goemotions(dataset: PublicDataset, files: Files, split: str) -> Cells:
     names, columns = list(_read_lines(files["labels"])), ["text", "labels", "id"]
     for text, labels, _ in _read_rows(files[split], columns, columns=columns, quoting="csv"):
         yield text, ",".join(names[int(number)] for number in labels.split(","))
 
 
-def _convert_snips(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_snips(dataset: PublicDataset, files: Files, split: str) -> Cells:
     parts = (_read_lines(files[key]) for key in (split, f"{split}_slots", f"{split}_intent"))
     for lines in zip(*parts, strict=True):
         yield [" ".join(line.split()) for line in lines]
 
 
-def _convert_scan(dataset: Dataset, files: Files, split: str) -> Cells:
+def _convert_scan(dataset: PublicDataset, files: Files, split: str) -> Cells:
     for line in _read_lines(files[split]):
         yield line.removeprefix("IN: ").split(" OUT: ")
 
 
-CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
+CONVERTERS: dict[str, Callable[[PublicDataset, Files, str], Cells]] = {
     "table": _convert_table,
     "sst2": _convert_sst2,
     "sms_spam": _convert_sms_spam,
@@ -117,7 +119,7 @@ CONVERTERS: dict[str, Callable[[Dataset, Files, str], Cells]] = {
 }
 
 
-def fetch(dataset: Dataset, folder: Path, source: Path | None = None) -> list[Path]:
+def fetch(dataset: PublicDataset, folder: Path, source: Path | None = None) -> list[Path]:
     """Write a data set's tables and configs, and return the configs' paths.
 
     The raw files are read from the folder `source`, or downloaded if there is none.

@@ -48,7 +48,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """What a fitter returns. Later steps return a new `Fit`, and a `Run` stores the last."""
+    """What a fitter returns. Later steps return a new `Fit`, and a `RunWriter` stores the last."""
 
     model: Model
     """The model, which is calibrated if `validated_on.is_unseen`."""

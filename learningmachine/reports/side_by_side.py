@@ -7,10 +7,11 @@ from learningmachine.registry import METRICS
 from learningmachine.reports.number_format import number
 from learningmachine.reports.tables import Score, scores_of
 
-Run = dict[str, Any]
+Results = dict[str, Any]
+"""What `RunFolder.results` returns."""
 
 
-def why_incomparable(runs: list[Run]) -> str | None:
+def why_incomparable(runs: list[Results]) -> str | None:
     """Return the reason why the runs' scores cannot be compared, or None if they can."""
     digests = [run["evidence"].get("scored_rows") for run in runs]
     if len(set(filter(None, digests))) > 1:
@@ -20,7 +21,7 @@ def why_incomparable(runs: list[Run]) -> str | None:
     return None if shared_metric(runs) else "These runs share no metric"
 
 
-def shared_metric(runs: list[Run]) -> str | None:
+def shared_metric(runs: list[Results]) -> str | None:
     """Return the first metric for which every run has a score."""
     names = [[score.name for score in scores_of(run) if score.value is not None] for run in runs]
     return next((name for name in names[0] if all(name in others for others in names)), None)
@@ -33,12 +34,12 @@ def lower_is_better(name: str) -> bool:
     return base == "loss" or not all(metric.higher_is_better for metric in metrics)
 
 
-def score_of(run: Run, metric: str) -> Score | None:
+def score_of(run: Results, metric: str) -> Score | None:
     """Return a run's score for a metric, or None if it has none."""
     return next((score for score in scores_of(run) if score.name == metric), None)
 
 
-def ranked(runs: list[Run]) -> list[Run]:
+def ranked(runs: list[Results]) -> list[Results]:
     """Return the runs with the best first, or in their given order if they cannot be compared."""
     metric = shared_metric(runs)
     if why_incomparable(runs) or not metric:
@@ -46,7 +47,7 @@ def ranked(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=lambda run: _value_of(run, metric), reverse=not lower_is_better(metric))
 
 
-def verdict(runs: list[Run]) -> str:
+def verdict(runs: list[Results]) -> str:
     """Return a sentence on which run leads and by how much. It makes no test of significance."""
     (best, second, *_), metric = ranked(runs), str(shared_metric(runs))
     top, below = _value_of(best, metric), _value_of(second, metric)
@@ -59,7 +60,7 @@ def verdict(runs: list[Run]) -> str:
     )
 
 
-def describe_model(run: Run) -> str:
+def describe_model(run: Results) -> str:
     """Return a few words that name a run's model: its members, or its layers."""
     if members := run["metrics"].get("blend"):
         return " + ".join(member["name"] for member in members)
@@ -68,7 +69,7 @@ def describe_model(run: Run) -> str:
     return ", ".join(dict.fromkeys(filter(None, names))) or "BM25"
 
 
-def settings_of(run: Run) -> dict[str, Any]:
+def settings_of(run: Results) -> dict[str, Any]:
     """Return a run's config, with its template and its number of rows where it has stored them."""
     known = {"template": "template", "training_rows": "rows in data.train"}
     return {known[key]: run["evidence"][key] for key in known if key in run["evidence"]} | run[
@@ -96,7 +97,7 @@ def _is_told_above(key: str, flat: list[dict[str, str]]) -> bool:
     return key.startswith("training.solver.") and any("training.solver" in keys for keys in flat)
 
 
-def _value_of(run: Run, metric: str) -> float:
+def _value_of(run: Results, metric: str) -> float:
     score = score_of(run, metric)
     assert score and score.value is not None
     return score.value

@@ -28,7 +28,7 @@ from learningmachine.model.retrieval_index import with_index
 from learningmachine.network.weights import weights_of
 from learningmachine.runs import resumption
 from learningmachine.runs.checkpoints import Checkpoint, damaged
-from learningmachine.runs.run import Run
+from learningmachine.runs.run import RunWriter
 from learningmachine.storage import model_folder
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Checkpointer(ExitStack):
     Between the first step and the last, Ctrl-C and SIGTERM take effect after a checkpoint.
     """
 
-    def __init__(self, run: Run | None, dist: DistContext) -> None:
+    def __init__(self, run: RunWriter | None, dist: DistContext) -> None:
         super().__init__()
         self._run, self._dist = run, dist
         self._resumed = run.checkpoint_to_resume() if run else None

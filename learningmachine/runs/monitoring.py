@@ -16,7 +16,7 @@ from learningmachine.fitters.gradient.trainer import Trainer
 from learningmachine.layers.value import Value
 from learningmachine.model.scores import Scores
 from learningmachine.problems.problem import PredictOptions
-from learningmachine.runs.run import Run
+from learningmachine.runs.run import RunWriter
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _SAMPLE_ROWS = 3
 class Monitor(ExitStack):
     """A listener that logs samples and feeds TensorBoard, if the config asks for them."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunWriter) -> None:
         super().__init__()
         self._run = run
         self._tensorboard: _TensorBoard | None = None
@@ -67,7 +67,7 @@ def _log_samples(trainer: Trainer) -> None:
 class _TensorBoard:
     """Writes scores, rates and histograms for TensorBoard, until `cleanup` is closed."""
 
-    def __init__(self, trainer: Trainer, run: Run, cleanup: ExitStack) -> None:
+    def __init__(self, trainer: Trainer, run: RunWriter, cleanup: ExitStack) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self._trainer = trainer

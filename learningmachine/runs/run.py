@@ -1,4 +1,4 @@
-"""The `Run`: the only writer of a run's folder."""
+"""The `RunWriter`, which alone writes a run's folder."""
 
 import logging
 import logging.handlers
@@ -60,7 +60,7 @@ class Start:
             raise UserError("`force` replaces a run and `resume` goes on with it. Choose one.")
 
 
-class Run(RunFolder):
+class RunWriter(RunFolder):
     """Writes a run's folder, and never removes a file that a run did not write.
 
     A caller uses `check`, then holds `claimed`, calls `begin` once nothing can be refused any more,

@@ -21,7 +21,7 @@ from learningmachine.fitters.pipeline import check_optimizers, fit_model, fitter
 from learningmachine.model.fitter_choice import GradientSteps
 from learningmachine.model.plan import Plan, plan_of
 from learningmachine.model.scores import Predictions
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.storage.run_folder import RunFolder
 
 
@@ -42,7 +42,7 @@ def train(
     """Train a config's model into its run folder."""
     plan = plan_of(config)
     check_before_reading(plan)
-    run = Run(config, start)
+    run = RunWriter(config, start)
     run.check()
     check_optimizers(config)
     if not start.resume:  # a checkpoint has what was found when its run began
@@ -59,7 +59,11 @@ def train(
 
 
 def _lead(
-    plan: Plan, run: Run, dist: DistContext | None, callbacks: Sequence[Callback], events: Listener
+    plan: Plan,
+    run: RunWriter,
+    dist: DistContext | None,
+    callbacks: Sequence[Callback],
+    events: Listener,
 ) -> TrainingResult:
     """Do the work of the main process, which alone writes. Only gradient steps have a `dist`."""
     with run.claimed(can_resume=bool(dist)), ExitStack() as stack:

@@ -19,7 +19,7 @@ from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.model.plan import plan_of
 from learningmachine.model.scores import Scores
 from learningmachine.runs.checkpoints import Checkpoints
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.runs.training import train
 from learningmachine.storage.manifest import Manifest
 from learningmachine.storage.run_folder import FOLDS, METRICS, fold_folder
@@ -99,7 +99,7 @@ def _train_or_resume(
     fold: Config, start: Start, devices: int, events: Listener, *, is_outdated: bool
 ) -> dict[str, Any]:
     """Return a fold's metrics. When resuming, a fold with no checkpoint is kept or begun anew."""
-    run = Run(fold, start)
+    run = RunWriter(fold, start)
     checkpoints = Checkpoints(run.replacement / "checkpoints") if is_outdated else run.checkpoints
     if start.resume and not checkpoints.all():
         metrics = run.results()["metrics"] if run.manifest.owns(METRICS) else {}

@@ -18,7 +18,7 @@ from learningmachine.llm.answer_log import log_path
 from learningmachine.llm.question import kind_of
 from learningmachine.model.plan import plan_of
 from learningmachine.model.processor import Processor
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.runs.training import refuse_devices
 from learningmachine.storage.append_log import locked_log
 from learningmachine.storage.outputs import check_folder
@@ -48,7 +48,7 @@ def ask_llm(config: Config, start: Start, devices: int = 1, events: Listener = i
     check_optimizers(config)
     refuse_devices(plan, devices)
     set_up(plan)
-    run = Run(config, start)
+    run = RunWriter(config, start)
     run.check()
     run.manifest.refuse_others([TABLE])
     check_folder(path.parent, path, "`llm.log`")

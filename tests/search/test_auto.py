@@ -25,7 +25,7 @@ from learningmachine.dataset.split import VALID, Split, hold_out
 from learningmachine.encoders.onnx_backend import OnnxBackend
 from learningmachine.events import Started, Stepped
 from learningmachine.model.plan import plan_of
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.search.auto import encoding, evaluation, pacing, planner, portfolio, trials
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.costs import Pace, Scoring
@@ -70,7 +70,9 @@ def search(monkeypatch, forked_followers):
         config = load_config(config_for(kind, auto={"seconds": ENDLESS} | (auto or {}), **keys))
         with Worker(partial(trials.initialize, config.plugins)) as child:
             clock = ClockOfFiles(0, ENDLESS)
-            metrics = PortfolioSearch(Run(config, start or Start()), clock, worker or child).run()
+            metrics = PortfolioSearch(
+                RunWriter(config, start or Start()), clock, worker or child
+            ).run()
         assert (
             json.loads(Path("run/metrics.json").read_text())["leaderboard"]
             == metrics["leaderboard"]

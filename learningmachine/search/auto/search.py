@@ -30,7 +30,7 @@ from learningmachine.fitters.fit import Fit
 from learningmachine.fitters.gradient.distributed import torchrun_rank
 from learningmachine.fitters.pipeline import TRIAL_ERRORS
 from learningmachine.model.plan import Plan, plan_of
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.search.auto import evaluation, portfolio, trials
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.costs import Costs, Pace
@@ -67,7 +67,7 @@ def search(
         plan = plan_of(config)
         _check_searchable(plan, start, devices)
     check_before_reading(plan)
-    run = Run(config, start)
+    run = RunWriter(config, start)
     run.check()
     # Candidates build on each other's encoded rows, so without the user's cache the run has one.
     in_the_run = {user_cache.FOLDER: str(run.cache.absolute()), user_cache.MEGABYTES: ""}
@@ -107,7 +107,9 @@ class PortfolioSearch:
     All that needs torch runs in the worker, so no candidate can hold this process up or end it.
     """
 
-    def __init__(self, run: Run, clock: Clock, worker: Worker, events: Listener = ignore) -> None:
+    def __init__(
+        self, run: RunWriter, clock: Clock, worker: Worker, events: Listener = ignore
+    ) -> None:
         assert run.config.auto
         self._task, self._limits, self._clock = run.config, run.config.auto, clock
         self._run, self._worker, self._events = run, worker, events

@@ -17,7 +17,7 @@ from learningmachine.fitters.fit import Fit, blend
 from learningmachine.model.fitter_choice import choose_fitter
 from learningmachine.problems.capabilities import Generative
 from learningmachine.problems.metrics.metric import first_metric
-from learningmachine.runs.run import Run
+from learningmachine.runs.run import RunWriter
 from learningmachine.search.auto.clock import Clock
 from learningmachine.search.auto.leaderboard import DONE, Entry
 from learningmachine.search.auto.portfolio import configured_members
@@ -42,7 +42,7 @@ class Standings:
         task: Config,
         survey: Survey,
         entries: dict[str, Entry],
-        run: Run,
+        run: RunWriter,
         clock: Clock,
         events: Listener,
         seconds_to_start: float,

@@ -29,7 +29,7 @@ from learningmachine.model.fitter_choice import GradientSteps, choose_fitter
 from learningmachine.model.plan import plan_of
 from learningmachine.network.frozen_layers import device_name
 from learningmachine.registry import run_plugins
-from learningmachine.runs.run import Run, Start
+from learningmachine.runs.run import RunWriter, Start
 from learningmachine.search.auto import portfolio
 from learningmachine.search.auto.costs import Costs, Pace
 from learningmachine.search.auto.downloads import without_the_hub
@@ -181,7 +181,7 @@ class Trial:
         trial = _as_trial(self.task, self._config(changes), costs.candidate.name)
         ends = self.validated_by, self.tested_by
         pacer = Pacer(trial, ends, costs.scoring, _SECONDS_OF_A_FIRST_MODEL * self.is_first)
-        run = Run(trial, Start(force=True))
+        run = RunWriter(trial, Start(force=True))
         with run.claimed(can_resume=False):
             run.begin([])
             fit = fit_trial(
