@@ -88,6 +88,10 @@ class Network(nn.Module):
         """Return the parameters, under names that start with their layer's id."""
         return dict(self.layers.named_parameters())
 
+    def trainable_weights(self) -> dict[str, nn.Parameter]:
+        """Return those of `named_weights` that are not frozen."""
+        return {name: p for name, p in self.named_weights().items() if p.requires_grad}
+
     @property
     def device(self) -> torch.device:
         """The device that holds the weights."""

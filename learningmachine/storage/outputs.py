@@ -73,12 +73,9 @@ def check_export(out: Path, *, replace: bool) -> None:
     files = _contents_of(out)
     others = [file for file in files if not any(map(file.match, EXPORT_CONTENTS))]
     if others or (files and out / export_folder.MANIFEST not in files):
-        raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
+        raise _other_files_error(out, "an export")
     if files and not replace:
-        raise UserError(
-            f"{out}: this holds an export. Pass {argument('force')} to replace it, or another"
-            f" {argument('out')}."
-        )
+        raise _needs_force_error(out, "an export")
 
 
 def check_library_export(out: Path, source: Path, *, replace: bool) -> None:
@@ -88,14 +85,11 @@ def check_library_export(out: Path, source: Path, *, replace: bool) -> None:
         return
     manifest, files = Manifest(out), _exported_files(out)
     if {"MLmodel", "onnx/model.onnx"}.isdisjoint(files) or not all(map(manifest.owns, files)):
-        raise UserError(f"{out}: this folder holds other files than an export's. Choose another.")
+        raise _other_files_error(out, "an export")
     if source.resolve().is_relative_to(out.resolve()):
         raise UserError(f"{out}: this holds the model to export. Choose another folder.")
     if not replace:
-        raise UserError(
-            f"{out}: this holds an export. Pass {argument('force')} to replace it, or another"
-            f" {argument('out')}."
-        )
+        raise _needs_force_error(out, "an export")
 
 
 def record_exported_files(folder: Path) -> None:
@@ -114,15 +108,12 @@ def check_model_folder(out: Path, source: Path | None, *, replace: bool, flag: s
     check_folder(real.parent, out, flag)
     paths = _contents_of(out)
     if paths and not (is_model(out) and all(any(map(path.match, CONTENTS)) for path in paths)):
-        raise UserError(f"{out}: this folder holds other files than a model's. Choose another.")
+        raise _other_files_error(out, "a model")
     belongs_to_run = real.name == "model" and (real.parent / HISTORY).exists()
     if paths and (belongs_to_run or (source and out.samefile(source))):
         raise UserError(f"{out}: this is a trained model, which would be lost. Choose another.")
     if paths and not replace:
-        raise UserError(
-            f"{out}: this holds a model. Pass {argument('force')} to replace it, or another"
-            f" {flag or argument('out')}."
-        )
+        raise _needs_force_error(out, "a model", flag)
 
 
 def check_not_trained_on(out: Path, model: Model) -> None:
@@ -139,6 +130,17 @@ def check_not_trained_on(out: Path, model: Model) -> None:
                 f"{out}: the model was trained or scored on a file of this name. Choose another"
                 f" name for {argument('out')}."
             ) from None
+
+
+def _other_files_error(out: Path, expected: str) -> UserError:
+    return UserError(f"{out}: this folder holds other files than {expected}'s. Choose another.")
+
+
+def _needs_force_error(out: Path, held: str, flag: str = "") -> UserError:
+    return UserError(
+        f"{out}: this holds {held}. Pass {argument('force')} to replace it, or another"
+        f" {flag or argument('out')}."
+    )
 
 
 def _contents_of(out: Path) -> list[Path]:

@@ -40,7 +40,7 @@ def read_parquet(path: Path, request: Request) -> Sheet:
         raise fault from None
 
     header = file.schema_arrow.names
-    targets = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
+    targets = request.wanted.folded_targets
     class_ids = targets & _class_labels(file.schema_arrow).keys()
     is_copied = not (request.wanted.labels_required or request.settings.sentence_column)
     batches: list[Any] = []

@@ -28,6 +28,11 @@ class Wanted:
         """The columns that a file must have."""
         return self.inputs + self.labels if self.labels_required else self.inputs
 
+    @property
+    def folded_targets(self) -> set[str]:
+        """The folded names of the label columns that are learnt or scored. Predicting has none."""
+        return set(map(fold, self.labels)) if self.labels_required else set()
+
 
 @dataclass(frozen=True)
 class Request:

@@ -53,7 +53,7 @@ def _join_words(words: list[Record], header: list[str], place: int, request: Req
             return word
         rows.append(word)
     columns = [list(map(as_name, column)) for column in zip_longest(*(cells for _, cells in rows))]
-    labels = set(map(fold, request.wanted.labels)) if request.wanted.labels_required else set()
+    labels = request.wanted.folded_targets
     for name, column in zip(header, columns, strict=False):
         if fold(name) in labels and any(column) and not all(column):
             return Fault(

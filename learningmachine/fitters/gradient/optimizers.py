@@ -91,7 +91,7 @@ def optimizer_groups(
     network: Network, config: Config, context: ScheduleContext
 ) -> dict[str, OptimizerGroup]:
     """Freeze the frozen groups. Give each other group an optimizer, and the rest the first one."""
-    rest = {name: p for name, p in network.named_weights().items() if p.requires_grad}
+    rest = network.trainable_weights()
     built = {}
     for number, group in enumerate(config.training.groups):
         with located(config.where("training", "groups", number)):

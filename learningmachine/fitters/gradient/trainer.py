@@ -80,7 +80,7 @@ class Trainer:
         )
         self.groups = optimizer_groups(network, config, context)
         self.optimizers = [group.optimizer for group in self.groups.values()]
-        self._trained = {name: p for name, p in network.named_weights().items() if p.requires_grad}
+        self._trained = network.trainable_weights()
         self._penalties = penalised_parameters(network, config)
         if cfg.sparse_updates:
             for optimizer in self.optimizers:
