@@ -162,13 +162,16 @@ def _trying_lock(folder: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """Hold a folder's lock within the block. If another process has it, refuse at once."""
+def locked(folder: Path, refusal: str, seconds: float = 0.1) -> Iterator[None]:
+    """Hold a folder's lock within the block, or refuse if another process keeps it for `seconds`.
+
+    The app takes a run's lock for a moment, to see whether that run is in use.
+    """
     from filelock import FileLock, Timeout
 
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / LOCK, timeout=0))
+            stack.enter_context(FileLock(folder / LOCK, timeout=seconds))
         except Timeout:
             raise UserError(refusal) from None
         yield

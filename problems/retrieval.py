@@ -135,7 +135,6 @@ class Retrieval(Searching, Stratified, Selective, Reported):
         pass
 
     def fit(self) -> dict[str, Any]:
-        log.info("The model stores the candidates' texts, so whoever has it can read them.")
         return self.state | {_MATCH_SHIFT: 0.0}
 
     def restore(self, state: dict[str, Any]) -> None:

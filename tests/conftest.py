@@ -56,6 +56,7 @@ def without_earlier_plugins(monkeypatch):
     for registry in (LAYERS, METRICS, PROBLEMS):
         list(registry.values())  # imports the product's own
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+    monkeypatch.setattr("learningmachine.registry._already_run", set())
 
 
 @pytest.fixture

@@ -203,6 +203,7 @@ def _place_for(path: Path, text: str) -> Path:
         return not has_a_run and (is_same or not os.path.lexists(other))
 
     first = path.with_stem(re.sub(r"-\d{1,3}$", "", path.stem) or path.stem)
+    first = first if first.exists() else path  # the number may be the user's own
     return path if is_free(path) else next(filter(is_free, numbered(first)))
 
 

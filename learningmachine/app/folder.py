@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,12 @@ from learningmachine.config.loader import data_keys_from_overrides
 from learningmachine.data.tables.reader import extension_of, files_of, has_a_known_extension
 from learningmachine.errors import UserError, quoted
 from learningmachine.llm.settings import AskLLM
-from learningmachine.storage.manifest import MANIFEST
 from learningmachine.storage.model_folder import is_model
-from learningmachine.storage.run_folder import FOLDS, HISTORY
+from learningmachine.storage.run_folder import FOLDS, HISTORY, LOG
 
 ANSWERS, EXPORTS = ".answers.jsonl", "exports"
 _DEEPEST, _MOST_FOLDERS, _MOST_LISTED = 3, 500, 500
-_BYTES_TO_TELL_A_CONFIG = 4096
+_BYTES_TO_TELL_A_CONFIG, _KEYS_OF_A_CONFIG = 16384, (b"data", b"inputs", b"targets?")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Folder:
             if folder != self.root:
                 if is_model(folder):
                     continue
-                if {MANIFEST, HISTORY, FOLDS}.intersection(files):
+                if {LOG.name, HISTORY, FOLDS}.intersection(files):
                     yield "runs", folder
                     continue
                 if _is_a_data_set(files):
@@ -114,7 +114,8 @@ def _kind_of(path: Path) -> str | None:
             head = file.read(_BYTES_TO_TELL_A_CONFIG)
     except OSError:
         return None
-    return "configs" if all(key in head for key in (b"data", b"inputs", b"target")) else "tables"
+    has_the_keys = all(re.search(rb"\b%b[\"']?\s*:" % key, head) for key in _KEYS_OF_A_CONFIG)
+    return "configs" if has_the_keys and b"problem" in head else "tables"
 
 
 def can_be_read(path: Path) -> bool:

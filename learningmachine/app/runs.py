@@ -1,6 +1,7 @@
 """What a run's files say of it, and the jobs that show its report and its suspect labels."""
 
 import logging
+import threading
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -24,9 +25,10 @@ from learningmachine.problems.capabilities import SUSPECT
 from learningmachine.reports import summary, tables
 from learningmachine.reports.page import report_page
 from learningmachine.storage.model_folder import is_model
-from learningmachine.storage.run_folder import BEST, LEADERBOARD, LOG, RunFolder
+from learningmachine.storage.run_folder import LEADERBOARD, LOG, RunFolder
 
 _FAILED = " ERROR "
+_PROBING = threading.Lock()  # or two requests could each take the other for a training
 _LOG_BYTES_SHOWN, _SUSPECTS_SHOWN = 8000, 50
 
 
@@ -55,6 +57,8 @@ def describe(folder: Folder, name: str, training: Collection[str]) -> dict[str, 
         return known | scores | ending | {"can_resume": bool(config) and can_resume}
     except (UserError, OSError) as error:
         return {"name": name, "state": "unreadable", "why": folder.shortened(str(error))}
+    except (LookupError, TypeError, ValueError):  # one damaged run must not hide the others
+        return {"name": name, "state": "unreadable", "why": "They are not as a run writes them."}
 
 
 def _scores(run: RunFolder) -> tuple[dict[str, Any], bool]:
@@ -67,6 +71,9 @@ def _scores(run: RunFolder) -> tuple[dict[str, Any], bool]:
     results = run.results()
     writes_a_report = results["config"]["training"].get("report", True)
     is_finished = bool(results["evidence"] if writes_a_report else results["metrics"])
+    if (run.path / LEADERBOARD).exists():
+        # A search stores metrics at each new best, and its winner's config never asks for a report.
+        is_finished = bool(results["evidence"]) or " INFO The winner is " in _end_of_log(run)
     if not (results["metrics"] or any(line["best"] for line in results["history"])):
         return {}, False
     scores = [score for score in tables.scores_of(results) if not score.name.endswith("loss")]
@@ -81,7 +88,8 @@ def _is_locked(run: RunFolder) -> bool:
     if not (run.path / files.LOCK).exists():
         return False
     try:
-        with suppress(OSError), files.locked(run.path, ""):  # the run may be another user's
+        # The run may be another user's, and then its lock cannot be opened.
+        with _PROBING, suppress(OSError), files.locked(run.path, "", seconds=0):
             pass
     except UserError:
         return True
@@ -101,7 +109,7 @@ def _config_of(run: RunFolder) -> Path | None:
     """Return the file that a run was most likely trained from."""
     beside = (run.path.parent.with_name(f"{run.path.name}.{e}") for e in ("yaml", "yml", "json"))
     usual = beside if run.path.parent.name == "runs" else ()
-    return next(filter(Path.is_file, [run.path / "config.yaml", *usual, run.path / BEST]), None)
+    return next(filter(Path.is_file, [run.path / "config.yaml", *usual]), None)
 
 
 def record_failure(folder: Folder, job: Job, message: str) -> None:
@@ -110,6 +118,8 @@ def record_failure(folder: Folder, job: Job, message: str) -> None:
         return
     with suppress(UserError, OSError):  # the page has the message all the same
         run = RunFolder(folder.inside(job.values["run"]))
+        if _is_locked(run):  # it was refused, since a command is writing this run
+            return
         run.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # the message may quote rows
         with closing(log_file(run.manifest.claim(LOG.name), append=True)) as log:
             log.handle(logging.makeLogRecord({"levelname": _FAILED.strip(), "msg": message}))

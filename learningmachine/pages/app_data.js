@@ -37,7 +37,11 @@ function drawTable(table, preview) {
 
 function drawProposal(box, table, header, keys) {
   const [choices, outcome] = [make("div"), make("div")];
-  const ask = () => work(outcome, "Looking at the rows", start("propose", {table, reading: readingOf(table), ...keys}), (proposed) => {
+  const propose = () => {
+    choose({config: null});  // if this fails, Train must not offer that of another table
+    return start("propose", {table, reading: readingOf(table), ...keys});
+  };
+  const ask = () => work(outcome, "Looking at the rows", propose(), (proposed) => {
     const {name, text, problem, inputs, reasons} = proposed, findings = make("div", "", {id: "findings"});
     choose({config: {name, text}});
     drawChoices(problem, inputs);

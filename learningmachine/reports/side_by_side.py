@@ -69,12 +69,11 @@ def describe_model(run: Results) -> str:
     return ", ".join(dict.fromkeys(filter(None, names))) or "BM25"
 
 
-def settings_of(run: Results) -> dict[str, Any]:
-    """Return a run's config, with its template and its number of rows where it has stored them."""
-    known = {"template": "template", "training_rows": "rows in data.train"}
-    return {known[key]: run["evidence"][key] for key in known if key in run["evidence"]} | run[
-        "config"
-    ]
+def settings_of(runs: list[Results]) -> list[dict[str, Any]]:
+    """Return each run's config, with its template and number of rows if all runs stored those."""
+    titles = {"template": "template", "training_rows": "rows in data.train"}
+    known = [key for key in titles if all(key in run["evidence"] for run in runs)]
+    return [{titles[key]: run["evidence"][key] for key in known} | run["config"] for run in runs]
 
 
 def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
@@ -93,8 +92,10 @@ def differences(configs: list[dict[str, Any]]) -> dict[str, list[str]]:
 
 
 def _is_told_above(key: str, flat: list[dict[str, str]]) -> bool:
-    """Return whether only a solver has this key, beside a network. One line says that."""
-    return key.startswith("training.solver.") and any("training.solver" in keys for keys in flat)
+    """Return whether a solver's key differs only in that a network lacks it. One line says that."""
+    has_a_network = any("training.solver" in keys for keys in flat)
+    is_agreed = len({keys[key] for keys in flat if key in keys}) == 1
+    return key.startswith("training.solver.") and has_a_network and is_agreed
 
 
 def _value_of(run: Results, metric: str) -> float:

@@ -144,7 +144,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 async def _send_in_time(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Send the response, and drop a client that does not read it. aiohttp has no such timeout."""
     response = await handler(request)
-    if transport := request.transport:
+    is_a_download = isinstance(response, web.FileResponse)  # a large one may take minutes
+    if (transport := request.transport) and not is_a_download:
         transport.set_write_buffer_limits(0)  # so that `write_eof` waits for the last byte
         try:
             async with asyncio.timeout(_CLIENT_SECONDS):

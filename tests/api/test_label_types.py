@@ -13,7 +13,7 @@ from learningmachine import LearningMachine, TextClassifier, UserError
 from learningmachine.problems.labels import typed_labels
 from learningmachine.storage.model_folder import load_model
 from learningmachine.web.openapi import openapi_of, summary_of
-from learningmachine.web.requests import answer_all, parse_request
+from learningmachine.web.requests import answer_all, parse_request, response_body
 from tests.support import stored, write
 
 WORDS = ["rain cloud storm", "jazz song album", "pizza table dinner"]
@@ -95,8 +95,8 @@ def test_files_and_the_server_keep_the_type(cli, values, kind):
 
     model = load_model(Path("run"))
     body = json.dumps({"rows": [{"text": text} for text in WORDS[:2]]}).encode()
-    (answer,) = answer_all(model, [parse_request(body, model, 9)])
-    assert same([row["prediction"] for row in json.loads(answer)["rows"]], values)
+    (answer,) = answer_all(model, [parse_request(body, model, 9)], lambda _: None)
+    assert same([row["prediction"] for row in json.loads(response_body(answer))["rows"]], values)
     assert same(summary_of(model)["targets"]["y"]["labels"], values)
     described = json.dumps(openapi_of(model, 9, secured=False))
     assert json.dumps({"prediction": {"type": kind, "enum": values}})[1:-1] in described

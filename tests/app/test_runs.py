@@ -88,3 +88,18 @@ def test_the_run_of_a_command_shows_as_running():
             process.kill()
         process.wait()
         assert server.runs()["runs/a"]["state"] == "interrupted"
+
+
+def test_a_search_that_was_killed_can_go_on():
+    write_rows()
+    write(HOME / "a.yaml", ENDLESS + "auto: {seconds: 1000000, pretrained: false}")
+    with app() as server:
+        server.follow(server.start("train", name="a.yaml"), until="best")
+        server.end()
+    with app() as server:
+        run = server.runs()["runs/a"]
+        assert (run["state"], run["has_model"], run["can_resume"]) == ("interrupted", True, True)
+        job = server.follow(server.start("train", name=run["config"], resume=True), until="best")
+        server.stop(job)
+        server.follow(job)
+        assert server.runs()["runs/a"]["state"] == "finished"

@@ -48,6 +48,9 @@ def test_no_name_leads_outside(folder, name):
 
 def test_only_what_is_inside_is_listed(folder):
     assert folder.contents() == {"tables": ["rows.tsv"], "configs": [], "runs": []}
+    write(HOME / "a.yaml", CONFIG)
+    write(HOME / "pairs.json", [{"inputs": "a", "targets": "b", "metadata": {}}])
+    assert folder.contents()["configs"] == ["a.yaml"]
 
 
 @pytest.mark.parametrize(

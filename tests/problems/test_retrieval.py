@@ -113,7 +113,7 @@ def test_with_no_pairs_it_indexes_and_gives_the_other_columns(cli):
     assert row.confidence + row.confidence_2 + row.confidence_3 == pytest.approx(1, abs=0.01)
     assert "prediction_4" not in row
     assert "no score" in Path("run/train.log").read_text()
-    assert Path("run/train.log").read_text().count("stores the candidates' texts") == 1
+    assert Path("run/train.log").read_text().count("The model stores") == 1
     assert "Refunds" not in Path("run/model/model.json").read_text()
 
 

@@ -130,12 +130,13 @@ def linear_run(output, rows, **keys):
 
 
 @pytest.mark.parametrize("width", [1280, 375])
-def test_long_names_stay_whole_and_the_page_opens_with_its_verdict(width):
+def test_long_names_fit_and_the_page_opens_with_its_verdict(width):
     rows = sample("classification")
     rows["intent"] = "lost_or_stolen_card_" + rows.intent + np.tile(["", "", "", "_abroad"], 100)
     linear_run("run", rows)
     with opened(address(), width) as page:
-        assert page.eval_on_selector_all(".name", BROKEN_NAMES) == []
+        # On a phone they wrap, so that the numbers beside them stay in view.
+        assert bool(page.eval_on_selector_all(".name", BROKEN_NAMES)) == (width == 375)
         assert page.locator(".name").count() > 10
         assert page.evaluate(OVERFLOW) <= 0
         assert re.match(

@@ -321,12 +321,12 @@ def test_short_requests_pass_a_long_one():
 def test_a_batch_is_no_larger_than_a_request_may_be(shop, monkeypatch):
     model, body, batches = load_model(shop), json.dumps({"rows": [GOOD]}).encode(), []
 
-    def answer_all(model, questions):
+    def answer_all(model, questions, count):
         batches.append(len(questions))
         return ["{}"] * len(questions)
 
     async def ask():
-        batcher = requests.Batcher(model, batch_rows=99, batch_bytes=3 * len(body), max_queue=99)
+        batcher = requests.Batcher(model, 99, batch_bytes=3 * len(body), max_queue=99, count=None)
         await asyncio.gather(*(batcher.answer(parse_request(body, model, 1)) for _ in range(7)))
 
     monkeypatch.setattr(requests, "answer_all", answer_all)

@@ -120,7 +120,7 @@ def test_the_order_and_labels_of_unlabelled_rows_do_not_matter(monkeypatch):
 
 def test_test_rows_among_the_unlabelled_ones_are_left_out():
     metrics_of({"unlabelled": ROWS[:60], "test": ROWS[50:90]})
-    assert "50 unlabelled rows of 60" in Path("run/train.log").read_text()
+    assert "It learns from 50 unlabelled rows" in Path("run/train.log").read_text()
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
