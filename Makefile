@@ -14,8 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Train on the sample data and predict.
 demo: .venv/installed
-	$(BIN)/python train.py --conf model_zoo/text/ngram_bag.yaml --output runs/demo --force
-	printf 'text\nplay some jazz by nina please\nwill it snow in oslo tomorrow\n' \
+	$(BIN)/python train.py --data model_zoo/samples/requests.tsv --target intent --output runs/demo --force
+	printf 'text\nplay some jazz by nina\nwill it snow in oslo\n' \
 		| $(BIN)/python predict.py --model runs/demo --data -
 
 # mypy runs beside pytest, which leaves a core idle whenever a test waits.
@@ -55,7 +55,7 @@ mypy: .venv/installed-dev
 pytest: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# Write signatures.json, docs/keys.md and docs/layers.md from the code.
+# Write signatures.json, and keys.md and layers.md in docs/reference, from the code.
 reference: .venv/installed
 	$(BIN)/python -m scripts.write_reference
 

@@ -116,7 +116,7 @@ class InputSignature:
         if not parameters or not all(p["classes"][0] in _KINDS for p in parameters):
             raise UserError(
                 "this layer's constructor must take its inputs by position, each annotated as"
-                " Vector, Seq or Grid. See docs/plugins.md."
+                " Vector, Seq or Grid. See docs/reference/plugins.md."
             )
         return InputSignature(
             kinds=[tuple(_KINDS[n] for n in p["classes"] if n in _KINDS) for p in parameters],

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. docs/data.md lists them for users."""
+"""Sizes past which input is refused at once. docs/reference/data.md lists them for users."""
 
 CONFIG_BYTES = 1_000_000
 CONFIG_DEPTH = 32

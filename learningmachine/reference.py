@@ -44,13 +44,13 @@ def layer_reference(name: str) -> str:
 
 
 def layers_page() -> str:
-    """Return the text of docs/layers.md."""
+    """Return the text of docs/reference/layers.md."""
     losses = [_entry(name, loss) for name, loss in LOSSES.items()]
     return _page("Layers", *map(layer_reference, LAYERS), "# Losses", *losses)
 
 
 def keys_page() -> str:
-    """Return the text of docs/keys.md."""
+    """Return the text of docs/reference/keys.md."""
     problems = [_entry(f"`problem: {name}`", problem) for name, problem in PROBLEMS.items()]
     kinds = dict.fromkeys(key.partition("/")[0] for key in METRICS)
     metrics = [f"- **{kind}**: `{'`, `'.join(metrics_for_kind(kind))}`" for kind in kinds]

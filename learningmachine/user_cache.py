@@ -1,4 +1,4 @@
-"""The cache on disk that all of a user's commands share. docs/pretrained.md has its settings.
+"""The cache on disk that all of a user's commands share.
 
 It is one SQLite file, whose transactions survive a kill and let several processes write. An entry
 can always be computed again, so a cache that fails only costs time.

@@ -7,4 +7,4 @@ from learningmachine.registry import SIGNATURES
 
 SIGNATURES.write_text(signatures(), encoding="utf-8")
 for name, page in PAGES.items():
-    (Path(__file__).parents[1] / "docs" / name).write_text(page(), encoding="utf-8")
+    (Path(__file__).parents[1] / "docs/reference" / name).write_text(page(), encoding="utf-8")

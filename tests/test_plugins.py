@@ -1,4 +1,4 @@
-"""The worked example of docs/plugins.md. Each step has a process to itself, since plugins stay."""
+"""The worked example of the page on plugins. Each step has a process to itself, since plugins stay."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from tests.support import ROOT, SAMPLES, script, write
 
 
 def test_the_example_trains_and_its_model_runs_no_code_unasked():
-    page = (ROOT / "docs" / "plugins.md").read_text()
+    page = (ROOT / "docs/reference/plugins.md").read_text()
     plugin, config = (
         re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "yaml")
     )

@@ -1,4 +1,4 @@
-"""A model in MLflow's format. docs/shipping.md lists the folder's files."""
+"""A model in MLflow's format. docs/guides/shipping.md lists the folder's files."""
 
 import importlib.metadata
 import shutil

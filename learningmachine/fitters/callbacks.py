@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Run:
-    """What a callback sees of a run. docs/plugins.md describes it for users."""
+    """What a callback sees of a run. docs/reference/plugins.md describes it for users."""
 
     folder: Path
     network: "Module | None"

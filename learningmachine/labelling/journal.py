@@ -1,4 +1,4 @@
-"""The log of a person's answers. docs/labelling.md describes its lines."""
+"""The log of a person's answers. docs/reference/labelling.md describes its lines."""
 
 import re
 import uuid

@@ -1,4 +1,4 @@
-"""The log of an LLM's answers. docs/llm.md describes its lines."""
+"""The log of an LLM's answers. docs/reference/llm.md describes its lines."""
 
 import threading
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The folder of an export, and the predictor that runs it. docs/deployment.md has the format."""
+"""The folder of an export, and the predictor that runs it."""
 
 import json
 from collections.abc import Callable, Collection

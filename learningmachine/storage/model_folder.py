@@ -1,4 +1,4 @@
-"""The folder that holds a trained model. docs/runs.md describes its files."""
+"""The folder that holds a trained model. docs/reference/runs.md describes its files."""
 
 import dataclasses
 import json

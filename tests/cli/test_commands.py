@@ -178,7 +178,7 @@ def test_the_api_says_when_there_is_no_model():
 
 
 def test_every_public_name_is_documented():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     for name in learningmachine.__all__:
         assert getattr(learningmachine, name).__name__ in docs
 
@@ -204,7 +204,7 @@ def test_layers(cli, refused):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_reference_is_up_to_date(name):
-    assert (ROOT / "docs" / name).read_text() == PAGES[name](), "run `make reference`"
+    assert (ROOT / "docs/reference" / name).read_text() == PAGES[name](), "run `make reference`"
 
 
 def test_help_lists_every_command_along_the_path(cli, capfd):

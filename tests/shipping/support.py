@@ -1,4 +1,4 @@
-"""The recipes of docs/shipping.md, and a comparison with `predict`."""
+"""The recipes of docs/guides/shipping.md, and a comparison with `predict`."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ MODELS = ["linear", "default", "network", "tagger", "encoder"]
 
 
 def recipe(title, language="python"):
-    section = (ROOT / "docs/shipping.md").read_text().partition(f"## {title}\n")[2]
+    section = (ROOT / "docs/guides/shipping.md").read_text().partition(f"## {title}\n")[2]
     return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 
