@@ -1,9 +1,11 @@
 """Put a question to an LLM about many texts, several at a time, and stop when that is no use."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 
+from learningmachine.errors import counted
 from learningmachine.llm.answer_log import LLMReply
 from learningmachine.llm.client import (
     CUT_OFF,
@@ -14,6 +16,8 @@ from learningmachine.llm.client import (
     RejectedError,
 )
 from learningmachine.llm.question import BadAnswerError, Question
+
+log = logging.getLogger(__name__)
 
 _FAILURES_TO_STOP, _FAULTS_TO_STOP = 3, 20  # one after the other
 
@@ -53,13 +57,26 @@ class Asker:
         while waiting and not self._is_tested:
             self._ask_one(question, waiting.pop(0), keep)
         with ThreadPoolExecutor(self._concurrency) as threads:
+            calls: list[Future[None]] = []
             try:
-                calls = [threads.submit(self._ask_one, question, text, keep) for text in waiting]
+                calls += (threads.submit(self._ask_one, question, text, keep) for text in waiting)
                 for call in as_completed(calls):
                     call.result()
-            except BaseException:
-                self._client.stop.set()  # calls that are under way are paid for, so they may end
+            except BaseException as error:
+                self._wind_down(calls, is_interrupted=isinstance(error, KeyboardInterrupt))
                 raise
+
+    def _wind_down(self, calls: list[Future[None]], *, is_interrupted: bool) -> None:
+        """Let the calls that are under way end, since they are paid for. Ctrl-C drops them."""
+        try:
+            self._client.stop.set()
+            under_way = [call for call in calls if not (call.cancel() or call.done())]
+            if under_way and is_interrupted:
+                count = counted(len(under_way), "call")
+                log.info("Waiting for the replies to %s. Press Ctrl-C again to drop them.", count)
+            wait(under_way)
+        finally:
+            self._client.close()
 
     def _ask_one(self, question: Question, text: str, keep: Callable[[LLMReply], None]) -> None:
         try:

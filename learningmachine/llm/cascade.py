@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from learningmachine.config.sections import LLMSection
-from learningmachine.data.tables.table import Table
+from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.task import Answer
 from learningmachine.errors import argument, counted, located
 from learningmachine.llm.asking import ask
@@ -57,8 +57,8 @@ class Cascade:
         log.info("The texts of the rows %s go to %s.", rows, self._client.url)
 
     def close(self) -> None:
-        """Make no further call."""
-        self._client.stop.set()
+        """Make no further call, and drop those that are under way."""
+        self._client.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def over(self, tables: Iterable[Table]) -> Iterator[Table]:
@@ -89,7 +89,7 @@ class Cascade:
             is_unsure = [not accepted for accepted in table.cells("accepted")]
         else:
             is_unsure = [confidence < self._below for confidence in table.cells("confidence")]
-        texts = self._question.texts_in(table)
+        texts = self._texts_in(table)
         rows = [row for row, text in enumerate(texts) if is_unsure[row] and text.strip()]
         self._waiting = {call for call in self._waiting if not call.done()}
         calls = {text: self._start(text) for text in dict.fromkeys(texts[row] for row in rows)}
@@ -99,7 +99,7 @@ class Cascade:
         """Wait for the calls, and return the table with their answers."""
         predictions, confidences = list(table.cells("prediction")), list(table.cells("confidence"))
         answered_by, errors = ["model"] * len(table), [""] * len(table)
-        texts = self._question.texts_in(table)
+        texts = self._texts_in(table)
         for row, call in calls.items():
             if isinstance(outcome := call.result(), str):
                 errors[row] = outcome
@@ -108,6 +108,18 @@ class Cascade:
                 confidences[row], answered_by[row] = None, "llm"
         table = table.with_cells("prediction", predictions).with_cells("confidence", confidences)
         return table.with_columns({ANSWERED_BY: answered_by, ERROR: errors})
+
+    def _texts_in(self, table: Table) -> list[str]:
+        """Return the rows' texts. An input that is named like a predicted column was renamed."""
+        names = list(map(fold, table.header))
+        given, inputs = names[: names.index("prediction")], list(self._question.inputs)
+        columns = []
+        for name in map(fold, inputs):
+            if name not in given:
+                while f"previous_{name}" in given:
+                    name = f"previous_{name}"
+            columns.append(table.cells(name))
+        return self._question.texts_in(Table(table.source, inputs, columns, table.lines))
 
     def _start(self, text: str) -> Future[Outcome]:
         if len(self._waiting) >= self._most_waiting:
@@ -128,7 +140,7 @@ class Cascade:
         except CallError as error:
             self._failures_in_a_row += 1
             if error.is_final or self._failures_in_a_row >= _FAILURES_TO_REST:
-                if time.monotonic() >= self._rests_until:
+                if time.monotonic() >= self._rests_until and not self._client.stop.is_set():
                     # An error that is about one row may quote it.
                     reason = error if error.is_final else error.summary
                     log.warning(

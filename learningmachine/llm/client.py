@@ -12,9 +12,10 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from learningmachine import __version__
 from learningmachine.config.sections import LLMSection
@@ -30,6 +31,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
 _MOST_BYTES, _CHARACTERS_SHOWN = 4_000_000, 300
 _TRY_AGAIN = (408, 409, 429)  # and those from 500 on
 _ABOUT_ONE_TEXT = (400, 413, 422)
+_STOPPED = "the asking was stopped"
 
 
 class Completion(NamedTuple):
@@ -114,6 +116,7 @@ class ChatClient:
         self.url, self.budget = url.rstrip("/"), budget
         self.stop = threading.Event()
         """Once this is set, no further call is made."""
+        self._closed = Future[Any]()
         self._timeout, self._attempts, self._not_before = timeout, attempts, 0.0
         # Ollama knows only `max_tokens`, and some of OpenAI's models only its successor.
         self._parameters: dict[str, Any] = {"temperature": 0, "max_tokens": max_tokens}
@@ -129,10 +132,10 @@ class ChatClient:
         failures, pause, refused = 0, 0.0, set(self._refused)
         while True:
             if self.stop.wait(max(pause, self._not_before - time.monotonic())):
-                raise CallError("the asking was stopped", is_final=True)
+                raise CallError(_STOPPED, is_final=True)
             self.budget.spend()
             try:
-                outcome = self._call(self._request_body(messages, schema, refused))
+                outcome = self._call_until_closed(self._request_body(messages, schema, refused))
                 if isinstance(outcome, Completion):
                     self._keep_leaving_out(refused)
                     return outcome
@@ -146,6 +149,12 @@ class ChatClient:
                 if error.seconds is not None:
                     self._not_before = time.monotonic() + (error.seconds or pause)
                     pause = 0
+
+    def close(self) -> None:
+        """Make no further call, and stop waiting for those that are under way."""
+        self.stop.set()
+        if not self._closed.done():
+            self._closed.set_result(None)
 
     def _keep_leaving_out(self, refused: set[str]) -> None:
         """Note the parameters without which a call has worked. An error may name one by chance."""
@@ -162,6 +171,21 @@ class ChatClient:
         if "max_tokens" in refused:
             body["max_completion_tokens"] = body["max_tokens"]
         return {name: value for name, value in body.items() if name not in refused}
+
+    def _call_until_closed(self, body: dict[str, Any]) -> Completion | set[str]:
+        """Make a request in a thread that holds up neither `close` nor the end of the process."""
+        outcome = Future[Completion | set[str]]()
+
+        def call() -> None:
+            try:
+                outcome.set_result(self._call(body))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=call, daemon=True).start()
+        if outcome not in wait([outcome, self._closed], return_when=FIRST_COMPLETED).done:
+            raise CallError(_STOPPED, is_final=True)
+        return outcome.result()
 
     def _call(self, body: dict[str, Any]) -> Completion | set[str]:
         """Make one request. Return its completion, or the parameters to try it again without."""
@@ -180,6 +204,9 @@ class ChatClient:
             with response:
                 content = response.read(_MOST_BYTES)
         except urllib.error.URLError as error:  # which is raised only until the request is out
+            if isinstance(error.reason, BrokenPipeError | ConnectionResetError):
+                # A server may hang up on one long text, and still take the others.
+                raise _RetryError("the connection broke") from None
             reason = getattr(error.reason, "strerror", None) or error.reason
             raise _RetryError(f"it cannot be reached ({reason})", was_sent=False) from None
         except TimeoutError:
@@ -229,6 +256,7 @@ def _check_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port
+        unquote(host or "").encode("idna")  # as connecting does, which fails on a..b
     except ValueError:
         host = None
     if host and (parts.username is not None or parts.query or parts.fragment):
@@ -236,7 +264,8 @@ def _check_url(url: str) -> bool:
     if not host or parts.scheme not in ("http", "https") or not _is_printable_ascii(url):
         raise UserError(f"{quoted(url)} is no address. Write it like http://127.0.0.1:8080/v1.")
     with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
+        return address.is_loopback or address.is_unspecified  # servers print theirs as 0.0.0.0
     return host == "localhost"
 
 
@@ -266,7 +295,7 @@ def _retry_after(headers: Any) -> float | None:
     value = headers.get("Retry-After", "")
     with suppress(ValueError):
         return max(0, float(value))
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return max(0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
     return None
 
@@ -278,7 +307,7 @@ def _completion_in(content: bytes) -> Completion:
         choice = body["choices"][0]
         text, ending = choice["message"].get("content"), choice.get("finish_reason")
         tokens = int((body.get("usage") or {}).get("total_tokens") or 0)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise _RetryError("its response is no chat completion") from None
     if choice["message"].get("refusal") or ending == "content_filter":
         return Completion("", REFUSED, tokens)

@@ -25,11 +25,11 @@ def place_quotes(text: str, quotes: Sequence[tuple[str, str]]) -> Answer | None:
     places_of = {quote: finder.places(quote) for quote in labels_of}
     if not all(places_of.values()):
         return None
-    everywhere = {place for places in places_of.values() for place in places}
+    inner = _within_others({place for places in places_of.values() for place in places})
     spans = set()
     for quote, labels in labels_of.items():
         places = places_of[quote]
-        alone = [(a, b) for a, b in places if not any(_holds(p, (a, b)) for p in everywhere)]
+        alone = [place for place in places if place not in inner]
         # With more mentions than free places, the LLM means those within other spans too.
         places = alone if len(alone) >= len(labels) else places
         if len(set(labels)) == 1:
@@ -39,8 +39,14 @@ def place_quotes(text: str, quotes: Sequence[tuple[str, str]]) -> Answer | None:
     return list(map(list, sorted(spans)))
 
 
-def _holds(outer: Place, inner: Place) -> bool:
-    return outer != inner and outer[0] <= inner[0] and inner[1] <= outer[1]
+def _within_others(places: set[Place]) -> set[Place]:
+    """Return the places that lie within another."""
+    inner, reached = set(), 0
+    for start, end in sorted(places, key=lambda place: (place[0], -place[1])):
+        if end <= reached:
+            inner.add((start, end))
+        reached = max(reached, end)
+    return inner
 
 
 class _Finder:

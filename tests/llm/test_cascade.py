@@ -1,16 +1,20 @@
 """`--ask-llm` in `predict`, `serve` and `themes`."""
 
 import io
+import os
+import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from benchmarks.mock_llm import Raw
 from learningmachine import LearningMachine
 from tests.llm.support import INTENTS, ROWS, config, truth
-from tests.support import HANG_SECONDS, read_tsv, trained, write
+from tests.support import HANG_SECONDS, ROOT, read_tsv, trained, write
 
 NEW = ROWS[150:][["text"]]
 
@@ -123,3 +127,30 @@ def test_an_llm_names_the_themes_unless_its_name_will_not_do(cli, llm):
         "Playing music",
         "Weather",
     }
+
+
+@pytest.mark.parametrize("others", [{}, {"previous_prediction": "older"}])
+def test_an_input_that_is_named_like_a_predicted_column_is_what_is_sent(llm, others):
+    rows, mock = ROWS[:60].rename(columns={"text": "Prediction"}), llm()
+    keys = {"data": {"train": write("a.tsv", rows)}, "inputs": ["Prediction"], "target": "intent"}
+    (machine := LearningMachine(keys | {"problem": "classification", "output": "run"})).train()
+    machine.predict(rows[:5].assign(**others), ask_llm=mock.url, ask_below=1)
+    assert sorted(mock.texts) == sorted(rows.Prediction[:5])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sends signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_predict_while_the_llm_is_silent(llm, abstainer, number):
+    asked, released = threading.Event(), threading.Event()
+    mock = llm(lambda text: asked.set() or released.wait(2 * HANG_SECONDS))
+    command = [sys.executable, "-m", "learningmachine", "predict", "--model", abstainer]
+    command += ["--data", write("new.tsv", NEW), "--out", "out.tsv", "--ask-llm", mock.url]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert asked.wait(HANG_SECONDS)
+            process.send_signal(number)
+            assert "warning" not in process.communicate(timeout=HANG_SECONDS)[1]
+        finally:
+            released.set()
+    assert process.returncode == 128 + number and not list(Path().glob("*out.tsv*"))

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.mock_llm import Raw, completion
-from learningmachine.llm.client import KEY, Budget, ChatClient
+from learningmachine import UserError
+from learningmachine.llm.client import KEY, Budget, CallError, ChatClient, _check_url
 from tests.forking import Forked
 from tests.llm.support import INTENTS, config, logged, metrics, taught, truth
 from tests.support import HANG_SECONDS, ROOT
@@ -33,7 +35,10 @@ def from_call(nth, response):
 
 @pytest.mark.parametrize(
     "failure",
-    [Raw(429), Raw(408), Raw(500, "<html>"), Raw(503), Raw(0), Raw(200, "<html>"), Raw(400)],
+    [
+        *(Raw(429), Raw(408), Raw(500, "<html>"), Raw(503), Raw(0), Raw(200, "<html>"), Raw(400)),
+        Raw(200, '{"choices": [{"message": {}}], "usage": {"total_tokens": 1e999}}'),
+    ],
     ids=repr,
 )
 def test_a_failure_that_passes_loses_no_answer_and_counts_as_a_call(cli, llm, failure):
@@ -193,3 +198,47 @@ def test_texts_that_the_server_rejects_block_no_later_run(cli, llm):
     assert all("temperature" in r for r in mock.requests if len(r["messages"][-1]["content"]) % 9)
     assert cli("train", "--conf", config(mock.url, 500), "--force").status == 0
     assert len(mock.texts) == calls
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_waits_for_the_calls_under_way_until_it_is_pressed_again(llm, presses):
+    reached, released, count = threading.Event(), threading.Event(), itertools.count(1)
+
+    def reply(text):
+        if (number := next(count)) == 5:
+            reached.set()
+        if number > 1:
+            released.wait(2 * HANG_SECONDS)
+        return truth(text)
+
+    command = [sys.executable, str(ROOT / "train.py"), "--conf", config(llm(reply).url)]
+    with Forked(command, env=dict(os.environ), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert reached.wait(HANG_SECONDS)
+            process.send_signal(signal.SIGINT)
+            assert any("replies to 4 calls" in line for line in process.stderr)
+            released.set() if presses == 1 else process.send_signal(signal.SIGINT)
+            assert process.wait(HANG_SECONDS) == 130 and "Traceback" not in process.stderr.read()
+        finally:
+            released.set()
+    assert len(logged()) == (5 if presses == 1 else 1)
+
+
+def test_a_server_that_hangs_up_on_a_long_text_is_not_given_up(llm):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=lambda: server.accept()[0].close(), daemon=True).start()
+        url, budget = f"http://127.0.0.1:{server.getsockname()[1]}/v1", Budget(5)
+        with pytest.raises(CallError, match="connection broke") as raised:
+            ChatClient(url, "m", budget, attempts=1).complete([{"content": "x" * 2**24}], {})
+    assert not raised.value.is_final and budget.left == 4
+
+
+@pytest.mark.parametrize("host", ["a..b", ".b", "a" * 64])
+def test_a_host_that_cannot_be_spelt_is_refused(host):
+    with pytest.raises(UserError, match="is no address"):
+        ChatClient(f"http://{host}/v1", "m", Budget(0))
+
+
+def test_the_address_that_a_local_server_prints_counts_as_local():
+    assert _check_url("http://0.0.0.0:8080/v1") and not _check_url("http://llm.example/v1")

@@ -92,3 +92,8 @@ def test_quotes_are_placed_in_the_text(text, quotes, marked):
 @pytest.mark.parametrize("quote", ["Bo", "Ann", "", " "])
 def test_a_quote_that_is_no_part_of_the_text_spoils_the_answer(quote):
     assert place_quotes("Anna is here", [("Anna", "P"), (quote, "P")]) is None
+
+
+def test_a_quote_may_stand_all_over_a_long_text():
+    spans = place_quotes("New York York " * 20_000, [("York", "A"), ("New York", "B")])
+    assert len(spans) == 40_000 and spans[:2] == [[0, 8, "B"], [9, 13, "A"]]
