@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from learningmachine.data.tables.table import Table
 from learningmachine.data.tables.writer import check_cells, check_table_format, write_file
 from learningmachine.data.text.tokenizers import is_english
 from learningmachine.errors import Mistakes, UserError, argument, located, quoted
-from learningmachine.files import write_text
+from learningmachine.files import atomic
 from learningmachine.inspection.text_column import find_text_column
 from learningmachine.llm.settings import AskLLM
 from learningmachine.permissions import as_private_as
@@ -81,16 +82,19 @@ def themes(
     tables = list(read_tables(data, settings, wanted))
     Mistakes([mistake for table in tables for mistake in table.mistakes({})]).raise_any()
     check_cells(tables, out)
-    texts = [text for table in tables for text in table.inputs(column)]
+    texts = [text.lstrip()[:_CHARACTERS_READ] for table in tables for text in table.inputs(column)]
     log.info("The texts are in column %s.", quoted(column))
     with as_private_as(row_sources([data])):
         vectors_of = _vectorizer(model, texts)
         with located(str(data)):
             found = find_themes(texts, vectors_of, count)
         found = namer.rename(found) if namer else found
-        write_file(_with_themes(tables, found), out, raw=raw)
-        if page:
-            write_text(page, themes_page(data.name, found.themes))
+        check_output(out, [data], replace=force)  # another command may have written it meanwhile
+        with ExitStack() as stack:  # so that a full disk leaves neither file without the other
+            if page:
+                html = themes_page(data.name, found.themes)
+                stack.enter_context(atomic(page)).write_text(html, encoding="utf-8", newline="")
+            write_file(_with_themes(tables, found), out, raw=raw)
     return found.themes
 
 
@@ -111,7 +115,7 @@ def _vectorizer(model: str | None, texts: Sequence[str]) -> Vectorizer:
     encoder, spelling_of = open_encoder(Path(model), None, input_column="text"), NGramVectors()
 
     def vectors_of(some: Sequence[str]) -> Array:
-        rows = [{"text": text[:_CHARACTERS_READ]} for text in some]
+        rows = [{"text": text} for text in some]
         meanings = unit_rows(np.concatenate([vectors for _, vectors in embed(encoder, rows)]))
         return np.hstack([meanings, _WEIGHT_OF_SPELLING * spelling_of(some)])
 

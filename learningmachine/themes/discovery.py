@@ -9,7 +9,7 @@ import numpy as np
 from learningmachine import limits
 from learningmachine.console import progress_bar
 from learningmachine.data.arrays import Array
-from learningmachine.data.row_keys import hashed
+from learningmachine.data.row_keys import NO_KEY, hashed
 from learningmachine.data.tables.table import fold_text
 from learningmachine.errors import UserError, argument, counted
 from learningmachine.themes.clusters import Assignment, Clusters
@@ -47,7 +47,7 @@ def find_themes(texts: Sequence[str], vectors_of: Vectorizer, count: int | None)
     keys = hashed(list(map(fold_text, texts)))
     spellings: dict[int, str] = {}
     for key, text in zip(keys.tolist(), texts, strict=True):
-        if text.strip():
+        if key != NO_KEY:
             spellings[key] = min(text, spellings.get(key, text))
     # In the order of their hashes, the first texts are a random sample that no order of rows moves.
     places = {key: place for place, key in enumerate(sorted(spellings))}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +11,7 @@ from learningmachine.data.text.tokenizers import is_unspaced, normalize, stop_wo
 Phrase = tuple[str, ...]
 
 _MOST_WORDS, _MOST_CHARACTERS_WITHOUT_SPACES = 3, 6
-_CHARACTERS_READ, _LONGEST_PHRASE, _CANDIDATES = 2000, 30, 60
+_LONGEST_PHRASE, _CANDIDATES = 30, 60
 _GAIN_OF_A_WORD = 0.25  # a longer phrase reads better, so it may be rarer
 _LEAST_OF_THE_BEST = 0.4  # a second phrase must score this share of the first
 _COMMON_SHARE, _LEAST_DIVERGENCE = 0.02, 0.3
@@ -36,7 +37,9 @@ def name_clusters(texts: Sequence[str], labels: Sequence[int]) -> list[list[str]
 
 def _opening_words(text: str) -> list[str]:
     """Return the start of a text as a name, for a cluster whose texts share no phrase."""
-    words = " ".join(re.findall(r"[^\W\d_]+", _NO_WORD.sub(" ", text[:_CHARACTERS_READ]).lower()))
+    # In scripts such as Devanagari the vowels are marks, which are no part of a word to `re`.
+    letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in _NO_WORD.sub(" ", text))
+    words = " ".join(word for word in "".join(letters).lower().split() if word[0].isalpha())
     if len(words) > _LONGEST_PHRASE:
         words = words[: _LONGEST_PHRASE + 1].rsplit(" ", 1)[0]
     return [words] if words else []
@@ -57,9 +60,7 @@ def distinct_names(phrases: Sequence[Sequence[str]], taken: Sequence[str] = ()) 
 
 def _phrases_in(text: str) -> Iterator[Phrase]:
     """Yield the runs of a few words, or of a few characters in a script that has no spaces."""
-    tokens = [
-        normalize(t, True) for t in tokenize(_NO_WORD.sub(".", text[:_CHARACTERS_READ]), "words")
-    ]
+    tokens = [normalize(t, True) for t in tokenize(_NO_WORD.sub(".", text), "words")]
     for start, first in enumerate(tokens):
         by_character = is_unspaced(first)
         for stop in range(

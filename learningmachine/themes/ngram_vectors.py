@@ -6,7 +6,7 @@ import numpy as np
 
 from learningmachine.data.arrays import Array, unit_rows
 
-_FEATURES, _MOST_NGRAMS, _CHARACTERS_READ = 200, 50_000, 5000
+_FEATURES, _MOST_NGRAMS = 200, 50_000
 
 
 class NGramVectors:
@@ -28,7 +28,6 @@ class NGramVectors:
         """Return `[texts, features]` unit vectors."""
         from sklearn.utils.extmath import randomized_svd
 
-        texts = [text[:_CHARACTERS_READ] for text in texts]
         if self._directions is not None:
             return unit_rows(self._tfidf.transform(texts) @ self._directions)
         weights = self._tfidf.fit_transform(texts)

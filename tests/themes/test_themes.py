@@ -1,5 +1,6 @@
 """The command `themes`."""
 
+import errno
 import json
 from pathlib import Path
 
@@ -26,6 +27,7 @@ TICKETS = pd.DataFrame(
     for ending in ENDINGS
 )
 NGRAMS = ("--model", "ngrams")
+API = "learningmachine.api.themes"
 
 
 def themes_of(cli, table, *flags):
@@ -120,3 +122,43 @@ def test_a_few_texts_that_are_often_repeated_are_a_theme_each(cli):
     cli("themes", rows, "--out", "out.tsv", "--model", "ngrams")
     assert read_tsv("out.tsv").theme.value_counts().tolist() == [30, 20, 1]
     assert set(read_tsv("out.tsv").theme) == {"my card is lost", "a refund", "app crashes"}
+
+
+def test_only_the_first_characters_count_and_leading_space_does_not(cli):
+    plain, _ = themes_of(cli, TICKETS, *NGRAMS)
+    indented, _ = themes_of(cli, TICKETS.assign(text=" " * 6000 + TICKETS.text), *NGRAMS)
+    assert indented.theme.equals(plain.theme)
+    late, _ = themes_of(cli, TICKETS.assign(text="Dear team, " * 200 + TICKETS.text), *NGRAMS)
+    assert late.theme.nunique() == 1
+
+
+def test_a_byte_order_mark_is_no_text(cli):
+    table = pd.DataFrame({"id": [1, 2, 3], "text": ["card", "\ufeff", ""]})
+    rows, _ = themes_of(cli, table, *NGRAMS, "--input", "text")
+    assert list(rows.theme) == ["card", "(no text)", "(no text)"]
+
+
+def test_a_name_keeps_the_marks_of_its_letters(cli):
+    texts = ["मेरा कार्ड खो गया", "पैसे वापस चाहिए", "❤️"]  # too few to share a phrase
+    rows, _ = themes_of(cli, pd.DataFrame({"text": texts}), *NGRAMS)
+    assert list(rows.theme[:2]) == texts[:2] and rows.theme[2].startswith("theme ")
+
+
+@pytest.mark.parametrize("step", ["themes_page", "write_file"])
+def test_a_full_disk_leaves_neither_the_table_nor_the_page(refused, monkeypatch, step):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(f"{API}.{step}", fail)
+    refused("themes", write("rows.tsv", TICKETS), *NGRAMS, "--out", "o.tsv", "--page", "o.html")
+    assert not list(Path().glob("*o.*"))
+
+
+def test_a_table_that_was_written_meanwhile_is_kept(refused, monkeypatch):
+    def find(*arguments):
+        write("o.tsv", "mine")
+        return discovery.find_themes(*arguments)
+
+    monkeypatch.setattr(f"{API}.find_themes", find)
+    assert "--force" in refused("themes", write("rows.tsv", TICKETS), *NGRAMS, "--out", "o.tsv")
+    assert Path("o.tsv").read_text() == "mine"
