@@ -1,13 +1,16 @@
 """A model in MLflow's format. docs/guides/shipping.md lists the folder's files."""
 
 import importlib.metadata
+import os
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from learningmachine.deployment.columns import ColumnType, predicted_columns
+from learningmachine.deployment.full_disk import naming_a_full_disk
 from learningmachine.encoders.bert import Bert
 from learningmachine.errors import import_extra
 from learningmachine.files import scratch_folder
@@ -19,6 +22,7 @@ from learningmachine.storage.packed_model import PackedModel
 
 _ALWAYS_NEEDED = "numpy scipy pandas pyyaml jsonschema safetensors filelock tqdm"
 _BESIDE_THE_PACKAGE = ("layers", "problems", "model_zoo")  # in a checkout
+_FINDS_UV_PROJECTS = "MLFLOW_UV_AUTO_DETECT"
 _SIMPLE_TYPES = {str: "string", int: "long", float: "double", bool: "boolean"}
 
 
@@ -28,31 +32,54 @@ def write_mlflow_model(model: Model, source: Path, folder: Path, plugins: Sequen
     It brings this package's code along. A requirement would fetch whatever has that name on PyPI.
     """
     mlflow = import_extra("mlflow", "mlflow", "This format")
-    with scratch_folder() as scratch, warnings.catch_warnings():
+    with (
+        scratch_folder() as scratch,
+        naming_a_full_disk(folder),
+        _without_the_users_project(),
+        warnings.catch_warnings(),
+    ):
+        (package := scratch / "learningmachine").mkdir()  # it is filled in place, to copy it once
         warnings.filterwarnings("ignore", ".*input example")  # which would store a user's row
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module="learningmachine.mlflow_loader",
-            code_paths=[str(_copy_package(scratch))],
+            code_paths=[str(package)],
             signature=_signature(mlflow, model),
             pip_requirements=[_pinned(name) for name in dict.fromkeys(_packages_for(model))],
         )
+        _copy_package(folder / "code" / package.name)
     PackedModel.of(source).write(folder / "model")
     for number, plugin in enumerate(plugins):
         (folder / "plugins").mkdir(exist_ok=True)
         shutil.copyfile(plugin, folder / "plugins" / f"{number:03}-{plugin.stem}.py")
 
 
-def _copy_package(folder: Path) -> Path:
-    home, copy = Path(__file__).parents[1], folder / "learningmachine"
+@contextmanager
+def _without_the_users_project() -> Iterator[None]:
+    """Keep MLflow from copying the working folder's uv.lock and pyproject.toml into the model.
+
+    They may be private, and under uv it would install them in place of the model's requirements.
+    """
+    usual = os.environ.get(_FINDS_UV_PROJECTS)
+    os.environ[_FINDS_UV_PROJECTS] = "false"
+    try:
+        yield
+    finally:
+        if usual is None:
+            del os.environ[_FINDS_UV_PROJECTS]
+        else:
+            os.environ[_FINDS_UV_PROJECTS] = usual
+
+
+def _copy_package(copy: Path) -> None:
+    home = Path(__file__).parents[1]
     ignore = shutil.ignore_patterns("__pycache__", "samples")
-    shutil.copytree(home, copy, ignore=ignore, copy_function=shutil.copyfile)
+    shutil.copytree(home, copy, ignore=ignore, copy_function=shutil.copyfile, dirs_exist_ok=True)
     for name in _BESIDE_THE_PACKAGE:
         if not (copy / name).exists():
             shutil.copytree(
                 home.parent / name, copy / name, ignore=ignore, copy_function=shutil.copyfile
             )
-    return copy
 
 
 def _packages_for(model: Model) -> Iterator[str]:

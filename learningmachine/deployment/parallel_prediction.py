@@ -1,10 +1,11 @@
 """`predict --workers`: this process reads and writes the rows, and others predict them."""
 
+import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from learningmachine.config.config import Config
 from learningmachine.console import log_held_back
 from learningmachine.data.parallel_map import usable_threads
 from learningmachine.data.tables.table import Table, fold
+from learningmachine.deployment.full_disk import naming_a_full_disk
 from learningmachine.errors import LostProcessError, UserError, argument
+from learningmachine.files import scratch_folder
 from learningmachine.model.model import Answerer, Answers, Model
 from learningmachine.problems.problem import PredictOptions
 from learningmachine.registry import run_plugins
@@ -20,7 +23,7 @@ from learningmachine.storage.packed_model import PackedModel
 from learningmachine.worker import Worker
 
 _CHUNKS_AHEAD = 2  # of each worker, so that it never waits for this process
-_model_of_this_worker: Model
+_model_of_this_worker: Callable[[], Model]
 
 
 def in_workers(
@@ -38,9 +41,10 @@ def in_workers(
 
     def answer(tables: Iterator[Table]) -> Iterator[tuple[Table, Answers]]:
         with ExitStack() as stack:
-            start = partial(
-                Worker, partial(_open_model, packed, plugins, config), variables=threads
-            )
+            # A worker is killed at the end, perhaps while it has a copy of the model on disk.
+            variables = threads | {"TMPDIR": str(stack.enter_context(scratch_folder()))}
+            opening = partial(_open_model, packed, plugins, config, tempfile.gettempdir())
+            start = partial(Worker, partial(_initialize, opening), variables=variables)
             workers = [stack.enter_context(start()) for _ in range(count)]
             under_way: deque[tuple[Table, Worker]] = deque()
             turns, fault = cycle(workers), None
@@ -83,12 +87,20 @@ def _only(table: Table, names: set[str]) -> Table:
     return replace(table, header=header, columns=columns)
 
 
-def _open_model(packed: PackedModel, plugins: list[Path], config: Config | None) -> None:
+def _initialize(open_model: Callable[[], Model]) -> None:
+    """Leave the opening to the first call, since only a call's errors reach the parent."""
     global _model_of_this_worker
+    _model_of_this_worker = cache(open_model)
+
+
+def _open_model(
+    packed: PackedModel, plugins: list[Path], config: Config | None, temporary_folder: str
+) -> Model:
     run_plugins(plugins)  # from their own folder, where they may read other files
-    with log_held_back():  # the parent has opened it too, and said the same
-        _model_of_this_worker = packed.load(config)
+    # The parent has opened it too, and logged the same.
+    with log_held_back(), naming_a_full_disk(temporary_folder):
+        return packed.load(config)
 
 
 def _answer(table: Table, options: PredictOptions) -> Answers:
-    return _model_of_this_worker.answer_table(table, options)
+    return _model_of_this_worker().answer_table(table, options)

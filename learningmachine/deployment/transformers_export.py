@@ -12,6 +12,7 @@ import torch
 from learningmachine.data.arrays import Array, Arrays
 from learningmachine.data.text.subword_tokenizer import NO_REMOTE_CODE, fetching, sanitize_config
 from learningmachine.deployment import pooling_block
+from learningmachine.deployment.full_disk import naming_a_full_disk
 from learningmachine.deployment.probes import probe_rows
 from learningmachine.deployment.tracing import export_graph
 from learningmachine.deployment.transformers_heads import Parts, calibrated_head, parts_of
@@ -40,7 +41,7 @@ def write_transformers_model(model: Model, source: Path, folder: Path) -> None:
     parts = parts_of(model)
     network = load_network(source, model.config, model.processor).network.cpu().eval()
     weights = to_arrays(network.layers.state_dict())
-    with fetching(parts.subwords.name) as transformers:
+    with naming_a_full_disk(folder), fetching(parts.subwords.name) as transformers:
         twin = _build_twin(transformers, parts, weights)
         twin.save_pretrained(folder)
     for file in folder.glob("*.safetensors"):  # which only their owner could read
@@ -128,7 +129,7 @@ def _write_tokenizer(parts: Parts, config: Any, folder: Path) -> list[str]:
     tokenizer = tokenizers.Tokenizer.from_str(state["tokenizer"])
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    write_text(folder / "tokenizer.json", tokenizer.to_str(pretty=True))
     has_types = getattr(config, "type_vocab_size", 0) > 1
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if has_types else [])]
     settings = {

@@ -129,3 +129,11 @@ def test_side_columns_may_be_whole_numbers(cli):
     floats = {cfg.column: [2.5] for cfg in inputs if cfg.type == "number"}
     answers = model.predict(mixed := pd.DataFrame(row | floats))
     assert floats and answers.equals(model.get_raw_model().predict(mixed)[answers.columns])
+
+
+def test_the_users_own_project_stays_out(cli, models, rows):
+    provide(models["linear"], rows)
+    names = [write(name, "# private\n") for name in ("uv.lock", "pyproject.toml")]
+    assert cli(*EXPORT).status == 0 and "MLFLOW_UV_AUTO_DETECT" not in os.environ
+    assert not any(Path("for-mlflow", Path(name).name).exists() for name in names)
+    assert Path("for-mlflow/code/learningmachine/mlflow_loader.py").exists()
