@@ -17,7 +17,6 @@ from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 # Test processes run side by side, and threads that outnumber the cores spin.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 _USER_CACHE = tempfile.TemporaryDirectory()
 os.environ["LEARNINGMACHINE_CACHE"] = _USER_CACHE.name
 
