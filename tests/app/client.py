@@ -1,15 +1,10 @@
 """An `app` command at work, and what its page would send."""
 
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
-from tests.forking import Forked
-from tests.labelling.labeller import Labeller
-from tests.support import ROOT, sample, write
+from tests.labelling.labeller import Labeller, started
+from tests.support import sample, write
 
 HOME = Path("home")
 CONFIG = "problem: classification\ndata: {train: rows.tsv}\ninputs: [text]\ntarget: intent\n"
@@ -51,15 +46,8 @@ class App(Labeller):
         return {run["name"]: run for run in self.call("/api/runs").body}
 
 
-@contextmanager
 def app(*flags, **options):
-    command = [sys.executable, "-m", "learningmachine", "app", HOME, "--port=0", *flags]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with Forked(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes, **options) as process:
-        try:
-            yield App(process)
-        finally:
-            process.kill()
+    return started(App, ["app", HOME, "--port=0", *flags], **options)
 
 
 def write_rows(count=120, name="rows.tsv"):

@@ -59,14 +59,19 @@ class Labeller(Server):
         return self.process.stdout.read()
 
 
-@contextmanager
 def labelling(*flags, data="texts.tsv", port=0, model=("--set", "template=linear"), **options):
-    command = [sys.executable, "-m", "learningmachine", "label", data, "--target", "tag"]
-    command += [f"--port={port}", *flags, *model]
+    arguments = ["label", data, "--target", "tag", f"--port={port}", *flags, *model]
+    return started(Labeller, arguments, **options)
+
+
+@contextmanager
+def started(client, arguments, **options):
+    """A command that serves pages, behind a client of this class."""
+    command = [sys.executable, "-m", "learningmachine", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with Forked(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes, **options) as process:
         try:
-            yield Labeller(process)
+            yield client(process)
         finally:
             process.kill()
 

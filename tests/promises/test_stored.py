@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.mock_llm import mock_llm
 from learningmachine import LearningMachine
 from learningmachine.config.description import FORMAT_VERSION
 from learningmachine.dataset.split import TRAIN, VALID, Split
+from tests.llm import support as llm
 from tests.promises.layers import BY_NAME, record_of
 from tests.support import read_tsv
 
@@ -107,3 +109,12 @@ def test_a_stored_model_can_be_fine_tuned_and_exported(cli):
     keys = {"problem": "tagging", "inputs": ["text"], "target": "slots", "training": training}
     assert LearningMachine(keys | {"data": {"train": "rows.json"}}).train()["best_epoch"] == 1
     assert cli("export", "--model", training["init_from"], "--out", "export").status == 0
+
+
+@pytest.mark.parametrize("log", sorted(HERE.glob("version_*/llm/*.jsonl")))
+def test_a_stored_log_of_an_llm_teaches_with_no_new_call(log, cli):
+    with mock_llm(llm.truth) as server:
+        config = llm.config(server.url, 30, llm={"log": shutil.copy(log, "log.jsonl")})
+        assert cli("train", "--conf", config).status == 0
+    calls = [path.read_text().count('"do": "call"') for path in (log, Path("log.jsonl"))]
+    assert calls == [30, 30] and len(llm.taught()) == 30

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.mock_llm import mock_llm
 from learningmachine import LearningMachine
 from learningmachine.cli.main import main
 from learningmachine.config.description import FORMAT_VERSION
+from tests.llm import support as llm
 from tests.promises.layers import BY_NAME, record_of
 from tests.support import SAMPLES, config_for, plain_config, read_tsv, sample, write, write_lines
 from tests.tiny_models import tiny_model
@@ -107,6 +109,33 @@ def write_abstaining():
     store("abstaining", "abstaining/model", rows)
 
 
+def write_decisions():
+    """Models that choose a label by a threshold, by an order and in a hierarchy."""
+    requests, reviews = sample("classification")[:200], sample("regression")[:200]
+    is_music = requests.intent == "music"
+    paths = is_music.map({True: "fun/", False: "chores/"}) + requests.intent
+    stars = reviews.stars.astype(float).round().astype(int)
+    cases = {
+        "threshold": (requests.text, is_music, {"positive_label": "True", "min_recall": 0.8}),
+        "ordered": (reviews.review, stars, {"ordered": True}),
+        "hierarchy": (requests.text, paths, {"levels": "/", "min_precision": 0.7}),
+    }
+    for name, (texts, labels, options) in cases.items():
+        rows = texts.to_frame("text").assign(label=labels)
+        keys = {"data": {"train": write("rows.tsv", rows[:-4])}, "output": name}
+        keys |= {"problem": "classification", "inputs": ["text"]}
+        LearningMachine(keys | {"target": {"column": "label"} | options}).train()
+        store(name, f"{name}/model", rows[-4:])
+
+
+def write_llm_log():
+    """The log of a mock LLM's answers."""
+    with mock_llm(llm.truth) as server:
+        assert main(["train", "--conf", str(llm.config(server.url, 30))]) == 0
+    log = Path("run/llm_answers.jsonl").read_text().replace(str(Path.cwd()), "/project")
+    write(FOLDER / "llm/llm_answers.jsonl", log)
+
+
 def write_searches():
     """Retrieval with and without an encoder, an export, and a model of the labels' names."""
     pairs = read_tsv(SAMPLES / "faq.tsv")
@@ -191,6 +220,8 @@ if __name__ == "__main__":
         write_blend()
         write_searches()
         write_abstaining()
+        write_decisions()
+        write_llm_log()
         write_run()
         records = ({"case": name} | record_of(case) for name, case in BY_NAME.items())
         write_lines(FOLDER / "layers.jsonl", records)
