@@ -8,6 +8,7 @@ from learningmachine.data.tables.cells import as_text
 from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import fold
 from learningmachine.errors import Mistakes, UserError
+from learningmachine.inspection.columns import Column
 
 _ROWS_TO_CHOOSE_BY = 200
 
@@ -23,7 +24,10 @@ def find_text_column(path: Path, settings: DataSection, target: str) -> str:
     for name, cells in zip(table.header, table.columns, strict=False):
         if fold(name) != fold(target):
             texts = list(map(as_text, cells[:_ROWS_TO_CHOOSE_BY]))
-            sizes[name.strip()] = sum(len(text.split()) for text in texts), sum(map(len, texts))
+            sizes[name.strip()] = (
+                Column(name, texts).mean_words * sum(map(bool, texts)),
+                sum(map(len, texts)),
+            )
     if not sizes:
         raise UserError(f"{path}: it has no column but the target. Name another with --target.")
     return max(sizes, key=sizes.__getitem__)

@@ -32,6 +32,13 @@ def check_output(
     if str(out) == STANDARD_STREAM:
         raise UserError(f"{flag}: this command cannot write to stdout. Name a file.")
     check_folder(Path(os.path.realpath(out)).parent, out, flag)
+    reads = list(reads)
+    for read in reads if out.suffix.lower() == ".parquet" else ():
+        if read.resolve() in out.resolve().parents and not is_model(read / "model"):
+            raise UserError(
+                f"{out}: this would become a part of {read}, which is an input. Choose another"
+                f" place for {flag}."
+            )
     if out.exists() and (fault := _reason_to_keep(out, reads)):
         raise UserError(f"{out}: {fault}. Choose another name for {flag}.")
     if out.exists() and not replace:

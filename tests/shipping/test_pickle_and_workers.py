@@ -172,3 +172,16 @@ write_file(map(signal.raise_signal, [signal.SIGTERM]), Path("a.parquet"))
 """
     ended = script(write("use.py", code), env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert ended.returncode == 143 and not list(Path().glob("*a.parquet*")), ended.stderr
+
+
+def test_parts_that_differ_lose_no_value(cli, refused, models):
+    late = datetime.datetime(9999, 12, 31)
+    Path("parts").mkdir()
+    first = {"text": ["a"], "at": pa.array([late.replace(2000)], pa.timestamp("ns")), "id": [1]}
+    pq.write_table(pa.table(first), "parts/1.parquet")
+    pq.write_table(pa.table({"text": ["b"], "at": [late]}), "parts/2.parquet")
+    predict = ["predict", "--model", models["linear"], "--data", "parts", "--out"]
+    assert cli(*predict, "out.parquet").status == 0
+    written = pq.read_table("out.parquet").to_pydict()
+    assert written["id"] == [1, None] and written["at"][1].startswith("9999-12-31")
+    assert "a part of parts" in refused(*predict, "parts/out.parquet")

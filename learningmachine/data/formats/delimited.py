@@ -11,6 +11,7 @@ from learningmachine.data.formats.conll import refusing_webanno
 from learningmachine.data.formats.fasttext import is_fasttext, read_fasttext
 from learningmachine.data.formats.headers import (
     ROWS_SAMPLED,
+    count_titles,
     refuse_row_as_header,
     under_header,
     with_options_as_names,
@@ -51,6 +52,8 @@ def read_delimited(lines: Iterator[str], request: Request) -> Sheet:
         expected = list(map(fold, layout.header))
         layout = replace(layout, first_line=2 + (names.index(expected) if expected in names else 0))
     else:
+        lines, titles = _with_titles_counted(lines, request)
+        head.extend(islice(lines, titles))
         detected = _find_header(lines, head, request)
         if not detected and not request.settings.columns and is_fasttext(head):
             return read_fasttext(chain(head, lines), request)
@@ -78,6 +81,16 @@ def _with_one_line_of_names(lines: Iterator[str], request: Request) -> Iterator[
         if names := with_options_as_names(*(cells_in(line, separator) for line in head)):
             head[0] = separator.join('"' + name.replace('"', '""') + '"' for name in names) + "\n"
     return chain(head, lines)
+
+
+def _with_titles_counted(lines: Iterator[str], request: Request) -> tuple[Iterator[str], int]:
+    """Return the same lines, and how many lie above the header if no wanted name will show it."""
+    if request.wanted.required or request.settings.columns or request.is_a_pipe:
+        return lines, 0
+    head = list(islice(lines, ROWS_SAMPLED))
+    marks = _separators_to_try(request)
+    mark = max(marks, key=lambda mark: sum(mark in line for line in head))
+    return chain(head, lines), count_titles([cells_in(line, mark) for line in head])
 
 
 def _may_shift_a_label(layout: _Layout, lines: list[str], request: Request) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 from learningmachine import limits
 from learningmachine.data.formats.headers import (
     ROWS_SAMPLED,
+    count_titles,
     refuse_row_as_header,
     under_header,
     with_options_as_names,
@@ -168,8 +169,10 @@ def _cell_value(cell: Any) -> Any:
 def _below_header(page: Any, request: Request) -> Sheet | None:
     """Return a worksheet's rows below its header, or None if no row has the wanted columns."""
     rows = _numbered_rows(page, request)
-    head = list(islice(rows, 2))
-    if len(head) == 2 and (names := with_options_as_names(head[0][1], head[1][1])):
+    head = list(islice(rows, ROWS_SAMPLED))
+    if not request.wanted.required:
+        del head[: count_titles([cells for _, cells in head])]
+    if len(head) >= 2 and (names := with_options_as_names(head[0][1], head[1][1])):
         head[0] = head[0][0], names
     rows = chain(head, rows)
     above: list[list[Any]] = []

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 ROWS_SAMPLED = 50
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
-_WORDS_OF_A_TEXT, _ROWS_TO_JUDGE_BY = 4, 5
+_WORDS_OF_A_TEXT, _ROWS_TO_JUDGE_BY, _SHARE_THAT_FITS = 4, 5, 0.9
 _TYPED = re.compile(r"[-+]?[0-9][-+0-9.,:/ t]*(z|[ap]m)?|true|false")  # numbers, dates and the like
 _NO_TITLES = {"", "na", "n/a", "nan", "null", "none", "-", "?", "unknown"}
 _OPEN_QUESTION = "open-ended response"
@@ -50,6 +50,19 @@ def refuse_row_as_header(above: Cells, header: list[str], below: Cells, request:
                 f" {len(above) + 1} is a cell like those of the other rows. Name its columns in"
                 " data.columns, as in `--set data.columns=[text,label]`."
             )
+
+
+def count_titles(rows: Cells) -> int:
+    """Return how many of a table's first rows are titles, where no name can show its header.
+
+    A title has one cell at most, and lies above a row of several short names that fits the rest.
+    """
+    filled = [list(filter(None, _folded(cells))) for cells in rows]
+    count = next((place for place, cells in enumerate(filled) if len(cells) > 1), 0)
+    names, below = filled[count] if count else [], list(filter(None, filled[count + 1 :]))
+    are_names = all(len(n.split()) < _WORDS_OF_A_TEXT and not _TYPED.fullmatch(n) for n in names)
+    fitting = sum(1 < len(cells) <= len(names) for cells in below)
+    return count if are_names and fitting > _SHARE_THAT_FITS * len(below) else 0
 
 
 def with_options_as_names(header: Sequence[Any], below: Sequence[Any]) -> list[str] | None:

@@ -237,6 +237,8 @@ def _exceeds_float(cell: Any) -> bool:
 def _common_field(arrow: Any, fields: Iterable[Any], *, exact: bool) -> Any:
     """Return a field that fits every chunk. Unless `exact`, integers may be widened to floats."""
     schemas = [arrow.schema([field]) for field in fields]
+    # In a finer unit, a time may be out of range.
+    exact = exact or any(arrow.types.is_timestamp(schema[0].type) for schema in schemas)
     try:
         return arrow.unify_schemas(schemas, promote_options="default" if exact else "permissive")[0]
     except arrow.ArrowException:

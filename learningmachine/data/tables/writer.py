@@ -170,7 +170,7 @@ def _with_one_header(tables: Iterable[Table]) -> Iterator[Table]:
                     " Give every row the same columns, or write .jsonl."
                 )
             by_key = dict(zip(keys, table.columns, strict=True))
-            columns = [by_key.get(key, [""] * len(table)) for key in first_keys]
+            columns = [by_key.get(key, [None] * len(table)) for key in first_keys]
             table = replace(table, header=header, columns=columns)
         yield table
 
