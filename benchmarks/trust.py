@@ -45,9 +45,9 @@ def precision(train: pd.DataFrame, test: pd.DataFrame, folder: Path) -> str:
     held, gaps = [], []
     for seed in range(50 * _SPLITS):
         some, others = np.split(np.random.default_rng(seed).permutation(len(test)), [_CALIBRATING])
-        accepted = sure[others] >= (Trials.of(sure[some], right[some]).threshold(_PRECISION) or 2)
-        _, answered, wrong = Trials.of(sure[others], right[others])
-        best = answered[1 - wrong / answered >= _PRECISION].max() / len(others)
+        fitted, tried = (Trials.of(sure[rows], right[rows], rows) for rows in (some, others))
+        accepted = sure[others] >= (fitted.threshold(_PRECISION) or 2)
+        best = tried.answers[tried.precisions >= _PRECISION].max() / len(others)
         held.append(right[others][accepted].mean() >= _PRECISION)
         gaps.append(100 * (best - accepted.mean()))
     return (

@@ -154,7 +154,7 @@ def _trying_lock(folder: Path) -> Iterator[bool]:
 
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / LOCK, timeout=0, thread_local=False))
+            stack.enter_context(FileLock(folder / LOCK, blocking=False, thread_local=False))
             is_held = True
         except (OSError, NotImplementedError):
             is_held = False

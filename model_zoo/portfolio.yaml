@@ -178,7 +178,9 @@
 
 - {when: [limited], unless: [mrc, seq2seq, spans, retrieval], own: network, name: distilled, taught: true, share: 0.7}
 
-# With time to spare, or with no encoder: networks from scratch, which a blend may gain from.
+# With time to spare, or with no encoder: what `train` alone would give, and networks from scratch.
+# A blend may gain from them.
+- {when: [linear_targets], unless: [own_model, large], model: {template: ngram_linear}, share: 0.5}
 - {own: network, share: 0.8}
 - &spare {when: [linear_targets], unless: [pair, long], model: {template: text_cnn}, least: 20000, epochs: 8}
 - {<<: *spare, model: {template: bilstm_max}}

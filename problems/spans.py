@@ -222,8 +222,8 @@ class Spans(Labelled, Auditable, Checked, Windowed, Calibrated, Reported):
                     )
                 elif clash:
                     faults.append(
-                        f"{name} overlaps another span as too few in train do, so only one of them"
-                        " can be predicted. Correct it, or add such rows."
+                        f"{name} overlaps another span. Too few training spans overlap in this way,"
+                        " so only one of the two can be predicted. Correct it, or add such rows."
                     )
                 elif self.state["overlaps"] and stop - first > self.state["widest"]:
                     faults.append(f"{name} is wider than the model can predict. Split it.")

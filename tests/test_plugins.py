@@ -1,4 +1,4 @@
-"""The worked example of the page on plugins. Each step has a process to itself, since plugins stay."""
+"""The manual's example of a plugin. Each step has a process to itself, since plugins stay."""
 
 import json
 import re

@@ -56,9 +56,7 @@ class TrainedModel:
     ) -> Self:
         """Load a model. `overrides` change the `data` keys that it was stored with."""
         model = load_model(folder)
-        config = model.config
-        settings = override_data_section(config, overrides) if overrides else config.data
-        trained = cls(folder, settings, None, None, plugins)
+        trained = cls(folder, _settings_for_new_files(model, overrides), None, None, plugins)
         trained.use(model)
         return trained
 
@@ -66,7 +64,7 @@ class TrainedModel:
     def from_packed(cls, packed: PackedModel) -> Self:
         """Open a model that has no folder."""
         model = packed.open()
-        return cls(Path(), model.config.data, None, model, _packed=packed)
+        return cls(Path(), _settings_for_new_files(model), None, model, _packed=packed)
 
     def use(self, model: Model | None) -> None:
         """Take the model that the folder holds now, or with None load it when it is needed."""
@@ -113,6 +111,15 @@ class TrainedModel:
                 f"{self.config.where('data')}: add the key {quoted(key)}, or pass the data to use."
             )
         return files
+
+
+def _settings_for_new_files(model: Model, overrides: Sequence[str] = ()) -> DataSection:
+    """Return the `data` keys that a model was stored with, but for the encoding.
+
+    Read as cp1252, a UTF-8 file would be garbled in silence, where the reverse is an error.
+    """
+    config = replace(model.config, data=replace(model.config.data, encoding=DataSection.encoding))
+    return override_data_section(config, overrides) if overrides else config.data
 
 
 def _stamps_of(folder: Path) -> list[tuple[int, ...]]:

@@ -20,7 +20,7 @@ from learningmachine.dataset.findings import with_data_findings
 from learningmachine.dataset.group_columns import find_group_columns
 from learningmachine.dataset.setup import check_before_reading, set_up
 from learningmachine.datasets.catalog import catalog, fetch
-from learningmachine.errors import UserError, quoted, suggest
+from learningmachine.errors import UserError, listed, quoted, suggest
 from learningmachine.events import Listener, ignore
 from learningmachine.files import scratch_folder, write_text
 from learningmachine.fitters.fitter import Estimate, peak_memory
@@ -87,8 +87,9 @@ def propose_config(
     ):
         config["data"]["group_by"] = columns
         comments["data", "group_by"] = [
-            "Rows that share a value here stay on one side of every split, so that the scores hold",
-            "for new values. If new data will have the same values again, write [].",
+            f"Rows that share a value of {listed(columns)} stay on one side of each split, so that",
+            "the scores hold for new values. If new data will have the same values again, write",
+            "`group_by: []` in the config.",
         ]
     return proposal
 

@@ -78,6 +78,7 @@ def _scores(run: RunFolder) -> tuple[dict[str, Any], bool]:
         return {}, False
     scores = [score for score in tables.scores_of(results) if not score.name.endswith("loss")]
     about = {"rows": tables.rows_of(results), "verdict": list(summary.verdict(results))}
+    about["warnings"] = results["evidence"].get("warnings", [])
     if scores and about["rows"] != "training":
         return about | {"metric": scores[0].name, "score": scores[0].value}, is_finished
     return about, is_finished

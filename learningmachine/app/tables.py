@@ -19,6 +19,7 @@ from learningmachine.data.tables.reader import extension_of, read_tables
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.tables.writer import write_file
 from learningmachine.errors import Mistakes, UserError
+from learningmachine.inspection.columns import Column
 from learningmachine.inspection.layouts import detect_layout
 from learningmachine.inspection.nesting import find_rows, keys_in
 from learningmachine.inspection.text_column import find_text_column
@@ -29,7 +30,7 @@ _ANY_COLUMNS = Wanted([], [], False)
 _ROWS_SHOWN, _CHARACTERS_SHOWN, _ROWS_TO_GUESS_BY = 20, 300, 500
 _TYPICAL_SHOWN, _UNTYPICAL_SHOWN = 3, 2
 _NAMES_A_TARGET = re.compile(
-    r"(labels?|target|class|category|intent|sentiment|theme|topic|tags?|rating|score|spans)"
+    r"(labels?|target|class|category|intent|sentiment|theme|topic|tags?|rating|score|spans|entit.*)"
 )
 
 
@@ -76,6 +77,7 @@ def _likely_target(cells: dict[str, list[str]], text: str | None) -> str | None:
     filled = {name: list(filter(None, column)) for name, column in cells.items()}
     named = [name for name in cells if _NAMES_A_TARGET.fullmatch(fold(name)) and filled[name]]
     recurring = [n for n, own in filled.items() if n != text and 0 < len(set(own)) <= len(own) / 2]
+    recurring = [name for name in recurring if not Column(name, cells[name]).is_named_as_id]
     return next(iter(named or recurring[::-1]), None)
 
 

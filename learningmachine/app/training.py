@@ -67,7 +67,7 @@ class _Watcher:
             case CandidateStarted(name):
                 tell(doing=f"Trying {name}")
             case CandidateEnded():
-                tell(doing="Choosing the next model")
+                tell(doing="Getting the next model ready, which may take a download")
             case BestChanged(_, score):
                 tell(best=score, can_stop_well=True)
             case _ if self._is_a_search:

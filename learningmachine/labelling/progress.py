@@ -24,7 +24,10 @@ def progress_of(session: Session) -> dict[str, Any]:
     progress = {"count": f"{counted(len(answers.by_key), 'answer')}. {count}", "note": reply.note}
     if reply.tests < FEWEST_TESTS or not reply.curve:
         done = len(session.tests)
-        waiting = f"A score shows after {FEWEST_TESTS} random texts. You have answered {done}."
+        waiting = (
+            f"A score shows after {FEWEST_TESTS} random texts. You have answered {done}. About"
+            " every seventh text is a random one."
+        )
         if len({*session.sample.random, *session.tests}) < FEWEST_TESTS:
             waiting = "There are too few unlabelled texts, or groups of them, for a score."
         return progress | {"score": waiting}

@@ -125,7 +125,8 @@ async function watchTraining(body, job) {
     log.textContent = lines.join("\n");
     const run = (await call("/api/runs")).find((own) => own.name === name) ?? {};
     choose({run: name});
-    put(card, make("h2", "It has finished", {role: "status"}), run.score != null && make("p", scoreText(run.metric, run.score), "best"), run.verdict?.map((text) => make("p", text)),
+    put(card, make("h2", "It has finished", {role: "status"}), run.score != null && make("p", [scoreText(run.metric, run.score), make("span", ` ${run.metric.replaceAll("_", " ")}`, "note")], "best"),
+      run.verdict?.map((text) => make("p", text)), run.warnings?.map((text) => make("p", prose(text), "warning")),
       make("div", [link("Try it", "#use", "button primary"), link("Read the report", runLink(name), "button"), again], "row"));
   } catch (error) {
     const wasStopped = error.message === "It was stopped.";

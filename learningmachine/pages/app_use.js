@@ -10,17 +10,17 @@ async function useView(view) {
   const title = heading("Use a model", "Try it on a text, let it answer a whole table, or take it elsewhere.");
   if (!runs.length) return put(view, title, make("div", [make("p", "There is no model yet."), link("Train a model", "#train", "button primary")], "card"));
   const options = runs.map((run) => [run.name, [run.name.replace(/^runs\//, ""), run.score != null && scoreText(run.metric, run.score), run.state !== "finished" && run.state].filter(Boolean).join(" · ")]);
-  const picker = select(options, chosen.run, (run) => drawUses(body, run));
+  const picker = select(options, chosen.run, (name) => drawUses(body, runs.find((run) => run.name === name)));
   put(view, title, field("Model", picker), body);
-  drawUses(body, picker.value);
+  picker.onchange();
 }
 
-function drawUses(body, run) {
+function drawUses(body, {name: run, warnings}) {
   choose({run});
   const [box, exported] = [make("div"), make("div", "", {id: "exported"})], kind = select(EXPORTS);
   kind.style.maxWidth = "100%";
   const write = () => work(exported, "Exporting", start("export", {run, kind: kind.value}), downloadButton, {canStop: true});
-  put(body, make("h2", "Try a text"), box,
+  put(body, warnings?.map((text) => make("p", prose(text), "warning")), make("h2", "Try a text"), box,
     make("h2", "Predict a table"), tablePicker("tableToPredict", (table) => predictionForm(run, table), {prompt: "Drop the table to predict here, or choose a file"}),
     make("h2", "Take it elsewhere"), make("div", [field("Format", kind), button("Export", write)], "row"), exported,
     make("p", "To answer other programs over HTTP, run this in the app's folder:", "note"), make("pre", `learningmachine serve --model ${inShell(run)}`));

@@ -148,7 +148,9 @@ def _describe_score(
     if score.interval:
         text += " On more such rows, expect {} to {}.".format(*map(spell, score.interval))
     if score.baseline is not None:
-        text += f" With no model, {evidence['trivial']['rule']} scores {spell(score.baseline)}."
+        # By a metric that ranks, the commonest class is no better than any other constant.
+        rule = "a guess" if metric.startswith("average_precision") else evidence["trivial"]["rule"]
+        text += f" With no model, {rule} scores {spell(score.baseline)}."
     return text
 
 

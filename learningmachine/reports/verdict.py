@@ -84,13 +84,29 @@ class Verdict:
         if steps:
             advice = (
                 f"It was still learning after {counted(steps, 'step')}, so train longer: raise"
-                " `training.epochs`, or any `max_steps` or `max_seconds`."
+                " `training.epochs`, or any `max_steps`, `max_seconds` or time for `auto`."
             )
         return [
             *self._baseline_warnings(on_rows, advice),
             *self._label_warnings(on_rows, advice),
             *self._rare_class_warnings(on_rows),
+            *(self._promise_warnings(on_rows) if rows == "test" else ()),
         ]
+
+    def _promise_warnings(self, on_rows: str) -> Iterator[str]:
+        """Yield a warning for each promised share that the rows miss by more than chance."""
+        for key, name in (("min_recall", "recall"), ("min_precision", "accepted_precision")):
+            wanted = getattr(self._problem, key, None)
+            if not (wanted and name in self._metrics and name in self.margins):
+                continue
+            metrics = MetricCollection(self._problem, {name: self._metrics[name]})
+            score = score_outcomes(self.outcomes, metrics)
+            if score + max(self.margins[name]) < wanted:
+                yield (
+                    f"{self._the} model misses its `{key}` of {wanted:g}: {on_rows}, its {name} is"
+                    f" {score:.3f}. Those rows differ from the validation rows. Name rows like them"
+                    " in `data.valid`."
+                )
 
     def _rare_class_warnings(self, on_rows: str) -> Iterator[str]:
         """Yield a warning if most rows of a rare class are accepted as another class."""

@@ -306,4 +306,6 @@ def _wrong_width_message(cells: list[str], layout: _Layout, request: Request) ->
         return f"{reason} If single quotes enclose a cell, set `data.quoting: single`."
     if not layout.quote and any(cell.count('"') % 2 for cell in cells):
         return f"{reason} If a quoted cell holds a tab or a line break, set `data.quoting: csv`."
+    if len(cells) == 1 == len(request.wanted.required):
+        return f"{reason} If each line is one text, pass `--set data.format=text`."
     return reason

@@ -194,6 +194,8 @@ def missing_column(name: str, header: Sequence[str]) -> str:
     """Return the message for a missing column, which lists the columns that there are."""
     hint = suggest(name, header)
     fix = hint if hint.startswith("Did") else "Rename a column, or correct the name in the config."
+    if len(header) == 1 and all(word.isidentifier() for word in (name, header[0])):
+        fix = f"To read that one, rename it, or pass `--set data.paths.{name}={header[0]}`."
     return f"there is no column {quoted(name)}. The columns are {listed(header)}. {fix}"
 
 

@@ -13,7 +13,7 @@ from learningmachine.problems.classes.threshold import groups_needed, threshold_
 from learningmachine.problems.metrics.classes import average_precision
 from learningmachine.problems.problem import Outcome
 from tests.problems.classes.tickets import NETWORK, config_of, refusal, skewed, train
-from tests.support import read_tsv, stored, write
+from tests.support import read_tsv, sample, stored, write
 
 RECALL = {"min_recall": 0.9}
 
@@ -148,3 +148,21 @@ def test_a_search_keeps_the_recall():
     _, metrics = train(skewed(), RECALL, data=data, auto={"seconds": 3, "pretrained": False})
     assert metrics["leaderboard"][0]["metric"] == "average_precision"
     assert metrics["test"]["recall"] > 0.85
+
+
+@pytest.mark.parametrize("promise", [{"min_recall": 0.8}, {"min_precision": 0.9}])
+def test_a_promise_that_the_test_rows_break_is_warned_of(cli, promise):
+    rows = sample("classification")[["text"]].assign(
+        is_music=sample("classification").intent == "music"
+    )
+    keys = {"problem": "classification", "inputs": ["text"], "output": "run"}
+    keys["target"] = {"column": "is_music", "positive_label": "True"} | promise
+    for is_broken in (False, True):
+        test = rows[300:].assign(is_music=rows.is_music[300:] ^ is_broken)
+        data = {
+            "train": write("a.tsv", rows[:300]),
+            "test": write("b.tsv", test),
+            "hold_out": False,
+        }
+        log = cli("train", "--conf", write("m.json", keys | {"data": data}), "--force").err
+        assert (f"misses its `{next(iter(promise))}`" in log) == is_broken, log
