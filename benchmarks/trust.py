@@ -105,7 +105,9 @@ def false_alarms(metric: str, rows: int, pairs: int) -> str:
             test = significance.mcnemar(fixed, broken, rows)
         else:
             scores = [metrics[metric].score(metrics[metric].statistic(own)) for own in sides]
-            test = significance.jackknife([([own], board) for own in sides], scores[1] - scores[0])
+            test = significance.jackknife(
+                [([side], board) for side in sides], [np.arange(rows)], scores[1] - scores[0]
+            )
         alarms += test.p_value < significance.LEVEL
     result = f"Called different in {alarms / pairs:.1%} of {pairs:,}"
     return f"| Equal models, by {metric} on {rows:,} rows | {result} |"

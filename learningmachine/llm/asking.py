@@ -2,8 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from learningmachine.errors import counted
 from learningmachine.llm.answer_log import LLMReply
@@ -20,6 +21,7 @@ from learningmachine.llm.question import BadAnswerError, Question
 log = logging.getLogger(__name__)
 
 _FAILURES_TO_STOP, _FAULTS_TO_STOP = 3, 20  # one after the other
+_POLL_SECONDS = 0.05
 
 
 def ask(client: ChatClient, question: Question, text: str) -> LLMReply:
@@ -60,7 +62,7 @@ class Asker:
             calls: list[Future[None]] = []
             try:
                 calls += (threads.submit(self._ask_one, question, text, keep) for text in waiting)
-                for call in as_completed(calls):
+                for call in calls:
                     call.result()
             except BaseException as error:
                 self._wind_down(calls, is_interrupted=isinstance(error, KeyboardInterrupt))
@@ -74,7 +76,10 @@ class Asker:
             if under_way and is_interrupted:
                 count = counted(len(under_way), "call")
                 log.info("Waiting for the replies to %s. Press Ctrl-C again to drop them.", count)
-            wait(under_way)
+            # Ctrl-C within `concurrent.futures.wait` can leave a future locked for ever.
+            while under_way:
+                time.sleep(_POLL_SECONDS)
+                under_way = [call for call in under_way if not call.done()]
         finally:
             self._client.close()
 
