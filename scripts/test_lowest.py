@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TEST_TOOLS = ["playwright", "pytest", "seqeval"]
+TEST_TOOLS = ["krippendorff", "playwright", "pytest", "seqeval"]
 
 
 def lowest_versions() -> list[str]:

@@ -108,6 +108,7 @@ def is_key(path):
     if is_blank(last := path.rpartition(".")[2]) or last in ("json", "tsv", "yaml"):
         return True
     path = re.sub(r"^(inputs|targets)\.\w+", r"\1.*", path)
+    path = re.sub(r"^data\.paths\.\w+", "data.paths", path)
     path = re.sub(r"^architecture\.\w+\.", "architecture.", path)
     return path in KEYS or "optimizer." in path  # torch has those
 

@@ -120,7 +120,7 @@ def test_the_users_reading_settings_do_not_apply_to_the_answers(cli, llm):
     path = config(mock.url, data={"encoding": "utf-16", "columns": ["text"], "format": "csv"})
     write("texts.tsv", "".join(f'"{text} é"\n' for text in ROWS.text[:80]).encode("utf-16"))
     assert cli("train", "--conf", path).status == 0
-    assert len(cli("predict", "--model", "run", "--data", "texts.tsv").out.splitlines()) == 81
+    assert len(cli("predict", "--conf", path, "--data", "texts.tsv").out.splitlines()) == 81
 
 
 def test_several_labels(cli, llm):

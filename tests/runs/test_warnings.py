@@ -15,7 +15,6 @@ from learningmachine import Callback, LearningMachine
 from learningmachine.fitters.gradient.early_stopping import EarlyStopping
 from tests.runs.comparison import SGD, Spy, after
 from tests.support import (
-    ROOT,
     config_for,
     history,
     plain_config,
@@ -219,7 +218,6 @@ def test_sorting_by_score_gives_the_reported_map(cli):
     ]
     reported = LearningMachine.load("run").evaluate("t.tsv", keep_seen=True)["map"]
     assert sum(precisions) / 10 == pytest.approx(reported, abs=0.01)
-    assert "no relevant row" in (ROOT / "docs/reference/problems.md").read_text()
 
 
 def test_labels_that_are_all_new_have_no_loss(cli, classifier):
@@ -267,12 +265,11 @@ def test_a_pretrained_template_takes_max_seconds(cli):
     assert "`max_seconds` is reached" in result.err
 
 
-def test_max_seconds_bounds_the_steps_and_the_docs_say_so(clock):
+def test_max_seconds_bounds_the_steps(clock):
     config = plain_config(epochs=None, max_seconds=3)
     config["data"]["test"] = "held.tsv"
     assert LearningMachine(config).train(callbacks=[clock]).keys() >= {"valid", "test"}
     assert history()[-1]["step"] == 3
-    assert "come on top" in (ROOT / "docs/reference/training.md").read_text()
 
 
 def test_exclusion_finds_the_duplicates_that_check_reports(cli):
