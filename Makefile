@@ -36,7 +36,7 @@ test-gpu:
 test-lowest:
 	$(PYTHON) scripts/test_lowest.py $(LOWEST) $(QUICK)
 
-# Spark, Ray, MLflow's server, transformers.js, and the export of each layer's every option.
+# Spark, Ray, MLflow's server, transformers.js, and the export of every template and option.
 # It needs Java 17 and Node, and downloads about a GB.
 test-shipping: .venv/installed-dev
 	$(INSTALL) '.[spark,ray]'

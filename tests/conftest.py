@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from learningmachine.cli.main import main
-from learningmachine.registry import LAYERS, METRICS, PROBLEMS
+from learningmachine.registry import CALLBACKS, LAYERS, METRICS, PROBLEMS
 from tests.forking import Forked
 from tests.support import PUBLIC_DATA, SMALL_TAGGER, trained
 
@@ -52,7 +52,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def without_earlier_plugins(monkeypatch):
-    for registry in (LAYERS, METRICS, PROBLEMS):
+    for registry in (CALLBACKS, LAYERS, METRICS, PROBLEMS):
         list(registry.values())  # imports the product's own
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     monkeypatch.setattr("learningmachine.registry._already_run", set())

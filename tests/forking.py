@@ -128,6 +128,7 @@ def _start(line):
     Forked.inherited_limits = orders["limits"]
     for kind, limit in orders["limits"]:
         resource.setrlimit(kind, (limit, limit))
+        sys.dont_write_bytecode = True  # Python would leave a .pyc that a size limit has cut off
     os.chdir(orders["folder"])
     os.environ.clear()
     os.environ.update(orders["variables"])

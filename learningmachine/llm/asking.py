@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
 
 from learningmachine.errors import counted
 from learningmachine.llm.answer_log import LLMReply
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 _FAILURES_TO_STOP, _FAULTS_TO_STOP = 3, 20  # one after the other
 _POLL_SECONDS = 0.05
 
+Result = TypeVar("Result")
+
 
 def ask(client: ChatClient, question: Question, text: str) -> LLMReply:
     """Return the LLM's reply about one text. Raise `CallError` if it gives none."""
@@ -33,6 +37,14 @@ def ask(client: ChatClient, question: Question, text: str) -> LLMReply:
         return LLMReply(text, question.answer_in(content, text), None, tokens)
     except BadAnswerError as error:
         return LLMReply(text, None, str(error), tokens)
+
+
+def result_of(call: Future[Result]) -> Result:
+    """Wait for a call in short spells. One long wait can miss a Ctrl-C that comes as it begins."""
+    while not call.done():
+        with suppress(TimeoutError):
+            call.exception(_POLL_SECONDS)
+    return call.result()
 
 
 class Asker:
@@ -63,7 +75,7 @@ class Asker:
             try:
                 calls += (threads.submit(self._ask_one, question, text, keep) for text in waiting)
                 for call in calls:
-                    call.result()
+                    result_of(call)
             except BaseException as error:
                 self._wind_down(calls, is_interrupted=isinstance(error, KeyboardInterrupt))
                 raise

@@ -12,7 +12,7 @@ from learningmachine.config.sections import LLMSection
 from learningmachine.data.tables.table import Table, fold
 from learningmachine.data.task import Answer
 from learningmachine.errors import argument, counted, located
-from learningmachine.llm.asking import ask
+from learningmachine.llm.asking import ask, result_of
 from learningmachine.llm.client import Budget, BudgetSpentError, CallError, ChatClient
 from learningmachine.llm.question import Question
 from learningmachine.llm.settings import AskLLM
@@ -101,7 +101,7 @@ class Cascade:
         answered_by, errors = ["model"] * len(table), [""] * len(table)
         texts = self._texts_in(table)
         for row, call in calls.items():
-            if isinstance(outcome := call.result(), str):
+            if isinstance(outcome := result_of(call), str):
                 errors[row] = outcome
             else:
                 predictions[row] = self._as_prediction(outcome, texts[row])

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 def press(page, name):
     """By keyboard, which a part that only a mouse can reach would fail."""
     control = page.locator("a, button, summary").filter(has_text=name).first
+    expect(control).to_be_visible()
     expect(control).to_be_enabled()
     control.press("Enter")
 

@@ -24,6 +24,7 @@ from learningmachine.data.tables.reader import read_tables
 from learningmachine.data.tables.table import Table
 from learningmachine.data.tables.writer import write_file
 
+sys.dont_write_bytecode = True  # Python would leave a .pyc that the limit has cut off
 for extension in sys.argv[1:]:
     path, outcomes = Path(f"out.{extension}"), set()
     for rows in (5, 150):

@@ -173,7 +173,9 @@ def test_a_model_in_8_bits_keeps_that_choice_and_exports(name, cli):
     assert exported.tolist() == pytest.approx(machine.predict(rows)[column].tolist(), abs=2e-4)
 
 
-@pytest.mark.parametrize("kind", ["bert", "modernbert", "t5"])
+@pytest.mark.parametrize(
+    "kind", ["bert", *(pytest.param(k, marks=pytest.mark.shipping) for k in ("modernbert", "t5"))]
+)
 def test_in_an_8_bit_export_a_row_never_depends_on_the_others(kind, cli):
     siamese = [encoder(kind, input="text"), {"id": "again", "reuse": "encoder", "input": "command"}]
     siamese.append({"layer": "Compare", "input": ["encoder", "again"]})

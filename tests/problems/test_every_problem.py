@@ -126,13 +126,19 @@ def test_every_template_trains_and_is_not_warned_of(taught):
     assert (taught.folder / "report.html").exists()
 
 
-def test_every_template_saves_loads_predicts_and_exports(taught, cli):
+def test_every_template_saves_loads_and_predicts(taught):
     _, config, model, folder, rows = taught
     loaded = LearningMachine.load(folder)
     scores = loaded.evaluate(rows, keep_seen=True)
     assert scores == pytest.approx(model.evaluate(rows, config.data), nan_ok=True)
     predicted = loaded.predict(rows)
     assert len(predicted.filter(like="prediction").dropna(how="all")) == 30
+
+
+@pytest.mark.shipping  # `make test` exports a model of each layer
+def test_every_template_exports(taught, cli):
+    _, _, _, folder, rows = taught
+    predicted = LearningMachine.load(folder).predict(rows)
     result = cli("export", "--model", folder, "--out", "exported")
     assert result.status == 0, result.err
     assert_same_predictions(LearningMachine.load("exported").predict(rows), predicted)

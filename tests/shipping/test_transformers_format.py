@@ -56,6 +56,7 @@ def test_a_classifier_has_our_calibrated_probabilities(exported, encoder, option
     assert names["answers"][0]["label"] == ours.prediction[0]
 
 
+@pytest.mark.shipping
 def test_thresholds_lie_at_one_half(exported):
     rows = sample("multi_label").assign(review=lambda t: t.review.str[:30])  # one window each
     ours, theirs = exported("multi_label").predict(rows), scores_of(list(rows.review))
@@ -65,6 +66,7 @@ def test_thresholds_lie_at_one_half(exported):
     assert (theirs >= 0.5).any(axis=None)
 
 
+@pytest.mark.shipping
 def test_a_threshold_of_one_class_decides(exported):
     rows = sample("classification").assign(
         intent=lambda t: np.where(t.intent == "music", "yes", "no")
@@ -78,6 +80,7 @@ def test_a_threshold_of_one_class_decides(exported):
     assert list(scores_of(list(rows.text)).idxmax(axis=1)) == list(ours.prediction)
 
 
+@pytest.mark.shipping
 def test_a_regressor_of_pairs_keeps_its_units(exported):
     rows = sample("regression").assign(stars=lambda t: 1000 * t.stars.astype(float))
     rows = rows.assign(other=rows.review.str[-14:], review=rows.review.str[:14])
@@ -87,6 +90,7 @@ def test_a_regressor_of_pairs_keeps_its_units(exported):
     np.testing.assert_allclose(scores_of(pairs).stars, ours.prediction, rtol=1e-3)
 
 
+@pytest.mark.shipping
 def test_a_tagger_gives_our_tags_wherever_its_sequence_is_allowed(exported):
     machine = exported("tagging", options={"output": "first_pieces"}, head=[{"layer": "Tagger"}])
     ours = machine.predict(list(sample("tagging").text[:60]), pretokenized=True)
@@ -106,6 +110,7 @@ def test_a_tagger_gives_our_tags_wherever_its_sequence_is_allowed(exported):
     assert any(find(list(ours.text)))
 
 
+@pytest.mark.shipping
 def test_a_retrieval_encoder_opens_in_sentence_transformers(cli):
     from sentence_transformers import SentenceTransformer
 
@@ -159,6 +164,7 @@ def test_transformers_js_gives_our_answers(exported):
     np.testing.assert_allclose(theirs.score, ours.confidence, atol=1e-3)
 
 
+@pytest.mark.shipping
 def test_the_folder_is_readable_throughout_and_is_no_model_of_ours(exported, refused):
     exported("classification")
     modes = {file.stat().st_mode for file in Path("for-hub").rglob("*") if file.is_file()}

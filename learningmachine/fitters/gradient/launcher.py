@@ -30,6 +30,7 @@ Program = Callable[[DistContext], object]
 
 _BACKEND_ERROR = re.compile(r"gloo|nccl|(closed|reset) by peer|pair closure", re.IGNORECASE)
 _ENDING_SECONDS = 2
+_groups_kept: list[object] = []
 
 
 @contextmanager
@@ -127,6 +128,9 @@ def _follow(config: Config, program: Program, rank: int, world_size: int, scratc
     dist = DistContext([select_devices(config, world_size)[rank]], rank, world_size)
     try:
         with _as_current(dist.devices[0]), _process_group(config, dist, scratch):
+            # If DDP frees the group, it waits for gloo's thread while it holds the GIL, which that
+            # thread may need. This process would then hang, and outlive the first.
+            _groups_kept.append(distributed.group.WORLD)
             program(dist)
     except Exception as error:
         raise LostProcessError(f"{type(error).__name__}: {first_line(error)}") from None
