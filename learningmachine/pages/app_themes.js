@@ -9,7 +9,7 @@ function themesView(view) {
 function drawThemesOf(table, preview) {
   const found = make("div"), open = (name) => { choose({table: name}); showView(); };
   if (["theme", "typicality"].every((name) => preview.header.includes(name))) {
-    setTimeout(() => work(found, "Reading the themes", start("read_themes", {table, column: preview.header.includes(chosen.column) ? chosen.column : null}), (themes) => themesEditor(table, themes)));
+    setTimeout(() => work(found, "Reading the themes", start("read_themes", {table, column: preview.header.includes(chosen.column) ? chosen.column : preview.text === "theme" ? null : preview.text}), (themes) => themesEditor(table, themes)));
     return found;
   }
   const column = select(preview.header, preview.text), number = make("input", "", {type: "number", min: 2, max: 1000, placeholder: "as many as suit"});

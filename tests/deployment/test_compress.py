@@ -123,7 +123,7 @@ def test_the_rows_in_the_cache_must_be_those_of_the_model(refused):
 @pytest.mark.parametrize(
     ("kind", "keys"),
     [
-        ("classification", {}),
+        pytest.param("classification", {}, marks=pytest.mark.shipping),
         ("classification", {"template": "linear"}),
         ("tagging", {}),
         ("seq2seq", {"rows": 40}),

@@ -46,11 +46,12 @@ def needs_the_tracer(case):
 
 EXPORTABLE = [case for case in CASES if not loops(case)]
 FIRST_OF_EACH = list({case[0]: case for case in reversed(EXPORTABLE)}.values())
+QUICK = [case for case in FIRST_OF_EACH if case[0] != "PretrainedDecoder"]
 
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(c, marks=() if c in FIRST_OF_EACH else pytest.mark.shipping) for c in EXPORTABLE],
+    [pytest.param(c, marks=() if c in QUICK else pytest.mark.shipping) for c in EXPORTABLE],
     ids=str,
 )
 def test_every_layer_exports(case, monkeypatch):
