@@ -47,7 +47,7 @@ def describe(folder: Folder, name: str, training: Collection[str]) -> dict[str, 
         }
         if name in training or _is_locked(run):
             return known | {"state": "running"}
-        scores, is_finished = _scores(run)
+        scores, is_finished = _scores(run, log)
         if is_finished:
             return known | scores | {"state": "finished"}
         _, has_failed, why = log.rpartition(_FAILED)
@@ -61,7 +61,7 @@ def describe(folder: Folder, name: str, training: Collection[str]) -> dict[str, 
         return {"name": name, "state": "unreadable", "why": "They are not as a run writes them."}
 
 
-def _scores(run: RunFolder) -> tuple[dict[str, Any], bool]:
+def _scores(run: RunFolder, log: str) -> tuple[dict[str, Any], bool]:
     """Return a run's first score with what it means, and whether the run came to its end."""
     if folds := run.cross_validation():
         metric = next(name for name in folds["mean"] if name != "loss")
@@ -73,7 +73,7 @@ def _scores(run: RunFolder) -> tuple[dict[str, Any], bool]:
     is_finished = bool(results["evidence"] if writes_a_report else results["metrics"])
     if (run.path / LEADERBOARD).exists():
         # A search stores metrics at each new best, and its winner's config never asks for a report.
-        is_finished = bool(results["evidence"]) or " INFO The winner is " in _end_of_log(run)
+        is_finished = bool(results["evidence"]) or " INFO The winner is " in log
     if not (results["metrics"] or any(line["best"] for line in results["history"])):
         return {}, False
     scores = [score for score in tables.scores_of(results) if not score.name.endswith("loss")]

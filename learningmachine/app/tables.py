@@ -120,8 +120,8 @@ def read_themes(folder: Folder, table: str, column: str | None = None) -> dict[s
             typical = heapq.nlargest(_TYPICAL_SHOWN, texts, key=texts.__getitem__)
             rest = (text for text in texts if text not in typical)
             least = heapq.nsmallest(_UNTYPICAL_SHOWN, rest, key=texts.__getitem__)
-            shown = {"typical": list(map(cut, typical)), "untypical": list(map(cut, least))}
-            found.append({"name": name, "rows": rows} | shown)
+            examples = {"typical": list(map(cut, typical)), "untypical": list(map(cut, least))}
+            found.append({"name": name, "rows": rows} | examples)
     return {"column": column, "themes": found}
 
 
